@@ -1,0 +1,51 @@
+# Each target does its own set-up: system packages on Debian or Ubuntu, and build/venv.
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+VENV := $(CURDIR)/build/venv
+CONFIGURE = cmake -DPython_EXECUTABLE=$(VENV)/bin/python $(CMAKE_FLAGS) --preset
+PYTEST = PYTHONPATH=$(CURDIR)/build/dev/python $(VENV)/bin/python -m pytest
+
+.PHONY: demo test quick sanitize lint format dev clean
+
+demo: build/release/build.ninja
+	cmake --build --preset release -j $(JOBS)
+	build/release/bin/einfold demo
+
+test: dev
+	ctest --preset dev
+	$(PYTEST)
+
+# The edit-and-test loop: all but the slow tests.
+quick: dev
+	ctest --preset dev --label-exclude slow
+	$(PYTEST) -q -m "not slow"
+
+sanitize: build/sanitize/build.ninja
+	cmake --build --preset sanitize -j $(JOBS)
+	ctest --preset sanitize --label-exclude slow
+
+lint: build/dev/build.ninja
+	scripts/install-packages clang-format-19 clang-tidy-19
+	PATH=$(VENV)/bin:$$PATH scripts/lint
+
+format: $(VENV)/ready
+	scripts/install-packages clang-format-19
+	PATH=$(VENV)/bin:$$PATH scripts/lint --fix
+
+dev: build/dev/build.ninja
+	cmake --build --preset dev -j $(JOBS)
+
+build/%/build.ninja: | $(VENV)/ready
+	$(if $(filter release,$*),,scripts/install-packages libgtest-dev libgmock-dev)
+	$(CONFIGURE) $*
+
+$(VENV)/ready: requirements-dev.txt
+	scripts/install-packages g++ cmake ninja-build python3-dev python3-venv
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet -r requirements-dev.txt
+	touch $@
+
+clean:
+	rm -rf build

@@ -1,0 +1,85 @@
+// The einfold command: picks the subcommand, and turns errors and signals into exit statuses.
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <iostream>
+
+#include "commands.h"
+
+namespace einfold::cli {
+namespace {
+
+constexpr std::string_view usage =
+    R"(einfold: einsum for tensors that do not fit
+
+  einfold demo [--extent N]
+  einfold contract SUBSCRIPTS A.npy B.npy ... -o OUT.npy
+  einfold plan SUBSCRIPTS A.npy B.npy ... [--json]
+  einfold plan SUBSCRIPTS --shapes 500x400 400x300 ... [--json]
+  einfold plan NETWORK.json [--json]
+
+Options, which the variable EINFOLD_CONFIG may hold too:
+)";
+
+std::atomic<int> pending_signal{
+    0};  // NOLINT(*-non-const-global-variables): a handler's only channel
+
+// The first signal stops the run cleanly, and a second one at once.
+void catch_signals() {
+  struct sigaction action{};
+  action.sa_handler = [](int number) { pending_signal = number; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+}
+
+int exit_status(einfold_status status) {
+  if (status == EINFOLD_ERROR_TYPE) return EINFOLD_ERROR_VALUE;
+  return status == EINFOLD_ERROR_INTERRUPTED ? 128 + pending_signal : status;
+}
+
+void dispatch(const std::vector<std::string>& words) {
+  const auto given = [&](std::string_view word) { return std::ranges::count(words, word) > 0; };
+  if (given("--help") || given("-h") || words.front() == "help") {
+    std::cout << usage << Options::help();
+    return;
+  }
+  if (given("--version")) {
+    std::cout << "einfold " << einfold_version() << "\n";
+    return;
+  }
+  const Arguments arguments({words.begin() + 1, words.end()});
+  if (words.front() == "plan") return plan(arguments);
+  // A limit on file size is then an error like a full disk, and does not kill the process.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  catch_signals();
+  const RunControl control{.should_stop = [] { return pending_signal != 0; }};
+  if (words.front() == "contract") return contract(arguments, control);
+  if (words.front() == "demo") return demo(arguments, control);
+  fail_usage("there is no command '" + words.front() + "'. Use demo, contract, plan or --help.");
+}
+
+}  // namespace
+}  // namespace einfold::cli
+
+int main(int argc, char** argv) {
+  using namespace einfold;
+  try {
+    if (argc < 2) {
+      std::cerr << cli::usage << Options::help();
+      return EINFOLD_ERROR_VALUE;
+    }
+    cli::dispatch({argv + 1, argv + argc});
+    if (!std::cout.flush())
+      throw Error(EINFOLD_ERROR_SETUP, "cannot write to the standard output.");
+    return 0;
+  } catch (const Error& error) {
+    std::cerr << "einfold: " << error.what() << "\n";
+    return cli::exit_status(error.status());
+  } catch (const std::bad_alloc&) {
+    std::cerr << "einfold: the host ran out of memory. Use a smaller --host-memory.\n";
+    return EINFOLD_ERROR_BUDGET;
+  } catch (const std::exception& error) {
+    std::cerr << "einfold: " << error.what() << "\n";
+    return EINFOLD_ERROR_SETUP;
+  }
+}

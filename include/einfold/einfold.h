@@ -1,0 +1,113 @@
+/* The C ABI. Functions return an einfold_status and never abort; einfold_last_error() has the text.
+ */
+#ifndef EINFOLD_EINFOLD_H
+#define EINFOLD_EINFOLD_H
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#define EINFOLD_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum einfold_status {
+  EINFOLD_OK = 0,
+  EINFOLD_ERROR_INTERNAL = 1,
+  EINFOLD_ERROR_VALUE = 2,
+  EINFOLD_ERROR_BUDGET = 3,
+  EINFOLD_ERROR_SETUP = 4,
+  EINFOLD_ERROR_NUMERICAL = 5,
+  EINFOLD_ERROR_TYPE = 6,
+  EINFOLD_ERROR_INTERRUPTED = 7
+} einfold_status;
+
+typedef enum einfold_dtype {
+  EINFOLD_BOOL = 0,
+  EINFOLD_INT8 = 1,
+  EINFOLD_INT16 = 2,
+  EINFOLD_INT32 = 3,
+  EINFOLD_INT64 = 4,
+  EINFOLD_UINT8 = 5,
+  EINFOLD_UINT16 = 6,
+  EINFOLD_UINT32 = 7,
+  EINFOLD_UINT64 = 8,
+  EINFOLD_FLOAT16 = 9,
+  EINFOLD_BFLOAT16 = 10,
+  EINFOLD_FLOAT32 = 11,
+  EINFOLD_FLOAT64 = 12,
+  EINFOLD_COMPLEX64 = 13,
+  EINFOLD_COMPLEX128 = 14
+} einfold_dtype;
+
+typedef enum einfold_place {
+  EINFOLD_HOST = 0,
+  EINFOLD_FILE = 1,
+  EINFOLD_CUDA = 2,
+  EINFOLD_SIM = 3
+} einfold_place;
+
+/* A view of the caller's data. Start from zeros and set `size` to sizeof(einfold_tensor). */
+typedef struct einfold_tensor {
+  size_t size;
+  void* data;             /* the element at index (0, ..., 0) */
+  const int64_t* shape;   /* `rank` extents */
+  const int64_t* strides; /* in elements, of any sign; NULL means C order */
+  int32_t rank;
+  int32_t dtype;    /* an einfold_dtype */
+  int32_t place;    /* an einfold_place */
+  int32_t device;   /* the ordinal, for a place that is a GPU */
+  const char* path; /* for EINFOLD_FILE: a .npy file, which supplies all of the above */
+} einfold_tensor;
+
+typedef struct einfold_context einfold_context;
+typedef struct einfold_plan einfold_plan;
+
+EINFOLD_API const char* einfold_version(void);
+
+/* These describe the calling thread's latest failure or run, and stay valid until its next one. */
+EINFOLD_API const char* einfold_last_error(void);
+EINFOLD_API const char* einfold_last_report(void); /* JSON; NULL before the first run */
+
+/* A context holds options. Wherever one is asked for, NULL means the defaults. */
+EINFOLD_API einfold_status einfold_context_create(einfold_context** context);
+EINFOLD_API einfold_status einfold_context_set(einfold_context* context, const char* option,
+                                               const char* value);
+EINFOLD_API void einfold_context_destroy(einfold_context* context);
+
+/* Returns when the result is complete. */
+EINFOLD_API einfold_status einfold_einsum(const einfold_context* context, const char* subscripts,
+                                          size_t operand_count, const einfold_tensor* operands,
+                                          const einfold_tensor* out);
+
+/* Plans for the shapes, types, strides and places given; `data` may be NULL. Without `out`, the
+ * result is in C order, on the GPU of the operands if they have one. */
+EINFOLD_API einfold_status einfold_plan_create(const einfold_context* context,
+                                               const char* subscripts, size_t operand_count,
+                                               const einfold_tensor* operands,
+                                               const einfold_tensor* out, einfold_plan** plan);
+
+/* Fills in the result's description, whose arrays live as long as the plan. Set `size` first. */
+EINFOLD_API einfold_status einfold_plan_result(const einfold_plan* plan, einfold_tensor* result);
+
+/* The planned figures as JSON, which lives as long as the plan. */
+EINFOLD_API const char* einfold_plan_report(const einfold_plan* plan);
+
+/* Runs on data laid out as planned; pointers for files are ignored. With a `stream` (a
+ * cudaStream_t; cudaStreamLegacy for the default one) the work is ordered in that stream and may
+ * still be running on return. With NULL, the result is complete on return. */
+EINFOLD_API einfold_status einfold_plan_run(const einfold_plan* plan, const void* const* operands,
+                                            void* out, void* stream);
+EINFOLD_API void einfold_plan_destroy(einfold_plan* plan);
+
+/* Frees the memory that is kept between calls. */
+EINFOLD_API void einfold_release_memory(void);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */
+
+#endif

@@ -1,0 +1,64 @@
+// The C++ interface: einsum of any size under a memory budget. Failures throw einfold::Error.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "einfold/error.hpp"
+#include "einfold/options.hpp"
+#include "einfold/report.hpp"
+#include "einfold/subscripts.hpp"
+#include "einfold/tensor.hpp"
+
+namespace einfold {
+
+struct RunControl {
+  // A cudaStream_t of the GPU that holds the operands. The work is ordered in it, and may still be
+  // running on return. With none, the result is complete on return.
+  void* stream = nullptr;
+
+  // Polled on the calling thread during long work. True ends the run with an Error.
+  std::function<bool()> should_stop{};
+};
+
+// A contraction that is known to fit its budgets. Making one allocates nothing large. A plan is
+// immutable, and several threads may run it at once; the budgets then apply to each run.
+class EINFOLD_API Plan {
+ public:
+  // Without `out`, the result is in C order, on the GPU of the operands if they have one.
+  Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
+       const Options& options = {}, const Tensor* out = nullptr);
+
+  // The result's type, shape, strides and place, with no data.
+  const Tensor& result() const;
+  const Report& report() const;
+
+  // The operands must have the planned shapes. Other types, strides or places are planned anew.
+  Report run(const std::vector<Tensor>& operands, const Tensor& out,
+             const RunControl& control = {}) const;
+
+  // The cheapest call: new data with the planned types, strides and places.
+  Report run(std::span<const void* const> operands, void* out,
+             const RunControl& control = {}) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+// The type, shape and place of the result, without planning.
+EINFOLD_API Tensor describe_result(const Subscripts& subscripts,
+                                   const std::vector<Tensor>& operands,
+                                   const Options& options = {});
+
+// Plans and runs. Recent plans are cached.
+EINFOLD_API Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands,
+                          const Tensor& out, const Options& options = {},
+                          const RunControl& control = {});
+
+// Frees the memory that is kept between calls.
+EINFOLD_API void release_memory();
+
+}  // namespace einfold

@@ -1,0 +1,105 @@
+/* The table through which the core drives one kind of device. It is internal to a build of einfold:
+ * not installed, and free to change. Functions that return int give 0 on success. */
+#ifndef EINFOLD_PLUGIN_H
+#define EINFOLD_PLUGIN_H
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this is C. */
+#include "einfold/einfold.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { EINFOLD_DEVICE_FAILED = 1, EINFOLD_DEVICE_OUT_OF_MEMORY = 2 };
+
+typedef struct einfold_device_info {
+  char model[128];
+  int64_t free_bytes;
+  int64_t total_bytes;
+  double float32_flops; /* per second */
+  double float64_flops;
+  double memory_bandwidth; /* bytes read plus written, per second */
+} einfold_device_info;
+
+/* One label of a kernel: its extent, and its stride in elements in each tensor, 0 where absent. */
+typedef struct einfold_axis {
+  int64_t extent, a, b, c;
+} einfold_axis;
+
+typedef enum einfold_operation {
+  EINFOLD_ZERO,    /* c = 0 */
+  EINFOLD_CONVERT, /* c = a, in c's type */
+  EINFOLD_SUM,     /* c = a, summed over the axes that c lacks */
+  EINFOLD_PRODUCT  /* c = a * b, summed over the axes that c lacks */
+} einfold_operation;
+
+typedef struct einfold_kernel_spec {
+  einfold_operation operation;
+  einfold_dtype input_type;
+  einfold_dtype output_type;
+  int32_t allow_tf32;
+  int32_t threads;
+  int32_t axis_count;
+  const einfold_axis* axes;
+  int64_t workspace_bytes; /* any amount will do, 0 too; more may be faster */
+} einfold_kernel_spec;
+
+typedef struct einfold_kernel_args {
+  const void* a;
+  const void* b;
+  void* c;
+  void* workspace;
+  int32_t accumulate; /* add to c; for sums and products */
+} einfold_kernel_args;
+
+/* Rows of bytes between a device and pinned host memory. */
+typedef struct einfold_copy {
+  void* target;
+  const void* source;
+  int64_t row_bytes, rows, target_pitch, source_pitch;
+  int32_t to_device;
+} einfold_copy;
+
+typedef struct einfold_device_table {
+  size_t size;
+  const char* (*last_error)(void); /* of the calling thread */
+
+  int (*count)(int* devices);
+  int (*describe)(int ordinal, einfold_device_info* info);
+
+  int (*allocate)(int ordinal, int64_t bytes, void** memory);
+  void (*release)(int ordinal, void* memory);
+  int (*allocate_pinned)(int ordinal, int64_t bytes, void** memory);
+  void (*release_pinned)(int ordinal, void* memory);
+  int (*is_pinned)(int ordinal, const void* memory, int64_t bytes); /* 1 or 0 */
+
+  /* A queue runs its work in order. Any thread may add copies and events to it. */
+  int (*queue_create)(int ordinal, void** queue);
+  void (*queue_destroy)(void* queue);
+  void (*queue_bind)(void* queue, void* stream); /* the caller's stream; NULL for its own */
+  int (*queue_synchronize)(void* queue);
+
+  /* A wait is for the event's latest record at the time of the call. */
+  int (*event_create)(int ordinal, void** event);
+  void (*event_destroy)(void* event);
+  int (*event_record)(void* event, void* queue);
+  int (*event_wait)(void* event, void* queue);
+  int (*event_synchronize)(void* event);
+
+  int (*copy)(void* queue, const einfold_copy* copy);
+
+  /* A kernel is immutable and holds no device memory. It may be destroyed once launched. */
+  int (*kernel_create)(int ordinal, const einfold_kernel_spec* spec, void** kernel);
+  void (*kernel_destroy)(void* kernel);
+  int (*kernel_launch)(void* queue, const void* kernel, const einfold_kernel_args* args);
+} einfold_device_table;
+
+/* The one symbol that a device plug-in exports. */
+EINFOLD_API const einfold_device_table* einfold_device_plugin(void);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */
+
+#endif

@@ -1,0 +1,29 @@
+// What a plan will cost, or what a run did cost.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "einfold/einfold.h"
+
+namespace einfold {
+
+// Counts are doubles because a plan may describe work far beyond 2^63.
+struct EINFOLD_API Report {
+  double flops = 0;              // real operations, recomputation included
+  double peak_device_bytes = 0;  // the largest over the GPUs
+  double peak_host_bytes = 0;
+  double bytes_to_device = 0;
+  double bytes_from_device = 0;
+  std::optional<double> seconds;  // after a run
+
+  // The figures above with the path, the stages and the devices: for programs, and for people.
+  std::string json() const;
+  std::string text() const;
+
+  struct Outline;
+  std::shared_ptr<const Outline> outline;
+};
+
+}  // namespace einfold

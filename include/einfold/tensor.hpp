@@ -1,0 +1,37 @@
+// A view of the caller's data: in host memory, on a GPU, or in a file. It owns nothing.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "einfold/dtype.hpp"
+
+namespace einfold {
+
+enum class Place : std::uint8_t {
+  host = EINFOLD_HOST,
+  file = EINFOLD_FILE,
+  cuda = EINFOLD_CUDA,
+  sim = EINFOLD_SIM,
+};
+
+struct Tensor {
+  // The element at index (0, ..., 0). Operands are only read, unless the result overlaps them.
+  // Null, with no path either, describes a tensor to plan for.
+  const void* data = nullptr;
+  DType dtype = DType::float64;
+  std::vector<std::int64_t> shape{};
+  std::vector<std::int64_t> strides{};  // in elements, of any sign; empty means C order
+  Place place = Place::host;
+  int device = 0;      // the ordinal, for a place that is a GPU
+  std::string path{};  // for Place::file
+};
+
+// An operand in a .npy file. Only the header is read.
+EINFOLD_API Tensor input_file(const std::string& path);
+
+// A result to be written as a .npy file, in C order and with the result's own shape and type.
+inline Tensor output_file(const std::string& path) { return {.place = Place::file, .path = path}; }
+
+}  // namespace einfold

@@ -1,0 +1,13 @@
+function(einfold_add_plugin name)
+  add_library(einfold_${name} MODULE ${ARGN})
+  target_include_directories(einfold_${name} PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
+  target_link_libraries(einfold_${name} PRIVATE einfold_kernels)
+  target_link_options(einfold_${name} PRIVATE LINKER:--as-needed
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/plugins/exports.map)
+  set_target_properties(einfold_${name} PROPERTIES
+    OUTPUT_NAME ${name} PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${EINFOLD_PLUGIN_DIR})
+  add_dependencies(einfold einfold_${name})
+  install(TARGETS einfold_${name} LIBRARY DESTINATION lib/einfold)
+endfunction()
+
+einfold_add_plugin(sim sim/simulator.cpp sim/table.cpp)

@@ -1,0 +1,95 @@
+#include "sim/simulator.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+#include "base/errors.h"
+
+namespace einfold::sim {
+namespace {
+
+constexpr std::align_val_t alignment{256};
+constexpr int queues_per_workbench = 3;
+
+// NaN in every floating type.
+constexpr int poison = 0xFF;
+
+std::string variable(const char* name) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return text == nullptr ? "" : text;
+}
+
+bool is_reached(const Mark& mark) { return !mark.queue || mark.queue->done >= mark.tasks; }
+
+}  // namespace
+
+void* Allocations::allocate(Index bytes) {
+  void* memory = ::operator new(bytes, alignment);
+  std::memset(memory, poison, bytes);
+  sizes_[static_cast<std::byte*>(memory)] = bytes;
+  total_ += bytes;
+  return memory;
+}
+
+void Allocations::release(void* memory) {
+  total_ -= sizes_.extract(static_cast<std::byte*>(memory)).mapped();
+  ::operator delete(memory, alignment);
+}
+
+bool Allocations::contains(const void* begin, Index bytes) const {
+  auto found = sizes_.upper_bound(static_cast<const std::byte*>(begin));
+  if (found == sizes_.begin()) return false;
+  --found;
+  const auto offset =
+      reinterpret_cast<std::intptr_t>(begin) - reinterpret_cast<std::intptr_t>(found->first);
+  return offset + bytes <= found->second;
+}
+
+Index Simulator::capacity() {
+  const std::string text = variable("EINFOLD_SIM_MEMORY");
+  return text.empty() ? 16 * GiB : std::stoll(text);
+}
+
+std::shared_ptr<Queue> Simulator::create_queue(int device) {
+  auto queue = std::make_shared<Queue>(Queue{device, created_.at(device)++ % queues_per_workbench});
+  std::erase_if(queues_[device], [](const auto& other) { return other.expired(); });
+  queues_[device].push_back(queue);
+  return queue;
+}
+
+void Simulator::run_until(const Mark& mark) {
+  if (is_reached(mark)) return;
+  std::vector<std::shared_ptr<Queue>> queues;
+  for (const auto& weak : queues_.at(mark.queue->device)) {
+    if (auto queue = weak.lock()) queues.push_back(std::move(queue));
+  }
+  std::ranges::shuffle(queues, random_);
+  const std::string order = variable("EINFOLD_SIM_ORDER");
+  std::ranges::stable_sort(queues, {}, [&](const auto& queue) {
+    return order.find(static_cast<char>('0' + queue->rank));
+  });
+  while (!is_reached(mark)) {
+    const auto ready = std::ranges::find_if(queues, [](const auto& queue) {
+      return !queue->pending.empty() && is_reached(queue->pending.front().after);
+    });
+    if (ready == queues.end()) fail_internal("the simulated queues wait for each other");
+    const Task task = std::move((*ready)->pending.front());
+    (*ready)->pending.pop_front();
+    ++(*ready)->done;
+    if (task.work) task.work();
+  }
+}
+
+void Simulator::fail_if_due(std::string_view action) {
+  if (std::string wanted = variable("EINFOLD_SIM_FAIL"); wanted != fault_) {
+    fault_ = std::move(wanted);
+    calls_ = 0;
+  }
+  if (!fault_.starts_with(action) || fault_ != concat(action, ":", ++calls_)) return;
+  if (action == "allocate") throw std::bad_alloc();
+  fail_setup("EINFOLD_SIM_FAIL asked for this failure.");
+}
+
+}  // namespace einfold::sim

@@ -1,0 +1,183 @@
+// The device table of the simulated GPUs. Every handle and address is checked against its device.
+#include "base/errors.h"
+#include "base/table_guard.h"
+#include "device/cpu/kernels.h"
+#include "sim/simulator.h"
+
+namespace einfold::sim {
+namespace {
+
+using QueueHandle = std::shared_ptr<Queue>;
+
+struct Event {
+  int device;
+  Mark mark{};
+};
+
+struct Kernel {
+  int device;
+  KernelSpec spec;
+  std::shared_ptr<const cpu::Routine> routine;
+};
+
+Simulator& simulator() {
+  static auto* const instance = new Simulator;
+  return *instance;
+}
+
+template <class Body>
+int locked(const Body& body) {
+  const std::scoped_lock lock(simulator().mutex);
+  return guard_table(body);
+}
+
+Queue& queue_on(void* handle, int device, std::string_view what) {
+  Queue& queue = **static_cast<QueueHandle*>(handle);
+  if (queue.device != device) {
+    fail_internal("a queue of sim:", queue.device, " was given ", what, " of sim:", device);
+  }
+  return queue;
+}
+
+Mark end_of(void* handle) {
+  const QueueHandle& queue = *static_cast<QueueHandle*>(handle);
+  return {queue, queue->issued()};
+}
+
+void require_inside(const Allocations& memory, const void* origin, Index low, Index high,
+                    std::string_view what) {
+  if (memory.contains(static_cast<const std::byte*>(origin) + low, high - low)) return;
+  fail_internal("an access is not inside ", what);
+}
+
+int describe(int ordinal, einfold_device_info* info) {
+  return locked([&] {
+    const Index free_bytes = Simulator::capacity() - simulator().memories.at(ordinal).total();
+    // It plans as an H100 does, so that tests see the programs that real GPUs get.
+    *info = {"simulated GPU", free_bytes, Simulator::capacity(), 51e12, 61e12, 3e12};
+  });
+}
+
+int allocate(int ordinal, Index bytes, void** memory) {
+  return locked([&] {
+    simulator().fail_if_due("allocate");
+    Allocations& own = simulator().memories.at(ordinal);
+    if (own.total() + bytes > Simulator::capacity()) throw std::bad_alloc();
+    *memory = own.allocate(bytes);
+  });
+}
+
+int allocate_pinned(int /*ordinal*/, Index bytes, void** memory) {
+  return locked([&] {
+    simulator().fail_if_due("pin");
+    *memory = simulator().pinned.allocate(bytes);
+  });
+}
+
+int is_pinned(int /*ordinal*/, const void* memory, Index bytes) {
+  const std::scoped_lock lock(simulator().mutex);
+  return simulator().pinned.contains(memory, bytes) ? 1 : 0;
+}
+
+int event_record(void* handle, void* queue) {
+  return locked([&] {
+    Event& event = *static_cast<Event*>(handle);
+    queue_on(queue, event.device, "an event");
+    event.mark = end_of(queue);
+  });
+}
+
+int event_wait(void* handle, void* queue) {
+  return locked([&] {
+    const Event& event = *static_cast<Event*>(handle);
+    queue_on(queue, event.device, "an event").pending.push_back({.after = event.mark});
+  });
+}
+
+int copy(void* handle, const einfold_copy* rows) {
+  return locked([&] {
+    simulator().fail_if_due("copy");
+    Queue& queue = **static_cast<QueueHandle*>(handle);
+    const Allocations& own = simulator().memories.at(queue.device);
+    const Allocations& host = simulator().pinned;
+    const auto span = [&](Index pitch) { return ((rows->rows - 1) * pitch) + rows->row_bytes; };
+    const bool in = rows->to_device != 0;
+    require_inside(in ? own : host, rows->target, 0, span(rows->target_pitch), "a copy's target");
+    require_inside(in ? host : own, rows->source, 0, span(rows->source_pitch), "a copy's source");
+    queue.pending.push_back({.work = [saved = *rows] { cpu::copy_rows(saved); }});
+  });
+}
+
+int kernel_create(int ordinal, const einfold_kernel_spec* given, void** kernel) {
+  return guard_table([&] {
+    KernelSpec spec = KernelSpec::from(*given);
+    spec.threads = 1;
+    auto routine = std::make_shared<const cpu::Routine>(cpu::make_routine(spec));
+    *kernel = new Kernel{ordinal, std::move(spec), std::move(routine)};
+  });
+}
+
+int kernel_launch(void* handle, const void* given, const einfold_kernel_args* args) {
+  return locked([&] {
+    simulator().fail_if_due("launch");
+    const Kernel& kernel = *static_cast<const Kernel*>(given);
+    const KernelSpec& spec = kernel.spec;
+    Queue& queue = queue_on(handle, kernel.device, "a kernel");
+    const Allocations& own = simulator().memories.at(kernel.device);
+    const auto check = [&](const void* origin, StrideOf tensor, DType dtype) {
+      const Reach reach = reach_of(spec.axes, tensor);
+      require_inside(own, origin, reach.low * size_of(dtype), (reach.high + 1) * size_of(dtype),
+                     "the memory of the kernel's device");
+    };
+    if (spec.operation != EINFOLD_ZERO) check(args->a, &Axis::a, spec.input_type);
+    if (spec.operation == EINFOLD_PRODUCT) check(args->b, &Axis::b, spec.input_type);
+    check(args->c, &Axis::c, spec.output_type);
+    if (spec.workspace_bytes > 0) {
+      require_inside(own, args->workspace, 0, spec.workspace_bytes, "the workspace's memory");
+    }
+    queue.pending.push_back(
+        {.work = [routine = kernel.routine, saved = *args] { (*routine)(saved); }});
+  });
+}
+
+constexpr einfold_device_table table{
+    .size = sizeof(einfold_device_table),
+    .last_error = last_table_error,
+    .count = [](int* devices) { return guard_table([&] { *devices = device_count; }); },
+    .describe = describe,
+    .allocate = allocate,
+    .release =
+        [](int ordinal, void* memory) {
+          locked([&] { simulator().memories.at(ordinal).release(memory); });
+        },
+    .allocate_pinned = allocate_pinned,
+    .release_pinned = [](int,
+                         void* memory) { locked([&] { simulator().pinned.release(memory); }); },
+    .is_pinned = is_pinned,
+    .queue_create =
+        [](int ordinal, void** queue) {
+          return locked([&] { *queue = new QueueHandle(simulator().create_queue(ordinal)); });
+        },
+    .queue_destroy = [](void* queue) { locked([&] { delete static_cast<QueueHandle*>(queue); }); },
+    .queue_bind = [](void*, void*) {},
+    .queue_synchronize =
+        [](void* queue) { return locked([&] { simulator().run_until(end_of(queue)); }); },
+    .event_create = [](int ordinal,
+                       void** event) { return guard_table([&] { *event = new Event{ordinal}; }); },
+    .event_destroy = [](void* event) { locked([&] { delete static_cast<Event*>(event); }); },
+    .event_record = event_record,
+    .event_wait = event_wait,
+    .event_synchronize =
+        [](void* event) {
+          return locked([&] { simulator().run_until(static_cast<Event*>(event)->mark); });
+        },
+    .copy = copy,
+    .kernel_create = kernel_create,
+    .kernel_destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); },
+    .kernel_launch = kernel_launch,
+};
+
+}  // namespace
+}  // namespace einfold::sim
+
+const einfold_device_table* einfold_device_plugin() { return &einfold::sim::table; }

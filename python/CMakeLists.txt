@@ -1,0 +1,19 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/tensors.cpp)
+target_compile_options(nanobind-static PRIVATE -w)
+target_link_libraries(_core PRIVATE einfold::einfold)
+install(TARGETS _core LIBRARY DESTINATION .)
+
+# With links to the sources beside it, build/<preset>/python is an importable package.
+set(package ${PROJECT_BINARY_DIR}/python/einfold)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS einfold/*.py)
+foreach(target IN LISTS sources CMAKE_RUNTIME_OUTPUT_DIRECTORY CMAKE_LIBRARY_OUTPUT_DIRECTORY)
+  get_filename_component(name ${target} NAME)
+  file(CREATE_LINK ${target} ${package}/${name} SYMBOLIC)
+endforeach()

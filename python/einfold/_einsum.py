@@ -1,0 +1,175 @@
+"""einsum and plan."""
+
+import json
+import operator
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from einfold import _core
+from einfold._batch import Batch, output_family
+from einfold._families import FAMILY_OF_TYPE, NUMPY
+from einfold._options import dtype_name, merged, to_core
+from einfold._subscripts import explicit_path, split_arguments
+
+_thread = threading.local()
+
+
+def _checked_order(order: str | None) -> str:
+    if order is None:
+        return "K"
+    if not isinstance(order, str) or order.upper() not in ("C", "F", "A", "K"):
+        raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
+    return order.upper()
+
+
+def _lend(array: Any) -> tuple[Any, object]:
+    """The array itself, or a copy if it cannot be lent, and its loan."""
+    family = FAMILY_OF_TYPE[type(array)]
+    target = family.adopt(array)
+    return target, family.lend(target)
+
+
+def _run_into(planned: _core.Plan, batch: Batch, out: Any, lent: tuple[Any, object]) -> Any:
+    target, loan = lent
+    _thread.report = planned.run(batch.operands, loan, batch.stream)
+    # For a subclass of NumPy's array the target is a view, and has nothing to copy back.
+    is_view = output_family(out) is NUMPY and target.base is not None
+    if target is not out and not is_view:
+        out[...] = target
+    return out
+
+
+def _run_into_new(
+    planned: _core.Plan, batch: Batch, description: tuple[tuple[int, ...], str], order: str
+) -> Any:
+    result = batch.new_result(*description, order)
+    _thread.report = planned.run(batch.operands, batch.family.lend(result), batch.stream)
+    return batch.family.finish(result)
+
+
+def _overwritten(
+    batch: Batch, subscripts: _core.Subscripts, values: Mapping[str, Any], options: _core.Options
+) -> Any:
+    """The operand's memory that the result is to take, or None."""
+    if str(values.get("overwrite")).lower() not in ("true", "1", "yes"):
+        return None
+    return batch.result_in_operand(*_core.describe_result(subscripts, batch.operands, options))
+
+
+def einsum(
+    *arguments: Any,
+    out: Any = None,
+    order: str | None = "K",
+    optimize: Any = True,
+    **options: Any,
+) -> Any:
+    """Contract tensors of any size, within memory budgets. The arguments are numpy.einsum's.
+
+    Operands are arrays of NumPy, torch, CuPy or JAX, or paths of .npy files. The result has their
+    type and device. With `out`, which may be a path too, it goes there. A result is never a view.
+
+    `dtype` and `casting` are as in NumPy. `optimize` may give a path; otherwise einfold finds one.
+    Other keywords are options, such as `devices="cuda"`, `device_memory="7500MiB"`,
+    `host_memory="16g"`, `scratch="/fast/disk"` and `threads=8`. With `overwrite=True` the result
+    may take an operand's memory: that of `out`, or else of the largest that can hold it.
+
+    Raises BudgetError, before anything is allocated, if the job cannot fit.
+    """
+    subscripts, operands = split_arguments(arguments)
+    if optimize is not True:
+        subscripts.path = explicit_path(optimize)
+    order = "K" if order == "K" else _checked_order(order)
+    values = merged(options)
+    core_options = to_core(values)
+    batch = Batch(operands, out)
+    if out is None and "overwrite" in values:
+        out = _overwritten(batch, subscripts, values, core_options)
+    if out is None:
+        planned = _core.plan(subscripts, batch.operands, core_options, None)
+        return _run_into_new(planned, batch, planned.result(), order)
+    lent = _lend(out)
+    return _run_into(
+        _core.plan(subscripts, batch.operands, core_options, lent[1]), batch, out, lent
+    )
+
+
+def _is_shape(argument: Any) -> bool:
+    return isinstance(argument, tuple | list) and all(hasattr(n, "__index__") for n in argument)
+
+
+class Plan:
+    """A contraction that is known to fit. Call it with operands of the planned shapes.
+
+    `print(plan)` shows its stages, memory and cost. Make one with `einfold.plan`.
+    """
+
+    def __init__(
+        self, subscripts: _core.Subscripts, operands: Sequence[Any], values: Mapping[str, Any]
+    ) -> None:
+        self._subscripts = subscripts
+        self._values = values
+        self._options = to_core(values)
+        dtype = dtype_name(values.get("dtype", "float64"))
+        arrays = [operand for operand in operands if not _is_shape(operand)]
+        out = None
+        if len(arrays) == len(operands):
+            batch = Batch(arrays)
+            lent = batch.operands
+            out = _overwritten(batch, subscripts, values, self._options)
+        else:
+            lent = _core.Operands(
+                [
+                    ([operator.index(n) for n in x], dtype) if _is_shape(x) else _lend(x)[1]
+                    for x in operands
+                ]
+            )
+        self._types = lent.types()
+        loan = None if out is None else _lend(out)[1]
+        self._plan = _core.plan(subscripts, lent, self._options, loan)
+        self._result = self._plan.result()
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """The planned figures, with the keys of `einfold.last_report()`."""
+        return dict(json.loads(self._plan.report().json()))
+
+    def __str__(self) -> str:
+        return self._plan.report().text().decode(errors="replace").rstrip()
+
+    def __repr__(self) -> str:
+        return f"<einfold.Plan for {self._result[1]} of shape {self._result[0]}>"
+
+    def __call__(self, *operands: Any, out: Any = None) -> Any:
+        batch = Batch(operands, out)
+        if out is None and "overwrite" in self._values:
+            out = _overwritten(batch, self._subscripts, self._values, self._options)
+        if out is not None:
+            return _run_into(self._plan, batch, out, _lend(out))
+        result = self._result
+        if batch.operands.types() != self._types:
+            result = _core.describe_result(self._subscripts, batch.operands, self._options)
+        return _run_into_new(self._plan, batch, result, "C")
+
+
+def plan(*arguments: Any, dtype: Any = None, optimize: Any = True, **options: Any) -> Plan:
+    """Plan an einsum without running it, or allocating for it. The keywords are einsum's.
+
+    In place of an operand, give its shape as a tuple; its type is then `dtype`, or float64. Such a
+    plan may be for devices and budgets that this machine lacks. With no budget, it is for the job
+    in core. When it is called, it is made anew for this machine.
+    """
+    subscripts, operands = split_arguments(arguments)
+    subscripts.path = explicit_path(optimize)
+    return Plan(subscripts, operands, merged({**options, "dtype": dtype}))
+
+
+def last_report() -> dict[str, Any] | None:
+    """What this thread's latest run cost: its path, flops, peak memory, traffic and seconds."""
+    report = getattr(_thread, "report", None)
+    return None if report is None else dict(json.loads(report.json()))
+
+
+def release_memory() -> None:
+    """Free the device memory, pinned memory and plans that are kept between calls."""
+    _core.release_memory()

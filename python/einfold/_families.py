@@ -1,0 +1,212 @@
+"""The array libraries: how each one lends its arrays, makes new ones, and orders work on a GPU.
+
+None is imported here. One that has made an array is already loaded.
+"""
+
+import os
+import sys
+from typing import Any, ClassVar
+
+import numpy as np
+
+_HOST_DLPACK_TYPES = (1, 3)
+_LEGACY_DEFAULT_STREAM = 1
+
+
+class Family:
+    """Any library that speaks DLPack. Subclasses know more about theirs."""
+
+    has_strides = False  # whether reversed_axes() gives a view
+
+    def adopt(self, array: Any) -> Any:
+        """The array, or a copy if it cannot be lent as it is."""
+        return array
+
+    def lend(self, array: Any) -> object:
+        """What the core takes. einfold's own streams come after the default stream."""
+        if self.gpu(array) is None:
+            return array.__dlpack__()
+        return array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
+
+    def gpu(self, array: Any) -> int | None:
+        kind, ordinal = array.__dlpack_device__()
+        return None if kind in _HOST_DLPACK_TYPES else int(ordinal)
+
+    def stream(self, gpu: int) -> int:
+        """The stream in which the library now works on that GPU, or 0 if it does not say."""
+        return 0
+
+    def make_ready(self, array: Any) -> None:
+        """Wait until the array's values are there."""
+
+    def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+        if not hasattr(like, "__array_namespace__"):
+            raise TypeError(f"einfold cannot make a {type(like).__name__}. Pass one as `out`.")
+        module = like.__array_namespace__()
+        return module.empty(shape, dtype=getattr(module, dtype), device=like.device)
+
+    def reversed_axes(self, array: Any) -> Any:
+        return array.T
+
+    def is_contiguous(self, array: Any, order: str) -> bool:
+        return False
+
+    def is_writable(self, array: Any) -> bool:
+        return True
+
+    def finish(self, result: Any) -> Any:
+        return result
+
+
+class _Flagged(Family):
+    """Arrays with NumPy's `flags`."""
+
+    has_strides = True
+
+    def is_contiguous(self, array: Any, order: str) -> bool:
+        return bool(array.flags.c_contiguous if order == "C" else array.flags.f_contiguous)
+
+
+class _NumPy(_Flagged):
+    def adopt(self, array: Any) -> Any:
+        array = np.asarray(array)
+        dtype = array.dtype
+        if dtype.kind not in "fciub" or dtype.char in "gG":
+            raise TypeError(
+                f"the element type {dtype} is not supported. "
+                "Use bool, integers, or real or complex floats up to double precision."
+            )
+        between_elements = dtype.kind == "c" and any(s % dtype.itemsize for s in array.strides)
+        if between_elements or not (dtype.isnative and array.flags.aligned):
+            return array.astype(dtype.newbyteorder("="))
+        return array
+
+    def lend(self, array: Any) -> object:
+        return array
+
+    def gpu(self, array: Any) -> int | None:
+        return None
+
+    def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+        return np.empty(shape, dtype)
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+    def finish(self, result: Any) -> Any:
+        return result if result.ndim else result[()]
+
+
+class _File(_NumPy):
+    def adopt(self, array: Any) -> Any:
+        return array
+
+    def lend(self, array: Any) -> object:
+        return os.fsencode(array)
+
+    def is_contiguous(self, array: Any, order: str) -> bool:
+        return False
+
+    def is_writable(self, array: Any) -> bool:
+        return True
+
+
+class _Torch(Family):
+    has_strides = True
+
+    def adopt(self, array: Any) -> Any:
+        if array.requires_grad and sys.modules["torch"].is_grad_enabled():
+            raise TypeError(
+                "einfold.einsum does not record gradients. "
+                "Detach the tensor, or call it under torch.no_grad()."
+            )
+        # These flags stand for work that torch has put off, and DLPack would drop them.
+        return array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
+
+    def lend(self, array: Any) -> object:
+        return sys.modules["torch"].utils.dlpack.to_dlpack(array)
+
+    def gpu(self, array: Any) -> int | None:
+        return array.get_device() if array.is_cuda else None
+
+    def stream(self, gpu: int) -> int:
+        return sys.modules["torch"].cuda.current_stream(gpu).cuda_stream or _LEGACY_DEFAULT_STREAM
+
+    def make_ready(self, array: Any) -> None:
+        sys.modules["torch"].cuda.current_stream(array.device).synchronize()
+
+    def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+
+    def reversed_axes(self, array: Any) -> Any:
+        return array.permute(tuple(range(array.ndim))[::-1])
+
+    def is_contiguous(self, array: Any, order: str) -> bool:
+        if order == "F" and array.ndim > 1:
+            return bool(array.stride(0) == 1 and self.reversed_axes(array).is_contiguous())
+        return bool(array.is_contiguous())
+
+
+class _CuPy(_Flagged):
+    def lend(self, array: Any) -> object:
+        with array.device:
+            return array.__dlpack__(stream=-1)  # stream() and make_ready() keep the order
+
+    def gpu(self, array: Any) -> int | None:
+        return int(array.device.id)
+
+    def stream(self, gpu: int) -> int:
+        return sys.modules["cupy"].cuda.get_current_stream(gpu).ptr or _LEGACY_DEFAULT_STREAM
+
+    def make_ready(self, array: Any) -> None:
+        sys.modules["cupy"].cuda.get_current_stream(array.device.id).synchronize()
+
+    def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+        with like.device:
+            return sys.modules["cupy"].empty(shape, dtype)
+
+
+class _Jax(Family):
+    def adopt(self, array: Any) -> Any:
+        if isinstance(array, sys.modules["jax"].core.Tracer):
+            raise TypeError("einfold.einsum needs values. Call it outside jax.jit, grad and vmap.")
+        return array.block_until_ready()
+
+    def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+        # A new array that nothing else has seen yet, so it can still be written.
+        jax = sys.modules["jax"]
+        dtype = jax.dtypes.canonicalize_dtype(jax.numpy.dtype(dtype))
+        with jax.default_device(like.device):
+            zeros = jax.numpy.zeros(shape, dtype)
+        return jax.device_put(zeros, like.device).block_until_ready()
+
+    def is_writable(self, array: Any) -> bool:
+        return False
+
+
+NUMPY = _NumPy()
+FILE = _File()
+
+
+class _ByType(dict[type, Family]):
+    _BY_PACKAGE: ClassVar[dict[str, Family]] = {
+        "numpy": NUMPY,
+        "torch": _Torch(),
+        "cupy": _CuPy(),
+        **dict.fromkeys(("jax", "jaxlib"), _Jax()),
+    }
+
+    def __missing__(self, kind: type) -> Family:
+        packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+        known = [self._BY_PACKAGE[name] for name in packages if name in self._BY_PACKAGE]
+        if issubclass(kind, str | os.PathLike):
+            family: Family = FILE
+        elif known:
+            family = known[0]
+        else:
+            family = Family() if hasattr(kind, "__dlpack__") else NUMPY
+        self[kind] = family
+        return family
+
+
+FAMILY_OF_TYPE = _ByType()

@@ -1,0 +1,83 @@
+"""The two ways to write an einsum's arguments, and NumPy's `optimize`."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from einfold import _core
+
+_LARGEST_LABEL = 2**62
+
+
+def _integer_label(label: Any) -> int:
+    number = operator.index(label)
+    if abs(number) > _LARGEST_LABEL:
+        raise ValueError(f"the label {number} is out of range.")
+    return number
+
+
+def _from_lists(lists: list[Any], has_output: bool) -> _core.Subscripts:
+    try:
+        terms = [list(labels) for labels in lists]
+    except TypeError:
+        raise TypeError(
+            "einsum takes a string of subscripts first, or a list of labels after each operand."
+        ) from None
+    labels = {label for term in terms for label in term if label is not Ellipsis}
+    names: list[Any] = []
+    if all(hasattr(label, "__index__") for label in labels):
+        numbers = {label: _integer_label(label) for label in labels}
+    else:
+        if any(isinstance(label, float) for label in labels):
+            raise TypeError("a label is a float. Use integers, strings or Ellipsis.")
+        try:
+            names = sorted(labels)
+        except TypeError:
+            if not has_output:
+                raise TypeError("these labels have no order, so give the output's too.") from None
+            names = sorted(labels, key=repr)
+        numbers = {label: number for number, label in enumerate(names)}
+    numbers[Ellipsis] = _core.ELLIPSIS
+    numbered = [[numbers[label] for label in term] for term in terms]
+    output = numbered.pop() if has_output else None
+    subscripts = _core.Subscripts(numbered, output)
+    subscripts.names = [str(name) for name in names]
+    return subscripts
+
+
+def _from_text(text: str) -> _core.Subscripts:
+    try:
+        return _core.Subscripts(text)
+    except TypeError:
+        raise ValueError("the subscripts have a lone surrogate, which is no character.") from None
+
+
+def split_arguments(arguments: Sequence[Any]) -> tuple[_core.Subscripts, Sequence[Any]]:
+    """The subscripts and the operands, from either `"ij,jk", a, b` or `a, [0, 1], b, [1, 2]`."""
+    if len(arguments) < 2:
+        raise ValueError("einsum needs subscripts and at least one operand.")
+    first = arguments[0]
+    if isinstance(first, str):
+        return _from_text(first), arguments[1:]
+    if isinstance(first, bytes):
+        return _from_text(first.decode()), arguments[1:]
+    has_output = len(arguments) % 2 == 1
+    lists = [*arguments[1::2], *([arguments[-1]] if has_output else [])]
+    return _from_lists(lists, has_output), arguments[:-1:2]
+
+
+def explicit_path(optimize: Any) -> list[list[int]]:
+    """The path in NumPy's `optimize`, if it is one. Its other values all leave the search to us."""
+    if optimize is None or isinstance(optimize, bool | str):
+        return []
+    try:
+        steps = list(optimize)
+        if steps and isinstance(steps[0], str):
+            if steps[0] != "einsum_path":
+                return []  # a strategy with a memory limit
+            del steps[0]
+        return [[_integer_label(position) for position in step] for step in steps]
+    except TypeError:
+        raise TypeError(
+            f"optimize is {optimize!r}, but must be True or a path such as [(0, 1), (0, 1)]."
+        ) from None

@@ -1,0 +1,128 @@
+// einfold._core: the C++ interface as it is. The Python package makes it pleasant.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "einfold/einfold.hpp"
+#include "tensors.h"
+
+namespace einfold::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+void raise_in_python(const Error& error) {
+  if (error.status() == EINFOLD_ERROR_INTERRUPTED && PyErr_Occurred() != nullptr) return;
+  const auto* budget = dynamic_cast<const BudgetError*>(&error);
+  const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+  const nb::object exception =
+      nb::module_::import_("einfold._errors")
+          .attr("from_status")(static_cast<int>(error.status()),
+                               nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace")),
+                               budget != nullptr ? budget->needed() : 0,
+                               budget != nullptr ? budget->available() : 0);
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    raise_in_python(error);
+  }
+}
+
+// Runs Python's signal handlers. One that raises leaves its exception set, for raise_in_python().
+bool interrupted() {
+  const nb::gil_scoped_acquire gil;
+  return PyErr_CheckSignals() != 0;
+}
+
+nb::tuple shape_and_type(const Tensor& tensor) {
+  nb::list shape;
+  for (const std::int64_t extent : tensor.shape) shape.append(extent);
+  return nb::make_tuple(nb::tuple(shape), name_of(tensor.dtype));
+}
+
+Plan make_plan(const Subscripts& subscripts, const Tensors& operands, const Options& options,
+               nb::handle out) {
+  Tensors output;
+  if (!out.is_none()) output.add(out, true);
+  const nb::gil_scoped_release unlocked;
+  return {subscripts, operands.all(), options,
+          output.all().empty() ? nullptr : output.all().data()};
+}
+
+Report run_plan(const Plan& plan, const Tensors& operands, nb::handle out, std::uintptr_t stream) {
+  Tensors output;
+  output.add(out, true);
+  const nb::gil_scoped_release unlocked;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
+  return plan.run(operands.all(), output.all().front(),
+                  {reinterpret_cast<void*>(stream), interrupted});
+}
+
+void bind_inputs(nb::module_& module) {
+  using Term = Subscripts::Term;
+  nb::class_<Subscripts>(module, "Subscripts")
+      .def(nb::init<std::string_view>())
+      .def(nb::init<std::vector<Term>, std::optional<Term>>(), "inputs"_a, "output"_a.none())
+      .def_rw("names", &Subscripts::names)
+      .def_rw("path", &Subscripts::path);
+  module.attr("ELLIPSIS") = Subscripts::ellipsis;
+
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def("set", [](Options& options, std::string_view name, const nb::bytes& value) {
+        options.set(name, {value.c_str(), value.size()});
+      });
+
+  nb::class_<Tensors>(module, "Operands")
+      .def("__init__",
+           [](Tensors* self, const nb::list& sources) {
+             Tensors made;
+             for (const nb::handle source : sources) made.add(source, false);
+             new (self) Tensors(std::move(made));
+           })
+      .def("types", [](const Tensors& self) {
+        std::string codes;
+        for (const Tensor& tensor : self.all()) codes += static_cast<char>(tensor.dtype);
+        return nb::bytes(codes.data(), codes.size());
+      });
+}
+
+}  // namespace
+}  // namespace einfold::python
+
+NB_MODULE(_core, module) {  // NOLINT: the macro's own code
+  using namespace einfold;
+  using namespace einfold::python;
+  nb::register_exception_translator(translate);
+  nb::set_leak_warnings(false);
+  bind_inputs(module);
+
+  nb::class_<Report>(module, "Report")
+      .def("json", &Report::json)
+      .def("text", [](const Report& report) {
+        const std::string text = report.text();
+        return nb::bytes(text.data(), text.size());
+      });
+
+  nb::class_<Plan>(module, "Plan")
+      .def("result", [](const Plan& plan) { return shape_and_type(plan.result()); })
+      .def("report", &Plan::report)
+      .def("run", run_plan);
+
+  module.def("plan", make_plan, "subscripts"_a, "operands"_a, "options"_a, "out"_a.none());
+  module.def("describe_result",
+             [](const Subscripts& subscripts, const Tensors& operands, const Options& options) {
+               return shape_and_type(describe_result(subscripts, operands.all(), options));
+             });
+  module.def("release_memory", release_memory, nb::call_guard<nb::gil_scoped_release>());
+  module.def("version", einfold_version);
+}

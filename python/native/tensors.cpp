@@ -1,0 +1,119 @@
+#include "tensors.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+#include "einfold/error.hpp"
+
+namespace einfold::python {
+namespace {
+
+namespace nb = nanobind;
+using Code = nb::dlpack::dtype_code;
+
+[[noreturn]] void reject_type(const std::string& shown) {
+  throw Error(EINFOLD_ERROR_TYPE,
+              "the element type " + shown + " is not supported. Use bool, " +
+                  "integers, or real or complex floats up to double precision.");
+}
+
+DType dtype_from(Code code, std::int64_t bytes) {
+  const auto widened = [&](DType narrowest) {
+    return static_cast<DType>(static_cast<int>(narrowest) +
+                              std::countr_zero(static_cast<std::uint64_t>(bytes)));
+  };
+  const bool is_word = bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8;
+  if (code == Code::Bool && bytes == 1) return DType::boolean;
+  if (code == Code::Int && is_word) return widened(DType::int8);
+  if (code == Code::UInt && is_word) return widened(DType::uint8);
+  if (code == Code::Bfloat && bytes == 2) return DType::bfloat16;
+  if (code == Code::Float && bytes == 2) return DType::float16;
+  if (code == Code::Float && bytes == 4) return DType::float32;
+  if (code == Code::Float && bytes == 8) return DType::float64;
+  if (code == Code::Complex && bytes == 8) return DType::complex64;
+  if (code == Code::Complex && bytes == 16) return DType::complex128;
+  reject_type("with DLPack code " + std::to_string(static_cast<int>(code)) + " and " +
+              std::to_string(bytes) + " bytes");
+}
+
+Code code_of_format(std::string_view format) {
+  const char letter = format.at(format.find_first_not_of("@=<>"));
+  const auto among = [&](std::string_view letters) {
+    return letters.find(letter) != std::string::npos;
+  };
+  if (letter == '?') return Code::Bool;
+  if (letter == 'Z') return Code::Complex;
+  if (among("bhilq")) return Code::Int;
+  if (among("BHILQ")) return Code::UInt;
+  if (among("efd")) return Code::Float;
+  reject_type("'" + std::string(format) + "'");
+}
+
+Tensor from_buffer(const Py_buffer& view) {
+  Tensor tensor{view.buf,
+                dtype_from(code_of_format(view.format), view.itemsize),
+                {view.shape, view.shape + view.ndim},
+                {view.strides, view.strides + view.ndim}};
+  for (std::int64_t& stride : tensor.strides) stride /= view.itemsize;
+  return tensor;
+}
+
+// The capsule stays unconsumed, and so keeps its producer's memory alive.
+Tensor from_capsule(nb::handle capsule) {
+  const auto* given =
+      static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  if (given == nullptr) throw nb::python_error();
+  const std::int64_t size = given->dtype.bits / 8;
+  Tensor tensor{static_cast<const char*>(given->data) + given->byte_offset,
+                dtype_from(static_cast<Code>(given->dtype.code), size * given->dtype.lanes),
+                {given->shape, given->shape + given->ndim}};
+  if (given->strides != nullptr)
+    tensor.strides.assign(given->strides, given->strides + given->ndim);
+  // Some producers divide a negative stride in bytes as if it were unsigned. This undoes that.
+  for (std::int64_t& stride : tensor.strides) {
+    stride = static_cast<std::int64_t>(static_cast<std::uint64_t>(stride) * size) / size;
+  }
+  const int kind = given->device.device_type;
+  if (kind == nb::device::cuda::value || kind == nb::device::cuda_managed::value) {
+    tensor.place = Place::cuda;
+    tensor.device = given->device.device_id;
+  } else if (kind != nb::device::cpu::value && kind != nb::device::cuda_host::value) {
+    throw Error(EINFOLD_ERROR_TYPE, "an array is on a device of DLPack type " +
+                                        std::to_string(kind) +
+                                        ". Move it to the host or to a CUDA GPU.");
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Tensors::~Tensors() {
+  for (const auto& buffer : buffers_) PyBuffer_Release(buffer.get());
+}
+
+void Tensors::add(nb::handle source, bool is_output) {
+  if (PyCapsule_CheckExact(source.ptr())) {
+    capsules_.push_back(nb::borrow(source));
+    tensors_.push_back(from_capsule(source));
+  } else if (nb::isinstance<nb::bytes>(source)) {
+    const auto bytes = nb::borrow<nb::bytes>(source);
+    const std::string path(bytes.c_str(), bytes.size());
+    if (path.find('\0') != std::string::npos) throw nb::value_error("a path has a null character.");
+    tensors_.push_back(is_output ? output_file(path) : input_file(path));
+  } else if (nb::isinstance<nb::tuple>(source)) {
+    tensors_.push_back({.dtype = parse_dtype(nb::cast<std::string>(source[1])),
+                        .shape = nb::cast<std::vector<std::int64_t>>(source[0])});
+  } else {
+    Py_buffer& view = *buffers_.emplace_back(std::make_unique<Py_buffer>());
+    if (PyObject_GetBuffer(source.ptr(), &view, is_output ? PyBUF_RECORDS : PyBUF_RECORDS_RO) !=
+        0) {
+      throw nb::python_error();
+    }
+    tensors_.push_back(from_buffer(view));
+  }
+}
+
+}  // namespace einfold::python

@@ -1,0 +1,20 @@
+# What the plug-ins may use too: base, the CPU's kernels and the GPU's pure choices.
+file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp device/cpu/*.cpp device/gpu/*.cpp)
+add_library(einfold_kernels STATIC ${kernel_sources})
+target_include_directories(einfold_kernels PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(einfold_kernels PUBLIC Threads::Threads PRIVATE einfold_blas)
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+  expr/*.cpp path/*.cpp device/*.cpp machine/*.cpp schedule/*.cpp store/*.cpp run/*.cpp api/*.cpp)
+add_library(einfold_core OBJECT ${core_sources})
+target_link_libraries(einfold_core PUBLIC einfold_kernels ${CMAKE_DL_LIBS})
+set_property(SOURCE api/c_api.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_VERSION="${PROJECT_VERSION}")
+
+add_library(einfold SHARED)
+target_link_libraries(einfold PRIVATE einfold_core)
+target_include_directories(einfold PUBLIC ${PROJECT_SOURCE_DIR}/include)
+# The pool's threads outlive any dlclose.
+target_link_options(einfold PRIVATE LINKER:-z,nodelete
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+add_library(einfold::einfold ALIAS einfold)
+install(TARGETS einfold LIBRARY DESTINATION lib)

@@ -1,0 +1,171 @@
+#include "api/compiled.h"
+
+#include <algorithm>
+
+#include "api/bound_files.h"
+#include "base/errors.h"
+#include "machine/discover.h"
+#include "path/search.h"
+#include "run/executor.h"
+#include "run/workbench.h"
+#include "schedule/compile.h"
+
+namespace einfold {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Two cores do this many multiplications in some 20 ms, a fraction of the time to start a GPU.
+constexpr double small_multiplications = 1e9;
+
+// Needs below this are assumed to be met, since asking the system would cost more than the job.
+constexpr Index negligible_bytes = 64 * MiB;
+
+Demand demand_of(const Job& job, const Tree& tree) {
+  Demand demand{.small = multiplications_of(job.expression, tree) < small_multiplications,
+                .kept_bytes = kept_bytes};
+  if (job.output.where.place >= Place::cuda) demand.operand_gpu = job.output.where;
+  for (const Home& home : job.operands) {
+    if (!demand.operand_gpu && home.where.place >= Place::cuda) demand.operand_gpu = home.where;
+  }
+  return demand;
+}
+
+Tree first_tree(const Call& call, const Expression& expression) {
+  if (call.tree != nullptr) return *call.tree;
+  if (call.subscripts.path.empty()) return quick_tree(expression);
+  return tree_from_path(count_of(expression.inputs), call.subscripts.path);
+}
+
+// A dimension of extent 1 has no meaningful stride.
+bool same_layout(const Tensor& given, const Tensor& planned) {
+  if (given.dtype != planned.dtype || location_of(given) != location_of(planned) ||
+      given.shape != planned.shape) {
+    return false;
+  }
+  if (!given.strides.empty() && given.strides.size() != given.shape.size()) return false;
+  Index dense = 1;
+  for (int axis = count_of(given.shape) - 1; axis >= 0; --axis) {
+    const Index stride = given.strides.empty() ? dense : given.strides[axis];
+    if (given.shape[axis] > 1 && stride != planned.strides[axis]) return false;
+    dense *= std::max<Index>(given.shape[axis], 1);
+  }
+  return true;
+}
+
+}  // namespace
+
+Compiled::Compiled(const Call& call)
+    : subscripts_(call.subscripts),
+      options_(call.options),
+      settings_(resolve_settings(call.options)),
+      forecast_(std::ranges::any_of(call.operands, is_description)) {
+  Request request = make_request(call.subscripts, call.operands, call.out, settings_);
+  result_ = std::move(request.result);
+  for (const Tensor& operand : call.operands) {
+    layouts_.push_back({nullptr, operand.dtype, operand.shape, strides_of(operand), operand.place,
+                        operand.device});
+  }
+  for (int i = 0; i <= count_of(layouts_); ++i) {
+    const Tensor& tensor = i < count_of(layouts_) ? layouts_[i] : result_;
+    spans_.push_back(tensor.place == Place::file ? Reach{} : byte_span(tensor));
+    const bool by_parts = tensor.place == Place::host && kind_of(tensor.dtype) == Kind::complex;
+    alignments_.push_back(size_of(tensor.dtype) / (by_parts ? 2 : 1));
+  }
+  if (call.out == nullptr) unallocated_result_ = spans_.back().high;
+
+  Tree tree = first_tree(call, request.job.expression);
+  Demand demand = demand_of(request.job, tree);
+  demand.forecast = forecast_;
+  demand.unallocated_result = unallocated_result_;
+  Machine machine = discover_machine(settings_, demand);
+  const bool budgeted = !forecast_ || settings_.has_budget();
+  Program program = (budgeted ? compile : compile_untiled)(request.job, tree, machine);
+  if (!forecast_ && Replay::suits(program)) replay_.emplace(program, machine, count_of(layouts_));
+  report_ = planned_report(std::make_shared<const Report::Outline>(Report::Outline{
+      std::move(request.job), std::move(tree), std::move(machine), std::move(program), budgeted}));
+}
+
+bool Compiled::matches(const std::vector<Tensor>& operands, const Tensor& out) const {
+  if (forecast_ || !std::ranges::equal(operands, layouts_, same_layout)) return false;
+  if (out.place != Place::file) {
+    return same_layout(out, result_) &&
+           find_overlaps(operands, out, false) == outline().job.overlaps;
+  }
+  Tensor file = result_;
+  file.path = out.path;
+  return result_.place == Place::file &&
+         find_overlaps(operands, file, settings_.overwrite) == outline().job.overlaps;
+}
+
+bool Compiled::still_fits() const {
+  if (forecast_) return true;
+  const Program& program = outline().program;
+  const auto has_room = [](DeviceId device, Index bytes) {
+    return bytes <= negligible_bytes || bytes <= kept_bytes(device) ||
+           bytes <= free_bytes(device, {.kept_bytes = kept_bytes});
+  };
+  const Index result = result_.place == Place::host ? unallocated_result_ : 0;
+  return has_room(DeviceId{}, program.host_bytes() + result) &&
+         std::ranges::all_of(program.devices, [&](DeviceId device) {
+           return has_room(device, program.device_bytes());
+         });
+}
+
+void Compiled::check_address(int storage, const void* data) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
+  const bool aligned = (address & (alignments_[storage] - 1)) == 0;
+  if ((address != 0 && aligned) || spans_[storage].high == 0) return;
+  const std::string owner =
+      storage < count_of(layouts_) ? concat("operand ", storage) : "the output";
+  if (address == 0) fail_value(owner, " has no data.");
+  fail_value("the address of ", owner, " is not a multiple of ", alignments_[storage],
+             ", as its type requires. Pass an aligned copy.");
+}
+
+void Compiled::finish(Report& report, Clock::time_point start) const {
+  report.outline = report_.outline;
+  report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  if (!settings_.report_path.empty()) write_text_file(settings_.report_path, report.json() + "\n");
+}
+
+bool Compiled::try_replay(std::span<const void* const> operands, void* out, void* stream,
+                          Report& report) const {
+  if (!replay_) return false;
+  for (int i = 0; i < count_of(operands); ++i) {
+    check_address(i, operands[i]);
+    if (spans_overlap(operands[i], spans_[i], out, spans_.back())) return false;
+  }
+  check_address(count_of(operands), out);
+  const Clock::time_point start = Clock::now();
+  replay_->run(operands, out, stream);
+  report = report_;
+  finish(report, start);
+  return true;
+}
+
+Report Compiled::run(const std::vector<Tensor>& operands, const Tensor& out,
+                     const RunControl& control) const {
+  // The output is the one tensor that the caller hands over to be written.
+  void* out_data = const_cast<void*>(out.data);  // NOLINT(*-const-cast)
+  std::vector<const void*> addresses;
+  addresses.reserve(operands.size());
+  for (const Tensor& operand : operands) addresses.push_back(operand.data);
+  Report report;
+  if (outline().job.overlaps.empty() && out.place != Place::file &&
+      try_replay(addresses, out_data, control.stream, report)) {
+    return report;
+  }
+  for (int i = 0; i < count_of(operands); ++i) check_address(i, addresses[i]);
+  check_address(count_of(operands), out_data);
+
+  const Clock::time_point start = Clock::now();
+  if (!settings_.report_path.empty()) const PendingFile is_writable(settings_.report_path);
+  BoundFiles files(operands, out, result_, !outline().job.overlaps.empty());
+  report = execute(outline().program, outline().machine, files.storages(), control);
+  files.commit();
+  finish(report, start);
+  return report;
+}
+
+}  // namespace einfold

@@ -1,0 +1,67 @@
+// One request, planned for this machine, and ready to run on any data of its layouts.
+#pragma once
+
+#include <chrono>
+
+#include "api/request.h"
+#include "run/replay.h"
+#include "schedule/report.h"
+
+namespace einfold {
+
+struct Call {
+  const Subscripts& subscripts;
+  const std::vector<Tensor>& operands;
+  const Tensor* out;
+  const Options& options;
+  const Tree* tree = nullptr;  // of an earlier plan for the same shapes, to spare the search
+};
+
+class Compiled {
+ public:
+  explicit Compiled(const Call& call);
+
+  const Tensor& result() const { return result_; }
+  const Report& report() const { return report_; }
+  const Report::Outline& outline() const { return *report_.outline; }
+  const Subscripts& subscripts() const { return subscripts_; }
+  const Options& options() const { return options_; }
+  const std::vector<Tensor>& layouts() const { return layouts_; }
+
+  // It was planned from descriptions, perhaps for devices or budgets that this machine lacks.
+  bool is_forecast() const { return forecast_; }
+
+  // Whether it can run on these tensors as it is.
+  bool matches(const std::vector<Tensor>& operands, const Tensor& out) const;
+
+  // Whether the memory that it was planned for is still there.
+  bool still_fits() const;
+
+  Report run(const std::vector<Tensor>& operands, const Tensor& out,
+             const RunControl& control) const;
+
+  // Runs on bare addresses, if it is brief, and they overlap as was planned: not at all.
+  bool try_replay(std::span<const void* const> operands, void* out, void* stream,
+                  Report& report) const;
+
+ private:
+  void check_address(int storage, const void* data) const;
+  void finish(Report& report, std::chrono::steady_clock::time_point start) const;
+
+  Subscripts subscripts_;
+  Options options_;
+  Settings settings_;
+  std::vector<Tensor> layouts_;
+  Tensor result_;
+  bool forecast_ = false;
+  Index unallocated_result_ = 0;
+  Report report_;
+
+  // For each operand, and last for the output.
+  std::vector<Reach> spans_;
+  std::vector<std::uintptr_t> alignments_;
+
+  std::optional<Replay> replay_;
+};
+
+}  // namespace einfold

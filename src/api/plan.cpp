@@ -1,0 +1,133 @@
+// The public C++ functions.
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+#include "api/plan_cache.h"
+#include "base/errors.h"
+#include "einfold/einfold.hpp"
+#include "run/workbench.h"
+
+namespace einfold {
+
+struct Plan::State {
+  std::shared_ptr<const Compiled> planned;
+  std::vector<std::string> paths;  // if there are files: of each operand, and last of the output
+
+  // What calls with bare addresses run, if `planned` is a forecast.
+  std::mutex mutex;
+  std::shared_ptr<const Compiled> bound;
+
+  std::atomic<bool> took_large_arena{false};
+
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    try {
+      if (took_large_arena) release_large_arenas();
+    } catch (const Error&) {
+      return;  // The device has failed, which its next use will report.
+    }
+  }
+
+  void note_arena(const Compiled& compiled) {
+    const Program& program = compiled.outline().program;
+    if (program.arena_bytes > modest_arena_bytes(program.devices.front())) took_large_arena = true;
+  }
+
+  std::shared_ptr<const Compiled> compile_for(const std::vector<Tensor>& operands,
+                                              const Tensor& out) const {
+    for (int i = 0; i < count_of(operands); ++i) {
+      const Shape& shape = planned->layouts()[i].shape;
+      if (operands[i].shape != shape) {
+        fail_value("operand ", i, " has shape ", format_shape(operands[i].shape),
+                   ", but the plan is for ", format_shape(shape), ". Make another plan.");
+      }
+      if (is_description(operands[i])) fail_value("operand ", i, " has no data.");
+    }
+    return find_or_compile(
+        {planned->subscripts(), operands, &out, planned->options(), &planned->outline().tree});
+  }
+
+  void check_count(size_t operands) const {
+    if (operands == planned->layouts().size()) return;
+    fail_value("the plan is for ", counted(count_of(planned->layouts()), "operand"), ", not ",
+               operands, ".");
+  }
+
+  // The planned tensors at these addresses, with the output last.
+  std::vector<Tensor> tensors_at(std::span<const void* const> operands, void* out) const {
+    std::vector<Tensor> tensors = planned->layouts();
+    tensors.push_back(planned->result());
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      tensors[i].data = i < operands.size() ? operands[i] : out;
+      if (!paths.empty()) tensors[i].path = paths[i];
+    }
+    return tensors;
+  }
+};
+
+Plan::Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
+           const Options& options, const Tensor* out)
+    : state_(std::make_shared<State>()) {
+  state_->planned = find_or_compile({subscripts, operands, out, options});
+  const auto is_file = [](const Tensor& tensor) { return tensor.place == Place::file; };
+  if (std::ranges::none_of(operands, is_file) && (out == nullptr || !is_file(*out))) return;
+  for (const Tensor& operand : operands) state_->paths.push_back(operand.path);
+  state_->paths.push_back(out == nullptr ? "" : out->path);
+}
+
+const Tensor& Plan::result() const { return state_->planned->result(); }
+const Report& Plan::report() const { return state_->planned->report(); }
+
+Report Plan::run(const std::vector<Tensor>& operands, const Tensor& out,
+                 const RunControl& control) const {
+  state_->check_count(operands.size());
+  const bool as_planned = state_->planned->matches(operands, out);
+  const auto compiled = as_planned ? state_->planned : state_->compile_for(operands, out);
+  state_->note_arena(*compiled);
+  return compiled->run(operands, out, control);
+}
+
+Report Plan::run(std::span<const void* const> operands, void* out,
+                 const RunControl& control) const {
+  State& state = *state_;
+  state.check_count(operands.size());
+  const auto with_tensors = [&](const auto& use) {
+    std::vector<Tensor> tensors = state.tensors_at(operands, out);
+    const Tensor result = std::move(tensors.back());
+    tensors.pop_back();
+    return use(tensors, result);
+  };
+  const Compiled* compiled = state.planned.get();
+  if (compiled->is_forecast()) {
+    const std::scoped_lock lock(state.mutex);
+    if (!state.bound) {
+      state.bound = with_tensors(
+          [&](const auto& all, const Tensor& result) { return state.compile_for(all, result); });
+    }
+    compiled = state.bound.get();
+  }
+  state.note_arena(*compiled);
+  if (Report report; compiled->try_replay(operands, out, control.stream, report)) return report;
+  return with_tensors(
+      [&](const auto& all, const Tensor& result) { return run(all, result, control); });
+}
+
+Tensor describe_result(const Subscripts& subscripts, const std::vector<Tensor>& operands,
+                       const Options& options) {
+  return make_request(subscripts, operands, nullptr, resolve_settings(options)).result;
+}
+
+Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands, const Tensor& out,
+              const Options& options, const RunControl& control) {
+  return Plan(subscripts, operands, options, &out).run(operands, out, control);
+}
+
+void release_memory() {
+  clear_plan_cache();
+  release_idle_workbenches();
+}
+
+}  // namespace einfold

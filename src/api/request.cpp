@@ -1,0 +1,177 @@
+#include "api/request.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.h"
+#include "store/npy.h"
+
+namespace einfold {
+namespace {
+
+constexpr std::array casting_names{"no", "equiv", "safe", "same_kind", "unsafe"};
+
+void check_cast(DType from, DType to, std::string_view what, Casting casting) {
+  if (can_cast(from, to, casting)) return;
+  fail_type("cannot cast ", what, " from ", name_of(from), " to ", name_of(to),
+            " under the casting rule '", casting_names.at(static_cast<size_t>(casting)),
+            "'. To allow it, use the rule '",
+            can_cast(from, to, Casting::same_kind) ? "same_kind" : "unsafe", "'.");
+}
+
+// As in NumPy, an output in memory takes part in the promotion.
+DType result_type(const std::vector<Tensor>& operands, const Tensor* out,
+                  const Settings& settings) {
+  std::vector<DType> dtypes;
+  for (const Tensor& operand : operands) dtypes.push_back(operand.dtype);
+  const bool typed_out = out != nullptr && out->place != Place::file;
+  if (typed_out) dtypes.push_back(out->dtype);
+  const DType dtype = settings.dtype.value_or(promote(dtypes));
+  for (int i = 0; i < count_of(operands); ++i) {
+    check_cast(operands[i].dtype, dtype, concat("operand ", i), settings.casting);
+  }
+  if (typed_out) check_cast(dtype, out->dtype, "the result", settings.casting);
+  return dtype;
+}
+
+void check_output(const Tensor& out, const Shape& shape) {
+  check_layout(out, "the output");
+  if (out.shape != shape) {
+    fail_value("the output has shape ", format_shape(out.shape), ", but the result has shape ",
+               format_shape(shape), ".");
+  }
+  if (std::ranges::count(shape, 0) > 0) return;
+  for (int axis = 0; axis < count_of(out.strides); ++axis) {
+    if (out.strides[axis] == 0 && shape[axis] > 1) {
+      fail_value("the output has stride 0 in dimension ", axis, ", so its elements share memory.");
+    }
+  }
+}
+
+Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const Shape& shape,
+                   DType dtype) {
+  checked_volume(shape, size_of(dtype), "the result");
+  Tensor result{.dtype = dtype, .shape = shape, .strides = c_order_strides(shape)};
+  const auto on_gpu = [](const Tensor& tensor) { return tensor.place >= Place::cuda; };
+  const auto first_on_gpu = std::ranges::find_if(operands, on_gpu);
+  if (out != nullptr && out->place != Place::file) {
+    check_output(*out, shape);
+    result.dtype = out->dtype;
+    result.strides = strides_of(*out);
+  }
+  if (out != nullptr || first_on_gpu != operands.end()) {
+    const DeviceId where = location_of(out != nullptr ? *out : *first_on_gpu);
+    result.place = where.place;
+    result.device = where.ordinal;
+  }
+  return result;
+}
+
+Home home_of(const Tensor& tensor, const Term& term, int storage) {
+  return {location_of(tensor), tensor.dtype, storage, 0, term.label_strides(strides_of(tensor))};
+}
+
+bool can_be_rewritten(const Tensor& operand, const Tensor& out) {
+  return operand.dtype == out.dtype && operand.shape == out.shape &&
+         strides_of(operand) == strides_of(out) && same_file(operand.path, out.path) &&
+         !read_npy_header(File::open(operand.path)).swapped;
+}
+
+}  // namespace
+
+DeviceId location_of(const Tensor& tensor) {
+  return {tensor.place, tensor.place >= Place::cuda ? tensor.device : 0};
+}
+
+std::vector<Index> strides_of(const Tensor& tensor) {
+  return tensor.strides.empty() ? c_order_strides(tensor.shape) : tensor.strides;
+}
+
+bool is_description(const Tensor& tensor) {
+  if (tensor.place == Place::file) return tensor.path.empty();
+  return tensor.data == nullptr && std::ranges::count(tensor.shape, 0) == 0;
+}
+
+void check_layout(const Tensor& tensor, std::string_view owner) {
+  if (tensor.place > Place::sim || tensor.device < 0) fail_value(owner, " is in an unknown place.");
+  checked_volume(tensor.shape, size_of(tensor.dtype), owner);
+  if (tensor.strides.empty()) return;
+  if (tensor.strides.size() != tensor.shape.size()) {
+    fail_value(owner, " has shape ", format_shape(tensor.shape), ", but strides ",
+               format_shape(tensor.strides), ".");
+  }
+  double span = 0;
+  for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+    if (tensor.shape[axis] == 1) continue;
+    span += std::abs(static_cast<double>(tensor.strides[axis])) *
+            static_cast<double>(tensor.shape[axis]);
+  }
+  if (span * static_cast<double>(size_of(tensor.dtype)) > 2 * static_cast<double>(size_limit)) {
+    fail_value("the strides ", format_shape(tensor.strides), " of ", owner,
+               " span over 2^62 bytes.");
+  }
+}
+
+Reach byte_span(const Tensor& tensor) {
+  // Unsigned, since this also sees tensors that have not been checked yet.
+  auto dense = static_cast<std::uint64_t>(size_of(tensor.dtype));
+  const std::uint64_t size = dense;
+  std::uint64_t below = 0;
+  std::uint64_t above = size;
+  for (int axis = count_of(tensor.shape) - 1; axis >= 0; --axis) {
+    const std::uint64_t extent = tensor.shape[axis];
+    if (extent == 0) return {};
+    const bool given = axis < count_of(tensor.strides);
+    (given && tensor.strides[axis] < 0 ? below : above) +=
+        (extent - 1) * (given ? tensor.strides[axis] * size : dense);
+    dense *= extent;
+  }
+  return {static_cast<Index>(below), static_cast<Index>(above)};
+}
+
+std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Tensor& out,
+                                   bool files_in_place) {
+  std::vector<Overlap> overlaps;
+  const Reach out_span = byte_span(out);
+  for (int i = 0; i < count_of(operands); ++i) {
+    const Tensor& operand = operands[i];
+    if (location_of(operand) != location_of(out)) continue;
+    if (out.place == Place::file) {
+      if (files_in_place && can_be_rewritten(operand, out)) overlaps.push_back({i, true});
+    } else if (out.data != nullptr &&
+               spans_overlap(operand.data, byte_span(operand), out.data, out_span)) {
+      overlaps.push_back(
+          {i, operand.data == out.data && size_of(operand.dtype) == size_of(out.dtype)});
+    }
+  }
+  return overlaps;
+}
+
+Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& operands,
+                     const Tensor* out, const Settings& settings) {
+  std::vector<Shape> shapes;
+  for (const Tensor& operand : operands) {
+    check_layout(operand, concat("operand ", shapes.size()));
+    shapes.push_back(operand.shape);
+  }
+  Job job{.expression = make_expression(subscripts, shapes),
+          .may_overwrite = settings.overwrite,
+          .allow_tf32 = settings.allow_tf32};
+  if (out != nullptr && out->place != Place::file) check_layout(*out, "the output");
+  const DType dtype = result_type(operands, out, settings);
+  job.work_type = accumulator_of(dtype);
+  Tensor result = make_result(operands, out, job.expression.output_shape(), dtype);
+  for (int i = 0; i < count_of(operands); ++i) {
+    job.operands.push_back(home_of(operands[i], job.expression.inputs[i], i));
+  }
+  job.output = home_of(result, job.expression.output, job.output_storage());
+  if (out != nullptr) {
+    Tensor placed = result;
+    placed.data = out->data;
+    placed.path = out->path;
+    job.overlaps = find_overlaps(operands, placed, settings.overwrite);
+  }
+  return {std::move(job), std::move(result)};
+}
+
+}  // namespace einfold

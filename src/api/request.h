@@ -1,0 +1,43 @@
+// A caller's tensors and options -> the Job that the planner sees, with all of it checked.
+#pragma once
+
+#include "einfold/einfold.hpp"
+#include "machine/settings.h"
+#include "schedule/job.h"
+
+namespace einfold {
+
+DeviceId location_of(const Tensor& tensor);
+std::vector<Index> strides_of(const Tensor& tensor);
+
+// Whether it only describes a tensor: it has elements, but neither data nor a path.
+bool is_description(const Tensor& tensor);
+
+// Throws unless the strides match the shape, and everything is within the limits.
+void check_layout(const Tensor& tensor, std::string_view owner);
+
+// The bytes that a tensor spans, relative to its data. Empty if it has no elements.
+Reach byte_span(const Tensor& tensor);
+
+inline bool spans_overlap(const void* first, const Reach& first_span, const void* second,
+                          const Reach& second_span) {
+  const auto distance = static_cast<Index>(reinterpret_cast<std::uintptr_t>(second) -
+                                           reinterpret_cast<std::uintptr_t>(first));
+  return first_span.low < first_span.high && second_span.low < second_span.high &&
+         first_span.low < distance + second_span.high &&
+         distance + second_span.low < first_span.high;
+}
+
+// A file overlaps the output only if it may be overwritten, and its header would stay as it is.
+std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Tensor& out,
+                                   bool files_in_place);
+
+struct Request {
+  Job job;
+  Tensor result;  // complete but for its data and its path
+};
+
+Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& operands,
+                     const Tensor* out, const Settings& settings);
+
+}  // namespace einfold

@@ -1,0 +1,89 @@
+#include "device/cpu/blas.h"
+
+#include <cblas.h>
+
+#include <complex>
+
+#include "base/scalars.h"
+
+namespace einfold::cpu {
+namespace {
+
+static_assert(sizeof(blasint) == sizeof(Index));
+
+template <class T>
+struct Routines;
+template <>
+struct Routines<float> {
+  static constexpr auto gemm = scipy_cblas_sgemm64_;
+  static constexpr auto gemv = scipy_cblas_sgemv64_;
+};
+template <>
+struct Routines<double> {
+  static constexpr auto gemm = scipy_cblas_dgemm64_;
+  static constexpr auto gemv = scipy_cblas_dgemv64_;
+};
+template <>
+struct Routines<std::complex<float>> {
+  static constexpr auto gemm = scipy_cblas_cgemm64_;
+  static constexpr auto gemv = scipy_cblas_cgemv64_;
+};
+template <>
+struct Routines<std::complex<double>> {
+  static constexpr auto gemm = scipy_cblas_zgemm64_;
+  static constexpr auto gemv = scipy_cblas_zgemv64_;
+};
+
+// CBLAS takes real factors by value and complex ones by address.
+template <class T>
+auto factor(const T& value) {
+  if constexpr (is_complex<T>) {
+    return &value;
+  } else {
+    return value;
+  }
+}
+
+CBLAS_TRANSPOSE flag(bool transpose) { return transpose ? CblasTrans : CblasNoTrans; }
+
+// y(rows) = op(matrix) x(depth)
+template <class T>
+void gemv(bool transpose, Index rows, Index depth, const T* matrix, Index leading, const T* x,
+          Index x_stride, const T& beta, T* y, Index y_stride) {
+  const T one{1};
+  Routines<T>::gemv(CblasColMajor, flag(transpose), transpose ? depth : rows,
+                    transpose ? rows : depth, factor(one), matrix, leading, x, x_stride,
+                    factor(beta), y, y_stride);
+}
+
+}  // namespace
+
+template <class T>
+void gemm(const GemmForm& form, Index m, Index n, const T* a, const T* b, T* c, bool accumulate) {
+  [[maybe_unused]] static const bool single_threaded = [] {
+    scipy_openblas_set_num_threads64_(1);
+    return true;
+  }();
+  const T one{1};
+  const T beta = accumulate ? one : T{};
+  if (n == 1) {
+    gemv(form.transpose_a, m, form.k, a, form.lda, b, form.transpose_b ? form.ldb : 1, beta, c, 1);
+  } else if (m == 1) {
+    gemv(!form.transpose_b, n, form.k, b, form.ldb, a, form.transpose_a ? 1 : form.lda, beta, c,
+         form.ldc);
+  } else {
+    Routines<T>::gemm(CblasColMajor, flag(form.transpose_a), flag(form.transpose_b), m, n, form.k,
+                      factor(one), a, form.lda, b, form.ldb, factor(beta), c, form.ldc);
+  }
+}
+
+using Complex64 = std::complex<float>;
+using Complex128 = std::complex<double>;
+template void gemm(const GemmForm&, Index, Index, const float*, const float*, float*, bool);
+template void gemm(const GemmForm&, Index, Index, const double*, const double*, double*, bool);
+template void gemm(const GemmForm&, Index, Index, const Complex64*, const Complex64*, Complex64*,
+                   bool);
+template void gemm(const GemmForm&, Index, Index, const Complex128*, const Complex128*, Complex128*,
+                   bool);
+
+}  // namespace einfold::cpu

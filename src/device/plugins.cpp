@@ -1,0 +1,79 @@
+#include "device/plugins.h"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+#include "base/errors.h"
+#include "device/cpu/table.h"
+
+namespace einfold {
+namespace {
+
+struct Plugin {
+  const einfold_device_table* table = nullptr;
+  std::string failure{};
+};
+
+// Resolved while the library loads, since the loader's path may be relative to that moment.
+const std::string core_folder = [] {
+  Dl_info info{};
+  dladdr(&core_folder, &info);
+  std::error_code error;
+  const auto library = std::filesystem::canonical(info.dli_fname, error);
+  return (error ? std::filesystem::canonical("/proc/self/exe", error) : library).parent_path();
+}();
+
+Plugin load(Place place) {
+  const std::string path = concat(core_folder, "/einfold/", backend_name(place), ".so");
+  if (!std::filesystem::exists(path)) {
+    return {.failure = concat("this build of einfold has no ", backend_name(place), " plug-in (",
+                              path, " is missing). Build it again",
+                              place == Place::cuda ? " with nvcc on the PATH." : ".")};
+  }
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library == nullptr ? nullptr : dlsym(library, "einfold_device_plugin");
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the text for each thread.
+  if (entry == nullptr) return {.failure = concat("its plug-in did not load: ", dlerror())};
+  const auto* table = reinterpret_cast<decltype(&einfold_device_plugin)>(entry)();
+  if (table->size != sizeof(einfold_device_table)) {
+    return {.failure = concat(path, " is from another version of einfold. Install it again.")};
+  }
+  return {.table = table};
+}
+
+const Plugin& plugin(Place place) {
+  if (place == Place::cuda) {
+    static const Plugin cuda = load(place);
+    return cuda;
+  }
+  static const Plugin sim = load(Place::sim);
+  return sim;
+}
+
+}  // namespace
+
+std::string_view backend_name(Place place) {
+  switch (place) {
+    case Place::cuda: return "cuda";
+    case Place::sim: return "sim";
+    default: return "cpu";
+  }
+}
+
+const einfold_device_table& device_table(Place place) {
+  if (place == Place::host) return cpu::table();
+  const Plugin& found = plugin(place);
+  if (found.table == nullptr) fail_setup(backend_name(place), " is not usable: ", found.failure);
+  return *found.table;
+}
+
+DeviceCensus count_devices(Place place) {
+  const Plugin& found = plugin(place);
+  if (found.table == nullptr) return {.reason = found.failure};
+  int count = 0;
+  if (found.table->count(&count) != 0) return {.reason = found.table->last_error()};
+  return {.count = count, .reason = count == 0 ? "no device is visible." : ""};
+}
+
+}  // namespace einfold

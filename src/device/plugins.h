@@ -1,0 +1,24 @@
+// Finds the table of each kind of device: the CPU's is built in, the others are loaded on first use
+// from the folder "einfold" beside the core library.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "einfold/plugin.h"
+#include "einfold/tensor.hpp"
+
+namespace einfold {
+
+std::string_view backend_name(Place place);
+
+// Throws, with the loader's own reason, if the plug-in cannot be loaded.
+const einfold_device_table& device_table(Place place);
+
+struct DeviceCensus {
+  int count = 0;
+  std::string reason{};  // why there are none
+};
+DeviceCensus count_devices(Place place);
+
+}  // namespace einfold

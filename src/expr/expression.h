@@ -1,0 +1,49 @@
+// An einsum reduced to its essence: no ellipsis, diagonal, broadcast or label of extent 1 is left.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/sizes.h"
+#include "einfold/subscripts.hpp"
+
+namespace einfold {
+
+// Labels are numbered from 0, and index `extents` and `names`.
+using Label = int;
+using Labels = std::vector<Label>;
+using Shape = std::vector<Index>;
+
+inline constexpr Label no_label = -1;
+inline constexpr int max_dimensions = 64;
+
+inline bool has(const Labels& labels, Label label) {
+  return std::ranges::find(labels, label) != labels.end();
+}
+
+struct Term {
+  Labels labels;  // each once
+  Labels axes;    // for each dimension of the caller's array its label, or no_label for extent 1
+
+  // The stride of each of `labels`, given those of the caller's array.
+  std::vector<Index> label_strides(std::span<const Index> axis_strides) const;
+};
+
+struct Expression {
+  std::vector<Term> inputs;
+  Term output;
+  std::vector<Index> extents;
+  std::vector<std::string> names;
+
+  Shape output_shape() const;
+
+  // In floating point, since an intermediate of a bad tree can exceed any integer.
+  double volume(std::span<const Label> labels) const;
+};
+
+// Checks the subscripts against the shapes by NumPy's rules.
+Expression make_expression(const Subscripts& subscripts, std::span<const Shape> shapes);
+
+}  // namespace einfold

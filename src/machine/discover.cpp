@@ -1,0 +1,135 @@
+#include "machine/discover.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/errors.h"
+#include "base/parallel.h"
+#include "device/plugins.h"
+
+namespace einfold {
+namespace {
+
+// By default a budget is this share of what is free. Host memory has more other takers.
+constexpr MemoryAmount default_device_share{.share = 0.9};
+constexpr MemoryAmount default_host_share{.share = 0.8};
+
+std::vector<DeviceId> devices_of(Place place, std::vector<int> ordinals, int count) {
+  if (ordinals.empty()) {
+    for (int ordinal = 0; ordinal < count; ++ordinal) ordinals.push_back(ordinal);
+  }
+  std::vector<DeviceId> devices;
+  for (const int ordinal : ordinals) devices.push_back({place, ordinal});
+  return devices;
+}
+
+std::vector<DeviceId> automatic_devices(const Settings& settings, const Demand& demand) {
+  if (demand.operand_gpu) return {*demand.operand_gpu};
+  if (demand.small && !settings.device_memory) return {DeviceId{}};
+  const int gpus = count_devices(Place::cuda).count;
+  if (gpus > 0) return devices_of(Place::cuda, {}, gpus);
+  return {demand.forecast && settings.device_memory ? DeviceId{Place::cuda, 0} : DeviceId{}};
+}
+
+bool exists(DeviceId device) { return device.ordinal < count_devices(device.place).count; }
+
+std::vector<DeviceId> choose_devices(const Settings& settings, const Demand& demand) {
+  if (!settings.devices.place) return automatic_devices(settings, demand);
+  const Place place = *settings.devices.place;
+  if (place == Place::host) return {DeviceId{}};
+  const DeviceCensus census = count_devices(place);
+  std::vector<DeviceId> devices =
+      devices_of(place, settings.devices.ordinals, std::max(census.count, 1));
+  if (demand.forecast) return devices;
+  if (census.count == 0) {
+    fail_setup("--devices names ", backend_name(place), ", which is not usable: ", census.reason,
+               "\n  Use --devices cpu, or leave the option out.");
+  }
+  for (const DeviceId device : devices) {
+    if (exists(device)) continue;
+    fail_setup("--devices names ", device.name(), ", but this process sees ",
+               counted(census.count, "such device"), ". Use ordinals below ", census.count, ".");
+  }
+  return devices;
+}
+
+Index checked_budget(const MemoryAmount& amount, Index free, std::string_view option,
+                     std::string_view owner, const Demand& demand) {
+  const Index budget = amount.of(free);
+  if (budget <= free || demand.forecast) return budget;
+  const Index advice = default_device_share.of(free) / MiB;
+  throw BudgetError(concat("--", option, " ", format_bytes(budget), " is more than ", owner,
+                           " can give: ", format_bytes(free), " are free.\n  Use --", option, " ",
+                           advice, "MiB or less, or leave it out."),
+                    budget, free);
+}
+
+// What is free once the caller has allocated the result, which no budget covers.
+Index free_beside_result(DeviceId device, Index free, const Demand& demand) {
+  if (demand.forecast || device != demand.operand_gpu.value_or(DeviceId{})) return free;
+  // On a GPU the caller's own allocator may already hold the memory for it.
+  if (!device.is_cpu()) return std::max(free - demand.unallocated_result, free / 8);
+  if (demand.unallocated_result <= free) return free - demand.unallocated_result;
+  throw BudgetError(
+      concat("the result takes ", format_bytes(demand.unallocated_result), ", but the host has ",
+             format_bytes(free),
+             " free.\n  Give a .npy file as the output, or let it overwrite an input."),
+      demand.unallocated_result, free);
+}
+
+void describe_gpus(const Settings& settings, const Demand& demand, Machine& machine) {
+  for (const DeviceId device : machine.devices) {
+    const bool real = exists(device);
+    const einfold_device_info info = real ? Device(device).describe() : reference_gpu();
+    const Index sharers = std::ranges::count(machine.devices, device);
+    const Index free = info.free_bytes + demand.kept_bytes(device);
+    const std::string owner =
+        concat(device.name(), " (", std::data(info.model), ")", sharers > 1 ? ", each time," : "");
+    const Index budget =
+        settings.device_memory
+            ? checked_budget(*settings.device_memory, free / sharers, "device-memory", owner,
+                             demand)
+            : default_device_share.of(free_beside_result(device, free, demand) / sharers);
+    machine.device_budget = std::min(machine.device_budget, budget);
+    machine.rates = gpu_rates(info);
+  }
+}
+
+void describe_scratch(const Settings& settings, const Demand& demand, Machine& machine) {
+  const char* system_folder = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+  machine.scratch = settings.scratch;
+  if (machine.scratch.empty()) {
+    machine.scratch = system_folder != nullptr && *system_folder != '\0' ? system_folder : "/tmp";
+  }
+  if (demand.forecast) return;
+  std::error_code error;
+  const bool usable = std::filesystem::is_directory(machine.scratch, error);
+  if (!usable && !settings.scratch.empty()) {
+    fail_setup("--scratch ", machine.scratch, " is not a folder. Create it, or name another.");
+  }
+  const auto space = std::filesystem::space(machine.scratch, error);
+  machine.scratch_budget =
+      error ? 0 : static_cast<Index>(std::min<std::uintmax_t>(space.available, size_limit));
+}
+
+}  // namespace
+
+Index free_bytes(DeviceId device, const Demand& demand) {
+  return Device(device).describe().free_bytes + demand.kept_bytes(device);
+}
+
+Machine discover_machine(const Settings& settings, const Demand& demand) {
+  Machine machine{.devices = choose_devices(settings, demand)};
+  machine.threads = settings.threads > 0 ? settings.threads : available_threads();
+  machine.rates = cpu_rates(machine.threads);
+  if (!machine.is_cpu()) describe_gpus(settings, demand, machine);
+
+  const Index free = free_beside_result(DeviceId{}, free_bytes(DeviceId{}, demand), demand);
+  machine.host_budget = checked_budget(settings.host_memory.value_or(default_host_share), free,
+                                       "host-memory", "the host", demand);
+  describe_scratch(settings, demand, machine);
+  return machine;
+}
+
+}  // namespace einfold

@@ -1,0 +1,28 @@
+// Settings and the state of this computer -> Machine.
+#pragma once
+
+#include <functional>
+
+#include "machine/machine.h"
+#include "machine/settings.h"
+
+namespace einfold {
+
+struct Demand {
+  std::optional<DeviceId> operand_gpu{};  // the GPU that already holds an operand
+  bool small = false;                     // quicker on the CPU than by way of a GPU
+  Index unallocated_result = 0;           // bytes that the caller will allocate beside the operands
+
+  // The plan is only to be read, so devices and budgets need not exist.
+  bool forecast = false;
+
+  // Memory that einfold keeps between calls is free for this purpose.
+  std::function<Index(DeviceId)> kept_bytes = [](DeviceId) { return Index{0}; };
+};
+
+Machine discover_machine(const Settings& settings, const Demand& demand);
+
+// What `device` could give einfold now.
+Index free_bytes(DeviceId device, const Demand& demand);
+
+}  // namespace einfold

@@ -1,0 +1,57 @@
+#include "machine/machine.h"
+
+#include <algorithm>
+
+namespace einfold {
+namespace {
+
+// A fast disk, or the page cache through read() and write().
+constexpr double file_bandwidth = 2e9;
+
+// On an H100 the context takes about 520 MiB, and cuBLAS with its code about 100 MiB.
+constexpr Index runtime_reserve = 768 * MiB;
+
+// Below this a budget cannot be meant to cover the context, and is taken to be for data alone.
+constexpr Index least_budget_with_reserve = 256 * MiB;
+
+}  // namespace
+
+double Rates::flops(DType dtype) const {
+  if (dtype == DType::float32 || dtype == DType::complex64) return float32_flops;
+  return is_blas_type(dtype) ? float64_flops : float32_flops / 8;
+}
+
+// Per core, these are of an AMD EPYC (Zen 4) at 2.6 GHz.
+Rates cpu_rates(int threads) {
+  return {.float32_flops = 100e9 * threads,
+          .float64_flops = 50e9 * threads,
+          .memory_bandwidth = std::min(20e9 * threads, 100e9),
+          .link_bandwidth = 10e9,
+          .file_bandwidth = file_bandwidth,
+          .fresh_memory = 2e9 * std::min(threads, 8),
+          .launches = 5e5};
+}
+
+Rates gpu_rates(const einfold_device_info& info) {
+  return {.float32_flops = info.float32_flops,
+          .float64_flops = info.float64_flops,
+          .memory_bandwidth = info.memory_bandwidth,
+          .link_bandwidth = 38e9,  // PCIe 5 x16, measured with an H100
+          .file_bandwidth = file_bandwidth,
+          .fresh_memory = 1e12,
+          .launches = 1e5};
+}
+
+einfold_device_info reference_gpu() { return {"H100", 80 * GiB, 80 * GiB, 51e12, 61e12, 3e12}; }
+
+bool Machine::addresses(DeviceId where) const {
+  return std::ranges::all_of(devices, [&](DeviceId device) { return device == where; });
+}
+
+Index Machine::usable_device_bytes() const {
+  if (devices.front().place != Place::cuda) return device_budget;
+  const Index excess = std::max<Index>(device_budget - least_budget_with_reserve, 0);
+  return device_budget - std::min(excess / 4, runtime_reserve);
+}
+
+}  // namespace einfold

@@ -1,0 +1,52 @@
+// The machine as plain data: all that the planner knows of where a job will run.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "device/device.h"
+
+namespace einfold {
+
+// Per second, for one device.
+struct Rates {
+  double float32_flops;
+  double float64_flops;
+  double memory_bandwidth;  // bytes read plus written in the device's own memory
+  double link_bandwidth;    // bytes to or from host memory
+  double file_bandwidth;
+  double fresh_memory;  // bytes of working memory that can be obtained and first touched
+  double launches;
+
+  double flops(DType dtype) const;
+};
+
+Rates cpu_rates(int threads);
+Rates gpu_rates(const einfold_device_info& info);
+
+// An H100, for plans about GPUs that this machine lacks.
+einfold_device_info reference_gpu();
+
+struct Machine {
+  std::vector<DeviceId> devices;  // of one kind, and each with the same budget
+  Index device_budget = size_limit;
+  Index host_budget = size_limit;
+  Index scratch_budget = size_limit;
+  std::string scratch{};
+  int threads = 1;
+  Rates rates{};
+
+  // The CPU works in host memory, and has no device budget.
+  bool is_cpu() const { return devices.front().is_cpu(); }
+  int device_count() const { return count_of(devices); }
+
+  // Whether kernels on every device can address memory at `where`.
+  bool addresses(DeviceId where) const;
+
+  // The part of device_budget that is ours to allocate. The rest is left for what the vendor's
+  // runtime takes without asking: its context and its code.
+  Index usable_device_bytes() const;
+};
+
+}  // namespace einfold

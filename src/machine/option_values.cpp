@@ -1,0 +1,96 @@
+#include "machine/option_values.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "base/errors.h"
+
+namespace einfold {
+namespace {
+
+constexpr int max_devices = 64;
+
+// The number at the start of `text`, which is left with the rest.
+std::optional<double> take_number(std::string_view& text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc{} || !std::isfinite(number)) return std::nullopt;
+  text = trim({end, text.end()});
+  return number;
+}
+
+std::optional<double> unit_bytes(std::string_view unit) {
+  if (unit.empty() || unit == "b" || unit == "bytes") return 1;
+  const size_t power = std::string_view("kmgtp").find(unit.front());
+  const std::string_view suffix = unit.substr(1);
+  if (power == std::string_view::npos) return std::nullopt;
+  if (suffix == "b") return std::pow(1000, power + 1);
+  if (suffix.empty() || suffix == "i" || suffix == "ib") return std::pow(1024, power + 1);
+  return std::nullopt;
+}
+
+}  // namespace
+
+void OptionText::reject(std::string_view expected) const {
+  fail_value("--", name, " is '", value, "', but must be ", expected, ".");
+}
+
+MemoryAmount OptionText::memory() const {
+  const std::string text = lowercase(trim(value));
+  std::string_view unit = text;
+  const double number = take_number(unit).value_or(-1);
+  if (unit == "%") {
+    if (number <= 0 || number > 100) reject("a share above 0% and up to 100%");
+    return {.share = number / 100};
+  }
+  const double bytes = number * unit_bytes(unit).value_or(std::nan(""));
+  if (!(bytes >= 0 && bytes <= static_cast<double>(size_limit))) {
+    reject("a size such as 7500MiB, 7.5GB, 8g or 80%");
+  }
+  return {.bytes = static_cast<Index>(bytes)};
+}
+
+DeviceChoice OptionText::devices() const {
+  const std::string text = lowercase(value);
+  const size_t colon = text.find(':');
+  const std::string_view kind = trim(std::string_view(text).substr(0, colon));
+  std::vector<int> numbers;
+  if (colon != std::string::npos) {
+    for (std::string item : split(text.substr(colon + 1), ',')) {
+      if (trim(item).starts_with(concat(kind, ":"))) item.erase(0, item.find(':') + 1);
+      numbers.push_back(static_cast<int>(OptionText{name, item}.integer(0, max_devices)));
+    }
+  }
+  if (kind == "auto" && numbers.empty()) return {};
+  if (kind == "cpu" && numbers.empty()) return {Place::host, {0}};
+  if (kind == "cuda" && count_of(numbers) <= max_devices) return {Place::cuda, numbers};
+  if (kind == "sim" && numbers.empty()) return {Place::sim, {0}};
+  if (kind == "sim" && numbers.size() == 1 && numbers[0] > 0) {
+    DeviceChoice choice{Place::sim};
+    for (int ordinal = 0; ordinal < numbers[0]; ++ordinal) choice.ordinals.push_back(ordinal);
+    return choice;
+  }
+  if (kind == "hip") fail_setup("this build of einfold has no hip plug-in. Use --devices cpu.");
+  reject("auto, cpu, cuda, cuda:0,2 (some ordinals) or sim:N (N simulated GPUs)");
+}
+
+Index OptionText::integer(Index least, Index most) const {
+  std::string_view rest = trim(value);
+  const double number = take_number(rest).value_or(std::nan(""));
+  if (!rest.empty() || number != std::floor(number) || number < static_cast<double>(least) ||
+      number > static_cast<double>(most)) {
+    reject(concat("a whole number from ", least, " to ", most));
+  }
+  return static_cast<Index>(number);
+}
+
+bool OptionText::truth() const { return one_of({"false", "true", "0", "1", "no", "yes"}) % 2 == 1; }
+
+int OptionText::one_of(std::initializer_list<std::string_view> words) const {
+  const auto* found = std::ranges::find(words, lowercase(trim(value)));
+  if (found == words.end()) reject("one of " + join(words, ", "));
+  return static_cast<int>(found - words.begin());
+}
+
+}  // namespace einfold

@@ -1,0 +1,188 @@
+#include "machine/settings.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/errors.h"
+#include "machine/option_values.h"
+
+namespace einfold {
+namespace {
+
+constexpr int max_threads = 256;
+
+struct OptionSpec {
+  std::string_view name;
+  std::string_view argument;  // empty for a switch
+  std::string_view meaning;
+  void (*apply)(Settings&, const OptionText&);
+};
+
+constexpr auto specs = std::to_array<OptionSpec>({
+    {"devices", "LIST", "auto, cpu, cuda, cuda:0,2 or sim:N",
+     [](Settings& s, const OptionText& text) { s.devices = text.devices(); }},
+    {"device-memory", "SIZE", "budget for each GPU, such as 7500MiB, 8g or 80%",
+     [](Settings& s, const OptionText& text) { s.device_memory = text.memory(); }},
+    {"host-memory", "SIZE", "budget for the host memory that einfold takes",
+     [](Settings& s, const OptionText& text) { s.host_memory = text.memory(); }},
+    {"scratch", "DIR", "folder for what fits neither budget",
+     [](Settings& s, const OptionText& text) { s.scratch = text.value; }},
+    {"threads", "N", "CPU threads",
+     [](Settings& s, const OptionText& text) {
+       s.threads = static_cast<int>(std::min<Index>(text.integer(1, 1 << 20), max_threads));
+     }},
+    {"precision", "WORD", "full, or tf32 for faster and less exact float32 on GPUs",
+     [](Settings& s, const OptionText& text) {
+       s.allow_tf32 = text.one_of({"full", "tf32"}) == 1;
+     }},
+    {"dtype", "TYPE", "the type to compute in; by default NumPy's promotion decides",
+     [](Settings& s, const OptionText& text) { s.dtype = parse_dtype(text.value); }},
+    {"casting", "RULE", "the casts allowed: no, equiv, safe, same_kind or unsafe",
+     [](Settings& s, const OptionText& text) {
+       s.casting =
+           static_cast<Casting>(text.one_of({"no", "equiv", "safe", "same_kind", "unsafe"}));
+     }},
+    {"overwrite", "",
+     "work in place where the result overlaps an input, which a failure then loses",
+     [](Settings& s, const OptionText& text) { s.overwrite = text.truth(); }},
+    {"report", "FILE", "write the run's report as JSON",
+     [](Settings& s, const OptionText& text) { s.report_path = text.value; }},
+});
+
+// Legate's flags are other spellings of ours.
+constexpr std::array<std::string_view, 3> legate_names{"gpus", "fbmem", "sysmem"};
+
+std::pair<std::string, std::string> translate_legate(const OptionText& text) {
+  if (text.name != "gpus") {
+    return {text.name == "fbmem" ? "device-memory" : "host-memory",
+            concat(text.integer(0, size_limit / MiB), "MiB")};
+  }
+  std::vector<Index> ordinals;
+  while (count_of(ordinals) < text.integer(0, 64)) ordinals.push_back(count_of(ordinals));
+  return {"devices", ordinals.empty() ? "cpu" : "cuda:" + join(ordinals, ",")};
+}
+
+std::string canonical_name(std::string_view name) {
+  std::string canonical(name.starts_with("--") ? name.substr(2) : name);
+  std::ranges::replace(canonical, '_', '-');
+  return canonical;
+}
+
+bool is_legate(std::string_view name) { return std::ranges::count(legate_names, name) > 0; }
+
+const OptionSpec& find_spec(std::string_view name) {
+  const auto* found = std::ranges::find(specs, name, &OptionSpec::name);
+  if (found != specs.end()) return *found;
+  std::vector<std::string_view> names(legate_names.begin(), legate_names.end());
+  for (const OptionSpec& spec : specs) names.push_back(spec.name);
+  const std::string_view guess = nearest(name, names);
+  std::string keyword(guess);
+  std::ranges::replace(keyword, '-', '_');
+  fail_value("there is no option '", name, "'. Did you mean --", guess,
+             keyword == guess ? "" : concat(" (", keyword, " in Python)"), "?");
+}
+
+std::string_view config_variable() {
+  const char* text = std::getenv("EINFOLD_CONFIG");  // NOLINT(concurrency-mt-unsafe)
+  return text == nullptr ? "" : text;
+}
+
+// Splits at blanks, as a shell does, except between quotes.
+std::vector<std::string> split_words(std::string_view text) {
+  std::vector<std::string> words(1);
+  char quote = 0;
+  for (const char letter : without_byte_order_mark(text)) {
+    if (quote == 0 && (letter == '"' || letter == '\'')) {
+      quote = letter;
+    } else if (letter == quote) {
+      quote = 0;
+    } else if (quote == 0 && trim({&letter, 1}).empty()) {
+      words.emplace_back();
+    } else {
+      words.back() += letter;
+    }
+  }
+  if (quote != 0) fail_value("a quote is not closed.");
+  std::erase(words, "");
+  return words;
+}
+
+Options configured_options() {
+  Options options;
+  try {
+    const std::vector<std::string> rest = options.parse(split_words(config_variable()));
+    if (!rest.empty()) {
+      fail_value("'", rest.front(), "' is not a flag. Put quotes around a value with spaces.");
+    }
+  } catch (const Error& error) {
+    throw Error(error.status(), concat("in EINFOLD_CONFIG, ", error.what()));
+  }
+  return options;
+}
+
+}  // namespace
+
+Options::Options(std::initializer_list<std::pair<std::string_view, std::string_view>> values) {
+  for (const auto& [name, value] : values) set(name, value);
+}
+
+Options& Options::set(std::string_view name, std::string_view value) {
+  const std::string canonical = canonical_name(name);
+  if (is_legate(canonical)) {
+    const auto [our_name, our_value] = translate_legate({canonical, value});
+    return set(our_name, our_value);
+  }
+  Settings trial;
+  find_spec(canonical).apply(trial, {canonical, value});
+  values_[canonical] = value;
+  return *this;
+}
+
+std::vector<std::string> Options::parse(std::span<const std::string> words) {
+  std::vector<std::string> rest;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    const size_t equals = word.find('=');
+    const std::string name = canonical_name(word.substr(0, equals));
+    if (!word.starts_with("--")) {
+      rest.push_back(word);
+    } else if (equals != std::string::npos) {
+      set(name, word.substr(equals + 1));
+    } else if (!is_legate(name) && find_spec(name).argument.empty()) {
+      set(name, "true");
+    } else if (++i < words.size()) {
+      set(name, words[i]);
+    } else {
+      fail_value(word, " needs a value.");
+    }
+  }
+  return rest;
+}
+
+std::string Options::help() {
+  std::string text;
+  for (const OptionSpec& spec : specs) {
+    std::string usage = concat("  --", spec.name, " ", spec.argument);
+    usage.resize(26, ' ');
+    text += concat(usage, spec.meaning, "\n");
+  }
+  return text;
+}
+
+Settings resolve_settings(const Options& options) {
+  Settings settings;
+  for (const Options& layer : {configured_options(), options}) {
+    for (const auto& [name, value] : layer.values()) find_spec(name).apply(settings, {name, value});
+  }
+  return settings;
+}
+
+void append_settings_key(const Options& options, std::string& key) {
+  key.append(config_variable()).push_back('\0');
+  for (const auto& [name, value] : options.values()) {
+    key.append(name).append("=").append(value).push_back('\0');
+  }
+  key.push_back('\0');
+}
+
+}  // namespace einfold

@@ -1,0 +1,49 @@
+// Options as values: EINFOLD_CONFIG and the call's own, merged and parsed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "device/device.h"
+#include "einfold/options.hpp"
+
+namespace einfold {
+
+// A number of bytes, or a share of what is free.
+struct MemoryAmount {
+  Index bytes = 0;
+  double share = 0;
+
+  Index of(Index free_bytes) const {
+    return share > 0 ? static_cast<Index>(share * static_cast<double>(free_bytes)) : bytes;
+  }
+};
+
+struct DeviceChoice {
+  std::optional<Place> place{};  // nothing for "auto"
+  std::vector<int> ordinals{};   // empty for all of that kind
+};
+
+struct Settings {
+  DeviceChoice devices;
+  std::optional<MemoryAmount> device_memory;
+  std::optional<MemoryAmount> host_memory;
+  std::string scratch;
+  int threads = 0;  // 0 for the affinity mask's
+  bool allow_tf32 = false;
+  bool overwrite = false;
+  std::optional<DType> dtype;
+  Casting casting = Casting::safe;
+  std::string report_path;
+
+  bool has_budget() const { return device_memory || host_memory; }
+};
+
+Settings resolve_settings(const Options& options);
+
+// Text that is equal for two calls only if their settings are.
+void append_settings_key(const Options& options, std::string& key);
+
+}  // namespace einfold

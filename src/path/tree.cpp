@@ -1,0 +1,83 @@
+#include "path/tree.h"
+
+#include <algorithm>
+#include <iterator>
+#include <numeric>
+
+#include "base/errors.h"
+
+namespace einfold {
+
+LabelTracker::LabelTracker(const Expression& expression) : holders_(expression.extents.size()) {
+  for (const Label label : expression.output.labels) ++holders_[label];
+  for (const Term& term : expression.inputs) {
+    for (const Label label : term.labels) ++holders_[label];
+  }
+  for (const Term& term : expression.inputs) {
+    Labels& kept = labels_.emplace_back(term.labels);
+    std::erase_if(kept, [&](Label label) { return holders_[label] == 1; });
+    std::ranges::sort(kept);
+  }
+}
+
+Labels LabelTracker::result_labels(int left, int right) const {
+  Labels all;
+  std::ranges::merge(labels_[left], labels_[right], std::back_inserter(all));
+  Labels kept;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const bool shared = i + 1 < all.size() && all[i + 1] == all[i];
+    if (!shared || holders_[all[i]] > 2) kept.push_back(all[i]);
+    if (shared) ++i;
+  }
+  return kept;
+}
+
+int LabelTracker::contract(int left, int right) {
+  Labels kept = result_labels(left, right);
+  for (const Label label : labels_[left]) --holders_[label];
+  for (const Label label : labels_[right]) --holders_[label];
+  for (const Label label : kept) ++holders_[label];
+  labels_.push_back(std::move(kept));
+  return count_of(labels_) - 1;
+}
+
+double multiplications_of(const Expression& expression, const Tree& tree) {
+  LabelTracker tracker(expression);
+  double total = 0;
+  for (const auto& [left, right] : tree.pairs) {
+    Labels all;
+    std::ranges::set_union(tracker.labels(left), tracker.labels(right), std::back_inserter(all));
+    total += expression.volume(all);
+    tracker.contract(left, right);
+  }
+  return total;
+}
+
+Tree tree_from_path(int operands, std::span<const std::vector<Index>> path) {
+  std::vector<int> live(operands);
+  std::iota(live.begin(), live.end(), 0);
+  Tree tree;
+  for (int step = 0; step < count_of(path); ++step) {
+    std::vector<Index> positions = path[step];
+    std::ranges::sort(positions);
+    if (positions.empty() || positions.front() < 0 || positions.back() >= count_of(live) ||
+        std::ranges::adjacent_find(positions) != positions.end()) {
+      fail_value("step ", step, " of the path is ", format_shape(path[step]),
+                 ", but must name different positions from 0 to ", live.size() - 1, ".");
+    }
+    int product = live[positions.front()];
+    for (const Index position : std::span(positions).subspan(1)) {
+      tree.pairs.push_back({product, live[position]});
+      product = operands + count_of(tree.pairs) - 1;
+    }
+    std::for_each(positions.rbegin(), positions.rend(),
+                  [&](Index position) { live.erase(live.begin() + position); });
+    live.push_back(product);
+  }
+  if (live.size() != 1) {
+    fail_value("the path leaves ", live.size(), " tensors. It must contract all into one.");
+  }
+  return tree;
+}
+
+}  // namespace einfold

@@ -1,0 +1,34 @@
+// Watches a run from the calling thread: draws progress on a terminal, and asks whether to stop.
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+#include "schedule/program.h"
+
+namespace einfold {
+
+class Monitor {
+ public:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds period{100};
+
+  Monitor(const Program& program, const std::function<bool()>& should_stop);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  ~Monitor();
+
+  // Cheap when called more often than once a period. Throws if the caller wants to stop.
+  void tick(int stage, double fraction_of_stage);
+
+ private:
+  void draw(int stage, double fraction_of_stage, double elapsed);
+
+  const Program& program_;
+  const std::function<bool()>& should_stop_;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point next_ = start_ + period;
+  bool drawn_ = false;
+};
+
+}  // namespace einfold

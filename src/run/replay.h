@@ -1,0 +1,41 @@
+// The short way to run a brief program whose data is all on its one device: a flat list of kernels.
+#pragma once
+
+#include "machine/machine.h"
+#include "schedule/program.h"
+
+namespace einfold {
+
+class Replay {
+ public:
+  static bool suits(const Program& program);
+
+  Replay(const Program& program, const Machine& machine, int operands);
+
+  // Allocates nothing once an arena exists. With a stream, it returns before the work is done.
+  void run(std::span<const void* const> operands, void* out, void* stream) const;
+
+ private:
+  // An offset from an operand, the output or the arena, or nothing.
+  struct Address {
+    int base = -1;
+    Index offset = 0;
+  };
+
+  struct Launch {
+    Kernel kernel;
+    std::array<Address, 3> tensors;
+  };
+
+  void launch_all(const Queue& queue, std::span<const void* const> operands, void* out,
+                  std::byte* arena) const;
+
+  Device device_;
+  Index arena_bytes_;
+  Index arena_allowance_;
+  Index workspace_offset_ = 0;
+  std::vector<Launch> launches_;
+  std::optional<Queue> cpu_queue_;
+};
+
+}  // namespace einfold

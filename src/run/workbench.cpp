@@ -1,0 +1,114 @@
+#include "run/workbench.h"
+
+#include <algorithm>
+#include <mutex>
+
+namespace einfold {
+namespace {
+
+struct Pool {
+  std::mutex mutex;
+  std::vector<std::unique_ptr<Workbench>> idle;
+};
+
+// Never destroyed: at exit the vendor's runtime may already be gone.
+Pool& pool() {
+  static auto* const instance = new Pool;
+  return *instance;
+}
+
+}  // namespace
+
+Workbench::Workbench(DeviceId id)
+    : device_(id),
+      queues_{Queue(device_), Queue(device_), Queue(device_)},
+      timelines_{Timeline(device_), Timeline(device_), Timeline(device_), Timeline(device_)},
+      stager_in_(device_),
+      stager_out_(device_),
+      last_use_(device_) {}
+
+std::byte* Workbench::reserve_arena(Index bytes, Index allowed) {
+  if (arena_bytes_ < bytes || arena_bytes_ > allowed) {
+    release_arena();
+    if (bytes > 0) arena_ = device_.allocate(bytes);
+    arena_bytes_ = bytes;
+  }
+  return arena_.get();
+}
+
+void Workbench::release_arena() {
+  if (running_) last_use_.synchronize();
+  running_ = false;
+  arena_.reset();
+  arena_bytes_ = 0;
+}
+
+void Workbench::begin(void* stream) {
+  queue(QueueKind::compute).bind(stream);
+  if (running_) last_use_.hold_back(queue(QueueKind::compute));
+}
+
+void Workbench::leave_running() {
+  if (arena_bytes_ == 0) return;
+  last_use_.record(queue(QueueKind::compute));
+  running_ = true;
+}
+
+void Workbench::synchronize() {
+  for (const Queue& each : queues_) each.synchronize();
+  running_ = false;
+}
+
+void Workbench::reset_timelines() {
+  for (Timeline& each : timelines_) each.reset();
+}
+
+void Workbench::abandon() {
+  for (Timeline& each : timelines_) each.abandon();
+}
+
+void ReturnToPool::operator()(Workbench* bench) const {
+  bench->queue(QueueKind::compute).bind(nullptr);
+  const std::scoped_lock lock(pool().mutex);
+  pool().idle.emplace_back(bench);
+}
+
+Lease lease_workbench(DeviceId device) {
+  {
+    const std::scoped_lock lock(pool().mutex);
+    auto& idle = pool().idle;
+    const auto found = std::find_if(idle.rbegin(), idle.rend(), [&](const auto& bench) {
+      return bench->device().id() == device;
+    });
+    if (found != idle.rend()) {
+      Lease lease(found->release());
+      idle.erase(std::next(found).base());
+      return lease;
+    }
+  }
+  return Lease(new Workbench(device));
+}
+
+Index kept_bytes(DeviceId device) {
+  const std::scoped_lock lock(pool().mutex);
+  Index bytes = 0;
+  for (const auto& bench : pool().idle) {
+    if (bench->device().id() == device) bytes += bench->arena_bytes();
+  }
+  return bytes;
+}
+
+void release_large_arenas() {
+  const std::scoped_lock lock(pool().mutex);
+  for (const auto& bench : pool().idle) {
+    if (bench->arena_bytes() > modest_arena_bytes(bench->device().id())) bench->release_arena();
+  }
+}
+
+void release_idle_workbenches() {
+  const std::scoped_lock lock(pool().mutex);
+  for (const auto& bench : pool().idle) bench->release_arena();
+  pool().idle.clear();
+}
+
+}  // namespace einfold

@@ -1,0 +1,132 @@
+#include "schedule/compile.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.h"
+#include "schedule/assemble.h"
+
+namespace einfold {
+namespace {
+
+// A job that fits and is modelled to take less than this is not worth a search for loops.
+constexpr double brief_seconds = 2e-3;
+
+// Obtaining and first touching host memory for an intermediate, in bytes a second.
+constexpr double fresh_host_memory = 4e9;
+
+double score_of(const Program& program) {
+  double score = static_cast<double>(program.rest(Rest::host)) / fresh_host_memory;
+  for (const Stage& stage : program.stages) score += stage.cost.score;
+  return score;
+}
+
+bool fits(const Program& program, const Machine& machine) {
+  const auto counted = [](const Stage& stage) { return !stage.ops.empty(); };
+  return std::ranges::all_of(program.stages, counted) &&
+         program.device_bytes() <= machine.usable_device_bytes() &&
+         program.host_bytes() <= machine.host_budget;
+}
+
+std::optional<Program> compile_in_stages(const Job& job, const Tree& tree, const Machine& machine,
+                                         bool final_copy) {
+  const Piece whole = whole_piece(job, tree, final_copy);
+  std::optional<Program> best;
+  for (const bool optimistic : {true, false}) {
+    const CutRequest request{job, whole, machine, tree.sliced, final_copy, optimistic};
+    const std::optional<std::vector<Group>> groups = choose_cuts(request);
+    if (!groups) break;
+    for (const Lodging lodging : {Lodging::shared_labels, Lodging::looped_labels, Lodging::none}) {
+      const std::optional<Housing> housing = assign_homes(request, *groups, lodging);
+      if (!housing || housing->lodged != (lodging != Lodging::none)) continue;
+      std::optional<Program> program = assemble(job, machine, *housing, *groups);
+      if (!program || !fits(*program, machine)) continue;
+      if (!best || score_of(*program) < score_of(*best)) best = std::move(program);
+    }
+    if (best) break;
+  }
+  return best;
+}
+
+std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machine& machine) {
+  const bool reads_nothing = std::ranges::count(job.expression.extents, 0) > 0;
+  const bool overlaps = !job.overlaps.empty() && !reads_nothing;
+  const bool may_tile = Allowance(machine).working >= least_tiled_bytes;
+  if (!overlaps) {
+    Program untiled = compile_untiled(job, tree, machine);
+    const bool brief = score_of(untiled) < brief_seconds && machine.device_count() == 1;
+    if (fits(untiled, machine) && (brief || !may_tile || untiled.stages.empty())) return untiled;
+  }
+  if (!may_tile) return std::nullopt;
+  std::optional<Program> best;
+  if (!overlaps || job.may_overwrite) best = compile_in_stages(job, tree, machine, false);
+  if (overlaps && (!best || best->stages.size() == 1)) {
+    // The result is finished elsewhere before any of it replaces an operand.
+    std::optional<Program> copied = compile_in_stages(job, tree, machine, true);
+    if (copied && (!best || score_of(*copied) < score_of(*best))) best = std::move(copied);
+  }
+  return best;
+}
+
+// The least value of one budget with which the job fits, or nothing if none will do.
+std::optional<Index> least_budget(const Job& job, const Tree& tree, Machine machine,
+                                  Index Machine::* budget) {
+  const auto suffices = [&](Index bytes) {
+    machine.*budget = bytes;
+    return try_compile(job, tree, machine).has_value();
+  };
+  Index low = machine.*budget;
+  if (!suffices(size_limit)) return std::nullopt;
+  Index high = std::max(2 * low, least_tiled_bytes);
+  for (; !suffices(high); high = std::min(4 * high, size_limit)) low = high;
+  // Exact for small budgets, and to a hundredth for large ones, where each trial takes longer.
+  while (high - low > (high <= least_tiled_bytes ? 1 : high / 100)) {
+    const bool at_floor = high == least_tiled_bytes;
+    const Index middle = at_floor ? high - 1 : low + ((high - low) / 2);
+    (suffices(middle) ? high : low) = middle;
+  }
+  return high;
+}
+
+[[noreturn]] void refuse(const Job& job, const Tree& tree, const Machine& machine) {
+  const auto refuse_for = [&](const Machine& assumed, Index Machine::* budget,
+                              std::string_view option, std::string_view other_remedy) {
+    const std::optional<Index> least = least_budget(job, tree, assumed, budget);
+    if (!least) return;
+    const Index given = machine.*budget;
+    const std::string typed =
+        *least > 10 * MiB ? concat(ceil_div(*least, MiB), "MiB") : std::to_string(*least);
+    throw BudgetError(concat("the job does not fit ", option, " ", format_bytes(given),
+                             ": the least budget that would do is ", format_bytes(*least),
+                             ".\n  Use ", option, " ", typed, " or more", other_remedy, "."),
+                      *least, given);
+  };
+  const bool tiles_fit = Allowance(machine).working >= least_tiled_bytes;
+  const std::string more_scratch =
+      concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
+             " free in ", machine.scratch);
+  if (machine.is_cpu() || tiles_fit) {
+    const bool could_spill = tiles_fit && machine.host_budget >= least_tiled_bytes;
+    refuse_for(machine, &Machine::host_budget, "--host-memory", could_spill ? more_scratch : "");
+  }
+  refuse_for(machine, &Machine::device_budget, "--device-memory", "");
+  Machine ample = machine;
+  ample.host_budget = size_limit;
+  refuse_for(ample, &Machine::device_budget, "--device-memory", ", and a larger --host-memory");
+  throw BudgetError("the job fits no budget: its intermediates are larger than 2^61 bytes.",
+                    size_limit, machine.host_budget);
+}
+
+}  // namespace
+
+Program compile(const Job& job, const Tree& tree, const Machine& machine) {
+  std::optional<Program> program = try_compile(job, tree, machine);
+  if (!program) refuse(job, tree, machine);
+  return std::move(*program);
+}
+
+Program compile_untiled(const Job& job, const Tree& tree, const Machine& machine) {
+  return assemble_untiled(job, machine, whole_piece(job, tree, false));
+}
+
+}  // namespace einfold

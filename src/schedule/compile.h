@@ -1,0 +1,15 @@
+// Job + Tree + Machine -> Program. A pure function: it touches no device and no data.
+#pragma once
+
+#include "path/tree.h"
+#include "schedule/program.h"
+
+namespace einfold {
+
+// Throws BudgetError, with the least budget that would do, if the job does not fit.
+Program compile(const Job& job, const Tree& tree, const Machine& machine);
+
+// The job as one stage with no loops, whatever the budgets: what it takes to run in core.
+Program compile_untiled(const Job& job, const Tree& tree, const Machine& machine);
+
+}  // namespace einfold

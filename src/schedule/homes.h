@@ -1,0 +1,22 @@
+// Gives each intermediate between two stages its home and its layout.
+#pragma once
+
+#include "schedule/cuts.h"
+
+namespace einfold {
+
+// Whether a stage's largest input may rest in the output's own storage, and which of its labels
+// then keep the output's strides.
+enum class Lodging : std::uint8_t { none, shared_labels, looped_labels };
+
+struct Housing {
+  std::vector<Piece> pieces;  // one for each group, with every home decided
+  std::array<Index, rest_count> rest_bytes{};
+  bool lodged = false;
+};
+
+// Nothing if an intermediate fits nowhere.
+std::optional<Housing> assign_homes(const CutRequest& request, const std::vector<Group>& groups,
+                                    Lodging lodging);
+
+}  // namespace einfold

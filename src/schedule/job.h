@@ -1,0 +1,47 @@
+// One einsum as the planner sees it: the expression, and where its tensors live. No addresses.
+#pragma once
+
+#include <vector>
+
+#include "device/device.h"
+#include "expr/expression.h"
+
+namespace einfold {
+
+// Where a tensor rests between stages.
+struct Home {
+  DeviceId where{};  // Place::file for a file
+  DType dtype = DType::float64;
+  int storage = -1;
+  Index offset = 0;              // in bytes
+  std::vector<Index> strides{};  // for each of the tensor's labels; empty while undecided
+
+  bool is_file() const { return where.place == Place::file; }
+};
+
+// An operand that shares memory, or a file, with the output.
+struct Overlap {
+  int operand;
+  bool same_origin;  // both start at one address, and have one element size
+
+  bool operator==(const Overlap&) const = default;
+};
+
+// Storages are numbered: the operands, the output, then these, which hold the intermediates.
+enum class Rest : std::uint8_t { device, host, scratch };
+inline constexpr int rest_count = 3;
+
+struct Job {
+  Expression expression;
+  DType work_type = DType::float64;  // of every kernel and intermediate
+  std::vector<Home> operands{};
+  Home output{};
+  std::vector<Overlap> overlaps{};
+  bool may_overwrite = false;
+  bool allow_tf32 = false;
+
+  int output_storage() const { return count_of(operands); }
+  int rest_storage(Rest rest) const { return output_storage() + 1 + static_cast<int>(rest); }
+};
+
+}  // namespace einfold

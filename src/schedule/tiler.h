@@ -1,0 +1,32 @@
+// Searches for the loops, their order and their blocks with which a piece fits and runs fastest.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <span>
+
+#include "schedule/cost.h"
+
+namespace einfold {
+
+struct Tiled {
+  Tiling tiling;
+  Cost cost;
+};
+
+struct TilerEffort {
+  // Tilings of similar pieces, to start from. Their loops need not apply to this one.
+  std::span<const Tiling> hints{};
+  bool hints_only = false;
+
+  // A tiling with a higher score is of no use to the caller.
+  double worst_score = std::numeric_limits<double>::infinity();
+
+  // The share of the piece's modelled time that may go into improving a tiling that fits.
+  double time_share = 0.02;
+};
+
+// Nothing if no tiling fits. The result depends on the arguments alone, never on a clock.
+std::optional<Tiled> find_tiling(const Problem& problem, const TilerEffort& effort = {});
+
+}  // namespace einfold

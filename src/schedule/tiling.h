@@ -1,0 +1,48 @@
+// A loop nest around a piece of the tree.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "expr/expression.h"
+
+namespace einfold {
+
+struct Loop {
+  Label label;
+  Index extent;
+  Index block;
+
+  Index count() const { return ceil_div(extent, block); }
+};
+
+// Loops over the result's labels come first, and one position of them is a *unit*. The summed loops
+// inside accumulate on the device, so every tile of the result is written once, and by one device.
+struct Tiling {
+  std::vector<Loop> loops{};  // outermost first
+  int output_loops = 0;
+  bool pipelined = true;  // streamed tiles have two slots, so that copies overlap kernels
+
+  // The product of the counts of the loops [begin, end).
+  double positions(int begin, int end) const {
+    double product = 1;
+    for (int i = begin; i < end; ++i) product *= static_cast<double>(loops[i].count());
+    return product;
+  }
+  double units() const { return positions(0, output_loops); }
+  double iterations() const { return positions(0, count_of(loops)); }
+};
+
+// What a piece's tiling has to respect.
+struct Limits {
+  Index memory = size_limit;
+
+  // Host memory for partial results, which lets devices share the summed loops of one unit.
+  Index partial_bytes = 0;
+
+  // Set when the result overwrites an input: the only labels of the result that may be looped. Each
+  // tile of the result is then complete before it is written.
+  std::optional<Labels> in_place{};
+};
+
+}  // namespace einfold

@@ -1,0 +1,105 @@
+#include "store/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/errors.h"
+
+namespace einfold {
+namespace {
+
+constexpr Index max_text_bytes = 256 * MiB;
+
+}  // namespace
+
+File File::open(const std::string& path, bool writable) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  File file(::open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK), path);
+  if (file.descriptor_ < 0) fail_value("cannot open ", path, ": ", system_reason(), ".");
+  struct stat status{};
+  if (fstat(file.descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    fail_value(path, " is not a regular file.");
+  }
+  return file;
+}
+
+File File::scratch(const std::string& folder, const std::string& role) {
+  std::string path = folder + "/einfold-XXXXXX";
+  File file(mkostemp(path.data(), O_CLOEXEC), concat(role, " in ", folder));
+  if (file.descriptor_ < 0) fail_setup("cannot create ", file.name_, ": ", system_reason(), ".");
+  unlink(path.c_str());
+  return file;
+}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(descriptor_, other.descriptor_);
+  std::swap(name_, other.name_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+Index File::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0)
+    fail_setup("cannot read ", name_, ": ", system_reason(), ".");
+  return status.st_size;
+}
+
+void File::read(void* target, Index bytes, Index offset) const {
+  for (Index done = 0; done < bytes;) {
+    const Index got =
+        pread(descriptor_, static_cast<char*>(target) + done, bytes - done, offset + done);
+    if (got == 0) {
+      fail_setup(name_, " shrank to ", size(), " bytes while it was read. Run again once nothing ",
+                 "else writes to it.");
+    }
+    if (got < 0 && errno != EINTR) fail_setup("cannot read ", name_, ": ", system_reason(), ".");
+    if (got > 0) done += got;
+  }
+}
+
+void File::write(const void* source, Index bytes, Index offset) const {
+  for (Index done = 0; done < bytes;) {
+    const Index put =
+        pwrite(descriptor_, static_cast<const char*>(source) + done, bytes - done, offset + done);
+    if (put < 0 && errno != EINTR) fail_setup("cannot write ", name_, ": ", system_reason(), ".");
+    if (put > 0) done += put;
+  }
+}
+
+void File::reserve(Index bytes) const {
+  if (bytes == 0 || fallocate(descriptor_, 0, 0, bytes) == 0) return;
+  const bool unsupported = errno == EOPNOTSUPP || errno == ENOSYS || errno == EINTR;
+  if (unsupported && ftruncate(descriptor_, bytes) == 0) return;
+  const std::string reason = system_reason();
+  fail_setup("cannot reserve ", format_bytes(bytes), " for ", name_, ": ", reason,
+             ".\n  Free some space there, or choose another folder.");
+}
+
+void File::flush() const {
+  if (fdatasync(descriptor_) != 0) fail_setup("cannot write ", name_, ": ", system_reason(), ".");
+}
+
+bool same_file(const std::string& first, const std::string& second) {
+  std::error_code error;
+  return std::filesystem::equivalent(first, second, error);
+}
+
+std::string read_text_file(const std::string& path) {
+  const File file = File::open(path);
+  if (file.size() > max_text_bytes) {
+    fail_value(path, " has ", format_bytes(file.size()), "; the limit for a text file is ",
+               format_bytes(max_text_bytes), ".");
+  }
+  std::string text(file.size(), '\0');
+  file.read(text.data(), count_of(text), 0);
+  return text;
+}
+
+}  // namespace einfold

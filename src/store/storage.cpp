@@ -1,0 +1,125 @@
+#include "store/storage.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <mutex>
+
+#include "store/stream_copy.h"
+
+namespace einfold {
+namespace {
+
+// Rows that are strided or converted pass through a buffer of this size on the stack.
+constexpr Index span_bytes = 32 * KiB;
+
+// The memory of a GPU that does not take part is reached like a file: a piece at a time, waiting.
+void copy_with_device(DeviceId id, std::byte* memory, std::byte* host, Index bytes, bool writing) {
+  struct Relay {
+    DeviceId id;
+    Queue queue;
+    Memory pinned;
+  };
+  constexpr Index relay_bytes = 256 * KiB;
+  static std::mutex mutex;
+  static auto& relays = *new std::vector<Relay>;  // outlives the vendor's runtime
+  const std::scoped_lock lock(mutex);
+  auto relay = std::ranges::find(relays, id, &Relay::id);
+  if (relay == relays.end()) {
+    const Device device(id);
+    relay = relays.insert(relay, {id, Queue(device), device.allocate_pinned(relay_bytes)});
+  }
+  std::byte* pinned = relay->pinned.get();
+  for (Index done = 0; done < bytes; done += relay_bytes) {
+    const Index piece = std::min(relay_bytes, bytes - done);
+    if (writing) std::memcpy(pinned, host + done, piece);
+    relay->queue.copy({writing ? memory + done : pinned, writing ? pinned : memory + done, piece, 1,
+                       piece, piece, writing ? 1 : 0});
+    relay->queue.synchronize();
+    if (!writing) std::memcpy(host + done, pinned, piece);
+  }
+}
+
+}  // namespace
+
+StoredTile::StoredTile(const Storage& storage, Index byte_offset, DType stored, DType dense,
+                       Axes axes)
+    : storage_(storage),
+      byte_offset_(byte_offset),
+      stored_size_(size_of(stored)),
+      dense_size_(size_of(dense)),
+      swap_unit_(storage.swapped ? stored_size_ / (kind_of(stored) == Kind::complex ? 2 : 1) : 1),
+      verbatim_(stored == dense && swap_unit_ == 1 && (axes.empty() || axes.front().a == 1)),
+      axes_(axes.empty() ? Axes{{1, 1, 0, 1}} : std::move(axes)),
+      to_dense_(cpu::row_converter(stored, dense)),
+      to_stored_(cpu::row_converter(dense, stored)) {}
+
+void StoredTile::read(Index begin, Index end, std::byte* dense) const {
+  for_each_row(axes_, begin, end, [&](Offsets at, Index count) {
+    read_row(byte_offset_ + (at.a * stored_size_), count, dense);
+    dense += count * dense_size_;
+  });
+}
+
+void StoredTile::write(Index begin, Index end, const std::byte* dense) const {
+  for_each_row(axes_, begin, end, [&](Offsets at, Index count) {
+    write_row(byte_offset_ + (at.a * stored_size_), count, dense);
+    dense += count * dense_size_;
+  });
+}
+
+void StoredTile::move_bytes(Index offset, Index bytes, std::byte* host, bool writing) const {
+  if (storage_.file == nullptr) {
+    copy_with_device(storage_.device, storage_.memory + offset, host, bytes, writing);
+  } else if (writing) {
+    storage_.file->write(host, bytes, storage_.file_offset + offset);
+  } else {
+    storage_.file->read(host, bytes, storage_.file_offset + offset);
+  }
+}
+
+void StoredTile::read_row(Index offset, Index count, std::byte* dense) const {
+  const Index stride = axes_.front().a;
+  if (storage_.in_host_memory())
+    return to_dense_(storage_.memory + offset, stride, dense, 1, count);
+  if (verbatim_) return move_bytes(offset, count * stored_size_, dense, false);
+
+  // One read covers as many elements as fit the buffer, with the gaps between them.
+  std::array<std::byte, span_bytes> span;  // NOLINT(*-member-init)
+  const Index per_read =
+      stride == 0 ? count : ceil_div(span_bytes / stored_size_, std::abs(stride));
+  for (Index first = 0; first < count; first += per_read) {
+    const Index length = std::min(per_read, count - first);
+    Reach reach;
+    reach.extend(length, stride);
+    const Index bytes = (reach.high - reach.low + 1) * stored_size_;
+    move_bytes(offset + (((first * stride) + reach.low) * stored_size_), bytes, span.data(), false);
+    for (Index at = 0; swap_unit_ > 1 && at < bytes; at += swap_unit_) {
+      std::reverse(span.data() + at, span.data() + at + swap_unit_);
+    }
+    to_dense_(span.data() - (reach.low * stored_size_), stride, dense + (first * dense_size_), 1,
+              length);
+  }
+}
+
+void StoredTile::write_row(Index offset, Index count, const std::byte* dense) const {
+  const Index stride = axes_.front().a;
+  if (storage_.in_host_memory()) {
+    if (verbatim_) return stream_copy(storage_.memory + offset, dense, count * stored_size_);
+    return to_stored_(dense, 1, storage_.memory + offset, stride, count);
+  }
+  // NOLINTNEXTLINE(*-const-cast): it is only read when writing.
+  if (verbatim_)
+    return move_bytes(offset, count * stored_size_, const_cast<std::byte*>(dense), true);
+
+  // The gaps of a strided row belong to other tiles, so its elements go one at a time.
+  std::array<std::byte, span_bytes> span;  // NOLINT(*-member-init)
+  const Index per_write = stride == 1 ? span_bytes / stored_size_ : 1;
+  for (Index first = 0; first < count; first += per_write) {
+    const Index length = std::min(per_write, count - first);
+    to_stored_(dense + (first * dense_size_), 1, span.data(), 1, length);
+    move_bytes(offset + (first * stride * stored_size_), length * stored_size_, span.data(), true);
+  }
+}
+
+}  // namespace einfold

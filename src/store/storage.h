@@ -1,0 +1,50 @@
+// Where a tensor's bytes are while a program runs, and access to its rows from the host.
+#pragma once
+
+#include <functional>
+
+#include "base/axes.h"
+#include "device/cpu/convert.h"
+#include "device/device.h"
+#include "store/file.h"
+
+namespace einfold {
+
+struct Storage {
+  std::byte* memory = nullptr;  // in the memory of `device`, unless it is a file
+  DeviceId device{};
+  const File* file = nullptr;
+  Index file_offset = 0;
+  bool swapped = false;  // the file's byte order is not this machine's
+
+  bool in_host_memory() const { return file == nullptr && device.is_cpu(); }
+};
+
+// A strided tile in a storage. Its axes' `a` is the stride there, and the first is the fastest.
+// The tile's elements are numbered in that order, and any range of them can be copied to or from
+// dense host memory of another type, by several threads at once.
+class StoredTile {
+ public:
+  StoredTile(const Storage& storage, Index byte_offset, DType stored, DType dense, Axes axes);
+
+  Index elements() const { return volume_of(axes_); }
+  void read(Index begin, Index end, std::byte* dense) const;
+  void write(Index begin, Index end, const std::byte* dense) const;
+
+ private:
+  void read_row(Index offset, Index count, std::byte* dense) const;
+  void write_row(Index offset, Index count, const std::byte* dense) const;
+  void move_bytes(Index offset, Index bytes, std::byte* host, bool writing) const;
+
+  Storage storage_;
+  Index byte_offset_;
+  Index stored_size_;
+  Index dense_size_;
+  Index swap_unit_;  // bytes to reverse at a time; 1 for none
+  bool verbatim_;    // rows are contiguous, and need no conversion
+  Axes axes_;
+  cpu::RowConverter to_dense_;
+  cpu::RowConverter to_stored_;
+};
+
+}  // namespace einfold
