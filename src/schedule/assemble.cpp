@@ -53,7 +53,7 @@ class Assembler {
 
   void add_untiled(const Piece& piece) {
     const Problem problem{piece, extents_, machine_, job_.work_type, {}};
-    const Tiled tiled{{}, CostModel(problem).evaluate({})};
+    const Tiled tiled{{}, TilingModel(problem).evaluate({})};
     // Offsets could not be counted, and there is no machine to use them.
     const bool absurd = tiled.cost.memory > static_cast<double>(size_limit / 4);
     push(absurd ? Stage{.tiling = {}, .cost = tiled.cost}

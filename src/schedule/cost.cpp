@@ -28,7 +28,7 @@ constexpr double kept_bytes = 128 * MiB;
 }  // namespace
 
 // Seconds are those of the busiest device.
-struct CostModel::Totals {
+struct TilingModel::Totals {
   Cost cost;
   double compute = 0;
   double longest_kernel = 0;
@@ -45,7 +45,7 @@ double flops_per_position(einfold_operation operation, DType dtype) {
   return 0;
 }
 
-CostModel::CostModel(const Problem& problem)
+TilingModel::TilingModel(const Problem& problem)
     : problem_(problem),
       element_bytes_(static_cast<double>(size_of(problem.work_type))),
       body_(problem) {
@@ -54,7 +54,7 @@ CostModel::CostModel(const Problem& problem)
   }
 }
 
-double CostModel::mean_elements(const Labels& labels, int depth) const {
+double TilingModel::mean_elements(const Labels& labels, int depth) const {
   double elements = 1;
   for (const Label label : labels) {
     const int loop = body_.loop_of(label);
@@ -65,7 +65,7 @@ double CostModel::mean_elements(const Labels& labels, int depth) const {
 }
 
 // The contiguous bytes of a tile at its home. A layout that is undecided will suit the loops.
-double CostModel::run_bytes(int index) const {
+double TilingModel::run_bytes(int index) const {
   const Value& value = problem_.piece[index];
   if (!value.home || value.home->strides.empty()) return body_[index].elements * element_bytes_;
   double run = 1;
@@ -79,14 +79,14 @@ double CostModel::run_bytes(int index) const {
 }
 
 // The bytes that a kernel moves to read or write one tile of the value.
-double CostModel::traffic_of(int value) const {
+double TilingModel::traffic_of(int value) const {
   const double bytes =
       mean_elements(problem_.piece[value].labels, body_[value].depth) * element_bytes_;
   return body_[value].route == Route::direct ? bytes * (1 + (memory_run_cost / run_bytes(value)))
                                              : bytes;
 }
 
-void CostModel::add_step(int index, Totals& totals) const {
+void TilingModel::add_step(int index, Totals& totals) const {
   const Value& step = problem_.piece[index];
   const Rates& rates = problem_.machine.rates;
   const int depth = body_[index].depth;
@@ -105,7 +105,7 @@ void CostModel::add_step(int index, Totals& totals) const {
   totals.cost.flops += flops * on_all_[depth];
 }
 
-void CostModel::add_transfer(int index, Totals& totals) const {
+void TilingModel::add_transfer(int index, Totals& totals) const {
   const Value& value = problem_.piece[index];
   const Placement& placement = body_[index];
   const Rates& rates = problem_.machine.rates;
@@ -134,7 +134,7 @@ void CostModel::add_transfer(int index, Totals& totals) const {
   totals.ramp += seconds;
 }
 
-Cost CostModel::evaluate(const Tiling& tiling) {
+Cost TilingModel::evaluate(const Tiling& tiling) {
   body_.arrange(tiling);
   const double devices = body_.devices();
   const double portions = tiling.units() * body_.parts();

@@ -20,9 +20,9 @@ struct Cost {
   int parts = 1;
 };
 
-class CostModel {
+class TilingModel {
  public:
-  explicit CostModel(const Problem& problem);
+  explicit TilingModel(const Problem& problem);
 
   Cost evaluate(const Tiling& tiling);
 

@@ -224,7 +224,7 @@ class Tiler {
 
   const Problem& problem_;
   const TilerEffort& effort_;
-  CostModel model_;
+  TilingModel model_;
   std::vector<Role> roles_;
   std::optional<Tiled> best_;
   double work_ = 0;
