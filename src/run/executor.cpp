@@ -43,7 +43,7 @@ class Execution {
     for (const Rest place : {Rest::device, Rest::host}) {
       const DeviceId device = place == Rest::host ? DeviceId{} : program_.devices.front();
       const Index bytes = program_.rest(place);
-      rests_.push_back(bytes > 0 ? Device(device).allocate(bytes) : Memory{});
+      rests_.push_back(bytes > 0 ? allocate_making_room(Device(device), bytes) : Memory{});
       storages_.push_back({.memory = rests_.back().get(), .device = device});
     }
     if (program_.rest(Rest::scratch) > 0) {

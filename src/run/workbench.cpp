@@ -30,7 +30,7 @@ Workbench::Workbench(DeviceId id)
 std::byte* Workbench::reserve_arena(Index bytes, Index allowed) {
   if (arena_bytes_ < bytes || arena_bytes_ > allowed) {
     release_arena();
-    if (bytes > 0) arena_ = device_.allocate(bytes);
+    if (bytes > 0) arena_ = allocate_making_room(device_, bytes);
     arena_bytes_ = bytes;
   }
   return arena_.get();
@@ -96,6 +96,16 @@ Index kept_bytes(DeviceId device) {
     if (bench->device().id() == device) bytes += bench->arena_bytes();
   }
   return bytes;
+}
+
+Memory allocate_making_room(const Device& device, Index bytes) {
+  {
+    const std::scoped_lock lock(pool().mutex);
+    for (const auto& bench : pool().idle) {
+      if (bench->device().id() == device.id()) bench->release_arena();
+    }
+  }
+  return device.allocate(bytes);
 }
 
 void release_large_arenas() {

@@ -57,6 +57,9 @@ Lease lease_workbench(DeviceId device);
 // The arenas of the idle workbenches on a device.
 Index kept_bytes(DeviceId device);
 
+// Plans count those arenas as free, so they go before anything more is allocated there.
+Memory allocate_making_room(const Device& device, Index bytes);
+
 // An arena above this is only kept while a plan that needs it is alive.
 inline Index modest_arena_bytes(DeviceId device) { return device.is_cpu() ? 128 * MiB : GiB; }
 

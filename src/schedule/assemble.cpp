@@ -43,12 +43,12 @@ class Assembler {
         working_(allowance_.working - program_.rest(allowance_.beside_work)),
         partials_offset_(round_up(program_.rest(Rest::host), chunk_alignment)) {}
 
-  bool add(const Piece& piece, const Tiling& hint) {
+  bool add(const Piece& piece, const TilerEffort& effort) {
     if (clobbered_ &&
         std::ranges::any_of(piece, [&](const Value& v) { return overlap_of(v).has_value(); })) {
       return false;
     }
-    return add_tiled(piece, hint, std::max<Index>(allowance_.of(Rest::host) - partials_offset_, 0));
+    return add_tiled(piece, effort, std::max<Index>(allowance_.of(Rest::host) - partials_offset_, 0));
   }
 
   void add_untiled(const Piece& piece) {
@@ -96,11 +96,11 @@ class Assembler {
     return allowed;
   }
 
-  bool add_tiled(const Piece& piece, const Tiling& hint, Index partial_bytes) {
+  bool add_tiled(const Piece& piece, const TilerEffort& effort, Index partial_bytes) {
     Limits limits{tile_memory(piece, working_, machine_), partial_bytes, in_place_labels(piece)};
     for (;;) {
       const std::optional<Tiled> tiled =
-          find_tiling({piece, extents_, machine_, job_.work_type, limits}, {.hints = {&hint, 1}});
+          find_tiling({piece, extents_, machine_, job_.work_type, limits}, effort);
       if (!tiled) return false;
       Piece computed = piece;
       if (tiled->cost.parts > 1) computed.back().home = partials_home(piece.back().labels);
@@ -154,8 +154,9 @@ class Assembler {
   Program program_;
   Index working_;
   Index partials_offset_;
-  bool clobbered_ =
-      false;  // the output has been written, and with it the operands that it overlaps
+
+  // The output has been written, and with it the operands that it overlaps.
+  bool clobbered_ = false;
 };
 
 }  // namespace
@@ -164,7 +165,8 @@ std::optional<Program> assemble(const Job& job, const Machine& machine, const Ho
                                 const std::vector<Group>& groups) {
   Assembler assembler(job, machine, housing.rest_bytes);
   for (int i = 0; i < count_of(groups); ++i) {
-    if (!assembler.add(housing.pieces[i], groups[i].tiling)) return std::nullopt;
+    const TilerEffort effort{.hints = {&groups[i].tiling, 1}, .share = 1.0 / count_of(groups)};
+    if (!assembler.add(housing.pieces[i], effort)) return std::nullopt;
   }
   return assembler.finish();
 }

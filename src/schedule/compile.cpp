@@ -15,6 +15,9 @@ constexpr double brief_seconds = 2e-3;
 // Obtaining and first touching host memory for an intermediate, in bytes a second.
 constexpr double fresh_host_memory = 4e9;
 
+// Planning a tree with more pairs than this can take a second.
+constexpr int many_pairs = 100;
+
 double score_of(const Program& program) {
   double score = static_cast<double>(program.rest(Rest::host)) / fresh_host_memory;
   for (const Stage& stage : program.stages) score += stage.cost.score;
@@ -78,9 +81,10 @@ std::optional<Index> least_budget(const Job& job, const Tree& tree, Machine mach
   Index low = machine.*budget;
   if (!suffices(size_limit)) return std::nullopt;
   Index high = std::max(2 * low, least_tiled_bytes);
-  for (; !suffices(high); high = std::min(4 * high, size_limit)) low = high;
-  // Exact for small budgets, and to a hundredth for large ones, where each trial takes longer.
-  while (high - low > (high <= least_tiled_bytes ? 1 : high / 100)) {
+  for (; !suffices(high); high = std::min(high, size_limit / 4) * 4) low = high;
+  // Exact for small budgets. Each trial of a larger one takes longer, the more so for a large tree.
+  const Index precision = count_of(tree.pairs) > many_pairs ? 2 : 100;
+  while (high - low > (high <= least_tiled_bytes ? 1 : high / precision)) {
     const bool at_floor = high == least_tiled_bytes;
     const Index middle = at_floor ? high - 1 : low + ((high - low) / 2);
     (suffices(middle) ? high : low) = middle;

@@ -168,8 +168,9 @@ class Cutter {
           beam.assign(1, std::make_shared<const Candidate>(std::move(joined)));
           continue;
         }
-        TilerEffort effort{.hints = hints, .hints_only = !thorough_};
-        effort.time_share /= thorough_ ? few_steps : many_steps;
+        TilerEffort effort{.hints = hints,
+                           .hints_only = !thorough_,
+                           .share = 1.0 / (thorough_ ? few_steps : many_steps)};
         if (!beam.empty()) effort.worst_score = beam.front()->score - joined.feeder_score;
         if (CandidatePtr found = tiled(std::move(joined), effort)) beam.push_back(std::move(found));
         std::ranges::stable_sort(beam, {}, &Candidate::score);

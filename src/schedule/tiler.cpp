@@ -14,10 +14,15 @@ constexpr int max_lone_starts = 6;
 // Enough for one step with 64 dimensions in each operand.
 constexpr int max_loops = 128;
 
-// The search's work is counted in values evaluated, which take about this long each.
-constexpr double seconds_per_value = 40e-9;
-constexpr double least_work = 1e4;
-constexpr double most_work = 2e7;
+// The search's work is counted in values evaluated and their labels, which take about this long
+// each. It may take a share of the modelled time, within bounds.
+constexpr double seconds_per_work = 10e-9;
+constexpr double time_share = 0.02;
+constexpr double least_work = 4e4;
+constexpr double most_work = 4e7;
+
+// What a halving gains changes slowly, so only the labels that last gained most are judged again.
+constexpr int labels_judged_again = 6;
 
 // A change must gain this share, so that the search ends and prefers the simpler nest.
 constexpr double least_gain = 1e-3;
@@ -35,6 +40,7 @@ class Tiler {
       : problem_(problem), effort_(effort), model_(problem), roles_(problem.extents.size()) {
     for (const Value& value : problem.piece) {
       for (const Label label : value.labels) roles_[label] = Role::summed;
+      evaluation_work_ += 1 + count_of(value.labels);
     }
     const auto& allowed = problem.limits.in_place;
     for (const Label label : problem.piece.back().labels) {
@@ -44,17 +50,19 @@ class Tiler {
 
   std::optional<Tiled> run() {
     for (const Tiling& hint : effort_.hints) offer(shrink(evaluate(adopt(hint))));
-    if (!best_ || !effort_.hints_only) {
+    // A caller that names a worst score has something to fall back on.
+    const auto needs_more = [&] { return !best_ && (std::isinf(effort_.worst_score) || !spent()); };
+    if (needs_more() || !effort_.hints_only) {
       const Tiled untiled = evaluate({});
       Labels lone = candidates(untiled.tiling);
       lone.resize(std::min(count_of(lone), max_lone_starts));
       offer(shrink(untiled));
       for (const Label label : lone) {
-        if (best_ && exhausted()) break;
+        if (best_ ? exhausted() : spent()) break;
         offer(shrink(loop_alone(untiled, label)));
       }
     }
-    if (!best_) offer(shrink(evaluate({.pipelined = false})));
+    if (needs_more()) offer(shrink(evaluate({.pipelined = false})));
     for (bool better = best_.has_value(); better && !exhausted();) better = improve(*best_);
     return best_;
   }
@@ -63,7 +71,7 @@ class Tiler {
   enum class Role : std::uint8_t { fixed, output, summed };
 
   Tiled evaluate(Tiling tiling) {
-    work_ += count_of(problem_.piece);
+    work_ += evaluation_work_;
     const Cost cost = model_.evaluate(tiling);
     return {std::move(tiling), cost};
   }
@@ -72,10 +80,12 @@ class Tiler {
     return tiled.cost.memory <= static_cast<double>(problem_.limits.memory);
   }
 
+  bool spent() const { return work_ > most_work * effort_.share; }
+
   bool exhausted() const {
     const double seconds = best_ ? best_->cost.seconds : 0;
-    return work_ >
-           std::clamp(seconds * effort_.time_share / seconds_per_value, least_work, most_work);
+    const double worthwhile = std::min(seconds * time_share / seconds_per_work, most_work);
+    return work_ > std::max(worthwhile * effort_.share, least_work);
   }
 
   bool offer(const std::optional<Tiled>& tiled) {
@@ -158,17 +168,28 @@ class Tiler {
     return tiled;
   }
 
+  // The candidates that have not been judged yet, and the best of the others.
+  Labels promising(const Tiling& tiling, Label spared, const std::vector<double>& merits) {
+    Labels labels = candidates(tiling, true);
+    std::erase(labels, spared);
+    std::ranges::stable_sort(labels, std::greater{}, [&](Label label) { return merits[label]; });
+    const auto unjudged =
+        std::ranges::count_if(labels, [&](Label label) { return std::isinf(merits[label]); });
+    labels.resize(std::min<size_t>(labels.size(), unjudged + labels_judged_again));
+    return labels;
+  }
+
   // Until it fits, halves the label that frees the most memory for the time that it adds.
   std::optional<Tiled> shrink(Tiled tiled, Label spared = no_label) {
+    std::vector<double> merits(roles_.size(), HUGE_VAL);
     while (!fits(tiled)) {
       std::optional<Tiled> chosen;
       double best_merit = 0;
-      for (const Label label : candidates(tiled.tiling, true)) {
-        if (label == spared) continue;
+      for (const Label label : promising(tiled.tiling, spared, merits)) {
         Tiled next = evaluate(halved(tiled.tiling, label));
         const double freed = std::log(tiled.cost.pressure / next.cost.pressure);
         const double added = std::max(0.0, std::log(next.cost.score / tiled.cost.score));
-        const double merit = freed / (added + 0.01);
+        const double merit = merits[label] = freed / (added + 0.01);
         if (chosen && !(merit > best_merit)) continue;
         chosen = std::move(next);
         best_merit = merit;
@@ -227,6 +248,7 @@ class Tiler {
   TilingModel model_;
   std::vector<Role> roles_;
   std::optional<Tiled> best_;
+  double evaluation_work_ = 0;
   double work_ = 0;
 };
 

@@ -22,8 +22,8 @@ struct TilerEffort {
   // A tiling with a higher score is of no use to the caller.
   double worst_score = std::numeric_limits<double>::infinity();
 
-  // The share of the piece's modelled time that may go into improving a tiling that fits.
-  double time_share = 0.02;
+  // This search's part of the effort that one job may spend on improving tilings that fit.
+  double share = 1;
 };
 
 // Nothing if no tiling fits. The result depends on the arguments alone, never on a clock.

@@ -18,7 +18,11 @@ constexpr mode_t new_file_mode = 0666;
 
 std::string resolve(const std::string& path) {
   std::error_code error;
-  const fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);
+  fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);
+  // That leaves a link whose target does not exist yet. A cycle of links is an error there.
+  for (std::error_code absent; !error && fs::is_symlink(target, absent);) {
+    target = fs::weakly_canonical(target.parent_path() / fs::read_symlink(target, error), error);
+  }
   if (error) fail_value("cannot write '", path, "': ", error.message(), ".");
   if (fs::exists(target, error) && !fs::is_regular_file(target, error)) {
     fail_value("cannot write ", path, ": it exists and is not a regular file.");

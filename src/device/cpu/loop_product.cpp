@@ -8,6 +8,12 @@ namespace {
 
 constexpr Index strip_length = 256;
 
+// Terms are summed in blocks, and then the blocks, so that rounding errors grow far more slowly.
+constexpr Index block_terms = 256;
+
+// Independent chains of additions hide their latency.
+constexpr Index chains = 4;
+
 // Single precision sums in double: 2^24 ones are the most that it can count.
 template <class T>
 using Sum = std::conditional_t<
@@ -76,31 +82,39 @@ class LoopProduct {
       return;
     }
     Odometer term(summed_);
-    for (Index k = 0; k < terms_; ++k, term.advance()) {
-      const Offsets at = *term;
-      for (Index i = 0; i < length; ++i) {
-        sums[i] = add_term(a, at.a + (i * row.a), b, at.b + (i * row.b), sums[i]);
+    const auto add_terms = [&](Index count, Sum<T>* target) {
+      for (Index k = 0; k < count; ++k, term.advance()) {
+        const Offsets at = *term;
+        for (Index i = 0; i < length; ++i) {
+          target[i] = add_term(a, at.a + (i * row.a), b, at.b + (i * row.b), target[i]);
+        }
       }
+    };
+    add_terms(std::min(block_terms, terms_), sums);
+    for (Index first = block_terms; first < terms_; first += block_terms) {
+      std::array<Sum<T>, strip_length> block{};
+      add_terms(std::min(block_terms, terms_ - first), block.data());
+      for (Index i = 0; i < length; ++i) sums[i] = add(sums[i], block[i]);
     }
   }
 
   Sum<T> dot(const T* a, const T* b, Sum<T> total) const {
     const Axis along = summed_.front();
-    for_each_row(summed_, 0, terms_, [&](Offsets at, Index count) {
-      // Independent chains hide the latency of the additions.
-      constexpr Index chains = 4;
+    for (Index first = 0; first < terms_; first += chains * block_terms) {
       std::array<Sum<T>, chains> partial{};
-      Index i = 0;
-      for (; i + chains <= count; i += chains) {
-        for (Index j = 0; j < chains; ++j) {
-          partial[j] =
-              add_term(a, at.a + ((i + j) * along.a), b, at.b + ((i + j) * along.b), partial[j]);
+      const Index end = std::min(first + (chains * block_terms), terms_);
+      for_each_row(summed_, first, end, [&](Offsets at, Index count) {
+        const auto add_at = [&](Index i, Sum<T>& sum) {
+          sum = add_term(a, at.a + (i * along.a), b, at.b + (i * along.b), sum);
+        };
+        Index i = 0;
+        for (; i + chains <= count; i += chains) {
+          for (Index j = 0; j < chains; ++j) add_at(i + j, partial[j]);
         }
-      }
-      for (; i < count; ++i)
-        total = add_term(a, at.a + (i * along.a), b, at.b + (i * along.b), total);
+        for (; i < count; ++i) add_at(i, partial[0]);
+      });
       for (const Sum<T>& chain : partial) total = add(total, chain);
-    });
+    }
     return total;
   }
 
