@@ -58,7 +58,8 @@ def random_expression(rng):
     for _ in range(pick(rng, [1, 2, 2, 2, 3, 3, 4, 5])):
         term = [str(x) for x in rng.permutation(letters) if rng.random() < 0.65]
         own = {x: 1 if rng.random() < 0.05 else extent_of[x] for x in term}
-        if term and rng.random() < 0.2 and math.prod(own.values()) * own[term[0]] < MOST_POSITIONS:
+        elements = math.prod([*own.values(), *hidden])
+        if term and rng.random() < 0.3 and elements * own[term[0]] < MOST_POSITIONS:
             term.insert(rng.integers(len(term) + 1), term[0])
         shape = [own[x] for x in term]
         if hidden and rng.random() < 0.7:

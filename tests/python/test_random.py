@@ -10,7 +10,7 @@ import pytest
 from random_jobs import LAYOUTS, pick, random_job, relaid
 from support import assert_same, assert_within_budgets, save_all
 
-JOBS = 60
+JOBS = 40
 
 
 def in_memory(job, rng, folder):

@@ -1,0 +1,13 @@
+#include <gtest/gtest.h>
+
+extern "C" {
+#include "api/c_caller.h"
+}
+
+namespace {
+
+TEST(CApi, ContractsWithOptions) { EXPECT_EQ(c_contracts_with_options(), 0); }
+TEST(CApi, PlansOnceAndRunsOften) { EXPECT_EQ(c_plans_once_and_runs_often(), 0); }
+TEST(CApi, GivesErrorsAsStatuses) { EXPECT_EQ(c_gets_errors_as_statuses(), 0); }
+
+}  // namespace

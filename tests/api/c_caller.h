@@ -1,0 +1,6 @@
+/* Checks of the C ABI that are written in C. */
+#pragma once
+
+int c_contracts_with_options(void);
+int c_plans_once_and_runs_often(void);
+int c_gets_errors_as_statuses(void);

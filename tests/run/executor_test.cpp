@@ -1,0 +1,168 @@
+// Whole jobs, from the public call to the result, with the verifier's check of each program.
+#include <cstring>
+#include <map>
+
+#include "base/text.h"
+#include "run/workbench.h"
+#include "store/npy.h"
+#include "support/jobs.h"
+#include "support/testing.h"
+
+namespace einfold {
+namespace {
+
+constexpr int seeds = 120;
+
+// One random contraction, with each tensor in memory of some layout or in a file.
+class Trial {
+ public:
+  Trial(int seed, const std::string& devices) : random_(seed) {
+    contraction_ = random_contraction(random_);
+    // A result as large as an operand is what calls for scratch space, and for work in place.
+    if (seed % 8 == 0) contraction_ = {{"abc", "cd"}, "dba", {23, 29, 11, 11}};
+    if (seed % 16 == 0) std::ranges::shuffle(contraction_.output, random_);
+    dtype_ = pick(
+        random_, {DType::float64, DType::float64, DType::float32, DType::complex128, DType::int32});
+    for (const std::string& term : contraction_.inputs) add_operand(contraction_.shape_of(term));
+    choose_output();
+    const std::string budget = pick(random_, {"32k", "32k", "32k", "45001", "200k", "8m"});
+    options_ = {{"devices", devices},
+                {"device-memory", budget},
+                {"host-memory", devices == "cpu" ? budget : pick(random_, {"32k", "32k", "8m"})},
+                {"threads", pick(random_, {"1", "3"})},
+                {"scratch", folder_.path().string()},
+                {"dtype", name_of(dtype_)},
+                {"overwrite", pick(random_, {"true", "false"})}};
+  }
+
+  Report run() {
+    SCOPED_TRACE(contraction_.subscripts());
+    const Report report = einsum(contraction_.subscripts(), operands_, out_, options_);
+    EXPECT_EQ(fault_in(*report.outline), "") << report.text();
+    EXPECT_TRUE(result() == naive_einsum(contraction_, values_)) << report.text();
+    return report;
+  }
+
+ private:
+  void add_operand(const Shape& shape) {
+    const DType dtype = random_() % 4 == 0 ? pick(random_, {DType::int8, DType::int16}) : dtype_;
+    const bool scrambled = random_() % 3 == 0;
+    Tensor tensor =
+        scrambled ? store_.scrambled(random_, dtype, shape) : store_.dense(dtype, shape);
+    scatter(values_.emplace_back(random_values(random_, shape)), tensor);
+    if (!scrambled && random_() % 3 == 0) {
+      const std::string_view data(static_cast<const char*>(tensor.data),
+                                  values_.back().size() * size_of(dtype));
+      tensor = input_file(folder_.write(concat(operands_.size(), ".npy"),
+                                        concat(format_npy_header(dtype, shape), data)));
+    }
+    operands_.push_back(tensor);
+  }
+
+  void choose_output() {
+    const Shape shape = contraction_.shape_of(contraction_.output);
+    out_ = store_.scrambled(random_, dtype_, shape);
+    if (random_() % 4 == 0) out_ = output_file(folder_.path() / "out.npy");
+    if (random_() % 2 == 0) return;
+    for (int i = 0; i < count_of(operands_); ++i) {
+      const Tensor& host = operands_[i];
+      if (host.dtype != dtype_ || host.strides != c_order_strides(host.shape) ||
+          count_of(values_[i]) < checked_volume(shape, 1, "the output")) {
+        continue;
+      }
+      out_ = host.place == Place::file ? output_file(host.path)
+                                       : Tensor{host.data, dtype_, shape, c_order_strides(shape)};
+    }
+  }
+
+  std::vector<double> result() const {
+    if (out_.place != Place::file) return gather(out_);
+    const NpyHeader header = read_npy_header(File::open(out_.path));
+    const std::string data = read_text_file(out_.path).substr(header.data_offset);
+    return gather({data.data(), header.dtype, header.shape, header.strides()});
+  }
+
+  Random random_;
+  Contraction contraction_;
+  DType dtype_ = DType::float64;
+  TemporaryFolder folder_;
+  TensorStore store_;
+  std::vector<std::vector<double>> values_;
+  std::vector<Tensor> operands_;
+  Tensor out_;
+  Options options_;
+};
+
+bool is_ragged(const Stage& stage) {
+  return std::ranges::any_of(stage.tiling.loops,
+                             [](const Loop& loop) { return loop.extent % loop.block != 0; });
+}
+
+class RandomJobs : public testing::TestWithParam<int> {};
+
+TEST_P(RandomJobs, AreVerifiedAndMatchTheOracle) {
+  const std::string devices = GetParam() == 0 ? "cpu" : concat("sim:", GetParam());
+  std::map<std::string, int> seen;
+  for (int seed = GetParam() * seeds; seed < (GetParam() + 1) * seeds && !HasFailure(); ++seed) {
+    SCOPED_TRACE(concat("seed ", seed));
+    const auto outline = Trial(seed, devices).run().outline;
+    const Program& program = outline->program;
+    const bool ragged = std::ranges::any_of(program.stages, is_ragged);
+    seen["ragged"] += ragged ? 1 : 0;
+    seen["several stages"] += program.stages.size() > 1 ? 1 : 0;
+    seen["scratch"] += program.rest(Rest::scratch) > 0 ? 1 : 0;
+    seen["tiled file"] += ragged && outline->job.output.is_file() ? 1 : 0;
+    seen["overwritten"] +=
+        ragged && outline->job.may_overwrite && !outline->job.overlaps.empty() ? 1 : 0;
+    seen["all devices"] += count_of(program.devices) >= GetParam() ? 1 : 0;
+  }
+  for (const auto& [feature, count] : seen) EXPECT_GT(count, 0) << "no job had: " << feature;
+}
+
+INSTANTIATE_TEST_SUITE_P(CpuOrSimulatedGpus, RandomJobs, testing::Range(0, 5));
+
+// The simulated GPUs' memory is the host's, so the test can fill and read it directly.
+TEST(Executor, UsesOperandsOnItsOwnDeviceAndOnOthers) {
+  const Contraction product{{"ab", "bc", "cd"}, "da", {70, 9, 11, 65}};
+  for (const char* devices : {"auto", "cpu", "sim:1", "sim:3"}) {
+    Random random(1);
+    std::vector<Memory> memory;
+    const auto on_device = [&](int ordinal, const Shape& shape) {
+      memory.push_back(Device({Place::sim, ordinal}).allocate(checked_volume(shape, 8, "it")));
+      return Tensor{memory.back().get(),    DType::float64, shape,
+                    c_order_strides(shape), Place::sim,     ordinal};
+    };
+    std::vector<std::vector<double>> values;
+    std::vector<Tensor> operands;
+    for (const std::string& term : product.inputs) {
+      operands.push_back(on_device(count_of(operands) % 2, product.shape_of(term)));
+      scatter(values.emplace_back(random_values(random, operands.back().shape)), operands.back());
+    }
+    const Tensor out = on_device(0, product.shape_of(product.output));
+    const Report report = einsum(product.subscripts(), operands, out,
+                                 {{"devices", devices}, {"device-memory", "32k"}});
+    EXPECT_EQ(fault_in(*report.outline), "");
+    EXPECT_TRUE(gather(out) == naive_einsum(product, values)) << devices;
+  }
+}
+
+TEST(Executor, GetsTheMemoryThatEarlierRunsKept) {
+  release_memory();
+  const ScopedVariable capacity("EINFOLD_SIM_MEMORY", concat(256 * KiB));
+  {
+    // What two threads leave behind.
+    const std::array benches{lease_workbench({Place::sim, 0}), lease_workbench({Place::sim, 0})};
+    for (const Lease& bench : benches) bench->reserve_arena(120 * KiB, size_limit);
+  }
+  TensorStore store;
+  const Tensor matrix = store.dense(DType::float64, {100, 100});
+  const Tensor out = store.dense(DType::float64, {100, 100});
+  scatter(std::vector<double>(10000, 1), matrix);
+  const Report report =
+      einsum("ij,jk", {matrix, matrix}, out, {{"devices", "sim:1"}, {"device-memory", "256k"}});
+  EXPECT_GT(report.peak_device_bytes, 136 * KiB);
+  EXPECT_TRUE(gather(out) == std::vector<double>(10000, 100));
+}
+
+}  // namespace
+}  // namespace einfold
