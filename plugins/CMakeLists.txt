@@ -11,3 +11,13 @@ function(einfold_add_plugin name)
 endfunction()
 
 einfold_add_plugin(sim sim/simulator.cpp sim/table.cpp)
+
+if(EINFOLD_CUDA STREQUAL AUTO)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(NOT EINFOLD_CUDA OR (EINFOLD_CUDA STREQUAL AUTO AND NOT CMAKE_CUDA_COMPILER))
+  message(STATUS "Not building the cuda plug-in")
+  return()
+endif()
+add_subdirectory(gpu)

@@ -1,81 +1,83 @@
 #include "device/gpu/route.h"
 
 #include <algorithm>
+#include <cstdlib>
+
+#include "base/errors.h"
+#include "device/gpu/candidates.h"
+#include "device/gpu/spaces.h"
 
 namespace einfold::gpu {
 namespace {
 
-// NVIDIA recommends this much for Hopper.
-constexpr Index vendor_workspace = 32 * MiB;
+// Products pack in pieces beyond this, which costs them next to nothing.
+constexpr Index most_workspace = 1000 * MiB;
 
-constexpr std::array<StrideOf, 3> tensors{&Axis::a, &Axis::b, &Axis::c};
+struct Candidate {
+  std::string_view name;
+  std::optional<Route> (*plan)(const KernelSpec&);
+};
+constexpr std::array<Candidate, 4> candidates{
+    {{"dot", dot_route}, {"skinny", skinny_route}, {"tiled", tiled_route}, {"blas", blas_route}}};
 
-// Gives `tensor` dense strides, with each group in the order that it has. Returns the copy.
-Axes pack(Groups& groups, StrideOf tensor) {
-  std::array order{tensor == &Axis::b ? &groups.n : &groups.m,
-                   tensor == &Axis::c ? &groups.n : &groups.k, &groups.batch};
-  // The group with the tensor's innermost axis stays innermost, which makes the copy cheaper.
-  const auto least_stride = [&](const Axes* group) {
-    Index least = size_limit;
-    for (const Axis& axis : *group) least = std::min(least, std::abs(axis.*tensor));
-    return least;
-  };
-  if (least_stride(order[1]) < least_stride(order[0])) std::swap(order[0], order[1]);
-  Axes copy;
-  Index dense = 1;
-  for (Axes* group : order) {
-    for (Axis& axis : *group) {
-      copy.push_back(tensor == &Axis::c ? Axis{axis.extent, dense, 0, axis.c}
-                                        : Axis{axis.extent, axis.*tensor, 0, dense});
-      axis.*tensor = dense;
-      dense *= axis.extent;
-    }
+Route best_route(const KernelSpec& spec) {
+  const char* forced = std::getenv("EINFOLD_GPU_KERNEL");  // NOLINT(concurrency-mt-unsafe)
+  std::optional<Route> best;
+  for (const Candidate& candidate : candidates) {
+    if (spec.operation != EINFOLD_PRODUCT && candidate.plan != dot_route) continue;
+    std::optional<Route> route = candidate.plan(spec);
+    if (!route) continue;
+    if (forced != nullptr && candidate.name == forced) return *route;
+    // The caller has asked for tensor cores, which only BLAS brings to single precision.
+    if (spec.allow_tf32 && candidate.plan == blas_route) route->seconds /= 2;
+    if (!best || route->seconds < best->seconds) best = route;
   }
-  return simplify(copy);
-}
-
-std::optional<BlasRoute> route_packing(const KernelSpec& spec, std::array<bool, 3> packed) {
-  Groups groups = group_axes(spec.axes);
-  // A tensor that stays as it is decides the order of its groups.
-  sort_by_stride(groups.m, packed[0] && !packed[2] ? &Axis::c : &Axis::a);
-  sort_by_stride(groups.n, packed[1] && !packed[2] ? &Axis::c : &Axis::b);
-  sort_by_stride(groups.k, packed[0] && !packed[1] ? &Axis::b : &Axis::a);
-  sort_by_stride(
-      groups.batch,
-      tensors[std::ranges::find(packed.begin(), packed.end() - 1, false) - packed.begin()]);
-  BlasRoute route;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    if (!packed[i]) continue;
-    const Axes copy = pack(groups, tensors[i]);
-    route.packing[i] = copy;
-    route.offsets[i] = route.packed_bytes;
-    route.packed_bytes += round_up(volume_of(copy) * size_of(spec.input_type), 256);
-  }
-  Axes axes;
-  for (const Axes* group : {&groups.m, &groups.n, &groups.k, &groups.batch}) {
-    axes.insert(axes.end(), group->begin(), group->end());
-  }
-  route.form = find_gemm_form(simplify(axes));
-  if (!route.form.summed.empty() || route.form.independent.size() > 1) return std::nullopt;
-  route.seconds = static_cast<double>(route.packed_bytes);
-  return route;
+  if (!best) fail_internal("no GPU kernel applies");
+  return *best;
 }
 
 }  // namespace
 
-std::optional<BlasRoute> choose_blas_route(const KernelSpec& spec) {
-  if (spec.operation != EINFOLD_PRODUCT || !is_blas_type(spec.input_type)) return std::nullopt;
-  std::optional<BlasRoute> best;
-  for (int set = 0; set < 8; ++set) {
-    const auto route = route_packing(spec, {(set & 1) != 0, (set & 2) != 0, (set & 4) != 0});
-    if (route && (!best || route->seconds < best->seconds)) best = route;
-  }
-  return best;
+std::optional<int> axis_to_halve(const KernelSpec& spec) {
+  const Index results = elements_of(spec.axes, &Axis::c);
+  const bool many_terms = volume_of(spec.axes) / results > max_positions;
+  const bool many_axes = count_of(spec.axes) > max_digits;
+  if (results <= max_positions && !many_terms && !many_axes) return std::nullopt;
+  const bool summed = results <= max_positions && (many_terms || results == 1);
+  const auto merit = [&](const Axis& axis) {
+    return std::pair((axis.c == 0) == summed, std::abs(summed ? axis.a : axis.c));
+  };
+  return static_cast<int>(std::ranges::max_element(spec.axes, {}, merit) - spec.axes.begin());
+}
+
+Route choose_route(const KernelSpec& spec) {
+  const std::optional<int> axis = axis_to_halve(spec);
+  if (axis) return {Halves{*axis}};
+  return best_route(spec);
 }
 
 Index wanted_workspace(const KernelSpec& spec) {
-  const std::optional<BlasRoute> route = choose_blas_route(spec);
-  return route ? route->packed_bytes + vendor_workspace : 0;
+  if (spec.operation != EINFOLD_PRODUCT && spec.operation != EINFOLD_SUM) return 0;
+  KernelSpec ample = spec;
+  ample.workspace_bytes = most_workspace;
+  while (const std::optional<int> axis = axis_to_halve(ample)) {
+    ample.axes[*axis].extent = ceil_div(ample.axes[*axis].extent, 2);
+    ample.axes = simplify(ample.axes);
+  }
+  return std::min(choose_route(ample).workspace_bytes, most_workspace);
+}
+
+CopyParams copy_params(const KernelSpec& spec) {
+  CopyParams params{};
+  // Converting copies are rare, and are not transposed.
+  const bool transposes = spec.operation == EINFOLD_CONVERT && spec.input_type == spec.output_type;
+  Axes axes = spec.axes;
+  sort_by_stride(axes, &Axis::c);
+  const bool scattered = contiguous_run(axes, &Axis::a) * size_of(spec.input_type) < 64;
+  params.plane = SpaceWriter(params.digits)
+                     .add_plane(axes, &Axis::c, transposes && scattered ? &Axis::a : nullptr,
+                                copy_tile, copy_tile_run);
+  return params;
 }
 
 }  // namespace einfold::gpu

@@ -1,0 +1,32 @@
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # Later GPUs compile the PTX for 90 when they first load it.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+endif()
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.5)
+  set(level FATAL_ERROR)
+  if(EINFOLD_CUDA STREQUAL AUTO)
+    set(level WARNING)
+  endif()
+  message(${level} "The cuda plug-in needs CUDA 12.5 or later, and nvcc is ${CMAKE_CUDA_COMPILER_VERSION}.")
+  return()
+endif()
+find_package(CUDAToolkit REQUIRED)
+
+# Before 3.25.2, CMake does not know nvcc's flag for C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+einfold_add_plugin(cuda ${sources})
+target_link_libraries(einfold_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+if(EINFOLD_WERROR)
+  target_compile_options(einfold_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
+endif()
+
+# Where cuBLAS is looked for: NVIDIA's wheels beside ours, then the toolkit of the build.
+set(wheels $ORIGIN/../../../nvidia)
+set_property(TARGET einfold_cuda APPEND PROPERTY INSTALL_RPATH
+  ${wheels}/cu${CUDAToolkit_VERSION_MAJOR}/lib ${wheels}/cublas/lib ${CUDAToolkit_LIBRARY_DIR})

@@ -1,0 +1,33 @@
+// cuBLAS. It is loaded on first use, since it is large and many jobs never need it.
+#pragma once
+
+#include "base/gemm_form.h"
+#include "gpu/vendor.h"
+
+struct cublasContext;
+
+namespace einfold::gpu {
+
+struct BlasCall {
+  const GemmForm& form;  // with at most one independent axis, and no summed one
+  DType dtype;
+  bool allow_tf32;
+  einfold_kernel_args args;  // a and b as the form's A and B
+  Index workspace_bytes;
+};
+
+// One for each queue, since a handle has one stream and one workspace.
+class Blas {
+ public:
+  Blas() = default;
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
+  ~Blas();
+
+  void multiply(const BlasCall& call, cudaStream_t stream);
+
+ private:
+  cublasContext* handle_ = nullptr;
+};
+
+}  // namespace einfold::gpu

@@ -1,0 +1,104 @@
+// Copies between any strides: in order, transposed through shared memory, or converting the type.
+#include "gpu/convert.cuh"
+#include "gpu/indexing.cuh"
+
+namespace einfold::gpu {
+namespace {
+
+constexpr int per_thread = copy_tile / block_threads;
+constexpr int y_tile = copy_tile / copy_tile_run;
+
+template <class T>
+__global__ void __launch_bounds__(block_threads)
+    copy_in_order(const __grid_constant__ CopyParams params, const Tensors<T> tensors) {
+  T values[per_thread];
+  std::int64_t targets[per_thread];
+  const unsigned first = blockIdx.x * copy_tile + threadIdx.x;
+#pragma unroll
+  for (int i = 0; i < per_thread; ++i) {
+    if (first + i * block_threads >= params.plane.x.volume) break;
+    const Offsets at = locate(params.digits, params.plane.x, first + i * block_threads);
+    values[i] = tensors.a == nullptr ? T{} : tensors.a[at.a];
+    targets[i] = at.c;
+  }
+#pragma unroll
+  for (int i = 0; i < per_thread; ++i) {
+    if (first + i * block_threads >= params.plane.x.volume) break;
+    tensors.put(tensors.c + targets[i], values[i]);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(block_threads)
+    copy_transposed(const __grid_constant__ CopyParams params, const Tensors<T> tensors) {
+  __shared__ T tile[copy_tile_run][y_tile + 1];
+  __shared__ std::int64_t sources[copy_tile_run + y_tile];  // of the xs, then of the ys
+  __shared__ std::int64_t targets[copy_tile_run + y_tile];
+  const Plane& plane = params.plane;
+  const int thread = threadIdx.x;
+  if (thread < copy_tile_run + y_tile) {
+    const bool is_x = thread < copy_tile_run;
+    const Space space = is_x ? plane.x : plane.y;
+    const unsigned position = is_x ? blockIdx.x % plane.x_tiles * copy_tile_run + thread
+                                   : blockIdx.x / plane.x_tiles * y_tile + thread - copy_tile_run;
+    // A position past the end reads the last one again, and is not written.
+    const Offsets at = locate(params.digits, space, min(position, space.volume - 1));
+    sources[thread] = at.a;
+    targets[thread] = position < space.volume ? at.c : outside;
+  }
+  __syncthreads();
+
+  const T* source = tensors.a + sources[copy_tile_run + thread % y_tile];
+  T values[per_thread];
+  constexpr int x_step = block_threads / y_tile;
+#pragma unroll
+  for (int i = 0; i < per_thread; ++i) values[i] = source[sources[thread / y_tile + i * x_step]];
+#pragma unroll
+  for (int i = 0; i < per_thread; ++i)
+    tile[thread / y_tile + i * x_step][thread % y_tile] = values[i];
+  __syncthreads();
+
+  const int x = thread % copy_tile_run;
+  if (targets[x] == outside) return;
+  T* target = tensors.c + targets[x];
+#pragma unroll
+  for (int i = 0; i < per_thread; ++i) {
+    const int y = thread / copy_tile_run + i * (block_threads / copy_tile_run);
+    const std::int64_t offset = targets[copy_tile_run + y];
+    if (offset != outside) tensors.put(target + offset, tile[x][y]);
+  }
+}
+
+__global__ void __launch_bounds__(block_threads)
+    copy_converting(const __grid_constant__ CopyParams params, const void* source, DType from,
+                    void* target, DType to) {
+  const unsigned end = min((blockIdx.x + 1) * copy_tile, params.plane.x.volume);
+  for (unsigned i = blockIdx.x * copy_tile + threadIdx.x; i < end; i += block_threads) {
+    const Offsets at = locate(params.digits, params.plane.x, i);
+    store_number(target, at.c, to, load_number(source, at.a, from));
+  }
+}
+
+// Any type of the same size moves the same bits.
+DType carrier_of(DType dtype) {
+  const bool short_float = dtype == DType::float16 || dtype == DType::bfloat16;
+  return short_float ? DType::uint16 : dtype;
+}
+
+}  // namespace
+
+cudaError_t launch(const CopyParams& params, DType from, DType to, const einfold_kernel_args& args,
+                   cudaStream_t stream) {
+  const unsigned blocks = params.plane.tiles;
+  if (from != to) {
+    copy_converting<<<blocks, block_threads, 0, stream>>>(params, args.a, from, args.c, to);
+    return cudaGetLastError();
+  }
+  return visit_arithmetic(carrier_of(to), [&]<class T>(T) {
+    const auto kernel = params.plane.y.count == 0 ? copy_in_order<T> : copy_transposed<T>;
+    kernel<<<blocks, block_threads, 0, stream>>>(params, Tensors<T>(args));
+    return cudaGetLastError();
+  });
+}
+
+}  // namespace einfold::gpu

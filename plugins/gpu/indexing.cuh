@@ -1,0 +1,40 @@
+// Positions in index spaces -> offsets in tensors.
+#pragma once
+
+#include "device/gpu/params.h"
+
+namespace einfold::gpu {
+
+struct Offsets {
+  std::int64_t a = 0, b = 0, c = 0;
+
+  __device__ __forceinline__ Offsets operator+(const Offsets& other) const {
+    return {a + other.a, b + other.b, c + other.c};
+  }
+};
+
+// The compiler drops the work for the offsets that a caller ignores.
+__device__ __forceinline__ Offsets locate(const Digits& digits, Space space, unsigned position) {
+  Offsets offsets;
+  if (space.count == 0) return offsets;
+  const int last = space.first + space.count - 1;
+#pragma unroll 1
+  for (int i = space.first; i < last; ++i) {
+    const Digit& digit = digits.at[i];
+    const unsigned quotient = __umulhi(position, digit.magic) >> (31 - __clz(digit.extent - 1));
+    const unsigned index = position - quotient * digit.extent;
+    offsets = offsets + Offsets{index * digit.a, index * digit.b, index * digit.c};
+    position = quotient;
+  }
+  const Digit& digit = digits.at[last];
+  return offsets + Offsets{position * digit.a, position * digit.b, position * digit.c};
+}
+
+__host__ __device__ constexpr unsigned blocks_for(unsigned items, unsigned per_block) {
+  return (items + per_block - 1) / per_block;
+}
+
+// Stands for the offset of a position past the end of its space.
+inline constexpr std::int64_t outside = INT64_MIN;
+
+}  // namespace einfold::gpu

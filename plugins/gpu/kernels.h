@@ -1,0 +1,23 @@
+// The entry points of the compiled kernels.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "device/gpu/params.h"
+#include "einfold/dtype.hpp"
+#include "einfold/plugin.h"
+
+namespace einfold::gpu {
+
+// With no `a`, it writes zeros. It can accumulate if both are one of BLAS's types.
+cudaError_t launch(const CopyParams& params, DType from, DType to, const einfold_kernel_args& args,
+                   cudaStream_t stream);
+
+cudaError_t launch(const DotParams& params, DType dtype, const einfold_kernel_args& args,
+                   cudaStream_t stream);
+cudaError_t launch(const SkinnyParams& params, DType dtype, const einfold_kernel_args& args,
+                   cudaStream_t stream);
+cudaError_t launch(const TiledParams& params, DType dtype, const einfold_kernel_args& args,
+                   cudaStream_t stream);
+
+}  // namespace einfold::gpu

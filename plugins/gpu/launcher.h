@@ -1,0 +1,21 @@
+// A kernel spec -> the launches that carry it out. All analysis happens once, in make_launcher().
+#pragma once
+
+#include <functional>
+
+#include "gpu/blas.h"
+
+namespace einfold::gpu {
+
+struct Queue {
+  int ordinal = 0;
+  cudaStream_t own = nullptr;
+  cudaStream_t stream = nullptr;  // its own, or the caller's
+  Blas blas{};
+};
+
+using Launcher = std::function<void(Queue&, const einfold_kernel_args&)>;
+
+Launcher make_launcher(const KernelSpec& spec);
+
+}  // namespace einfold::gpu

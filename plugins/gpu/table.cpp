@@ -1,0 +1,202 @@
+// The device table of NVIDIA's GPUs.
+#include <cstring>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/table_guard.h"
+#include "gpu/launcher.h"
+
+namespace einfold::gpu {
+namespace {
+
+// cudaMemcpy2D takes no larger pitch.
+constexpr Index max_pitch = (Index{1} << 31) - 1;
+
+// The share of the peak rate that cuBLAS reaches.
+constexpr double attainable = 0.8;
+
+Queue& queue_of(void* handle) { return *static_cast<Queue*>(handle); }
+
+template <class Body>
+int on_device(int ordinal, const Body& body) {
+  return guard_table([&] {
+    const DeviceScope scope(ordinal);
+    body();
+  });
+}
+
+einfold_device_info query_model(int ordinal) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, ordinal), "cudaDeviceGetAttribute");
+    return static_cast<double>(value);
+  };
+  einfold_device_info info{};
+  std::memcpy(std::data(info.model), std::data(properties.name), sizeof info.model - 1);
+  const int generation = (properties.major * 10) + properties.minor;
+  const double lanes = generation <= 80 ? 64 : 128;
+  info.float32_flops = attainable * 2 * lanes * properties.multiProcessorCount *
+                       attribute(cudaDevAttrClockRate) * 1e3;
+  // Where double precision is at half the rate, tensor cores double it again.
+  const double ratio = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio);
+  info.float64_flops = info.float32_flops * (ratio <= 2 ? 1.1 : 1 / ratio);
+  info.memory_bandwidth =
+      0.9 * 2 * attribute(cudaDevAttrMemoryClockRate) * 1e3 * properties.memoryBusWidth / 8;
+  return info;
+}
+
+int describe(int ordinal, einfold_device_info* info) {
+  return on_device(ordinal, [&] {
+    static std::mutex mutex;
+    static std::map<int, einfold_device_info> models;  // asking takes milliseconds
+    const std::scoped_lock lock(mutex);
+    if (!models.contains(ordinal)) models[ordinal] = query_model(ordinal);
+    *info = models[ordinal];
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    check(cudaMemGetInfo(&free_bytes, &total_bytes), "cudaMemGetInfo");
+    info->free_bytes = static_cast<Index>(free_bytes);
+    info->total_bytes = static_cast<Index>(total_bytes);
+  });
+}
+
+int is_pinned(int ordinal, const void* memory, Index bytes) {
+  const auto pinned = [](const void* address) {
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, address), "cudaPointerGetAttributes");
+    return attributes.type == cudaMemoryTypeHost;
+  };
+  bool both_ends = false;
+  on_device(ordinal, [&] {
+    both_ends = pinned(memory) && pinned(static_cast<const std::byte*>(memory) + bytes - 1);
+  });
+  return both_ends ? 1 : 0;
+}
+
+// The stream is a blocking one, so its work comes after what the caller put in the default stream.
+int queue_create(int ordinal, void** handle) {
+  return on_device(ordinal, [&] {
+    auto queue = std::make_unique<Queue>();
+    queue->ordinal = ordinal;
+    check(cudaStreamCreate(&queue->own), "cudaStreamCreate");
+    queue->stream = queue->own;
+    *handle = queue.release();
+  });
+}
+
+void queue_destroy(void* handle) {
+  on_device(queue_of(handle).ordinal, [&] {
+    const std::unique_ptr<Queue> queue(&queue_of(handle));
+    cudaStreamDestroy(queue->own);
+  });
+}
+
+void queue_bind(void* handle, void* stream) {
+  Queue& queue = queue_of(handle);
+  queue.stream = stream == nullptr ? queue.own : static_cast<cudaStream_t>(stream);
+}
+
+// The default stream means that of the current device, so even these calls set it.
+template <class Call>
+int in_queue(void* handle, std::string_view routine, const Call& call) {
+  const Queue& queue = queue_of(handle);
+  return on_device(queue.ordinal, [&] { check(call(queue.stream), routine); });
+}
+
+int event_create(int ordinal, void** handle) {
+  return on_device(ordinal, [&] {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+    *handle = event;
+  });
+}
+
+int copy(void* handle, const einfold_copy* rows) {
+  const cudaMemcpyKind kind =
+      rows->to_device != 0 ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
+  return in_queue(handle, "cudaMemcpyAsync", [&](cudaStream_t stream) {
+    if (rows->rows > 1 && rows->target_pitch <= max_pitch && rows->source_pitch <= max_pitch) {
+      return cudaMemcpy2DAsync(rows->target, rows->target_pitch, rows->source, rows->source_pitch,
+                               rows->row_bytes, rows->rows, kind, stream);
+    }
+    cudaError_t status = cudaSuccess;
+    for (Index row = 0; row < rows->rows && status == cudaSuccess; ++row) {
+      status =
+          cudaMemcpyAsync(static_cast<std::byte*>(rows->target) + (row * rows->target_pitch),
+                          static_cast<const std::byte*>(rows->source) + (row * rows->source_pitch),
+                          rows->row_bytes, kind, stream);
+    }
+    return status;
+  });
+}
+
+int kernel_launch(void* handle, const void* kernel, const einfold_kernel_args* args) {
+  Queue& queue = queue_of(handle);
+  return on_device(queue.ordinal, [&] { (*static_cast<const Launcher*>(kernel))(queue, *args); });
+}
+
+cudaEvent_t event_of(void* handle) { return static_cast<cudaEvent_t>(handle); }
+
+constexpr einfold_device_table table{
+    .size = sizeof(einfold_device_table),
+    .last_error = last_table_error,
+    .count =
+        [](int* devices) {
+          return guard_table([&] { check(cudaGetDeviceCount(devices), "cudaGetDeviceCount"); });
+        },
+    .describe = describe,
+    .allocate =
+        [](int ordinal, Index bytes, void** memory) {
+          return on_device(ordinal, [&] { check(cudaMalloc(memory, bytes), "cudaMalloc"); });
+        },
+    .release = [](int ordinal, void* memory) { on_device(ordinal, [&] { cudaFree(memory); }); },
+    .allocate_pinned =
+        [](int ordinal, Index bytes, void** memory) {
+          return on_device(ordinal, [&] {
+            check(cudaHostAlloc(memory, bytes, cudaHostAllocPortable), "cudaHostAlloc");
+          });
+        },
+    .release_pinned = [](int ordinal,
+                         void* memory) { on_device(ordinal, [&] { cudaFreeHost(memory); }); },
+    .is_pinned = is_pinned,
+    .queue_create = queue_create,
+    .queue_destroy = queue_destroy,
+    .queue_bind = queue_bind,
+    .queue_synchronize =
+        [](void* queue) { return in_queue(queue, "cudaStreamSynchronize", cudaStreamSynchronize); },
+    .event_create = event_create,
+    .event_destroy = [](void* event) { cudaEventDestroy(event_of(event)); },
+    .event_record =
+        [](void* event, void* queue) {
+          return in_queue(queue, "cudaEventRecord", [&](cudaStream_t stream) {
+            return cudaEventRecord(event_of(event), stream);
+          });
+        },
+    .event_wait =
+        [](void* event, void* queue) {
+          return in_queue(queue, "cudaStreamWaitEvent", [&](cudaStream_t stream) {
+            return cudaStreamWaitEvent(stream, event_of(event));
+          });
+        },
+    .event_synchronize =
+        [](void* event) {
+          return guard_table(
+              [&] { check(cudaEventSynchronize(event_of(event)), "cudaEventSynchronize"); });
+        },
+    .copy = copy,
+    .kernel_create =
+        [](int, const einfold_kernel_spec* spec, void** kernel) {
+          return guard_table(
+              [&] { *kernel = new Launcher(make_launcher(KernelSpec::from(*spec))); });
+        },
+    .kernel_destroy = [](void* kernel) { delete static_cast<Launcher*>(kernel); },
+    .kernel_launch = kernel_launch,
+};
+
+}  // namespace
+}  // namespace einfold::gpu
+
+const einfold_device_table* einfold_device_plugin() { return &einfold::gpu::table; }

@@ -1,0 +1,196 @@
+// A matrix product that permutes while it loads and stores: tiles are gathered through tables of
+// offsets into shared memory, and results go from registers straight to their places.
+#include "gpu/indexing.cuh"
+#include "gpu/tile_product.cuh"
+
+namespace einfold::gpu {
+namespace {
+
+constexpr int lines_at_once = block_threads / tile_depth;
+
+// For the rows or the columns of one tile.
+template <int Size>
+struct SideTable {
+  std::int64_t sources[Size];  // in the order of loading, which is y fastest
+  std::int64_t targets[Size];  // in the order of the product, which is x fastest
+  std::uint16_t places[Size];  // in shared memory, in the order of loading
+
+  template <bool IsRows, class Product>
+  __device__ __forceinline__ void fill(const Digits& digits, const Plane& plane, unsigned tile,
+                                       int line) {
+    if (line >= Size) return;
+    const unsigned x = tile % plane.x_tiles * plane.x_tile + line / plane.y_tile;
+    const unsigned y = tile / plane.x_tiles * plane.y_tile + line % plane.y_tile;
+    const int number = line / plane.y_tile + line % plane.y_tile * plane.x_tile;
+    // A line past the end repeats the last one, and is not written.
+    const Offsets at = locate(digits, plane.x, min(x, plane.x.volume - 1)) +
+                       locate(digits, plane.y, min(y, plane.y.volume - 1));
+    sources[line] = IsRows ? at.a : at.b;
+    targets[number] = x < plane.x.volume && y < plane.y.volume ? at.c : outside;
+    places[line] = IsRows ? Product::row_place(number) : Product::column_place(number);
+  }
+};
+
+// A thread loads one term of every sixteenth line.
+template <class T, int Size>
+struct Loader {
+  static constexpr int count = (Size + lines_at_once - 1) / lines_at_once;
+  const SideTable<Size>& table;
+  unsigned term, first_line;
+
+  __device__ Loader(const SideTable<Size>& side, unsigned run_log2)
+      : table(side),
+        term((threadIdx.x >> run_log2) % tile_depth),
+        first_line((threadIdx.x & ((1U << run_log2) - 1)) +
+                   ((threadIdx.x >> run_log2) / tile_depth << run_log2)) {}
+
+  __device__ __forceinline__ void load(T* line_of_term, const T* source, bool wanted) const {
+    std::int64_t offsets[count];
+    unsigned places[count];
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const unsigned line = Size % lines_at_once == 0
+                                ? first_line + i * lines_at_once
+                                : min(first_line + i * lines_at_once, Size - 1U);
+      offsets[i] = table.sources[line];
+      places[i] = table.places[line];
+    }
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if (Size % lines_at_once != 0 && first_line + i * lines_at_once >= Size) break;
+      start_copy(line_of_term + places[i], source + offsets[i], wanted);
+    }
+  }
+};
+
+template <bool Accumulate, class Product, class T, int Rows, int Columns>
+__device__ __forceinline__ void store(const Product& product, const T (&sums)[Rows][Columns], T* c,
+                                      const std::int64_t* row_offsets,
+                                      const std::int64_t* column_offsets) {
+  std::int64_t rows[Rows];
+#pragma unroll
+  for (int i = 0; i < Rows; ++i) rows[i] = row_offsets[product.first_row + 8 * i];
+#pragma unroll
+  for (int j = 0; j < Columns; ++j) {
+    const std::int64_t column = column_offsets[product.first_column + 4 * j];
+    if (column == outside) continue;
+    T* target = c + column;
+#pragma unroll
+    for (int i = 0; i < Rows; ++i) {
+      if (rows[i] == outside) continue;
+      target[rows[i]] = Accumulate ? add(target[rows[i]], sums[i][j]) : sums[i][j];
+    }
+  }
+}
+
+template <class T, int RowWarps, int Rows, int Columns>
+__global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 128 ? 3 : 2)
+    tiled(const __grid_constant__ TiledParams params, const Tensors<T> tensors) {
+  using Product = TileProduct<T, RowWarps, Rows, Columns>;
+  __shared__ SideTable<Product::rows> rows;
+  __shared__ SideTable<Product::columns> columns;
+  extern __shared__ Vector<std::int64_t, 2> shared[];
+
+  // The side with fewer tiles runs fastest, so that blocks which share a tile run together.
+  const unsigned tiles = params.rows.tiles * params.columns.tiles;
+  const unsigned tile = blockIdx.x % tiles;
+  const bool rows_fastest = params.rows.tiles < params.columns.tiles;
+  const unsigned fast_tiles = rows_fastest ? params.rows.tiles : params.columns.tiles;
+  const unsigned fast = tile % fast_tiles;
+  const unsigned slow = tile / fast_tiles;
+  rows.template fill<true, Product>(params.digits, params.rows, rows_fastest ? fast : slow,
+                                    threadIdx.x);
+  columns.template fill<false, Product>(params.digits, params.columns, rows_fastest ? slow : fast,
+                                        block_threads - 1 - threadIdx.x);
+  const Offsets batch = locate(params.digits, params.batch, blockIdx.x / tiles);
+  __syncthreads();
+
+  const unsigned begin = blockIdx.y * params.shares.length;
+  const unsigned end = min(begin + params.shares.length, params.terms.volume);
+  const Loader<T, Product::rows> a(rows, params.row_run_log2);
+  const Loader<T, Product::columns> b(columns, params.column_run_log2);
+  const auto a_stage = [&](unsigned stage) {
+    return reinterpret_cast<T*>(shared) + stage * Product::stage_elements;
+  };
+  const auto b_stage = [&](unsigned stage) {
+    return a_stage(stage) + tile_depth * Product::a_line;
+  };
+  const auto load = [&](unsigned stage, unsigned first) {
+    if (first < end) {
+      const Offsets in_a = locate(params.digits, params.terms, min(first + a.term, end - 1));
+      const Offsets in_b = locate(params.digits, params.terms, min(first + b.term, end - 1));
+      a.load(a_stage(stage) + a.term * Product::a_line, tensors.a + batch.a + in_a.a,
+             first + a.term < end);
+      b.load(b_stage(stage) + b.term * Product::b_line, tensors.b + batch.b + in_b.b,
+             first + b.term < end);
+    }
+    end_copy_group();
+  };
+
+#pragma unroll 1
+  for (unsigned stage = 0; stage < params.stages; ++stage) load(stage, begin + stage * tile_depth);
+  Product product;
+  unsigned stage = 0;
+#pragma unroll 1
+  for (unsigned first = begin; first < end; first += tile_depth) {
+    await_copy_groups(params.stages - 1);
+    __syncthreads();
+    product.add_stage(a_stage(stage), b_stage(stage), end - first);
+    const unsigned next = first + params.stages * tile_depth;
+    if (next < end) __syncthreads();
+    load(stage, next);
+    stage = stage + 1 == params.stages ? 0 : stage + 1;
+  }
+
+  T* c = tensors.c + batch.c + blockIdx.y * params.shares.stride;
+  if (tensors.accumulate) {
+    store<true>(product, product.sums, c, rows.targets, columns.targets);
+  } else {
+    store<false>(product, product.sums, c, rows.targets, columns.targets);
+  }
+}
+
+template <class T>
+constexpr TileFamily family = std::is_same_v<T, float>            ? TileFamily::float32
+                              : std::is_same_v<T, double>         ? TileFamily::float64
+                              : std::is_same_v<T, Complex<float>> ? TileFamily::complex64
+                                                                  : TileFamily::other;
+
+template <class T, int Number = 0>
+cudaError_t launch_shape(const TiledParams& params, const Tensors<T>& tensors,
+                         cudaStream_t stream) {
+  if constexpr (Number + 1 < shapes_per_family) {
+    if (params.shape != Number) return launch_shape<T, Number + 1>(params, tensors, stream);
+  }
+  constexpr TileShape shape = tile_shapes[static_cast<int>(family<T>)][Number];
+  using Product = TileProduct<T, shape.row_warps, shape.thread_rows, shape.thread_columns>;
+  const auto kernel = tiled<T, shape.row_warps, shape.thread_rows, shape.thread_columns>;
+  constexpr int stage_bytes = Product::stage_elements * sizeof(T);
+  constexpr int table_bytes = 8 * 1024;
+
+  // Older GPUs have room for fewer stages. The limit is set for each device, and to the same value
+  // by every thread.
+  TiledParams fitted = params;
+  if (params.stages * stage_bytes + table_bytes > 48 * 1024) {
+    int device = 0;
+    int limit = 0;
+    cudaGetDevice(&device);
+    cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit - table_bytes);
+    fitted.stages = min(params.stages, (limit - table_bytes) / stage_bytes);
+  }
+  const dim3 blocks(params.rows.tiles * params.columns.tiles * params.batch.volume,
+                    params.shares.count);
+  kernel<<<blocks, block_threads, fitted.stages * stage_bytes, stream>>>(fitted, tensors);
+  return cudaGetLastError();
+}
+
+}  // namespace
+
+cudaError_t launch(const TiledParams& params, DType dtype, const einfold_kernel_args& args,
+                   cudaStream_t stream) {
+  return visit_arithmetic(
+      dtype, [&]<class T>(T) { return launch_shape(params, Tensors<T>(args), stream); });
+}
+
+}  // namespace einfold::gpu
