@@ -21,8 +21,7 @@ constexpr std::string_view usage =
 Options, which the variable EINFOLD_CONFIG may hold too:
 )";
 
-std::atomic<int> pending_signal{
-    0};  // NOLINT(*-non-const-global-variables): a handler's only channel
+std::atomic<int> pending_signal{0};
 
 // The first signal stops the run cleanly, and a second one at once.
 void catch_signals() {

@@ -17,7 +17,7 @@ constexpr int queues_per_workbench = 3;
 constexpr int poison = 0xFF;
 
 std::string variable(const char* name) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  const char* text = std::getenv(name);
   return text == nullptr ? "" : text;
 }
 

@@ -77,7 +77,7 @@ class Simulator {
  private:
   std::array<std::vector<std::weak_ptr<Queue>>, device_count> queues_;
   std::array<int, device_count> created_{};
-  std::minstd_rand random_{1};  // NOLINT(cert-*): a fixed seed makes failures repeatable
+  std::minstd_rand random_{1};  // a fixed seed makes failures repeatable
   std::string fault_;
   Index calls_ = 0;
 };

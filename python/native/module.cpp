@@ -63,8 +63,8 @@ Report run_plan(const Plan& plan, const Tensors& operands, nb::handle out, std::
   output.add(out, true);
   const nb::gil_scoped_release unlocked;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
-  return plan.run(operands.all(), output.all().front(),
-                  {reinterpret_cast<void*>(stream), interrupted});
+  const RunControl control{reinterpret_cast<void*>(stream), interrupted};
+  return plan.run(operands.all(), output.all().front(), control);
 }
 
 void bind_inputs(nb::module_& module) {

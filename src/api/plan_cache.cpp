@@ -94,7 +94,7 @@ Cache& cache() {
 }  // namespace
 
 std::shared_ptr<const Compiled> find_or_compile(const Call& call) {
-  thread_local std::string key;
+  static thread_local std::string key;
   write_key(call, key);
   std::shared_ptr<const Compiled> compiled = cache().find(key);
   // Which files are one and the same is not in the key.

@@ -59,7 +59,7 @@ struct Offsets {
 // Walks the positions of some axes, the first fastest, from the position numbered `start`.
 class Odometer {
  public:
-  // NOLINTNEXTLINE(*-member-init): only the digits in use are set, since this is on hot paths.
+  // Only the digits in use are set, since this is on hot paths.
   explicit Odometer(std::span<const Axis> axes, Index start = 0) : axes_(axes) {
     for (size_t i = 0; i < axes.size(); ++i) {
       digits_[i] = start == 0 ? 0 : start % axes[i].extent;

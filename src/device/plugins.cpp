@@ -33,7 +33,6 @@ Plugin load(Place place) {
   }
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, "einfold_device_plugin");
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the text for each thread.
   if (entry == nullptr) return {.failure = concat("its plug-in did not load: ", dlerror())};
   const auto* table = reinterpret_cast<decltype(&einfold_device_plugin)>(entry)();
   if (table->size != sizeof(einfold_device_table)) {

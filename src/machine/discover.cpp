@@ -97,7 +97,7 @@ void describe_gpus(const Settings& settings, const Demand& demand, Machine& mach
 }
 
 void describe_scratch(const Settings& settings, const Demand& demand, Machine& machine) {
-  const char* system_folder = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+  const char* system_folder = std::getenv("TMPDIR");
   machine.scratch = settings.scratch;
   if (machine.scratch.empty()) {
     machine.scratch = system_folder != nullptr && *system_folder != '\0' ? system_folder : "/tmp";

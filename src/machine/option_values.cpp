@@ -45,7 +45,7 @@ MemoryAmount OptionText::memory() const {
     return {.share = number / 100};
   }
   const double bytes = number * unit_bytes(unit).value_or(std::nan(""));
-  if (!(bytes >= 0 && bytes <= static_cast<double>(size_limit))) {
+  if (std::isnan(bytes) || bytes < 0 || bytes > static_cast<double>(size_limit)) {
     reject("a size such as 7500MiB, 7.5GB, 8g or 80%");
   }
   return {.bytes = static_cast<Index>(bytes)};

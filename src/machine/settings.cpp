@@ -83,7 +83,7 @@ const OptionSpec& find_spec(std::string_view name) {
 }
 
 std::string_view config_variable() {
-  const char* text = std::getenv("EINFOLD_CONFIG");  // NOLINT(concurrency-mt-unsafe)
+  const char* text = std::getenv("EINFOLD_CONFIG");
   return text == nullptr ? "" : text;
 }
 

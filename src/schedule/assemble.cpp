@@ -48,14 +48,15 @@ class Assembler {
         std::ranges::any_of(piece, [&](const Value& v) { return overlap_of(v).has_value(); })) {
       return false;
     }
-    return add_tiled(piece, effort, std::max<Index>(allowance_.of(Rest::host) - partials_offset_, 0));
+    return add_tiled(piece, effort,
+                     std::max<Index>(allowance_.of(Rest::host) - partials_offset_, 0));
   }
 
   void add_untiled(const Piece& piece) {
     const Problem problem{piece, extents_, machine_, job_.work_type, {}};
     const Tiled tiled{{}, TilingModel(problem).evaluate({})};
     // Offsets could not be counted, and there is no machine to use them.
-    const bool absurd = tiled.cost.memory > static_cast<double>(size_limit / 4);
+    const bool absurd = tiled.cost.memory > static_cast<double>(size_limit) / 4;
     push(absurd ? Stage{.tiling = {}, .cost = tiled.cost}
                 : lower_stage(problem, tiled, working_, job_.allow_tf32),
          piece.back());

@@ -33,9 +33,9 @@ Body::Body(const Problem& problem)
     }
   }
   const auto inputs = std::max<Index>(1, std::ranges::count_if(problem.piece, &Value::is_input));
-  whole_elements_ =
-      std::min(max_whole_bytes, whole_share * static_cast<double>(problem.limits.memory / inputs)) /
-      static_cast<double>(size_of(problem.work_type));
+  const Index memory_for_each = problem.limits.memory / inputs;
+  whole_elements_ = std::min(max_whole_bytes, whole_share * static_cast<double>(memory_for_each)) /
+                    static_cast<double>(size_of(problem.work_type));
 }
 
 void Body::arrange(const Tiling& tiling) {

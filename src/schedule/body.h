@@ -58,7 +58,7 @@ class Body {
 
  private:
   void deal(const Tiling& tiling);
-  void size_value(int value, const Tiling& tiling);
+  void size_value(int index, const Tiling& tiling);
   void sort_by_depth(int loops);
   void find_lifetimes();
 

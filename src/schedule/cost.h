@@ -33,10 +33,10 @@ class TilingModel {
   struct Totals;
 
   double mean_elements(const Labels& labels, int depth) const;
-  double run_bytes(int value) const;
+  double run_bytes(int index) const;
   double traffic_of(int value) const;
-  void add_step(int value, Totals& totals) const;
-  void add_transfer(int value, Totals& totals) const;
+  void add_step(int index, Totals& totals) const;
+  void add_transfer(int index, Totals& totals) const;
 
   const Problem& problem_;
   double element_bytes_;

@@ -85,7 +85,7 @@ void StoredTile::read_row(Index offset, Index count, std::byte* dense) const {
   if (verbatim_) return move_bytes(offset, count * stored_size_, dense, false);
 
   // One read covers as many elements as fit the buffer, with the gaps between them.
-  std::array<std::byte, span_bytes> span;  // NOLINT(*-member-init)
+  std::array<std::byte, span_bytes> span;
   const Index per_read =
       stride == 0 ? count : ceil_div(span_bytes / stored_size_, std::abs(stride));
   for (Index first = 0; first < count; first += per_read) {
@@ -108,12 +108,13 @@ void StoredTile::write_row(Index offset, Index count, const std::byte* dense) co
     if (verbatim_) return stream_copy(storage_.memory + offset, dense, count * stored_size_);
     return to_stored_(dense, 1, storage_.memory + offset, stride, count);
   }
-  // NOLINTNEXTLINE(*-const-cast): it is only read when writing.
-  if (verbatim_)
+  if (verbatim_) {
+    // NOLINTNEXTLINE(*-const-cast): it is only read when writing.
     return move_bytes(offset, count * stored_size_, const_cast<std::byte*>(dense), true);
+  }
 
   // The gaps of a strided row belong to other tiles, so its elements go one at a time.
-  std::array<std::byte, span_bytes> span;  // NOLINT(*-member-init)
+  std::array<std::byte, span_bytes> span;
   const Index per_write = stride == 1 ? span_bytes / stored_size_ : 1;
   for (Index first = 0; first < count; first += per_write) {
     const Index length = std::min(per_write, count - first);

@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 from support import COMMAND, assert_same, environment, require_gpu, save_all
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = 120  # seconds, after which a test fails instead of hanging
 ENDLESS = "ab,ac,ad,bc,bd,cd->"  # every order of contraction takes N^4 steps
 
@@ -48,13 +50,12 @@ def running(command, stderr):
 def showing_progress(command):
     """The child, once it has drawn a progress bar on its terminal."""
     ours, theirs = pty.openpty()
-    with open(ours, "rb", 0) as screen, open(theirs, "wb") as terminal:
-        with running(command, terminal) as child:
-            shown = b""
-            while not re.search(rb"einfold \[[#.]+\] \d+%", shown):
-                assert select.select([screen, child.stdout], [], [], PATIENCE)[0] == [screen], shown
-                shown += screen.read(1000)
-            yield child
+    with open(ours, "rb", 0) as screen, open(theirs, "wb") as tty, running(command, tty) as child:
+        shown = b""
+        while not re.search(rb"einfold \[[#.]+\] \d+%", shown):
+            assert select.select([screen, child.stdout], [], [], PATIENCE)[0] == [screen], shown
+            shown += screen.read(1000)
+        yield child
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import einfold
 import numpy as np
 import pytest
 from random_jobs import LAYOUTS, pick, random_job, relaid
-from support import assert_same, assert_within_budgets, save_all
+from support import KiB, assert_same, assert_within_budgets, budget, save_all
 
 JOBS = 40
 
@@ -84,3 +84,30 @@ def run_random_job(seed, devices, way, folder):
 def test_random_jobs_match_numpy_exactly(devices, way, tmp_path):
     iterations = [run_random_job(seed, devices, way, tmp_path) for seed in range(JOBS)]
     assert max(iterations) > 1, "no job was tiled"
+
+
+def run_random_network(seed, devices, folder):
+    """More steps than the planner weighs one by one, with labels that up to three tensors share."""
+    rng = np.random.default_rng(seed)
+    count = int(rng.integers(8, 22))
+    terms = [[] for _ in range(count)]
+    extents = rng.integers(2, 6, int(count * 1.6))
+    for label in range(len(extents)):
+        emptiest = np.argsort([len(term) + 3 * rng.random() for term in terms])
+        for tensor in emptiest[: pick(rng, [1, 2, 2, 2, 2, 3])]:
+            terms[tensor].append(label)
+    output = rng.permutation(len(extents))[: rng.integers(7)].tolist()
+    # Integers wrap, so that every order of contraction gives the same bits.
+    operands = [rng.integers(-9, 9, extents[term]) for term in terms]
+    arguments = [*(x for pair in zip(operands, terms, strict=True) for x in pair), output]
+    options = {"host_memory": pick(rng, [32, 64, 4096]) * KiB, **budget(devices, 32 * KiB)}
+    with named(f"network {seed} with {options}"):
+        found = einfold.einsum(*arguments, scratch=folder, **options)
+        assert_same(found, np.einsum(*arguments, optimize=("greedy", 2**30)))
+        assert_within_budgets(options)
+    return len(einfold.last_report()["stages"])
+
+
+def test_random_networks_match_numpy_exactly(devices, tmp_path):
+    stages = [run_random_network(seed, devices, tmp_path) for seed in range(12)]
+    assert max(stages) > 1, "no network was cut"

@@ -96,7 +96,7 @@ std::vector<double> naive_einsum(const Contraction& contraction,
 
 void scatter(const std::vector<double>& values, const Tensor& tensor) {
   visit_dtype(tensor.dtype, [&]<class T>(T) {
-    T* data = static_cast<T*>(const_cast<void*>(tensor.data));
+    T* data = static_cast<T*>(const_cast<void*>(tensor.data));  // NOLINT(*-const-cast)
     const double* next = values.data();
     for_each_offset(tensor.shape, tensor.strides,
                     [&](Index offset) { data[offset] = cast_scalar<T>(*next++); });

@@ -61,7 +61,7 @@ class LoopProduct {
 
   void compute_row(const einfold_kernel_args& args, Offsets at, Index count) const {
     const Axis& row = kept_.front();
-    std::array<Sum<T>, strip_length> sums;  // NOLINT(*-member-init): each strip clears its part
+    std::array<Sum<T>, strip_length> sums;  // each strip clears its part
     for (Index first = 0; first < count; first += strip_length) {
       const Index length = std::min(strip_length, count - first);
       const T* a = static_cast<const T*>(args.a) + at.a + (first * row.a);

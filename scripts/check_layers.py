@@ -1,0 +1,69 @@
+"""Checks that every #include follows the layers of docs/architecture.md."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+SUFFIXES = {".c", ".h", ".cpp", ".hpp", ".cu", ".cuh"}
+PUBLIC = "include/einfold"
+
+# Each may include itself and those before it.
+CORE = [
+    "base",
+    "expr",
+    "path",
+    "device",
+    "machine",
+    "schedule",
+    "store",
+    "run",
+    "linalg",
+    "array",
+    "api",
+]
+LAYERS = [PUBLIC, *(f"src/{name}" for name in CORE)]
+
+# These are linked into the plug-ins, so they may see no more than the plug-ins do.
+KERNELS = [PUBLIC, "src/base", "src/device/cpu", "src/device/gpu"]
+
+# The first folder that holds a file decides what it may include.
+ALLOWED = {
+    "src/device/cpu": KERNELS,
+    "src/device/gpu": KERNELS,
+    **{layer: LAYERS[: number + 1] for number, layer in enumerate(LAYERS)},
+    "plugins": [*KERNELS, "plugins"],
+    "cli": [PUBLIC, "cli"],
+    "python": [PUBLIC, "python"],
+}
+
+
+def is_inside(path: Path, folder: str) -> bool:
+    return path.is_relative_to(ROOT / folder)
+
+
+def faults_in(source: Path) -> Iterator[str]:
+    shown = source.relative_to(ROOT)
+    layer = next((folder for folder in ALLOWED if is_inside(source, folder)), None)
+    if layer is None:
+        yield f"{shown}: its folder is in no layer. Add it to {Path(__file__).name}."
+        return
+    search = [source.parent, ROOT / "include", ROOT / "src", ROOT / "plugins"]
+    for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', source.read_text(), re.MULTILINE):
+        header = next((p.resolve() for folder in search if (p := folder / name).is_file()), None)
+        if header and not any(is_inside(header, folder) for folder in ALLOWED[layer]):
+            yield f"{shown}: includes {name}, but {layer} may see only {', '.join(ALLOWED[layer])}."
+
+
+def main() -> int:
+    folders = ("include", "src", "plugins", "cli", "python")
+    sources = sorted(p for top in folders for p in (ROOT / top).rglob("*") if p.suffix in SUFFIXES)
+    faults = [fault for source in sources for fault in faults_in(source)]
+    for fault in faults:
+        print(fault)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
