@@ -54,7 +54,8 @@ def _overwritten(
     """The operand's memory that the result is to take, or None."""
     if str(values.get("overwrite")).lower() not in ("true", "1", "yes"):
         return None
-    return batch.result_in_operand(*_core.describe_result(subscripts, batch.operands, options))
+    shape, dtype = _core.describe_result(subscripts, batch.operands, options)
+    return batch.result_in_operand(shape, dtype) if shape else None
 
 
 def einsum(
@@ -98,6 +99,13 @@ def _is_shape(argument: Any) -> bool:
     return isinstance(argument, tuple | list) and all(hasattr(n, "__index__") for n in argument)
 
 
+def _extents(shape: Sequence[Any]) -> list[int]:
+    extents = [operator.index(n) for n in shape]
+    if any(abs(n) >= 2**63 for n in extents):
+        raise ValueError(f"the shape {tuple(extents)} has an extent that exceeds 64 bits.")
+    return extents
+
+
 class Plan:
     """A contraction that is known to fit. Call it with operands of the planned shapes.
 
@@ -119,10 +127,7 @@ class Plan:
             out = _overwritten(batch, subscripts, values, self._options)
         else:
             lent = _core.Operands(
-                [
-                    ([operator.index(n) for n in x], dtype) if _is_shape(x) else _lend(x)[1]
-                    for x in operands
-                ]
+                [(_extents(x), dtype) if _is_shape(x) else _lend(x)[1] for x in operands]
             )
         self._types = lent.types()
         loan = None if out is None else _lend(out)[1]

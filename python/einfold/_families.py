@@ -102,7 +102,10 @@ class _File(_NumPy):
         return array
 
     def lend(self, array: Any) -> object:
-        return os.fsencode(array)
+        path = os.fsencode(array)
+        if not path:
+            raise ValueError("a file's path is empty.")
+        return path
 
     def is_contiguous(self, array: Any, order: str) -> bool:
         return False

@@ -26,7 +26,10 @@ def _as_text(name: str, value: Any) -> bytes:
         return dtype_name(value).encode()
     if isinstance(value, list | tuple):
         value = ",".join(map(str, value))
-    return os.fsencode(value if isinstance(value, bytes | os.PathLike) else str(value))
+    text = os.fsencode(value if isinstance(value, bytes | os.PathLike) else str(value))
+    if b"\0" in text:
+        raise ValueError(f"the value of {name} has a null character.")
+    return text
 
 
 def merged(keywords: Mapping[str, Any]) -> Mapping[str, Any]:
