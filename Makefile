@@ -14,17 +14,17 @@ demo: build/release/build.ninja
 	build/release/bin/einfold demo
 
 test: dev
-	ctest --preset dev
+	ctest --preset dev -j $(JOBS)
 	$(PYTEST)
 
 # The edit-and-test loop: all but the slow tests.
 quick: dev
-	ctest --preset dev --label-exclude slow
+	ctest --preset dev -j $(JOBS) --label-exclude slow
 	$(PYTEST) -q -m "not slow"
 
 sanitize: build/sanitize/build.ninja
 	cmake --build --preset sanitize -j $(JOBS)
-	ctest --preset sanitize --label-exclude slow
+	ctest --preset sanitize -j $(JOBS) --label-exclude slow
 
 lint: build/dev/build.ninja
 	scripts/install-packages clang-format-19 clang-tidy-19

@@ -1,8 +1,9 @@
 """Fixtures. The id of every test that needs a GPU has "cuda" or "gpu" in it."""
 
-import einfold
 import numpy as np
 import pytest
+
+import einfold
 
 pytest.register_assert_rewrite("support")
 

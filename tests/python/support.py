@@ -6,9 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import einfold
 import numpy as np
 import pytest
+
+import einfold
 
 KiB, MiB, GiB = 2**10, 2**20, 2**30
 TINY = {"devices": "sim:3", "device_memory": 32 * KiB}

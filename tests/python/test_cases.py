@@ -1,6 +1,5 @@
 """Inputs that broke other libraries: as reported, and tiled over three simulated GPUs."""
 
-import einfold
 import numpy as np
 import pytest
 from support import (
@@ -17,6 +16,8 @@ from support import (
     require_memory,
     transform_operands,
 )
+
+import einfold
 
 
 @pytest.fixture(params=[{"devices": "cpu"}, TINY, {"devices": "cuda"}], ids=["cpu", "tiny", "cuda"])
@@ -151,6 +152,11 @@ def test_a_basis_change_under_a_tiny_budget(rng):
     assert_within_budgets(TINY)
 
 
+@pytest.mark.parametrize(
+    "devices",
+    ["cpu", pytest.param("sim:3", marks=pytest.mark.slow), "cuda", "cuda:0,0"],
+    indirect=True,
+)
 def test_the_budget_covers_permuted_copies(devices, rng):
     a, b = integers(rng, (32,) * 4), integers(rng, (32,) * 4)
     options = budget(devices, 2 * MiB)

@@ -5,7 +5,6 @@ import resource
 import subprocess
 import sys
 
-import einfold
 import numpy as np
 import pytest
 from support import (
@@ -23,6 +22,8 @@ from support import (
     transform_operands,
     transformed,
 )
+
+import einfold
 
 NETWORK = {
     "inputs": [["a", "b"], ["b", "c"], ["c", "d"]],

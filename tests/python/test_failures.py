@@ -2,10 +2,11 @@
 
 import contextlib
 
-import einfold
 import numpy as np
 import pytest
 from support import TRANSFORM, KiB, assert_same, budget, save_all, transform_operands, transformed
+
+import einfold
 
 FAULTS = ["allocate:1", "pin:1", "pin:2", "copy:1", "copy:2", "copy:90", "launch:1", "launch:40"]
 

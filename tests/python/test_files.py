@@ -1,6 +1,5 @@
 """.npy files as operands and as the output."""
 
-import einfold
 import numpy as np
 import pytest
 from support import (
@@ -16,6 +15,8 @@ from support import (
     transform_operands,
     transformed,
 )
+
+import einfold
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -95,5 +96,7 @@ def test_pickles_are_never_loaded(tmp_path):
 def test_an_output_that_cannot_be_written_is_refused(tmp_path):
     with pytest.raises(ValueError, match="does not exist"):
         einfold.einsum("i", np.ones(3), out=tmp_path / "absent" / "out.npy")
+    with pytest.raises(ValueError, match="path is empty"):
+        einfold.einsum("i", np.ones(3), out="")
     with pytest.raises(ValueError, match="not a regular file"):
         einfold.einsum("i", np.ones(3), out=tmp_path)

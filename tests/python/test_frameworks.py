@@ -2,7 +2,6 @@
 
 import os
 
-import einfold
 import numpy as np
 import pytest
 from support import (
@@ -15,6 +14,8 @@ from support import (
     transform_operands,
     transformed,
 )
+
+import einfold
 
 # JAX would otherwise take most of the GPU's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -1,9 +1,10 @@
 """The forms in which an einsum can be written, and their limits."""
 
-import einfold
 import numpy as np
 import pytest
 from support import TINY, KiB, assert_same, assert_within_budgets, budget, check, integers
+
+import einfold
 
 
 def test_the_interleaved_form(rng):

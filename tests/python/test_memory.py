@@ -1,6 +1,5 @@
 """Budgets, refusals, `out`, and work in place."""
 
-import einfold
 import numpy as np
 import pytest
 from support import (
@@ -17,6 +16,8 @@ from support import (
     transform_operands,
     transformed,
 )
+
+import einfold
 
 
 def test_all_budgets_from_32_kib_up_give_one_result(devices, rng):
@@ -154,6 +155,11 @@ def test_a_read_only_operand_is_never_overwritten(rng):
     a = integers(rng, (9, 9))
     a.flags.writeable = False
     assert not np.shares_memory(check("ij,jk", a, a, overwrite=True), a)
+
+
+def test_a_scalar_result_overwrites_nothing():
+    a = np.ones(3)
+    assert type(check("i->", a, overwrite=True)) is np.float64
 
 
 def test_intermediates_spill_to_scratch_and_leave_nothing_there(devices, rng, tmp_path):

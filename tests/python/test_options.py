@@ -3,9 +3,10 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import einfold
 import numpy as np
 import pytest
+
+import einfold
 
 
 def devices_used(**options):
@@ -73,6 +74,7 @@ def test_a_share_is_of_what_is_free(monkeypatch, nothing_kept):
         ({"device_memory": "lots"}, "--device-memory is 'lots', but must be a size"),
         ({"host_memory": -1}, "must be a size"),
         ({"host_memory": "120%"}, "up to 100%"),
+        ({"report": "a\0b"}, "null character"),
         ({"threads": 0}, "whole number from 1"),
         ({"devices": "sim:0"}, "sim:N"),
         ({"precision": "half"}, "full, tf32"),

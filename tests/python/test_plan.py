@@ -3,7 +3,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-import einfold
 import numpy as np
 import pytest
 from support import (
@@ -16,6 +15,8 @@ from support import (
     transform_operands,
     transformed,
 )
+
+import einfold
 
 KEYS = {"ssa_path", "sliced", "flops", "peak_device_bytes", "peak_host_bytes"}
 KEYS |= {"bytes_to_device", "bytes_from_device", "devices", "ranks"}
@@ -43,6 +44,12 @@ def test_a_plan_refuses_other_shapes():
         plan(np.ones((2, 3)), np.ones((3, 5)))
     with pytest.raises(ValueError, match="2 operands"):
         plan(np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("shape", [(-1,), (2**62,), (2**70,)])
+def test_an_impossible_shape_is_refused(shape):
+    with pytest.raises(ValueError, match="shape"):
+        einfold.plan("i", shape)
 
 
 def test_planned_figures_are_the_counted_ones(rng):

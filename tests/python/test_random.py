@@ -4,11 +4,12 @@ import contextlib
 import math
 import zlib
 
-import einfold
 import numpy as np
 import pytest
 from random_jobs import LAYOUTS, pick, random_job, relaid
 from support import KiB, assert_same, assert_within_budgets, budget, save_all
+
+import einfold
 
 JOBS = 40
 

@@ -3,10 +3,11 @@
 import itertools
 import warnings
 
-import einfold
 import numpy as np
 import pytest
 from support import DTYPES, TINY, KiB, assert_same, budget, check, integers
+
+import einfold
 
 
 @pytest.mark.parametrize("devices", ["cpu", "sim:2", "cuda"], indirect=True)
