@@ -15,19 +15,29 @@ constexpr int max_partners_per_label = 8;
 // Keeps sums and differences of sizes finite.
 constexpr double largest_size = 1e300;
 
+constexpr size_t visits_per_candidate = 100;
+
+// The pair with the lowest rating goes first. It gets the sizes of the result and of the two.
+using Rating = std::function<double(double, double, double)>;
+
 class Greedy {
  public:
-  explicit Greedy(const Expression& expression)
-      : expression_(expression), tracker_(expression), holders_(expression.extents.size()) {}
+  Greedy(const Expression& expression, Rating rating, Budget* budget)
+      : expression_(expression),
+        rating_(std::move(rating)),
+        budget_(budget),
+        tracker_(expression),
+        holders_(expression.extents.size()) {}
 
-  Tree run() {
+  std::optional<Tree> run() {
     for (int operand = 0; operand < count_of(expression_.inputs); ++operand) add(operand);
     while (live_.size() > 1) {
+      if (budget_ != nullptr && budget_->exhausted()) return std::nullopt;
       if (candidates_.empty()) {
         contract(live_.begin()->second, std::next(live_.begin())->second);
         continue;
       }
-      const auto [growth, left, right] = candidates_.top();
+      const auto [rating, left, right] = candidates_.top();
       candidates_.pop();
       if (live_.contains(entry(left)) && live_.contains(entry(right))) contract(left, right);
     }
@@ -55,8 +65,9 @@ class Greedy {
       holders_[label].insert(entry(tensor));
     }
     for (const int partner : partners) {
-      const double result = size(tracker_.result_labels(partner, tensor));
-      candidates_.emplace(result - sizes_[partner] - sizes_[tensor], partner, tensor);
+      const Labels result = tracker_.result_labels(partner, tensor);
+      candidates_.emplace(rating_(size(result), sizes_[partner], sizes_[tensor]), partner, tensor);
+      if (budget_ != nullptr) budget_->spend_visits(visits_per_candidate + (2 * result.size()));
     }
     live_.insert(entry(tensor));
   }
@@ -67,10 +78,12 @@ class Greedy {
       for (const Label label : tracker_.labels(tensor)) holders_[label].erase(entry(tensor));
     }
     tree_.pairs.push_back({left, right});
-    add(tracker_.contract(left, right));
+    add(tracker_.consume(left, right));
   }
 
   const Expression& expression_;
+  Rating rating_;
+  Budget* budget_;
   LabelTracker tracker_;
   std::vector<double> sizes_;
   std::vector<BySize> holders_;
@@ -81,6 +94,21 @@ class Greedy {
 
 }  // namespace
 
-Tree greedy_tree(const Expression& expression) { return Greedy(expression).run(); }
+Tree greedy_tree(const Expression& expression) {
+  const auto growth = [](double result, double left, double right) {
+    return result - left - right;
+  };
+  return Greedy(expression, growth, nullptr).run().value_or(Tree{});
+}
+
+std::optional<Tree> random_greedy_tree(const Expression& expression, Random& random,
+                                       Budget& budget) {
+  const double credit = random.log_uniform(0.3, 8);
+  const double temperature = random.log_uniform(0.01, 1);
+  const auto noisy_growth = [&](double result, double left, double right) {
+    return std::asinh(result - (credit * (left + right))) - (temperature * random.gumbel());
+  };
+  return Greedy(expression, noisy_growth, &budget).run();
+}
 
 }  // namespace einfold

@@ -2,40 +2,54 @@
 
 #include <bit>
 #include <cmath>
-#include <map>
 
 namespace einfold {
 namespace {
 
-constexpr int max_operands = 10;  // the work is 3^n
-constexpr int max_bundles = 64;
+constexpr int max_quick_operands = 10;
 
 // Among trees of equal arithmetic, this prefers the one with smaller intermediates.
 constexpr double size_weight = 1e-6;
 
-using OperandSet = unsigned;
-using BundleSet = std::uint64_t;
+// Allows for rounding in the quotients of volumes.
+constexpr double size_tolerance = 1 + 1e-12;
 
-// Labels with the same holders act as one. The bit above the operands' stands for the output.
-std::map<OperandSet, double> bundle_labels(const Expression& expression) {
+using OperandSet = unsigned;
+
+// For each set of operands, the volume of the labels that no other operand has.
+struct Volumes {
+  std::vector<double> confined;
+  std::vector<double> summed;  // those of them that the output lacks
+};
+
+Volumes volumes_of(const Expression& expression) {
   const int operands = count_of(expression.inputs);
   std::vector<OperandSet> holders(expression.extents.size());
-  for (int i = 0; i <= operands; ++i) {
-    const Term& term = i < operands ? expression.inputs[i] : expression.output;
-    for (const Label label : term.labels) holders[label] |= 1U << i;
+  for (int i = 0; i < operands; ++i) {
+    for (const Label label : expression.inputs[i].labels) holders[label] |= 1U << i;
   }
-  std::map<OperandSet, double> bundles;
+  std::vector<bool> kept(holders.size());
+  for (const Label label : expression.output.labels) kept[label] = true;
+
+  const OperandSet sets = 1U << operands;
+  Volumes volumes{std::vector<double>(sets, 1), std::vector<double>(sets, 1)};
   for (Label label = 0; label < count_of(holders); ++label) {
-    if (std::has_single_bit(holders[label])) continue;
-    bundles.try_emplace(holders[label], 1).first->second *=
-        static_cast<double>(expression.extents[label]);
+    if (holders[label] == 0) continue;
+    const auto extent = static_cast<double>(std::max<Index>(expression.extents[label], 1));
+    volumes.confined[holders[label]] *= extent;
+    if (!kept[label]) volumes.summed[holders[label]] *= extent;
   }
-  return bundles;
+  for (OperandSet member = 1; member < sets; member *= 2) {
+    for (OperandSet set = member; set < sets; set = (set + 1) | member) {
+      volumes.confined[set] *= volumes.confined[set ^ member];
+      volumes.summed[set] *= volumes.summed[set ^ member];
+    }
+  }
+  return volumes;
 }
 
 struct Subtree {
-  BundleSet open = 0;
-  double cost = 0;
+  double cost = HUGE_VAL;
   OperandSet left = 0;
 };
 
@@ -50,39 +64,42 @@ int emit(const std::vector<Subtree>& best, OperandSet set, int operands, Tree& t
 }  // namespace
 
 std::optional<Tree> optimal_tree(const Expression& expression) {
-  const int operands = count_of(expression.inputs);
-  if (operands > max_operands) return std::nullopt;
-  std::vector<OperandSet> holders;
-  std::vector<double> extents;
-  for (const auto& [set, extent] : bundle_labels(expression)) {
-    holders.push_back(set);
-    extents.push_back(extent);
-  }
-  if (count_of(holders) > max_bundles) return std::nullopt;
-  const auto volume = [&](BundleSet bundles) {
-    double product = 1;
-    for (; bundles != 0; bundles &= bundles - 1) product *= extents[std::countr_zero(bundles)];
-    return product;
-  };
+  if (count_of(expression.inputs) > max_quick_operands) return std::nullopt;
+  return optimal_tree(expression, {});
+}
 
-  std::vector<Subtree> best(size_t{1} << operands);
-  for (OperandSet set = 1; set < best.size(); ++set) {
+std::optional<Tree> optimal_tree(const Expression& expression, const Objective& objective) {
+  const auto [confined, summed] = volumes_of(expression);
+  const auto all = static_cast<OperandSet>(confined.size() - 1);
+  if (!std::isfinite(confined[all])) return std::nullopt;
+  const CostModel& model = objective.model;
+  // An intermediate is written once and read once.
+  const double per_element = (2 * model.per_element) + (size_weight * model.per_multiplication);
+
+  std::vector<Subtree> best(confined.size());
+  for (OperandSet set = 1; set <= all; ++set) {
     Subtree& subtree = best[set];
-    for (int i = 0; i < count_of(holders); ++i) {
-      if ((holders[i] & set) != 0 && (holders[i] & ~set) != 0) subtree.open |= BundleSet{1} << i;
+    if (std::has_single_bit(set)) {
+      subtree.cost = 0;
+      continue;
     }
-    const OperandSet lowest = set & (~set + 1);
-    for (OperandSet left = (set - 1) & set; left != 0; left = (left - 1) & set) {
-      if ((left & lowest) == 0) continue;
-      double cost = best[left].cost + best[set ^ left].cost;
-      if (subtree.left != 0 && cost >= subtree.cost) continue;
-      cost += volume(best[left].open | best[set ^ left].open);
-      if (subtree.left == 0 || cost < subtree.cost) subtree = {subtree.open, cost, left};
+    // A step has the labels of all its operands, but for those summed on either side.
+    const double touched = confined[all] / confined[all ^ set];
+    const double size = touched / summed[set];
+    if (set != all && size > objective.max_elements * size_tolerance) continue;
+    const OperandSet others = set & (set - 1);
+    for (OperandSet right = others & (~others + 1); right != 0; right = (right - others) & others) {
+      const OperandSet left = set ^ right;
+      const double products = touched / (summed[left] * summed[right]);
+      const double cost =
+          best[left].cost + best[right].cost + (model.per_multiplication * products);
+      if (cost < subtree.cost) subtree = {cost, left};
     }
-    subtree.cost += size_weight * volume(subtree.open);
+    subtree.cost += per_element * size;
   }
+  if (!std::isfinite(best[all].cost)) return std::nullopt;
   Tree tree;
-  emit(best, static_cast<OperandSet>(best.size() - 1), operands, tree);
+  emit(best, all, count_of(expression.inputs), tree);
   return tree;
 }
 

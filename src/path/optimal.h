@@ -1,13 +1,20 @@
-// The tree with the fewest multiplications, by dynamic programming over subsets of the operands.
+// The cheapest tree, by dynamic programming over subsets of the operands. The work is 3^n.
 #pragma once
 
 #include <optional>
 
-#include "path/tree.h"
+#include "path/objective.h"
 
 namespace einfold {
 
-// Nothing if there are too many operands or labels to do so within about a millisecond.
+// The tree with the fewest multiplications. Nothing if that would take over about a millisecond.
 std::optional<Tree> optimal_tree(const Expression& expression);
+
+// The cheapest tree in which no tensor before the result exceeds the limit, unsliced. Nothing if
+// there is none, or if the sizes overflow a double.
+std::optional<Tree> optimal_tree(const Expression& expression, const Objective& objective);
+
+// What that takes, in the units of budget.h.
+inline double optimal_work(int operands) { return 40 + (std::pow(3, operands) / 25); }
 
 }  // namespace einfold

@@ -1,9 +1,168 @@
 #include "path/search.h"
 
+#include "base/errors.h"
+#include "path/anneal.h"
 #include "path/greedy.h"
 #include "path/optimal.h"
+#include "path/race.h"
+#include "path/refine.h"
+#include "path/simplify.h"
+#include "path/slicing.h"
 
 namespace einfold {
+namespace {
+
+// By default a search takes this share of the expected run time, between these limits.
+constexpr double run_time_share = 0.1;
+constexpr double min_default_work = 0.002 * work_per_second;
+constexpr double max_default_work = 30 * work_per_second;
+
+// Each round by default is this many times the last. The first has this many sweeps.
+constexpr double round_growth = 4;
+constexpr double first_round_sweeps = 500;
+
+// A given effort starts with a short round, whose cost tells which steps are negligible.
+constexpr double pilot_share = 0.03;
+
+// Simplification takes steps that all together cost this many bits less than the best tree.
+constexpr double negligible_bits = 7;
+
+// Shares of a round. The rest polishes the tree of the whole network, from a cool point.
+constexpr double simplifying_share = 0.2;
+constexpr double racing_share = 0.96;
+constexpr double polishing_point = 0.9;
+
+constexpr int max_exact_operands = 16;
+
+// Slicing a given tree: the sweeps of one annealing, how many are tried, and the largest tree.
+constexpr double slicing_sweeps = 2000;
+constexpr int slicing_attempts = 8;
+constexpr int max_resliced_operands = 4096;
+
+Objective objective_of(const SearchGoal& goal) {
+  const auto is_amount = [](double value) { return value >= 0 && std::isfinite(value); };
+  if (!is_amount(goal.seconds.value_or(0))) {
+    fail_value("the search's time is ", format_number(goal.seconds.value_or(0)),
+               " seconds, but must be finite and at least 0.");
+  }
+  if (goal.trials.value_or(0) < 0) {
+    fail_value("the search's count of trials is ", goal.trials.value_or(0),
+               ", but must be at least 0.");
+  }
+  const Objective objective{goal.model, goal.max_elements.value_or(HUGE_VAL)};
+  if (std::isnan(objective.max_elements) || objective.max_elements < 1) {
+    fail_value("the limit on intermediates is ", format_number(objective.max_elements),
+               " elements, but must be at least 1.");
+  }
+  const CostModel& model = goal.model;
+  if (!is_amount(model.per_multiplication) || !is_amount(model.per_element) ||
+      !is_amount(model.per_step) || model.per_multiplication == 0 ||
+      !is_amount(1 / goal.cost_per_second)) {
+    fail_value(
+        "the search's cost model needs finite costs of at least 0, with a positive rate and cost "
+        "of a multiplication.");
+  }
+  return objective;
+}
+
+double default_work(const SearchGoal& goal, double cost) {
+  const double seconds = run_time_share * std::exp2(cost) / goal.cost_per_second;
+  return std::fmin(seconds * work_per_second, max_default_work);
+}
+
+class Search {
+ public:
+  Search(const Expression& expression, const SearchGoal& goal)
+      : expression_(expression),
+        goal_(goal),
+        objective_(objective_of(goal)),
+        watch_(goal.should_stop, goal.threads),
+        random_(goal.seed) {}
+
+  Tree run() {
+    Tree quick = quick_tree(expression_);
+    Budget hasty(watch_, {0, 0});
+    const double built = watch_.poll();
+    best_ = fit_and_score(expression_, std::move(quick), objective_, hasty);
+    if (goal_.seconds || goal_.trials) {
+      // A round that runs out of time still has to fit and score its tree.
+      const double now = watch_.poll();
+      const double seconds = goal_.seconds.value_or(HUGE_VAL) - now - (2 * (now - built));
+      const double work = goal_.trials
+                              ? static_cast<double>(*goal_.trials) * work_per_trial(expression_)
+                              : HUGE_VAL;
+      spend_given({work, seconds});
+    } else {
+      spend_by_cost();
+    }
+    best_.tree.sliced = order_slices(expression_, best_.tree, goal_.model, hasty);
+    return std::move(best_.tree);
+  }
+
+ private:
+  void spend_given(Effort effort) {
+    Budget budget(watch_, effort);
+    if (solve_exactly(budget.left().expected_work() / 2)) return;
+    Budget pilot(budget, pilot_share);
+    run_round(pilot);
+    run_round(budget);
+  }
+
+  // Each better tree lowers the expected run time, and with it the work that is still worth doing.
+  void spend_by_cost() {
+    const double worthwhile = default_work(goal_, best_.cost);
+    if (worthwhile < min_default_work || solve_exactly(worthwhile)) return;
+    double work = std::max(min_default_work, first_round_sweeps * count_of(expression_.inputs));
+    for (double spent = 0;; work *= round_growth) {
+      const double left = default_work(goal_, best_.cost) - spent;
+      if (left < std::max(spent, min_default_work)) return;
+      Budget budget(watch_, {.work = std::min(work, left)});
+      run_round(budget);
+      spent += std::min(work, left);
+    }
+  }
+
+  // True if the best tree is now proven so. Slices only ever add cost.
+  bool solve_exactly(double affordable_work) {
+    const int operands = count_of(expression_.inputs);
+    if (operands > max_exact_operands || optimal_work(operands) > affordable_work) return false;
+    std::optional<Tree> tree = optimal_tree(expression_, {goal_.model});
+    if (!tree) return false;
+    Budget unlimited(watch_, {});
+    Scored optimal = fit_and_score(expression_, std::move(*tree), objective_, unlimited);
+    const bool proven = optimal.tree.sliced.empty() || operands <= 2;
+    if (proven) best_.cost = HUGE_VAL;
+    best_.keep_better(std::move(optimal));
+    return proven;
+  }
+
+  void run_round(Budget& budget) {
+    if (budget.left().expected_work() <= 0) return;
+    const double max_step_bits =
+        best_.cost - std::log2(goal_.model.per_multiplication * count_of(expression_.inputs)) -
+        negligible_bits;
+    Budget simplifying(budget, simplifying_share);
+    const Simplified simplified = simplify_network(expression_, max_step_bits, simplifying);
+    Budget racing(budget, racing_share);
+    const Scored winner = race(simplified.core, objective_, random_, racing);
+    if (winner.cost < HUGE_VAL) {
+      best_.keep_better(
+          fit_and_score(expression_, simplified.expand(winner.tree), objective_, budget));
+    }
+    if (budget.left().expected_work() <= 0) return;
+    best_.keep_better(
+        refine(expression_, best_.tree, objective_, polishing_point, random_, budget));
+  }
+
+  const Expression& expression_;
+  const SearchGoal& goal_;
+  Objective objective_;
+  Watch watch_;
+  Random random_;
+  Scored best_;
+};
+
+}  // namespace
 
 Tree quick_tree(const Expression& expression) {
   if (std::optional<Tree> optimal = optimal_tree(expression)) return *optimal;
@@ -11,24 +170,36 @@ Tree quick_tree(const Expression& expression) {
 }
 
 Tree find_tree(const Expression& expression, const SearchGoal& goal) {
-  Tree tree = quick_tree(expression);
-  tree.sliced = slice_tree(expression, tree, goal);
-  return tree;
+  return Search(expression, goal).run();
 }
 
 Labels slice_tree(const Expression& expression, const Tree& tree, const SearchGoal& goal) {
-  Labels sliced = tree.sliced;
-  if (!goal.max_elements) return sliced;
-  LabelTracker tracker(expression);
-  for (const auto& [left, right] : tree.pairs) {
-    Labels rest = tracker.labels(tracker.contract(left, right));
-    std::erase_if(rest, [&](Label label) { return has(sliced, label); });
-    for (; !rest.empty() && expression.volume(rest) > *goal.max_elements; rest.pop_back()) {
-      sliced.push_back(rest.back());
-    }
+  const Objective objective = objective_of(goal);
+  Watch watch(goal.should_stop, 1);
+  Budget budget(watch, {.seconds = goal.seconds.value_or(HUGE_VAL)});
+
+  // One slice of what the tree slices already, so that annealing cannot free those labels.
+  Expression slice = expression;
+  for (const Label label : tree.sliced) slice.extents[label] = 1;
+  Scored best = fit_and_score(slice, {tree.pairs}, objective, budget);
+
+  const int operands = count_of(expression.inputs);
+  const double work = slicing_sweeps * operands;
+  const bool wanted = goal.seconds || goal.trials;
+  const double attempts =
+      std::min<double>(slicing_attempts, wanted ? HUGE_VAL : default_work(goal, best.cost) / work);
+  Random random(goal.seed);
+  for (int attempt = 1;
+       attempt <= attempts && !best.tree.sliced.empty() && operands <= max_resliced_operands;
+       ++attempt) {
+    const double seconds = budget.left().seconds;
+    if (seconds <= 0) break;
+    Budget cooling(watch, {work, seconds});
+    const Tree resliced = anneal(slice, best.tree, objective, {.rotates = false}, random, cooling);
+    best.keep_better(fit_and_score(slice, resliced, objective, cooling));
   }
-  std::ranges::stable_partition(sliced, [&](Label l) { return has(expression.output.labels, l); });
-  return sliced;
+  best.tree.sliced.insert(best.tree.sliced.end(), tree.sliced.begin(), tree.sliced.end());
+  return order_slices(expression, best.tree, goal.model, budget);
 }
 
 }  // namespace einfold

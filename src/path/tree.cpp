@@ -20,10 +20,19 @@ LabelTracker::LabelTracker(const Expression& expression) : holders_(expression.e
   }
 }
 
+Labels LabelTracker::step_labels(int left, int right) const {
+  Labels all;
+  all.reserve(labels_[left].size() + labels_[right].size());
+  std::ranges::set_union(labels_[left], labels_[right], std::back_inserter(all));
+  return all;
+}
+
 Labels LabelTracker::result_labels(int left, int right) const {
   Labels all;
+  all.reserve(labels_[left].size() + labels_[right].size());
   std::ranges::merge(labels_[left], labels_[right], std::back_inserter(all));
   Labels kept;
+  kept.reserve(all.size());
   for (size_t i = 0; i < all.size(); ++i) {
     const bool shared = i + 1 < all.size() && all[i + 1] == all[i];
     if (!shared || holders_[all[i]] > 2) kept.push_back(all[i]);
@@ -41,14 +50,27 @@ int LabelTracker::contract(int left, int right) {
   return count_of(labels_) - 1;
 }
 
+int LabelTracker::consume(int left, int right) {
+  const int result = contract(left, right);
+  labels_[left] = Labels();
+  labels_[right] = Labels();
+  return result;
+}
+
+std::vector<std::vector<int>> holders_of(const Expression& expression) {
+  std::vector<std::vector<int>> holders(expression.extents.size());
+  for (int operand = 0; operand < count_of(expression.inputs); ++operand) {
+    for (const Label label : expression.inputs[operand].labels) holders[label].push_back(operand);
+  }
+  return holders;
+}
+
 double multiplications_of(const Expression& expression, const Tree& tree) {
   LabelTracker tracker(expression);
   double total = 0;
   for (const auto& [left, right] : tree.pairs) {
-    Labels all;
-    std::ranges::set_union(tracker.labels(left), tracker.labels(right), std::back_inserter(all));
-    total += expression.volume(all);
-    tracker.contract(left, right);
+    total += expression.volume(tracker.step_labels(left, right));
+    tracker.consume(left, right);
   }
   return total;
 }

@@ -26,15 +26,22 @@ class LabelTracker {
   // Sorted.
   const Labels& labels(int tensor) const { return labels_[tensor]; }
 
+  Labels step_labels(int left, int right) const;
   Labels result_labels(int left, int right) const;
 
   // Returns the number of the new tensor.
   int contract(int left, int right);
 
+  // The same, but it forgets the labels of the two, which keeps the memory linear.
+  int consume(int left, int right);
+
  private:
   std::vector<Labels> labels_;
   std::vector<int> holders_;  // for each label: the live tensors that have it, and the output
 };
+
+// For each label, the operands that have it.
+std::vector<std::vector<int>> holders_of(const Expression& expression);
 
 // The sum, over the pairs, of the product of the extents of all labels in the pair.
 double multiplications_of(const Expression& expression, const Tree& tree);

@@ -1,0 +1,57 @@
+// The cost of a tree and its slices. Sizes and costs are in *bits*, as base-2 logarithms, since
+// those of a large network exceed any double.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "path/budget.h"
+#include "path/goal.h"
+#include "path/tree.h"
+
+namespace einfold {
+
+struct Objective {
+  CostModel model{};
+  double max_elements = HUGE_VAL;
+
+  bool slices() const { return std::isfinite(max_elements); }
+
+  // Rounded so that no size within the limit is above it. One just past the limit can be below.
+  double max_bits() const;
+};
+
+// The bits of each label, rounded down so that their sums are exact. An extent of 0 counts as 1.
+std::vector<double> label_bits(const Expression& expression, const Labels& sliced = {});
+
+inline double bits_of(std::span<const Label> labels, const std::vector<double>& bits) {
+  double sum = 0;
+  for (const Label label : labels) sum += bits[label];
+  return sum;
+}
+
+// log2(2^a + 2^b).
+inline double add_bits(double a, double b) {
+  const auto [low, high] = std::minmax(a, b);
+  return low == -HUGE_VAL ? high : high + std::log2(1 + std::exp2(low - high));
+}
+
+// The bits of the cost of each step in one slice.
+std::vector<double> step_costs(const Expression& expression, const Tree& tree,
+                               const CostModel& model, Budget& budget);
+
+// A tree with the bits of the cost of all its slices. Steps that could be hoisted count in each.
+struct Scored {
+  Tree tree{};
+  double cost = HUGE_VAL;
+
+  void keep_better(Scored other) {
+    if (other.cost < cost) *this = std::move(other);
+  }
+};
+
+Scored score(const Expression& expression, Tree tree, const CostModel& model, Budget& budget);
+
+}  // namespace einfold

@@ -1,0 +1,16 @@
+// Successive halving: anneals many varied starts briefly, and the better ones again for longer.
+#pragma once
+
+#include "path/objective.h"
+#include "path/random.h"
+
+namespace einfold {
+
+// The work that a race needs for each start.
+double work_per_trial(const Expression& expression);
+
+// The best tree that it finds. Its cost is infinite if the budget is too small to build any.
+Scored race(const Expression& expression, const Objective& objective, Random& random,
+            Budget& budget);
+
+}  // namespace einfold

@@ -1,0 +1,18 @@
+// Improves one tree of any size: anneals it, slices it to fit, and solves small windows exactly.
+#pragma once
+
+#include "path/objective.h"
+#include "path/random.h"
+
+namespace einfold {
+
+// Cools from the point `from` of the curve in anneal.h. The result fits the limit, but may be
+// worse.
+Scored refine(const Expression& expression, Tree tree, const Objective& objective, double from,
+              Random& random, Budget& budget);
+
+// The tree as it is, with the further slices that make it fit.
+Scored fit_and_score(const Expression& expression, Tree tree, const Objective& objective,
+                     Budget& budget);
+
+}  // namespace einfold
