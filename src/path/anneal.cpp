@@ -60,7 +60,7 @@ struct Climate {
 
 // A rotation's energy is the bits of the cost of its own two steps, not of the whole tree. So cheap
 // subtrees stay in good order too, ready for when they come to matter.
-void sweep(RotatingTree& tree, const Climate& climate, Random& random) {
+void sweep(RotatingTree& tree, const Climate& climate, Generator& random) {
   static const Tables tables;
   const bool counts_traffic = std::isfinite(climate.traffic);
   const auto energy = [&](double lower_products, double upper_products, double size) {
@@ -82,7 +82,7 @@ void sweep(RotatingTree& tree, const Climate& climate, Random& random) {
 }  // namespace
 
 Tree anneal(const Expression& expression, const Tree& tree, const Objective& objective,
-            const Annealing& annealing, Random& random, Budget& budget) {
+            const Annealing& annealing, Generator& random, Budget& budget) {
   RotatingTree rotating(expression, tree);
   SliceMover mover(rotating, objective);
   const bool reslices = annealing.reslices && objective.slices();
@@ -90,10 +90,12 @@ Tree anneal(const Expression& expression, const Tree& tree, const Objective& obj
   budget.spend(10 * steps);
   const int sweeps = 1 + static_cast<int>(rotations_per_round / steps);
   const CostModel& model = objective.model;
+  // The barriers between trees grow with the extents, but the differences that matter do not.
+  const double melting = hottest * typical_bits(rotating.bits());
   while (!budget.exhausted()) {
     const double point = std::lerp(annealing.from, annealing.to, budget.progress());
     const Climate climate{
-        .temperature = hottest * std::pow(coldest / hottest, point),
+        .temperature = melting * std::pow(coldest / melting, point),
         .penalty = reslices ? first_penalty * std::pow(last_penalty / first_penalty, point)
                             : forbidding_penalty,
         .max_bits = objective.max_bits(),

@@ -17,6 +17,6 @@ struct Annealing {
 
 // Spends the whole budget. The tree that it returns may be worse, or slightly over the limit.
 Tree anneal(const Expression& expression, const Tree& tree, const Objective& objective,
-            const Annealing& annealing, Random& random, Budget& budget);
+            const Annealing& annealing, Generator& random, Budget& budget);
 
 }  // namespace einfold

@@ -11,7 +11,7 @@ constexpr int max_chained_tensors = 5;
 
 class Bisection {
  public:
-  Bisection(const Expression& expression, Random& random, Budget& budget)
+  Bisection(const Expression& expression, Generator& random, Budget& budget)
       : expression_(expression),
         random_(random),
         budget_(budget),
@@ -85,7 +85,7 @@ class Bisection {
   }
 
   const Expression& expression_;
-  Random& random_;
+  Generator& random_;
   Budget& budget_;
   std::vector<double> bits_;
   std::vector<int> holders_;  // for each label: how many operands have it, and the output
@@ -99,7 +99,8 @@ class Bisection {
 
 }  // namespace
 
-std::optional<Tree> bisection_tree(const Expression& expression, Random& random, Budget& budget) {
+std::optional<Tree> bisection_tree(const Expression& expression, Generator& random,
+                                   Budget& budget) {
   return Bisection(expression, random, budget).run();
 }
 

@@ -10,6 +10,6 @@
 namespace einfold {
 
 // The balance of the cuts is random. Nothing if the budget runs out.
-std::optional<Tree> bisection_tree(const Expression& expression, Random& random, Budget& budget);
+std::optional<Tree> bisection_tree(const Expression& expression, Generator& random, Budget& budget);
 
 }  // namespace einfold

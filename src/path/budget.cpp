@@ -12,6 +12,8 @@ constexpr double seconds_between_questions = 0.1;
 constexpr double work_between_polls = 4000;
 constexpr std::chrono::microseconds idle_nap{200};
 
+struct Abandoned : std::exception {};
+
 double share_used(double used, double limit) { return used >= limit ? 1 : used / limit; }
 
 }  // namespace
@@ -27,6 +29,7 @@ double Watch::poll() {
     if (should_stop_()) interrupted_ = true;
   }
   if (interrupted_) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+  if (in_tasks_ && now > deadline_) throw Abandoned();
   return now;
 }
 
@@ -35,16 +38,20 @@ void Watch::run(int tasks, const std::function<void(int)>& body) {
   std::atomic<int> done{0};
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
+  in_tasks_ = true;
   parallel_for(std::min(tasks, threads_), threads_, [&](Index /*seat*/, int worker) {
     try {
       for (int task = next++; task < tasks; task = next++, ++done) body(task);
       for (; worker == 0 && done < tasks; poll()) std::this_thread::sleep_for(idle_nap);
+    } catch (const Abandoned&) {
+      return;
     } catch (...) {
       // The other threads now stop as if interrupted, which must not hide the first reason.
       if (!failed.exchange(true)) failure = std::current_exception();
       interrupted_ = true;
     }
   });
+  in_tasks_ = false;
   if (failure) std::rethrow_exception(failure);
 }
 

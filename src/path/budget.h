@@ -28,12 +28,18 @@ class Watch {
   // Calls body(task) for all tasks in parallel, and keeps polling until the last has ended.
   void run(int tasks, const std::function<void(int)>& body);
 
+  // A task of run() that polls after this many seconds is abandoned there. Budgets end a search on
+  // time unless one pass over a tree is slow, as it is when tensors have thousands of labels.
+  void abandon_tasks_at(double seconds) { deadline_ = seconds; }
+
  private:
   std::function<bool()> should_stop_;
   int threads_;
   std::thread::id caller_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   double next_question_ = 0;
+  double deadline_ = HUGE_VAL;
+  bool in_tasks_ = false;
   std::atomic<bool> interrupted_{false};
 };
 

@@ -12,7 +12,7 @@ constexpr size_t max_rated_holders = 256;
 
 class Elimination {
  public:
-  Elimination(const Expression& expression, Random& random, Budget& budget)
+  Elimination(const Expression& expression, Generator& random, Budget& budget)
       : budget_(budget),
         builder_(expression, budget),
         credit_(random.below(2) == 0 ? 0 : random.uniform()),
@@ -72,7 +72,8 @@ class Elimination {
 
 }  // namespace
 
-std::optional<Tree> elimination_tree(const Expression& expression, Random& random, Budget& budget) {
+std::optional<Tree> elimination_tree(const Expression& expression, Generator& random,
+                                     Budget& budget) {
   return Elimination(expression, random, budget).run();
 }
 

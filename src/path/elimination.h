@@ -12,6 +12,7 @@ namespace einfold {
 
 // Always sums the label that leaves the smallest or least grown tensor, with noise. Nothing if
 // the budget runs out.
-std::optional<Tree> elimination_tree(const Expression& expression, Random& random, Budget& budget);
+std::optional<Tree> elimination_tree(const Expression& expression, Generator& random,
+                                     Budget& budget);
 
 }  // namespace einfold

@@ -101,7 +101,7 @@ Tree greedy_tree(const Expression& expression) {
   return Greedy(expression, growth, nullptr).run().value_or(Tree{});
 }
 
-std::optional<Tree> random_greedy_tree(const Expression& expression, Random& random,
+std::optional<Tree> random_greedy_tree(const Expression& expression, Generator& random,
                                        Budget& budget) {
   const double credit = random.log_uniform(0.3, 8);
   const double temperature = random.log_uniform(0.01, 1);

@@ -12,7 +12,7 @@ namespace einfold {
 Tree greedy_tree(const Expression& expression);
 
 // The same with a random measure of shrinking, and noise. Nothing if the budget runs out.
-std::optional<Tree> random_greedy_tree(const Expression& expression, Random& random,
+std::optional<Tree> random_greedy_tree(const Expression& expression, Generator& random,
                                        Budget& budget);
 
 }  // namespace einfold

@@ -1,5 +1,7 @@
 #include "path/objective.h"
 
+#include <numeric>
+
 namespace einfold {
 namespace {
 
@@ -21,6 +23,12 @@ std::vector<double> label_bits(const Expression& expression, const Labels& slice
   }
   for (const Label label : sliced) bits[label] = 0;
   return bits;
+}
+
+double typical_bits(const std::vector<double>& bits) {
+  const auto count = std::ranges::count_if(bits, [](double value) { return value > 0; });
+  return count == 0 ? 1
+                    : std::accumulate(bits.begin(), bits.end(), 0.0) / static_cast<double>(count);
 }
 
 std::vector<double> step_costs(const Expression& expression, const Tree& tree,

@@ -32,6 +32,9 @@ inline double bits_of(std::span<const Label> labels, const std::vector<double>& 
   return sum;
 }
 
+// The mean over the labels that have any bits, or 1.
+double typical_bits(const std::vector<double>& bits);
+
 // log2(2^a + 2^b).
 inline double add_bits(double a, double b) {
   const auto [low, high] = std::minmax(a, b);

@@ -28,7 +28,7 @@ Incidence incidence_of(const Hypergraph& graph) {
 }
 
 // For each vertex, the number of its pair. Light vertices with heavy nets between them pair up.
-std::vector<int> match(const Hypergraph& graph, const Incidence& incidence, Random& random) {
+std::vector<int> match(const Hypergraph& graph, const Incidence& incidence, Generator& random) {
   std::vector<int> groups(graph.weights.size(), -1);
   std::vector<double> ties(groups.size());
   std::vector<int> neighbours;
@@ -93,7 +93,7 @@ class Refiner {
   }
   const Sides& sides() const { return sides_; }
 
-  void refine(Random& random, Budget& budget) {
+  void refine(Generator& random, Budget& budget) {
     for (int i = 0; i < max_passes && pass(random, budget);) ++i;
   }
 
@@ -153,7 +153,7 @@ class Refiner {
   }
 
   // Moves each vertex at most once, even uphill, and returns to the best state on the way.
-  bool pass(Random& random, Budget& budget) {
+  bool pass(Generator& random, Budget& budget) {
     queues_ = {};
     offers_ = 0;
     locked_.assign(sides_.size(), false);
@@ -192,7 +192,7 @@ class Refiner {
 
 // Refinement grows a side from one vertex, since the balance comes before the cut.
 Sides split_directly(const Hypergraph& graph, const Incidence& incidence, int min_weight,
-                     Random& random, Budget& budget) {
+                     Generator& random, Budget& budget) {
   Sides best;
   Refiner::Badness least;
   for (int attempt = 0; attempt < coarsest_attempts; ++attempt) {
@@ -209,7 +209,7 @@ Sides split_directly(const Hypergraph& graph, const Incidence& incidence, int mi
 
 }  // namespace
 
-Sides bipartition(const Hypergraph& graph, int min_weight, Random& random, Budget& budget) {
+Sides bipartition(const Hypergraph& graph, int min_weight, Generator& random, Budget& budget) {
   const Incidence incidence = incidence_of(graph);
   const int vertices = count_of(graph.weights);
   budget.spend(4.0 * (vertices + count_of(graph.nets)));

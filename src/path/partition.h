@@ -24,6 +24,6 @@ struct Hypergraph {
 using Sides = std::vector<std::uint8_t>;
 
 // Each side gets a weight of at least `min_weight`, if the vertices' weights allow it.
-Sides bipartition(const Hypergraph& graph, int min_weight, Random& random, Budget& budget);
+Sides bipartition(const Hypergraph& graph, int min_weight, Generator& random, Budget& budget);
 
 }  // namespace einfold

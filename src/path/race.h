@@ -10,7 +10,7 @@ namespace einfold {
 double work_per_trial(const Expression& expression);
 
 // The best tree that it finds. Its cost is infinite if the budget is too small to build any.
-Scored race(const Expression& expression, const Objective& objective, Random& random,
+Scored race(const Expression& expression, const Objective& objective, Generator& random,
             Budget& budget);
 
 }  // namespace einfold

@@ -10,9 +10,9 @@
 namespace einfold {
 
 // The SplitMix64 generator.
-class Random {
+class Generator {
  public:
-  explicit Random(std::uint64_t seed) : state_(seed) {}
+  explicit Generator(std::uint64_t seed) : state_(seed) {}
 
   std::uint64_t next() {
     std::uint64_t bits = state_ += 0x9E3779B97F4A7C15U;

@@ -23,7 +23,7 @@ constexpr double exact_share = 0.05;
 constexpr int exact_operands = 8;
 
 Tree anneal_windows(const Expression& expression, Tree tree, const Objective& objective,
-                    double from, Random& random, Budget& budget) {
+                    double from, Generator& random, Budget& budget) {
   const double steps = count_of(tree.pairs);
   const double cuts =
       std::max(2.0, std::floor(budget.left().expected_work() / (steps * sweeps_per_cut)));
@@ -50,7 +50,7 @@ Tree anneal_windows(const Expression& expression, Tree tree, const Objective& ob
 }
 
 Tree solve_windows(const Expression& expression, Tree tree, const Objective& objective,
-                   Random& random, Budget& budget) {
+                   Generator& random, Budget& budget) {
   const auto solve = [&](const Expression& window, const Tree& order) {
     budget.spend(optimal_work(count_of(window.inputs)));
     return optimal_tree(window, objective).value_or(order);
@@ -70,7 +70,7 @@ Scored fit_and_score(const Expression& expression, Tree tree, const Objective& o
 }
 
 Scored refine(const Expression& expression, Tree tree, const Objective& objective, double from,
-              Random& random, Budget& budget) {
+              Generator& random, Budget& budget) {
   if (tree.pairs.size() < 2) return fit_and_score(expression, std::move(tree), objective, budget);
   Budget cooling(budget, 1 - exact_share);
   tree = count_of(expression.inputs) <= max_whole_operands

@@ -9,7 +9,7 @@ namespace einfold {
 // Cools from the point `from` of the curve in anneal.h. The result fits the limit, but may be
 // worse.
 Scored refine(const Expression& expression, Tree tree, const Objective& objective, double from,
-              Random& random, Budget& budget);
+              Generator& random, Budget& budget);
 
 // The tree as it is, with the further slices that make it fit.
 Scored fit_and_score(const Expression& expression, Tree tree, const Objective& objective,

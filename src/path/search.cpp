@@ -32,6 +32,9 @@ constexpr double simplifying_share = 0.2;
 constexpr double racing_share = 0.96;
 constexpr double polishing_point = 0.9;
 
+// Tasks that run this much past the given seconds are abandoned.
+constexpr double tolerated_overrun = 1.03;
+
 constexpr int max_exact_operands = 16;
 
 // Slicing a given tree: the sweeps of one annealing, how many are tried, and the largest tree.
@@ -82,16 +85,14 @@ class Search {
   Tree run() {
     Tree quick = quick_tree(expression_);
     Budget hasty(watch_, {0, 0});
-    const double built = watch_.poll();
     best_ = fit_and_score(expression_, std::move(quick), objective_, hasty);
     if (goal_.seconds || goal_.trials) {
-      // A round that runs out of time still has to fit and score its tree.
-      const double now = watch_.poll();
-      const double seconds = goal_.seconds.value_or(HUGE_VAL) - now - (2 * (now - built));
+      const double seconds = goal_.seconds.value_or(HUGE_VAL);
+      watch_.abandon_tasks_at(tolerated_overrun * seconds);
       const double work = goal_.trials
                               ? static_cast<double>(*goal_.trials) * work_per_trial(expression_)
                               : HUGE_VAL;
-      spend_given({work, seconds});
+      spend_given({work, seconds - watch_.poll()});
     } else {
       spend_by_cost();
     }
@@ -138,27 +139,33 @@ class Search {
 
   void run_round(Budget& budget) {
     if (budget.left().expected_work() <= 0) return;
-    const double max_step_bits =
-        best_.cost - std::log2(goal_.model.per_multiplication * count_of(expression_.inputs)) -
-        negligible_bits;
     Budget simplifying(budget, simplifying_share);
-    const Simplified simplified = simplify_network(expression_, max_step_bits, simplifying);
+    const Simplified simplified =
+        simplify_network(expression_, negligible_step_bits(), simplifying);
     Budget racing(budget, racing_share);
     const Scored winner = race(simplified.core, objective_, random_, racing);
-    if (winner.cost < HUGE_VAL) {
-      best_.keep_better(
-          fit_and_score(expression_, simplified.expand(winner.tree), objective_, budget));
-    }
+    if (winner.cost < HUGE_VAL)
+      best_.keep_better(simplified.expand(expression_, winner, goal_.model, budget));
     if (budget.left().expected_work() <= 0) return;
-    best_.keep_better(
-        refine(expression_, best_.tree, objective_, polishing_point, random_, budget));
+    watch_.run(1, [&](int /*task*/) {
+      best_.keep_better(
+          refine(expression_, best_.tree, objective_, polishing_point, random_, budget));
+    });
+  }
+
+  // Such a step also fits the limit, whatever is sliced.
+  double negligible_step_bits() const {
+    const double steps = count_of(expression_.inputs);
+    return std::min(
+        best_.cost - std::log2(goal_.model.per_multiplication * steps) - negligible_bits,
+        objective_.max_bits() - 1);
   }
 
   const Expression& expression_;
   const SearchGoal& goal_;
   Objective objective_;
   Watch watch_;
-  Random random_;
+  Generator random_;
   Scored best_;
 };
 
@@ -188,7 +195,7 @@ Labels slice_tree(const Expression& expression, const Tree& tree, const SearchGo
   const bool wanted = goal.seconds || goal.trials;
   const double attempts =
       std::min<double>(slicing_attempts, wanted ? HUGE_VAL : default_work(goal, best.cost) / work);
-  Random random(goal.seed);
+  Generator random(goal.seed);
   for (int attempt = 1;
        attempt <= attempts && !best.tree.sliced.empty() && operands <= max_resliced_operands;
        ++attempt) {

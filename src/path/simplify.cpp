@@ -32,11 +32,14 @@ std::optional<int> find_host(TreeBuilder& builder, int tensor, double max_step_b
 
 }  // namespace
 
-Tree Simplified::expand(const Tree& tree) const {
-  Tree whole = steps;
-  graft(tree, tensors, count_of(tensors) + count_of(steps.pairs), whole);
-  for (const Label label : tree.sliced) whole.sliced.push_back(labels[label]);
-  return whole;
+Scored Simplified::expand(const Expression& whole, const Scored& ending, const CostModel& model,
+                          Budget& budget) const {
+  Tree beginning = steps;
+  for (const Label label : ending.tree.sliced) beginning.sliced.push_back(labels[label]);
+  Scored all = score(whole, std::move(beginning), model, budget);
+  graft(ending.tree, tensors, count_of(whole.inputs), all.tree);
+  all.cost = add_bits(all.cost, ending.cost);
+  return all;
 }
 
 Simplified simplify_network(const Expression& expression, double max_step_bits, Budget& budget) {

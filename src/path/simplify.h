@@ -12,7 +12,8 @@ struct Simplified {
   Labels labels;             // what the whole network calls each label of the core
 
   // The tree of the whole network that ends in this tree of the core.
-  Tree expand(const Tree& tree) const;
+  Scored expand(const Expression& whole, const Scored& ending, const CostModel& model,
+                Budget& budget) const;
 };
 
 // Takes no step with more than 2^max_step_bits multiplications.

@@ -57,7 +57,7 @@ double SliceMover::overhead(Label label) const {
   return std::log2(share + ((1 - share) * std::exp2(tree_.bits()[label])));
 }
 
-void SliceMover::move(double temperature, double penalty, Random& random) {
+void SliceMover::move(double temperature, double penalty, Generator& random) {
   if (!tree_.sliced().empty() && random.uniform() > addition_chance) {
     tree_.unslice(tree_.sliced()[random.below(count_of(tree_.sliced()))]);
   }

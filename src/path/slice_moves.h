@@ -13,7 +13,7 @@ class SliceMover {
   SliceMover(RotatingTree& tree, const Objective& objective);
 
   // Usually frees one sliced label, and then draws one to slice, or none, by the Boltzmann law.
-  void move(double temperature, double penalty, Random& random);
+  void move(double temperature, double penalty, Generator& random);
 
   // Slices the labels that remove the most excess for their cost, until there is none. It stops
   // after a few, since annealing leaves little excess unless it was cut short.

@@ -8,6 +8,7 @@ namespace einfold {
 namespace {
 
 constexpr int max_smoothing_passes = 300;
+constexpr double smoothing_share = 0.3;  // of the budget
 
 using Holders = std::vector<std::vector<int>>;
 
@@ -45,23 +46,29 @@ double mean_at(std::span<const int> items, const std::vector<double>& values) {
 }
 
 // A coordinate for each operand, in steps along the line between two operands that are far apart.
-std::vector<double> places_of(const Expression& expression, const Holders& holders, Random& random,
-                              Budget& budget) {
-  const auto farthest = [](const std::vector<double>& distances) {
-    return static_cast<int>(std::ranges::max_element(distances) - distances.begin());
+std::vector<double> places_of(const Expression& expression, const Holders& holders,
+                              Generator& random, Budget& budget) {
+  const auto from_farthest = [&](const std::vector<double>& distances) {
+    const auto farthest = std::ranges::max_element(distances) - distances.begin();
+    return distances_from(static_cast<int>(farthest), expression, holders);
   };
   const int operands = count_of(expression.inputs);
-  std::vector<double> places = distances_from(random.below(operands), expression, holders);
-  if (random.below(2) == 0) places = distances_from(farthest(places), expression, holders);
-  const std::vector<double> back = distances_from(farthest(places), expression, holders);
+  const auto from_anywhere = [&] {
+    return distances_from(random.below(operands), expression, holders);
+  };
+  // On a lattice these are corners, and two neighbouring ones give a front along the rows.
+  std::vector<double> places =
+      random.below(4) == 0 ? from_anywhere() : from_farthest(from_anywhere());
+  std::vector<double> back = from_farthest(from_anywhere());
+  if (back == places) back = from_farthest(places);
   const double length = std::ranges::max(places);
-  const double pull = random.uniform();
+  const double pull = std::min(3 * random.uniform(), 1.0);
   for (int i = 0; i < operands; ++i) places[i] += random.uniform() - (pull * back[i]);
 
   // Diffusion straightens the front, and turns it across the network's longest direction.
   std::vector<double> label_places(holders.size());
   const auto passes = static_cast<int>(random.log_uniform(1, max_smoothing_passes));
-  for (int pass = 0; pass < passes && !budget.exhausted(); ++pass) {
+  for (int pass = 0; pass < passes && budget.progress() < smoothing_share; ++pass) {
     for (Label label = 0; label < count_of(holders); ++label) {
       label_places[label] = mean_at(holders[label], places);
     }
@@ -124,14 +131,11 @@ class Front {
 
 }  // namespace
 
-std::optional<Tree> sweep_tree(const Expression& expression, Random& random, Budget& budget) {
+std::optional<Tree> sweep_tree(const Expression& expression, Generator& random, Budget& budget) {
   const Holders holders = holders_of(expression);
   std::vector<double> delays = places_of(expression, holders, random, budget);
   if (budget.exhausted()) return std::nullopt;
-  const std::vector<double> bits = label_bits(expression);
-  const double mean_bits =
-      std::accumulate(bits.begin(), bits.end(), 0.0) / std::max(count_of(bits), 1);
-  const double stiffness = mean_bits * random.log_uniform(0.2, 10);
+  const double stiffness = typical_bits(label_bits(expression)) * random.log_uniform(0.2, 10);
   for (double& delay : delays) delay *= stiffness;
 
   Front front(expression, holders, std::move(delays));

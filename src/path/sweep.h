@@ -11,6 +11,6 @@
 namespace einfold {
 
 // Nothing if the budget runs out.
-std::optional<Tree> sweep_tree(const Expression& expression, Random& random, Budget& budget);
+std::optional<Tree> sweep_tree(const Expression& expression, Generator& random, Budget& budget);
 
 }  // namespace einfold

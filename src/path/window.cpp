@@ -15,7 +15,7 @@ struct Window {
 
 // Every window comes before those below it.
 std::vector<Window> cut_windows(const Tree& tree, const std::vector<double>& costs,
-                                int max_operands, Random& random) {
+                                int max_operands, Generator& random) {
   const int operands = count_of(tree.pairs) + 1;
   std::vector<Window> windows;
   std::vector<int> tops{(2 * operands) - 2};
@@ -81,7 +81,7 @@ int graft(const Tree& part, std::vector<int> tensors, int operands, Tree& whole)
 }
 
 Tree reorder_windows(const Expression& expression, const Tree& tree, int max_operands,
-                     Random& random, Budget& budget, const Reorder& reorder) {
+                     Generator& random, Budget& budget, const Reorder& reorder) {
   const int operands = count_of(expression.inputs);
   if (operands < 3) return tree;
   std::vector<Window> windows =

@@ -37,6 +37,6 @@ using Reorder = std::function<Tree(const Expression&, Tree)>;
 // Cuts the tree at random into windows of at most `max_operands`, which keep costly steps together,
 // and reorders each.
 Tree reorder_windows(const Expression& expression, const Tree& tree, int max_operands,
-                     Random& random, Budget& budget, const Reorder& reorder);
+                     Generator& random, Budget& budget, const Reorder& reorder);
 
 }  // namespace einfold
