@@ -60,6 +60,15 @@ typedef struct einfold_copy {
   int32_t to_device;
 } einfold_copy;
 
+/* The launches between the two ends of a capture are not run, but kept as a graph that runs them
+ * all for the price of one. A graph may be destroyed once launched. */
+typedef struct einfold_graph_table {
+  int (*capture_begin)(void* queue);
+  int (*capture_end)(void* queue, void** graph);
+  int (*launch)(void* queue, void* graph);
+  void (*destroy)(void* graph);
+} einfold_graph_table;
+
 typedef struct einfold_device_table {
   size_t size;
   const char* (*last_error)(void); /* of the calling thread */
@@ -92,6 +101,8 @@ typedef struct einfold_device_table {
   int (*kernel_create)(int ordinal, const einfold_kernel_spec* spec, void** kernel);
   void (*kernel_destroy)(void* kernel);
   int (*kernel_launch)(void* queue, const void* kernel, const einfold_kernel_args* args);
+
+  const einfold_graph_table* graphs; /* NULL if the device has none */
 } einfold_device_table;
 
 /* The one symbol that a device plug-in exports. */

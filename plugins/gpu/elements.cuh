@@ -62,12 +62,14 @@ struct Tensors {
   const T* a;
   const T* b;
   T* c;
+  const int* flag;
   bool accumulate;
 
   explicit Tensors(const einfold_kernel_args& args)
       : a(static_cast<const T*>(args.a)),
         b(static_cast<const T*>(args.b)),
         c(static_cast<T*>(args.c)),
+        flag(static_cast<const int*>(args.workspace)),
         accumulate(args.accumulate != 0) {}
 
   __device__ __forceinline__ void put(T* where, T value) const {

@@ -20,4 +20,9 @@ cudaError_t launch(const SkinnyParams& params, DType dtype, const einfold_kernel
 cudaError_t launch(const TiledParams& params, DType dtype, const einfold_kernel_args& args,
                    cudaStream_t stream);
 
+// Whether the current device runs the split product.
+bool can_split();
+cudaError_t launch(const SplitParams& params, DType dtype, const einfold_kernel_args& args,
+                   cudaStream_t stream);
+
 }  // namespace einfold::gpu

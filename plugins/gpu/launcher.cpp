@@ -45,30 +45,7 @@ Launcher make_halves(const KernelSpec& spec, int position) {
   };
 }
 
-Launcher make_blas(const KernelSpec& spec, const BlasParams& params) {
-  std::array<Launcher, 3> copies;
-  for (size_t i = 0; i < copies.size(); ++i) {
-    const auto& packing = params.packing[i];
-    if (packing) copies[i] = make_unary(EINFOLD_CONVERT, spec.input_type, *packing);
-  }
-  return [spec, params, copies](Queue& queue, const Args& args) {
-    const auto packed = [&](size_t i) { return advanced(args.workspace, params.offsets[i]); };
-    const auto operand = [&](size_t i, const void* given) -> const void* {
-      if (!copies[i]) return given;
-      copies[i](queue, {given, nullptr, packed(i), nullptr, 0});
-      return packed(i);
-    };
-    Args product{operand(0, args.a), operand(1, args.b), copies[2] ? packed(2) : args.c,
-                 advanced(args.workspace, params.packed_bytes), copies[2] ? 0 : args.accumulate};
-    if (params.form.swapped) std::swap(product.a, product.b);
-    queue.blas.multiply({params.form, spec.input_type, spec.allow_tf32, product,
-                         spec.workspace_bytes - params.packed_bytes},
-                        queue.stream);
-    if (copies[2]) copies[2](queue, {packed(2), nullptr, args.c, nullptr, args.accumulate});
-  };
-}
-
-// Sums the dense partial results in the workspace into c.
+// Sums dense partial results into c.
 Launcher make_gather(const KernelSpec& spec, Index shares) {
   Axes axes = spec.axes;
   std::erase_if(axes, [](const Axis& axis) { return axis.c == 0; });
@@ -82,15 +59,65 @@ Launcher make_gather(const KernelSpec& spec, Index shares) {
   return make_unary(EINFOLD_SUM, spec.output_type, axes);
 }
 
+// Surrounds a route's kernel with its packing and the gathering of its shares.
+Launcher make_routed(const KernelSpec& spec, const Route& route, const Launcher& kernel) {
+  std::array<Launcher, 3> copies;
+  std::array offsets = route.packing.offsets;
+  for (size_t i = 0; i < copies.size(); ++i) {
+    const auto& copy = route.packing.copies[i];
+    if (copy) copies[i] = make_unary(EINFOLD_CONVERT, spec.input_type, *copy);
+  }
+  if (route.shares > 1) {
+    copies[2] = make_gather(spec, route.shares);
+    offsets[2] = route.shares_offset;
+  }
+  return [kernel, copies, offsets, swapped = route.swapped](Queue& queue, const Args& args) {
+    const auto packed = [&](size_t i) { return advanced(args.workspace, offsets[i]); };
+    const auto operand = [&](size_t i, const void* given) -> const void* {
+      if (!copies[i]) return given;
+      copies[i](queue, {given, nullptr, packed(i), nullptr, 0});
+      return packed(i);
+    };
+    kernel(queue,
+           {operand(0, swapped ? args.b : args.a), operand(1, swapped ? args.a : args.b),
+            copies[2] ? packed(2) : args.c, args.workspace, copies[2] ? 0 : args.accumulate});
+    if (copies[2]) copies[2](queue, {packed(2), nullptr, args.c, nullptr, args.accumulate});
+  };
+}
+
 template <class Params>
-Launcher make_own(const KernelSpec& spec, const Route& route, const Params& params) {
-  const Launcher gather = route.shares > 1 ? make_gather(spec, route.shares) : Launcher{};
-  return [params, gather, swapped = route.swapped, dtype = spec.input_type](Queue& queue,
-                                                                            const Args& args) {
-    Args own = gather ? Args{args.a, args.b, args.workspace, nullptr, 0} : args;
-    if (swapped) std::swap(own.a, own.b);
-    check(launch(params, dtype, own, queue.stream), "launching a kernel");
-    if (gather) gather(queue, {args.workspace, nullptr, args.c, nullptr, args.accumulate});
+Launcher make_product(const KernelSpec& spec, const Route& route, const Params& params) {
+  return make_routed(spec, route,
+                     [params, dtype = spec.input_type](Queue& queue, const Args& args) {
+                       check(launch(params, dtype, args, queue.stream), "launching a kernel");
+                     });
+}
+
+Launcher make_product(const KernelSpec& spec, const Route& /*route*/, const Halves& halves) {
+  return make_halves(spec, halves.axis);
+}
+
+Launcher make_product(const KernelSpec& spec, const Route& route, const GemmForm& form) {
+  return make_routed(
+      spec, route, [spec, form, packed = route.packing.bytes](Queue& queue, Args args) {
+        if (form.swapped) std::swap(args.a, args.b);
+        args.workspace = advanced(args.workspace, packed);
+        queue.blas.multiply(
+            {form, spec.input_type, spec.allow_tf32, args, spec.workspace_bytes - packed},
+            queue.stream);
+      });
+}
+
+// The split product adds nothing if it finds numbers that it cannot split, and raises a flag at the
+// start of the workspace. The plain product that follows runs only then, so the host never waits.
+Launcher make_product(const KernelSpec& spec, const Route& route, const SplitParams& params) {
+  const Route plain = plain_route(spec);
+  TiledParams conditional = std::get<TiledParams>(plain.params);
+  conditional.only_if_flagged = true;
+  return [split = make_product<SplitParams>(spec, route, params),
+          rescue = make_product(spec, plain, conditional)](Queue& queue, const Args& args) {
+    split(queue, args);
+    rescue(queue, args);
   };
 }
 
@@ -107,18 +134,9 @@ Launcher make_copy(KernelSpec spec) {
 
 Launcher make_launcher(const KernelSpec& spec) {
   if (spec.operation == EINFOLD_ZERO || spec.operation == EINFOLD_CONVERT) return make_copy(spec);
-  const Route route = choose_route(spec);
-  return std::visit(
-      [&]<class Params>(const Params& params) {
-        if constexpr (std::is_same_v<Params, Halves>) {
-          return make_halves(spec, params.axis);
-        } else if constexpr (std::is_same_v<Params, BlasParams>) {
-          return make_blas(spec, params);
-        } else {
-          return make_own(spec, route, params);
-        }
-      },
-      route.params);
+  const Route route = choose_route(spec, can_split());
+  return std::visit([&](const auto& params) { return make_product(spec, route, params); },
+                    route.params);
 }
 
 }  // namespace einfold::gpu

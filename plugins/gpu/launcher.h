@@ -11,6 +11,8 @@ struct Queue {
   int ordinal = 0;
   cudaStream_t own = nullptr;
   cudaStream_t stream = nullptr;  // its own, or the caller's
+  cudaStream_t for_capture = nullptr;
+  cudaStream_t before_capture = nullptr;
   Blas blas{};
 };
 

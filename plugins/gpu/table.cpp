@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "base/table_guard.h"
 #include "gpu/launcher.h"
@@ -91,6 +92,7 @@ void queue_destroy(void* handle) {
   on_device(queue_of(handle).ordinal, [&] {
     const std::unique_ptr<Queue> queue(&queue_of(handle));
     cudaStreamDestroy(queue->own);
+    if (queue->for_capture != nullptr) cudaStreamDestroy(queue->for_capture);
   });
 }
 
@@ -137,6 +139,44 @@ int kernel_launch(void* handle, const void* kernel, const einfold_kernel_args* a
   Queue& queue = queue_of(handle);
   return on_device(queue.ordinal, [&] { (*static_cast<const Launcher*>(kernel))(queue, *args); });
 }
+
+// In a stream that blocks nothing, so that other threads may go on using the default one.
+int capture_begin(void* handle) {
+  Queue& queue = queue_of(handle);
+  return on_device(queue.ordinal, [&] {
+    if (queue.for_capture == nullptr) {
+      check(cudaStreamCreateWithFlags(&queue.for_capture, cudaStreamNonBlocking),
+            "cudaStreamCreate");
+    }
+    check(cudaStreamBeginCapture(queue.for_capture, cudaStreamCaptureModeRelaxed),
+          "cudaStreamBeginCapture");
+    queue.before_capture = std::exchange(queue.stream, queue.for_capture);
+  });
+}
+
+int capture_end(void* handle, void** result) {
+  Queue& queue = queue_of(handle);
+  queue.stream = queue.before_capture;
+  return on_device(queue.ordinal, [&] {
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamEndCapture(queue.for_capture, &graph), "cudaStreamEndCapture");
+    cudaGraphExec_t ready = nullptr;
+    const cudaError_t status = cudaGraphInstantiate(&ready, graph, 0);
+    cudaGraphDestroy(graph);
+    check(status, "cudaGraphInstantiate");
+    *result = ready;
+  });
+}
+
+int graph_launch(void* queue, void* graph) {
+  return in_queue(queue, "cudaGraphLaunch", [&](cudaStream_t stream) {
+    return cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), stream);
+  });
+}
+
+constexpr einfold_graph_table graphs{capture_begin, capture_end, graph_launch, [](void* graph) {
+                                       cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph));
+                                     }};
 
 cudaEvent_t event_of(void* handle) { return static_cast<cudaEvent_t>(handle); }
 
@@ -188,12 +228,13 @@ constexpr einfold_device_table table{
         },
     .copy = copy,
     .kernel_create =
-        [](int, const einfold_kernel_spec* spec, void** kernel) {
-          return guard_table(
-              [&] { *kernel = new Launcher(make_launcher(KernelSpec::from(*spec))); });
+        [](int ordinal, const einfold_kernel_spec* spec, void** kernel) {
+          return on_device(ordinal,
+                           [&] { *kernel = new Launcher(make_launcher(KernelSpec::from(*spec))); });
         },
     .kernel_destroy = [](void* kernel) { delete static_cast<Launcher*>(kernel); },
     .kernel_launch = kernel_launch,
+    .graphs = &graphs,
 };
 
 }  // namespace

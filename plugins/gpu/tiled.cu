@@ -91,6 +91,8 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
   __shared__ SideTable<Product::columns> columns;
   extern __shared__ Vector<std::int64_t, 2> shared[];
 
+  if (params.only_if_flagged && *tensors.flag == 0) return;
+
   // The side with fewer tiles runs fastest, so that blocks which share a tile run together.
   const unsigned tiles = params.rows.tiles * params.columns.tiles;
   const unsigned tile = blockIdx.x % tiles;

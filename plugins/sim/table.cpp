@@ -175,6 +175,7 @@ constexpr einfold_device_table table{
     .kernel_create = kernel_create,
     .kernel_destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); },
     .kernel_launch = kernel_launch,
+    .graphs = nullptr,
 };
 
 }  // namespace

@@ -12,6 +12,9 @@ namespace {
 // Longer work must show progress and heed Ctrl-C.
 constexpr double brief_seconds = 0.25;
 
+// Launching a graph costs about as much as this many kernels.
+constexpr size_t least_graph_launches = 3;
+
 constexpr Index stack_arena_bytes = 16 * KiB;
 
 }  // namespace
@@ -42,34 +45,46 @@ Replay::Replay(const Program& program, const Machine& machine, int operands)
   if (program.on_cpu() && arena_bytes_ <= stack_arena_bytes) cpu_queue_.emplace(device_);
 }
 
-void Replay::launch_all(const Queue& queue, std::span<const void* const> operands, void* out,
-                        std::byte* arena) const {
+void Replay::launch(const Queue& queue, std::span<const Launch> launches,
+                    const Bases& bases) const {
+  const int operands = count_of(bases.operands);
   const auto written = [&](const Address& address) {
-    return (address.base == count_of(operands) ? static_cast<std::byte*>(out) : arena) +
+    return (address.base == operands ? static_cast<std::byte*>(bases.out) : bases.arena) +
            address.offset;
   };
   const auto read = [&](const Address& address) -> const std::byte* {
     if (address.base < 0) return nullptr;
-    if (address.base >= count_of(operands)) return written(address);
-    return static_cast<const std::byte*>(operands[address.base]) + address.offset;
+    if (address.base >= operands) return written(address);
+    return static_cast<const std::byte*>(bases.operands[address.base]) + address.offset;
   };
-  for (const Launch& launch : launches_) {
-    queue.launch(launch.kernel, {read(launch.tensors[0]), read(launch.tensors[1]),
-                                 written(launch.tensors[2]), arena + workspace_offset_, 0});
+  for (const auto& [kernel, tensors] : launches) {
+    queue.launch(kernel, {read(tensors[0]), read(tensors[1]), written(tensors[2]),
+                          bases.arena + workspace_offset_, 0});
   }
+}
+
+void Replay::launch_all(const Queue& queue, const Bases& bases) const {
+  const std::span<const Launch> all = launches_;
+  if (all.size() <= least_graph_launches || device_.table().graphs == nullptr) {
+    return launch(queue, all, bases);
+  }
+  // Only the last launch writes the output, so the graph of the others serves any output.
+  graphs_.run(device_, queue, bases.operands, bases.arena,
+              [&] { launch(queue, all.first(all.size() - 1), bases); });
+  launch(queue, all.last(1), bases);
 }
 
 void Replay::run(std::span<const void* const> operands, void* out, void* stream) const {
   if (cpu_queue_) {
     alignas(64) std::array<std::byte, stack_arena_bytes> arena;  // NOLINT(*-member-init)
-    return launch_all(*cpu_queue_, operands, out, arena.data());
+    return launch(*cpu_queue_, launches_, {operands, out, arena.data()});
   }
   const Lease bench = lease_workbench(device_.id());
   std::byte* arena = bench->reserve_arena(arena_bytes_, arena_allowance_);
   const Queue& queue = bench->queue(QueueKind::compute);
   bench->begin(stream);
   try {
-    launch_all(queue, operands, out, arena);
+    launch_all(queue, {operands, out, arena});
   } catch (...) {
     device_.table().queue_synchronize(queue.handle());
     throw;

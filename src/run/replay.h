@@ -2,6 +2,7 @@
 #pragma once
 
 #include "machine/machine.h"
+#include "run/graph_cache.h"
 #include "schedule/program.h"
 
 namespace einfold {
@@ -27,8 +28,14 @@ class Replay {
     std::array<Address, 3> tensors;
   };
 
-  void launch_all(const Queue& queue, std::span<const void* const> operands, void* out,
-                  std::byte* arena) const;
+  struct Bases {
+    std::span<const void* const> operands;
+    void* out;
+    std::byte* arena;
+  };
+
+  void launch(const Queue& queue, std::span<const Launch> launches, const Bases& bases) const;
+  void launch_all(const Queue& queue, const Bases& bases) const;
 
   Device device_;
   Index arena_bytes_;
@@ -36,6 +43,7 @@ class Replay {
   Index workspace_offset_ = 0;
   std::vector<Launch> launches_;
   std::optional<Queue> cpu_queue_;
+  mutable GraphCache graphs_;
 };
 
 }  // namespace einfold

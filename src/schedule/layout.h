@@ -5,8 +5,8 @@
 
 namespace einfold {
 
-// Reorders the labels of the values that have no home, so that steps are matrix products of the
-// data as it lies, and need no permutation.
-void choose_layouts(Piece& whole, const Expression& expression);
+// Reorders the labels of the values that have no home, so that both the step that writes a value
+// and the step that reads it run through memory in long runs, or are plain matrix products.
+void choose_layouts(Piece& whole, const Job& job, const Labels& sliced);
 
 }  // namespace einfold

@@ -117,7 +117,7 @@ Piece whole_piece(const Job& job, const Tree& tree, bool final_copy) {
 
   Piece whole = select(values, evaluation_order(values, job.expression));
   for (int i = 0; i < count_of(whole); ++i) whole[i].number = i;
-  choose_layouts(whole, job.expression);
+  choose_layouts(whole, job, tree.sliced);
   return whole;
 }
 

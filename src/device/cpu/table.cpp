@@ -80,6 +80,7 @@ const einfold_device_table& table() {
       .kernel_create = kernel_create,
       .kernel_destroy = [](void* kernel) { delete static_cast<Routine*>(kernel); },
       .kernel_launch = kernel_launch,
+      .graphs = nullptr,
   };
   return functions;
 }

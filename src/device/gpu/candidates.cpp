@@ -27,20 +27,44 @@ double overlapped(double first, double second) {
   return std::max(first, second) + (0.3 * std::min(first, second));
 }
 
-Shares share_sum(const KernelSpec& spec, Index terms, Index wanted, Index unit) {
+Shares share_sum(const KernelSpec& spec, const Route& route, Index terms, Index wanted,
+                 Index unit) {
   const Index results = elements_of(spec.axes, &Axis::c);
-  const Index affordable = spec.workspace_bytes / (results * size_of(spec.output_type));
+  const Index affordable =
+      (spec.workspace_bytes - route.workspace_bytes) / (results * size_of(spec.output_type));
   const Index length =
       round_up(ceil_div(terms, std::max<Index>(std::min(wanted, affordable), 1)), unit);
   return {static_cast<std::uint32_t>(ceil_div(terms, length)), static_cast<std::uint32_t>(length),
           results};
 }
 
+void pack(std::span<Axes* const> groups, StrideOf tensor, DType dtype, Route& route) {
+  Axes copy;
+  Index dense = 1;
+  for (Axes* group : groups) {
+    for (Axis& axis : *group) {
+      copy.push_back(tensor == &Axis::c ? Axis{axis.extent, dense, 0, axis.c}
+                                        : Axis{axis.extent, axis.*tensor, 0, dense});
+      axis.*tensor = dense;
+      dense *= axis.extent;
+    }
+  }
+  const size_t which = std::ranges::find(tensors, tensor) - tensors.begin();
+  const Index bytes = round_up(dense * size_of(dtype), workspace_alignment);
+  route.packing.copies[which] = simplify(copy);
+  route.packing.offsets[which] = route.packing.bytes;
+  route.packing.bytes += bytes;
+  route.workspace_bytes += bytes;
+  route.seconds += launch_seconds + (2 * static_cast<double>(bytes) / (0.9 * copy_rate));
+}
+
 void account_for(const Shares& shares, const KernelSpec& spec, Route& route) {
   if (shares.count == 1) return;
+  const Index bytes = shares.count * shares.stride * size_of(spec.output_type);
   route.shares = shares.count;
-  route.workspace_bytes = route.shares * shares.stride * size_of(spec.output_type);
-  route.seconds += launch_seconds + (2 * static_cast<double>(route.workspace_bytes) / copy_rate);
+  route.shares_offset = route.workspace_bytes;
+  route.workspace_bytes += bytes;
+  route.seconds += launch_seconds + (2 * static_cast<double>(bytes) / copy_rate);
 }
 
 }  // namespace einfold::gpu

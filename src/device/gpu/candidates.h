@@ -10,6 +10,12 @@ namespace einfold::gpu {
 inline constexpr double launch_seconds = 3e-6;
 inline constexpr double copy_rate = 2.7e12;  // bytes read plus written
 inline constexpr Index multiprocessors = 132;
+inline constexpr Index workspace_alignment = 256;
+
+// Pieces that pack less than this at a time are not worth their launches.
+inline constexpr Index least_packed_piece = 32 * MiB;
+
+inline constexpr std::array<StrideOf, 3> tensors{&Axis::a, &Axis::b, &Axis::c};
 
 // Multiplications a second, in the vendor's best product.
 double multiplication_rate(DType dtype);
@@ -20,15 +26,19 @@ double seconds_to_move_all(const KernelSpec& spec);
 // Two resources that overlap, but not perfectly.
 double overlapped(double first, double second);
 
-// Lets up to `wanted` blocks share each sum of `terms`, as far as the workspace allows.
-Shares share_sum(const KernelSpec& spec, Index terms, Index wanted, Index unit);
+// Lets up to `wanted` blocks share each sum of `terms`, in what the route leaves of the workspace.
+Shares share_sum(const KernelSpec& spec, const Route& route, Index terms, Index wanted, Index unit);
 
-// Completes a route whose kernel has these shares.
+// Gives `tensor` dense strides over `groups`, the first fastest, and adds the copy to the route.
+void pack(std::span<Axes* const> groups, StrideOf tensor, DType dtype, Route& route);
+
+// Adds the cost and the workspace of these shares to a route.
 void account_for(const Shares& shares, const KernelSpec& spec, Route& route);
 
 std::optional<Route> dot_route(const KernelSpec& spec);
 std::optional<Route> skinny_route(const KernelSpec& spec);
 std::optional<Route> tiled_route(const KernelSpec& spec);
+std::optional<Route> split_route(const KernelSpec& spec);
 std::optional<Route> blas_route(const KernelSpec& spec);
 
 }  // namespace einfold::gpu

@@ -17,6 +17,7 @@ constexpr double term_latency = 60e-9;
 }  // namespace
 
 std::optional<Route> dot_route(const KernelSpec& spec) {
+  Groups groups = group_axes(spec.axes);
   const Index results = elements_of(spec.axes, &Axis::c);
   const Index terms = volume_of(spec.axes) / results;
   const StrideOf larger =
@@ -24,7 +25,7 @@ std::optional<Route> dot_route(const KernelSpec& spec) {
   const StrideOf leader = elements_of(spec.axes, larger) > 2 * results ? larger : &Axis::c;
 
   // Lanes share a sum where it is contiguous, or where the results alone would leave the GPU idle.
-  const bool adjacent = has_unit_stride(group_axes(spec.axes).k, larger);
+  const bool adjacent = has_unit_stride(groups.k, larger);
   const Index for_occupancy = std::min<Index>(busy_threads / results, block_threads);
   const Index most = adjacent
                          ? std::max<Index>(for_occupancy, 32)
@@ -32,19 +33,19 @@ std::optional<Route> dot_route(const KernelSpec& spec) {
   const auto lanes = std::bit_floor(
       static_cast<std::uint32_t>(std::max<Index>(std::min(most, terms / least_terms_per_lane), 1)));
   const Index wanted = std::min(2 * busy_threads / (results * lanes), terms / (Index{lanes} * 64));
-  const Shares shares = share_sum(spec, terms, wanted, lanes);
+  Route route{DotParams{}};
+  const Shares shares = share_sum(spec, route, terms, wanted, lanes);
+  if (shares.count > 1) make_result_dense(groups);
 
-  Axes kept;
-  Axes summed;
-  for (const Axis& axis : shares.count > 1 ? with_dense_result(spec.axes) : spec.axes) {
-    (axis.c == 0 ? summed : kept).push_back(axis);
-  }
+  Axes kept = groups.m;
+  for (const Axes* group : {&groups.n, &groups.batch})
+    kept.insert(kept.end(), group->begin(), group->end());
   sort_by_stride(kept, leader);
-  sort_by_stride(summed, larger);
-  DotParams params{};
+  sort_by_stride(groups.k, larger);
+  auto& params = std::get<DotParams>(route.params);
   SpaceWriter writer(params.digits);
   params.results = writer.add(kept);
-  params.terms = writer.add(summed);
+  params.terms = writer.add(groups.k);
   params.shares = shares;
   params.lanes_log2 = std::countr_zero(lanes);
   params.lanes_adjacent = adjacent;
@@ -52,8 +53,8 @@ std::optional<Route> dot_route(const KernelSpec& spec) {
 
   const double loaded = 2 * static_cast<double>(results) * static_cast<double>(terms) *
                         static_cast<double>(std::max<Index>(size_of(spec.input_type), 8));
-  Route route{params, launch_seconds + (term_latency * shares.length / lanes) +
-                          overlapped(1.2 * seconds_to_move_all(spec), loaded / cached_bytes_rate)};
+  route.seconds = launch_seconds + (term_latency * shares.length / lanes) +
+                  overlapped(1.2 * seconds_to_move_all(spec), loaded / cached_bytes_rate);
   account_for(shares, spec, route);
   return route;
 }

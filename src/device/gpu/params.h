@@ -81,6 +81,7 @@ struct TiledParams {
   Shares shares;
   std::uint32_t shape;  // in tile_shapes
   std::uint32_t stages;
+  bool only_if_flagged;  // by a word at the start of the workspace that is not 0
 
   // Adjacent threads load 2^this rows (or columns) before they move to the next term.
   std::uint32_t row_run_log2, column_run_log2;
@@ -88,6 +89,22 @@ struct TiledParams {
 };
 
 inline constexpr int tile_depth = 16;
+
+// A single-precision product on Hopper's tensor cores. Each number is split exactly into three
+// bfloat16 pieces, and of their nine products the six that reach float32's precision are summed. A
+// complex product is a real one with twice the terms and twice the columns.
+struct SplitParams {
+  Space rows, columns, terms, batch;
+  Shares shares;  // in steps
+  std::uint32_t row_tiles, column_tiles, steps;
+  std::int64_t a_offset, b_offset;  // of the pieces in the workspace, which starts with a flag
+  Digits digits;
+};
+
+inline constexpr int split_rows = 128;
+inline constexpr int split_columns = 192;
+inline constexpr int split_step = 32;                    // terms
+inline constexpr int split_line_bytes = split_step * 6;  // of one row or column in one step
 
 // Each of 8 warps has 8 x 4 threads, and each thread `thread_rows` x `thread_columns` elements.
 struct TileShape {

@@ -17,23 +17,35 @@ struct Candidate {
   std::string_view name;
   std::optional<Route> (*plan)(const KernelSpec&);
 };
-constexpr std::array<Candidate, 4> candidates{
-    {{"dot", dot_route}, {"skinny", skinny_route}, {"tiled", tiled_route}, {"blas", blas_route}}};
+constexpr auto candidates = std::to_array<Candidate>({{"dot", dot_route},
+                                                      {"skinny", skinny_route},
+                                                      {"tiled", tiled_route},
+                                                      {"split", split_route},
+                                                      {"blas", blas_route}});
 
-Route best_route(const KernelSpec& spec) {
+Route best_route(const KernelSpec& spec, bool has_warpgroups) {
   const char* forced = std::getenv("EINFOLD_GPU_KERNEL");  // NOLINT(concurrency-mt-unsafe)
   std::optional<Route> best;
   for (const Candidate& candidate : candidates) {
     if (spec.operation != EINFOLD_PRODUCT && candidate.plan != dot_route) continue;
-    std::optional<Route> route = candidate.plan(spec);
+    if (!has_warpgroups && candidate.plan == split_route) continue;
+    const std::optional<Route> route = candidate.plan(spec);
     if (!route) continue;
     if (forced != nullptr && candidate.name == forced) return *route;
-    // The caller has asked for tensor cores, which only BLAS brings to single precision.
-    if (spec.allow_tf32 && candidate.plan == blas_route) route->seconds /= 2;
     if (!best || route->seconds < best->seconds) best = route;
   }
   if (!best) fail_internal("no GPU kernel applies");
   return *best;
+}
+
+// One launch's part of the spec, with all the workspace that it could use.
+KernelSpec ample_part(KernelSpec spec) {
+  spec.workspace_bytes = most_workspace;
+  while (const std::optional<int> axis = axis_to_halve(spec)) {
+    spec.axes[*axis].extent = ceil_div(spec.axes[*axis].extent, 2);
+    spec.axes = simplify(spec.axes);
+  }
+  return spec;
 }
 
 }  // namespace
@@ -50,21 +62,24 @@ std::optional<int> axis_to_halve(const KernelSpec& spec) {
   return static_cast<int>(std::ranges::max_element(spec.axes, {}, merit) - spec.axes.begin());
 }
 
-Route choose_route(const KernelSpec& spec) {
+Route choose_route(const KernelSpec& spec, bool has_warpgroups) {
   const std::optional<int> axis = axis_to_halve(spec);
-  if (axis) return {Halves{*axis}};
-  return best_route(spec);
+  return axis ? Route{Halves{*axis}} : best_route(spec, has_warpgroups);
 }
 
 Index wanted_workspace(const KernelSpec& spec) {
   if (spec.operation != EINFOLD_PRODUCT && spec.operation != EINFOLD_SUM) return 0;
-  KernelSpec ample = spec;
-  ample.workspace_bytes = most_workspace;
-  while (const std::optional<int> axis = axis_to_halve(ample)) {
-    ample.axes[*axis].extent = ceil_div(ample.axes[*axis].extent, 2);
-    ample.axes = simplify(ample.axes);
-  }
-  return std::min(choose_route(ample).workspace_bytes, most_workspace);
+  const KernelSpec part = ample_part(spec);
+  const Route route = best_route(part, true);
+  // The planner does not know whether the GPU has warpgroups.
+  const Index without = route.workspace_bytes > 0 ? best_route(part, false).workspace_bytes : 0;
+  return std::min(std::max(route.workspace_bytes, without), most_workspace);
+}
+
+double modelled_seconds(const KernelSpec& spec) {
+  const KernelSpec part = ample_part(spec);
+  return best_route(part, true).seconds * static_cast<double>(volume_of(spec.axes)) /
+         static_cast<double>(volume_of(part.axes));
 }
 
 CopyParams copy_params(const KernelSpec& spec) {

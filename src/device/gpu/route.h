@@ -10,15 +10,12 @@
 
 namespace einfold::gpu {
 
-// A product by the vendor's BLAS, with the tensors that are not matrices as they lie packed first.
-struct BlasParams {
-  GemmForm form;
-
-  // For a, b and c: the copy (from stride `a` to stride `c`) into the workspace, or for c out of
-  // it.
-  std::array<std::optional<Axes>, 3> packing{};
-  std::array<Index, 3> offsets{};  // of the packed tensors in the workspace
-  Index packed_bytes = 0;          // the vendor's own workspace follows these
+// Dense copies in the workspace, which a kernel uses in place of a, b or c.
+struct Packing {
+  // From stride `a` to stride `c`: into the workspace, or for c out of it.
+  std::array<std::optional<Axes>, 3> copies{};
+  std::array<Index, 3> offsets{};
+  Index bytes = 0;  // what else the kernel needs follows these
 };
 
 // Two launches, each over half of one axis: for what is too large to index, or to pack, at once.
@@ -27,20 +24,27 @@ struct Halves {
 };
 
 struct Route {
-  std::variant<DotParams, SkinnyParams, TiledParams, BlasParams, Halves> params;
+  std::variant<DotParams, SkinnyParams, TiledParams, SplitParams, GemmForm, Halves> params;
   double seconds = 0;    // modelled, on an H100
   bool swapped = false;  // the kernel takes b for a, and a for b
   Index workspace_bytes = 0;
+  Packing packing{};
 
   // Above 1, the kernel writes this many dense partial results to the workspace, to be summed.
   Index shares = 1;
+  Index shares_offset = 0;
 };
 
-// The variable EINFOLD_GPU_KERNEL (dot, skinny, tiled or blas) forces a kind of kernel wherever it
-// applies, so that tests and benchmarks can reach each one.
-Route choose_route(const KernelSpec& spec);
+// `has_warpgroups` says whether the split product can run. The variable EINFOLD_GPU_KERNEL (dot,
+// skinny, tiled, split or blas) forces a kind of kernel wherever it applies, so that tests and
+// benchmarks can reach each one.
+Route choose_route(const KernelSpec& spec, bool has_warpgroups);
+
+// What a split product falls back on, on the device, when its operands are out of its range.
+Route plain_route(const KernelSpec& spec);
 
 Index wanted_workspace(const KernelSpec& spec);
+double modelled_seconds(const KernelSpec& spec);
 
 // The axis to halve if the spec has too many axes or positions for one launch.
 std::optional<int> axis_to_halve(const KernelSpec& spec);

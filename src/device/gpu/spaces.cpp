@@ -66,15 +66,17 @@ Index contiguous_run(const Axes& axes, StrideOf tensor) {
   return run;
 }
 
-Axes with_dense_result(Axes axes) {
-  sort_by_stride(axes, &Axis::c);
-  Index dense = 1;
-  for (Axis& axis : axes) {
-    if (axis.c == 0) break;
-    axis.c = dense;
-    dense *= axis.extent;
+void make_result_dense(Groups& groups) {
+  std::vector<Axis*> kept;
+  for (Axes* group : {&groups.m, &groups.n, &groups.batch}) {
+    for (Axis& axis : *group) kept.push_back(&axis);
   }
-  return axes;
+  std::ranges::sort(kept, {}, [](const Axis* axis) { return std::abs(axis->c); });
+  Index dense = 1;
+  for (Axis* axis : kept) {
+    axis->c = dense;
+    dense *= axis->extent;
+  }
 }
 
 Axes with_operands_swapped(Axes axes) {

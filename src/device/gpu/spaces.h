@@ -28,8 +28,8 @@ bool has_unit_stride(const Axes& axes, StrideOf tensor);
 // How many elements of `tensor` are contiguous when the axes are walked in their order.
 Index contiguous_run(const Axes& axes, StrideOf tensor);
 
-// c's strides replaced by dense ones in the same order.
-Axes with_dense_result(Axes axes);
+// Replaces c's strides by dense ones in the same order.
+void make_result_dense(Groups& groups);
 
 Axes with_operands_swapped(Axes axes);
 

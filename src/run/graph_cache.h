@@ -1,0 +1,36 @@
+// The graphs of one list of launches. A graph holds addresses, so each serves one set of them.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <mutex>
+
+#include "device/device.h"
+
+namespace einfold {
+
+class GraphCache {
+ public:
+  // Does what `launch_all` does. A graph costs more than it saves in one run, so it is only made
+  // for addresses that come a second time. The caller must have the arena to itself.
+  template <class LaunchAll>
+  void run(const Device& device, const Queue& queue, std::span<const void* const> operands,
+           const void* arena, const LaunchAll& launch_all) {
+    if (!run_as_graph(device, queue, operands, arena, std::cref(launch_all))) launch_all();
+  }
+
+ private:
+  struct Entry {
+    std::vector<const void*> operands{};
+    const void* arena = nullptr;
+    Handle graph{nullptr, nullptr};
+  };
+
+  bool run_as_graph(const Device& device, const Queue& queue, std::span<const void* const> operands,
+                    const void* arena, const std::function<void()>& launch_all);
+
+  std::mutex mutex_;
+  std::list<Entry> entries_;  // the latest first
+};
+
+}  // namespace einfold
