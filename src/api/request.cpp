@@ -71,6 +71,19 @@ Home home_of(const Tensor& tensor, const Term& term, int storage) {
   return {location_of(tensor), tensor.dtype, storage, 0, term.label_strides(strides_of(tensor))};
 }
 
+// TF32 holds every 16-bit float, so one product of such operands loses nothing on tensor cores. A
+// label that is summed beforehand would give a factor with more bits.
+bool is_exact_in_tf32(const Expression& expression, const std::vector<Tensor>& operands) {
+  const auto is_exact = [&](size_t i) {
+    const auto outlives = [&](Label label) {
+      return has(expression.inputs[1 - i].labels, label) || has(expression.output.labels, label);
+    };
+    return accumulator_of(operands[i].dtype) != operands[i].dtype &&
+           std::ranges::all_of(expression.inputs[i].labels, outlives);
+  };
+  return operands.size() == 2 && is_exact(0) && is_exact(1);
+}
+
 bool can_be_rewritten(const Tensor& operand, const Tensor& out) {
   return operand.dtype == out.dtype && operand.shape == out.shape &&
          strides_of(operand) == strides_of(out) && same_file(operand.path, out.path) &&
@@ -160,6 +173,7 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
   if (out != nullptr && out->place != Place::file) check_layout(*out, "the output");
   const DType dtype = result_type(operands, out, settings);
   job.work_type = accumulator_of(dtype);
+  job.allow_tf32 = job.allow_tf32 || is_exact_in_tf32(job.expression, operands);
   Tensor result = make_result(operands, out, job.expression.output_shape(), dtype);
   for (int i = 0; i < count_of(operands); ++i) {
     job.operands.push_back(home_of(operands[i], job.expression.inputs[i], i));
