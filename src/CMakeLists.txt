@@ -3,6 +3,9 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp device/cpu/*.cpp device/gp
 add_library(einfold_kernels STATIC ${kernel_sources})
 target_include_directories(einfold_kernels PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(einfold_kernels PUBLIC Threads::Threads PRIVATE einfold_blas)
+# Strict ISO mode may otherwise keep a product and its sum as two instructions.
+file(GLOB isa_sources device/cpu/isa_*.cpp)
+set_property(SOURCE ${isa_sources} PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
   expr/*.cpp path/*.cpp device/*.cpp machine/*.cpp schedule/*.cpp store/*.cpp run/*.cpp api/*.cpp)

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/parallel.h"
 #include "base/scalars.h"
 
 namespace einfold::cpu {
@@ -53,6 +54,17 @@ decltype(auto) visit_arithmetic(DType dtype, const Function& function) {
 // Work below `grain` units a thread is not worth handing over.
 inline int threads_for(Index work, Index grain, int threads) {
   return static_cast<int>(std::clamp<Index>(work / grain, 1, threads));
+}
+
+// Calls body(item) for each of many small items, dealt in ranges: several for each thread, so that
+// one that is held up does not hold up the rest.
+template <class Body>
+void parallel_ranges(Index items, int threads, const Body& body) {
+  const Index ranges = std::min(items, threads == 1 ? 1 : Index{8} * threads);
+  parallel_for(ranges, threads, [&](Index range, int) {
+    const Index end = share_begin(items, ranges, range + 1);
+    for (Index item = share_begin(items, ranges, range); item < end; ++item) body(item);
+  });
 }
 
 inline constexpr Index element_grain = Index{1} << 15;

@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "device/cpu/arithmetic.h"
+#include "device/cpu/permutation.h"
 
 namespace einfold::cpu {
 namespace {
@@ -95,7 +96,9 @@ RowConverter row_converter(DType from, DType to) {
   });
 }
 
-Routine make_convert(const KernelSpec& spec) { return Convert(spec); }
+Routine make_convert(const KernelSpec& spec) {
+  return is_permutation(spec) ? make_permutation(spec) : Convert(spec);
+}
 
 Routine make_zero(const KernelSpec& spec) {
   KernelSpec broadcast = spec;

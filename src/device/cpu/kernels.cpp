@@ -6,40 +6,43 @@
 #include "base/gemm_form.h"
 #include "device/cpu/blas_product.h"
 #include "device/cpu/convert.h"
-#include "device/cpu/loop_product.h"
 #include "device/cpu/packed_product.h"
+#include "device/cpu/row_product.h"
+#include "device/cpu/split_sum.h"
 
 namespace einfold::cpu {
 namespace {
 
-enum class Method : std::uint8_t { loops, blas, packed };
+enum class Method : std::uint8_t { rows, blas, packed };
 
-// A BLAS call costs about as much as this many multiplications.
+// The thresholds were measured on Zen 4. A BLAS call costs about this many multiplications.
 constexpr Index call_overhead = 256;
 
-// With matrices of this order or more, packing other axes into them gains nothing.
-constexpr Index efficient_order = 64;
+// Up to here BLAS multiplies without packing, and its lower cost of starting decides.
+constexpr Index small_product = Index{1} << 18;
 
-// Packing pays when each packed element is used about this often.
-constexpr Index least_reuse = 4;
+// From this order on BLAS is as fast as the packed product here, and tuned for more processors.
+constexpr Index large_order = 512;
+
+// A tile needs some rows, and more than one column, to reuse anything.
+constexpr Index least_tile_rows = 6;
+constexpr Index least_tile_elements = 16;
 
 Method choose_method(const KernelSpec& spec) {
-  if (spec.operation != EINFOLD_PRODUCT) return Method::loops;
+  if (spec.operation != EINFOLD_PRODUCT) return Method::rows;
   const Groups groups = group_axes(spec.axes);
   const Index m = volume_of(groups.m);
   const Index n = volume_of(groups.n);
   const Index k = volume_of(groups.k);
-  if (is_blas_type(spec.input_type) && m * n > 1 && m * n * k >= call_overhead) {
+  const Index work = m * n * k;
+  if (is_blas_type(spec.input_type) && m * n > 1 && work >= call_overhead &&
+      (work <= small_product || std::min({m, n, k}) >= large_order)) {
     const GemmForm form = find_gemm_form(spec.axes);
-    const Index rows = form.swapped ? form.n : form.m;
-    const Index columns = form.swapped ? form.m : form.n;
-    if (rows >= std::min(m, efficient_order) && columns >= std::min(n, efficient_order) &&
-        form.k >= std::min(k, efficient_order)) {
-      return Method::blas;
-    }
+    if (form.m * form.n * form.k == work) return Method::blas;
   }
-  const bool reused = std::min({m, n, k}) >= least_reuse && m * n * k >= 4 * call_overhead;
-  return reused ? Method::packed : Method::loops;
+  const bool fills_tiles =
+      std::min(m, n) > 1 && std::max(m, n) >= least_tile_rows && m * n >= least_tile_elements;
+  return fills_tiles ? Method::packed : Method::rows;
 }
 
 }  // namespace
@@ -47,15 +50,14 @@ Method choose_method(const KernelSpec& spec) {
 Routine make_routine(const KernelSpec& spec) {
   if (spec.operation == EINFOLD_ZERO) return make_zero(spec);
   if (spec.operation == EINFOLD_CONVERT) return make_convert(spec);
+  if (splits_sum(spec, spec.workspace_bytes)) return make_split_sum(spec);
   const Method method = choose_method(spec);
   if (method == Method::blas) return make_blas_product(spec);
-  if (method == Method::packed && spec.workspace_bytes >= least_packing_bytes) {
-    return make_packed_product(spec);
-  }
-  return make_loop_product(spec);
+  return method == Method::packed ? make_packed_product(spec) : make_row_product(spec);
 }
 
 Index wanted_workspace(const KernelSpec& spec) {
+  if (splits_sum(spec, size_limit)) return split_sum_bytes(spec);
   return choose_method(spec) == Method::packed ? packing_bytes(spec) : 0;
 }
 

@@ -1,0 +1,214 @@
+#include "device/cpu/mover.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "device/cpu/boxes.h"
+
+namespace einfold::cpu {
+namespace {
+
+// Cache lines requested ahead of their use. Measured on Zen 4, with tensors in main memory.
+constexpr size_t lines_in_flight = 64;
+
+// A shorter inner loop costs more to start than it gains from following the source's order.
+constexpr size_t least_inner_length = 8;
+
+// A box's innermost axes make its rows, until there are enough for several vectors.
+constexpr Index least_box_rows = 32;
+
+int log2_of(Index value) { return std::countr_zero(static_cast<size_t>(value)); }
+
+void sort_by_source(Moves& moves) { std::ranges::stable_sort(moves, {}, &Move::from); }
+
+// Calls visit(begin, end) for each longest range of [0, count) in which follows(i) links i to i
+// - 1.
+template <class Follows, class Visit>
+void for_each_run(size_t count, const Follows& follows, const Visit& visit) {
+  for (size_t begin = 0, end = 1; begin < count; begin = end++) {
+    while (end < count && follows(end)) ++end;
+    visit(begin, end);
+  }
+}
+
+// Covers the runs of [0, count) with groups of `side`, the last of a run reaching back. Calls
+// group(first) for each, and alone(i) for what lies in shorter runs.
+template <class Follows, class Group, class Alone>
+void cover_runs(size_t count, size_t side, const Follows& follows, const Group& group,
+                const Alone& alone) {
+  for_each_run(count, follows, [&](size_t begin, size_t end) {
+    if (end - begin < side) {
+      for (size_t i = begin; i < end; ++i) alone(i);
+    } else {
+      for (size_t i = begin; i < end; i += side) group(std::min(i, end - side));
+    }
+  });
+}
+
+// Moves in groups of a square's side, and those that fit in no group.
+struct Grouped {
+  Moves groups, rest;
+};
+
+// Groups of moves that are adjacent on the side `along`. Each keeps only the group's first offset
+// there, since a whole vector is loaded or stored at it.
+Grouped group_along(const Moves& moves, Index Move::* along, size_t side, Index bytes) {
+  Grouped result;
+  cover_runs(
+      moves.size(), side, [&](size_t i) { return moves[i].*along == moves[i - 1].*along + bytes; },
+      [&](size_t first) {
+        for (size_t i = first; i < first + side; ++i) {
+          result.groups.push_back(moves[i]);
+          result.groups.back().*along = moves[first].*along;
+        }
+      },
+      [&](size_t i) { result.rest.push_back(moves[i]); });
+  return result;
+}
+
+std::vector<const Move*> groups_by_source(const Moves& groups, size_t side) {
+  std::vector<const Move*> sorted;
+  for (size_t i = 0; i < groups.size(); i += side) sorted.push_back(&groups[i]);
+  std::ranges::stable_sort(sorted, {}, [](const Move* group) { return group->from; });
+  return sorted;
+}
+
+// Squares made of strips of rows, each strip one element further in the source than the last.
+Grouped stack_strips(const std::vector<const Move*>& strips, size_t side, Index bytes) {
+  Grouped result;
+  cover_runs(
+      strips.size(), side,
+      [&](size_t i) {
+        return std::equal(strips[i], strips[i] + side, strips[i - 1],
+                          [&](Move x, Move y) { return x.from == y.from + bytes; });
+      },
+      [&](size_t first) {
+        for (size_t i = 0; i < side; ++i) {
+          result.groups.push_back({strips[first][i].from, strips[first + i]->to});
+        }
+      },
+      [&](size_t strip) {
+        for (size_t i = 0; i < side; ++i) {
+          result.rest.push_back({strips[strip][i].from, strips[strip]->to + (Index(i) * bytes)});
+        }
+      });
+  return result;
+}
+
+Index first_step(const Moves& sorted) {
+  return sorted.size() < 2 ? size_limit : sorted[1].from - sorted[0].from;
+}
+
+}  // namespace
+
+Pieces join_pieces(std::span<const Move> elements, Index element_bytes, Index widest,
+                   bool overlap) {
+  Pieces pieces;
+  const auto follows = [&](size_t i) {
+    return elements[i].from == elements[i - 1].from + element_bytes &&
+           elements[i].to == elements[i - 1].to + element_bytes;
+  };
+  for_each_run(elements.size(), follows, [&](size_t begin, size_t end) {
+    const Index length = static_cast<Index>(end - begin) * element_bytes;
+    Index size = widest;
+    for (Index done = 0; done < length; done += size) {
+      while (size > (overlap ? length : length - done)) size /= 2;
+      const Index start = std::min(done, length - size);
+      pieces[log2_of(size)].push_back({elements[begin].from + start, elements[begin].to + start});
+    }
+  });
+  return pieces;
+}
+
+std::vector<Index> lines_of(std::span<const Move> moves, Index Move::* side) {
+  std::vector<Index> lines;
+  for (const Move& move : moves) lines.push_back(move.*side);
+  std::ranges::sort(lines);
+  const auto repeats =
+      std::ranges::unique(lines, {}, [](Index offset) { return offset / line_bytes; });
+  lines.erase(repeats.begin(), repeats.end());
+  return lines;
+}
+
+Mover::Mover(const Isa& isa, Index element_bytes, Moves rows, Moves columns)
+    : element_bytes_(element_bytes) {
+  sort_by_source(columns);
+  const size_t single =
+      join_pieces(rows, element_bytes, line_bytes, true)[log2_of(element_bytes)].size();
+  if (2 * single > rows.size()) {
+    for (const size_t side : {8, 4, 2}) {
+      if (add_squares(isa, side, rows, columns)) return;
+    }
+  }
+  add_copies(isa, std::move(rows), columns);
+}
+
+void Mover::add_pass(MoveFunction function, size_t side, Moves inner, Moves outer) {
+  if (inner.empty() || outer.empty()) return;
+  std::vector<Index> lines = lines_of(inner, &Move::from);
+  const size_t ahead = side * std::max<size_t>(lines_in_flight / (lines.size() * side), 1);
+  passes_.push_back({function, std::move(inner), std::move(outer), std::move(lines), ahead});
+}
+
+void Mover::add_copies(const Isa& isa, Moves rows, const Moves& columns) {
+  if (rows.empty() || columns.empty()) return;
+  Pieces pieces = join_pieces(rows, element_bytes_, line_bytes, true);
+  sort_by_source(rows);
+  const bool along_rows = first_step(rows) <= first_step(columns);
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    sort_by_source(pieces[i]);
+    Moves inner = std::move(pieces[i]);
+    Moves outer = columns;
+    if (!along_rows) inner.swap(outer);
+    if (inner.size() << i < least_inner_length * element_bytes_ && outer.size() > inner.size()) {
+      inner.swap(outer);
+    }
+    add_pass(isa.copy[i], 1, std::move(inner), std::move(outer));
+  }
+}
+
+// The source runs along the columns, or along rows that are far apart in the target. False if
+// squares of this side would leave too much over.
+bool Mover::add_squares(const Isa& isa, size_t side, const Moves& rows, const Moves& columns) {
+  const MoveFunction transpose = isa.transpose[log2_of(element_bytes_)][log2_of(Index(side))];
+  if (transpose == nullptr) return false;
+  const auto mostly = [](size_t rest, const Moves& all) { return 4 * rest <= all.size(); };
+  const Grouped strips = group_along(rows, &Move::to, side, element_bytes_);
+  if (!mostly(strips.rest.size(), rows)) return false;
+  const std::vector<const Move*> sorted = groups_by_source(strips.groups, side);
+
+  if (Grouped runs = group_along(columns, &Move::from, side, element_bytes_);
+      mostly(runs.rest.size(), columns)) {
+    Moves outer;
+    for (const Move* strip : sorted) outer.insert(outer.end(), strip, strip + side);
+    add_pass(transpose, side, std::move(runs.groups), std::move(outer));
+    add_copies(isa, rows, runs.rest);
+  } else if (Grouped squares = stack_strips(sorted, side, element_bytes_);
+             mostly(squares.rest.size(), rows)) {
+    Moves outer;
+    for (const Move& column : columns) outer.insert(outer.end(), side, column);
+    add_pass(transpose, side, std::move(squares.groups), std::move(outer));
+    add_copies(isa, std::move(squares.rest), columns);
+  } else {
+    return false;
+  }
+  add_copies(isa, strips.rest, columns);
+  return true;
+}
+
+Mover box_mover(const Isa& isa, Index element_bytes, Axes box) {
+  sort_by_stride(box, &Axis::c);
+  const std::span<const Axis> axes = box;
+  size_t inner = 0;
+  while (inner < axes.size() && volume_of(axes.first(inner)) < least_box_rows) ++inner;
+  const auto moves_of = [&](std::span<const Axis> some) {
+    Moves moves;
+    for (const Offsets& at : positions_of(some)) {
+      moves.push_back({at.a * element_bytes, at.c * element_bytes});
+    }
+    return moves;
+  };
+  return {isa, element_bytes, moves_of(axes.first(inner)), moves_of(axes.subspan(inner))};
+}
+
+}  // namespace einfold::cpu

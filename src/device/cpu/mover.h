@@ -1,0 +1,54 @@
+// Copies a block whose offsets are sums of a row's and a column's, in the widest pieces that it
+// can.
+#pragma once
+
+#include <vector>
+
+#include "base/axes.h"
+#include "device/cpu/isa.h"
+
+namespace einfold::cpu {
+
+using Moves = std::vector<Move>;
+
+// Pieces of 2^i bytes, at index i.
+using Pieces = std::array<Moves, std::tuple_size_v<MovesBySize>>;
+
+// Joins elements that follow each other on both sides into pieces of at most `widest` bytes. Where
+// they may `overlap`, a run's last piece reaches back, so that all its pieces have one size.
+Pieces join_pieces(std::span<const Move> elements, Index element_bytes, Index widest, bool overlap);
+
+// One offset in each cache line that the moves touch on one `side`.
+std::vector<Index> lines_of(std::span<const Move> moves, Index Move::* side);
+
+class Mover {
+ public:
+  // Neighbours in the target are neighbours in `rows`. The source is read in its own order.
+  Mover(const Isa& isa, Index element_bytes, Moves rows, Moves columns);
+
+  void operator()(const std::byte* source, std::byte* target) const {
+    for (const Pass& pass : passes_) {
+      pass.function(source, target, {pass.inner, pass.outer, pass.lines, pass.ahead});
+    }
+  }
+
+ private:
+  struct Pass {
+    MoveFunction function;
+    Moves inner, outer;
+    std::vector<Index> lines;
+    size_t ahead;
+  };
+
+  void add_pass(MoveFunction function, size_t side, Moves inner, Moves outer);
+  void add_copies(const Isa& isa, Moves rows, const Moves& columns);
+  bool add_squares(const Isa& isa, size_t side, const Moves& rows, const Moves& columns);
+
+  Index element_bytes_;
+  std::vector<Pass> passes_;
+};
+
+// Copies every position of `box` from its place in a to its place in c.
+Mover box_mover(const Isa& isa, Index element_bytes, Axes box);
+
+}  // namespace einfold::cpu

@@ -1,0 +1,45 @@
+#include "device/cpu/permutation.h"
+
+#include <algorithm>
+
+#include "device/cpu/arithmetic.h"
+#include "device/cpu/boxes.h"
+#include "device/cpu/mover.h"
+
+namespace einfold::cpu {
+namespace {
+
+// Measured on Zen 4: a box's source and target both stay well within the second-level cache.
+constexpr Index permuted_box_bytes = 64 * KiB;
+constexpr Index long_row_bytes = 512;
+
+}  // namespace
+
+bool is_permutation(const KernelSpec& spec) {
+  const auto is_long_row = [&](const Axis& axis) {
+    return axis.a == 1 && axis.c == 1 && axis.extent * size_of(spec.input_type) >= long_row_bytes;
+  };
+  return spec.input_type == spec.output_type && spec.axes.size() > 1 &&
+         std::ranges::none_of(spec.axes, is_long_row);
+}
+
+Routine make_permutation(const KernelSpec& spec) {
+  const Index bytes = size_of(spec.input_type);
+  Axes axes = spec.axes;
+  sort_by_stride(axes, &Axis::c);
+  const Boxes boxes(axes, permuted_box_bytes / bytes, {.a = 1, .c = 1});
+  std::vector<Mover> movers;
+  for (int shape = 0; shape < boxes.shape_count(); ++shape) {
+    movers.push_back(box_mover(chosen_isa(), bytes, boxes.shape(shape)));
+  }
+  const int threads = threads_for(volume_of(axes), element_grain, spec.threads);
+  return [boxes, movers = std::move(movers), bytes, threads](const einfold_kernel_args& args) {
+    parallel_ranges(boxes.count(), threads, [&](Index number) {
+      const Boxes::Box box = boxes[number];
+      movers[box.shape](static_cast<const std::byte*>(args.a) + (box.origin.a * bytes),
+                        static_cast<std::byte*>(args.c) + (box.origin.c * bytes));
+    });
+  };
+}
+
+}  // namespace einfold::cpu
