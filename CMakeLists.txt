@@ -50,6 +50,7 @@ endif()
 if(EINFOLD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()
 
 if(NOT SKBUILD)

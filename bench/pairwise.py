@@ -1,6 +1,5 @@
 """The 48 contractions of TCCG (Springer and Bientinesi) on the GPU, beside torch and the floor."""
 
-import argparse
 import csv
 import math
 import random
@@ -57,7 +56,7 @@ def time_case(case: Case, dtype_name: str) -> tuple[float, float]:
     return ours, theirs
 
 
-def run_suite(dtype_name: str, ragged_seed: int | None) -> list[tuple[Any, ...]]:
+def time_cases(dtype_name: str, ragged_seed: int | None) -> list[tuple[Any, ...]]:
     dtype = getattr(torch, dtype_name)
     rates = product_rate(dtype), copy_rate()
     rows = []
@@ -75,21 +74,41 @@ def summary(name: str, rows: list[tuple[Any, ...]], column: int) -> list[Any]:
     return [name, geometric_mean(ratios), *means, max(ratios)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", action="store_true", help="also print each case")
-    parser.add_argument("--seed", type=int, default=0, help="for the lowered extents")
-    arguments = parser.parse_args()
-    summaries = []
-    for dtype_name, seed in (("float64", None), ("float32", None), ("float64", arguments.seed)):
-        title = dtype_name if seed is None else f"{dtype_name}, extents lowered by 0 to 3"
-        rows = run_suite(dtype_name, seed)
-        if arguments.cases:
-            print(title, table(["case", "family", "floor, ms", "einfold", "torch"], rows), sep="\n")
-        summaries += [summary(f"{title}: einfold", rows, 3), summary(f"{title}: torch", rows, 4)]
-    print(f"Time over floor on {torch.cuda.get_device_name()}: geometric means, and the worst case")
-    print(table(["", "all", "ttm", "ao2mo", "ccsd", "ccsd_t", "worst"], summaries))
+def plot(results: dict[str, list[tuple[Any, ...]]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 2.2 * len(results)), layout="constrained")
+    for axes, (title, rows) in zip(figure.subplots(len(results)), results.items(), strict=True):
+        families = [row[1] for row in rows]
+        starts = [families.index(family) for family in dict.fromkeys(families)]
+        axes.plot([row[4] for row in rows], "o", color="0.6", markersize=4, label="torch")
+        axes.plot([row[3] for row in rows], "o", color="C0", markersize=4, label="einfold")
+        axes.axhline(1, color="black", linewidth=0.8)
+        axes.set(title=title, ylabel="time / floor", yscale="log")
+        axes.set_yticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
+        axes.set_xticks([start - 0.5 for start in starts], dict.fromkeys(families), ha="left")
+        axes.minorticks_off()
+        axes.grid(axis="x")
+    figure.axes[0].legend(loc="upper center", ncols=2)
+    figure.savefig(path, dpi=90)
 
 
-if __name__ == "__main__":
-    main()
+def run_suite(plot_path: Path) -> str:
+    results = {
+        "float64": time_cases("float64", None),
+        "float32": time_cases("float32", None),
+        "float64, extents lowered by 0 to 3": time_cases("float64", random.randrange(2**32)),
+    }
+    plot(results, plot_path)
+    means = [
+        summary(f"{title}: {name}", rows, column)
+        for title, rows in results.items()
+        for name, column in (("einfold", 3), ("torch", 4))
+    ]
+    parts = [
+        f"Time over floor on {torch.cuda.get_device_name()}: geometric means, and the worst case.",
+        table(["", "all", "ttm", "ao2mo", "ccsd", "ccsd_t", "worst"], means),
+    ]
+    for title, rows in results.items():
+        parts += [title, table(["case", "family", "floor, ms", "einfold", "torch"], rows)]
+    return "\n\n".join(parts)

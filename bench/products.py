@@ -1,0 +1,32 @@
+"""Large matrix products in the narrow types on the GPU, beside cuBLAS, with both errors."""
+
+from typing import Any
+
+import torch
+from measure import gpu_seconds, require_close, table
+
+import einfold
+
+CASES = [("float32", 8192), ("float32", 16384), ("complex64", 8192), ("complex64", 12000)]
+CASES += [("float16", 8192), ("bfloat16", 8192)]
+CHECKED_ROWS = 512
+
+
+def run_case(dtype_name: str, n: int) -> list[Any]:
+    dtype = getattr(torch, dtype_name)
+    a, b, ours, theirs = (torch.randn(n, n, dtype=dtype, device="cuda") for _ in range(4))
+    plan = einfold.plan("ij,jk->ik", a, b)
+    their_seconds = gpu_seconds(lambda: torch.mm(a, b, out=theirs))
+    our_seconds = gpu_seconds(lambda: plan(a, b, out=ours))
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    rows = torch.randperm(n, device="cuda")[:CHECKED_ROWS]
+    exact = a[rows].to(wide) @ b.to(wide)
+    errors = [float((result[rows] - exact).norm() / exact.norm()) for result in (ours, theirs)]
+    require_close(dtype_name, errors[0], 2 * errors[1])
+    rate = (8 if dtype.is_complex else 2) * n**3 / our_seconds / 1e12
+    return [dtype_name, n, rate, their_seconds / our_seconds, *errors]
+
+
+def run_suite() -> str:
+    header = ["type", "n", "TFLOP/s", "speed-up over cuBLAS", "error", "cuBLAS's error"]
+    return table(header, [run_case(*case) for case in CASES])

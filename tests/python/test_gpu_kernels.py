@@ -1,0 +1,137 @@
+"""What only a real GPU shows: the split product's accuracy, huge tensors, and graphs."""
+
+import threading
+
+import pytest
+from support import require_gpu
+
+import einfold
+
+
+@pytest.fixture
+def torch(nothing_kept):
+    require_gpu()
+    module = pytest.importorskip("torch")
+    module.manual_seed(0)
+    yield module
+    module.cuda.empty_cache()
+
+
+@pytest.fixture
+def force(monkeypatch):
+    return lambda kernel: monkeypatch.setenv("EINFOLD_GPU_KERNEL", kernel)
+
+
+def shaped_operands(torch, kind, dtype, k):
+    draw = torch.rand if kind == "positive" else torch.randn
+    a, b = (draw(shape, dtype=dtype, device="cuda") for shape in ((1500, k), (k, 1300)))
+
+    def scales(*shape):
+        return 10 ** (16 * torch.rand(shape, device="cuda") - 8)
+
+    if kind == "outer_scales":
+        return a * scales(1500, 1), b * scales(1, 1300)
+    if kind == "inner_scales":
+        inner = scales(k)
+        return a * inner, b / inner[:, None]
+    if kind == "scattered_scales":
+        return a * scales(1500, k), b * scales(k, 1300)
+    if kind == "tiny_and_huge":
+        return a * 1e-36, b * 1e33
+    return a, b
+
+
+@pytest.mark.parametrize("k", [256, 1000, 20000])
+@pytest.mark.parametrize("dtype_name", ["float32", "complex64"])
+@pytest.mark.parametrize(
+    "kind",
+    ["normal", "positive", "outer_scales", "inner_scales", "scattered_scales", "tiny_and_huge"],
+)
+def test_gpu_split_product_is_within_twice_the_plain_error(torch, force, kind, dtype_name, k):
+    force("split")
+    a, b = shaped_operands(torch, kind, getattr(torch, dtype_name), k)
+    wide = torch.complex128 if a.is_complex() else torch.float64
+    exact = a.to(wide) @ b.to(wide)
+    scale = a.abs().double() @ b.abs().double()
+
+    def error(result):
+        return float(((result - exact).abs() / scale).square().mean().sqrt())
+
+    ours, plain = error(einfold.einsum("ij,jk->ik", a, b)), error(a @ b)
+    print(f"error {ours:.2e}, plain {plain:.2e}")
+    assert ours <= 2 * plain
+
+
+@pytest.mark.parametrize("special", [float("inf"), float("-inf"), float("nan"), 3.4e38])
+def test_gpu_split_product_keeps_infinities_and_nans_in_their_rows(torch, force, special):
+    force("split")
+    a, b = (torch.randint(-3, 4, (700, 700), device="cuda").float() for _ in range(2))
+    a[5, 9] = special
+    b[9] = b[9].sign()
+    torch.testing.assert_close(
+        einfold.einsum("ij,jk->ik", a, b), a @ b, rtol=0, atol=0, equal_nan=True
+    )
+
+
+def test_gpu_split_product_by_the_identity_changes_nothing(torch, force):
+    force("split")
+    a = torch.randn(600, 600, device="cuda")
+    assert torch.equal(einfold.einsum("ij,jk->ik", a, torch.eye(600, device="cuda")), a)
+
+
+def small_integers(torch, *shape):
+    return torch.empty(shape, device="cuda").random_(-2, 3)
+
+
+@pytest.mark.parametrize("kernel", ["dot", "skinny", "tiled", "split", "blas"])
+@pytest.mark.parametrize("large", ["operand", "result"])
+def test_gpu_products_reach_past_two_to_the_31_elements(torch, force, kernel, large):
+    force(kernel)
+    rows = 2**23 + 77
+    k, n = (257, 3) if large == "operand" else (256 if kernel == "split" else 3, 257)
+    a, b = small_integers(torch, rows, k), small_integers(torch, k, n)
+    result = einfold.einsum("ij,jk->ik", a, b)
+    for begin in range(0, rows, 2**21):
+        assert torch.equal(result[begin : begin + 2**21], a[begin : begin + 2**21] @ b)
+
+
+def test_gpu_copies_and_sums_reach_past_two_to_the_31_elements(torch):
+    a = torch.empty((46351, 46349), dtype=torch.int8, device="cuda").random_(-100, 100)
+    assert torch.equal(einfold.einsum("ij->ji", a), a.T)
+    assert torch.equal(einfold.einsum("ij->ij", a), a)
+    assert torch.equal(einfold.einsum("ij->", a), a.sum(1, dtype=torch.int8).sum(dtype=torch.int8))
+    assert torch.equal(einfold.einsum("ij->ij", a, dtype="int16"), a.short())
+
+
+def chain(torch):
+    matrices = [small_integers(torch, 40, 40).double() for _ in range(8)]
+    return matrices, [x for i, matrix in enumerate(matrices) for x in (matrix, [i, i + 1])]
+
+
+def test_gpu_graph_replay_sees_new_values_and_new_operands(torch):
+    matrices, arguments = chain(torch)
+    plan = einfold.plan(*arguments)
+    for turn in range(8):
+        matrices[turn].random_(-2, 3)
+        if turn == 4:
+            matrices[0] = matrices[0] + 1
+        assert torch.equal(plan(*matrices), torch.linalg.multi_dot(matrices))
+
+
+def test_gpu_one_plan_runs_in_several_threads_and_streams(torch):
+    plan = einfold.plan(*chain(torch)[1])
+    verdicts = []
+
+    def work():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            matrices, _ = chain(torch)
+            results = [plan(*matrices) for _ in range(30)]
+            expected = torch.linalg.multi_dot(matrices)
+            verdicts.append(all(torch.equal(result, expected) for result in results))
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert verdicts == [True] * 4
