@@ -126,7 +126,7 @@ def link_rates(first: Any, second: Any) -> tuple[float, float, float]:
 def transform(n: int) -> None:
     k, u = random_array((n, n, n), np.float32, 1), random_array((n, n), np.float32, 2)
     probe = Probe(k, u)
-    # A virtual machine's very first use of a page is slow, and would burden only the first contender.
+    # A virtual machine's first use of a page is slow, and would burden only the first contender.
     touched((2 * n, n, n), np.float32)
 
     def run(out: Any = None) -> Any:
@@ -181,9 +181,7 @@ def product(n: int) -> None:
     torch.cuda.synchronize()
     peer, _ = wall_seconds(lambda: (torch.mm(left, right, out=whole), torch.cuda.synchronize()))
     print(f"einfold: {seconds:.3f} s, {2 * n**3 / seconds / 1e12:.1f} TFLOP/s")
-    print(
-        f"cuBLAS on the same matrices in device memory: {peer:.3f} s; einfold has {peer / seconds:.0%}"
-    )
+    print(f"cuBLAS on the same, in device memory: {peer:.3f} s; einfold has {peer / seconds:.0%}")
     print(f"at cuBLAS's rate for n = 8192: {short:.3f} s; einfold has {short / seconds:.0%}")
 
 

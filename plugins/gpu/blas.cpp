@@ -20,13 +20,11 @@ struct Library {
                          const void*, const void*, cudaDataType, Index, const void*, cudaDataType,
                          Index, const void*, void*, cudaDataType, Index, cublasComputeType_t,
                          cublasGemmAlgo_t);
-  // NOLINTBEGIN(google-runtime-int): the vendor's signature
   cublasStatus_t (*batched_gemm)(cublasHandle_t, cublasOperation_t, cublasOperation_t, Index, Index,
                                  Index, const void*, const void*, cudaDataType, Index, long long,
                                  const void*, cudaDataType, Index, long long, const void*, void*,
                                  cudaDataType, Index, long long, Index, cublasComputeType_t,
                                  cublasGemmAlgo_t);
-  // NOLINTEND(google-runtime-int)
 };
 
 // By its name alone, so that a copy that the process has already loaded is the one used.
@@ -34,7 +32,6 @@ Library load() {
   const std::string name = concat("libcublas.so.", CUBLAS_VER_MAJOR);
   void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the text for each thread.
     fail_setup("cuBLAS did not load: ", dlerror(), ". Put the folder of ", name,
                " in LD_LIBRARY_PATH, or install the nvidia-cublas package with pip.");
   }

@@ -76,7 +76,7 @@ void Replay::launch_all(const Queue& queue, const Bases& bases) const {
 
 void Replay::run(std::span<const void* const> operands, void* out, void* stream) const {
   if (cpu_queue_) {
-    alignas(64) std::array<std::byte, stack_arena_bytes> arena;  // NOLINT(*-member-init)
+    alignas(64) std::array<std::byte, stack_arena_bytes> arena;
     return launch(*cpu_queue_, launches_, {operands, out, arena.data()});
   }
   const Lease bench = lease_workbench(device_.id());

@@ -100,7 +100,7 @@ class KernelTest : public testing::TestWithParam<const char*> {
       values[i].resize(reach.high - reach.low + 3);
       const bool is_signed = kind_of(dtypes[i]) >= Kind::signed_integer;
       for (Number& value : values[i]) {
-        const Index bits = static_cast<Index>(random() >> 8);
+        const auto bits = static_cast<Index>(random() >> 8);
         value = Number(static_cast<double>((bits % 4) - (is_signed ? 1 : 0)),
                        static_cast<double>((bits / 4 % 3) - 1));
       }

@@ -24,7 +24,7 @@ constexpr auto candidates = std::to_array<Candidate>({{"dot", dot_route},
                                                       {"blas", blas_route}});
 
 Route best_route(const KernelSpec& spec, bool has_warpgroups) {
-  const char* forced = std::getenv("EINFOLD_GPU_KERNEL");  // NOLINT(concurrency-mt-unsafe)
+  const char* forced = std::getenv("EINFOLD_GPU_KERNEL");
   std::optional<Route> best;
   for (const Candidate& candidate : candidates) {
     if (spec.operation != EINFOLD_PRODUCT && candidate.plan != dot_route) continue;
