@@ -16,69 +16,90 @@ struct SideTable {
   std::uint16_t places[Size];  // in shared memory, in the order of loading
 
   template <bool IsRows, class Product>
-  __device__ __forceinline__ void fill(const Digits& digits, const Plane& plane, unsigned tile,
+  __device__ __forceinline__ void fill(const Digits& digits, const TiledSide& side, unsigned tile,
                                        int line) {
+    const Plane& plane = side.plane;
     if (line >= Size) return;
     const unsigned x = tile % plane.x_tiles * plane.x_tile + line / plane.y_tile;
     const unsigned y = tile / plane.x_tiles * plane.y_tile + line % plane.y_tile;
-    const int number = line / plane.y_tile + line % plane.y_tile * plane.x_tile;
-    // A line past the end repeats the last one, and is not written.
-    const Offsets at = locate(digits, plane.x, min(x, plane.x.volume - 1)) +
-                       locate(digits, plane.y, min(y, plane.y.volume - 1));
+    constexpr int lanes = IsRows ? 8 : 4;
+    const int number = side.in_fours
+                           ? line / (4 * lanes) * (4 * lanes) + line % 4 * lanes + line / 4 % lanes
+                           : line / plane.y_tile + line % plane.y_tile * plane.x_tile;
+    // A line past the end repeats the first one, and is not written.
+    const Offsets at = locate(digits, plane.x, x < plane.x.volume ? x : 0) +
+                       locate(digits, plane.y, y < plane.y.volume ? y : 0);
     sources[line] = IsRows ? at.a : at.b;
     targets[number] = x < plane.x.volume && y < plane.y.volume ? at.c : outside;
     places[line] = IsRows ? Product::row_place(number) : Product::column_place(number);
   }
 };
 
-// A thread loads one term of every sixteenth line.
+// A thread loads one term of every sixteenth line, or group of four lines.
 template <class T, int Size>
 struct Loader {
-  static constexpr int count = (Size + lines_at_once - 1) / lines_at_once;
   const SideTable<Size>& table;
   unsigned term, first_line;
+  bool vectors;
 
-  __device__ Loader(const SideTable<Size>& side, unsigned run_log2)
-      : table(side),
-        term((threadIdx.x >> run_log2) % tile_depth),
-        first_line((threadIdx.x & ((1U << run_log2) - 1)) +
-                   ((threadIdx.x >> run_log2) / tile_depth << run_log2)) {}
+  __device__ Loader(const SideTable<Size>& lines, const TiledSide& side)
+      : table(lines),
+        term((threadIdx.x >> side.run_log2) % tile_depth),
+        first_line((threadIdx.x & ((1U << side.run_log2) - 1)) +
+                   ((threadIdx.x >> side.run_log2) / tile_depth << side.run_log2)),
+        vectors(side.vector_loads) {}
 
   __device__ __forceinline__ void load(T* line_of_term, const T* source, bool wanted) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (vectors) return load_by<4>(line_of_term, source, wanted);
+    }
+    load_by<1>(line_of_term, source, wanted);
+  }
+
+  template <int Width>
+  __device__ __forceinline__ void load_by(T* line_of_term, const T* source, bool wanted) const {
+    constexpr unsigned groups = Size / Width;
+    constexpr int count = blocks_for(groups, lines_at_once);
+    constexpr bool even = groups % lines_at_once == 0;
     std::int64_t offsets[count];
     unsigned places[count];
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      const unsigned line = Size % lines_at_once == 0
-                                ? first_line + i * lines_at_once
-                                : min(first_line + i * lines_at_once, Size - 1U);
-      offsets[i] = table.sources[line];
-      places[i] = table.places[line];
+      const unsigned group = first_line + i * lines_at_once;
+      offsets[i] = table.sources[Width * (even ? group : min(group, groups - 1))];
+      places[i] = table.places[Width * (even ? group : min(group, groups - 1))];
     }
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      if (Size % lines_at_once != 0 && first_line + i * lines_at_once >= Size) break;
-      start_copy(line_of_term + places[i], source + offsets[i], wanted);
+      if (!even && first_line + i * lines_at_once >= groups) break;
+      start_copy(reinterpret_cast<Vector<T, Width>*>(line_of_term + places[i]),
+                 reinterpret_cast<const Vector<T, Width>*>(source + offsets[i]), wanted);
     }
   }
 };
 
-template <bool Accumulate, class Product, class T, int Rows, int Columns>
+template <bool Accumulate, int Width, class Product, class T, int Rows, int Columns>
 __device__ __forceinline__ void store(const Product& product, const T (&sums)[Rows][Columns], T* c,
                                       const std::int64_t* row_offsets,
                                       const std::int64_t* column_offsets) {
-  std::int64_t rows[Rows];
+  std::int64_t rows[Rows / Width];
 #pragma unroll
-  for (int i = 0; i < Rows; ++i) rows[i] = row_offsets[product.first_row + 8 * i];
+  for (int i = 0; i < Rows; i += Width) rows[i / Width] = row_offsets[product.first_row + 8 * i];
 #pragma unroll
   for (int j = 0; j < Columns; ++j) {
     const std::int64_t column = column_offsets[product.first_column + 4 * j];
     if (column == outside) continue;
-    T* target = c + column;
 #pragma unroll
-    for (int i = 0; i < Rows; ++i) {
-      if (rows[i] == outside) continue;
-      target[rows[i]] = Accumulate ? add(target[rows[i]], sums[i][j]) : sums[i][j];
+    for (int i = 0; i < Rows; i += Width) {
+      if (rows[i / Width] == outside) continue;
+      auto* target = reinterpret_cast<Vector<T, Width>*>(c + column + rows[i / Width]);
+      Vector<T, Width> values;
+      if constexpr (Accumulate) values = *target;
+#pragma unroll
+      for (int l = 0; l < Width; ++l) {
+        values.at[l] = Accumulate ? add(values.at[l], sums[i + l][j]) : sums[i + l][j];
+      }
+      *target = values;
     }
   }
 }
@@ -94,10 +115,10 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
   if (params.only_if_flagged && *tensors.flag == 0) return;
 
   // The side with fewer tiles runs fastest, so that blocks which share a tile run together.
-  const unsigned tiles = params.rows.tiles * params.columns.tiles;
+  const unsigned tiles = params.rows.plane.tiles * params.columns.plane.tiles;
   const unsigned tile = blockIdx.x % tiles;
-  const bool rows_fastest = params.rows.tiles < params.columns.tiles;
-  const unsigned fast_tiles = rows_fastest ? params.rows.tiles : params.columns.tiles;
+  const bool rows_fastest = params.rows.plane.tiles < params.columns.plane.tiles;
+  const unsigned fast_tiles = rows_fastest ? params.rows.plane.tiles : params.columns.plane.tiles;
   const unsigned fast = tile % fast_tiles;
   const unsigned slow = tile / fast_tiles;
   rows.template fill<true, Product>(params.digits, params.rows, rows_fastest ? fast : slow,
@@ -109,8 +130,8 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
 
   const unsigned begin = blockIdx.y * params.shares.length;
   const unsigned end = min(begin + params.shares.length, params.terms.volume);
-  const Loader<T, Product::rows> a(rows, params.row_run_log2);
-  const Loader<T, Product::columns> b(columns, params.column_run_log2);
+  const Loader<T, Product::rows> a(rows, params.rows);
+  const Loader<T, Product::columns> b(columns, params.columns);
   const auto a_stage = [&](unsigned stage) {
     return reinterpret_cast<T*>(shared) + stage * Product::stage_elements;
   };
@@ -145,10 +166,15 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
   }
 
   T* c = tensors.c + batch.c + blockIdx.y * params.shares.stride;
-  if (tensors.accumulate) {
-    store<true>(product, product.sums, c, rows.targets, columns.targets);
+  constexpr int float_vector = std::is_same_v<T, float> ? 4 : 1;
+  if (tensors.accumulate && float_vector > 1 && params.vector_stores) {
+    store<true, float_vector>(product, product.sums, c, rows.targets, columns.targets);
+  } else if (tensors.accumulate) {
+    store<true, 1>(product, product.sums, c, rows.targets, columns.targets);
+  } else if (float_vector > 1 && params.vector_stores) {
+    store<false, float_vector>(product, product.sums, c, rows.targets, columns.targets);
   } else {
-    store<false>(product, product.sums, c, rows.targets, columns.targets);
+    store<false, 1>(product, product.sums, c, rows.targets, columns.targets);
   }
 }
 
@@ -170,9 +196,16 @@ cudaError_t launch_shape(const TiledParams& params, const Tensors<T>& tensors,
   constexpr int stage_bytes = Product::stage_elements * sizeof(T);
   constexpr int table_bytes = 8 * 1024;
 
+  TiledParams fitted = params;
+  const auto aligned = [](const T* tensor) {
+    return reinterpret_cast<std::uintptr_t>(tensor) % 16 == 0;
+  };
+  fitted.rows.vector_loads &= aligned(tensors.a);
+  fitted.columns.vector_loads &= aligned(tensors.b);
+  fitted.vector_stores &= aligned(tensors.c);
+
   // Older GPUs have room for fewer stages. The limit is set for each device, and to the same value
   // by every thread.
-  TiledParams fitted = params;
   if (params.stages * stage_bytes + table_bytes > 48 * 1024) {
     int device = 0;
     int limit = 0;
@@ -181,7 +214,7 @@ cudaError_t launch_shape(const TiledParams& params, const Tensors<T>& tensors,
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit - table_bytes);
     fitted.stages = min(params.stages, (limit - table_bytes) / stage_bytes);
   }
-  const dim3 blocks(params.rows.tiles * params.columns.tiles * params.batch.volume,
+  const dim3 blocks(params.rows.plane.tiles * params.columns.plane.tiles * params.batch.volume,
                     params.shares.count);
   kernel<<<blocks, block_threads, fitted.stages * stage_bytes, stream>>>(fitted, tensors);
   return cudaGetLastError();

@@ -38,10 +38,11 @@ std::vector<Number> as_numbers(const Bytes& bytes, DType dtype) {
 }
 
 // Axes of about this volume, with a stride of 1 for each tensor that is to have them.
-void add_group(Random& random, Index volume, const Axis& holders, Axes& axes) {
+void add_group(Random& random, Index volume, const Axis& holders, Index unit, Axes& axes) {
   const bool bits = between(random, 0, 3) == 0;
   while (volume > 1) {
-    const Index extent = bits ? 2 : std::min(volume, between(random, 2, 2 * volume));
+    const Index extent =
+        bits ? 2 : round_up(std::min(volume, between(random, 2, volume + (volume / 4))), unit);
     axes.push_back({extent, holders.a, holders.b, holders.c});
     volume /= extent;
   }
@@ -58,7 +59,7 @@ void scatter(Random& random, Axes& axes, StrideOf tensor, bool shuffled) {
   }
 }
 
-Axes random_axes(Random& random, einfold_operation operation, Index most_volume) {
+Axes random_axes(Random& random, einfold_operation operation, Index most_volume, Index unit = 1) {
   const Index b = operation == EINFOLD_PRODUCT ? 1 : 0;
   const Index a = operation == EINFOLD_ZERO ? 0 : 1;
   std::vector<Axis> roles{{1, a, 0, 1}};
@@ -71,7 +72,7 @@ Axes random_axes(Random& random, einfold_operation operation, Index most_volume)
     const Index room =
         std::min<Index>(most_volume / volume_of(axes), roles.size() == 1 ? 40000 : 1500);
     const Index most = std::max<Index>(room >> between(random, 0, 7), 1);
-    add_group(random, between(random, (most + 1) / 2, most), role, axes);
+    add_group(random, between(random, (most + 1) / 2, most), role, unit, axes);
   }
   const bool shuffled = between(random, 0, 3) != 0;
   for (const StrideOf tensor : tensors) scatter(random, axes, tensor, shuffled);
@@ -88,7 +89,7 @@ class KernelTest : public testing::TestWithParam<const char*> {
     forced_.emplace("EINFOLD_GPU_KERNEL", std::string(GetParam()).substr(std::strlen("cuda_")));
   }
 
-  // Tensors start one element past their allocation's alignment, and what lies between and around
+  // Some tensors start one element past their allocation's alignment. What lies between and around
   // the elements of c must stay as it was.
   void check(KernelSpec spec, bool accumulate, Random& random) const {
     std::array<std::vector<Number>, 3> values;
@@ -96,8 +97,8 @@ class KernelTest : public testing::TestWithParam<const char*> {
     const std::array dtypes{spec.input_type, spec.input_type, spec.output_type};
     for (size_t i = 0; i < 3; ++i) {
       const Reach reach = reach_of(spec.axes, tensors[i]);
-      origins[i] = 1 - reach.low;
-      values[i].resize(reach.high - reach.low + 3);
+      origins[i] = (between(random, 0, 2) == 0 ? 1 : 4) - reach.low;
+      values[i].resize(origins[i] + reach.high + 2);
       const bool is_signed = kind_of(dtypes[i]) >= Kind::signed_integer;
       for (Number& value : values[i]) {
         const auto bits = static_cast<Index>(random() >> 8);
@@ -167,7 +168,8 @@ TEST_P(KernelTest, SumsAndProductsMatchPlainLoopsOnAnyStrides) {
   for (int trial = 0; trial < (on_gpu ? 240 : 160) && !HasFailure(); ++trial) {
     const DType dtype = dtypes[trial % dtypes.size()];
     const auto operation = trial % 7 == 0 ? EINFOLD_SUM : EINFOLD_PRODUCT;
-    const Axes axes = random_axes(random, operation, Index{1} << (on_gpu ? 22 : 18));
+    const Axes axes =
+        random_axes(random, operation, Index{1} << (on_gpu ? 22 : 18), trial % 8 < 4 ? 4 : 1);
     KernelSpec spec{operation, dtype, dtype, simplify(axes), 0, 1 + (trial % 3)};
     spec.workspace_bytes =
         wanted_workspace(place(), spec) >> (trial % 5 == 0 ? between(random, 1, 14) : 0);

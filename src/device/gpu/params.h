@@ -74,17 +74,26 @@ struct SkinnyParams {
 inline constexpr int skinny_shared_bytes = 40 * 1024;
 inline constexpr int skinny_rows_per_thread = 2;
 
+// The rows of c with the operand a, or its columns with b.
+struct TiledSide {
+  Plane plane;
+
+  // Adjacent threads load 2^this lines before they move to the next term.
+  std::uint32_t run_log2;
+
+  // For float32: each thread sums four adjacent lines, and they are loaded 16 bytes at a time.
+  bool in_fours, vector_loads;
+};
+
 // A matrix product by tiles in shared memory, which are gathered from any strides.
 struct TiledParams {
-  Plane rows, columns;
+  TiledSide rows, columns;
   Space terms, batch;
   Shares shares;
   std::uint32_t shape;  // in tile_shapes
   std::uint32_t stages;
+  bool vector_stores;
   bool only_if_flagged;  // by a word at the start of the workspace that is not 0
-
-  // Adjacent threads load 2^this rows (or columns) before they move to the next term.
-  std::uint32_t row_run_log2, column_run_log2;
   Digits digits;
 };
 

@@ -54,7 +54,8 @@ Route plan_split(const KernelSpec& spec, bool swapped) {
 
   const bool a_runs = has_unit_stride(groups.k, &Axis::a);
   const bool b_runs = has_unit_stride(groups.k, &Axis::b);
-  sort_by_stride(groups.k, (a_runs == b_runs ? n > m : b_runs) ? &Axis::b : &Axis::a);
+  const bool follow_b = a_runs == b_runs ? n > m : b_runs;
+  sort_by_stride(groups.k, follow_b ? &Axis::b : &Axis::a);
   const auto order = [&](Axes& own, StrideOf operand, Index other) {
     const bool for_operand =
         has_unit_stride(own, operand) && (k > other || !has_unit_stride(own, &Axis::c));
@@ -101,7 +102,7 @@ std::optional<Route> split_route(const KernelSpec& spec) {
   // Beyond these, its padded sizes could not be counted.
   const bool countable = terms <= max_positions / 2 && volume_of(spec.axes) <= size_limit >> 16;
   if (terms < least_terms || !countable) return std::nullopt;
-  const Route route =
+  Route route =
       std::ranges::min(plan_split(spec, false), plan_split(spec, true), {}, &Route::seconds);
   const bool halves = std::holds_alternative<Halves>(route.params);
   // Small pieces would not fill the GPU.

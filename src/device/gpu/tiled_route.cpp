@@ -72,23 +72,47 @@ struct Arrangement {
   }
 };
 
-// One operand's side of c: its rows or its columns.
-struct Side {
-  Plane plane;
-  std::uint32_t run_log2;
-  double waste;  // how much more than its size the operand costs to load
-};
+// Whether `tensor` is contiguous over aligned groups of four positions of the space.
+bool runs_in_fours(const Digits& digits, Space space, const Groups& groups, StrideOf tensor) {
+  if (space.count == 0) return false;
+  const Digit& first = digits.at[space.first];
+  if (Axis{0, first.a, first.b, first.c}.*tensor != 1 || first.extent % 4 != 0) return false;
+  Index unaligned = 0;
+  for (const Axes* group : {&groups.m, &groups.n, &groups.k, &groups.batch}) {
+    unaligned += std::ranges::count_if(*group, [&](const Axis& x) { return x.*tensor % 4 != 0; });
+  }
+  return unaligned == 1;
+}
 
-Side plan_side(SpaceWriter& writer, const Axes& own, const Axes& terms, StrideOf operand,
-               Index tile, DType dtype) {
+// Fills in the side of `operand`, and returns how much more than its size that costs to load.
+double plan_side(TiledParams& params, SpaceWriter& writer, const Groups& groups, StrideOf operand,
+                 DType dtype) {
+  const TileShape shape = tile_shapes[static_cast<int>(family_of(dtype))][params.shape];
+  const bool is_rows = operand == &Axis::a;
+  const Axes& own = is_rows ? groups.m : groups.n;
+  TiledSide& side = is_rows ? params.rows : params.columns;
   const bool runs_along = has_unit_stride(own, operand);
   const bool leads_result = has_unit_stride(own, &Axis::c);
-  const Plane plane =
-      writer.add_plane(own, leads_result ? &Axis::c : operand,
-                       leads_result && runs_along ? operand : nullptr, tile, rows_in_a_write);
-  if (runs_along) return {plane, 4, plane.y.count > 0 ? 1.05 : 1};
+  side.plane = writer.add_plane(own, leads_result ? &Axis::c : operand,
+                                leads_result && runs_along ? operand : nullptr,
+                                is_rows ? shape.rows() : shape.columns(), rows_in_a_write);
+  const bool transposed = side.plane.y.count > 0;
+  if (dtype == DType::float32 && (is_rows || shape.thread_columns % 4 == 0) &&
+      knob("K_VEC", 1) != 0) {
+    const auto in_fours = [&](Space space, StrideOf tensor) {
+      return runs_in_fours(params.digits, space, groups, tensor);
+    };
+    // In a transposed tile a thread's four rows already follow each other in the operand.
+    const bool loadable = in_fours(transposed ? side.plane.y : side.plane.x, operand);
+    side.in_fours =
+        !transposed && (leads_result ? is_rows && in_fours(side.plane.x, &Axis::c) : loadable);
+    side.vector_loads = loadable && (side.in_fours || (transposed && is_rows));
+  }
+  side.run_log2 = 4;
+  if (runs_along) return transposed ? 1.05 : 1;
   // Along the terms, a warp should touch few lines of the cache, and yet few words of one bank.
-  return {plane, size_of(dtype) <= 4 ? 0U : 1U, contiguous_run(terms, operand) > 1 ? 1.1 : 3};
+  side.run_log2 = size_of(dtype) <= 4 ? 0 : 1;
+  return contiguous_run(groups.k, operand) > 1 ? 1.1 : 3;
 }
 
 Route plan_shape(const KernelSpec& spec, Arrangement arrangement, std::uint32_t shape_number) {
@@ -107,26 +131,22 @@ Route plan_shape(const KernelSpec& spec, Arrangement arrangement, std::uint32_t 
 
   auto& params = std::get<TiledParams>(route.params);
   SpaceWriter writer(params.digits);
-  const Side rows = plan_side(writer, groups.m, groups.k, &Axis::a, shape.rows(), dtype);
-  const Side columns = plan_side(writer, groups.n, groups.k, &Axis::b, shape.columns(), dtype);
+  params.shape = shape_number;
+  const double a_waste = plan_side(params, writer, groups, &Axis::a, dtype);
+  const double b_waste = plan_side(params, writer, groups, &Axis::b, dtype);
   const Index chunks = ceil_div(shares.length, tile_depth);
-  params.rows = rows.plane;
-  params.columns = columns.plane;
-  params.row_run_log2 = rows.run_log2;
-  params.column_run_log2 = columns.run_log2;
+  params.vector_stores = params.rows.in_fours && has_unit_stride(groups.m, &Axis::c);
   params.terms = writer.add(groups.k);
   params.batch = writer.add(groups.batch);
   params.shares = shares;
-  params.shape = shape_number;
   params.stages = static_cast<std::uint32_t>(std::min(chunks, best_stages));
 
   // Loads and stores take issue slots too, which small tiles spread over fewer multiplications.
-  const double blocks = static_cast<double>(rows.plane.tiles) * columns.plane.tiles *
+  const double blocks = static_cast<double>(params.rows.plane.tiles) * params.columns.plane.tiles *
                         params.batch.volume * shares.count;
   const double load_weight = kind_of(dtype) == Kind::complex ? 3 : 8;
-  const double per_term =
-      (shape.rows() * shape.columns()) +
-      (load_weight * ((shape.rows() * rows.waste) + (shape.columns() * columns.waste)));
+  const double per_term = (shape.rows() * shape.columns()) +
+                          (load_weight * ((shape.rows() * a_waste) + (shape.columns() * b_waste)));
   const auto terms = static_cast<double>(round_up(std::min<Index>(shares.length, k), 4));
   const double arithmetic = std::max<double>(blocks, multiprocessors) * per_term * (terms + 4) /
                             (efficiency_of(dtype) * multiplication_rate(dtype));
@@ -134,8 +154,8 @@ Route plan_shape(const KernelSpec& spec, Arrangement arrangement, std::uint32_t 
   // A thread's neighbours hold the next 8 rows, but only the next 4 columns, and no other batch.
   double write_waste = has_unit_stride(groups.batch, &Axis::c) ? 3 : 1;
   if (has_unit_stride(groups.n, &Axis::c)) write_waste = size_of(dtype) <= 4 ? 1.6 : 1.15;
-  const double elements = (rows.waste * static_cast<double>(m * k)) +
-                          (columns.waste * static_cast<double>(n * k)) +
+  const double elements = (a_waste * static_cast<double>(m * k)) +
+                          (b_waste * static_cast<double>(n * k)) +
                           (write_waste * static_cast<double>(m * n));
   const double memory = elements * static_cast<double>(batch * size_of(dtype)) / copy_rate;
   route.seconds += launch_seconds + overlapped(chunk_latency * static_cast<double>(chunks + 2),
