@@ -11,8 +11,16 @@ constexpr Index block_rows = Index{block_threads} * skinny_rows_per_thread;
 constexpr Index sector_bytes = 32;
 constexpr double term_latency = 50e-9;
 
+// When different blocks touch the parts of each sector, the cache cannot join them.
+constexpr double distant_waste = 40;
+
 // How much more than its size a tensor costs when adjacent threads take these rows.
 double waste(const Axes& rows, StrideOf tensor, DType dtype) {
+  Index apart = 1;  // how many rows lie between two that are neighbours in the tensor
+  for (const Axis& axis : rows) {
+    if (std::abs(axis.*tensor) == 1 && apart >= block_threads) return distant_waste;
+    apart *= axis.extent;
+  }
   const Index run = contiguous_run(rows, tensor) * size_of(dtype);
   return static_cast<double>(sector_bytes) / static_cast<double>(std::min(run, sector_bytes));
 }
