@@ -32,7 +32,7 @@ double typical_bits(const std::vector<double>& bits) {
 }
 
 std::vector<double> step_costs(const Expression& expression, const Tree& tree,
-                               const CostModel& model, Budget& budget) {
+                               const CostModel& model, Budget& budget, double ceiling) {
   const std::vector<double> bits = label_bits(expression, tree.sliced);
   LabelTracker tracker(expression);
   std::vector<double> costs;
@@ -48,13 +48,18 @@ std::vector<double> step_costs(const Expression& expression, const Tree& tree,
     const double per_product = model.per_multiplication + (model.per_element * elements);
     costs.push_back(add_bits(products + std::log2(per_product), std::log2(model.per_step)));
     budget.spend_visits(40 + (2 * all.size()));
+    if (costs.back() > ceiling) break;
   }
   return costs;
 }
 
-Scored score(const Expression& expression, Tree tree, const CostModel& model, Budget& budget) {
+Scored score(const Expression& expression, Tree tree, const CostModel& model, Budget& budget,
+             double ceiling) {
   double cost = -HUGE_VAL;
-  for (const double step : step_costs(expression, tree, model, budget)) cost = add_bits(cost, step);
+  for (const double step : step_costs(expression, tree, model, budget, ceiling)) {
+    if (step > ceiling) return {};
+    cost = add_bits(cost, step);
+  }
   cost += bits_of(tree.sliced, label_bits(expression));
   return {std::move(tree), cost};
 }

@@ -41,9 +41,9 @@ inline double add_bits(double a, double b) {
   return low == -HUGE_VAL ? high : high + std::log2(1 + std::exp2(low - high));
 }
 
-// The bits of the cost of each step in one slice.
+// The bits of the cost of each step in one slice. It ends with the first step above the ceiling.
 std::vector<double> step_costs(const Expression& expression, const Tree& tree,
-                               const CostModel& model, Budget& budget);
+                               const CostModel& model, Budget& budget, double ceiling = HUGE_VAL);
 
 // A tree with the bits of the cost of all its slices. Steps that could be hoisted count in each.
 struct Scored {
@@ -55,6 +55,8 @@ struct Scored {
   }
 };
 
-Scored score(const Expression& expression, Tree tree, const CostModel& model, Budget& budget);
+// The cost is infinite if a step is above the ceiling, which saves time on a hopeless tree.
+Scored score(const Expression& expression, Tree tree, const CostModel& model, Budget& budget,
+             double ceiling = HUGE_VAL);
 
 }  // namespace einfold

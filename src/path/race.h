@@ -10,7 +10,8 @@ namespace einfold {
 double work_per_trial(const Expression& expression);
 
 // The best tree that it finds. Its cost is infinite if the budget is too small to build any.
-Scored race(const Expression& expression, const Objective& objective, Generator& random,
-            Budget& budget);
+// `known_cost` is that of some other tree, and only serves to discard hopeless starts.
+Scored race(const Expression& expression, const Objective& objective, double known_cost,
+            Generator& random, Budget& budget);
 
 }  // namespace einfold

@@ -25,8 +25,7 @@ constexpr int exact_operands = 8;
 Tree anneal_windows(const Expression& expression, Tree tree, const Objective& objective,
                     double from, Generator& random, Budget& budget) {
   const double steps = count_of(tree.pairs);
-  const double cuts =
-      std::max(2.0, std::floor(budget.left().expected_work() / (steps * sweeps_per_cut)));
+  const double cuts = std::max(2.0, std::floor(sweeps_left(expression, budget) / sweeps_per_cut));
   Objective limits{objective.model};
   tree.sliced.clear();
   for (double cut = 0; cut < cuts && !budget.exhausted(); ++cut) {

@@ -6,6 +6,11 @@
 
 namespace einfold {
 
+// How often the rest of the budget could try to rotate each step.
+inline double sweeps_left(const Expression& expression, Budget& budget) {
+  return budget.left().expected_work() / count_of(expression.inputs);
+}
+
 // Cools from the point `from` of the curve in anneal.h. The result fits the limit, but may be
 // worse.
 Scored refine(const Expression& expression, Tree tree, const Objective& objective, double from,

@@ -32,6 +32,10 @@ constexpr double simplifying_share = 0.2;
 constexpr double racing_share = 0.96;
 constexpr double polishing_point = 0.9;
 
+// A race with fewer sweeps than this may well not beat the tree in hand, so it leaves more to that.
+constexpr double short_race_sweeps = 2000;
+constexpr double short_racing_share = 0.7;
+
 // Tasks that run this much past the given seconds are abandoned.
 constexpr double tolerated_overrun = 1.03;
 
@@ -142,8 +146,9 @@ class Search {
     Budget simplifying(budget, simplifying_share);
     const Simplified simplified =
         simplify_network(expression_, negligible_step_bits(), simplifying);
-    Budget racing(budget, racing_share);
-    const Scored winner = race(simplified.core, objective_, random_, racing);
+    const bool is_short = sweeps_left(simplified.core, budget) < short_race_sweeps;
+    Budget racing(budget, is_short ? short_racing_share : racing_share);
+    const Scored winner = race(simplified.core, objective_, best_.cost, random_, racing);
     if (winner.cost < HUGE_VAL)
       best_.keep_better(simplified.expand(expression_, winner, goal_.model, budget));
     if (budget.left().expected_work() <= 0) return;

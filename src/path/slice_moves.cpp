@@ -4,7 +4,7 @@ namespace einfold {
 namespace {
 
 // Steps this many bits cheaper than the costliest are left out of sums.
-constexpr double negligible_bits = 14;
+constexpr double ignored_bits = 14;
 
 constexpr double addition_chance = 0.2;
 constexpr int max_fitted = 8;
@@ -25,7 +25,7 @@ double SliceMover::slice_cost() const {
   double total = model_.per_step * tree_.operands() * std::exp2(-peak);
   for (int step = tree_.operands(); step <= tree_.root(); ++step) {
     const RotatingTree::Node& node = tree_[step];
-    if (node.products < peak - negligible_bits) continue;
+    if (node.products < peak - ignored_bits) continue;
     total += model_.per_multiplication * std::exp2(node.products - peak);
     if (model_.per_element > 0) total += 2 * model_.per_element * std::exp2(node.size - peak);
   }
@@ -36,7 +36,7 @@ void SliceMover::survey() {
   effects_.assign(tree_.bits().size(), {});
   const double total = slice_cost();
   const double least =
-      total - std::log2(model_.per_multiplication + (2 * model_.per_element)) - negligible_bits;
+      total - std::log2(model_.per_multiplication + (2 * model_.per_element)) - ignored_bits;
   for (int step = tree_.operands(); step <= tree_.root(); ++step) {
     const RotatingTree::Node& node = tree_[step];
     const double excess = std::max(node.size - max_bits_, 0.0);

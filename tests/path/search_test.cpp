@@ -241,7 +241,7 @@ TEST(PathSearch, TheTreeDependsOnTheSeedAndNotOnTheThreads) {
   const Expression expression = lattice(6, 6, 3);
   for (const std::optional<Index> trials : {std::optional<Index>(2), std::optional<Index>()}) {
     SearchGoal goal{.trials = trials, .seed = 5, .max_elements = 300};
-    goal.cost_per_second = multiplications_of(expression, quick_tree(expression));
+    goal.cost_per_second = 4 * multiplications_of(expression, quick_tree(expression));
     const Tree alone = find_tree(expression, goal);
     goal.threads = 3;
     const Tree together = find_tree(expression, goal);
