@@ -10,7 +10,7 @@ namespace einfold {
 namespace {
 
 // The sweeps of annealing that the whole race has for each start.
-constexpr double sweeps_per_trial = 10000;
+constexpr double sweeps_per_trial = 5000;
 constexpr int max_starts = 512;
 
 // Each rung keeps this share of the last, until fewer than `finalists` would remain.
