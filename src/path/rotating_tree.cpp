@@ -48,20 +48,21 @@ void RotatingTree::set_bits(Label label, double bits) {
 }
 
 Tree RotatingTree::tree() const {
-  std::vector<int> top_down;
+  std::vector<int> steps;
   for (std::vector<int> stack{root()}; !stack.empty();) {
     const int node = stack.back();
     stack.pop_back();
     if (node < operands()) continue;
-    top_down.push_back(node);
+    steps.push_back(node);
     stack.insert(stack.end(), nodes_[node].children.begin(), nodes_[node].children.end());
   }
+  std::ranges::reverse(steps);
   std::vector<int> numbers(nodes_.size());
   const auto number = [&](int node) { return node < operands() ? node : numbers[node]; };
   Tree tree{{}, sliced_};
-  for (auto step = top_down.rbegin(); step != top_down.rend(); ++step) {
-    const auto [left, right] = nodes_[*step].children;
-    numbers[*step] = operands() + count_of(tree.pairs);
+  for (const int step : steps) {
+    const auto [left, right] = nodes_[step].children;
+    numbers[step] = operands() + count_of(tree.pairs);
     tree.pairs.push_back({number(left), number(right)});
   }
   return tree;

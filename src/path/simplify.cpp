@@ -9,7 +9,7 @@ namespace einfold {
 namespace {
 
 // Looking at all holders of a label on thousands of tensors would take quadratic time.
-constexpr size_t max_partners_per_label = 256;
+constexpr size_t max_host_candidates = 256;
 
 // The smallest neighbour that can take in `tensor` without growing. In any tree the two together
 // can then stand in the neighbour's place, and no intermediate grows.
@@ -45,7 +45,7 @@ Scored Simplified::expand(const Expression& whole, const Scored& ending, const C
 Simplified simplify_network(const Expression& expression, double max_step_bits, Budget& budget) {
   std::vector<bool> crowded;
   for (const std::vector<int>& holders : holders_of(expression)) {
-    crowded.push_back(holders.size() > max_partners_per_label);
+    crowded.push_back(holders.size() > max_host_candidates);
   }
   TreeBuilder builder(expression, budget);
   for (bool changed = true; changed && !budget.exhausted();) {
