@@ -7,7 +7,7 @@
 namespace einfold::cli {
 
 void contract(Arguments arguments, const RunControl& control);
-void plan(Arguments arguments);
+void plan(Arguments arguments, const RunControl& control);
 void demo(Arguments arguments, const RunControl& control);
 
 }  // namespace einfold::cli

@@ -42,7 +42,7 @@ void contract(Arguments arguments, const RunControl& control) {
          control);
 }
 
-void plan(Arguments arguments) {
+void plan(Arguments arguments, const RunControl& control) {
   const bool as_json = arguments.take_switch("--json");
   const Tensor out = output_file(take_output(arguments).value_or(""));
   const auto shape_words = arguments.take_list("--shapes");
@@ -66,7 +66,7 @@ void plan(Arguments arguments) {
       named_type == options.values().end() ? DType::float64 : parse_dtype(named_type->second);
   const std::vector<Tensor> operands = words.size() > 1 ? input_files(std::span(words).subspan(1))
                                                         : described_files(network.shapes, dtype);
-  const Plan made(network.subscripts, operands, options, &out);
+  const Plan made(network.subscripts, operands, options, &out, control);
   std::cout << (as_json ? made.report().json() + "\n" : made.report().text());
 }
 

@@ -47,12 +47,12 @@ void dispatch(const std::vector<std::string>& words) {
     return;
   }
   const Arguments arguments({words.begin() + 1, words.end()});
-  if (words.front() == "plan") return plan(arguments);
   // A limit on file size is then an error like a full disk, and does not kill the process.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   catch_signals();
   const RunControl control{.should_stop = [] { return pending_signal != 0; }};
   if (words.front() == "contract") return contract(arguments, control);
+  if (words.front() == "plan") return plan(arguments, control);
   if (words.front() == "demo") return demo(arguments, control);
   fail_usage("there is no command '" + words.front() + "'. Use demo, contract, plan or --help.");
 }

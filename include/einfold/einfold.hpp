@@ -19,7 +19,7 @@ struct RunControl {
   // running on return. With none, the result is complete on return.
   void* stream = nullptr;
 
-  // Polled on the calling thread during long work. True ends the run with an Error.
+  // Polled on the calling thread during long work. True ends a search or a run with an Error.
   std::function<bool()> should_stop{};
 };
 
@@ -29,7 +29,7 @@ class EINFOLD_API Plan {
  public:
   // Without `out`, the result is in C order, on the GPU of the operands if they have one.
   Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
-       const Options& options = {}, const Tensor* out = nullptr);
+       const Options& options = {}, const Tensor* out = nullptr, const RunControl& control = {});
 
   // The result's type, shape, strides and place, with no data.
   const Tensor& result() const;

@@ -54,8 +54,11 @@ Plan make_plan(const Subscripts& subscripts, const Tensors& operands, const Opti
   Tensors output;
   if (!out.is_none()) output.add(out, true);
   const nb::gil_scoped_release unlocked;
-  return {subscripts, operands.all(), options,
-          output.all().empty() ? nullptr : output.all().data()};
+  return {subscripts,
+          operands.all(),
+          options,
+          output.all().empty() ? nullptr : output.all().data(),
+          {.should_stop = interrupted}};
 }
 
 Report run_plan(const Plan& plan, const Tensors& operands, nb::handle out, std::uintptr_t stream) {

@@ -3,38 +3,26 @@
 #include <algorithm>
 
 #include "api/bound_files.h"
+#include "api/planner.h"
 #include "base/errors.h"
-#include "machine/discover.h"
-#include "path/search.h"
 #include "run/executor.h"
 #include "run/workbench.h"
-#include "schedule/compile.h"
 
 namespace einfold {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Two cores do this many multiplications in some 20 ms, a fraction of the time to start a GPU.
-constexpr double small_multiplications = 1e9;
-
 // Needs below this are assumed to be met, since asking the system would cost more than the job.
 constexpr Index negligible_bytes = 64 * MiB;
 
-Demand demand_of(const Job& job, const Tree& tree) {
-  Demand demand{.small = multiplications_of(job.expression, tree) < small_multiplications,
-                .kept_bytes = kept_bytes};
-  if (job.output.where.place >= Place::cuda) demand.operand_gpu = job.output.where;
-  for (const Home& home : job.operands) {
-    if (!demand.operand_gpu && home.where.place >= Place::cuda) demand.operand_gpu = home.where;
+std::optional<Tree> given_tree(const Call& call, Job& job) {
+  if (call.earlier != nullptr) {
+    job.keeps_slices = call.earlier->job.keeps_slices;
+    return call.earlier->tree;
   }
-  return demand;
-}
-
-Tree first_tree(const Call& call, const Expression& expression) {
-  if (call.tree != nullptr) return *call.tree;
-  if (call.subscripts.path.empty()) return quick_tree(expression);
-  return tree_from_path(count_of(expression.inputs), call.subscripts.path);
+  if (call.subscripts.path.empty()) return std::nullopt;
+  return tree_from_path(count_of(job.operands), call.subscripts.path);
 }
 
 // A dimension of extent 1 has no meaningful stride.
@@ -74,16 +62,14 @@ Compiled::Compiled(const Call& call)
   }
   if (call.out == nullptr) unallocated_result_ = spans_.back().high;
 
-  Tree tree = first_tree(call, request.job.expression);
-  Demand demand = demand_of(request.job, tree);
-  demand.forecast = forecast_;
-  demand.unallocated_result = unallocated_result_;
-  Machine machine = discover_machine(settings_, demand);
-  const bool budgeted = !forecast_ || settings_.has_budget();
-  Program program = (budgeted ? compile : compile_untiled)(request.job, tree, machine);
-  if (!forecast_ && Replay::suits(program)) replay_.emplace(program, machine, count_of(layouts_));
-  report_ = planned_report(std::make_shared<const Report::Outline>(Report::Outline{
-      std::move(request.job), std::move(tree), std::move(machine), std::move(program), budgeted}));
+  const Demand demand{
+      .unallocated_result = unallocated_result_, .forecast = forecast_, .kept_bytes = kept_bytes};
+  std::optional<Tree> tree = given_tree(call, request.job);
+  report_ = planned_report(std::make_shared<const Report::Outline>(
+      plan_job(std::move(request.job), {settings_, demand, std::move(tree), call.should_stop})));
+  if (!forecast_ && Replay::suits(outline().program)) {
+    replay_.emplace(outline().program, outline().machine, count_of(layouts_));
+  }
 }
 
 bool Compiled::matches(const std::vector<Tensor>& operands, const Tensor& out) const {

@@ -14,7 +14,8 @@ struct Call {
   const std::vector<Tensor>& operands;
   const Tensor* out;
   const Options& options;
-  const Tree* tree = nullptr;  // of an earlier plan for the same shapes, to spare the search
+  const std::function<bool()>& should_stop;
+  const Report::Outline* earlier = nullptr;  // a plan for the same shapes, whose tree is to be kept
 };
 
 class Compiled {

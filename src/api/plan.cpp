@@ -37,7 +37,7 @@ struct Plan::State {
   }
 
   std::shared_ptr<const Compiled> compile_for(const std::vector<Tensor>& operands,
-                                              const Tensor& out) const {
+                                              const Tensor& out, const RunControl& control) const {
     for (int i = 0; i < count_of(operands); ++i) {
       const Shape& shape = planned->layouts()[i].shape;
       if (operands[i].shape != shape) {
@@ -46,8 +46,8 @@ struct Plan::State {
       }
       if (is_description(operands[i])) fail_value("operand ", i, " has no data.");
     }
-    return find_or_compile(
-        {planned->subscripts(), operands, &out, planned->options(), &planned->outline().tree});
+    return find_or_compile({planned->subscripts(), operands, &out, planned->options(),
+                            control.should_stop, &planned->outline()});
   }
 
   void check_count(size_t operands) const {
@@ -69,9 +69,9 @@ struct Plan::State {
 };
 
 Plan::Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
-           const Options& options, const Tensor* out)
+           const Options& options, const Tensor* out, const RunControl& control)
     : state_(std::make_shared<State>()) {
-  state_->planned = find_or_compile({subscripts, operands, out, options});
+  state_->planned = find_or_compile({subscripts, operands, out, options, control.should_stop});
   const auto is_file = [](const Tensor& tensor) { return tensor.place == Place::file; };
   if (std::ranges::none_of(operands, is_file) && (out == nullptr || !is_file(*out))) return;
   for (const Tensor& operand : operands) state_->paths.push_back(operand.path);
@@ -85,7 +85,7 @@ Report Plan::run(const std::vector<Tensor>& operands, const Tensor& out,
                  const RunControl& control) const {
   state_->check_count(operands.size());
   const bool as_planned = state_->planned->matches(operands, out);
-  const auto compiled = as_planned ? state_->planned : state_->compile_for(operands, out);
+  const auto compiled = as_planned ? state_->planned : state_->compile_for(operands, out, control);
   state_->note_arena(*compiled);
   return compiled->run(operands, out, control);
 }
@@ -104,8 +104,9 @@ Report Plan::run(std::span<const void* const> operands, void* out,
   if (compiled->is_forecast()) {
     const std::scoped_lock lock(state.mutex);
     if (!state.bound) {
-      state.bound = with_tensors(
-          [&](const auto& all, const Tensor& result) { return state.compile_for(all, result); });
+      state.bound = with_tensors([&](const auto& all, const Tensor& result) {
+        return state.compile_for(all, result, control);
+      });
     }
     compiled = state.bound.get();
   }
@@ -122,7 +123,7 @@ Tensor describe_result(const Subscripts& subscripts, const std::vector<Tensor>& 
 
 Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands, const Tensor& out,
               const Options& options, const RunControl& control) {
-  return Plan(subscripts, operands, options, &out).run(operands, out, control);
+  return Plan(subscripts, operands, options, &out, control).run(operands, out, control);
 }
 
 void release_memory() {

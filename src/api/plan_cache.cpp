@@ -37,6 +37,13 @@ void write_key(const Call& call, std::string& key) {
     for (const Subscripts::Term& term : *terms) append(key, term);
   }
   if (subscripts.output) append(key, *subscripts.output);
+  append(key, call.earlier == nullptr ? -1 : count_of(call.earlier->tree.sliced));
+  if (call.earlier != nullptr) {
+    for (const Label label : call.earlier->tree.sliced) append(key, label);
+    for (const auto& [left, right] : call.earlier->tree.pairs) {
+      append(key, std::array<Index, 2>{left, right});
+    }
+  }
   append(key, count_of(subscripts.names));
   for (const std::string& name : subscripts.names) key.append(name).push_back('\0');
   append(key, count_of(call.operands));
@@ -103,8 +110,10 @@ std::shared_ptr<const Compiled> find_or_compile(const Call& call) {
       (!to_file || compiled->matches(call.operands, *call.out))) {
     return compiled;
   }
+  // A signal handler that runs during the search may plan too, on this thread.
+  const std::string own_key = key;
   compiled = std::make_shared<const Compiled>(call);
-  cache().insert(key, compiled);
+  cache().insert(own_key, compiled);
   return compiled;
 }
 

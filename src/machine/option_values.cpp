@@ -85,6 +85,27 @@ Index OptionText::integer(Index least, Index most) const {
   return static_cast<Index>(number);
 }
 
+std::uint64_t OptionText::natural() const {
+  const std::string_view text = trim(value);
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc{} || end != text.end()) reject("a whole number from 0 to 2^64 - 1");
+  return number;
+}
+
+double OptionText::number(double least) const {
+  std::string_view rest = trim(value);
+  double number = take_number(rest).value_or(std::nan(""));
+  if (std::isfinite(number) && (rest.starts_with('^') || rest.starts_with("**"))) {
+    rest.remove_prefix(rest.front() == '^' ? 1 : 2);
+    number = std::pow(number, take_number(rest).value_or(std::nan("")));
+  }
+  if (!rest.empty() || !std::isfinite(number) || number < least) {
+    reject(concat("a number of at least ", format_number(least)));
+  }
+  return number;
+}
+
 bool OptionText::truth() const { return one_of({"false", "true", "0", "1", "no", "yes"}) % 2 == 1; }
 
 int OptionText::one_of(std::initializer_list<std::string_view> words) const {

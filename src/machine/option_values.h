@@ -19,6 +19,11 @@ struct OptionText {
   DeviceChoice devices() const;
 
   Index integer(Index least, Index most) const;
+  std::uint64_t natural() const;
+
+  // "2.5", "1e9" or "2^30".
+  double number(double least) const;
+
   bool truth() const;
 
   // The position of the value among `words`.

@@ -26,6 +26,13 @@ struct DeviceChoice {
   std::vector<int> ordinals{};   // empty for all of that kind
 };
 
+struct SearchSettings {
+  std::optional<double> seconds;
+  std::optional<Index> trials;
+  std::uint64_t seed = 0;
+  std::optional<double> max_intermediate;  // in elements
+};
+
 struct Settings {
   DeviceChoice devices;
   std::optional<MemoryAmount> device_memory;
@@ -37,6 +44,7 @@ struct Settings {
   std::optional<DType> dtype;
   Casting casting = Casting::safe;
   std::string report_path;
+  SearchSettings search;
 
   bool has_budget() const { return device_memory || host_memory; }
 };

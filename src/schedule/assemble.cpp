@@ -43,21 +43,26 @@ class Assembler {
         working_(allowance_.working - program_.rest(allowance_.beside_work)),
         partials_offset_(round_up(program_.rest(Rest::host), chunk_alignment)) {}
 
-  bool add(const Piece& piece, const TilerEffort& effort) {
+  bool add(const Piece& piece, const TilerEffort& effort, const Labels& sliced) {
     if (clobbered_ &&
         std::ranges::any_of(piece, [&](const Value& v) { return overlap_of(v).has_value(); })) {
       return false;
     }
     return add_tiled(piece, effort,
-                     std::max<Index>(allowance_.of(Rest::host) - partials_offset_, 0));
+                     std::max<Index>(allowance_.of(Rest::host) - partials_offset_, 0), sliced);
   }
 
-  void add_untiled(const Piece& piece) {
+  void add_untiled(const Piece& piece, const Labels& sliced) {
     const Problem problem{piece, extents_, machine_, job_.work_type, {}};
-    const Tiled tiled{{}, TilingModel(problem).evaluate({})};
+    Tiling slices;
+    for (const Label label : sliced) {
+      slices.loops.push_back({label, extents_[label], 1});
+      if (has(piece.back().labels, label)) ++slices.output_loops;
+    }
+    const Tiled tiled{slices, TilingModel(problem).evaluate(slices)};
     // Offsets could not be counted, and there is no machine to use them.
     const bool absurd = tiled.cost.memory > static_cast<double>(size_limit) / 4;
-    push(absurd ? Stage{.tiling = {}, .cost = tiled.cost}
+    push(absurd ? Stage{.tiling = slices, .cost = tiled.cost}
                 : lower_stage(problem, tiled, working_, job_.allow_tf32),
          piece.back());
   }
@@ -97,8 +102,10 @@ class Assembler {
     return allowed;
   }
 
-  bool add_tiled(const Piece& piece, const TilerEffort& effort, Index partial_bytes) {
-    Limits limits{tile_memory(piece, working_, machine_), partial_bytes, in_place_labels(piece)};
+  bool add_tiled(const Piece& piece, const TilerEffort& effort, Index partial_bytes,
+                 const Labels& sliced = {}) {
+    Limits limits{tile_memory(piece, working_, machine_), partial_bytes, in_place_labels(piece),
+                  sliced};
     for (;;) {
       const std::optional<Tiled> tiled =
           find_tiling({piece, extents_, machine_, job_.work_type, limits}, effort);
@@ -163,18 +170,21 @@ class Assembler {
 }  // namespace
 
 std::optional<Program> assemble(const Job& job, const Machine& machine, const Housing& housing,
-                                const std::vector<Group>& groups) {
+                                const std::vector<Group>& groups, const Labels& kept_slices) {
   Assembler assembler(job, machine, housing.rest_bytes);
   for (int i = 0; i < count_of(groups); ++i) {
     const TilerEffort effort{.hints = {&groups[i].tiling, 1}, .share = 1.0 / count_of(groups)};
-    if (!assembler.add(housing.pieces[i], effort)) return std::nullopt;
+    if (!assembler.add(housing.pieces[i], effort, i == 0 ? kept_slices : Labels{}))
+      return std::nullopt;
   }
   return assembler.finish();
 }
 
-Program assemble_untiled(const Job& job, const Machine& machine, const Piece& whole) {
+Program assemble_untiled(const Job& job, const Machine& machine, const Piece& whole,
+                         const Labels& kept_slices) {
   Assembler assembler(job, machine, {});
-  if (job.expression.volume(job.expression.output.labels) > 0) assembler.add_untiled(whole);
+  if (job.expression.volume(job.expression.output.labels) > 0)
+    assembler.add_untiled(whole, kept_slices);
   return assembler.finish();
 }
 

@@ -18,10 +18,8 @@ constexpr double fresh_host_memory = 4e9;
 // Planning a tree with more pairs than this can take a second.
 constexpr int many_pairs = 100;
 
-double score_of(const Program& program) {
-  double score = static_cast<double>(program.rest(Rest::host)) / fresh_host_memory;
-  for (const Stage& stage : program.stages) score += stage.cost.score;
-  return score;
+Labels kept_slices(const Job& job, const Tree& tree) {
+  return job.keeps_slices ? tree.sliced : Labels{};
 }
 
 bool fits(const Program& program, const Machine& machine) {
@@ -42,7 +40,8 @@ std::optional<Program> compile_in_stages(const Job& job, const Tree& tree, const
     for (const Lodging lodging : {Lodging::shared_labels, Lodging::looped_labels, Lodging::none}) {
       const std::optional<Housing> housing = assign_homes(request, *groups, lodging);
       if (!housing || housing->lodged != (lodging != Lodging::none)) continue;
-      std::optional<Program> program = assemble(job, machine, *housing, *groups);
+      std::optional<Program> program =
+          assemble(job, machine, *housing, *groups, kept_slices(job, tree));
       if (!program || !fits(*program, machine)) continue;
       if (!best || score_of(*program) < score_of(*best)) best = std::move(program);
     }
@@ -123,6 +122,12 @@ std::optional<Index> least_budget(const Job& job, const Tree& tree, Machine mach
 
 }  // namespace
 
+double score_of(const Program& program) {
+  double score = static_cast<double>(program.rest(Rest::host)) / fresh_host_memory;
+  for (const Stage& stage : program.stages) score += stage.cost.score;
+  return score;
+}
+
 Program compile(const Job& job, const Tree& tree, const Machine& machine) {
   std::optional<Program> program = try_compile(job, tree, machine);
   if (!program) refuse(job, tree, machine);
@@ -130,7 +135,7 @@ Program compile(const Job& job, const Tree& tree, const Machine& machine) {
 }
 
 Program compile_untiled(const Job& job, const Tree& tree, const Machine& machine) {
-  return assemble_untiled(job, machine, whole_piece(job, tree, false));
+  return assemble_untiled(job, machine, whole_piece(job, tree, false), kept_slices(job, tree));
 }
 
 }  // namespace einfold

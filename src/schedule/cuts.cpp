@@ -51,7 +51,7 @@ class Cutter {
     const int top = request_.final_copy ? whole_[root].left : root;
     if (!homes_[top]) return std::nullopt;
     CandidatePtr best = uncut(top);
-    if (!best || worth_cutting(*best)) {
+    if (!keeps_slices() && (!best || worth_cutting(*best))) {
       for (int value = 0; value <= top; ++value) extend(value, value == top);
       for (const CandidatePtr& other : beams_[top]) {
         if (other->score < (best ? best->score : HUGE_VAL)) best = other;
@@ -72,6 +72,8 @@ class Cutter {
   }
 
  private:
+  bool keeps_slices() const { return request_.job.keeps_slices && !request_.sliced.empty(); }
+
   double bytes_of(const Value& value) const {
     return request_.job.expression.volume(value.labels) *
            static_cast<double>(size_of(request_.job.work_type));
@@ -112,6 +114,10 @@ class Cutter {
     Candidate all;
     for (int value = 0; value <= top; ++value) {
       if (!whole_[value].is_input()) all.steps.push_back(value);
+    }
+    if (keeps_slices()) {
+      all.score = 0;  // there is nothing to compare it with
+      return std::make_shared<const Candidate>(std::move(all));
     }
     Tiling slices;
     for (const Label label : request_.sliced) {

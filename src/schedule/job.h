@@ -40,6 +40,9 @@ struct Job {
   bool may_overwrite = false;
   bool allow_tf32 = false;
 
+  // The tree's sliced labels are no mere suggestion: it runs as one stage, a slice at a time.
+  bool keeps_slices = false;
+
   int output_storage() const { return count_of(operands); }
   int rest_storage(Rest rest) const { return output_storage() + 1 + static_cast<int>(rest); }
 };

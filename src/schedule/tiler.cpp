@@ -49,6 +49,7 @@ class Tiler {
   }
 
   std::optional<Tiled> run() {
+    if (!problem_.limits.sliced.empty()) return around_slices();
     for (const Tiling& hint : effort_.hints) offer(shrink(evaluate(adopt(hint))));
     // A caller that names a worst score has something to fall back on.
     const auto needs_more = [&] { return !best_ && (std::isinf(effort_.worst_score) || !spent()); };
@@ -74,6 +75,22 @@ class Tiler {
     work_ += evaluation_work_;
     const Cost cost = model_.evaluate(tiling);
     return {std::move(tiling), cost};
+  }
+
+  std::optional<Tiled> around_slices() {
+    Tiling slices;
+    for (const Label label : problem_.limits.sliced) {
+      if (roles_[label] == Role::fixed) return std::nullopt;
+      slices = with_count(std::move(slices), label, problem_.extents[label]);
+    }
+    for (const bool adds_loops : {false, true}) {
+      for (const bool pipelined : {true, false}) {
+        slices.pipelined = pipelined;
+        offer(adds_loops ? shrink(evaluate(slices)) : evaluate(slices));
+        if (best_) return best_;
+      }
+    }
+    return std::nullopt;
   }
 
   bool fits(const Tiled& tiled) const {

@@ -43,6 +43,10 @@ struct Limits {
   // Set when the result overwrites an input: the only labels of the result that may be looped. Each
   // tile of the result is then complete before it is written.
   std::optional<Labels> in_place{};
+
+  // These have blocks of 1, and are the outermost loops of their role, in this order. Others are
+  // then looped only if the memory forces it.
+  Labels sliced{};
 };
 
 }  // namespace einfold

@@ -1,0 +1,18 @@
+// Job -> Tree, Machine and Program: decides what the search is to minimise, and compiles its trees.
+#pragma once
+
+#include "machine/discover.h"
+#include "schedule/report.h"
+
+namespace einfold {
+
+struct Brief {
+  const Settings& settings;
+  Demand demand;                      // the planner adds what follows from the job
+  std::optional<Tree> tree;           // if it is given, and not to be searched for
+  std::function<bool()> should_stop;  // polled during the search
+};
+
+Report::Outline plan_job(Job job, Brief brief);
+
+}  // namespace einfold
