@@ -26,9 +26,9 @@ struct Layouts {
     for (const auto& [labels, tensor] :
          {std::pair{a, &Axis::a}, std::pair{b, &Axis::b}, std::pair{c, &Axis::c}}) {
       Index stride = 1;
-      for (auto label = labels.rbegin(); label != labels.rend(); ++label) {
-        Axis& axis = by_label[*label];
-        axis.extent = extents.contains(*label) ? extents.at(*label) : 2;
+      for (const char label : std::string(labels.rbegin(), labels.rend())) {
+        Axis& axis = by_label[label];
+        axis.extent = extents.contains(label) ? extents.at(label) : 2;
         axis.*tensor = stride;
         stride *= axis.extent;
       }

@@ -56,11 +56,13 @@ inline int threads_for(Index work, Index grain, int threads) {
   return static_cast<int>(std::clamp<Index>(work / grain, 1, threads));
 }
 
-// Calls body(item) for each of many small items, dealt in ranges: several for each thread, so that
-// one that is held up does not hold up the rest.
+// With this many, a thread that is held up does not hold up the rest.
+inline constexpr Index tasks_per_thread = 8;
+
+// Calls body(item) for each of many small items, which are dealt in ranges.
 template <class Body>
 void parallel_ranges(Index items, int threads, const Body& body) {
-  const Index ranges = std::min(items, threads == 1 ? 1 : Index{8} * threads);
+  const Index ranges = std::min(items, threads == 1 ? 1 : tasks_per_thread * threads);
   parallel_for(ranges, threads, [&](Index range, int) {
     const Index end = share_begin(items, ranges, range + 1);
     for (Index item = share_begin(items, ranges, range); item < end; ++item) body(item);

@@ -54,6 +54,66 @@ bool runs_along(const Axes& kept, const Axes& summed, StrideOf tensor) {
   return least(kept) < least(summed);
 }
 
+// Counts of positions in each group of axes.
+struct Sizes {
+  Index batch, m, n, k;
+
+  Index packed_bytes(Index element_bytes) const { return batch * (m + n) * k * element_bytes; }
+};
+
+void halve(Index& count, Index unit = 1) { count = round_up(count / 2, unit); }
+
+Sizes cache_limits(const Blocking& cut, const Groups& groups, const Sizes& all) {
+  Sizes most{std::max<Index>(least_batch_elements / ((all.m + all.n) * all.k), 1), 0, 0,
+             std::min(all.k, most_depth)};
+  if ((all.n < streamed_reuse && runs_along(groups.m, groups.k, &Axis::a)) ||
+      (all.m < streamed_reuse && runs_along(groups.n, groups.k, &Axis::b))) {
+    most.k = std::min(most.k, streamed_depth);
+  }
+  if (shares_lines(groups.batch, cut.element_bytes)) {
+    most.batch = std::max(most.batch, line_bytes / cut.element_bytes);
+    most.k = std::min(most.k, streamed_depth);
+  }
+  most.batch = std::min({most.batch, all.batch, most_lines});
+  const auto lines_in = [&](Index bytes, Index panel, Index lines) {
+    const Index fitting = std::min(bytes / (most.batch * most.k * cut.element_bytes), most_lines);
+    return std::clamp(round_down(fitting, panel), panel, round_up(lines, panel));
+  };
+  most.m = lines_in(near_block_bytes, cut.panel_rows, all.m);
+  most.n = lines_in(most.m >= all.m ? near_block_bytes : far_block_bytes, cut.panel_columns, all.n);
+  return most;
+}
+
+void fit_room(const Blocking& cut, Index room, Sizes& most) {
+  while (most.packed_bytes(cut.element_bytes) > room) {
+    if (most.n > cut.panel_columns && most.n >= std::max(most.m, most.k)) {
+      halve(most.n, cut.panel_columns);
+    } else if (most.m > cut.panel_rows && most.m >= most.k) {
+      halve(most.m, cut.panel_rows);
+    } else {
+      halve(most.batch > most.k ? most.batch : most.k);
+    }
+  }
+}
+
+// Every thread needs a block of c. The longer side is cut, since the other is then packed twice.
+void feed_threads(const Blocking& cut, const Sizes& all, Sizes& most) {
+  const auto blocks = [&] {
+    return ceil_div(all.batch, most.batch) * ceil_div(all.m, most.m) * ceil_div(all.n, most.n);
+  };
+  while (blocks() < Index{2} * cut.threads && blocks() % cut.threads != 0) {
+    if (most.batch > 1) {
+      halve(most.batch);
+    } else if (most.m > cut.panel_rows && (most.m > most.n || most.n == cut.panel_columns)) {
+      halve(most.m, cut.panel_rows);
+    } else if (most.n > cut.panel_columns) {
+      halve(most.n, cut.panel_columns);
+    } else {
+      return;
+    }
+  }
+}
+
 }  // namespace
 
 Blocking::Blocking(const KernelSpec& spec)
@@ -71,79 +131,31 @@ Blocking::Blocking(const KernelSpec& spec)
     for (Axis& axis : axes) std::swap(axis.a, axis.b);
     groups = group_axes(axes);
   }
-  const Index rows = volume_of(groups.m);
-  const Index columns = volume_of(groups.n);
-  sort_by_stride(groups.k, rows >= columns ? &Axis::a : &Axis::b);
+  const Sizes all{volume_of(groups.batch), volume_of(groups.m), volume_of(groups.n), depth};
+  sort_by_stride(groups.k, all.m >= all.n ? &Axis::a : &Axis::b);
+
+  // Four vectors make two panels of two, not one of three and a slow one of one.
+  const Index vectors = ceil_div(all.m, kernels->vector_rows);
+  panel_rows = kernels->vector_rows * (vectors == 4 ? 2 : std::min<Index>(vectors, max_tile_vectors));
+  panel_columns = std::min(kernels->columns, all.n);
+
+  Sizes most = cache_limits(*this, groups, all);
+  const Index room = round_down((spec.workspace_bytes - line_bytes) / threads, line_bytes);
+  fit_room(*this, std::max(room, stack_packing_bytes), most);
+  limit_bytes = round_up(most.packed_bytes(element_bytes), line_bytes);
+  feed_threads(*this, all, most);
+
   const auto elements = [](Index x, Index y) { return static_cast<double>(x * y); };
-  const Traffic traffic{elements(rows, depth), elements(columns, depth), elements(rows, columns)};
+  const Traffic traffic{elements(all.m, all.k), elements(all.n, all.k), elements(all.m, all.n)};
+  batch = Boxes(groups.batch, most.batch, traffic);
+  m = Boxes(groups.m, most.m, traffic, panel_rows);
+  n = Boxes(groups.n, most.n, traffic, panel_columns);
+  k = Boxes(groups.k, most.k, traffic);
 
-  const Index vectors = ceil_div(rows, kernels->vector_rows);
-  panel_rows =
-      kernels->vector_rows * (vectors == 4 ? 2 : std::min<Index>(vectors, max_tile_vectors));
-  panel_columns = std::min(kernels->columns, columns);
-
-  // Limits on a block, in positions.
-  Index most_k = std::min(depth, most_depth);
-  if ((columns < streamed_reuse && runs_along(groups.m, groups.k, &Axis::a)) ||
-      (rows < streamed_reuse && runs_along(groups.n, groups.k, &Axis::b))) {
-    most_k = std::min(most_k, streamed_depth);
-  }
-  Index most_batch = std::max<Index>(least_batch_elements / ((rows + columns) * depth), 1);
-  if (shares_lines(groups.batch, element_bytes)) {
-    most_batch = std::max(most_batch, line_bytes / element_bytes);
-    most_k = std::min(most_k, streamed_depth);
-  }
-  most_batch = std::min({most_batch, volume_of(groups.batch), most_lines});
-  const auto lines_in = [&](Index bytes, Index panel, Index all) {
-    const Index fitting = bytes / (most_batch * most_k * element_bytes);
-    return std::min(std::max(round_down(std::min(fitting, most_lines), panel), panel),
-                    round_up(all, panel));
-  };
-  Index most_m = lines_in(near_block_bytes, panel_rows, rows);
-  Index most_n =
-      lines_in(most_m >= rows ? near_block_bytes : far_block_bytes, panel_columns, columns);
-
-  const Index room = std::max(round_down((spec.workspace_bytes - line_bytes) / threads, line_bytes),
-                              stack_packing_bytes);
-  const auto halve = [](Index& count, Index panel) { count = round_up(count / 2, panel); };
-  while (most_batch * (most_m + most_n) * most_k * element_bytes > room) {
-    if (most_n > panel_columns && most_n >= std::max(most_m, most_k)) {
-      halve(most_n, panel_columns);
-    } else if (most_m > panel_rows && most_m >= most_k) {
-      halve(most_m, panel_rows);
-    } else {
-      halve(most_batch > most_k ? most_batch : most_k, 1);
-    }
-  }
-
-  limit_bytes = round_up(most_batch * (most_m + most_n) * most_k * element_bytes, line_bytes);
-
-  // Every thread needs a block of c. The longer side is cut, since the other is then packed twice.
-  const auto blocks = [&] {
-    return ceil_div(volume_of(groups.batch), most_batch) * ceil_div(rows, most_m) *
-           ceil_div(columns, most_n);
-  };
-  while (threads > 1 && blocks() < Index{2} * threads && blocks() % threads != 0) {
-    if (most_batch > 1) {
-      halve(most_batch, 1);
-    } else if (most_m > panel_rows && (most_m > most_n || most_n == panel_columns)) {
-      halve(most_m, panel_rows);
-    } else if (most_n > panel_columns) {
-      halve(most_n, panel_columns);
-    } else {
-      break;
-    }
-  }
-
-  batch = Boxes(groups.batch, most_batch, traffic);
-  m = Boxes(groups.m, most_m, traffic, panel_rows);
-  n = Boxes(groups.n, most_n, traffic, panel_columns);
-  k = Boxes(groups.k, most_k, traffic);
-
-  row_parts = std::min(ceil_div(rows, task_rows), m.count());
-  const auto tasks = [&] { return batch.count() * n.count() * row_parts; };
-  while (row_parts < m.count() && tasks() < Index{8} * threads && tasks() % threads != 0)
+  row_parts = std::min(ceil_div(all.m, task_rows), m.count());
+  while (row_parts < m.count() && tasks() < tasks_per_thread * threads && tasks() % threads != 0) {
     ++row_parts;
+  }
 }
 
 }  // namespace einfold::cpu

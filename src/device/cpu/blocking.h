@@ -20,6 +20,7 @@ struct Blocking {
   Index thread_bytes() const {
     return round_up(batch.volume() * (a_bytes() + b_bytes()), line_bytes);
   }
+  Index tasks() const { return batch.count() * n.count() * row_parts; }
   bool packs_on_stack() const { return thread_bytes() <= stack_packing_bytes; }
 
   const Isa* isa;

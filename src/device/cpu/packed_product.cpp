@@ -61,8 +61,7 @@ class PackedProduct {
         multiply_(cut_) {}
 
   void operator()(const einfold_kernel_args& args) const {
-    const Index tasks = cut_.batch.count() * cut_.n.count() * cut_.row_parts;
-    parallel_for(tasks, cut_.threads, [&](Index task, int worker) {
+    parallel_for(cut_.tasks(), cut_.threads, [&](Index task, int worker) {
       if (cut_.packs_on_stack()) {
         alignas(line_bytes) std::array<std::byte, stack_packing_bytes> stack;
         return run_task(args, task, stack.data());

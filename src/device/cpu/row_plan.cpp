@@ -11,6 +11,9 @@ namespace {
 constexpr Index least_row_length = 16;
 constexpr Index row_unit = 32;
 
+// A run this long is read where it lies, although a copy could join it to others.
+constexpr Index unstaged_row_bytes = 256;
+
 // Operands that lack some axes fit their buffers with a box this many times as large.
 constexpr Index most_reuse = 16;
 
@@ -19,8 +22,8 @@ bool same_role(const Axis& x, const Axis& y) {
   return (x.a == 0) == (y.a == 0) && (x.b == 0) == (y.b == 0) && (x.c == 0) == (y.c == 0);
 }
 
-Axes with_role(Axes axes, const Axis& role, bool wanted = true) {
-  std::erase_if(axes, [&](const Axis& axis) { return same_role(axis, role) != wanted; });
+Axes with_role(Axes axes, const Axis& role) {
+  std::erase_if(axes, [&](const Axis& axis) { return !same_role(axis, role); });
   return axes;
 }
 
@@ -32,13 +35,17 @@ Axis choose_role(const Axes& axes) {
                                                   : std::ranges::max(axes, {}, length);
 }
 
-bool is_contiguous(const Axes& row, StrideOf tensor) {
-  Index next = 1;
-  for (const Axis& axis : row) {
-    if (axis.*tensor != next) return false;
-    next *= axis.extent;
+// How many of the first axes make one run in `tensor`.
+size_t contiguous_axes(const Axes& row, StrideOf tensor) {
+  size_t count = 0;
+  for (Index next = 1; count < row.size() && row[count].*tensor == next; ++count) {
+    next *= row[count].extent;
   }
-  return true;
+  return count;
+}
+
+bool is_contiguous(const Axes& row, StrideOf tensor) {
+  return contiguous_axes(row, tensor) == row.size();
 }
 
 // Gives `tensor` dense strides in the order of `box`, and returns the copy from its old strides (as
@@ -62,7 +69,10 @@ Axes rows_first(Axes box, const Axis& role) {
 
 // `box` has the sums' strides in c.
 RowPlan::Step make_step(const Isa& isa, Index bytes, Axes box, const Axis& role) {
-  const Axes row = with_role(box, role);
+  Axes row = with_role(box, role);
+  const bool b_leads = role.b != 0 && contiguous_axes(row, &Axis::a) == 0;
+  const size_t run = contiguous_axes(row, b_leads ? &Axis::b : &Axis::a);
+  if (volume_of(std::span(row).first(run)) * bytes >= unstaged_row_bytes) row.resize(run);
   box = rows_first(std::move(box), role);
   RowPlan::Step step;
   if (!is_contiguous(row, &Axis::a)) {
