@@ -10,9 +10,11 @@ from einfold import _core
 from einfold._batch import Batch, output_family
 from einfold._families import FAMILY_OF_TYPE, NUMPY
 from einfold._options import dtype_name, merged, to_core
+from einfold._repeat import Repeat, Repeats, signature
 from einfold._subscripts import explicit_path, split_arguments
 
 _thread = threading.local()
+_repeats = Repeats()
 
 
 def _checked_order(order: str | None) -> str:
@@ -77,18 +79,32 @@ def einsum(
 
     Raises BudgetError, before anything is allocated, if the job cannot fit.
     """
+    order = "K" if order == "K" else _checked_order(order)
+    values = merged(options)
+    key = None
+    is_plain = out is None and type(optimize) in (bool, str) and order != "F"
+    if is_plain and arguments and type(arguments[0]) is str:
+        key = signature(arguments[1:], values)
+        if repeat := _repeats.get((arguments[0], order, optimize, key)):
+            result, _thread.report = repeat(arguments[1:])
+            return result
     subscripts, operands = split_arguments(arguments)
     if optimize is not True:
         subscripts.path = explicit_path(optimize)
-    order = "K" if order == "K" else _checked_order(order)
-    values = merged(options)
     core_options = to_core(values)
     batch = Batch(operands, out)
     if out is None and "overwrite" in values:
         out = _overwritten(batch, subscripts, values, core_options)
     if out is None:
         planned = _core.plan(subscripts, batch.operands, core_options, None)
-        return _run_into_new(planned, batch, planned.result(), order)
+        result = _run_into_new(planned, batch, planned.result(), order)
+        if (
+            key
+            and batch.family.is_contiguous(result, "C")
+            and Repeat.suits(planned, batch, operands)
+        ):
+            _repeats.remember((arguments[0], order, optimize, key), Repeat(planned, batch))
+        return result
     lent = _lend(out)
     return _run_into(
         _core.plan(subscripts, batch.operands, core_options, lent[1]), batch, out, lent
@@ -133,6 +149,10 @@ class Plan:
         loan = None if out is None else _lend(out)[1]
         self._plan = _core.plan(subscripts, lent, self._options, loan)
         self._result = self._plan.result()
+        self._repeats = Repeats()
+        key = signature(operands, {}) if out is None else None
+        if key and Repeat.suits(self._plan, batch, operands):
+            self._repeats.remember(key, Repeat(self._plan, batch))
 
     @property
     def report(self) -> dict[str, Any]:
@@ -146,6 +166,9 @@ class Plan:
         return f"<einfold.Plan for {self._result[1]} of shape {self._result[0]}>"
 
     def __call__(self, *operands: Any, out: Any = None) -> Any:
+        if out is None and self._repeats and (repeat := self._repeats.get(signature(operands, {}))):
+            made, _thread.report = repeat(operands)
+            return made
         batch = Batch(operands, out)
         if out is None and "overwrite" in self._values:
             out = _overwritten(batch, self._subscripts, self._values, self._options)
@@ -177,4 +200,5 @@ def last_report() -> dict[str, Any] | None:
 
 def release_memory() -> None:
     """Free the device memory, pinned memory and plans that are kept between calls."""
+    _repeats.clear()
     _core.release_memory()

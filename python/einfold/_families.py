@@ -5,6 +5,7 @@ None is imported here. One that has made an array is already loaded.
 
 import os
 import sys
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,6 +28,14 @@ class Family:
         if self.gpu(array) is None:
             return array.__dlpack__()
         return array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
+
+    def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
+        """For each, all but the address that adopt() and lend() depend on, or else None."""
+        return (None,)
+
+    def addresses(self, arrays: Sequence[Any]) -> Sequence[object]:
+        """Integers or buffers, for arrays that have layouts."""
+        return arrays
 
     def gpu(self, array: Any) -> int | None:
         kind, ordinal = array.__dlpack_device__()
@@ -84,6 +93,13 @@ class _NumPy(_Flagged):
     def lend(self, array: Any) -> object:
         return array
 
+    def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
+        layouts = [
+            (x.shape, x.strides, x.dtype, x.flags.aligned) if type(x) is np.ndarray else None
+            for x in arrays
+        ]
+        return tuple(layouts)
+
     def gpu(self, array: Any) -> int | None:
         return None
 
@@ -129,11 +145,29 @@ class _Torch(Family):
     def lend(self, array: Any) -> object:
         return sys.modules["torch"].utils.dlpack.to_dlpack(array)
 
+    def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
+        torch = sys.modules["torch"]
+        plain = (torch.Tensor, torch.nn.Parameter)
+        layouts = [
+            (x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg())
+            if type(x) in plain and not (x.requires_grad and torch.is_grad_enabled())
+            else None
+            for x in arrays
+        ]
+        return tuple(layouts)
+
+    def addresses(self, arrays: Sequence[Any]) -> Sequence[object]:
+        return [array.data_ptr() for array in arrays]
+
     def gpu(self, array: Any) -> int | None:
         return array.get_device() if array.is_cuda else None
 
     def stream(self, gpu: int) -> int:
-        return sys.modules["torch"].cuda.current_stream(gpu).cuda_stream or _LEGACY_DEFAULT_STREAM
+        torch = sys.modules["torch"]
+        # The public way makes a Stream object, which costs as much as launching a kernel.
+        raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+        handle = raw(gpu) if raw else torch.cuda.current_stream(gpu).cuda_stream
+        return handle or _LEGACY_DEFAULT_STREAM
 
     def make_ready(self, array: Any) -> None:
         sys.modules["torch"].cuda.current_stream(array.device).synchronize()

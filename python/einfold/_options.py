@@ -21,7 +21,7 @@ def dtype_name(dtype: Any) -> str:
     return dtype if isinstance(dtype, str) and dtype == "bfloat16" else str(np.dtype(dtype).name)
 
 
-def _as_text(name: str, value: Any) -> bytes:
+def as_text(name: str, value: Any) -> bytes:
     if name == "dtype":
         return dtype_name(value).encode()
     if isinstance(value, list | tuple):
@@ -47,7 +47,7 @@ def to_core(values: Mapping[str, Any]) -> _core.Options:
         return _DEFAULTS
     result = _core.Options()
     for name, value in values.items():
-        result.set(name, _as_text(name, value))
+        result.set(name, as_text(name, value))
     return result
 
 

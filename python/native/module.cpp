@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdlib>
 #include <cstring>
 
 #include "einfold/einfold.hpp"
@@ -61,13 +62,37 @@ Plan make_plan(const Subscripts& subscripts, const Tensors& operands, const Opti
           {.should_stop = interrupted}};
 }
 
+RunControl control_in(std::uintptr_t stream) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
+  return {reinterpret_cast<void*>(stream), interrupted};
+}
+
 Report run_plan(const Plan& plan, const Tensors& operands, nb::handle out, std::uintptr_t stream) {
   Tensors output;
   output.add(out, true);
   const nb::gil_scoped_release unlocked;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
-  const RunControl control{reinterpret_cast<void*>(stream), interrupted};
-  return plan.run(operands.all(), output.all().front(), control);
+  return plan.run(operands.all(), output.all().front(), control_in(stream));
+}
+
+// The output comes last.
+Report run_at(const Plan& plan, const nb::sequence& sources, std::uintptr_t stream) {
+  const Addresses addresses(sources);
+  const std::span<void* const> all = addresses.all();
+  const nb::gil_scoped_release unlocked;
+  return plan.run(all.first(all.size() - 1), all.back(), control_in(stream));
+}
+
+// With the result's.
+double total_bytes(const Plan& plan) {
+  auto result = static_cast<double>(size_of(plan.result().dtype));
+  for (const std::int64_t extent : plan.result().shape) result *= static_cast<double>(extent);
+  return result + plan.report().peak_host_bytes + plan.report().peak_device_bytes;
+}
+
+// All that a plan depends on beside the arguments. os.environ is slower, and misses putenv().
+nb::bytes configuration() {
+  const char* text = std::getenv("EINFOLD_CONFIG");
+  return nb::bytes(text == nullptr ? "" : text);
 }
 
 void bind_inputs(nb::module_& module) {
@@ -119,13 +144,16 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   nb::class_<Plan>(module, "Plan")
       .def("result", [](const Plan& plan) { return shape_and_type(plan.result()); })
       .def("report", &Plan::report)
-      .def("run", run_plan);
+      .def("run", run_plan)
+      .def("run_at", run_at)
+      .def("total_bytes", total_bytes);
 
   module.def("plan", make_plan, "subscripts"_a, "operands"_a, "options"_a, "out"_a.none());
   module.def("describe_result",
              [](const Subscripts& subscripts, const Tensors& operands, const Options& options) {
                return shape_and_type(describe_result(subscripts, operands.all(), options));
              });
+  module.def("configuration", configuration);
   module.def("release_memory", release_memory, nb::call_guard<nb::gil_scoped_release>());
   module.def("version", einfold_version);
 }

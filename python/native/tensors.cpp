@@ -90,8 +90,13 @@ Tensor from_capsule(nb::handle capsule) {
 
 }  // namespace
 
-Tensors::~Tensors() {
-  for (const auto& buffer : buffers_) PyBuffer_Release(buffer.get());
+Buffer::Buffer(nb::handle source, int flags) : view_(new Py_buffer{}) {
+  if (PyObject_GetBuffer(source.ptr(), view_.get(), flags) != 0) throw nb::python_error();
+}
+
+void Buffer::Release::operator()(Py_buffer* view) const {
+  PyBuffer_Release(view);
+  delete view;
 }
 
 void Tensors::add(nb::handle source, bool is_output) {
@@ -107,12 +112,18 @@ void Tensors::add(nb::handle source, bool is_output) {
     tensors_.push_back({.dtype = parse_dtype(nb::cast<std::string>(source[1])),
                         .shape = nb::cast<std::vector<std::int64_t>>(source[0])});
   } else {
-    Py_buffer& view = *buffers_.emplace_back(std::make_unique<Py_buffer>());
-    if (PyObject_GetBuffer(source.ptr(), &view, is_output ? PyBUF_RECORDS : PyBUF_RECORDS_RO) !=
-        0) {
-      throw nb::python_error();
-    }
-    tensors_.push_back(from_buffer(view));
+    const int flags = is_output ? PyBUF_RECORDS : PyBUF_RECORDS_RO;
+    tensors_.push_back(from_buffer(buffers_.emplace_back(source, flags).view()));
+  }
+}
+
+Addresses::Addresses(const nb::sequence& sources) {
+  addresses_.reserve(nb::len(sources));
+  buffers_.reserve(addresses_.capacity());
+  for (const nb::handle source : sources) {
+    addresses_.push_back(nb::isinstance<nb::int_>(source)
+                             ? PyLong_AsVoidPtr(source.ptr())
+                             : buffers_.emplace_back(source, PyBUF_STRIDES).view().buf);
   }
 }
 

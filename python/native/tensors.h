@@ -4,11 +4,27 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "einfold/tensor.hpp"
 
 namespace einfold::python {
+
+// Borrowed through Python's buffer protocol.
+class Buffer {
+ public:
+  Buffer(nanobind::handle source, int flags);
+
+  const Py_buffer& view() const { return *view_; }
+
+ private:
+  struct Release {
+    void operator()(Py_buffer* view) const;
+  };
+
+  std::unique_ptr<Py_buffer, Release> view_;
+};
 
 // Keeps the memory of the objects in place for as long as it lives.
 class Tensors {
@@ -16,7 +32,7 @@ class Tensors {
   Tensors() = default;
   Tensors(Tensors&&) = default;
   Tensors& operator=(Tensors&&) = delete;
-  ~Tensors();
+  ~Tensors() = default;
 
   // `source` is a buffer, a DLPack capsule, the path of a file as bytes, or a (shape, dtype) pair.
   void add(nanobind::handle source, bool is_output);
@@ -26,7 +42,20 @@ class Tensors {
  private:
   std::vector<Tensor> tensors_;
   std::vector<nanobind::object> capsules_;
-  std::vector<std::unique_ptr<Py_buffer>> buffers_;
+  std::vector<Buffer> buffers_;
+};
+
+// Only where the objects' data begins. It keeps that in place, as Tensors does.
+class Addresses {
+ public:
+  // Each source is a buffer or an integer.
+  explicit Addresses(const nanobind::sequence& sources);
+
+  std::span<void* const> all() const { return addresses_; }
+
+ private:
+  std::vector<void*> addresses_;
+  std::vector<Buffer> buffers_;
 };
 
 }  // namespace einfold::python
