@@ -24,6 +24,8 @@ def has_gpu() -> bool:
 def run(name: str, arguments: argparse.Namespace) -> str:
     if name in GPU_SUITES and not has_gpu():
         return "Skipped: it needs torch and a GPU."
+    if name == "cpu" and importlib.util.find_spec("pytblis") is None:
+        return "Skipped: it needs pytblis."
     if name == "networks" and arguments.networks is None:
         return "Skipped: give --networks."
     inputs = {"pairwise": [arguments.out / "pairwise.png"], "networks": [arguments.networks]}

@@ -10,6 +10,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from measure import geometric_mean, require_close, table
 import einfold
 
 TOLERANCES = {"float32": 1e-5, "float64": 1e-13, "complex64": 1e-5, "complex128": 1e-13}
+RANDOM_FAMILIES = ("general", "batch", "bits", "skinny", "reduction")
+DEFAULT_DTYPES = ("float64", "float32")
 
 # A case is shrunk until it is within both.
 MOST_ELEMENTS = 2**23
@@ -91,13 +94,17 @@ def random_case(generator: random.Random, family: str) -> Contraction:
 
 def random_cases(seed: int, each: int) -> Iterator[Contraction]:
     generator = random.Random(seed)
-    for family in ("general", "batch", "bits", "skinny", "reduction"):
+    for family in RANDOM_FAMILIES:
         for _ in range(each):
             yield random_case(generator, family)
 
 
-def time_case(case: Contraction, dtype: str, threads: int, repeats: int) -> Timing:
-    """The best of some calls for each contender. Each call allocates its result."""
+def all_cases(seed: int = 0, each: int = 8) -> list[Contraction]:
+    return [*tccg_cases(), *random_cases(seed, each)]
+
+
+def time_case(case: Contraction, dtype: str, threads: int, turns: int) -> Timing:
+    """The best call of each contender, in turns of two calls. Each call allocates its result."""
     generator = np.random.default_rng(0)
     # Positive terms keep the relative error of a single long sum meaningful.
     low = 0 if math.prod(case.shapes()[2]) < 16 else -1
@@ -121,27 +128,27 @@ def time_case(case: Contraction, dtype: str, threads: int, repeats: int) -> Timi
     require_close(text, float(error), TOLERANCES[dtype])
     # One thread's own time leaves out what other processes take of a shared machine.
     clock = time.thread_time if threads == 1 else time.perf_counter
-    best = []
-    for work in contenders:
+
+    def turn(work: Callable[[], Any]) -> float:
         time.sleep(SPIN_SECONDS if threads > 1 else 0)
-        best.append(min(timeit.repeat(work, timer=clock, repeat=repeats, number=1)))
-    return Timing(case, *best)
+        return min(timeit.repeat(work, timer=clock, repeat=2, number=1))
 
-
-def run_suite(
-    cases: Sequence[Contraction], dtype: str, threads: int, repeats: int = 3
-) -> list[Timing]:
-    """NumPy takes its threads from OPENBLAS_NUM_THREADS, which should equal `threads`."""
-    pytblis.set_num_threads(threads)
-    return [time_case(case, dtype, threads, repeats) for case in cases]
+    return Timing(case, *np.min([list(map(turn, contenders)) for _ in range(turns)], axis=0))
 
 
 def summary_table(timings: Sequence[Timing]) -> str:
     groups = {
         t.case.family: [u for u in timings if u.case.family == t.case.family] for t in timings
     }
+    totals = {
+        "all of TCCG": [t for t in timings if t.case.family not in RANDOM_FAMILIES],
+        "all random": [t for t in timings if t.case.family in RANDOM_FAMILIES],
+        "all": list(timings),
+    }
     rows = []
-    for name, group in {**groups, "all": list(timings)}.items():
+    for name, group in (groups | totals).items():
+        if not group:
+            continue
         peers = [t.numpy / t.einfold for t in group], [t.pytblis / t.einfold for t in group]
         rows.append([name, len(group), *(f(r) for r in peers for f in (geometric_mean, min))])
     return table(["family", "cases", "over NumPy", "worst", "over pytblis", "worst"], rows)
@@ -157,25 +164,42 @@ def case_table(timings: Sequence[Timing]) -> str:
     return table(header, map(row, timings))
 
 
+def run_suite(
+    cases: Sequence[Contraction] = (),
+    dtypes: Sequence[str] = DEFAULT_DTYPES,
+    turns: int = 2,
+    every_case: bool = False,
+) -> str:
+    """All take NumPy's count of threads, which the variable OPENBLAS_NUM_THREADS sets."""
+    threads = int(os.environ.get("OPENBLAS_NUM_THREADS", len(os.sched_getaffinity(0))))
+    pytblis.set_num_threads(threads)
+    parts = [", ".join(f"{name} {version(name)}" for name in ("numpy", "pytblis"))]
+    for dtype in dtypes:
+        timings = [time_case(case, dtype, threads, turns) for case in cases or all_cases()]
+        shown = [t for t in timings if every_case or t.einfold > min(t.numpy, t.pytblis)]
+        parts += [
+            f"{dtype}, threads: {threads}. The peer's time over einfold's, as geometric means:",
+            summary_table(timings),
+            "Every case:" if every_case else f"Losses: {len(shown)}",
+            case_table(shown),
+        ]
+    return "\n\n".join(parts)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dtypes", nargs="+", choices=TOLERANCES, default=["float64", "float32"])
+    parser.add_argument("--dtypes", nargs="+", choices=TOLERANCES, default=DEFAULT_DTYPES)
     parser.add_argument("--families", nargs="+", help="only these, such as ttm or bits")
     parser.add_argument("--seed", type=int, default=0, help="for the random cases")
     parser.add_argument("--each", type=int, default=8, help="random cases in each family")
-    parser.add_argument("--repeats", type=int, default=3, help="calls, of which the best counts")
+    parser.add_argument("--turns", type=int, default=2, help="for each contender; the best counts")
     parser.add_argument("--cases", action="store_true", help="print every case, not only losses")
     arguments = parser.parse_args()
-    threads = int(os.environ.get("OPENBLAS_NUM_THREADS", len(os.sched_getaffinity(0))))
-    cases = [*tccg_cases(), *random_cases(arguments.seed, arguments.each)]
+    cases = all_cases(arguments.seed, arguments.each)
     cases = [c for c in cases if not arguments.families or c.family in arguments.families]
-    for dtype in arguments.dtypes:
-        timings = run_suite(cases, dtype, threads, arguments.repeats)
-        print(f"\n{dtype}, threads: {threads}. The peer's time over einfold's, as geometric means")
-        print(summary_table(timings))
-        shown = [t for t in timings if arguments.cases or t.einfold > min(t.numpy, t.pytblis)]
-        print("\nEvery case" if arguments.cases else f"\nLosses: {len(shown)}")
-        print(case_table(shown), flush=True)
+    if not cases:
+        parser.error("no case is of those families")
+    print(run_suite(cases, arguments.dtypes, arguments.turns, arguments.cases))
 
 
 if __name__ == "__main__":
