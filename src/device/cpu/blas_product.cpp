@@ -18,8 +18,7 @@ class BlasProduct {
         threads_(threads_for(volume_of(spec.axes), multiplication_grain, spec.threads)),
         matrices_(volume_of(form_.independent)),
         terms_(volume_of(form_.summed)) {
-    // With few matrices each is cut up, as squarely as possible, since every piece packs its
-    // inputs.
+    // With few matrices each is cut up, as squarely as possible: every piece packs its inputs.
     const Index pieces = matrices_ >= Index{4} * threads_ ? 1 : threads_;
     Index row_pieces = 1;
     const auto perimeter = [&](Index rows) { return (form_.m / rows) + (form_.n * rows / pieces); };

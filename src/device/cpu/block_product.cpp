@@ -27,9 +27,7 @@ RowPanel make_row_panel(std::span<const Move> rows, const Blocking& blocking) {
   panel.vectors =
       join_pieces(rows, bytes, Index(vector_bytes), false)[std::countr_zero(vector_bytes)];
   panel.whole_vectors = count_of(panel.vectors) == panel.vector_count;
-  panel.lines = lines_of(rows, &Move::to);
-  // Unless c is aligned, the last row lies in one line more.
-  if (rows.back().to != panel.lines.back()) panel.lines.push_back(rows.back().to);
+  panel.lines = lines_of(rows, &Move::to, bytes);
   if (panel.whole_vectors) return panel;
 
   const bool adds_vectors = kernels.add[std::countr_zero(vector_bytes)] != nullptr;
@@ -80,17 +78,20 @@ BlockProduct::BlockProduct(const Blocking& blocking)
   }
 }
 
-void BlockProduct::operator()(const Block& block) const {
+void BlockProduct::operator()(const Block& block, Lookahead next) const {
   const std::span<const RowPanel> rows = rows_[block.m_shape];
   const std::span<const Move> columns = columns_[block.n_shape];
   const Index row_panels = count_of(rows);
   const Index column_panels = ceil_div(count_of(columns), panel_columns_);
+  const Index tiles = row_panels * column_panels * count_of(matrices_[block.batch_shape]);
+  const Index share = ceil_div(Index(next.lines()), tiles);
   const auto multiply_panels = [&](Index i, Index j) {
     const Index first = j * panel_columns_;
     const auto some = columns.subspan(first, std::min(panel_columns_, count_of(columns) - first));
     const std::byte* a = block.a + (i * most_depth_ * a_step_);
     const std::byte* b = block.b + (j * most_depth_ * b_step_);
     for (const Move& matrix : matrices_[block.batch_shape]) {
+      next.request(share);
       multiply_tile({depths_[block.k_shape], a, a_step_, b, b_step_, block.c + matrix.to,
                      rows[i].vectors.data(), some.data(), block.accumulate},
                     rows[i], some);

@@ -19,8 +19,8 @@ struct RowPanel {
 class BlockProduct {
  public:
   struct Block {
-    const std::byte* a;
-    const std::byte* b;
+    std::byte* a;
+    std::byte* b;
     std::byte* c;
     int batch_shape, m_shape, n_shape, k_shape;
     bool accumulate;
@@ -28,7 +28,8 @@ class BlockProduct {
 
   explicit BlockProduct(const Blocking& blocking);
 
-  void operator()(const Block& block) const;
+  // Meanwhile it requests the lines of `next`.
+  void operator()(const Block& block, Lookahead next) const;
 
  private:
   void multiply_tile(Tile tile, const RowPanel& rows, std::span<const Move> columns) const;

@@ -1,5 +1,7 @@
 #include "device/cpu/blocking.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -10,7 +12,6 @@ namespace einfold::cpu {
 namespace {
 
 // Measured on Zen 4, with 32 KiB of first-level and 1 MiB of second-level cache a core.
-constexpr Index near_block_bytes = 512 * KiB;  // a block that stays in the second level
 constexpr Index far_block_bytes = 1536 * KiB;  // a block of b, which may stay in the third
 constexpr Index most_depth = 256;              // a panel of b stays in the first
 constexpr Index streamed_depth = 64;           // leaves room for longer runs along the other side
@@ -20,6 +21,15 @@ constexpr Index least_batch_elements = 4096;   // pays for finding a block and c
 
 // With fewer uses of each element than this, reading an operand costs as much as multiplying it.
 constexpr Index streamed_reuse = 64;
+
+// A block that stays in the second-level cache, beside the next one as that arrives.
+Index near_block_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const Index cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (cache_bytes > 0) return std::clamp(cache_bytes / 2, 128 * KiB, 512 * KiB);
+#endif
+  return 256 * KiB;
+}
 
 // Estimated cycles for each element of c, if vectors run along `rows`, sorted by their stride in c.
 double cycles_along(const Axes& rows, Index depth, const TileKernels& kernels, Index bytes) {
@@ -79,8 +89,9 @@ Sizes cache_limits(const Blocking& cut, const Groups& groups, const Sizes& all) 
     const Index fitting = std::min(bytes / (most.batch * most.k * cut.element_bytes), most_lines);
     return std::clamp(round_down(fitting, panel), panel, round_up(lines, panel));
   };
-  most.m = lines_in(near_block_bytes, cut.panel_rows, all.m);
-  most.n = lines_in(most.m >= all.m ? near_block_bytes : far_block_bytes, cut.panel_columns, all.n);
+  most.m = lines_in(near_block_bytes(), cut.panel_rows, all.m);
+  most.n =
+      lines_in(most.m >= all.m ? near_block_bytes() : far_block_bytes, cut.panel_columns, all.n);
   return most;
 }
 
@@ -136,7 +147,8 @@ Blocking::Blocking(const KernelSpec& spec)
 
   // Four vectors make two panels of two, not one of three and a slow one of one.
   const Index vectors = ceil_div(all.m, kernels->vector_rows);
-  panel_rows = kernels->vector_rows * (vectors == 4 ? 2 : std::min<Index>(vectors, max_tile_vectors));
+  panel_rows =
+      kernels->vector_rows * (vectors == 4 ? 2 : std::min<Index>(vectors, max_tile_vectors));
   panel_columns = std::min(kernels->columns, all.n);
 
   Sizes most = cache_limits(*this, groups, all);

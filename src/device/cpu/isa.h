@@ -21,9 +21,6 @@ struct Move {
 struct MoveLists {
   std::span<const Move> inner;
   std::span<const Move> outer;
-  // Before each outer step, these cache lines are requested for the step `ahead` entries later.
-  std::span<const Index> lines{};
-  size_t ahead = 0;
 };
 using MoveFunction = void (*)(const std::byte* source, std::byte* target, const MoveLists& lists);
 
@@ -51,6 +48,7 @@ struct Rows {
   const std::byte* a;
   const std::byte* b;
   std::byte* sums;
+  bool overwrite;  // the sums hold nothing yet, and each gets one term
 };
 using RowFunction = void (*)(const Rows& rows);
 

@@ -24,6 +24,9 @@ constexpr Index small_product = Index{1} << 18;
 // From this order on BLAS is as fast as the packed product here, and tuned for more processors.
 constexpr Index large_order = 512;
 
+// BLAS may add a vector's terms one after another, which loses accuracy over a longer one.
+constexpr Index longest_vector = Index{1} << 16;
+
 // A tile needs some rows, and more than one column, to reuse anything.
 constexpr Index least_tile_rows = 6;
 constexpr Index least_tile_elements = 16;
@@ -35,8 +38,9 @@ Method choose_method(const KernelSpec& spec) {
   const Index n = volume_of(groups.n);
   const Index k = volume_of(groups.k);
   const Index work = m * n * k;
+  const bool by_vector = std::min(m, n) == 1 && k <= longest_vector;
   if (is_blas_type(spec.input_type) && m * n > 1 && work >= call_overhead &&
-      (work <= small_product || std::min({m, n, k}) >= large_order)) {
+      (work <= small_product || by_vector || std::min({m, n, k}) >= large_order)) {
     const GemmForm form = find_gemm_form(spec.axes);
     if (form.m * form.n * form.k == work) return Method::blas;
   }

@@ -8,9 +8,6 @@
 namespace einfold::cpu {
 namespace {
 
-// Cache lines requested ahead of their use. Measured on Zen 4, with tensors in main memory.
-constexpr size_t lines_in_flight = 64;
-
 // A shorter inner loop costs more to start than it gains from following the source's order.
 constexpr size_t least_inner_length = 8;
 
@@ -21,8 +18,7 @@ int log2_of(Index value) { return std::countr_zero(static_cast<size_t>(value)); 
 
 void sort_by_source(Moves& moves) { std::ranges::stable_sort(moves, {}, &Move::from); }
 
-// Calls visit(begin, end) for each longest range of [0, count) in which follows(i) links i to i
-// - 1.
+// Calls visit(begin, end) for each longest range of [0, count) whose steps all satisfy follows(i).
 template <class Follows, class Visit>
 void for_each_run(size_t count, const Follows& follows, const Visit& visit) {
   for (size_t begin = 0, end = 1; begin < count; begin = end++) {
@@ -120,13 +116,19 @@ Pieces join_pieces(std::span<const Move> elements, Index element_bytes, Index wi
   return pieces;
 }
 
-std::vector<Index> lines_of(std::span<const Move> moves, Index Move::* side) {
+std::vector<Index> lines_of(std::span<const Move> moves, Index Move::* side, Index piece_bytes) {
+  std::vector<Index> starts;
+  for (const Move& move : moves) starts.push_back(move.*side);
+  std::ranges::sort(starts);
   std::vector<Index> lines;
-  for (const Move& move : moves) lines.push_back(move.*side);
-  std::ranges::sort(lines);
-  const auto repeats =
-      std::ranges::unique(lines, {}, [](Index offset) { return offset / line_bytes; });
-  lines.erase(repeats.begin(), repeats.end());
+  for_each_run(
+      starts.size(), [&](size_t i) { return starts[i] - starts[i - 1] <= line_bytes; },
+      [&](size_t begin, size_t end) {
+        const Index last = starts[end - 1] + piece_bytes - 1;
+        for (Index at = starts[begin]; at <= last; at += line_bytes) lines.push_back(at);
+        // A run that is not aligned reaches into one line more.
+        if (last - lines.back() >= line_bytes / 4) lines.push_back(last);
+      });
   return lines;
 }
 
@@ -143,11 +145,15 @@ Mover::Mover(const Isa& isa, Index element_bytes, Moves rows, Moves columns)
   add_copies(isa, std::move(rows), columns);
 }
 
-void Mover::add_pass(MoveFunction function, size_t side, Moves inner, Moves outer) {
+void Mover::add_pass(MoveFunction function, Index piece_bytes, Moves inner, Moves outer) {
   if (inner.empty() || outer.empty()) return;
-  std::vector<Index> lines = lines_of(inner, &Move::from);
-  const size_t ahead = side * std::max<size_t>(lines_in_flight / (lines.size() * side), 1);
-  passes_.push_back({function, std::move(inner), std::move(outer), std::move(lines), ahead});
+  std::vector<Index> lines = lines_of(inner, &Move::from, piece_bytes);
+  std::vector<Index> starts = lines_of(outer, &Move::from, 1);
+  if (lines.size() * starts.size() > inner_lines_.size() * outer_lines_.size()) {
+    inner_lines_ = std::move(lines);
+    outer_lines_ = std::move(starts);
+  }
+  passes_.push_back({function, std::move(inner), std::move(outer)});
 }
 
 void Mover::add_copies(const Isa& isa, Moves rows, const Moves& columns) {
@@ -163,7 +169,7 @@ void Mover::add_copies(const Isa& isa, Moves rows, const Moves& columns) {
     if (inner.size() << i < least_inner_length * element_bytes_ && outer.size() > inner.size()) {
       inner.swap(outer);
     }
-    add_pass(isa.copy[i], 1, std::move(inner), std::move(outer));
+    add_pass(isa.copy[i], Index{1} << i, std::move(inner), std::move(outer));
   }
 }
 
@@ -181,13 +187,13 @@ bool Mover::add_squares(const Isa& isa, size_t side, const Moves& rows, const Mo
       mostly(runs.rest.size(), columns)) {
     Moves outer;
     for (const Move* strip : sorted) outer.insert(outer.end(), strip, strip + side);
-    add_pass(transpose, side, std::move(runs.groups), std::move(outer));
+    add_pass(transpose, Index(side) * element_bytes_, std::move(runs.groups), std::move(outer));
     add_copies(isa, rows, runs.rest);
   } else if (Grouped squares = stack_strips(sorted, side, element_bytes_);
              mostly(squares.rest.size(), rows)) {
     Moves outer;
     for (const Move& column : columns) outer.insert(outer.end(), side, column);
-    add_pass(transpose, side, std::move(squares.groups), std::move(outer));
+    add_pass(transpose, Index(side) * element_bytes_, std::move(squares.groups), std::move(outer));
     add_copies(isa, std::move(squares.rest), columns);
   } else {
     return false;

@@ -6,6 +6,7 @@
 
 #include "base/axes.h"
 #include "device/cpu/isa.h"
+#include "device/cpu/lookahead.h"
 
 namespace einfold::cpu {
 
@@ -19,7 +20,7 @@ using Pieces = std::array<Moves, std::tuple_size_v<MovesBySize>>;
 Pieces join_pieces(std::span<const Move> elements, Index element_bytes, Index widest, bool overlap);
 
 // One offset in each cache line that the moves touch on one `side`.
-std::vector<Index> lines_of(std::span<const Move> moves, Index Move::* side);
+std::vector<Index> lines_of(std::span<const Move> moves, Index Move::* side, Index piece_bytes);
 
 class Mover {
  public:
@@ -28,24 +29,25 @@ class Mover {
 
   void operator()(const std::byte* source, std::byte* target) const {
     for (const Pass& pass : passes_) {
-      pass.function(source, target, {pass.inner, pass.outer, pass.lines, pass.ahead});
+      pass.function(source, target, {pass.inner, pass.outer});
     }
   }
+
+  Lookahead look_at(const std::byte* source) const { return {source, inner_lines_, outer_lines_}; }
 
  private:
   struct Pass {
     MoveFunction function;
     Moves inner, outer;
-    std::vector<Index> lines;
-    size_t ahead;
   };
 
-  void add_pass(MoveFunction function, size_t side, Moves inner, Moves outer);
+  void add_pass(MoveFunction function, Index piece_bytes, Moves inner, Moves outer);
   void add_copies(const Isa& isa, Moves rows, const Moves& columns);
   bool add_squares(const Isa& isa, size_t side, const Moves& rows, const Moves& columns);
 
   Index element_bytes_;
   std::vector<Pass> passes_;
+  std::vector<Index> inner_lines_, outer_lines_;  // of the largest pass
 };
 
 // Copies every position of `box` from its place in a to its place in c.

@@ -1,8 +1,10 @@
 #include "device/cpu/packed_product.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/parallel.h"
+#include "device/cpu/arithmetic.h"
 #include "device/cpu/block_product.h"
 
 namespace einfold::cpu {
@@ -61,41 +63,81 @@ class PackedProduct {
         multiply_(cut_) {}
 
   void operator()(const einfold_kernel_args& args) const {
-    parallel_for(cut_.tasks(), cut_.threads, [&](Index task, int worker) {
+    const Index ranges = std::min(cut_.tasks(), tasks_per_thread * cut_.threads);
+    parallel_for(ranges, cut_.threads, [&](Index range, int worker) {
+      const Index begin = share_begin(cut_.tasks(), ranges, range);
+      const Index end = share_begin(cut_.tasks(), ranges, range + 1);
       if (cut_.packs_on_stack()) {
         alignas(line_bytes) std::array<std::byte, stack_packing_bytes> stack;
-        return run_task(args, task, stack.data());
+        return run_tasks(args, begin, end, stack.data());
       }
       const auto skipped = -reinterpret_cast<std::uintptr_t>(args.workspace) % line_bytes;
-      run_task(args, task,
-               static_cast<std::byte*>(args.workspace) + skipped + (worker * cut_.thread_bytes()));
+      run_tasks(args, begin, end,
+                static_cast<std::byte*>(args.workspace) + skipped + (worker * cut_.thread_bytes()));
     });
   }
 
  private:
-  void run_task(const einfold_kernel_args& args, Index task, std::byte* packed_a) const {
-    const Index bytes = cut_.element_bytes;
-    const Index part = task % cut_.row_parts;
-    const Boxes::Box n = cut_.n[task / cut_.row_parts % cut_.n.count()];
-    const Boxes::Box batch = cut_.batch[task / cut_.row_parts / cut_.n.count()];
+  // The loops of a task are over the boxes of k, and within that over its share of those of m.
+  struct Place {
+    Index task, k, row;
+  };
+
+  struct Source {
+    const std::byte* origin = nullptr;
+    const Mover* pack = nullptr;
+
+    bool operator==(const Source&) const = default;
+    Lookahead look_unless(const Source& packed) const {
+      return *this == packed ? Lookahead() : pack->look_at(origin);
+    }
+  };
+
+  // The product of one block of a and one of b.
+  struct Step {
+    Source a, b;
+    BlockProduct::Block block{};
+  };
+
+  Index first_row(Index part) const { return share_begin(cut_.m.count(), cut_.row_parts, part); }
+
+  Place after(const Place& at) const {
+    const Index part = at.task % cut_.row_parts;
+    if (first_row(part) + at.row + 1 < first_row(part + 1)) return {at.task, at.k, at.row + 1};
+    return at.k + 1 < cut_.k.count() ? Place{at.task, at.k + 1, 0} : Place{at.task + 1, 0, 0};
+  }
+
+  Step step_at(const einfold_kernel_args& args, const Place& at, std::byte* packed) const {
+    const Boxes::Box batch = cut_.batch[at.task / cut_.row_parts / cut_.n.count()];
+    const Boxes::Box m = cut_.m[first_row(at.task % cut_.row_parts) + at.row];
+    const Boxes::Box n = cut_.n[at.task / cut_.row_parts % cut_.n.count()];
+    const Boxes::Box k = cut_.k[at.k];
+    const auto offset = [&](Index Offsets::* x) {
+      return (batch.origin.*x + m.origin.*x + n.origin.*x + k.origin.*x) * cut_.element_bytes;
+    };
     const auto* a = static_cast<const std::byte*>(cut_.swapped ? args.b : args.a);
     const auto* b = static_cast<const std::byte*>(cut_.swapped ? args.a : args.b);
-    std::byte* c = static_cast<std::byte*>(args.c) + ((batch.origin.c + n.origin.c) * bytes);
-    std::byte* packed_b = packed_a + (cut_.batch.volume() * cut_.a_bytes());
-    const Index begin = share_begin(cut_.m.count(), cut_.row_parts, part);
-    const Index end = share_begin(cut_.m.count(), cut_.row_parts, part + 1);
+    return {{a + offset(&Offsets::a), &a_packer_.mover(batch.shape, m.shape, k.shape)},
+            {b + offset(&Offsets::b), &b_packer_.mover(batch.shape, n.shape, k.shape)},
+            {packed, packed + (cut_.batch.volume() * cut_.a_bytes()),
+             static_cast<std::byte*>(args.c) + offset(&Offsets::c), batch.shape, m.shape, n.shape,
+             k.shape, at.k > 0 || args.accumulate != 0}};
+  }
 
-    for (Index step = 0; step < cut_.k.count(); ++step) {
-      const Boxes::Box k = cut_.k[step];
-      b_packer_.mover(batch.shape, n.shape, k.shape)(
-          b + ((batch.origin.b + n.origin.b + k.origin.b) * bytes), packed_b);
-      for (Index i = begin; i < end; ++i) {
-        const Boxes::Box m = cut_.m[i];
-        a_packer_.mover(batch.shape, m.shape, k.shape)(
-            a + ((batch.origin.a + m.origin.a + k.origin.a) * bytes), packed_a);
-        multiply_({packed_a, packed_b, c + (m.origin.c * bytes), batch.shape, m.shape, n.shape,
-                   k.shape, step > 0 || args.accumulate != 0});
-      }
+  void run_tasks(const einfold_kernel_args& args, Index begin, Index end, std::byte* packed) const {
+    Place at{begin, 0, 0};
+    Step last;
+    Step step = step_at(args, at, packed);
+    while (at.task < end) {
+      if (step.b != last.b) (*step.b.pack)(step.b.origin, step.block.b);
+      if (step.a != last.a) (*step.a.pack)(step.a.origin, step.block.a);
+      at = after(at);
+      const Step next = at.task < end ? step_at(args, at, packed) : step;
+      const Lookahead a = next.a.look_unless(step.a);
+      const Lookahead b = next.b.look_unless(step.b);
+      // Where b's block is the far one, it would push a's out of the cache.
+      multiply_(step.block, cut_.m.count() > 1 || a.lines() >= b.lines() ? a : b);
+      last = std::exchange(step, next);
     }
   }
 

@@ -133,14 +133,19 @@ RowPlan::RowPlan(const KernelSpec& spec) {
   summed = boxes.part(true);
   for (int shape = 0; shape < kept.shape_count(); ++shape) {
     Axes box = kept.shape(shape);
-    Axes copy = make_dense(box, &Axis::c);
-    Mover read = box_mover(isa, bytes, copy);
-    for (Axis& axis : copy) std::swap(axis.a, axis.c);
-    results.push_back({std::move(read), box_mover(isa, bytes, copy), volume_of(box), {}});
+    Results& made = results.emplace_back();
+    made.count = volume_of(box);
+    if (volume_of(axes) > elements_of(axes, &Axis::c) ||
+        !is_contiguous(with_role(box, role), &Axis::c)) {
+      Axes copy = make_dense(box, &Axis::c);
+      made.read = box_mover(isa, bytes, copy);
+      for (Axis& axis : copy) std::swap(axis.a, axis.c);
+      made.write = box_mover(isa, bytes, copy);
+    }
     for (int terms = 0; terms < summed.shape_count(); ++terms) {
       Axes whole = summed.shape(terms);
       whole.insert(whole.begin(), box.begin(), box.end());
-      results.back().steps.push_back(make_step(isa, bytes, std::move(whole), role));
+      made.steps.push_back(make_step(isa, bytes, std::move(whole), role));
     }
   }
 }

@@ -25,7 +25,8 @@ struct RowPlan {
 
   // For one shape of the kept axes.
   struct Results {
-    Mover read, write;  // between c and the sums
+    // Between c and the sums. There are none if nothing is summed and c has the rows itself.
+    std::optional<Mover> read, write;
     Index count = 0;
     std::vector<Step> steps;
   };

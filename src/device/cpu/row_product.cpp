@@ -47,17 +47,35 @@ class RowProduct {
     return buffer.bytes();
   }
 
+  // Returns how many terms it added to each sum.
+  Index add_box(const einfold_kernel_args& args, const Boxes::Box& kept, Index number,
+                std::byte* sums, bool overwrite = false) const {
+    const Boxes::Box summed = plan_.summed[number];
+    const RowPlan::Step& step = plan_.results[kept.shape].steps[summed.shape];
+    const void* a = plan_.swapped ? args.b : args.a;
+    const void* b = plan_.swapped ? args.a : args.b;
+    Buffer<T, capacity> a_buffer;
+    Buffer<T, capacity> b_buffer;
+    plan_.multiply({step.starts, step.length,
+                    staged(a, kept.origin.a + summed.origin.a, step.stage_a, a_buffer),
+                    staged(b, kept.origin.b + summed.origin.b, step.stage_b, b_buffer), sums,
+                    overwrite});
+    return step.terms;
+  }
+
   void compute(const einfold_kernel_args& args, const Boxes::Box& kept) const {
     const RowPlan::Results& results = plan_.results[kept.shape];
     auto* c = reinterpret_cast<std::byte*>(static_cast<T*>(args.c) + kept.origin.c);
-    Buffer<T, capacity> a;
-    Buffer<T, capacity> b;
+    if (!results.write) {
+      add_box(args, kept, 0, c, args.accumulate == 0);
+      return;
+    }
     Buffer<T, capacity> buffer;
     Buffer<Total<T>, capacity> wide_buffer;
     T* sums = buffer.data();
     Total<T>* totals = wide_buffer.data();
     if (args.accumulate != 0) {
-      results.read(c, buffer.bytes());
+      (*results.read)(c, buffer.bytes());
     } else {
       std::fill_n(sums, results.count, T{});
     }
@@ -72,20 +90,12 @@ class RowProduct {
         has_totals = true;
         terms = 0;
       }
-      const Boxes::Box summed = plan_.summed[number];
-      const RowPlan::Step& step = results.steps[summed.shape];
-      plan_.multiply({step.starts, step.length,
-                      staged(plan_.swapped ? args.b : args.a, kept.origin.a + summed.origin.a,
-                             step.stage_a, a),
-                      staged(plan_.swapped ? args.a : args.b, kept.origin.b + summed.origin.b,
-                             step.stage_b, b),
-                      buffer.bytes()});
-      terms += step.terms;
+      terms += add_box(args, kept, number, buffer.bytes());
     }
     for (Index i = 0; has_totals && i < results.count; ++i) {
       sums[i] = static_cast<T>(add(totals[i], Total<T>(sums[i])));
     }
-    results.write(buffer.bytes(), c);
+    (*results.write)(buffer.bytes(), c);
   }
 
   RowPlan plan_;

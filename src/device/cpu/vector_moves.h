@@ -7,29 +7,15 @@
 
 namespace einfold::cpu {
 
-template <class Set, size_t Side>
-EINFOLD_TARGET [[gnu::always_inline]] inline void request_lines(const std::byte* source,
-                                                                const MoveLists& lists,
-                                                                size_t step) {
-  const size_t later = step + lists.ahead;
-  if (lists.lines.empty() || later >= lists.outer.size()) return;
-  for (size_t i = later; i < later + Side; ++i) {
-    const Index from = lists.outer[i].from;
-    if (from / line_bytes == lists.outer[i - 1].from / line_bytes) continue;
-    for (const Index line : lists.lines) __builtin_prefetch(source + from + line);
-  }
-}
-
 template <class Set, size_t Bytes>
 EINFOLD_TARGET void copy_pieces(const std::byte* source, std::byte* target,
                                 const MoveLists& lists) {
   constexpr size_t part = Bytes < Set::vector_bytes ? Bytes : Set::vector_bytes;
   using Part = Vector<unsigned char, part>;
   const std::span<const Move> inner = lists.inner;
-  for (size_t step = 0; step < lists.outer.size(); ++step) {
-    request_lines<Set, 1>(source, lists, step);
-    const std::byte* from = source + lists.outer[step].from;
-    std::byte* to = target + lists.outer[step].to;
+  for (const Move outer : lists.outer) {
+    const std::byte* from = source + outer.from;
+    std::byte* to = target + outer.to;
 #pragma GCC unroll 4
     for (const Move move : inner) {
 #pragma GCC unroll 4
@@ -82,7 +68,6 @@ EINFOLD_TARGET void transpose_squares(const std::byte* source, std::byte* target
   using Row = Vector<Lane, Width * Side>;
   const Move* const end = lists.inner.data() + lists.inner.size();
   for (size_t step = 0; step < lists.outer.size(); step += Side) {
-    request_lines<Set, Side>(source, lists, step);
     const Move* outer = &lists.outer[step];
     for (const Move* inner = lists.inner.data(); inner != end; inner += Side) {
       Row rows[Side];  // NOLINT(*-c-arrays): std::array would be built without the target

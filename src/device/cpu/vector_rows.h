@@ -40,9 +40,12 @@ struct RowVector {
 
   // Each of these two takes the whole vectors from position i on, and moves i past them.
   EINFOLD_TARGET [[gnu::always_inline]] static void add_to(T* sums, const T* a, const T* b,
-                                                           T weight, Index& i, Index length) {
+                                                           T weight, Index& i, Index length,
+                                                           bool overwrite) {
     for (; i + elements <= length; i += elements) {
-      store<Set>(reinterpret_cast<std::byte*>(sums + i), read(sums + i) + terms(a, b, weight, i));
+      const V added = terms(a, b, weight, i);
+      store<Set>(reinterpret_cast<std::byte*>(sums + i),
+                 overwrite ? added : read(sums + i) + added);
     }
   }
 
@@ -78,6 +81,7 @@ struct RowVector {
 template <class Set, class T, Factor By, bool SumsAlong>
 EINFOLD_TARGET void multiply_rows(const Rows& rows) {
   const Index length = rows.length;
+  const bool overwrite = rows.overwrite;
   for (const Rows::Start& start : rows.starts) {
     const T* a = reinterpret_cast<const T*>(rows.a) + start.a;
     const T* b = reinterpret_cast<const T*>(rows.b) + start.b;
@@ -92,12 +96,13 @@ EINFOLD_TARGET void multiply_rows(const Rows& rows) {
         along = Wide::total(Wide::sum(a, b, weight, i, length));
         if (i < length) along += Narrow::total(Narrow::sum(a, b, weight, i, length));
       } else {
-        Wide::add_to(sums, a, b, weight, i, length);
-        Narrow::add_to(sums, a, b, weight, i, length);
+        Wide::add_to(sums, a, b, weight, i, length, overwrite);
+        Narrow::add_to(sums, a, b, weight, i, length, overwrite);
       }
     }
     for (; i < length; ++i) {
       T& sum = SumsAlong ? along : sums[i];
+      if (overwrite) sum = T{};
       sum = By == Factor::none ? add(sum, a[i])
                                : multiply_add(a[i], By == Factor::row ? b[i] : weight, sum);
     }
