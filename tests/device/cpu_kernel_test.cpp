@@ -3,12 +3,15 @@
 
 #include <algorithm>
 #include <complex>
+#include <cstring>
 #include <map>
 #include <random>
 #include <thread>
 
 #include "base/text.h"
+#include "device/cpu/boxes.h"
 #include "device/cpu/convert.h"
+#include "device/cpu/host_memory.h"
 #include "device/cpu/isa.h"
 #include "device/cpu/kernels.h"
 #include "support/testing.h"
@@ -76,34 +79,35 @@ class Example {
   bool is_solved_by(const KernelSpec& spec, const cpu::Routine& routine) const {
     const DType dtype = spec.input_type;
     const Pairs& exact = kind_of(dtype) == kind_of(DType::complex64) ? whole_ : real_;
-    const std::vector<std::byte> a = convert(a_, dtype);
-    const std::vector<std::byte> b = convert(b_, dtype);
-    std::vector<std::byte> c(exact.size() / 2 * size_of(dtype), std::byte{0xff});
+    // Each tensor has only the alignment of a real number, and ends where its allocation does.
+    const Index skew = size_of(dtype) / (&exact == &whole_ ? 2 : 1);
+    const std::vector<std::byte> a = convert(a_, dtype, skew);
+    const std::vector<std::byte> b = convert(b_, dtype, skew);
+    std::vector<std::byte> c(skew + (exact.size() / 2 * size_of(dtype)), std::byte{0xff});
     std::vector<std::byte> workspace(spec.workspace_bytes, std::byte{0xff});
-    routine({a.data(), b.data(), c.data(), workspace.data(), 0});
-    if (!holds(c, exact, 1, dtype)) return false;
+    routine({&a[skew], &b[skew], &c[skew], workspace.data(), 0});
+    if (!holds(&c[skew], exact, 1, dtype)) return false;
     if (spec.operation == EINFOLD_CONVERT) return true;
-    routine({a.data(), b.data(), c.data(), workspace.data(), 1});
-    return holds(c, exact, 2, dtype);
+    routine({&a[skew], &b[skew], &c[skew], workspace.data(), 1});
+    return holds(&c[skew], exact, 2, dtype);
   }
 
  private:
   using Pairs = std::vector<double>;
 
-  static std::vector<std::byte> convert(const Pairs& values, DType dtype) {
+  static std::vector<std::byte> convert(const Pairs& values, DType dtype, Index skew) {
     const Index count = count_of(values) / 2;
-    std::vector<std::byte> bytes(count * size_of(dtype));
+    std::vector<std::byte> bytes(skew + (count * size_of(dtype)));
     cpu::row_converter(DType::complex128, dtype)(reinterpret_cast<const std::byte*>(values.data()),
-                                                 1, bytes.data(), 1, count);
+                                                 1, &bytes[skew], 1, count);
     return bytes;
   }
 
   // By value, since a zero may have either sign.
-  static bool holds(const std::vector<std::byte>& c, const Pairs& exact, double times,
-                    DType dtype) {
+  static bool holds(const std::byte* c, const Pairs& exact, double times, DType dtype) {
     Pairs found(exact.size());
-    cpu::row_converter(dtype, DType::complex128)(
-        c.data(), 1, reinterpret_cast<std::byte*>(found.data()), 1, count_of(found) / 2);
+    cpu::row_converter(dtype, DType::complex128)(c, 1, reinterpret_cast<std::byte*>(found.data()),
+                                                 1, count_of(found) / 2);
     const double* wanted = exact.data();
     for (const double *x = found.data(), *end = x + found.size(); x != end; ++x, ++wanted) {
       if (*x != times * *wanted) return false;
@@ -153,10 +157,17 @@ TEST(CpuKernels, ManyLabelsOfExtentTwoMeetASmallOperand) {
 
 TEST(CpuKernels, WorkWithoutReuseRunsAlongRows) {
   check_with_each_isa({"ij", "ji", "ij", {{'i', 131}, {'j', 77}}});
+  check_with_each_isa({"ij", "ij", "ij", {{'i', 131}, {'j', 77}}});
+  check_with_each_isa({"ij", "i", "ij", {{'i', 131}, {'j', 77}}});
   check_with_each_isa({"ij", "ij", "i", {{'i', 131}, {'j', 77}}});
   check_with_each_isa({"ikj", "k", "ji", {{'i', 23}, {'j', 45}, {'k', 19}}});
   check_with_each_isa({"bmk", "bkn", "bmn", {{'b', 1501}, {'k', 3}}});
   check_with_each_isa({"ikj", "", "ji", {{'i', 23}, {'j', 45}, {'k', 19}}});
+}
+
+TEST(CpuKernels, MatricesAsTheyLieGoToBlas) {
+  check_with_each_isa({"bmk", "bnk", "bmn", {{'b', 3}, {'m', 29}, {'n', 13}, {'k', 19}}});
+  check_with_each_isa({"km", "k", "m", {{'m', 131}, {'k', 77}}});
 }
 
 TEST(CpuKernels, LongSumsAreSplitAmongThreads) {
@@ -203,6 +214,104 @@ TEST(CpuKernels, OffsetsPassTwoToThe32) {
     EXPECT_EQ(c[((side - 1) * far) + n - 1], 7790) << n;  // 380 + ... + 399
   }
   munmap(pages, bytes);
+}
+
+// Zeros that take no memory until they are written.
+class Zeros {
+ public:
+  explicit Zeros(size_t bytes)
+      : bytes_(bytes),
+        pages_(mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
+    if (pages_ == MAP_FAILED) throw std::bad_alloc();
+    madvise(pages_, bytes, MADV_HUGEPAGE);
+  }
+  Zeros(const Zeros&) = delete;
+  Zeros& operator=(const Zeros&) = delete;
+  ~Zeros() { munmap(pages_, bytes_); }
+
+  template <class T>
+  T* data() const {
+    return static_cast<T*>(pages_);
+  }
+
+ private:
+  size_t bytes_;
+  void* pages_;
+};
+
+// a is zero but for some scattered elements and its last, so the result is cheap to predict.
+template <class T>
+void check_huge(const KernelSpec& spec) {
+  const auto elements = [&](StrideOf tensor) { return elements_of(spec.axes, tensor); };
+  ASSERT_GT(std::max(elements(&Axis::a), elements(&Axis::c)), Index{1} << 31);
+  const Zeros a_pages(elements(&Axis::a) * sizeof(T));
+  const Zeros c_pages(elements(&Axis::c) * sizeof(T));
+  T* a = a_pages.data<T>();
+  T* c = c_pages.data<T>();
+  std::mt19937_64 random(5);
+  std::vector<T> b(elements(&Axis::b), 1);
+  if (spec.operation == EINFOLD_PRODUCT) std::ranges::generate(b, [&] { return 1 + random() % 3; });
+
+  Axes held = spec.axes;
+  Axes lacked = spec.axes;
+  std::erase_if(held, [](const Axis& axis) { return axis.a == 0; });
+  std::erase_if(lacked, [](const Axis& axis) { return axis.a != 0; });
+  std::map<Index, T> expected;
+  for (int i = 0; i < 8 && spec.operation != EINFOLD_ZERO; ++i) {
+    const Index number = i == 0 ? volume_of(held) - 1 : Index(random() >> 1) % volume_of(held);
+    const Offsets at = *Odometer(held, number);
+    ++a[at.a];
+    for (const Offsets& x : cpu::positions_of(lacked)) expected[at.c + x.c] += b[at.b + x.b];
+  }
+
+  const size_t c_bytes = elements(&Axis::c) * sizeof(T);
+  std::memset(c, 0xff, c_bytes);
+  std::vector<std::byte> workspace(spec.workspace_bytes);
+  cpu::make_routine(spec)({a, b.data(), c, workspace.data(), 0});
+  for (const auto& [offset, value] : expected) ASSERT_EQ(std::exchange(c[offset], 0), value);
+  EXPECT_EQ(std::memcmp(c, Zeros(c_bytes).data<T>(), c_bytes), 0);
+}
+
+class CpuKernelsSlow : public testing::Test {
+ protected:
+  static constexpr Index side = 46349;  // a prime whose square just passes 2^31
+
+  void SetUp() override {
+#ifdef __SANITIZE_ADDRESS__
+    GTEST_SKIP() << "It would take minutes under the sanitizers.";
+#endif
+    if (cpu::free_host_memory() < 3 * GiB) GTEST_SKIP() << "It needs 3 GiB of memory.";
+  }
+};
+
+TEST_F(CpuKernelsSlow, OperandsPassTwoToThe31Elements) {
+  const auto check = [](const Layouts& layouts) {
+    SCOPED_TRACE(concat(layouts.a, ",", layouts.b, "->", layouts.c));
+    check_huge<float>(layouts.spec(DType::float32, 2));
+  };
+  for (const cpu::Isa* isa : cpu::supported_isas()) {
+    const ScopedVariable forced("EINFOLD_CPU_ISA", std::string(isa->name));
+    check({"km", "kn", "nm", {{'m', side}, {'k', side}}});  // packed
+    check({"mk", "", "m", {{'m', side}, {'k', side}}});     // rows
+  }
+  check({"kl", "", "", {{'k', side}, {'l', side}}});                   // a split sum
+  check({"bmk", "k", "bm", {{'b', 1049}, {'m', 2003}, {'k', 1031}}});  // BLAS
+}
+
+TEST_F(CpuKernelsSlow, ResultsPassTwoToThe31Elements) {
+  const auto spec_of = [](const char* a, const char* b, const char* c) {
+    return Layouts{a, b, c, {{'m', side}, {'n', side}}}.spec(DType::int8, 2);
+  };
+  check_huge<std::int8_t>(spec_of("nk", "km", "mn"));
+  check_huge<std::int8_t>(spec_of("mn", "n", "mn"));
+  KernelSpec spec = spec_of("mn", "", "nm");
+  check_huge<std::int8_t>(spec);
+  spec = spec_of("mn", "", "mn");
+  spec.output_type = DType::uint8;
+  check_huge<std::int8_t>(spec);
+  spec.operation = EINFOLD_ZERO;
+  check_huge<std::int8_t>(spec);
 }
 
 TEST(CpuKernels, AnUnknownInstructionSetIsRefusedByName) {

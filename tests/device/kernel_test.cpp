@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "device/cpu/convert.h"
+#include "device/cpu/isa.h"
 #include "device/device.h"
 #include "device/plugins.h"
 #include "support/testing.h"
@@ -108,6 +109,9 @@ class KernelTest : public testing::TestWithParam<const char*> {
       values[i] = as_numbers(as_type(values[i], dtypes[i]), dtypes[i]);
     }
 
+    const auto isas = cpu::supported_isas();
+    const ScopedVariable isa("EINFOLD_CPU_ISA",
+                             std::string(isas[values[0].size() / 4 % isas.size()]->name));
     const Device device(id_);
     const Queue queue(device);
     std::array<Memory, 3> memories;
