@@ -258,7 +258,7 @@ void check_huge(const KernelSpec& spec) {
   std::erase_if(held, [](const Axis& axis) { return axis.a == 0; });
   std::erase_if(lacked, [](const Axis& axis) { return axis.a != 0; });
   std::map<Index, T> expected;
-  for (int i = 0; i < 8 && spec.operation != EINFOLD_ZERO; ++i) {
+  for (int i = 0; i < 8; ++i) {
     const Index number = i == 0 ? volume_of(held) - 1 : Index(random() >> 1) % volume_of(held);
     const Offsets at = *Odometer(held, number);
     ++a[at.a];
@@ -305,13 +305,11 @@ TEST_F(CpuKernelsSlow, ResultsPassTwoToThe31Elements) {
   };
   check_huge<std::int8_t>(spec_of("nk", "km", "mn"));
   check_huge<std::int8_t>(spec_of("mn", "n", "mn"));
-  KernelSpec spec = spec_of("mn", "", "nm");
-  check_huge<std::int8_t>(spec);
-  spec = spec_of("mn", "", "mn");
-  spec.output_type = DType::uint8;
-  check_huge<std::int8_t>(spec);
-  spec.operation = EINFOLD_ZERO;
-  check_huge<std::int8_t>(spec);
+  const Layouts permuted{"ijk", "", "jik", {{'i', 4099}, {'j', 4093}, {'k', 131}}};
+  check_huge<std::int8_t>(permuted.spec(DType::int8, 2));
+  KernelSpec converted = spec_of("mn", "", "mn");
+  converted.output_type = DType::uint8;
+  check_huge<std::int8_t>(converted);
 }
 
 TEST(CpuKernels, AnUnknownInstructionSetIsRefusedByName) {
