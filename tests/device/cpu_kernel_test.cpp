@@ -251,7 +251,8 @@ void check_huge(const KernelSpec& spec) {
   T* c = c_pages.data<T>();
   std::mt19937_64 random(5);
   std::vector<T> b(elements(&Axis::b), 1);
-  if (spec.operation == EINFOLD_PRODUCT) std::ranges::generate(b, [&] { return 1 + random() % 3; });
+  if (spec.operation == EINFOLD_PRODUCT)
+    std::ranges::generate(b, [&] { return 1 + (random() % 3); });
 
   Axes held = spec.axes;
   Axes lacked = spec.axes;
