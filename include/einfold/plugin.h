@@ -69,6 +69,19 @@ typedef struct einfold_graph_table {
   void (*destroy)(void* graph);
 } einfold_graph_table;
 
+/* BLAS, LAPACK and their helpers. src/base/dense.h defines the call and lists the routines. */
+typedef struct einfold_dense_call einfold_dense_call;
+typedef struct einfold_dense_table {
+  /* Reads no addresses. */
+  int (*workspace)(int ordinal, const einfold_dense_call* call, int64_t* device_bytes,
+                   int64_t* host_bytes);
+  int (*launch)(void* queue, const einfold_dense_call* call);
+
+  /* Pins host memory where it is. It may decline, and then returns 0 and not 1. */
+  int (*try_pin)(int ordinal, void* memory, int64_t bytes);
+  void (*unpin)(int ordinal, void* memory);
+} einfold_dense_table;
+
 typedef struct einfold_device_table {
   size_t size;
   const char* (*last_error)(void); /* of the calling thread */
@@ -103,6 +116,7 @@ typedef struct einfold_device_table {
   int (*kernel_launch)(void* queue, const void* kernel, const einfold_kernel_args* args);
 
   const einfold_graph_table* graphs; /* NULL if the device has none */
+  const einfold_dense_table* dense;
 } einfold_device_table;
 
 /* The one symbol that a device plug-in exports. */

@@ -26,7 +26,8 @@ if(EINFOLD_WERROR)
   target_compile_options(einfold_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
 endif()
 
-# Where cuBLAS is looked for: NVIDIA's wheels beside ours, then the toolkit of the build.
+# Where cuBLAS and cuSOLVER are looked for: NVIDIA's wheels beside ours, then the toolkit of the build.
 set(wheels $ORIGIN/../../../nvidia)
 set_property(TARGET einfold_cuda APPEND PROPERTY INSTALL_RPATH
-  ${wheels}/cu${CUDAToolkit_VERSION_MAJOR}/lib ${wheels}/cublas/lib ${CUDAToolkit_LIBRARY_DIR})
+  ${wheels}/cu${CUDAToolkit_VERSION_MAJOR}/lib ${wheels}/cublas/lib ${wheels}/cusolver/lib
+  ${CUDAToolkit_LIBRARY_DIR})

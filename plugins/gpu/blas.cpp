@@ -1,7 +1,6 @@
 #include "gpu/blas.h"
 
 #include <cublas_v2.h>
-#include <dlfcn.h>
 
 #include <complex>
 
@@ -27,17 +26,9 @@ struct Library {
                                  cublasGemmAlgo_t);
 };
 
-// By its name alone, so that a copy that the process has already loaded is the one used.
 Library load() {
-  const std::string name = concat("libcublas.so.", CUBLAS_VER_MAJOR);
-  void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) {
-    fail_setup("cuBLAS did not load: ", dlerror(), ". Put the folder of ", name,
-               " in LD_LIBRARY_PATH, or install the nvidia-cublas package with pip.");
-  }
-  const auto find = [&]<class Function>(Function& function, const char* symbol) {
-    function = reinterpret_cast<Function>(dlsym(handle, symbol));
-    if (function == nullptr) fail_setup(name, " lacks ", symbol, ". Install a newer cuBLAS.");
+  const auto find = []<class Function>(Function& function, const char* symbol) {
+    function = blas_library().find<Function>(symbol);
   };
   Library library{};
   find(library.create, "cublasCreate_v2");
@@ -55,9 +46,18 @@ const Library& library() {
   return loaded;
 }
 
-void check_blas(cublasStatus_t status, std::string_view routine) {
-  if (status != CUBLAS_STATUS_SUCCESS)
-    fail_setup(routine, ": ", library().status_text(status), ".");
+cublasOperation_t flag(bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; }
+
+}  // namespace
+
+const SharedLibrary& blas_library() {
+  static const SharedLibrary loaded("cuBLAS", CUBLAS_VER_MAJOR);
+  return loaded;
+}
+
+void check_blas(int status, std::string_view routine) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail_setup(routine, ": ", library().status_text(static_cast<cublasStatus_t>(status)), ".");
 }
 
 cudaDataType vendor_type(DType dtype) {
@@ -66,20 +66,19 @@ cudaDataType vendor_type(DType dtype) {
   return dtype == DType::complex64 ? CUDA_C_32F : CUDA_C_64F;
 }
 
-cublasOperation_t flag(bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; }
-
-}  // namespace
-
 Blas::~Blas() {
   if (handle_ != nullptr) library().destroy(handle_);
 }
 
+cublasContext* Blas::handle(cudaStream_t stream) {
+  if (handle_ == nullptr) check_blas(library().create(&handle_), "cublasCreate");
+  check_blas(library().set_stream(handle_, stream), "cublasSetStream");
+  return handle_;
+}
+
 void Blas::multiply(const BlasCall& call, cudaStream_t stream) {
   const Library& blas = library();
-  if (handle_ == nullptr) check_blas(blas.create(&handle_), "cublasCreate");
-  // In this order, since setting the stream resets the workspace.
-  check_blas(blas.set_stream(handle_, stream), "cublasSetStream");
-  check_blas(blas.set_workspace(handle_, call.args.workspace, call.workspace_bytes),
+  check_blas(blas.set_workspace(handle(stream), call.args.workspace, call.workspace_bytes),
              "cublasSetWorkspace");
 
   // A complex factor also serves as a real one of its precision.

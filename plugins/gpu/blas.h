@@ -1,12 +1,19 @@
 // cuBLAS. It is loaded on first use, since it is large and many jobs never need it.
 #pragma once
 
+#include <library_types.h>
+
 #include "base/gemm_form.h"
+#include "gpu/shared_library.h"
 #include "gpu/vendor.h"
 
 struct cublasContext;
 
 namespace einfold::gpu {
+
+const SharedLibrary& blas_library();
+void check_blas(int status, std::string_view routine);
+cudaDataType vendor_type(DType dtype);
 
 struct BlasCall {
   const GemmForm& form;  // with at most one independent axis, and no summed one
@@ -23,6 +30,9 @@ class Blas {
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
   ~Blas();
+
+  // Set to the stream, which also gives it the library's own workspace again.
+  cublasContext* handle(cudaStream_t stream);
 
   void multiply(const BlasCall& call, cudaStream_t stream);
 

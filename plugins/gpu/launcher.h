@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "gpu/blas.h"
+#include "gpu/solver.h"
 
 namespace einfold::gpu {
 
@@ -14,6 +15,7 @@ struct Queue {
   cudaStream_t for_capture = nullptr;
   cudaStream_t before_capture = nullptr;
   Blas blas{};
+  Solver solver{};
 };
 
 using Launcher = std::function<void(Queue&, const einfold_kernel_args&)>;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/table_guard.h"
+#include "gpu/dense.h"
 #include "gpu/launcher.h"
 
 namespace einfold::gpu {
@@ -178,6 +179,33 @@ constexpr einfold_graph_table graphs{capture_begin, capture_end, graph_launch, [
                                        cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph));
                                      }};
 
+int try_pin(int ordinal, void* memory, Index bytes) {
+  // Less is staged as quickly, and is likely to share its pages with the caller's other data.
+  constexpr Index least_bytes = 64 * MiB;
+  const auto pin = [&] {
+    check(cudaHostRegister(memory, bytes, cudaHostRegisterPortable), "cudaHostRegister");
+  };
+  return bytes >= least_bytes && on_device(ordinal, pin) == 0 ? 1 : 0;
+}
+
+constexpr einfold_dense_table dense{
+    .workspace =
+        [](int ordinal, const einfold_dense_call* call, Index* device_bytes, Index* host_bytes) {
+          return on_device(ordinal, [&] {
+            const DenseWorkspace size = dense_workspace(ordinal, *call);
+            *device_bytes = size.device_bytes;
+            *host_bytes = size.host_bytes;
+          });
+        },
+    .launch =
+        [](void* queue, const einfold_dense_call* call) {
+          return on_device(queue_of(queue).ordinal, [&] { run_dense(queue_of(queue), *call); });
+        },
+    .try_pin = try_pin,
+    .unpin = [](int ordinal,
+                void* memory) { on_device(ordinal, [&] { cudaHostUnregister(memory); }); },
+};
+
 cudaEvent_t event_of(void* handle) { return static_cast<cudaEvent_t>(handle); }
 
 constexpr einfold_device_table table{
@@ -235,6 +263,7 @@ constexpr einfold_device_table table{
     .kernel_destroy = [](void* kernel) { delete static_cast<Launcher*>(kernel); },
     .kernel_launch = kernel_launch,
     .graphs = &graphs,
+    .dense = &dense,
 };
 
 }  // namespace

@@ -34,8 +34,19 @@ void* Allocations::allocate(Index bytes) {
 }
 
 void Allocations::release(void* memory) {
-  total_ -= sizes_.extract(static_cast<std::byte*>(memory)).mapped();
+  forget(memory);
   ::operator delete(memory, alignment);
+}
+
+bool Allocations::adopt(void* memory, Index bytes) {
+  if (contains(memory, 1)) return false;
+  sizes_[static_cast<std::byte*>(memory)] = bytes;
+  total_ += bytes;
+  return true;
+}
+
+void Allocations::forget(void* memory) {
+  total_ -= sizes_.extract(static_cast<std::byte*>(memory)).mapped();
 }
 
 bool Allocations::contains(const void* begin, Index bytes) const {
@@ -82,12 +93,16 @@ void Simulator::run_until(const Mark& mark) {
   }
 }
 
-void Simulator::fail_if_due(std::string_view action) {
+bool Simulator::is_due(std::string_view action) {
   if (std::string wanted = variable("EINFOLD_SIM_FAIL"); wanted != fault_) {
     fault_ = std::move(wanted);
     calls_ = 0;
   }
-  if (!fault_.starts_with(action) || fault_ != concat(action, ":", ++calls_)) return;
+  return fault_.starts_with(action) && fault_ == concat(action, ":", ++calls_);
+}
+
+void Simulator::fail_if_due(std::string_view action) {
+  if (!is_due(action)) return;
   if (action == "allocate") throw std::bad_alloc();
   fail_setup("EINFOLD_SIM_FAIL asked for this failure.");
 }

@@ -5,7 +5,10 @@
 //   EINFOLD_SIM_MEMORY  bytes on each device; 16 GiB by default
 //   EINFOLD_SIM_ORDER   the queues' priorities, such as 120, in the order of their creation on a
 //                       workbench; by default they are shuffled at every wait
-//   EINFOLD_SIM_FAIL    such as copy:3, to fail the third allocate, pin, copy or launch from now on
+//   EINFOLD_SIM_FAIL    such as copy:3, to fail the third allocate, pin, copy or launch from now
+//   on.
+//                       svd:N and eigh:N make one not converge, and polar:N spoils a fast SVD
+//                       silently
 #pragma once
 
 #include <array>
@@ -50,6 +53,8 @@ class Allocations {
  public:
   void* allocate(Index bytes);
   void release(void* memory);
+  bool adopt(void* memory, Index bytes);  // another's memory, unless it is here already
+  void forget(void* memory);
   bool contains(const void* begin, Index bytes) const;
   Index total() const { return total_; }
 
@@ -72,6 +77,7 @@ class Simulator {
   // Runs work on the mark's device until the mark is reached, and no further.
   void run_until(const Mark& mark);
 
+  bool is_due(std::string_view action);
   void fail_if_due(std::string_view action);
 
  private:

@@ -2,6 +2,8 @@
 #include "base/errors.h"
 #include "base/table_guard.h"
 #include "device/cpu/kernels.h"
+#include "device/gpu/dense_workspace.h"
+#include "sim/dense.h"
 #include "sim/simulator.h"
 
 namespace einfold::sim {
@@ -140,6 +142,28 @@ int kernel_launch(void* handle, const void* given, const einfold_kernel_args* ar
   });
 }
 
+int dense_launch(void* handle, const einfold_dense_call* call) {
+  return locked([&] {
+    Queue& queue = **static_cast<QueueHandle*>(handle);
+    queue.pending.push_back({.work = dense_work(simulator(), queue.device, *call)});
+  });
+}
+
+constexpr einfold_dense_table dense{
+    .workspace =
+        [](int, const einfold_dense_call* call, Index* device_bytes, Index* host_bytes) {
+          *host_bytes = 0;
+          return guard_table([&] { *device_bytes = gpu::modelled_workspace(*call); });
+        },
+    .launch = dense_launch,
+    .try_pin =
+        [](int, void* memory, Index bytes) {
+          const std::scoped_lock lock(simulator().mutex);
+          return simulator().pinned.adopt(memory, bytes) ? 1 : 0;
+        },
+    .unpin = [](int, void* memory) { locked([&] { simulator().pinned.forget(memory); }); },
+};
+
 constexpr einfold_device_table table{
     .size = sizeof(einfold_device_table),
     .last_error = last_table_error,
@@ -176,6 +200,7 @@ constexpr einfold_device_table table{
     .kernel_destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); },
     .kernel_launch = kernel_launch,
     .graphs = nullptr,
+    .dense = &dense,
 };
 
 }  // namespace

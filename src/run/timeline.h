@@ -11,6 +11,9 @@ namespace einfold {
 
 class Timeline {
  public:
+  // A ticket is complete once this many more have been issued.
+  static constexpr Index ring_size = 64;
+
   explicit Timeline(const Device& device) : device_(device) {}
 
   // Starts again at ticket 1. No thread may be using it.
@@ -26,8 +29,6 @@ class Timeline {
   void abandon();
 
  private:
-  static constexpr Index ring_size = 64;
-
   bool wait_until_issued(std::unique_lock<std::mutex>& lock, Index ticket);
 
   Device device_;

@@ -3,6 +3,7 @@
 #include <cblas.h>
 
 #include <complex>
+#include <mutex>
 
 #include "base/scalars.h"
 
@@ -56,14 +57,30 @@ void gemv(bool transpose, Index rows, Index depth, const T* matrix, Index leadin
                     factor(beta), y, y_stride);
 }
 
+std::mutex threads_mutex;
+int threaded_calls = 0;
+
 }  // namespace
 
-template <class T>
-void gemm(const GemmForm& form, Index m, Index n, const T* a, const T* b, T* c, bool accumulate) {
-  [[maybe_unused]] static const bool single_threaded = [] {
+BlasThreads::BlasThreads(int threads) : raised_(threads > 1) {
+  [[maybe_unused]] static const bool single_by_default = [] {
     scipy_openblas_set_num_threads64_(1);
     return true;
   }();
+  if (!raised_) return;
+  const std::scoped_lock lock(threads_mutex);
+  if (threaded_calls++ == 0) scipy_openblas_set_num_threads64_(threads);
+}
+
+BlasThreads::~BlasThreads() {
+  if (!raised_) return;
+  const std::scoped_lock lock(threads_mutex);
+  if (--threaded_calls == 0) scipy_openblas_set_num_threads64_(1);
+}
+
+template <class T>
+void gemm(const GemmForm& form, Index m, Index n, const T* a, const T* b, T* c, bool accumulate) {
+  const BlasThreads alone(1);
   const T one{1};
   const T beta = accumulate ? one : T{};
   if (n == 1) {

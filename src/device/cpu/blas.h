@@ -5,6 +5,19 @@
 
 namespace einfold::cpu {
 
+// LAPACK can only use BLAS's own threads. Their number is the process's, so it is raised just for
+// the life of this, and calls that overlap share the first one's.
+class BlasThreads {
+ public:
+  explicit BlasThreads(int threads);
+  BlasThreads(const BlasThreads&) = delete;
+  BlasThreads& operator=(const BlasThreads&) = delete;
+  ~BlasThreads();
+
+ private:
+  bool raised_;
+};
+
 // One product of `form`, ignoring its other axes: C = op(A) op(B), or C += op(A) op(B).
 // T is float, double, or a std::complex of either.
 template <class T>

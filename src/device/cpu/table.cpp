@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/table_guard.h"
+#include "device/cpu/dense.h"
 #include "device/cpu/host_memory.h"
 #include "device/cpu/kernels.h"
 
@@ -54,6 +55,18 @@ int kernel_launch(void* /*queue*/, const void* kernel, const einfold_kernel_args
   return guard_table([&] { (*static_cast<const Routine*>(kernel))(*args); });
 }
 
+constexpr einfold_dense_table dense_table{
+    .workspace =
+        [](int, const einfold_dense_call* call, Index* device_bytes, Index* host_bytes) {
+          *host_bytes = 0;
+          return guard_table([&] { *device_bytes = dense_workspace(*call); });
+        },
+    .launch = [](void*,
+                 const einfold_dense_call* call) { return guard_table([&] { run_dense(*call); }); },
+    .try_pin = [](int, void*, Index) { return 0; },
+    .unpin = [](int, void*) {},
+};
+
 }  // namespace
 
 const einfold_device_table& table() {
@@ -81,6 +94,7 @@ const einfold_device_table& table() {
       .kernel_destroy = [](void* kernel) { delete static_cast<Routine*>(kernel); },
       .kernel_launch = kernel_launch,
       .graphs = nullptr,
+      .dense = &dense_table,
   };
   return functions;
 }

@@ -1,0 +1,112 @@
+// A call of dense linear algebra, as it crosses a device table: a routine and its operands.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+
+#include "base/dtype.h"
+
+namespace einfold {
+
+// The operands are listed in their order. Every routine works on each member of a batch.
+// `status` is one int32: 0, or the pivot that failed, counted from 1, or any other number if the
+// routine did not converge. `pivots` are int64 and count from 1, as in LAPACK.
+enum class Dense : std::uint8_t {
+  // The result is column-major, and the other operands have a blas_form().
+  gemm,   // c a b: c = alpha a b + beta c
+  herk,   // c a: c = alpha a a^H + beta c, in `part` of c
+  her2k,  // c a b: c = alpha a b^H + conj(alpha) b a^H + beta c, in `part` of c
+  hemm,   // c h b: c = alpha h b + beta c, or b h if `right`; `part` of h is read
+  trsm,   // b t: b = alpha t^-1 b, or b t^-1 if `right`; `part` of t is read
+  trmm,   // b t: b = alpha t b, or b t if `right`
+
+  // Any strides, 0 among them.
+  combine,  // c a b: c = alpha a * b + beta c by elements, in `part`; a and b may be absent or real
+  measure,  // sizes a: two float64s take in `part` of alpha a: max(|re|, |im|), sum of squares
+  swap_rows,  // a pivots: exchanges row i with row pivots[i] - 1, for i = 0, 1, ...
+
+  // Column-major.
+  potrf,     // a status: `part` of a becomes its Cholesky factor
+  getrf,     // a status pivots: a becomes L and U
+  getrs,     // b lu pivots: b = a^-1 b
+  geqrf,     // a status tau: a becomes R and the reflectors
+  eigh,      // a status w: from the lower part; with `vectors`, a becomes them
+  svd_fast,  // a status s u vh: reduced, of an a that is not wide, and destroys it
+  svd_safe,  // the same, slower and surer
+};
+
+// `below` and `above` leave out the diagonal.
+enum class Part : std::uint8_t { full, lower, upper, below, above };
+
+constexpr Part transposed(Part part) {
+  constexpr std::array parts{Part::full, Part::upper, Part::lower, Part::above, Part::below};
+  return parts[static_cast<size_t>(part)];
+}
+
+// Strides are in elements. An operand that is absent has no rows.
+struct DenseOperand {
+  void* data = nullptr;
+  Index rows = 0;
+  Index columns = 0;
+  Index row_stride = 0;
+  Index column_stride = 0;
+  Index member_stride = 0;
+  DType dtype = DType::float64;
+  bool conjugated = false;
+
+  template <class T>
+  T* member(Index index) const {
+    return static_cast<T*>(data) + (index * member_stride);
+  }
+};
+
+// How BLAS is to take an operand.
+struct BlasForm {
+  enum Operation : std::uint8_t { plain, transpose, adjoint, impossible };
+  Operation operation;
+  Index leading;
+};
+BlasForm blas_form(const DenseOperand& operand);
+
+struct DenseWorkspace {
+  Index device_bytes = 0;
+  Index host_bytes = 0;
+};
+
+struct DenseCall {
+  Dense routine = Dense::gemm;
+  std::array<double, 2> alpha{1, 0};  // real and imaginary parts
+  std::array<double, 2> beta{0, 0};   // with 0, the result is not read
+  Part part = Part::full;
+  bool right = false;
+  bool unit_diagonal = false;
+  bool vectors = false;
+  std::array<Index, 4> integers{};  // for routines that need more
+
+  // The Worker that runs the call fills in the rest.
+  std::array<DenseOperand, 8> operands{};
+  Index members = 1;
+  int threads = 1;
+  void* workspace = nullptr;
+  void* host_workspace = nullptr;
+  DenseWorkspace workspace_size{};
+
+  DType dtype() const { return operands[0].dtype; }
+};
+
+// An elementwise call, transposed if operand `lead` is denser along its rows than down its columns.
+DenseCall with_dense_rows(DenseCall call, size_t lead);
+
+// For errors: "potrf of 4096x4096 float64".
+std::string describe(const DenseCall& call);
+
+inline DType real_type_of(DType dtype) {
+  if (dtype == DType::complex64) return DType::float32;
+  return dtype == DType::complex128 ? DType::float64 : dtype;
+}
+
+}  // namespace einfold
+
+// It holds only numbers and addresses.
+struct einfold_dense_call : einfold::DenseCall {};  // NOLINT(readability-identifier-naming)

@@ -1,0 +1,83 @@
+// The products and triangular solves of base/dense.h, by CBLAS.
+#include <cblas.h>
+
+#include "device/cpu/dense.h"
+
+namespace einfold::cpu {
+namespace {
+
+CBLAS_TRANSPOSE operation_of(const BlasForm& form) {
+  if (form.operation == BlasForm::plain) return CblasNoTrans;
+  return form.operation == BlasForm::transpose ? CblasTrans : CblasConjTrans;
+}
+
+CBLAS_UPLO triangle_of(Part part) { return part == Part::lower ? CblasLower : CblasUpper; }
+
+// CBLAS takes real factors by value and complex ones by address.
+template <class T>
+auto passed(const T& value) {
+  if constexpr (is_complex<T>) {
+    return &value;
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+void run_typed(const DenseCall& call, Index member) {
+  const DenseOperand& result = call.operands[0];
+  T* c = result.member<T>(member);
+  const T* a = call.operands[1].member<T>(member);
+  const T* b = call.operands[2].member<T>(member);
+  const Index ldc = blas_form(result).leading;
+  const BlasForm a_form = blas_form(call.operands[1]);
+  const BlasForm b_form = blas_form(call.operands[2]);
+  const Index m = result.rows;
+  const Index n = result.columns;
+  const Index k = call.operands[1].columns;
+  const T alpha = scalar_as<T>(call.alpha);
+  const T beta = scalar_as<T>(call.beta);
+  const CBLAS_SIDE side = call.right ? CblasRight : CblasLeft;
+  const auto triangular = [&](auto routine) {
+    const Part stored = a_form.operation == BlasForm::plain ? call.part : transposed(call.part);
+    routine(CblasColMajor, side, triangle_of(stored), operation_of(a_form),
+            call.unit_diagonal ? CblasUnit : CblasNonUnit, m, n, passed(alpha), a, a_form.leading,
+            c, ldc);
+  };
+  switch (call.routine) {
+    case Dense::gemm:
+      return version_for<T>(scipy_cblas_sgemm64_, scipy_cblas_dgemm64_, scipy_cblas_cgemm64_,
+                            scipy_cblas_zgemm64_)(
+          CblasColMajor, operation_of(a_form), operation_of(b_form), m, n, k, passed(alpha), a,
+          a_form.leading, b, b_form.leading, passed(beta), c, ldc);
+    case Dense::herk:
+      return version_for<T>(scipy_cblas_ssyrk64_, scipy_cblas_dsyrk64_, scipy_cblas_cherk64_,
+                            scipy_cblas_zherk64_)(CblasColMajor, triangle_of(call.part),
+                                                  operation_of(a_form), n, k, std::real(alpha), a,
+                                                  a_form.leading, std::real(beta), c, ldc);
+    case Dense::her2k:
+      return version_for<T>(scipy_cblas_ssyr2k64_, scipy_cblas_dsyr2k64_, scipy_cblas_cher2k64_,
+                            scipy_cblas_zher2k64_)(
+          CblasColMajor, triangle_of(call.part), operation_of(a_form), n, k, passed(alpha), a,
+          a_form.leading, b, b_form.leading, std::real(beta), c, ldc);
+    case Dense::hemm:
+      return version_for<T>(scipy_cblas_ssymm64_, scipy_cblas_dsymm64_, scipy_cblas_chemm64_,
+                            scipy_cblas_zhemm64_)(CblasColMajor, side, triangle_of(call.part), m, n,
+                                                  passed(alpha), a, a_form.leading, b,
+                                                  b_form.leading, passed(beta), c, ldc);
+    case Dense::trsm:
+      return triangular(version_for<T>(scipy_cblas_strsm64_, scipy_cblas_dtrsm64_,
+                                       scipy_cblas_ctrsm64_, scipy_cblas_ztrsm64_));
+    default:
+      return triangular(version_for<T>(scipy_cblas_strmm64_, scipy_cblas_dtrmm64_,
+                                       scipy_cblas_ctrmm64_, scipy_cblas_ztrmm64_));
+  }
+}
+
+}  // namespace
+
+void run_blas(const DenseCall& call, Index member) {
+  visit_blas_type(call.dtype(), [&]<class T>(T) { run_typed<T>(call, member); });
+}
+
+}  // namespace einfold::cpu

@@ -1,0 +1,22 @@
+#include "device/gpu/dense_workspace.h"
+
+#include <algorithm>
+
+namespace einfold::gpu {
+
+// The multiples of the matrix are those of cuSOLVER 12.0.4.
+Index modelled_workspace(const DenseCall& call) {
+  const DenseOperand& a = call.operands[0];
+  const Index line = std::min(a.rows, a.columns) * size_of(a.dtype);
+  const Index matrix = line * std::max(a.rows, a.columns);
+  switch (call.routine) {
+    case Dense::getrf:
+    case Dense::geqrf: return (matrix / 25) + line;
+    case Dense::eigh: return ((call.vectors ? 4 : 2) * matrix) + (16 * line);
+    case Dense::svd_fast: return (6 * matrix) + (16 * line);  // with room for V
+    case Dense::svd_safe: return (3 * matrix) + (16 * line);
+    default: return 0;
+  }
+}
+
+}  // namespace einfold::gpu

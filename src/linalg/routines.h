@@ -1,0 +1,77 @@
+// BLAS, LAPACK and their helpers on matrices that one worker holds, member by member.
+//
+// Transposes are views: gemm(worker, 1, a.h(), b, 0, c). Operands may be column-major or row-major,
+// but complex ones of both kinds in one call may ask for a conjugate that BLAS lacks.
+#pragma once
+
+#include <complex>
+
+#include "linalg/session.h"
+
+namespace einfold::linalg {
+
+using Scalar = std::complex<double>;
+
+// c = alpha a b + beta c
+void gemm(Worker& worker, Scalar alpha, const Matrix& a, const Matrix& b, Scalar beta,
+          const Matrix& c);
+
+// c = alpha a a^H + beta c, and c = alpha (a b^H + b a^H) + beta c, in `part` of c.
+void herk(Worker& worker, double alpha, const Matrix& a, double beta, const Matrix& c,
+          Part part = Part::lower);
+void her2k(Worker& worker, double alpha, const Matrix& a, const Matrix& b, double beta,
+           const Matrix& c, Part part = Part::lower);
+
+// c = alpha h b + beta c, where `part` of h stands for a Hermitian matrix.
+void hemm(Worker& worker, Scalar alpha, const Matrix& h, const Matrix& b, Scalar beta,
+          const Matrix& c, Part part = Part::lower);
+
+// A part of a square matrix. `below` and `above` have ones on the diagonal.
+struct Triangle {
+  Matrix matrix;
+  Part part;
+
+  Triangle t() const { return {matrix.t(), transposed(part)}; }
+  Triangle h() const { return {matrix.h(), transposed(part)}; }
+};
+
+void trsm(Worker& worker, const Triangle& t, const Matrix& b);  // b = t^-1 b
+void trsm(Worker& worker, const Matrix& b, const Triangle& t);  // b = b t^-1
+void trmm(Worker& worker, const Triangle& t, const Matrix& b);  // b = t b
+void trmm(Worker& worker, const Matrix& b, const Triangle& t);  // b = b t
+
+// These work by elements, in `part` of c, with any strides. `a` and `factors` may be real.
+void fill(Worker& worker, const Matrix& c, Scalar value, Part part = Part::full);
+void scale(Worker& worker, const Matrix& c, Scalar factor);
+void add(Worker& worker, Scalar alpha, const Matrix& a, Scalar beta, const Matrix& c,
+         Part part = Part::full);                                         // c = alpha a + beta c
+void scale_rows(Worker& worker, const Matrix& c, const Matrix& factors);  // a column of them
+void set_identity(Worker& worker, const Matrix& c);
+void mirror_lower(Worker& worker, const Matrix& c);  // makes it Hermitian, the diagonal too
+
+// `sizes` is two float64s for each member, which start at 0. The first becomes the largest real or
+// imaginary part so far, or infinity after one that is not finite. The second sums the squares.
+void measure(Worker& worker, const Matrix& a, const Matrix& sizes, Part part = Part::full,
+             double factor = 1);
+
+void swap_rows(Worker& worker, const Matrix& a, const Matrix& pivots);
+
+// As in base/dense.h. `status` is one int32 for each member. Only potrf takes a row-major matrix.
+void potrf(Worker& worker, const Matrix& a, const Matrix& status);  // lower
+void getrf(Worker& worker, const Matrix& a, const Matrix& pivots, const Matrix& status);
+void getrs(Worker& worker, const Matrix& lu, const Matrix& pivots, const Matrix& b);
+void geqrf(Worker& worker, const Matrix& a, const Matrix& tau);
+void heevd(Worker& worker, const Matrix& a, const Matrix& w, bool vectors, const Matrix& status);
+
+// `driver` is svd_fast or svd_safe. With an empty `u`, values only.
+void gesvd(Worker& worker, Dense driver, const Matrix& a, const Matrix& s, const Matrix& u,
+           const Matrix& vh, const Matrix& status);
+
+// Turns what geqrf left in `v` into whole reflectors, erasing R, and makes the upper triangle `t`
+// with H_1 ... H_k = I - v t v^H. The rest of `t` is zero.
+void larft(Worker& worker, const Matrix& v, const Matrix& tau, const Matrix& t);
+
+// c = (I - v t v^H) c. Pass t.h() for the inverse.
+void larfb(Worker& worker, const Matrix& v, const Matrix& t, const Matrix& c);
+
+}  // namespace einfold::linalg

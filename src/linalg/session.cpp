@@ -1,0 +1,204 @@
+#include "linalg/session.h"
+
+#include <algorithm>
+
+#include "base/parallel.h"
+#include "schedule/allowance.h"
+
+namespace einfold::linalg {
+namespace {
+
+// Pinning costs about one pass through the staging buffers.
+constexpr double passes_worth_pinning = 3;
+
+// The system makes pages faster for many threads than for the one that pins them.
+void touch_pages(std::byte* memory, Index bytes, int threads) {
+  constexpr Index piece = 16 * MiB;
+  parallel_for(ceil_div(bytes, piece), threads, [&](Index task, int) {
+    for (Index at = task * piece; at < std::min((task + 1) * piece, bytes); at += 4 * KiB) {
+      memory[at] = std::byte{0};
+    }
+  });
+}
+
+}  // namespace
+
+Session::Session(const Machine& machine, const RunControl& control, bool forecast)
+    : machine_(machine), control_(control), forecast_(forecast) {
+  const Allowance allowance(machine);
+  Index host_bytes = machine.host_budget;
+  if (!machine.is_cpu()) {
+    for (const DeviceId device : machine.devices) {
+      workers_.emplace_back(*this, device, allowance.working, allowance.staging);
+    }
+    host_bytes = allowance.of(Rest::host);
+  }
+  workers_.emplace_back(*this, DeviceId{}, host_bytes, 0);
+  scratch_.storage.device = {Place::file};
+  scratch_.capacity = machine.scratch_budget;
+}
+
+Session::~Session() {
+  dispatcher_.reset();
+  for (void* memory : pinned_) {
+    Device(worker().id()).table().dense->unpin(worker().id().ordinal, memory);
+  }
+  for (Worker& each : workers_) {
+    if (each.bench_ && each.bench_->arena_bytes() > modest_arena_bytes(each.id())) {
+      each.bench_->release_arena();
+    }
+  }
+}
+
+std::vector<Pool*> Session::pools() {
+  std::vector<Pool*> all{&scratch_};
+  for (Worker& each : workers_) all.push_back(&each.pool_);
+  return all;
+}
+
+Usage Session::usage() {
+  Usage total = usage_;
+  total.scratch_bytes = scratch_.peak;
+  for (const Worker& each : workers_) {
+    if (each.is_cpu()) {
+      total.host_bytes += each.arena_bytes();
+    } else {
+      total.device_bytes = std::max(total.device_bytes, each.arena_bytes());
+      total.host_bytes += each.staging(OpKind::load).bytes() + each.staging(OpKind::store).bytes();
+    }
+  }
+  return total;
+}
+
+Usage Session::rehearse(const Driver& driver) {
+  const Scope scope(*this);
+  usage_ = {};
+  driver();
+  return usage();
+}
+
+void Session::acquire() {
+  dispatcher_.emplace(control_.should_stop);
+  for (Worker& each : workers_) each.acquire();
+  if (scratch_.peak > 0) {
+    scratch_file_ = File::scratch(machine_.scratch, "the --scratch file");
+    scratch_file_->reserve(scratch_.peak);
+    scratch_.storage.file = &*scratch_file_;
+  }
+  for (Pool* pool : pools()) pool->backed = pool->peak;
+  dry_ = false;
+
+  const Pool& homes = host().pool_;
+  const double traffic = usage_.bytes_to_device + usage_.bytes_from_device;
+  if (homes.peak > 0 && traffic > passes_worth_pinning * static_cast<double>(homes.peak)) {
+    touch_pages(homes.storage.memory, homes.peak, machine_.threads);
+    pin(host_matrix(homes.storage.memory, DType::uint8, homes.peak));
+  }
+}
+
+Usage Session::run(const Driver& driver) {
+  acquire();
+  usage_ = {};
+  try {
+    driver();
+    wait();
+  } catch (...) {
+    dispatcher_.reset();
+    throw;
+  }
+  return usage();
+}
+
+Matrix Session::allocate_home(DType dtype, Index rows, Index columns) {
+  // The host needs room of its own: for tiles if it does the work, and else for copies.
+  Pool& pool = host().pool_;
+  const Index spare =
+      machine_.is_cpu() ? std::min(pool.capacity / 2, GiB) : std::min(pool.capacity / 8, 64 * MiB);
+  const Index bytes = checked_volume(std::array{rows, columns}, size_of(dtype), "a matrix");
+  return (bytes <= pool.available() - spare ? pool : scratch_).allocate(dtype, rows, columns, 1);
+}
+
+void Session::pin(const Matrix& matrix) {
+  if (dry_ || machine_.is_cpu() || !matrix.storage.in_host_memory() || matrix.empty()) return;
+  const Access span(matrix, true);
+  std::byte* first =
+      matrix.address() + (span.begin - reinterpret_cast<std::intptr_t>(matrix.address()));
+  const Device device(worker().id());
+  if (device.is_pinned(first, 1)) return;
+  wait(matrix);
+  if (device.table().dense->try_pin(worker().id().ordinal, first, span.end - span.begin) != 0) {
+    pinned_.push_back(first);
+  }
+}
+
+void Session::rehearse_part(const Driver& route, bool keep_peaks) {
+  std::vector<Pool> before;
+  for (const Pool* pool : pools()) before.push_back(*pool);
+  const std::tuple state(usage_, dry_, sizes_buffers_);
+  const auto restore = [&] {
+    std::tie(usage_, dry_, sizes_buffers_) = state;
+    auto old = before.begin();
+    for (Pool* pool : pools()) {
+      if (keep_peaks) old->peak = pool->peak;
+      *pool = *old++;
+    }
+  };
+  dry_ = true;
+  sizes_buffers_ = sizes_buffers_ && keep_peaks;
+  for (Pool* pool : pools()) pool->backed = size_limit;
+  try {
+    route();
+  } catch (...) {
+    restore();
+    throw;
+  }
+  restore();
+}
+
+bool Session::fits(const Driver& route) {
+  try {
+    rehearse_part(route, false);
+    return true;
+  } catch (const Shortage&) {
+    return false;
+  }
+}
+
+bool Session::attempt(const Driver& route) {
+  if (!fits(route)) return false;
+  const Scope scope(*this);
+  route();
+  return true;
+}
+
+void Session::with_fallback(const std::function<bool()>& fast, const Driver& safe) {
+  const bool succeeded = [&] {
+    const Scope scope(*this);
+    return fast();
+  }();
+  if (dry_) return rehearse_part(safe, true);
+  const Scope scope(*this);
+  if (!succeeded) safe();
+}
+
+void Session::wait(const Matrix& matrix) {
+  if (!dry_) dispatcher_->wait_for(std::array{Access(matrix, true)});
+}
+
+void Session::wait() {
+  if (!dry_) dispatcher_->wait_for_all();
+}
+
+void Session::note(std::string_view method) {
+  if (std::ranges::count(usage_.methods, method) == 0) usage_.methods.emplace_back(method);
+}
+
+Scope::Scope(Session& session) {
+  for (Pool* pool : session.pools()) marks_.emplace_back(pool, pool->used);
+}
+
+Scope::~Scope() {
+  for (const auto& [pool, used] : marks_) pool->used = used;
+}
+
+}  // namespace einfold::linalg

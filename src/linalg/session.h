@@ -1,0 +1,112 @@
+// What a driver runs in: its devices, its memory, and the order of its work.
+//
+// A driver is sequential code. Its copies and routines run in the background, each as soon as the
+// earlier ones that touch the same elements are done, on whatever queue or device. So it places no
+// waits: it overlaps copies with arithmetic by taking turns among buffers (linalg/tiles.h), and
+// uses several devices by giving them different slabs.
+//
+// A driver runs twice. The dry run moves no data, and finds the memory that the real run is then
+// given. So the real run may never hold more: where data decide, the dry run takes the worst case.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+
+#include "einfold/einfold.hpp"
+#include "linalg/worker.h"
+#include "machine/machine.h"
+
+namespace einfold::linalg {
+
+struct Usage {
+  double flops = 0;
+  double bytes_to_device = 0;
+  double bytes_from_device = 0;
+  Index device_bytes = 0;
+  Index host_bytes = 0;
+  Index scratch_bytes = 0;
+  std::vector<std::string> methods{};
+};
+
+class Session {
+ public:
+  using Driver = std::function<void()>;
+
+  // With `forecast`, the devices need not exist, and it can only rehearse.
+  explicit Session(const Machine& machine, const RunControl& control = {}, bool forecast = false);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  // The dry run, which throws Shortage if the driver does not fit; and then the real one.
+  Usage rehearse(const Driver& driver);
+  Usage run(const Driver& driver);
+
+  bool dry() const { return dry_; }
+  const Machine& machine() const { return machine_; }
+
+  // Turns wrap around. On a machine without GPUs the one worker is host().
+  int worker_count() const { return machine_.device_count(); }
+  Worker& worker(Index turn = 0) { return workers_[turn % worker_count()]; }
+  Worker& host() { return workers_.back(); }
+
+  // Room for a column-major matrix off the GPUs: in host memory, or else in the scratch file.
+  Matrix allocate_home(DType dtype, Index rows, Index columns);
+
+  // Pins the caller's host memory until the run ends, if it can. It pays from about three passes.
+  void pin(const Matrix& matrix);
+
+  // Whether `route` would fit now, by a dry run of it that leaves no trace.
+  bool fits(const Driver& route);
+
+  // Runs `route` if it fits.
+  bool attempt(const Driver& route);
+
+  // Runs `safe` if `fast` returns false. The dry run makes room for both, and counts only `fast`.
+  void with_fallback(const std::function<bool()>& fast, const Driver& safe);
+
+  // Returns when no work that reads or writes the matrix is left, or no work at all.
+  void wait(const Matrix& matrix);
+  void wait();
+
+  // Names a method in the report.
+  void note(std::string_view method);
+
+ private:
+  friend class Worker;
+  friend class Scope;
+
+  std::vector<Pool*> pools();
+  void rehearse_part(const Driver& route, bool keep_peaks);
+  void acquire();
+  Usage usage();
+
+  Machine machine_;
+  RunControl control_;
+  bool forecast_;
+  bool dry_ = true;
+  bool sizes_buffers_ = true;  // false in a dry run that is to leave no trace
+  Usage usage_;
+  Pool scratch_;
+  std::optional<File> scratch_file_;
+  std::deque<Worker> workers_;  // the CPU's is the last
+  std::vector<void*> pinned_;
+  std::optional<Dispatcher> dispatcher_;
+};
+
+// Whatever is allocated during its life, in any memory, is free again after it. Work on that memory
+// may still be under way then; its next use waits as any other.
+class Scope {
+ public:
+  explicit Scope(Session& session);
+  explicit Scope(Worker& worker) : Scope(worker.session()) {}
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope();
+
+ private:
+  std::vector<std::pair<Pool*, Index>> marks_;
+};
+
+}  // namespace einfold::linalg

@@ -1,0 +1,183 @@
+#include "linalg/tiles.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.h"
+#include "linalg/routines.h"
+
+namespace einfold::linalg {
+namespace {
+
+// Tiles for work that only passes over the data.
+constexpr Index pass_bytes = 32 * MiB;
+
+// At this depth a product runs near its peak rate, and at this side the link keeps up with it.
+constexpr Index product_depth = 1024;
+constexpr Index product_side = 8192;
+
+// The home's own worker if it has one; the data are then not moved at all.
+Worker& worker_near(Session& session, const Matrix& home) {
+  for (int turn = 0; turn < session.worker_count(); ++turn) {
+    if (session.worker(turn).holds(home)) return session.worker(turn);
+  }
+  return session.host();
+}
+
+// Calls visit(tile of the home, its first member, the part of it that is in `part`). Tiles have at
+// most `room` elements, and those on the diagonal start on it.
+template <class Visit>
+void for_each_tile(Matrix home, Part part, Index room, const Visit& visit) {
+  if (home.is_row_major()) std::tie(home, part) = std::tuple(home.t(), transposed(part));
+  const Index whole_members = room / (home.rows * home.columns);
+  const auto side = static_cast<Index>(std::sqrt(static_cast<double>(room)));
+  const bool is_full = part == Part::full;
+  const Index height = whole_members > 0 ? home.rows : std::min(home.rows, is_full ? room : side);
+  const Index width = whole_members > 0 ? home.columns : (is_full ? room / height : side);
+  const Index count = std::max<Index>(whole_members, 1);
+  const bool is_low = part == Part::lower || part == Part::below;
+  for (Index member = 0; member < home.members; member += count) {
+    for (Index j = 0; j < home.columns; j += width) {
+      for (Index i = 0; i < home.rows; i += height) {
+        if (!is_full && i != j && (i > j) != is_low) continue;
+        visit(home.member_range(member, count).block(i, j, height, width), member,
+              i == j ? part : Part::full);
+      }
+    }
+  }
+}
+
+Matrix pass_buffer(Worker& worker, const Matrix& home, DType dtype) {
+  const Index room = std::min(worker.available(), pass_bytes) / size_of(dtype);
+  return worker.allocate(dtype, std::clamp<Index>(room, 1, home.elements()));
+}
+
+}  // namespace
+
+bool is_ready(const Worker& worker, const Matrix& matrix, DType dtype) {
+  return worker.holds(matrix) && matrix.dtype == dtype && matrix.is_column_major() &&
+         !matrix.conjugated;
+}
+
+Matrix copy_of(Worker& worker, const Matrix& home, DType dtype) {
+  const Matrix copy = worker.allocate(dtype, home.rows, home.columns, home.members);
+  worker.copy(home, copy);
+  return copy;
+}
+
+Matrix bring(Worker& worker, const Matrix& home, DType dtype) {
+  return is_ready(worker, home, dtype) ? home : copy_of(worker, home, dtype);
+}
+
+Matrix room_for(Worker& worker, const Matrix& home) {
+  if (is_ready(worker, home, home.dtype)) return home;
+  return worker.allocate(home.dtype, home.rows, home.columns, home.members);
+}
+
+Slots::Slots(Worker& worker, DType dtype, Index elements, int count, bool row_major)
+    : worker_(&worker), row_major_(row_major) {
+  for (int i = 0; i < count; ++i) buffers_.push_back(worker.allocate(dtype, elements));
+}
+
+Matrix Slots::next(Index rows, Index columns) {
+  const Matrix& buffer = buffers_[turn_++ % buffers_.size()];
+  if (rows * columns > buffer.rows) fail_internal("a tile is larger than its slot");
+  return row_major_ ? buffer.reshaped(columns, rows).t() : buffer.reshaped(rows, columns);
+}
+
+Matrix Slots::load(const Matrix& home) {
+  const Matrix tile = next(home.rows, home.columns);
+  worker_->copy(home, tile);
+  return tile;
+}
+
+void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, double beta,
+              const Matrix& c) {
+  if (c.empty()) return;
+  if (c.is_row_major()) return multiply(session, alpha, b.t(), a.t(), beta, c.t());
+  const Scope scope(session);
+  // Two tiles each of a, b and c. What one side of c cannot use goes to the others.
+  const Index room = session.worker().available() / size_of(c.dtype) / 7;
+  const auto side = std::clamp<Index>(static_cast<Index>(std::sqrt(room)), 8, product_side);
+  const Index area = side * side;
+  const Index depth_needed = std::clamp<Index>(a.columns, 1, std::min(side, product_depth));
+  const Index width = std::min(c.columns, side);
+  const Index height = std::min(ceil_div(c.rows, c.columns > width ? 1 : session.worker_count()),
+                                area / std::max(width, depth_needed));
+  const Index depth =
+      std::clamp<Index>(a.columns, 1, std::max(depth_needed, area / 8 / std::max(height, width)));
+
+  // A factor stays in its home's order wherever BLAS can take it so.
+  const auto load = [&](Slots& slots, const Matrix& home) {
+    return home.is_row_major() ? slots.load(home.conjugated ? home.h() : home.t())
+                               : slots.load(home);
+  };
+  const auto seen = [](const Matrix& tile, const Matrix& home) {
+    if (!home.is_row_major()) return tile;
+    return home.conjugated ? tile.h() : tile.t();
+  };
+  std::vector<std::array<Slots, 3>> slots;
+  for (int turn = 0; turn < session.worker_count(); ++turn) {
+    Worker& worker = session.worker(turn);
+    slots.push_back({Slots(worker, c.dtype, height * depth), Slots(worker, c.dtype, depth * width),
+                     Slots(worker, c.dtype, height * width)});
+  }
+  Index turn = 0;
+  for (Index j = 0; j < c.columns; j += width) {
+    for (Index i = 0; i < c.rows; i += height, ++turn) {
+      Worker& worker = session.worker(turn);
+      auto& [for_a, for_b, for_c] = slots[turn % session.worker_count()];
+      const Matrix home = c.block(i, j, height, width);
+      const Matrix sum = beta == 0 ? for_c.next(home.rows, home.columns) : for_c.load(home);
+      for (Index k = 0; k == 0 || k < a.columns; k += depth) {
+        const Matrix left = a.block(i, k, height, depth);
+        const Matrix right = b.block(k, j, depth, width);
+        gemm(worker, alpha, seen(load(for_a, left), left), seen(load(for_b, right), right),
+             k == 0 ? beta : 1, sum);
+      }
+      worker.copy(sum, home);
+    }
+  }
+}
+
+void fill_home(Session& session, const Matrix& home, double value, Part part) {
+  if (home.empty()) return;
+  Worker& worker = worker_near(session, home);
+  if (worker.holds(home)) return fill(worker, home, value, part);
+  const Scope scope(session);
+  const Matrix buffer = pass_buffer(worker, home, home.dtype);
+  for_each_tile(home, part, buffer.rows, [&](const Matrix& piece, Index, Part within) {
+    const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
+    if (within != Part::full) worker.copy(piece, tile);
+    fill(worker, tile, value, within);
+    worker.copy(tile, piece);
+  });
+}
+
+std::vector<double> largest_entries(Session& session, const Matrix& home, DType dtype, Part part) {
+  std::vector<double> largest(home.members);
+  if (home.empty()) return largest;
+  Worker& worker = worker_near(session, home);
+  const Index group = std::clamp<Index>(worker.available() / 64, 1, Index{1} << 20);
+  for (Index first = 0; first < home.members; first += group) {
+    const Scope scope(session);
+    const Matrix some = home.member_range(first, group);
+    const Matrix sizes = worker.allocate(DType::float64, 2, 1, some.members);
+    fill(worker, sizes, 0);
+    if (worker.holds(some) && some.dtype == dtype) {
+      measure(worker, some, sizes, part);
+    } else {
+      const Matrix buffer = pass_buffer(worker, some, dtype);
+      for_each_tile(some, part, buffer.rows, [&](const Matrix& piece, Index member, Part within) {
+        const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
+        worker.copy(piece, tile);
+        measure(worker, tile, sizes.member_range(member, piece.members), within);
+      });
+    }
+    const std::vector<double> found = worker.fetch<double>(sizes, DType::float64);
+    for (Index i = 0; i < some.members; ++i) largest[first + i] = found[2 * i];
+  }
+  return largest;
+}
+
+}  // namespace einfold::linalg

@@ -1,0 +1,49 @@
+// Brings parts of matrices from their homes to a worker.
+#pragma once
+
+#include "linalg/session.h"
+
+namespace einfold::linalg {
+
+// Whether a worker's routines can use the matrix where it is, as column-major and of this type.
+bool is_ready(const Worker& worker, const Matrix& matrix, DType dtype);
+
+// A new column-major copy.
+Matrix copy_of(Worker& worker, const Matrix& home, DType dtype);
+
+// The matrix itself if it is ready, and otherwise a copy.
+Matrix bring(Worker& worker, const Matrix& home, DType dtype);
+
+// Where to make a result: its home if that is ready, and otherwise new memory. Either way,
+// worker.copy(result, home) finishes it, since a copy onto itself is skipped.
+Matrix room_for(Worker& worker, const Matrix& home);
+
+// Buffers that tiles take in turn, so that one is filled or emptied while another is in use. A tile
+// lasts until its buffer's next turn.
+class Slots {
+ public:
+  Slots(Worker& worker, DType dtype, Index elements, int count = 2, bool row_major = false);
+
+  Matrix next(Index rows, Index columns);
+  Matrix load(const Matrix& home);
+
+ private:
+  Worker* worker_;
+  std::vector<Matrix> buffers_;
+  bool row_major_;
+  size_t turn_ = 0;
+};
+
+// c = alpha a b + beta c for matrices of any size at any homes, in tiles dealt to all the workers.
+// c must not overlap a or b.
+void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, double beta,
+              const Matrix& c);
+
+// Sets `part` of a matrix at any home. The diagonal is that of its element (0, 0).
+void fill_home(Session& session, const Matrix& home, double value, Part part = Part::full);
+
+// For each member, the largest real or imaginary part in `part`; infinity if one is not finite.
+std::vector<double> largest_entries(Session& session, const Matrix& home, DType dtype,
+                                    Part part = Part::full);
+
+}  // namespace einfold::linalg

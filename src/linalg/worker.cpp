@@ -1,0 +1,230 @@
+#include "linalg/worker.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/errors.h"
+#include "device/gpu/dense_workspace.h"
+#include "device/plugins.h"
+#include "linalg/crossing.h"
+#include "linalg/routines.h"
+
+namespace einfold::linalg {
+namespace {
+
+// Pieces of this size keep every staging thread busy.
+constexpr Index most_transit_bytes = 64 * MiB;
+constexpr Index best_chunk_bytes = 2 * MiB;
+
+// Pinning is slow, so small jobs all ask for the same staging, and keep the last one's.
+constexpr Index least_chunk_bytes = 64 * KiB;
+
+constexpr Index index_of(OpKind kind) { return kind == OpKind::load ? 0 : 1; }
+
+}  // namespace
+
+Worker::Worker(Session& session, DeviceId id, Index capacity, Index staging_bytes)
+    : session_(session),
+      staging_limit_(staging_bytes / 2),
+      transit_limit_(std::clamp(round_down(capacity / 128, Pool::alignment), Pool::alignment,
+                                id.is_cpu() ? 4 * MiB : most_transit_bytes)) {
+  pool_.storage.device = id;
+  pool_.capacity = std::max<Index>(capacity - (2 * transit_limit_), 0);
+}
+
+Index Worker::arena_bytes() const {
+  return pool_.peak + directions_[0].transit_bytes + directions_[1].transit_bytes;
+}
+
+StagingShape Worker::staging(OpKind kind) const {
+  const Index largest = directions_[index_of(kind)].largest_bytes;
+  if (largest == 0 || is_cpu()) return {};
+  const auto rounded = static_cast<Index>(std::bit_ceil(static_cast<size_t>(largest)));
+  const Index chunk = std::min(std::clamp(rounded, least_chunk_bytes, best_chunk_bytes),
+                               round_down(staging_limit_ / 2, Pool::alignment));
+  const Index threads = ceil_div(session_.machine().threads, session_.worker_count());
+  return {chunk, static_cast<int>(
+                     std::min({threads, ceil_div(rounded, chunk), staging_limit_ / 2 / chunk}))};
+}
+
+void Worker::acquire() {
+  bench_ = lease_workbench(id());
+  bench_->begin(nullptr);
+  bench_->synchronize();
+  for (const OpKind kind : {OpKind::load, OpKind::store}) {
+    if (staging(kind).workers > 0) bench_->stager(kind).reshape(staging(kind));
+  }
+  std::byte* arena = bench_->reserve_arena(arena_bytes(), pool_.capacity + (2 * transit_limit_));
+  pool_.storage.memory = arena;
+  directions_[0].transit = arena + pool_.peak;
+  directions_[1].transit = directions_[0].transit + directions_[0].transit_bytes;
+  if (is_cpu()) return;
+  const auto group = static_cast<int>(
+      std::ranges::find(session_.workers_, this, [](Worker& each) { return &each; }) -
+      session_.workers_.begin());
+  for (const QueueKind kind : {QueueKind::compute, QueueKind::in, QueueKind::out}) {
+    const int lane = session_.dispatcher_->add_lane(bench_->device(), bench_->queue(kind),
+                                                    bench_->timeline(kind), group);
+    if (kind == QueueKind::compute) first_lane_ = lane;
+  }
+}
+
+void Worker::submit(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work) {
+  std::vector<Access> accesses;
+  for (const auto& [matrix, is_written] : arguments) accesses.emplace_back(matrix, is_written);
+  Dispatcher& dispatcher = *session_.dispatcher_;
+  if (is_cpu()) {
+    dispatcher.wait_for(accesses);
+    return work(bench_->queue(queue));
+  }
+  // Vendors' routines may block, which must not keep other devices from their work.
+  dispatcher.submit(first_lane_ + static_cast<int>(queue), accesses,
+                    blocks || session_.worker_count() > 1, std::move(work));
+}
+
+void Worker::copy(const Matrix& from, const Matrix& to) {
+  if (from.rows != to.rows || from.columns != to.columns || from.members != to.members) {
+    fail_internal("a copy from ", from.rows, "x", from.columns, " to ", to.rows, "x", to.columns);
+  }
+  if (to.empty() || from.is_same_view(to)) return;
+  if (holds(from) && holds(to)) return copy_within(from, to);
+  if (holds(from) || holds(to)) return cross(from, to, true);
+  if (!is_cpu()) return session_.host().copy(from, to);
+  copy_between_homes(from, to);
+}
+
+void Worker::copy_within(const Matrix& from, const Matrix& to) {
+  if (!session_.dry()) {
+    const KernelSpec spec{
+        EINFOLD_CONVERT,           from.dtype, to.dtype, simplify(axes_of(from, to)), 0,
+        session_.machine().threads};
+    const einfold_kernel_args args{from.address(), nullptr, to.address(), nullptr, 0};
+    submit(routine_queue_, std::array{read(from), written(to)}, false,
+           [this, spec, args](const Queue& queue) {
+             queue.launch(Kernel(bench_->device(), spec), args);
+           });
+  }
+  if (from.conjugated != to.conjugated) add(*this, 1, to.conj(), 0, to);
+}
+
+// Neither is in host memory, so squares pass through it.
+void Worker::copy_between_homes(const Matrix& from, const Matrix& to) {
+  const Scope scope(session_);
+  const Index room = std::max<Index>(std::min(available(), 8 * MiB) / size_of(to.dtype), 1);
+  const Index height = std::min(to.rows, std::max<Index>(std::sqrt(room), room / to.columns));
+  const Index width = std::min(to.columns, room / height);
+  const Index count = std::min(to.members, room / height / width);
+  const Matrix buffer = allocate(to.dtype, height, width, count);
+  for (Index member = 0; member < to.members; member += count) {
+    for (Index j = 0; j < to.columns; j += width) {
+      for (Index i = 0; i < to.rows; i += height) {
+        const Matrix target = to.member_range(member, count).block(i, j, height, width);
+        const Matrix tile = buffer.reshaped(target.rows, target.columns, target.members);
+        cross(from.member_range(member, count).block(i, j, height, width), tile, true);
+        cross(tile, target, true);
+      }
+    }
+  }
+}
+
+void Worker::cross(const Matrix& from, const Matrix& to, bool blocks,
+                   std::shared_ptr<void> source) {
+  const bool loads = holds(to);
+  const Crossing crossing{loads ? OpKind::load : OpKind::store, loads ? from : to,
+                          loads ? to : from};
+  const Index bytes = crossing.tile.bytes();
+  Usage& usage = session_.usage_;
+  if (!is_cpu())
+    (loads ? usage.bytes_to_device : usage.bytes_from_device) += static_cast<double>(bytes);
+  Direction& direction = directions_[index_of(crossing.kind)];
+  if (session_.dry()) {
+    if (!session_.sizes_buffers_) return;
+    direction.largest_bytes = std::max(direction.largest_bytes, bytes);
+    const Index transit = crossing.needs_transit() ? std::min(bytes, transit_limit_) : 0;
+    direction.transit_bytes =
+        std::max({direction.transit_bytes, round_up(transit, Pool::alignment), Pool::alignment});
+    return;
+  }
+  if (direction.largest_bytes == 0) fail_internal("a factorization's dry run made no such copy");
+  const std::span transit(direction.transit, direction.transit_bytes);
+  submit(loads ? QueueKind::in : QueueKind::out, std::array{read(from), written(to)}, blocks,
+         [this, crossing, transit, source = std::move(source)](const Queue& queue) {
+           crossing.perform(*bench_, queue, transit, session_.machine().threads);
+         });
+}
+
+void Worker::fetch(const Matrix& from, const Matrix& to) {
+  if (to.empty()) return;
+  try {
+    if (holds(from) && !is_cpu()) {
+      cross(from, to, false);
+    } else {
+      copy(from, to);
+    }
+    session_.wait(to);
+  } catch (...) {
+    session_.dispatcher_.reset();  // no task may outlive the caller's memory
+    throw;
+  }
+}
+
+void Worker::send(const void* values, DType as, const Matrix& to) {
+  if (to.empty()) return;
+  const auto* begin = static_cast<const std::byte*>(values);
+  const Index bytes = session_.dry() ? 0 : to.elements() * size_of(as);
+  const auto kept = std::make_shared<std::vector<std::byte>>(begin, begin + bytes);
+  Matrix from = host_matrix(kept->data(), as, to.rows, to.columns, to.members);
+  from.owner = -1;
+  if (holds(to) && !is_cpu()) return cross(from, to, true, kept);
+  copy(from, to);
+}
+
+DenseWorkspace Worker::workspace_for(const einfold_dense_call& call) const {
+  if (call.routine <= Dense::swap_rows && call.members == 1) return {};
+  if (session_.forecast_ && !is_cpu() && id().ordinal >= count_devices(id().place).count) {
+    return {gpu::modelled_workspace(call), 0};
+  }
+  const Device device(id());
+  DenseWorkspace size;
+  if (device.table().dense->workspace(id().ordinal, &call, &size.device_bytes, &size.host_bytes) !=
+      0) {
+    device.check(1, concat("size the workspace for ", describe(call)));
+  }
+  return size;
+}
+
+void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, double flops) {
+  const Matrix& first = arguments.begin()->matrix;
+  if (first.empty()) return;
+  einfold_dense_call call{routine};
+  call.members = first.members;
+  call.threads = session_.machine().threads;
+  std::vector<Argument> touched(arguments);
+  for (size_t i = 0; i < touched.size(); ++i) {
+    const Matrix& matrix = touched[i].matrix;
+    if (!matrix.empty() && (!holds(matrix) || matrix.members != first.members)) {
+      fail_internal("operand ", i, " of ", describe(call), " is not on ", id().name(),
+                    ", or has another number of members");
+    }
+    call.operands.at(i) = matrix.operand();
+  }
+  session_.usage_.flops +=
+      flops * static_cast<double>(first.members) * (first.is_complex() ? 4 : 1);
+
+  const Scope scope(session_);
+  call.workspace_size = workspace_for(call);
+  touched.push_back(written(allocate(DType::uint8, call.workspace_size.device_bytes)));
+  call.workspace = touched.back().matrix.address();
+  touched.push_back(
+      written(session_.host().allocate(DType::uint8, call.workspace_size.host_bytes)));
+  call.host_workspace = touched.back().matrix.address();
+  if (session_.dry()) return;
+  submit(routine_queue_, touched, false, [this, call](const Queue& queue) {
+    const Device& device = bench_->device();
+    const int status = device.table().dense->launch(queue.handle(), &call);
+    if (status != 0) device.check(status, concat("run ", describe(call)));
+  });
+}
+
+}  // namespace einfold::linalg

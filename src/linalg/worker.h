@@ -1,0 +1,91 @@
+// One device in a Session: its memory, and the copies and routines that it is given.
+#pragma once
+
+#include <initializer_list>
+#include <span>
+
+#include "linalg/dispatcher.h"
+#include "linalg/pool.h"
+#include "run/workbench.h"
+
+namespace einfold::linalg {
+
+class Session;
+
+struct Argument {
+  Matrix matrix;
+  bool is_written;
+};
+inline Argument read(const Matrix& matrix) { return {matrix, false}; }
+inline Argument written(const Matrix& matrix) { return {matrix, true}; }  // and perhaps read
+
+class Worker {
+ public:
+  Worker(Session& session, DeviceId id, Index capacity, Index staging_bytes);
+
+  Session& session() const { return session_; }
+  DeviceId id() const { return pool_.storage.device; }
+  bool is_cpu() const { return id().is_cpu(); }
+
+  // Whether its routines can address the matrix where it is.
+  bool holds(const Matrix& matrix) const { return matrix.storage.device == id(); }
+
+  // Dense and column-major, until the innermost Scope ends. Throws Shortage past the budget.
+  Matrix allocate(DType dtype, Index rows, Index columns = 1, Index members = 1) {
+    return pool_.allocate(dtype, rows, columns, members);
+  }
+  Index available() const { return pool_.available(); }
+
+  // Between any homes, strides, types and conjugations; the two must not overlap. It is fastest
+  // when the side that this worker holds is dense, and in the other side's order.
+  void copy(const Matrix& from, const Matrix& to);
+
+  // The elements in column-major order, once they are there. A dry run gets zeros.
+  template <class T>
+  std::vector<T> fetch(const Matrix& from, DType as) {
+    std::vector<T> values(from.elements());
+    fetch(from, host_matrix(values.data(), as, from.rows, from.columns, from.members));
+    return values;
+  }
+
+  // `values` are of type `as`, in column-major order, and may go as soon as this returns.
+  void send(const void* values, DType as, const Matrix& to);
+
+  // Runs a routine on matrices that it holds, with a workspace from its memory. linalg/routines.h
+  // has the common ones. Nothing is done if the first argument is empty.
+  void run(DenseCall call, std::initializer_list<Argument> arguments, double flops = 0);
+
+  // Later routines go to this queue, where they may overlap those in the others.
+  void use_queue(QueueKind queue) { routine_queue_ = queue; }
+
+ private:
+  friend class Session;
+
+  // The dry run finds how much of each kind of buffer the transfers in one direction can use.
+  struct Direction {
+    std::byte* transit = nullptr;
+    Index transit_bytes = 0;
+    Index largest_bytes = 0;
+  };
+
+  void fetch(const Matrix& from, const Matrix& to);
+  void copy_within(const Matrix& from, const Matrix& to);
+  void copy_between_homes(const Matrix& from, const Matrix& to);
+  void cross(const Matrix& from, const Matrix& to, bool blocks, std::shared_ptr<void> source = {});
+  void submit(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work);
+  Index arena_bytes() const;
+  void acquire();
+  DenseWorkspace workspace_for(const einfold_dense_call& call) const;
+  StagingShape staging(OpKind kind) const;
+
+  Session& session_;
+  Pool pool_;
+  Index staging_limit_;
+  Index transit_limit_;
+  std::array<Direction, 2> directions_;  // in and out
+  QueueKind routine_queue_ = QueueKind::compute;
+  Lease bench_;
+  int first_lane_ = 0;
+};
+
+}  // namespace einfold::linalg
