@@ -64,6 +64,8 @@ typedef struct einfold_copy {
  * all for the price of one. A graph may be destroyed once launched. */
 typedef struct einfold_graph_table {
   int (*capture_begin)(void* queue);
+  /* The launches from here on are the next step, which waits for these earlier steps alone. */
+  int (*capture_step)(void* queue, const int* earlier_steps, int count);
   int (*capture_end)(void* queue, void** graph);
   int (*launch)(void* queue, void* graph);
   void (*destroy)(void* graph);

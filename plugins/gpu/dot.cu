@@ -18,18 +18,11 @@ __device__ __forceinline__ T add_term(const DotParams& params, const Tensors<T>&
   return params.multiplies ? multiply_add(a, tensors.b[at.b], sum) : add(sum, a);
 }
 
-// For short sums: a thread has several results.
+// A position past the end repeats the last one, and is not among the `count` that are written.
 template <class T>
-__global__ void __launch_bounds__(block_threads)
-    many_short_sums(const __grid_constant__ DotParams params, const Tensors<T> tensors) {
-  const unsigned first = blockIdx.x * (block_threads * ways) + threadIdx.x;
-  Offsets origins[ways];
+__device__ __forceinline__ void short_sums_at(const DotParams& params, const Tensors<T>& tensors,
+                                              const Offsets (&origins)[ways], unsigned count) {
   T sums[ways] = {};
-#pragma unroll
-  for (int i = 0; i < ways; ++i) {
-    const unsigned result = min(first + i * block_threads, params.results.volume - 1);
-    origins[i] = locate(params.digits, params.results, result);
-  }
   for (unsigned term = 0; term < params.terms.volume; ++term) {
     const Offsets at = locate(params.digits, params.terms, term);
 #pragma unroll
@@ -37,8 +30,49 @@ __global__ void __launch_bounds__(block_threads)
   }
 #pragma unroll
   for (int i = 0; i < ways; ++i) {
-    if (first + i * block_threads < params.results.volume)
-      tensors.put(tensors.c + origins[i].c, sums[i]);
+    if (i < count) tensors.put(tensors.c + origins[i].c, sums[i]);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(block_threads)
+    short_sums(const __grid_constant__ DotParams params, const Tensors<T> tensors) {
+  const unsigned first = blockIdx.x * (block_threads * ways) + threadIdx.x;
+  if (first >= params.results.volume) return;
+  const unsigned count = min(blocks_for(params.results.volume - first, block_threads), ways);
+  Offsets origins[ways];
+#pragma unroll
+  for (int i = 0; i < ways; ++i) {
+    origins[i] =
+        i < count ? locate(params.digits, params.results, first + i * block_threads) : origins[0];
+  }
+  short_sums_at(params, tensors, origins, count);
+}
+
+template <class T>
+__global__ void __launch_bounds__(block_threads)
+    repeated_short_sums(const __grid_constant__ DotParams params, const Tensors<T> tensors) {
+  __shared__ std::int64_t repeats[dot_repeats][3];
+  const unsigned result_blocks = blocks_for(params.results.volume, block_threads);
+  const unsigned result = blockIdx.x % result_blocks * block_threads + threadIdx.x;
+  const unsigned first = blockIdx.x / result_blocks * dot_repeats;
+  const unsigned count = min(params.repeats.volume - first, dot_repeats);
+  if (threadIdx.x < dot_repeats) {
+    const Offsets at = locate(params.digits, params.repeats, first + min(threadIdx.x, count - 1));
+    repeats[threadIdx.x][0] = at.a;
+    repeats[threadIdx.x][1] = at.b;
+    repeats[threadIdx.x][2] = at.c;
+  }
+  const Offsets own = locate(params.digits, params.results, result);
+  __syncthreads();
+  if (result >= params.results.volume) return;
+#pragma unroll 1
+  for (unsigned done = 0; done < count; done += ways) {
+    Offsets origins[ways];
+#pragma unroll
+    for (int i = 0; i < ways; ++i)
+      origins[i] = own + Offsets{repeats[done + i][0], repeats[done + i][1], repeats[done + i][2]};
+    short_sums_at(params, tensors, origins, count - done);
   }
 }
 
@@ -93,11 +127,16 @@ __global__ void __launch_bounds__(block_threads)
 
 cudaError_t launch(const DotParams& params, DType dtype, const einfold_kernel_args& args,
                    cudaStream_t stream) {
-  const bool short_sums = params.lanes_log2 == 0 && params.terms.volume < 2 * ways;
-  const unsigned per_block = short_sums ? block_threads * ways : block_threads >> params.lanes_log2;
-  const dim3 blocks(blocks_for(params.results.volume, per_block), params.shares.count);
+  const bool is_short = params.lanes_log2 == 0 && params.terms.volume <= dot_short_terms;
+  const bool repeats = params.repeats.count > 0;
+  const unsigned per_block =
+      is_short && !repeats ? block_threads * ways : block_threads >> params.lanes_log2;
+  const dim3 blocks(
+      blocks_for(params.results.volume, per_block) * blocks_for(params.repeats.volume, dot_repeats),
+      params.shares.count);
   return visit_arithmetic(dtype, [&]<class T>(T) {
-    const auto kernel = short_sums ? many_short_sums<T> : shared_sums<T>;
+    auto kernel = is_short ? short_sums<T> : shared_sums<T>;
+    if (repeats) kernel = repeated_short_sums<T>;
     kernel<<<blocks, block_threads, 0, stream>>>(params, Tensors<T>(args));
     return cudaGetLastError();
   });

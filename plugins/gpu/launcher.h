@@ -14,6 +14,7 @@ struct Queue {
   cudaStream_t stream = nullptr;  // its own, or the caller's
   cudaStream_t for_capture = nullptr;
   cudaStream_t before_capture = nullptr;
+  std::vector<std::vector<cudaGraphNode_t>> step_ends{};  // the last nodes of each captured step
   Blas blas{};
   Solver solver{};
 };

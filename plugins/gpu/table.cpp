@@ -3,11 +3,10 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <utility>
 
-#include "base/table_guard.h"
 #include "gpu/dense.h"
-#include "gpu/launcher.h"
+#include "gpu/entry.h"
+#include "gpu/graphs.h"
 
 namespace einfold::gpu {
 namespace {
@@ -17,16 +16,6 @@ constexpr Index max_pitch = (Index{1} << 31) - 1;
 
 // The share of the peak rate that cuBLAS reaches.
 constexpr double attainable = 0.8;
-
-Queue& queue_of(void* handle) { return *static_cast<Queue*>(handle); }
-
-template <class Body>
-int on_device(int ordinal, const Body& body) {
-  return guard_table([&] {
-    const DeviceScope scope(ordinal);
-    body();
-  });
-}
 
 einfold_device_info query_model(int ordinal) {
   cudaDeviceProp properties{};
@@ -102,13 +91,6 @@ void queue_bind(void* handle, void* stream) {
   queue.stream = stream == nullptr ? queue.own : static_cast<cudaStream_t>(stream);
 }
 
-// The default stream means that of the current device, so even these calls set it.
-template <class Call>
-int in_queue(void* handle, std::string_view routine, const Call& call) {
-  const Queue& queue = queue_of(handle);
-  return on_device(queue.ordinal, [&] { check(call(queue.stream), routine); });
-}
-
 int event_create(int ordinal, void** handle) {
   return on_device(ordinal, [&] {
     cudaEvent_t event = nullptr;
@@ -140,44 +122,6 @@ int kernel_launch(void* handle, const void* kernel, const einfold_kernel_args* a
   Queue& queue = queue_of(handle);
   return on_device(queue.ordinal, [&] { (*static_cast<const Launcher*>(kernel))(queue, *args); });
 }
-
-// In a stream that blocks nothing, so that other threads may go on using the default one.
-int capture_begin(void* handle) {
-  Queue& queue = queue_of(handle);
-  return on_device(queue.ordinal, [&] {
-    if (queue.for_capture == nullptr) {
-      check(cudaStreamCreateWithFlags(&queue.for_capture, cudaStreamNonBlocking),
-            "cudaStreamCreate");
-    }
-    check(cudaStreamBeginCapture(queue.for_capture, cudaStreamCaptureModeRelaxed),
-          "cudaStreamBeginCapture");
-    queue.before_capture = std::exchange(queue.stream, queue.for_capture);
-  });
-}
-
-int capture_end(void* handle, void** result) {
-  Queue& queue = queue_of(handle);
-  queue.stream = queue.before_capture;
-  return on_device(queue.ordinal, [&] {
-    cudaGraph_t graph = nullptr;
-    check(cudaStreamEndCapture(queue.for_capture, &graph), "cudaStreamEndCapture");
-    cudaGraphExec_t ready = nullptr;
-    const cudaError_t status = cudaGraphInstantiate(&ready, graph, 0);
-    cudaGraphDestroy(graph);
-    check(status, "cudaGraphInstantiate");
-    *result = ready;
-  });
-}
-
-int graph_launch(void* queue, void* graph) {
-  return in_queue(queue, "cudaGraphLaunch", [&](cudaStream_t stream) {
-    return cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), stream);
-  });
-}
-
-constexpr einfold_graph_table graphs{capture_begin, capture_end, graph_launch, [](void* graph) {
-                                       cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph));
-                                     }};
 
 int try_pin(int ordinal, void* memory, Index bytes) {
   // Less is staged as quickly, and is likely to share its pages with the caller's other data.
@@ -262,7 +206,7 @@ constexpr einfold_device_table table{
         },
     .kernel_destroy = [](void* kernel) { delete static_cast<Launcher*>(kernel); },
     .kernel_launch = kernel_launch,
-    .graphs = &graphs,
+    .graphs = &graph_table,
     .dense = &dense,
 };
 

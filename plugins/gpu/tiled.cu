@@ -8,6 +8,13 @@ namespace {
 
 constexpr int lines_at_once = block_threads / tile_depth;
 
+// In single precision a long sum joins c in stretches, so that its total does not swallow the
+// terms.
+constexpr unsigned stretch_terms = 128 * tile_depth;
+
+template <class T>
+constexpr bool is_single = std::is_same_v<T, float> || std::is_same_v<T, Complex<float>>;
+
 // For the rows or the columns of one tile.
 template <int Size>
 struct SideTable {
@@ -128,7 +135,7 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
   const Offsets batch = locate(params.digits, params.batch, blockIdx.x / tiles);
   __syncthreads();
 
-  const unsigned begin = blockIdx.y * params.shares.length;
+  unsigned begin = blockIdx.y * params.shares.length;
   const unsigned end = min(begin + params.shares.length, params.terms.volume);
   const Loader<T, Product::rows> a(rows, params.rows);
   const Loader<T, Product::columns> b(columns, params.columns);
@@ -152,30 +159,36 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
 
 #pragma unroll 1
   for (unsigned stage = 0; stage < params.stages; ++stage) load(stage, begin + stage * tile_depth);
-  Product product;
   unsigned stage = 0;
+  bool accumulate = tensors.accumulate;
 #pragma unroll 1
-  for (unsigned first = begin; first < end; first += tile_depth) {
-    await_copy_groups(params.stages - 1);
-    __syncthreads();
-    product.add_stage(a_stage(stage), b_stage(stage), end - first);
-    const unsigned next = first + params.stages * tile_depth;
-    if (next < end) __syncthreads();
-    load(stage, next);
-    stage = stage + 1 == params.stages ? 0 : stage + 1;
-  }
+  do {
+    Product product;
+    const unsigned stretch_end = is_single<T> ? min(begin + stretch_terms, end) : end;
+#pragma unroll 1
+    for (; begin < stretch_end; begin += tile_depth) {
+      await_copy_groups(params.stages - 1);
+      __syncthreads();
+      product.add_stage(a_stage(stage), b_stage(stage), end - begin);
+      const unsigned next = begin + params.stages * tile_depth;
+      if (next < end) __syncthreads();
+      load(stage, next);
+      stage = stage + 1 == params.stages ? 0 : stage + 1;
+    }
 
-  T* c = tensors.c + batch.c + blockIdx.y * params.shares.stride;
-  constexpr int float_vector = std::is_same_v<T, float> ? 4 : 1;
-  if (tensors.accumulate && float_vector > 1 && params.vector_stores) {
-    store<true, float_vector>(product, product.sums, c, rows.targets, columns.targets);
-  } else if (tensors.accumulate) {
-    store<true, 1>(product, product.sums, c, rows.targets, columns.targets);
-  } else if (float_vector > 1 && params.vector_stores) {
-    store<false, float_vector>(product, product.sums, c, rows.targets, columns.targets);
-  } else {
-    store<false, 1>(product, product.sums, c, rows.targets, columns.targets);
-  }
+    T* c = tensors.c + batch.c + blockIdx.y * params.shares.stride;
+    constexpr int float_vector = std::is_same_v<T, float> ? 4 : 1;
+    if (accumulate && float_vector > 1 && params.vector_stores) {
+      store<true, float_vector>(product, product.sums, c, rows.targets, columns.targets);
+    } else if (accumulate) {
+      store<true, 1>(product, product.sums, c, rows.targets, columns.targets);
+    } else if (float_vector > 1 && params.vector_stores) {
+      store<false, float_vector>(product, product.sums, c, rows.targets, columns.targets);
+    } else {
+      store<false, 1>(product, product.sums, c, rows.targets, columns.targets);
+    }
+    accumulate = true;
+  } while (is_single<T> && begin < end);
 }
 
 template <class T>

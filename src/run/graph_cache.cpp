@@ -7,12 +7,12 @@ namespace {
 
 constexpr size_t capacity = 8;
 
-Handle capture(const Device& device, const Queue& queue, const std::function<void()>& launch_all) {
+Handle capture(const Device& device, const Queue& queue, const std::function<void()>& record) {
   const einfold_graph_table& graphs = *device.table().graphs;
   void* graph = nullptr;
   device.check(graphs.capture_begin(queue.handle()), "record a graph");
   try {
-    launch_all();
+    record();
   } catch (...) {
     if (graphs.capture_end(queue.handle(), &graph) == 0) graphs.destroy(graph);
     throw;
@@ -23,9 +23,9 @@ Handle capture(const Device& device, const Queue& queue, const std::function<voi
 
 }  // namespace
 
-bool GraphCache::run_as_graph(const Device& device, const Queue& queue,
-                              std::span<const void* const> operands, const void* arena,
-                              const std::function<void()>& launch_all) {
+bool GraphCache::try_run(const Device& device, const Queue& queue,
+                         std::span<const void* const> operands, const void* arena,
+                         const std::function<void()>& record) {
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
     return entry.arena == arena && std::ranges::equal(entry.operands, operands);
@@ -39,7 +39,7 @@ bool GraphCache::run_as_graph(const Device& device, const Queue& queue,
     return false;
   }
   entries_.splice(entries_.begin(), entries_, found);
-  if (!found->graph) found->graph = capture(device, queue, launch_all);
+  if (!found->graph) found->graph = capture(device, queue, record);
   device.check(device.table().graphs->launch(queue.handle(), found->graph.get()), "run a graph");
   return true;
 }

@@ -11,13 +11,11 @@ namespace einfold {
 
 class GraphCache {
  public:
-  // Does what `launch_all` does. A graph costs more than it saves in one run, so it is only made
-  // for addresses that come a second time. The caller must have the arena to itself.
-  template <class LaunchAll>
-  void run(const Device& device, const Queue& queue, std::span<const void* const> operands,
-           const void* arena, const LaunchAll& launch_all) {
-    if (!run_as_graph(device, queue, operands, arena, std::cref(launch_all))) launch_all();
-  }
+  // Runs the launches that `record` makes, or returns false. A graph costs more than it saves in
+  // one run, so it is only made for addresses that come a second time. The caller must have the
+  // arena to itself.
+  bool try_run(const Device& device, const Queue& queue, std::span<const void* const> operands,
+               const void* arena, const std::function<void()>& record);
 
  private:
   struct Entry {
@@ -25,9 +23,6 @@ class GraphCache {
     const void* arena = nullptr;
     Handle graph{nullptr, nullptr};
   };
-
-  bool run_as_graph(const Device& device, const Queue& queue, std::span<const void* const> operands,
-                    const void* arena, const std::function<void()>& launch_all);
 
   std::mutex mutex_;
   std::list<Entry> entries_;  // the latest first

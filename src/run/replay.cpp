@@ -4,6 +4,7 @@
 
 #include "run/executor.h"
 #include "run/workbench.h"
+#include "schedule/precedence.h"
 #include "schedule/walker.h"
 
 namespace einfold {
@@ -31,6 +32,7 @@ Replay::Replay(const Program& program, const Machine& machine, int operands)
       arena_bytes_(program.arena_bytes),
       arena_allowance_(arena_allowance(program, machine)),
       workspace_offset_(std::min(program.stages.front().workspace_offset, arena_bytes_)) {
+  std::vector<std::vector<int>> predecessors = predecessors_in(program.stages.front());
   for (Walker walker(program.stages.front(), 0); walker.next();) {
     const Op& op = walker.op();
     const auto address = [&](const Access& access) {
@@ -40,7 +42,8 @@ Replay::Replay(const Program& program, const Machine& machine, int operands)
     };
     launches_.push_back(
         {Kernel(device_, kernel_spec(op, full_extents(op), program.threads, program.allow_tf32)),
-         {address(op.a), address(op.b), address(op.c)}});
+         {address(op.a), address(op.b), address(op.c)},
+         std::move(predecessors[launches_.size()])});
   }
   if (program.on_cpu() && arena_bytes_ <= stack_arena_bytes) cpu_queue_.emplace(device_);
 }
@@ -57,7 +60,7 @@ void Replay::launch(const Queue& queue, std::span<const Launch> launches,
     if (address.base >= operands) return written(address);
     return static_cast<const std::byte*>(bases.operands[address.base]) + address.offset;
   };
-  for (const auto& [kernel, tensors] : launches) {
+  for (const auto& [kernel, tensors, after] : launches) {
     queue.launch(kernel, {read(tensors[0]), read(tensors[1]), written(tensors[2]),
                           bases.arena + workspace_offset_, 0});
   }
@@ -69,9 +72,16 @@ void Replay::launch_all(const Queue& queue, const Bases& bases) const {
     return launch(queue, all, bases);
   }
   // Only the last launch writes the output, so the graph of the others serves any output.
-  graphs_.run(device_, queue, bases.operands, bases.arena,
-              [&] { launch(queue, all.first(all.size() - 1), bases); });
-  launch(queue, all.last(1), bases);
+  const auto record = [&] {
+    for (const Launch& step : all.first(all.size() - 1)) {
+      device_.check(device_.table().graphs->capture_step(queue.handle(), step.after.data(),
+                                                         count_of(step.after)),
+                    "record a graph");
+      launch(queue, {&step, 1}, bases);
+    }
+  };
+  const bool ran = graphs_.try_run(device_, queue, bases.operands, bases.arena, std::cref(record));
+  launch(queue, ran ? all.last(1) : all, bases);
 }
 
 void Replay::run(std::span<const void* const> operands, void* out, void* stream) const {

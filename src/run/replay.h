@@ -26,6 +26,7 @@ class Replay {
   struct Launch {
     Kernel kernel;
     std::array<Address, 3> tensors;
+    std::vector<int> after;  // the launches that it waits for in a graph
   };
 
   struct Bases {

@@ -9,7 +9,7 @@ namespace einfold {
 namespace {
 
 // A chunk of this size is long enough for the link, and short enough to stay in a core's cache.
-constexpr Index best_chunk_bytes = 2 * MiB;
+constexpr Index best_chunk_bytes = MiB;
 constexpr Index chunk_alignment = 256;
 
 StagingShape staging_for(const Program& program, OpKind kind, Index allowed) {

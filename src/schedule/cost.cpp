@@ -22,8 +22,11 @@ constexpr double interference = 0.05;
 constexpr double patient_seconds = 0.5;
 constexpr double impatience = 0.02;
 
-// About this much working memory is kept between calls, and costs nothing to obtain.
-constexpr double kept_bytes = 128 * MiB;
+// About this much working memory is kept between runs, and costs nothing to obtain.
+double kept_bytes(const Machine& machine) {
+  return static_cast<double>(
+      std::max(128 * MiB, machine.is_cpu() ? 0 : machine.device_budget / 16));
+}
 
 }  // namespace
 
@@ -166,7 +169,7 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
   cost.seconds = totals.serial + (interference * std::min(totals.compute, link)) +
                  std::max(totals.compute + totals.ramp,
                           link + (totals.compute / on_one_.back()) + (totals.ramp / 2)) +
-                 (std::max(0.0, cost.memory - kept_bytes) / rates.fresh_memory);
+                 (std::max(0.0, cost.memory - kept_bytes(problem_.machine)) / rates.fresh_memory);
   if (cost.parts > 1) {
     const double bytes = body_.full_elements(count_of(problem_.piece) - 1) * element_bytes_;
     cost.seconds += (cost.parts + 1) * bytes / rates.link_bandwidth / devices;

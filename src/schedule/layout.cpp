@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "device/gpu/route.h"
 
@@ -129,9 +128,7 @@ class LayoutChooser {
     const std::vector<Labels> orders = candidates(index);
     size_t best = 0;
     double least = HUGE_VAL;
-    const char* knob = std::getenv("K_LAYOUT");
-    if (knob != nullptr && orders.size() > 1) best = std::atoi(knob);
-    for (size_t i = 0; i < orders.size() && orders.size() > 1 && knob == nullptr; ++i) {
+    for (size_t i = 0; i < orders.size() && orders.size() > 1; ++i) {
       if (std::ranges::find(orders, orders[i]) != orders.begin() + static_cast<std::ptrdiff_t>(i))
         continue;
       whole_[index].labels = orders[i];

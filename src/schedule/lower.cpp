@@ -11,6 +11,9 @@ namespace {
 
 constexpr Index workspace_alignment = 256;
 
+// A step with a result of this size is too brief to fill a GPU.
+constexpr double small_buffer_bytes = 256 * KiB;
+
 class Lowering {
  public:
   Lowering(const Problem& problem, const Tiled& tiled)
@@ -23,7 +26,7 @@ class Lowering {
   }
 
   Stage run(Index working, bool allow_tf32) {
-    place_buffers();
+    place_buffers(working);
     for (const int value : body_.order()) {
       if (!piece_[value].is_input()) {
         add_step(value);
@@ -40,7 +43,18 @@ class Lowering {
  private:
   int result() const { return count_of(piece_) - 1; }
 
-  void place_buffers() {
+  // Small buffers that share no memory let a graph run independent steps at once.
+  bool can_keep_small_buffers_apart(Index working) const {
+    if (problem_.machine.is_cpu() || !stage_.tiling.loops.empty()) return false;
+    double bytes = body_.peak_bytes();
+    for (int value = 0; value <= result(); ++value) {
+      if (body_[value].slot_bytes <= small_buffer_bytes) bytes += body_[value].slot_bytes;
+    }
+    return 2 * bytes <= static_cast<double>(working);
+  }
+
+  void place_buffers(Index working) {
+    const bool apart = can_keep_small_buffers_apart(working);
     std::vector<int> values(piece_.size());
     std::iota(values.begin(), values.end(), 0);
     std::ranges::stable_sort(values, std::greater{},
@@ -50,9 +64,10 @@ class Lowering {
       const Placement& placement = body_[value];
       if (placement.route == Route::direct) continue;
       const auto slot_bytes = static_cast<Index>(placement.slot_bytes);
+      const bool alone = apart && placement.slot_bytes <= small_buffer_bytes;
       const auto offset =
           arena.place(slot_bytes * placement.slots, buffer_alignment(placement.slot_bytes),
-                      placement.first, placement.last);
+                      alone ? 0 : placement.first, alone ? result() : placement.last);
       buffer_of_[value] = count_of(stage_.buffers);
       stage_.buffers.push_back(
           {offset.value_or(size_limit), slot_bytes, placement.slots,

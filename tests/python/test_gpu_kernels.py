@@ -41,7 +41,7 @@ def shaped_operands(torch, kind, dtype, k):
     return a, b
 
 
-@pytest.mark.parametrize("k", [256, 1000, 20000])
+@pytest.mark.parametrize("k", [256, 1000, 20000, 100000])
 @pytest.mark.parametrize("dtype_name", ["float32", "complex64"])
 @pytest.mark.parametrize(
     "kind",
@@ -103,6 +103,27 @@ def test_gpu_copies_and_sums_reach_past_two_to_the_31_elements(torch):
     assert torch.equal(einfold.einsum("ij->ij", a, dtype="int16"), a.short())
 
 
+@pytest.mark.parametrize("summed", [0, 2])
+def test_gpu_short_sums_over_many_scrambled_axes(torch, force, summed):
+    force("dot")
+    extents = [2, 3, 2, 2, 5, 2, 2, 2, 7, 2, 2, 3, 2, 2, 2, 2]
+    for _ in range(10):
+        left, right, kept = (torch.randperm(len(extents)).tolist() for _ in range(3))
+        right = right[:12]
+        kept = [label for label in kept if label >= summed]
+        a, b = (small_integers(torch, *(extents[i] for i in term)) for term in (left, right))
+        expected = torch.einsum(a, left, b, right, kept)
+        assert torch.equal(einfold.einsum(a, left, b, right, kept), expected)
+
+
+@pytest.mark.parametrize("dtype_name", ["float32", "complex64"])
+def test_gpu_tiled_product_joins_the_stretches_of_a_long_sum(torch, force, dtype_name):
+    force("tiled")
+    dtype = getattr(torch, dtype_name)
+    a, b = (small_integers(torch, *shape).to(dtype) for shape in ((3001, 4999), (4999, 2903)))
+    assert torch.equal(einfold.einsum("ij,jk->ik", a, b), a @ b)
+
+
 def chain(torch):
     matrices = [small_integers(torch, 40, 40).double() for _ in range(8)]
     return matrices, [x for i, matrix in enumerate(matrices) for x in (matrix, [i, i + 1])]
@@ -115,6 +136,19 @@ def test_gpu_graph_replay_sees_new_values_and_new_operands(torch):
         matrices[turn].random_(-2, 3)
         if turn == 4:
             matrices[0] = matrices[0] + 1
+        assert torch.equal(plan(*matrices), torch.linalg.multi_dot(matrices))
+
+
+@pytest.mark.parametrize("side", [3, 200, 700])
+def test_gpu_graph_orders_the_branches_of_a_balanced_tree(torch, side):
+    def shuffle():
+        return torch.eye(side, device="cuda")[torch.randperm(side)]
+
+    matrices = [shuffle() for _ in range(32)]
+    arguments = [x for i, matrix in enumerate(matrices) for x in (matrix, [i, i + 1])]
+    plan = einfold.plan(*arguments, optimize=[(0, 1)] * 31)
+    for turn in range(12):
+        matrices[turn].copy_(shuffle())
         assert torch.equal(plan(*matrices), torch.linalg.multi_dot(matrices))
 
 

@@ -18,7 +18,10 @@ constexpr double tf32_gain = 7;
 
 double product_seconds(const KernelSpec& spec, const GemmForm& form) {
   const auto matrices = static_cast<double>(volume_of(form.independent));
-  const auto padded = [](Index extent) { return static_cast<double>(round_up(extent, 32)); };
+  const auto padded = [&](Index extent) {
+    const bool wide_tiles = spec.input_type == DType::float32 && extent > 32;
+    return static_cast<double>(round_up(extent, wide_tiles ? 64 : 32));
+  };
   // Narrow matrices get narrow tiles, which load more for each multiplication.
   const double narrowness = 1 + (8 / padded(form.m)) + (8 / padded(form.n));
   const bool single = spec.input_type == DType::float32 || spec.input_type == DType::complex64;

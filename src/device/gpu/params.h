@@ -57,12 +57,20 @@ inline constexpr int copy_tile_run = 32;
 // `lanes` threads work on each element of c, and read a and b where they are.
 struct DotParams {
   Space results, terms;
+
+  // Outer axes of the results, for short sums only. A thread finds its place in `results` once, and
+  // uses it for `dot_repeats` positions of these. With many axes that is most of its work.
+  Space repeats;
+
   Shares shares;
   std::uint32_t lanes_log2;
   bool lanes_adjacent;
   bool multiplies;
   Digits digits;
 };
+
+inline constexpr int dot_short_terms = 7;
+inline constexpr int dot_repeats = 16;
 
 // b is small and held in shared memory. Each thread streams rows of a into rows of c.
 struct SkinnyParams {

@@ -63,7 +63,7 @@ std::optional<Route> skinny_route(const KernelSpec& spec) {
   const bool is_double = spec.input_type == DType::float64 || spec.input_type == DType::complex128;
   const double arithmetic = static_cast<double>(std::max(blocks, multiprocessors) * block_rows) *
                             static_cast<double>(k * columns) /
-                            (multiplication_rate(spec.input_type) * (is_double ? 0.3 : 0.65));
+                            (multiplication_rate(spec.input_type) * (is_double ? 0.3 : 0.6));
   const double latency =
       term_latency * static_cast<double>(k * columns) / static_cast<double>(width);
   return Route{params, launch_seconds + latency + overlapped(reads + writes, arithmetic), swapped};

@@ -8,7 +8,7 @@ namespace einfold::gpu {
 namespace {
 
 // Real multiplications a second, each of which is six on the tensor cores.
-constexpr double split_rate = 55e12;
+constexpr double split_rate = 62e12;
 
 // Starting a tile and storing it cost as much as this many steps.
 constexpr double tile_overhead = 4;
@@ -17,6 +17,9 @@ constexpr double tile_overhead = 4;
 constexpr Index least_terms = 256;
 
 constexpr Index least_share = 16;  // steps
+
+// A longer running sum would round more than cuBLAS, which also sums in parts.
+constexpr Index most_steps = 320;
 
 // Halving the terms packs nothing twice, but reads c again. That is cheap while they are this many.
 constexpr Index least_terms_to_halve = 2048;
@@ -90,7 +93,13 @@ Route plan_split(const KernelSpec& spec, bool swapped) {
                   (blocks * split_rows * split_columns * split_step *
                    (shares.length + tile_overhead) / split_rate);
   account_for(shares, spec, route);
-  if (!fits) route.params = Halves{axis_to_shrink(spec, k)};
+  if (!fits) {
+    route.params = Halves{axis_to_shrink(spec, k)};
+  } else if (shares.length > most_steps) {
+    const auto merit = [](const Axis& axis) { return std::pair(axis.c == 0, std::abs(axis.a)); };
+    route.params = Halves{
+        static_cast<int>(std::ranges::max_element(spec.axes, {}, merit) - spec.axes.begin())};
+  }
   return route;
 }
 
@@ -104,9 +113,9 @@ std::optional<Route> split_route(const KernelSpec& spec) {
   if (terms < least_terms || !countable) return std::nullopt;
   Route route =
       std::ranges::min(plan_split(spec, false), plan_split(spec, true), {}, &Route::seconds);
-  const bool halves = std::holds_alternative<Halves>(route.params);
+  const bool fits = route.workspace_bytes <= spec.workspace_bytes;
   // Small pieces would not fill the GPU.
-  if (halves && spec.workspace_bytes < 8 * least_packed_piece) return std::nullopt;
+  if (!fits && spec.workspace_bytes < 8 * least_packed_piece) return std::nullopt;
   return route;
 }
 

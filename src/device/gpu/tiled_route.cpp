@@ -9,11 +9,6 @@
 namespace einfold::gpu {
 namespace {
 
-int knob(const char* name, int usual) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? usual : std::atoi(text);
-}
-
 constexpr Index resident_blocks = 2 * multiprocessors;
 constexpr Index least_share = Index{8} * tile_depth;
 constexpr double chunk_latency = 0.5e-6;
@@ -28,6 +23,9 @@ constexpr Index rows_in_a_write = 8;
 // cache. Packing it in the order of its tiles costs little, once the product takes a while.
 constexpr Index small_ratio = 32;
 constexpr double least_seconds_to_pack = 40e-6;
+
+// Lines that are further apart than this load more slowly.
+constexpr Index distant_bytes = 256 * KiB;
 
 TileFamily family_of(DType dtype) {
   if (dtype == DType::float32) return TileFamily::float32;
@@ -97,22 +95,24 @@ double plan_side(TiledParams& params, SpaceWriter& writer, const Groups& groups,
                                 leads_result && runs_along ? operand : nullptr,
                                 is_rows ? shape.rows() : shape.columns(), rows_in_a_write);
   const bool transposed = side.plane.y.count > 0;
-  if (dtype == DType::float32 && (is_rows || shape.thread_columns % 4 == 0) &&
-      knob("K_VEC", 1) != 0) {
+  if (dtype == DType::float32 && (is_rows || shape.thread_columns % 4 == 0)) {
     const auto in_fours = [&](Space space, StrideOf tensor) {
       return runs_in_fours(params.digits, space, groups, tensor);
     };
     // In a transposed tile a thread's four rows already follow each other in the operand.
     const bool loadable = in_fours(transposed ? side.plane.y : side.plane.x, operand);
-    side.in_fours =
-        !transposed && (leads_result ? is_rows && in_fours(side.plane.x, &Axis::c) : loadable);
+    const bool storable = is_rows && in_fours(side.plane.x, &Axis::c);
+    side.in_fours = !transposed && (leads_result ? storable : loadable);
     side.vector_loads = loadable && (side.in_fours || (transposed && is_rows));
   }
   side.run_log2 = 4;
   if (runs_along) return transposed ? 1.05 : 1;
   // Along the terms, a warp should touch few lines of the cache, and yet few words of one bank.
   side.run_log2 = size_of(dtype) <= 4 ? 0 : 1;
-  return contiguous_run(groups.k, operand) > 1 ? 1.1 : 3;
+  if (contiguous_run(groups.k, operand) == 1) return 3;
+  const Digit& line = params.digits.at[side.plane.x.first];
+  const Index apart = side.plane.x.count == 0 ? 0 : std::abs(is_rows ? line.a : line.b);
+  return apart * size_of(dtype) > distant_bytes ? 1.3 : 1.1;
 }
 
 Route plan_shape(const KernelSpec& spec, Arrangement arrangement, std::uint32_t shape_number) {
@@ -124,8 +124,7 @@ Route plan_shape(const KernelSpec& spec, Arrangement arrangement, std::uint32_t 
   const Index k = volume_of(groups.k);
   const Index batch = volume_of(groups.batch);
   const Index least_tiles = ceil_div(m, shape.rows()) * ceil_div(n, shape.columns()) * batch;
-  const Index wanted =
-      least_tiles < resident_blocks ? knob("K_WAVES", 2) * resident_blocks / least_tiles : 1;
+  const Index wanted = least_tiles < resident_blocks ? 2 * resident_blocks / least_tiles : 1;
   const Shares shares = share_sum(spec, route, k, std::min(wanted, k / least_share), tile_depth);
   if (shares.count > 1) make_result_dense(groups);
 
@@ -169,9 +168,8 @@ std::optional<Route> best_shape(const KernelSpec& spec, bool may_pack) {
   std::optional<Route> best;
   const int shapes = family_of(spec.input_type) == TileFamily::other ? 1 : shapes_per_family;
   for (const bool swapped : {false, true}) {
-    const Arrangement arrangement(spec, swapped, may_pack && knob("K_PACK", 1) != 0);
+    const Arrangement arrangement(spec, swapped, may_pack);
     for (int shape = 0; shape < shapes; ++shape) {
-      if (shapes > 1 && knob("K_SHAPE", shape) != shape) continue;
       const Route route = plan_shape(spec, arrangement, shape);
       if (route.seconds < (best ? best->seconds : HUGE_VAL)) best = route;
     }
