@@ -10,7 +10,7 @@ from einfold import _core
 from einfold._batch import Batch, output_family
 from einfold._families import FAMILY_OF_TYPE, NUMPY
 from einfold._options import dtype_name, merged, to_core
-from einfold._repeat import Repeat, Repeats, signature
+from einfold._repeat import MOST_REMEMBERED_BYTES, Repeat, Repeats, signature
 from einfold._subscripts import explicit_path, split_arguments
 
 _thread = threading.local()
@@ -101,7 +101,8 @@ def einsum(
         if (
             key
             and batch.family.is_contiguous(result, "C")
-            and Repeat.suits(planned, batch, operands)
+            and planned.total_bytes() <= MOST_REMEMBERED_BYTES
+            and Repeat.suits(batch, operands)
         ):
             _repeats.remember((arguments[0], order, optimize, key), Repeat(planned, batch))
         return result
@@ -151,7 +152,7 @@ class Plan:
         self._result = self._plan.result()
         self._repeats = Repeats()
         key = signature(operands, {}) if out is None else None
-        if key and Repeat.suits(self._plan, batch, operands):
+        if key and Repeat.suits(batch, operands):
             self._repeats.remember(key, Repeat(self._plan, batch))
 
     @property

@@ -10,8 +10,8 @@ from einfold._options import as_text
 
 _CAPACITY = 256
 
-# A remembered plan is kept alive, and nobody asks again whether its memory is free.
-_MOST_BYTES = 64 * 2**20
+# einsum keeps no larger plan alive, since nobody would ask again whether its memory is free.
+MOST_REMEMBERED_BYTES = 64 * 2**20
 
 
 def signature(operands: Sequence[Any], values: Mapping[str, Any]) -> Hashable:
@@ -35,11 +35,11 @@ class Repeat:
         self._shape, self._dtype = plan.result()
 
     @staticmethod
-    def suits(plan: _core.Plan, batch: Batch, operands: Sequence[Any]) -> bool:
-        """`plan` was made for `batch`, and that of `operands`, which have a signature."""
+    def suits(batch: Batch, operands: Sequence[Any]) -> bool:
+        """`batch` was made of `operands`, which have a signature."""
         uncopied = all(x is y for x, y in zip(operands, batch.arrays, strict=True))
         in_one_stream = bool(batch.stream) or all(batch.family.gpu(x) is None for x in operands)
-        return uncopied and in_one_stream and plan.total_bytes() <= _MOST_BYTES
+        return uncopied and in_one_stream
 
     def __call__(self, operands: Sequence[Any]) -> tuple[Any, _core.Report]:
         family = self._family
