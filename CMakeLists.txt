@@ -40,6 +40,7 @@ set(EINFOLD_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/einfold)
 
 find_package(Threads REQUIRED)
 include(cmake/openblas.cmake)
+include(cmake/unity.cmake)
 
 add_subdirectory(src)
 add_subdirectory(plugins)

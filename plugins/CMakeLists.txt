@@ -6,6 +6,7 @@ function(einfold_add_plugin name)
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/plugins/exports.map)
   set_target_properties(einfold_${name} PROPERTIES
     OUTPUT_NAME ${name} PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${EINFOLD_PLUGIN_DIR})
+  einfold_compile_in_units(einfold_${name})
   add_dependencies(einfold einfold_${name})
   install(TARGETS einfold_${name} LIBRARY DESTINATION lib/einfold)
 endfunction()

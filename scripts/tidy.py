@@ -6,6 +6,7 @@ the same flags are checked as one translation unit.
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -28,17 +29,24 @@ def parser_flags(command: str) -> Flags:
     )
 
 
+def sources_in(file: Path) -> list[Path]:
+    """The build compiles most sources through a generated file that includes several."""
+    if file.parent.name != "Unity":
+        return [file.resolve()]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', file.read_text())]
+
+
 def find_units(build: Path, prefixes: list[str]) -> list[tuple[Flags, list[Path]]]:
     units: dict[tuple[Flags, tuple[str, ...]], list[Path]] = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
-        ours = source.is_relative_to(ROOT) and not source.is_relative_to(ROOT / "build")
-        if not ours or source.suffix not in (".c", ".cpp"):
-            continue
-        path = source.relative_to(ROOT)
-        if str(path).startswith(tuple(prefixes or [""])):
-            folder = path.parts[: 2 if path.parts[0] == "src" else 1]
-            units[parser_flags(entry["command"]), (*folder, path.suffix)].append(source)
+        for source in sources_in(Path(entry["file"])):
+            ours = source.is_relative_to(ROOT) and not source.is_relative_to(ROOT / "build")
+            if not ours or source.suffix not in (".c", ".cpp"):
+                continue
+            path = source.relative_to(ROOT)
+            if str(path).startswith(tuple(prefixes or [""])):
+                folder = path.parts[: 2 if path.parts[0] == "src" else 1]
+                units[parser_flags(entry["command"]), (*folder, path.suffix)].append(source)
     found = [(flags, sources) for (flags, _), sources in units.items()]
     return sorted(found, key=lambda unit: -sum(source.stat().st_size for source in unit[1]))
 

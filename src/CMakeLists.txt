@@ -13,6 +13,8 @@ file(GLOB core_sources CONFIGURE_DEPENDS
 add_library(einfold_core OBJECT ${core_sources})
 target_link_libraries(einfold_core PUBLIC einfold_kernels ${CMAKE_DL_LIBS})
 set_property(SOURCE api/c_api.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_VERSION="${PROJECT_VERSION}")
+einfold_compile_in_units(einfold_kernels)
+einfold_compile_in_units(einfold_core)
 
 add_library(einfold SHARED)
 target_link_libraries(einfold PRIVATE einfold_core)

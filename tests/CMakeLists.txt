@@ -7,6 +7,7 @@ target_include_directories(einfold_tests PRIVATE .)
 target_link_libraries(einfold_tests PRIVATE einfold_core GTest::gmock GTest::gtest_main)
 # Optimizing the tests would take far longer than it saves.
 target_compile_options(einfold_tests PRIVATE -O0)
+einfold_compile_in_units(einfold_tests)
 
 # It holds the core, which looks for its plug-ins beside itself. So it goes where the library does.
 set_target_properties(einfold_tests PROPERTIES

@@ -65,7 +65,7 @@ bool runs_along(const Axes& kept, const Axes& summed, StrideOf tensor) {
 }
 
 // Counts of positions in each group of axes.
-struct Sizes {
+struct BlockSizes {
   Index batch, m, n, k;
 
   Index packed_bytes(Index element_bytes) const { return batch * (m + n) * k * element_bytes; }
@@ -73,9 +73,9 @@ struct Sizes {
 
 void halve(Index& count, Index unit = 1) { count = round_up(count / 2, unit); }
 
-Sizes cache_limits(const Blocking& cut, const Groups& groups, const Sizes& all) {
-  Sizes most{std::max<Index>(least_batch_elements / ((all.m + all.n) * all.k), 1), 0, 0,
-             std::min(all.k, most_depth)};
+BlockSizes cache_limits(const Blocking& cut, const Groups& groups, const BlockSizes& all) {
+  BlockSizes most{std::max<Index>(least_batch_elements / ((all.m + all.n) * all.k), 1), 0, 0,
+                  std::min(all.k, most_depth)};
   if ((all.n < streamed_reuse && runs_along(groups.m, groups.k, &Axis::a)) ||
       (all.m < streamed_reuse && runs_along(groups.n, groups.k, &Axis::b))) {
     most.k = std::min(most.k, streamed_depth);
@@ -95,7 +95,7 @@ Sizes cache_limits(const Blocking& cut, const Groups& groups, const Sizes& all) 
   return most;
 }
 
-void fit_room(const Blocking& cut, Index room, Sizes& most) {
+void fit_room(const Blocking& cut, Index room, BlockSizes& most) {
   while (most.packed_bytes(cut.element_bytes) > room) {
     if (most.n > cut.panel_columns && most.n >= std::max(most.m, most.k)) {
       halve(most.n, cut.panel_columns);
@@ -108,7 +108,7 @@ void fit_room(const Blocking& cut, Index room, Sizes& most) {
 }
 
 // Every thread needs a block of c. The longer side is cut, since the other is then packed twice.
-void feed_threads(const Blocking& cut, const Sizes& all, Sizes& most) {
+void feed_threads(const Blocking& cut, const BlockSizes& all, BlockSizes& most) {
   const auto blocks = [&] {
     return ceil_div(all.batch, most.batch) * ceil_div(all.m, most.m) * ceil_div(all.n, most.n);
   };
@@ -142,7 +142,7 @@ Blocking::Blocking(const KernelSpec& spec)
     for (Axis& axis : axes) std::swap(axis.a, axis.b);
     groups = group_axes(axes);
   }
-  const Sizes all{volume_of(groups.batch), volume_of(groups.m), volume_of(groups.n), depth};
+  const BlockSizes all{volume_of(groups.batch), volume_of(groups.m), volume_of(groups.n), depth};
   sort_by_stride(groups.k, all.m >= all.n ? &Axis::a : &Axis::b);
 
   // Four vectors make two panels of two, not one of three and a slow one of one.
@@ -151,7 +151,7 @@ Blocking::Blocking(const KernelSpec& spec)
       kernels->vector_rows * (vectors == 4 ? 2 : std::min<Index>(vectors, max_tile_vectors));
   panel_columns = std::min(kernels->columns, all.n);
 
-  Sizes most = cache_limits(*this, groups, all);
+  BlockSizes most = cache_limits(*this, groups, all);
   const Index room = round_down((spec.workspace_bytes - line_bytes) / threads, line_bytes);
   fit_room(*this, std::max(room, stack_packing_bytes), most);
   limit_bytes = round_up(most.packed_bytes(element_bytes), line_bytes);

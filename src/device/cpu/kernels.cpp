@@ -22,7 +22,7 @@ constexpr Index call_overhead = 256;
 constexpr Index small_product = Index{1} << 18;
 
 // From this order on BLAS is as fast as the packed product here, and tuned for more processors.
-constexpr Index large_order = 512;
+constexpr Index least_blas_order = 512;
 
 // BLAS may add a vector's terms one after another, which loses accuracy over a longer one.
 constexpr Index longest_vector = Index{1} << 16;
@@ -40,7 +40,7 @@ Method choose_method(const KernelSpec& spec) {
   const Index work = m * n * k;
   const bool by_vector = std::min(m, n) == 1 && k <= longest_vector;
   if (is_blas_type(spec.input_type) && m * n > 1 && work >= call_overhead &&
-      (work <= small_product || by_vector || std::min({m, n, k}) >= large_order)) {
+      (work <= small_product || by_vector || std::min({m, n, k}) >= least_blas_order)) {
     const GemmForm form = find_gemm_form(spec.axes);
     if (form.m * form.n * form.k == work) return Method::blas;
   }

@@ -9,7 +9,7 @@ namespace {
 
 constexpr Index block_rows = Index{block_threads} * skinny_rows_per_thread;
 constexpr Index sector_bytes = 32;
-constexpr double term_latency = 50e-9;
+constexpr double round_latency = 50e-9;
 
 // When different blocks touch the parts of each sector, the cache cannot join them.
 constexpr double distant_waste = 40;
@@ -65,7 +65,7 @@ std::optional<Route> skinny_route(const KernelSpec& spec) {
                             static_cast<double>(k * columns) /
                             (multiplication_rate(spec.input_type) * (is_double ? 0.3 : 0.6));
   const double latency =
-      term_latency * static_cast<double>(k * columns) / static_cast<double>(width);
+      round_latency * static_cast<double>(k * columns) / static_cast<double>(width);
   return Route{params, launch_seconds + latency + overlapped(reads + writes, arithmetic), swapped};
 }
 

@@ -16,7 +16,7 @@ constexpr double tile_overhead = 4;
 // A shorter plain sum makes so little rounding error that the tensor cores' truncation would show.
 constexpr Index least_terms = 256;
 
-constexpr Index least_share = 16;  // steps
+constexpr Index least_shared_steps = 16;
 
 // A longer running sum would round more than cuBLAS, which also sums in parts.
 constexpr Index most_steps = 320;
@@ -24,7 +24,7 @@ constexpr Index most_steps = 320;
 // Halving the terms packs nothing twice, but reads c again. That is cheap while they are this many.
 constexpr Index least_terms_to_halve = 2048;
 
-int axis_to_shrink(const KernelSpec& spec, Index terms) {
+int axis_for_fewer_pieces(const KernelSpec& spec, Index terms) {
   const StrideOf larger =
       elements_of(spec.axes, &Axis::b) > elements_of(spec.axes, &Axis::a) ? &Axis::b : &Axis::a;
   const auto merit = [&](const Axis& axis) {
@@ -52,7 +52,8 @@ Route plan_split(const KernelSpec& spec, bool swapped) {
   Route route{SplitParams{}, 0, swapped, workspace_alignment + a_bytes + b_bytes};
   const bool fits = route.workspace_bytes <= spec.workspace_bytes;
   const Index wanted = tiles < multiprocessors ? multiprocessors / tiles : 1;
-  const Shares shares = share_sum(spec, route, steps, std::min(wanted, steps / least_share), 1);
+  const Shares shares =
+      share_sum(spec, route, steps, std::min(wanted, steps / least_shared_steps), 1);
   if (shares.count > 1) make_result_dense(groups);
 
   const bool a_runs = has_unit_stride(groups.k, &Axis::a);
@@ -94,7 +95,7 @@ Route plan_split(const KernelSpec& spec, bool swapped) {
                    (shares.length + tile_overhead) / split_rate);
   account_for(shares, spec, route);
   if (!fits) {
-    route.params = Halves{axis_to_shrink(spec, k)};
+    route.params = Halves{axis_for_fewer_pieces(spec, k)};
   } else if (shares.length > most_steps) {
     const auto merit = [](const Axis& axis) { return std::pair(axis.c == 0, std::abs(axis.a)); };
     route.params = Halves{
