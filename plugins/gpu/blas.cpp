@@ -9,7 +9,7 @@
 namespace einfold::gpu {
 namespace {
 
-struct Library {
+struct Cublas {
   decltype(&cublasCreate_v2) create;
   decltype(&cublasDestroy_v2) destroy;
   decltype(&cublasSetStream_v2) set_stream;
@@ -26,11 +26,11 @@ struct Library {
                                  cublasGemmAlgo_t);
 };
 
-Library load() {
+Cublas load() {
   const auto find = []<class Function>(Function& function, const char* symbol) {
     function = blas_library().find<Function>(symbol);
   };
-  Library library{};
+  Cublas library{};
   find(library.create, "cublasCreate_v2");
   find(library.destroy, "cublasDestroy_v2");
   find(library.set_stream, "cublasSetStream_v2");
@@ -41,8 +41,8 @@ Library load() {
   return library;
 }
 
-const Library& library() {
-  static const Library loaded = load();
+const Cublas& cublas() {
+  static const Cublas loaded = load();
   return loaded;
 }
 
@@ -57,7 +57,7 @@ const SharedLibrary& blas_library() {
 
 void check_blas(int status, std::string_view routine) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail_setup(routine, ": ", library().status_text(static_cast<cublasStatus_t>(status)), ".");
+  fail_setup(routine, ": ", cublas().status_text(static_cast<cublasStatus_t>(status)), ".");
 }
 
 cudaDataType vendor_type(DType dtype) {
@@ -67,17 +67,17 @@ cudaDataType vendor_type(DType dtype) {
 }
 
 Blas::~Blas() {
-  if (handle_ != nullptr) library().destroy(handle_);
+  if (handle_ != nullptr) cublas().destroy(handle_);
 }
 
 cublasContext* Blas::handle(cudaStream_t stream) {
-  if (handle_ == nullptr) check_blas(library().create(&handle_), "cublasCreate");
-  check_blas(library().set_stream(handle_, stream), "cublasSetStream");
+  if (handle_ == nullptr) check_blas(cublas().create(&handle_), "cublasCreate");
+  check_blas(cublas().set_stream(handle_, stream), "cublasSetStream");
   return handle_;
 }
 
 void Blas::multiply(const BlasCall& call, cudaStream_t stream) {
-  const Library& blas = library();
+  const Cublas& blas = cublas();
   check_blas(blas.set_workspace(handle(stream), call.args.workspace, call.workspace_bytes),
              "cublasSetWorkspace");
 
