@@ -1,6 +1,7 @@
 """What a repeated call with four tiny operands costs from Python, beside NumPy and jitted JAX."""
 
 import importlib.util
+import os
 import timeit
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,7 @@ def race(name: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[
 
 def on_gpu(arrays: list[Any], expected: Any) -> list[Any]:
     """Each call waits for its result."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
     import torch
 

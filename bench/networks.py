@@ -12,8 +12,11 @@ from measure import copy_rate, geometric_mean, gpu_seconds, product_rate, requir
 
 import einfold
 
-NAMES = """ccsd_t1x4 lm_sentence_3_12d mps_mpo_L100 peps_cluster_r2_D10 str_nw_mera_open_26
-sycamore_n53_m10 uai_dbn_13 indset_reg3_220 qft_27""".split()  # noqa: SIM905
+NARROW_NAMES = """ccsd_t1x4 lm_sentence_3_12d mps_mpo_L100 peps_cluster_r2_D10 str_nw_mera_open_26
+sycamore_n53_m10 uai_dbn_13""".split()  # noqa: SIM905
+
+# Along most paths the last two have tensors with more dimensions than torch takes.
+NAMES = [*NARROW_NAMES, "indset_reg3_220", "qft_27"]
 
 Step = tuple[int, int, list[str], list[str], list[str]]
 
@@ -112,8 +115,9 @@ def run_network(path: Path, rates: tuple[float, float], **options: Any) -> list[
     return [*row, 1e3 * theirs, theirs / ours]
 
 
-def run_suite(folder: Path, **options: Any) -> str:
+def run_suite(folder: Path) -> str:
     rates = product_rate(torch.complex64), copy_rate()
-    rows = [run_network(folder / f"{name}.json", rates, **options) for name in NAMES]
-    rows.append(["geometric mean", "", "", "", geometric_mean(row[4] for row in rows if row[4])])
+    rows = [run_network(folder / f"{name}.json", rates, search_seconds=1) for name in NAMES]
+    mean = geometric_mean(row[4] for row in rows if row[0] in NARROW_NAMES)
+    rows.append([f"geometric mean of the first {len(NARROW_NAMES)}", "", "", "", mean])
     return table(["network", "floor, ms", "einfold, ms", "torch, ms", "speed-up"], rows)

@@ -1,5 +1,6 @@
 // Copies between any strides: in order, transposed through shared memory, or converting the type.
 #include "gpu/convert.cuh"
+#include "gpu/early_launch.cuh"
 #include "gpu/indexing.cuh"
 
 namespace einfold::gpu {
@@ -14,6 +15,7 @@ __global__ void __launch_bounds__(block_threads)
   T values[per_thread];
   std::int64_t targets[per_thread];
   const unsigned first = blockIdx.x * copy_tile + threadIdx.x;
+  await_earlier_kernels();
 #pragma unroll
   for (int i = 0; i < per_thread; ++i) {
     if (first + i * block_threads >= params.plane.x.volume) break;
@@ -48,6 +50,7 @@ __global__ void __launch_bounds__(block_threads)
   }
   __syncthreads();
 
+  await_earlier_kernels();
   const T* source = tensors.a + sources[copy_tile_run + thread % y_tile];
   T values[per_thread];
   constexpr int x_step = block_threads / y_tile;
@@ -96,8 +99,7 @@ cudaError_t launch(const CopyParams& params, DType from, DType to, const einfold
   }
   return visit_arithmetic(carrier_of(to), [&]<class T>(T) {
     const auto kernel = params.plane.y.count == 0 ? copy_in_order<T> : copy_transposed<T>;
-    kernel<<<blocks, block_threads, 0, stream>>>(params, Tensors<T>(args));
-    return cudaGetLastError();
+    return launch_early(kernel, blocks, 0, stream, params, Tensors<T>(args));
   });
 }
 

@@ -1,4 +1,5 @@
 // Sums and products with little reuse, for every type: each result is a dot product of its own.
+#include "gpu/early_launch.cuh"
 #include "gpu/elements.cuh"
 #include "gpu/indexing.cuh"
 
@@ -46,6 +47,7 @@ __global__ void __launch_bounds__(block_threads)
     origins[i] =
         i < count ? locate(params.digits, params.results, first + i * block_threads) : origins[0];
   }
+  await_earlier_kernels();
   short_sums_at(params, tensors, origins, count);
 }
 
@@ -66,6 +68,7 @@ __global__ void __launch_bounds__(block_threads)
   const Offsets own = locate(params.digits, params.results, result);
   __syncthreads();
   if (result >= params.results.volume) return;
+  await_earlier_kernels();
 #pragma unroll 1
   for (unsigned done = 0; done < count; done += ways) {
     Offsets origins[ways];
@@ -110,6 +113,7 @@ __global__ void __launch_bounds__(block_threads)
   const Offsets origin =
       locate(params.digits, params.results, min(result, params.results.volume - 1));
   const unsigned begin = blockIdx.y * params.shares.length;
+  await_earlier_kernels();
   T sum = lane_sum(params, tensors, origin, begin + lane,
                    min(begin + params.shares.length, params.terms.volume), lanes);
   for (unsigned half = lanes / 2; half > 0; half /= 2) {
@@ -137,8 +141,7 @@ cudaError_t launch(const DotParams& params, DType dtype, const einfold_kernel_ar
   return visit_arithmetic(dtype, [&]<class T>(T) {
     auto kernel = is_short ? short_sums<T> : shared_sums<T>;
     if (repeats) kernel = repeated_short_sums<T>;
-    kernel<<<blocks, block_threads, 0, stream>>>(params, Tensors<T>(args));
-    return cudaGetLastError();
+    return launch_early(kernel, blocks, 0, stream, params, Tensors<T>(args));
   });
 }
 

@@ -1,4 +1,5 @@
 // Products of a large tensor with a small one, which are bound by the traffic of the large one.
+#include "gpu/early_launch.cuh"
 #include "gpu/elements.cuh"
 #include "gpu/indexing.cuh"
 
@@ -20,14 +21,6 @@ __global__ void __launch_bounds__(block_threads, 2)
 
   const unsigned row_blocks = blocks_for(params.rows.volume, block_threads * rows);
   const Offsets batch = locate(params.digits, params.batch, blockIdx.x / row_blocks);
-  for (unsigned i = threadIdx.x; i < terms * columns; i += block_threads) {
-    const Offsets term = locate(params.digits, params.terms, i / columns);
-    const Offsets column =
-        locate(params.digits, params.columns, min(i % columns, params.columns.volume - 1));
-    small[i] = tensors.b[batch.b + term.b + column.b];
-    if (i % columns == 0) term_offsets[i / columns] = term.a;
-    if (i < columns) column_offsets[i] = column.c;
-  }
   const unsigned first = blockIdx.x % row_blocks * (block_threads * rows) + threadIdx.x;
   const T* sources[rows];
   T* targets[rows];
@@ -37,6 +30,15 @@ __global__ void __launch_bounds__(block_threads, 2)
     const Offsets at = batch + locate(params.digits, params.rows, row);
     sources[i] = tensors.a + at.a;
     targets[i] = tensors.c + at.c;
+  }
+  await_earlier_kernels();
+  for (unsigned i = threadIdx.x; i < terms * columns; i += block_threads) {
+    const Offsets term = locate(params.digits, params.terms, i / columns);
+    const Offsets column =
+        locate(params.digits, params.columns, min(i % columns, params.columns.volume - 1));
+    small[i] = tensors.b[batch.b + term.b + column.b];
+    if (i % columns == 0) term_offsets[i / columns] = term.a;
+    if (i < columns) column_offsets[i] = column.c;
   }
   __syncthreads();
 
@@ -86,8 +88,7 @@ cudaError_t launch(const SkinnyParams& params, DType dtype, const einfold_kernel
     }
     const size_t bytes = params.terms.volume * columns * sizeof(T) +
                          (params.terms.volume + columns) * sizeof(std::int64_t);
-    kernel<<<blocks, block_threads, bytes, stream>>>(params, Tensors<T>(args));
-    return cudaGetLastError();
+    return launch_early(kernel, blocks, bytes, stream, params, Tensors<T>(args));
   });
 }
 

@@ -1,5 +1,6 @@
 // A matrix product that permutes while it loads and stores: tiles are gathered through tables of
 // offsets into shared memory, and results go from registers straight to their places.
+#include "gpu/early_launch.cuh"
 #include "gpu/indexing.cuh"
 #include "gpu/tile_product.cuh"
 
@@ -119,7 +120,10 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
   __shared__ SideTable<Product::columns> columns;
   extern __shared__ Vector<std::int64_t, 2> shared[];
 
-  if (params.only_if_flagged && *tensors.flag == 0) return;
+  if (params.only_if_flagged) {
+    await_earlier_kernels();
+    if (*tensors.flag == 0) return;
+  }
 
   // The side with fewer tiles runs fastest, so that blocks which share a tile run together.
   const unsigned tiles = params.rows.plane.tiles * params.columns.plane.tiles;
@@ -133,6 +137,7 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
   columns.template fill<false, Product>(params.digits, params.columns, rows_fastest ? slow : fast,
                                         block_threads - 1 - threadIdx.x);
   const Offsets batch = locate(params.digits, params.batch, blockIdx.x / tiles);
+  await_earlier_kernels();
   __syncthreads();
 
   unsigned begin = blockIdx.y * params.shares.length;
@@ -229,8 +234,7 @@ cudaError_t launch_shape(const TiledParams& params, const Tensors<T>& tensors,
   }
   const dim3 blocks(params.rows.plane.tiles * params.columns.plane.tiles * params.batch.volume,
                     params.shares.count);
-  kernel<<<blocks, block_threads, fitted.stages * stage_bytes, stream>>>(fitted, tensors);
-  return cudaGetLastError();
+  return launch_early(kernel, blocks, fitted.stages * stage_bytes, stream, fitted, tensors);
 }
 
 }  // namespace

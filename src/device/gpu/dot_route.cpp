@@ -10,8 +10,8 @@ namespace {
 constexpr Index busy_threads = multiprocessors * 1024;
 constexpr Index least_terms_per_lane = 4;
 
-// Every multiplication loads both factors, so the first-level cache is the limit.
-constexpr double cached_bytes_rate = 8e12;
+// Every multiplication loads both factors, so the caches are the limit.
+constexpr double cached_bytes_rate = 5e12;
 constexpr double term_latency = 60e-9;
 
 // Adjacent threads that read elements far apart use one in this many of those that they fetch.
