@@ -97,7 +97,8 @@ EINFOLD_API const char* einfold_plan_report(const einfold_plan* plan);
 
 /* Runs on data laid out as planned; pointers for files are ignored. With a `stream` (a
  * cudaStream_t; cudaStreamLegacy for the default one) the work is ordered in that stream and may
- * still be running on return. With NULL, the result is complete on return. */
+ * still be running on return. With NULL, the result is complete on return. The report of a run
+ * of up to 10^5 flops on the CPU has no "seconds": the clock would cost too much of it. */
 EINFOLD_API einfold_status einfold_plan_run(const einfold_plan* plan, const void* const* operands,
                                             void* out, void* stream);
 EINFOLD_API void einfold_plan_destroy(einfold_plan* plan);

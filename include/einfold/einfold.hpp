@@ -44,6 +44,7 @@ class EINFOLD_API Plan {
              const RunControl& control = {}) const;
 
  private:
+  friend struct PlanAccess;
   struct State;
   std::shared_ptr<State> state_;
 };

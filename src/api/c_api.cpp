@@ -1,6 +1,7 @@
 // The C ABI, over the C++ interface.
 #include <new>
 
+#include "api/compiled.h"
 #include "base/errors.h"
 #include "einfold/einfold.h"
 #include "einfold/einfold.hpp"
@@ -15,6 +16,8 @@ struct einfold_plan {
   einfold::Plan plan;
   size_t operand_count;
   std::string report;
+  const einfold::Compiled* compiled = &einfold::PlanAccess::compiled(plan);
+  bool is_instant = compiled->is_instant();
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -185,6 +188,13 @@ einfold_status einfold_plan_run(const einfold_plan* plan, const void* const* ope
   return guard([&] {
     required(plan, "plan");
     const std::span addresses(required(operands, "operands"), plan->operand_count);
+    if (plan->is_instant && plan->compiled->try_instant(addresses, out)) {
+      // Even the copy costs a good part of such a run.
+      einfold::Report& last = thread_state().report;
+      const einfold::Report& planned = plan->compiled->report();
+      if (last.outline != planned.outline || last.seconds) last = planned;
+      return;
+    }
     thread_state().report = plan->plan.run(addresses, out, {.stream = stream});
   });
 }

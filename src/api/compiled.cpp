@@ -16,6 +16,8 @@ using Clock = std::chrono::steady_clock;
 // Needs below this are assumed to be met, since asking the system would cost more than the job.
 constexpr Index negligible_bytes = 64 * MiB;
 
+constexpr double instant_flops = 1e5;
+
 std::optional<Tree> given_tree(const Call& call, Job& job) {
   if (call.earlier != nullptr) {
     job.keeps_slices = call.earlier->job.keeps_slices;
@@ -98,13 +100,16 @@ bool Compiled::still_fits() const {
          });
 }
 
-void Compiled::check_address(int storage, const void* data) const {
+inline void Compiled::check_address(int storage, const void* data) const {
   const auto address = reinterpret_cast<std::uintptr_t>(data);
   const bool aligned = (address & (alignments_[storage] - 1)) == 0;
-  if ((address != 0 && aligned) || spans_[storage].high == 0) return;
+  if ((address == 0 || !aligned) && spans_[storage].high != 0) reject_address(storage, data);
+}
+
+void Compiled::reject_address(int storage, const void* data) const {
   const std::string owner =
       storage < count_of(layouts_) ? concat("operand ", storage) : "the output";
-  if (address == 0) fail_value(owner, " has no data.");
+  if (data == nullptr) fail_value(owner, " has no data.");
   fail_value("the address of ", owner, " is not a multiple of ", alignments_[storage],
              ", as its type requires. Pass an aligned copy.");
 }
@@ -115,14 +120,29 @@ void Compiled::finish(Report& report, Clock::time_point start) const {
   if (!settings_.report_path.empty()) write_text_file(settings_.report_path, report.json() + "\n");
 }
 
-bool Compiled::try_replay(std::span<const void* const> operands, void* out, void* stream,
-                          Report& report) const {
-  if (!replay_) return false;
+bool Compiled::are_apart(std::span<const void* const> operands, const void* out) const {
   for (int i = 0; i < count_of(operands); ++i) {
     check_address(i, operands[i]);
     if (spans_overlap(operands[i], spans_[i], out, spans_.back())) return false;
   }
   check_address(count_of(operands), out);
+  return true;
+}
+
+bool Compiled::is_instant() const {
+  return replay_ && outline().program.on_cpu() && report_.flops > 0 &&
+         report_.flops <= instant_flops && settings_.report_path.empty();
+}
+
+bool Compiled::try_instant(std::span<const void* const> operands, void* out) const {
+  if (!replay_ || !are_apart(operands, out)) return false;
+  replay_->run(operands, out, nullptr);
+  return true;
+}
+
+bool Compiled::try_replay(std::span<const void* const> operands, void* out, void* stream,
+                          Report& report) const {
+  if (!replay_ || !are_apart(operands, out)) return false;
   const Clock::time_point start = Clock::now();
   replay_->run(operands, out, stream);
   report = report_;

@@ -45,8 +45,16 @@ class Compiled {
   bool try_replay(std::span<const void* const> operands, void* out, void* stream,
                   Report& report) const;
 
+  // It runs on the CPU in so few microseconds that reading the clock would slow it down.
+  bool is_instant() const;
+
+  // As try_replay(), with no report.
+  bool try_instant(std::span<const void* const> operands, void* out) const;
+
  private:
+  bool are_apart(std::span<const void* const> operands, const void* out) const;
   void check_address(int storage, const void* data) const;
+  [[noreturn]] void reject_address(int storage, const void* data) const;
   void finish(Report& report, std::chrono::steady_clock::time_point start) const;
 
   Subscripts subscripts_;
@@ -63,6 +71,10 @@ class Compiled {
   std::vector<std::uintptr_t> alignments_;
 
   std::optional<Replay> replay_;
+};
+
+struct PlanAccess {
+  static const Compiled& compiled(const Plan& plan);
 };
 
 }  // namespace einfold

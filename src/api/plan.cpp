@@ -78,6 +78,8 @@ Plan::Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
   state_->paths.push_back(out == nullptr ? "" : out->path);
 }
 
+const Compiled& PlanAccess::compiled(const Plan& plan) { return *plan.state_->planned; }
+
 const Tensor& Plan::result() const { return state_->planned->result(); }
 const Report& Plan::report() const { return state_->planned->report(); }
 
