@@ -10,4 +10,13 @@ void contract(Arguments arguments, const RunControl& control);
 void plan(Arguments arguments, const RunControl& control);
 void demo(Arguments arguments, const RunControl& control);
 
+bool is_factorization(std::string_view name);
+void factorize(std::string_view name, Arguments arguments, const RunControl& control);
+
+// What they share.
+std::optional<std::string> take_output(Arguments& arguments);
+std::vector<Tensor> input_files(std::span<const std::string> paths);
+std::vector<Tensor> described_files(const std::vector<std::vector<std::int64_t>>& shapes,
+                                    DType dtype);
+
 }  // namespace einfold::cli

@@ -4,7 +4,6 @@
 #include "commands.h"
 
 namespace einfold::cli {
-namespace {
 
 std::optional<std::string> take_output(Arguments& arguments) {
   const std::optional<std::string> path = arguments.take_value("-o");
@@ -26,8 +25,6 @@ std::vector<Tensor> described_files(const std::vector<std::vector<std::int64_t>>
   }
   return tensors;
 }
-
-}  // namespace
 
 void contract(Arguments arguments, const RunControl& control) {
   const std::optional<std::string> output = take_output(arguments);

@@ -17,6 +17,12 @@ constexpr std::string_view usage =
   einfold plan SUBSCRIPTS A.npy B.npy ... [--json]
   einfold plan SUBSCRIPTS --shapes 500x400 400x300 ... [--json]
   einfold plan NETWORK.json [--json]
+  einfold eigh A.npy -o DIR [--values-only] [--subset FIRST,LAST]
+  einfold svd A.npy -o DIR [--values-only]
+  einfold qr A.npy -o DIR
+  einfold cholesky A.npy -o L.npy
+  einfold solve A.npy B.npy -o X.npy
+    With --dry-run [--json], these five say what they need, of files or of --shapes.
 
 Options, which the variable EINFOLD_CONFIG may hold too:
 )";
@@ -54,7 +60,9 @@ void dispatch(const std::vector<std::string>& words) {
   if (words.front() == "contract") return contract(arguments, control);
   if (words.front() == "plan") return plan(arguments, control);
   if (words.front() == "demo") return demo(arguments, control);
-  fail_usage("there is no command '" + words.front() + "'. Use demo, contract, plan or --help.");
+  if (is_factorization(words.front())) return factorize(words.front(), arguments, control);
+  fail_usage("there is no command '" + words.front() +
+             "'. Use demo, contract, plan, eigh, svd, qr, cholesky, solve or --help.");
 }
 
 }  // namespace

@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/tensors.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS native/linalg.cpp native/module.cpp
+  native/tensors.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_core PRIVATE einfold::einfold)
 install(TARGETS _core LIBRARY DESTINATION .)

@@ -24,6 +24,12 @@ struct EINFOLD_API Report {
 
   struct Outline;
   std::shared_ptr<const Outline> outline;
+
+  // For work that is no contraction, and so has no outline.
+  struct Summary {
+    std::string json, text;
+  };
+  std::shared_ptr<const Summary> summary;
 };
 
 }  // namespace einfold

@@ -40,7 +40,10 @@ struct Routine {
 
   template <class... Arguments>
   void operator()(Arguments... arguments) const {
-    const cusolverStatus_t status = function(arguments...);
+    check_status(function(arguments...));
+  }
+
+  void check_status(cusolverStatus_t status) const {
     if (status == CUSOLVER_STATUS_SUCCESS) return;
     fail_setup(name, " returned status ", static_cast<int>(status), ". ", likely_cause(status));
   }
@@ -65,7 +68,7 @@ Index private_bytes(const DenseCall& call) {
 // Each routine and its query begin with the same arguments. This calls use(query, routine, those)
 // for one member, where routine(workspace..., status) takes the rest.
 template <class Use>
-void with_routine(const DenseCall& call, Index member, const Use& use) {
+void with_routine(const DenseCall& call, Index member, cudaStream_t stream, const Use& use) {
   const auto at = [&](size_t i) {
     return call.operands[i].member<std::byte>(member * size_of(call.operands[i].dtype));
   };
@@ -107,9 +110,17 @@ void with_routine(const DenseCall& call, Index member, const Use& use) {
                  leading(0), real, at(2), type);
     }
     case Dense::svd_fast: {
-      const auto routine = [](auto... all) {
+      const auto routine = [&](auto... all) {
         double perturbation = 0;  // the caller checks the result itself
-        EINFOLD_SOLVER(cusolverDnXgesvdp)(all..., &perturbation);
+        const auto gesvdp = EINFOLD_SOLVER(cusolverDnXgesvdp);
+        const cusolverStatus_t status = gesvdp.function(all..., &perturbation);
+        if (status != CUSOLVER_STATUS_EXECUTION_FAILED &&
+            status != CUSOLVER_STATUS_INTERNAL_ERROR) {
+          return gesvdp.check_status(status);
+        }
+        // That is how it gives up on a badly graded matrix. A fault of the GPU shows here too.
+        check(cudaStreamSynchronize(stream), gesvdp.name);
+        check(cudaMemsetAsync(at(1), 1, sizeof(int), stream), "cudaMemsetAsync");
       };
       return use(EINFOLD_SOLVER(cusolverDnXgesvdp_bufferSize), routine, mode, 1, m, n, type, at(0),
                  leading(0), real, at(2), type, at(3), std::max(leading(3), m), type,
@@ -165,7 +176,7 @@ DenseWorkspace Solver::workspace(const DenseCall& call) {
   start();
   size_t device_bytes = 0;
   size_t host_bytes = 0;
-  with_routine(call, 0, [&](const auto& query, const auto&, auto... arguments) {
+  with_routine(call, 0, nullptr, [&](const auto& query, const auto&, auto... arguments) {
     query(handle_, params_, arguments..., &device_bytes, &host_bytes);
   });
   return {private_bytes(call) + static_cast<Index>(device_bytes), static_cast<Index>(host_bytes)};
@@ -193,7 +204,7 @@ void Solver::run(const DenseCall& call, cudaStream_t stream) {
     if (member > 0 && call.workspace_size.host_bytes > 0) {
       check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
     }
-    with_routine(call, member, [&](const auto&, const auto& routine, auto... arguments) {
+    with_routine(call, member, stream, [&](const auto&, const auto& routine, auto... arguments) {
       routine(handle_, params_, arguments..., static_cast<std::byte*>(call.workspace) + taken,
               static_cast<size_t>(call.workspace_size.device_bytes - taken), call.host_workspace,
               static_cast<size_t>(call.workspace_size.host_bytes),

@@ -29,6 +29,24 @@ class Plan:
     def run_at(self, addresses: Sequence[object], stream: int, /) -> Report: ...
     def total_bytes(self) -> float: ...
 
+class Problem:
+    def __init__(
+        self,
+        operation: int,
+        upper: bool = False,
+        full: bool = False,
+        with_status: bool = False,
+        subset: tuple[int, int] | None = None,
+        rcond: float | None = None,
+    ) -> None: ...
+    def describe(
+        self, operands: Operands, options: Options, /
+    ) -> list[tuple[tuple[int, ...], str, bool]]: ...
+    def dry_run(self, operands: Operands, options: Options, /) -> Report: ...
+    def run(
+        self, operands: Operands, outs: list[object], options: Options, stream: int, /
+    ) -> Report: ...
+
 def plan(subscripts: Subscripts, operands: Operands, options: Options, out: object) -> Plan: ...
 def describe_result(
     subscripts: Subscripts, operands: Operands, options: Options, /

@@ -136,7 +136,7 @@ class _Torch(Family):
     def adopt(self, array: Any) -> Any:
         if array.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise TypeError(
-                "einfold.einsum does not record gradients. "
+                "einfold does not record gradients. "
                 "Detach the tensor, or call it under torch.no_grad()."
             )
         # These flags stand for work that torch has put off, and DLPack would drop them.
@@ -206,7 +206,7 @@ class _CuPy(_Flagged):
 class _Jax(Family):
     def adopt(self, array: Any) -> Any:
         if isinstance(array, sys.modules["jax"].core.Tracer):
-            raise TypeError("einfold.einsum needs values. Call it outside jax.jit, grad and vmap.")
+            raise TypeError("einfold needs values. Call it outside jax.jit, grad and vmap.")
         return array.block_until_ready()
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "einfold/einfold.hpp"
+#include "linalg.h"
 #include "tensors.h"
 
 namespace einfold::python {
@@ -154,6 +155,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
                return shape_and_type(describe_result(subscripts, operands.all(), options));
              });
   module.def("configuration", configuration);
+  bind_linalg(module, interrupted);
   module.def("release_memory", release_memory, nb::call_guard<nb::gil_scoped_release>());
   module.def("version", einfold_version);
 }

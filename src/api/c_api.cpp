@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "einfold/einfold.h"
 #include "einfold/einfold.hpp"
+#include "einfold/linalg.hpp"
 #include "expr/expression.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are C's.
@@ -89,14 +90,30 @@ Tensor from_c(const einfold_tensor& given, bool is_output) {
 }
 
 // The array's step is the caller's own idea of the struct's size.
-std::vector<Tensor> from_c(const einfold_tensor* operands, size_t count) {
+std::vector<Tensor> from_c(const einfold_tensor* operands, size_t count, bool are_results = false) {
   std::vector<Tensor> tensors;
   for (const auto* next = reinterpret_cast<const char*>(operands); tensors.size() < count;
        next += operands->size) {
-    tensors.push_back(
-        from_c(*reinterpret_cast<const einfold_tensor*>(required(next, "operands")), false));
+    tensors.push_back(from_c(*reinterpret_cast<const einfold_tensor*>(
+                                 required(next, are_results ? "results" : "operands")),
+                             are_results));
   }
   return tensors;
+}
+
+linalg::Problem from_c(const einfold_linalg_problem* given) {
+  // The first release's size. Later ones may only add to it.
+  if (required(given, "problem")->size < offsetof(einfold_linalg_problem, rcond) + sizeof(void*)) {
+    fail_value("the problem has size ", given->size, ". Set it to sizeof(einfold_linalg_problem).");
+  }
+  if (given->operation < 0 || given->operation > EINFOLD_PINV) {
+    fail_value("the operation ", given->operation, " is no einfold_linalg_operation.");
+  }
+  linalg::Problem problem{static_cast<linalg::Operation>(given->operation), given->upper != 0,
+                          given->full != 0, given->with_status != 0};
+  if (given->subset != nullptr) problem.subset = {given->subset[0], given->subset[1]};
+  if (given->rcond != nullptr) problem.rcond = *given->rcond;
+  return problem;
 }
 
 Options options_of(const einfold_context* context) {
@@ -117,7 +134,7 @@ const char* einfold_last_error() { return thread_state().error.c_str(); }
 
 const char* einfold_last_report() {
   auto& state = thread_state();
-  if (!state.report.outline) return nullptr;
+  if (!state.report.outline && !state.report.summary) return nullptr;
   const einfold_status status = guard([&] {
     // An unchanged text keeps its address.
     if (std::string json = state.report.json(); json != state.report_json) state.report_json = json;
@@ -202,3 +219,25 @@ einfold_status einfold_plan_run(const einfold_plan* plan, const void* const* ope
 void einfold_plan_destroy(einfold_plan* plan) { delete plan; }
 
 void einfold_release_memory() { guard(einfold::release_memory); }
+
+einfold_status einfold_linalg_run(const einfold_context* context,
+                                  const einfold_linalg_problem* problem, size_t operand_count,
+                                  const einfold_tensor* operands, size_t result_count,
+                                  const einfold_tensor* results) {
+  return guard([&] {
+    thread_state().report =
+        einfold::linalg::run(from_c(problem), from_c(operands, operand_count),
+                             from_c(results, result_count, true), einfold::options_of(context));
+  });
+}
+
+einfold_status einfold_linalg_dry_run(const einfold_context* context,
+                                      const einfold_linalg_problem* problem, size_t operand_count,
+                                      const einfold_tensor* operands, size_t result_count,
+                                      const einfold_tensor* results) {
+  return guard([&] {
+    thread_state().report =
+        einfold::linalg::dry_run(from_c(problem), from_c(operands, operand_count),
+                                 from_c(results, result_count, true), einfold::options_of(context));
+  });
+}

@@ -11,14 +11,6 @@ namespace {
 
 constexpr std::array casting_names{"no", "equiv", "safe", "same_kind", "unsafe"};
 
-void check_cast(DType from, DType to, std::string_view what, Casting casting) {
-  if (can_cast(from, to, casting)) return;
-  fail_type("cannot cast ", what, " from ", name_of(from), " to ", name_of(to),
-            " under the casting rule '", casting_names.at(static_cast<size_t>(casting)),
-            "'. To allow it, use the rule '",
-            can_cast(from, to, Casting::same_kind) ? "same_kind" : "unsafe", "'.");
-}
-
 // As in NumPy, an output in memory takes part in the promotion.
 DType result_type(const std::vector<Tensor>& operands, const Tensor* out,
                   const Settings& settings) {
@@ -34,20 +26,6 @@ DType result_type(const std::vector<Tensor>& operands, const Tensor* out,
   return dtype;
 }
 
-void check_output(const Tensor& out, const Shape& shape) {
-  check_layout(out, "the output");
-  if (out.shape != shape) {
-    fail_value("the output has shape ", format_shape(out.shape), ", but the result has shape ",
-               format_shape(shape), ".");
-  }
-  if (std::ranges::count(shape, 0) > 0) return;
-  for (int axis = 0; axis < count_of(out.strides); ++axis) {
-    if (out.strides[axis] == 0 && shape[axis] > 1) {
-      fail_value("the output has stride 0 in dimension ", axis, ", so its elements share memory.");
-    }
-  }
-}
-
 Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const Shape& shape,
                    DType dtype) {
   checked_volume(shape, size_of(dtype), "the result");
@@ -55,7 +33,7 @@ Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const
   const auto on_gpu = [](const Tensor& tensor) { return tensor.place >= Place::cuda; };
   const auto first_on_gpu = std::ranges::find_if(operands, on_gpu);
   if (out != nullptr && out->place != Place::file) {
-    check_output(*out, shape);
+    check_output(*out, shape, "the output");
     result.dtype = out->dtype;
     result.strides = strides_of(*out);
   }
@@ -122,6 +100,28 @@ void check_layout(const Tensor& tensor, std::string_view owner) {
   if (span * static_cast<double>(size_of(tensor.dtype)) > 2 * static_cast<double>(size_limit)) {
     fail_value("the strides ", format_shape(tensor.strides), " of ", owner,
                " span over 2^62 bytes.");
+  }
+}
+
+void check_cast(DType from, DType to, std::string_view what, Casting casting) {
+  if (can_cast(from, to, casting)) return;
+  fail_type("cannot cast ", what, " from ", name_of(from), " to ", name_of(to),
+            " under the casting rule '", casting_names.at(static_cast<size_t>(casting)),
+            "'. To allow it, use the rule '",
+            can_cast(from, to, Casting::same_kind) ? "same_kind" : "unsafe", "'.");
+}
+
+void check_output(const Tensor& out, const Shape& shape, std::string_view owner) {
+  check_layout(out, owner);
+  if (out.shape != shape) {
+    fail_value(owner, " has shape ", format_shape(out.shape), ", but the result has shape ",
+               format_shape(shape), ".");
+  }
+  if (std::ranges::count(shape, 0) > 0) return;
+  for (int axis = 0; axis < count_of(out.strides); ++axis) {
+    if (out.strides[axis] == 0 && shape[axis] > 1) {
+      fail_value(owner, " has stride 0 in dimension ", axis, ", so its elements share memory.");
+    }
   }
 }
 

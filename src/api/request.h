@@ -16,6 +16,11 @@ bool is_description(const Tensor& tensor);
 // Throws unless the strides match the shape, and everything is within the limits.
 void check_layout(const Tensor& tensor, std::string_view owner);
 
+void check_cast(DType from, DType to, std::string_view what, Casting casting);
+
+// Throws unless a result of this shape can be written to it.
+void check_output(const Tensor& out, const Shape& shape, std::string_view owner);
+
 // The bytes that a tensor spans, relative to its data. Empty if it has no elements.
 Reach byte_span(const Tensor& tensor);
 

@@ -109,13 +109,21 @@ Usage Session::run(const Driver& driver) {
   return usage();
 }
 
+// The host needs room of its own: for tiles if it does the work, and else for copies.
+Index Session::spare_host_bytes() {
+  const Index capacity = host().pool_.capacity;
+  return machine_.is_cpu() ? std::min(capacity / 2, 4 * GiB) : std::min(capacity / 8, 64 * MiB);
+}
+
+Index Session::room_beside_homes() {
+  return std::min(worker().available(), machine_.is_cpu() ? spare_host_bytes() : size_limit);
+}
+
 Matrix Session::allocate_home(DType dtype, Index rows, Index columns) {
-  // The host needs room of its own: for tiles if it does the work, and else for copies.
   Pool& pool = host().pool_;
-  const Index spare =
-      machine_.is_cpu() ? std::min(pool.capacity / 2, GiB) : std::min(pool.capacity / 8, 64 * MiB);
   const Index bytes = checked_volume(std::array{rows, columns}, size_of(dtype), "a matrix");
-  return (bytes <= pool.available() - spare ? pool : scratch_).allocate(dtype, rows, columns, 1);
+  return (bytes <= pool.available() - spare_host_bytes() ? pool : scratch_)
+      .allocate(dtype, rows, columns, 1);
 }
 
 void Session::pin(const Matrix& matrix) {

@@ -54,6 +54,9 @@ class Session {
   // Room for a column-major matrix off the GPUs: in host memory, or else in the scratch file.
   Matrix allocate_home(DType dtype, Index rows, Index columns);
 
+  // The bytes that a worker will have free, whatever homes are allocated from now on.
+  Index room_beside_homes();
+
   // Pins the caller's host memory until the run ends, if it can. It pays from about three passes.
   void pin(const Matrix& matrix);
 
@@ -70,6 +73,10 @@ class Session {
   void wait(const Matrix& matrix);
   void wait();
 
+  // Drops the work that has not started and waits for the rest, before its memory goes in a
+  // failure.
+  void abandon() { dispatcher_.reset(); }
+
   // Names a method in the report.
   void note(std::string_view method);
 
@@ -79,6 +86,7 @@ class Session {
 
   std::vector<Pool*> pools();
   void rehearse_part(const Driver& route, bool keep_peaks);
+  Index spare_host_bytes();
   void acquire();
   Usage usage();
 

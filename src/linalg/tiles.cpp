@@ -154,9 +154,9 @@ void fill_home(Session& session, const Matrix& home, double value, Part part) {
   });
 }
 
-std::vector<double> largest_entries(Session& session, const Matrix& home, DType dtype, Part part) {
-  std::vector<double> largest(home.members);
-  if (home.empty()) return largest;
+std::vector<Sizes> sizes_of(Session& session, const Matrix& home, DType dtype, Part part) {
+  std::vector<Sizes> all(home.members);
+  if (home.empty()) return all;
   Worker& worker = worker_near(session, home);
   const Index group = std::clamp<Index>(worker.available() / 64, 1, Index{1} << 20);
   for (Index first = 0; first < home.members; first += group) {
@@ -175,9 +175,9 @@ std::vector<double> largest_entries(Session& session, const Matrix& home, DType 
       });
     }
     const std::vector<double> found = worker.fetch<double>(sizes, DType::float64);
-    for (Index i = 0; i < some.members; ++i) largest[first + i] = found[2 * i];
+    for (Index i = 0; i < some.members; ++i) all[first + i] = {found[2 * i], found[(2 * i) + 1]};
   }
-  return largest;
+  return all;
 }
 
 }  // namespace einfold::linalg

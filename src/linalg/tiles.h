@@ -42,8 +42,13 @@ void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, 
 // Sets `part` of a matrix at any home. The diagonal is that of its element (0, 0).
 void fill_home(Session& session, const Matrix& home, double value, Part part = Part::full);
 
-// For each member, the largest real or imaginary part in `part`; infinity if one is not finite.
-std::vector<double> largest_entries(Session& session, const Matrix& home, DType dtype,
-                                    Part part = Part::full);
+struct Sizes {
+  double largest = 0;  // of the real and imaginary parts; infinity if one is not finite
+  double squares = 0;
+};
+
+// Of `part` of each member, taken as `dtype`.
+std::vector<Sizes> sizes_of(Session& session, const Matrix& home, DType dtype,
+                            Part part = Part::full);
 
 }  // namespace einfold::linalg

@@ -154,17 +154,18 @@ void Worker::cross(const Matrix& from, const Matrix& to, bool blocks,
          });
 }
 
+void Worker::finish(const Matrix& from, const Matrix& to) {
+  if (is_cpu() || holds(to) || !holds(from) || to.empty()) return copy(from, to);
+  cross(from, to, false);
+}
+
 void Worker::fetch(const Matrix& from, const Matrix& to) {
   if (to.empty()) return;
   try {
-    if (holds(from) && !is_cpu()) {
-      cross(from, to, false);
-    } else {
-      copy(from, to);
-    }
+    finish(from, to);
     session_.wait(to);
   } catch (...) {
-    session_.dispatcher_.reset();  // no task may outlive the caller's memory
+    session_.abandon();
     throw;
   }
 }
@@ -192,6 +193,12 @@ DenseWorkspace Worker::workspace_for(const einfold_dense_call& call) const {
     device.check(1, concat("size the workspace for ", describe(call)));
   }
   return size;
+}
+
+Index Worker::workspace_bytes(Dense routine, DType dtype, Index rows, Index columns) const {
+  einfold_dense_call call{{.routine = routine, .part = Part::lower}};
+  call.operands[0] = {nullptr, rows, columns, 1, rows, 0, dtype};
+  return round_up(workspace_for(call).device_bytes, Pool::alignment);
 }
 
 void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, double flops) {

@@ -48,12 +48,19 @@ class Worker {
     return values;
   }
 
+  // A copy home that ends a driver's work on this worker. If there is no other worker, nothing is
+  // gained by going on meanwhile, so it spares the start of a thread.
+  void finish(const Matrix& from, const Matrix& to);
+
   // `values` are of type `as`, in column-major order, and may go as soon as this returns.
   void send(const void* values, DType as, const Matrix& to);
 
   // Runs a routine on matrices that it holds, with a workspace from its memory. linalg/routines.h
   // has the common ones. Nothing is done if the first argument is empty.
   void run(DenseCall call, std::initializer_list<Argument> arguments, double flops = 0);
+
+  // What a routine would take from its memory for a dense first operand of this shape.
+  Index workspace_bytes(Dense routine, DType dtype, Index rows, Index columns) const;
 
   // Later routines go to this queue, where they may overlap those in the others.
   void use_queue(QueueKind queue) { routine_queue_ = queue; }

@@ -125,7 +125,7 @@ Report planned_report(std::shared_ptr<const Outline> outline) {
 }
 
 std::string Report::json() const {
-  if (!outline) return "{}";
+  if (!outline) return summary ? summary->json : "{}";
   Json::Array path;
   for (const auto& pair : outline->tree.pairs) path.push_back(Json::array_of(pair));
   Json::Array stages;
@@ -147,7 +147,7 @@ std::string Report::json() const {
 }
 
 std::string Report::text() const {
-  if (!outline) return "";
+  if (!outline) return summary ? summary->text : "";
   const Program& program = outline->program;
   const Machine& machine = outline->machine;
   std::string text = concat(counted(count_of(outline->job.operands), "operand"), " -> ",

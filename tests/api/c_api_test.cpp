@@ -9,5 +9,6 @@ namespace {
 TEST(CApi, ContractsWithOptions) { EXPECT_EQ(c_contracts_with_options(), 0); }
 TEST(CApi, PlansOnceAndRunsOften) { EXPECT_EQ(c_plans_once_and_runs_often(), 0); }
 TEST(CApi, GivesErrorsAsStatuses) { EXPECT_EQ(c_gets_errors_as_statuses(), 0); }
+TEST(CApi, FactorsAndGivesAStatus) { EXPECT_EQ(c_factors_and_gets_a_status(), 0); }
 
 }  // namespace

@@ -4,3 +4,4 @@
 int c_contracts_with_options(void);
 int c_plans_once_and_runs_often(void);
 int c_gets_errors_as_statuses(void);
+int c_factors_and_gets_a_status(void);

@@ -5,7 +5,7 @@ import pytest
 
 import einfold
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("matrices", "support")
 
 from support import require_gpu  # noqa: E402
 

@@ -1,0 +1,187 @@
+"""einfold.linalg on a GPU beside torch.linalg, in float64 unless it says otherwise.
+
+    python bench/factorizations.py [PART ...]
+
+Every result is checked. Errors are in units of n epsilon, where 30 is the limit.
+"""
+
+import argparse
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from measure import require_close, table, wall_seconds
+from streaming import pinned, touched
+
+import einfold
+from einfold import linalg
+
+EPSILON = 2.0**-52
+Rows = Iterator[tuple[Any, ...]]
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """The best of up to five runs. One that takes over a second is not repeated."""
+
+    def finished() -> Any:
+        result = work()
+        torch.cuda.synchronize()
+        return result
+
+    times: list[float] = []
+    while not times or (len(times) < 5 and sum(times[1:]) < 0.3 and times[0] < 1):
+        result = None
+        torch.cuda.synchronize()
+        seconds, result = wall_seconds(finished)
+        times.append(seconds)
+    return min(times), result
+
+
+def random(*shape: int) -> Any:
+    return torch.randn(shape, dtype=torch.float64, device="cuda")
+
+
+def definite(*shape: int) -> Any:
+    a = random(*shape)
+    a = a + a.mT
+    a.diagonal(dim1=-2, dim2=-1).add_(4 * math.sqrt(shape[-1]) + 8)
+    return a
+
+
+def relative(found: Any, expected: Any) -> float:
+    return float((found - expected).norm() / expected.norm())
+
+
+def error_of(name: str, a: Any, result: Any) -> float:
+    """The worst of the residual and the loss of orthogonality, through random vectors."""
+    x = random(*a.shape[:-2], a.shape[-1], 4).to(a)
+
+    def loss(q: Any) -> float:
+        return relative(q.mH @ (q @ x), x)
+
+    if name == "eigh":
+        w, v = result
+        errors = [relative(v @ (w[..., None] * (v.mH @ x)), a @ x), loss(v)]
+    elif name == "svd":
+        u, s, vh = result
+        errors = [relative(u @ (s[..., None] * (vh @ x)), a @ x), loss(u), loss(vh)]
+    elif name == "qr":
+        errors = [relative(result[0] @ (result[1] @ x), a @ x), loss(result[0])]
+    elif name == "cholesky":
+        errors = [relative(result @ (result.mH @ x), a @ x)]
+    else:
+        errors = [float((a @ (result @ x) - x).norm() / (a.norm() * (result @ x).norm()))]
+    error = max(errors) / (a.shape[-1] * EPSILON)
+    require_close(f"{name} of {tuple(a.shape)}", error, 30)
+    return error
+
+
+def compare(name: str, a: Any, note: str = "") -> tuple[Any, ...]:
+    keywords = {"full_matrices": False} if name == "svd" else {}
+    driver = {"driver": "gesvd"} if name == "svd" and a.ndim == 2 else {}
+    theirs, result = timed(lambda: getattr(torch.linalg, name)(a, **keywords, **driver))
+    their_error = error_of(name, a, result)
+    del result
+    ours, result = timed(lambda: getattr(linalg, name)(a, **keywords))
+    work = f"{name}, {'x'.join(map(str, a.shape))}{note}"
+    methods = "; ".join(einfold.last_report()["methods"])
+    return work, ours, theirs, theirs / ours, error_of(name, a, result), their_error, methods
+
+
+def in_core() -> Rows:
+    for name, orders in (
+        ("cholesky", (1024, 8192, 32768)),
+        ("inv", (1024, 8192)),
+        ("qr", (1024, 4096, 16384)),
+        ("eigh", (1024, 4096)),
+    ):
+        for n in orders:
+            yield compare(name, definite(n, n) if name in ("cholesky", "eigh") else random(n, n))
+
+
+def tall() -> Rows:
+    for shape in ((262144, 2048), (2097152, 256)):
+        yield compare("qr", random(*shape))
+
+
+def svd() -> Rows:
+    for n in (1024, 8192):
+        yield compare("svd", random(n, n))
+
+
+def deficient() -> Rows:
+    n = 4096
+    yield compare("svd", random(n, n // 4) @ random(n // 4, n), ", rank 1024")
+    graded = torch.logspace(0, -16, n, dtype=torch.float64, device="cuda")
+    left, right = (torch.linalg.qr(random(n, n)).Q for _ in range(2))
+    yield compare("svd", left * graded @ right, ", graded to 1e-16")
+
+
+def batches() -> Rows:
+    for name in ("cholesky", "inv", "qr", "eigh"):
+        yield compare(name, definite(500, 64, 64))
+    a = torch.complex(random(10000, 16, 16), random(10000, 16, 16))
+    on_host = a.cpu().numpy()
+    alone = timed(lambda: linalg.svd(on_host, devices="cpu"))[0]
+    print(f"10^4 SVDs of complex128 16x16: {alone:.3g} s with devices='cpu',", end=" ")
+    print(f"{timed(lambda: linalg.svd(on_host))[0]:.3g} s by default,", end=" ")
+    print(f"{timed(lambda: np.linalg.svd(on_host))[0]:.3g} s in NumPy")
+    yield compare("svd", a, ", complex128")
+
+
+def streamed() -> Rows:
+    """Here the peer is the faster of einfold and torch with the matrix in device memory."""
+    n = 60000
+    a = definite(n, n)
+    row = compare("cholesky", a)
+    yield row
+    in_memory = min(row[1:3])
+    source, target = touched((n, n), np.float64), touched((n, n), np.float64)
+
+    def measure(note: str, **keywords: Any) -> tuple[Any, ...]:
+        seconds, factor = wall_seconds(
+            lambda: linalg.cholesky(source, devices="cuda", device_memory="8GiB", **keywords)
+        )
+        error = error_of("cholesky", a, torch.from_numpy(factor).cuda())
+        return (
+            f"the same under 8 GiB, {note}",
+            seconds,
+            in_memory,
+            in_memory / seconds,
+            error,
+            "",
+            "streamed",
+        )
+
+    with pinned(source):
+        torch.from_numpy(source).copy_(a)
+        torch.cuda.empty_cache()
+        with pinned(target):
+            yield measure("pinned to pinned", out=target)
+        del target
+        yield measure("pinned to a new array")
+        yield measure("pinned, in place", overwrite=True)
+
+
+PARTS = {part.__name__: part for part in (in_core, tall, svd, deficient, batches, streamed)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parts = parser.parse_args().parts or list(PARTS)
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    for name in ("cholesky", "inv", "qr", "eigh", "svd"):
+        compare(name, definite(256, 256))  # the libraries load their code on first use
+    print(table(("work", "einfold, s", "torch, s", "speed-up", "error", "torch's", "methods"), []))
+    for part in parts:
+        for row in PARTS[part]():
+            print(table(row, [row]).splitlines()[-1], flush=True)
+        torch.cuda.empty_cache()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+// einfold eigh, svd, qr, cholesky and solve.
+#include <algorithm>
+#include <filesystem>
+#include <iostream>
+
+#include "commands.h"
+#include "einfold/linalg.hpp"
+
+namespace einfold::cli {
+namespace {
+
+using linalg::Operation;
+
+struct Command {
+  std::string_view name;
+  Operation operation;
+  size_t operands;
+  std::vector<std::string> files;  // in the output folder; none if the output is itself the file
+  std::string_view example;
+};
+
+const Command* find_command(std::string_view name) {
+  static const std::vector<Command> commands{
+      {"eigh", Operation::eigh, 1, {"w.npy", "v.npy"}, "a.npy -o DIR"},
+      {"svd", Operation::svd, 1, {"u.npy", "s.npy", "vh.npy"}, "a.npy -o DIR"},
+      {"qr", Operation::qr, 1, {"q.npy", "r.npy"}, "a.npy -o DIR"},
+      {"cholesky", Operation::cholesky, 1, {}, "a.npy -o l.npy"},
+      {"solve", Operation::solve, 2, {}, "a.npy b.npy -o x.npy"}};
+  const auto found = std::ranges::find(commands, name, &Command::name);
+  return found == commands.end() ? nullptr : &*found;
+}
+
+// The folders that it had to make go again if they stay empty.
+class OutputFolder {
+ public:
+  explicit OutputFolder(const std::filesystem::path& path) {
+    std::error_code error;
+    for (auto missing = path; !missing.empty() && !exists(missing, error) && !error;
+         missing = missing.parent_path()) {
+      made_.push_back(missing);
+    }
+    create_directories(path, error);
+    if (is_directory(path, error)) return;
+    remove_empty();
+    fail_usage("the output " + path.string() + " is not a folder, and cannot be made one.");
+  }
+  OutputFolder(const OutputFolder&) = delete;
+  OutputFolder& operator=(const OutputFolder&) = delete;
+  ~OutputFolder() { remove_empty(); }
+
+ private:
+  void remove_empty() const {
+    std::error_code not_empty;
+    for (const std::filesystem::path& folder : made_) {
+      if (is_directory(symlink_status(folder, not_empty))) remove(folder, not_empty);
+    }
+  }
+
+  std::vector<std::filesystem::path> made_;
+};
+
+std::pair<std::int64_t, std::int64_t> parse_subset(const std::string& text) {
+  const bool is_pair = std::ranges::count(text, ',') == 1 &&
+                       text.find_first_not_of("0123456789,") == std::string::npos &&
+                       text.front() != ',' && text.back() != ',';
+  if (!is_pair) fail_usage("--subset is '" + text + "', but must be FIRST,LAST, such as 0,9.");
+  const std::vector<std::int64_t> ends = parse_shape(text);
+  return {ends[0], ends[1]};
+}
+
+}  // namespace
+
+bool is_factorization(std::string_view name) { return find_command(name) != nullptr; }
+
+void factorize(std::string_view name, Arguments arguments, const RunControl& control) {
+  const Command& command = *find_command(name);
+  linalg::Problem problem{command.operation};
+  std::vector<std::string> files = command.files;
+  const bool is_eigh = command.operation == Operation::eigh;
+  if ((is_eigh || command.operation == Operation::svd) && arguments.take_switch("--values-only")) {
+    problem.operation = is_eigh ? Operation::eigvalsh : Operation::svdvals;
+    files = {is_eigh ? "w.npy" : "s.npy"};
+  }
+  if (const auto subset = arguments.take_value("--subset")) problem.subset = parse_subset(*subset);
+  const bool is_dry = arguments.take_switch("--dry-run");
+  const bool as_json = is_dry && arguments.take_switch("--json");
+  const auto shapes = is_dry ? arguments.take_list("--shapes") : std::nullopt;
+  const std::optional<std::string> output = take_output(arguments);
+  Options options;
+  const std::vector<std::string> words = arguments.finish(options);
+  const std::vector<std::string>& sources = shapes ? *shapes : words;
+  if (sources.size() != command.operands || (shapes && !words.empty()) ||
+      (!is_dry && output.value_or("").empty())) {
+    const std::string start = "\n  einfold " + std::string(name) + " ";
+    fail_usage(std::string(name) + " needs its input and an output, or is a dry run:" + start +
+               std::string(command.example) + start + "--dry-run --shapes 5000x5000" +
+               (command.operands == 2 ? " 5000x10" : ""));
+  }
+  std::vector<std::vector<std::int64_t>> extents;
+  for (size_t i = 0; shapes && i < sources.size(); ++i) extents.push_back(parse_shape(sources[i]));
+  const auto named = options.values().find("dtype");
+  const DType dtype = named == options.values().end() ? DType::float64 : parse_dtype(named->second);
+  const std::vector<Tensor> operands =
+      shapes ? described_files(extents, dtype) : input_files(words);
+  const std::filesystem::path target = output.value_or("");
+  std::vector<Tensor> results;
+  for (const std::string& file : files) results.push_back(output_file(target / file));
+  if (files.empty()) results.push_back(output_file(target));
+
+  if (is_dry) {
+    const Report report = linalg::dry_run(problem, operands, results, options);
+    std::cout << (as_json ? report.json() + "\n" : report.text());
+    return;
+  }
+  std::optional<OutputFolder> folder;
+  if (!files.empty()) folder.emplace(target);
+  linalg::run(problem, operands, results, options, control);
+}
+
+}  // namespace einfold::cli

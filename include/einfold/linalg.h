@@ -1,0 +1,60 @@
+/* Dense factorizations of any size, in the C ABI. */
+#ifndef EINFOLD_LINALG_H
+#define EINFOLD_LINALG_H
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this is C. */
+#include "einfold/einfold.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Operands, then results, with the shapes of their last dimensions. `a` is m x n, and k is
+ * min(m, n). Any dimensions before those are a batch. */
+typedef enum einfold_linalg_operation {
+  EINFOLD_EIGH = 0,     /* a -> w (count), v (n, count) */
+  EINFOLD_EIGVALSH = 1, /* a -> w (count) */
+  EINFOLD_SVD = 2,      /* a -> u (m, k), s (k), vh (k, n) */
+  EINFOLD_SVDVALS = 3,  /* a -> s (k) */
+  EINFOLD_QR = 4,       /* a -> q (m, k), r (k, n) */
+  EINFOLD_QR_R = 5,     /* a -> r (k, n) */
+  EINFOLD_CHOLESKY = 6, /* a -> l (n, n) */
+  EINFOLD_SOLVE = 7,    /* a, b (n, p) -> x (n, p) */
+  EINFOLD_LSTSQ = 8,    /* a, b (m, p) -> x (n, p), residuals (p), rank (), s (k) */
+  EINFOLD_INV = 9,      /* a -> x (n, n) */
+  EINFOLD_PINV = 10     /* a -> x (n, m) */
+} einfold_linalg_operation;
+
+/* A member's status is 0, or the pivot that failed, counted from 1, or one of these. */
+enum { EINFOLD_NOT_FINITE = -1, EINFOLD_NOT_CONVERGED = -2 };
+
+/* Start from zeros and set `size` to sizeof(einfold_linalg_problem). The fields are those of
+ * einfold::linalg::Problem in linalg.hpp. */
+typedef struct einfold_linalg_problem {
+  size_t size;
+  int32_t operation; /* an einfold_linalg_operation */
+  int32_t upper;
+  int32_t full;
+  int32_t with_status;
+  const int64_t* subset; /* NULL, or the first and the last eigenvalue wanted */
+  const double* rcond;   /* NULL for the default */
+} einfold_linalg_problem;
+
+/* Returns when the results are complete. */
+EINFOLD_API einfold_status einfold_linalg_run(const einfold_context* context,
+                                              const einfold_linalg_problem* problem,
+                                              size_t operand_count, const einfold_tensor* operands,
+                                              size_t result_count, const einfold_tensor* results);
+
+/* Leaves what that call would cost in einfold_last_report(). `data` may be NULL, and with no
+ * results it assumes the best layouts, beside the operands. */
+EINFOLD_API einfold_status einfold_linalg_dry_run(
+    const einfold_context* context, const einfold_linalg_problem* problem, size_t operand_count,
+    const einfold_tensor* operands, size_t result_count, const einfold_tensor* results);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */
+
+#endif

@@ -1,0 +1,68 @@
+// Dense factorizations of any size under a memory budget, with NumPy's conventions:
+//
+//   linalg::run({linalg::Operation::eigh}, {input_file("a.npy")}, {w, output_file("v.npy")});
+//
+// linalg.h lists each operation's operands and results. Failures throw einfold::Error.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "einfold/einfold.hpp"
+#include "einfold/linalg.h"
+
+namespace einfold::linalg {
+
+enum class Operation : std::uint8_t {
+  eigh = EINFOLD_EIGH,
+  eigvalsh = EINFOLD_EIGVALSH,
+  svd = EINFOLD_SVD,
+  svdvals = EINFOLD_SVDVALS,
+  qr = EINFOLD_QR,
+  qr_r = EINFOLD_QR_R,
+  cholesky = EINFOLD_CHOLESKY,
+  solve = EINFOLD_SOLVE,
+  lstsq = EINFOLD_LSTSQ,
+  inv = EINFOLD_INV,
+  pinv = EINFOLD_PINV,
+};
+
+struct Problem {
+  Operation operation = Operation::eigh;
+
+  // eigh, eigvalsh and cholesky read the upper triangle and not the lower, and cholesky gives U.
+  bool upper = false;
+
+  // svd gives square u and vh, and qr a square q with an r of m rows.
+  bool full = false;
+
+  // A member that fails gets NaN in place of an error, and one more result holds each member's
+  // status as an int32.
+  bool with_status = false;
+
+  // For eigh and eigvalsh: the first and the last eigenvalue wanted, ascending and counted from 0.
+  std::optional<std::pair<std::int64_t, std::int64_t>> subset{};
+
+  // lstsq and pinv drop singular values up to this times the largest. The default is max(m, n)
+  // times the type's epsilon, and a negative value means epsilon.
+  std::optional<double> rcond{};
+};
+
+// The results' types and shapes, on the GPU of the operands if they have one, with no data. Any
+// strides will do for a run, and these are the best.
+EINFOLD_API std::vector<Tensor> describe_results(const Problem& problem,
+                                                 const std::vector<Tensor>& operands,
+                                                 const Options& options = {});
+
+// What a run would cost. Its memory is a bound that the run keeps, whatever the data. Nothing is
+// read or allocated. With no results it assumes those of describe_results(). With operands that
+// are only descriptions, it may be for devices and budgets that this machine lacks.
+EINFOLD_API Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
+                           const std::vector<Tensor>& results = {}, const Options& options = {});
+
+// The results are complete on return. It waits for earlier work in `control.stream`.
+EINFOLD_API Report run(const Problem& problem, const std::vector<Tensor>& operands,
+                       const std::vector<Tensor>& results, const Options& options = {},
+                       const RunControl& control = {});
+
+}  // namespace einfold::linalg

@@ -1,0 +1,147 @@
+"""What the functions of einfold.linalg share: operands in, results out, and dry runs."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from einfold import _core
+from einfold._batch import Batch, output_family
+from einfold._einsum import _extents, _is_shape, _lend, _thread
+from einfold._families import FILE
+from einfold._options import dtype_name, merged, to_core
+
+# By the numbers of einfold_linalg_operation.
+_OPERATIONS = (
+    *("eigh", "eigvalsh", "svd", "svdvals", "qr", "qr_r"),
+    *("cholesky", "solve", "lstsq", "inv", "pinv"),
+)
+_SQUARE = ("eigh", "eigvalsh", "cholesky", "solve", "inv")
+
+
+class DryRun:
+    """What a factorization would cost. `print` shows it. Make one with `einfold.linalg.dry_run`."""
+
+    def __init__(self, report: _core.Report) -> None:
+        self._report = report
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """The planned figures, with the keys of `einfold.last_report()`."""
+        return dict(json.loads(self._report.json()))
+
+    def __str__(self) -> str:
+        return self._report.text().decode(errors="replace").rstrip()
+
+
+def _by_triangle(uplo: Any) -> bool:
+    if not isinstance(uplo, str) or uplo.upper() not in ("L", "U"):
+        raise ValueError(f"UPLO is {uplo!r}, but must be 'L' or 'U'.")
+    return uplo.upper() == "U"
+
+
+def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
+    """Takes the function's own arguments out of `keywords`, which leaves the options."""
+    on_failure = keywords.pop("on_failure", "raise")
+    if on_failure not in ("raise", "nan"):
+        raise ValueError(f"on_failure is {on_failure!r}, but must be 'raise' or 'nan'.")
+    fields: dict[str, Any] = {"with_status": on_failure == "nan"}
+    if name in ("eigh", "eigvalsh"):
+        fields["upper"] = _by_triangle(keywords.pop("UPLO", "L"))
+        if (subset := keywords.pop("subset_by_index", None)) is not None:
+            fields["subset"] = tuple(_extents(subset))
+            if len(subset) != 2:
+                raise ValueError(f"subset_by_index is {subset}, but must be (first, last).")
+    elif name == "cholesky":
+        fields["upper"] = bool(keywords.pop("upper", False))
+    elif name == "svd":
+        full = bool(keywords.pop("full_matrices", True))
+        name = "svd" if keywords.pop("compute_uv", True) else "svdvals"
+        fields["full"] = full and name == "svd"
+    elif name == "qr":
+        mode = keywords.pop("mode", "reduced")
+        if mode not in ("reduced", "complete", "r"):
+            raise ValueError(f"mode is {mode!r}, but must be 'reduced', 'complete' or 'r'.")
+        name = "qr_r" if mode == "r" else "qr"
+        fields["full"] = mode == "complete"
+    elif name in ("lstsq", "pinv") and (rcond := keywords.pop("rcond", None)) is not None:
+        fields["rcond"] = float(rcond)
+    return _core.Problem(_OPERATIONS.index(name), **fields)
+
+
+def _check_matrices(name: str, a: Any) -> None:
+    """The core checks the same, but NumPy has this class of error for it."""
+    shape = tuple(getattr(a, "shape", (0, 0)))
+    if len(shape) < 2 or (name in _SQUARE and shape[-1] != shape[-2]):
+        kind = "square matrices" if name in _SQUARE else "matrices"
+        raise np.linalg.LinAlgError(f"{name} needs {kind}, but a has shape {shape}.")
+
+
+def _new_result(batch: Batch, shape: tuple[int, ...], dtype: str, by_columns: bool) -> Any:
+    if not (by_columns and batch.family.has_strides):
+        return batch.new_result(shape, dtype, "C")
+    return batch.new_result((*shape[:-2], shape[-1], shape[-2]), dtype, "C").swapaxes(-1, -2)
+
+
+def _may_replace(batch: Batch, dtype: str, values: Mapping[str, Any]) -> bool:
+    family, a = batch.families[0], batch.arrays[0]
+    return (
+        str(values.get("overwrite")).lower() in ("true", "1", "yes")
+        and family is not FILE
+        and family.is_writable(a)
+        and dtype_name(a.dtype) == dtype
+        and (family.is_contiguous(a, "C") or family.is_contiguous(a, "F"))
+    )
+
+
+def _outs(name: str, out: Any, count: int) -> list[Any]:
+    if out is None:
+        return [None] * count
+    outs = list(out) if isinstance(out, tuple | list) else [out]
+    if len(outs) != count:
+        raise ValueError(f"this {name} has {count} results, but `out` has {len(outs)}.")
+    return outs
+
+
+def rehearse(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> DryRun:
+    if name not in _OPERATIONS or name == "qr_r":
+        raise ValueError(f"einfold.linalg has no factorization {name!r}.")
+    problem = _problem(name, keywords)
+    values = merged(keywords)
+    dtype = dtype_name(values.get("dtype", "float64"))
+    lent = [(_extents(x), dtype) if _is_shape(x) else _lend(x)[1] for x in operands]
+    return DryRun(problem.dry_run(_core.Operands(lent), to_core(values)))
+
+
+def factorize(
+    name: str, operands: Sequence[Any], out: Any, finish: Callable[..., Any], **keywords: Any
+) -> Any:
+    """`finish` of the results, with the status beside it if that is wanted."""
+    with_status = keywords.get("on_failure") == "nan"
+    problem = _problem(name, keywords)
+    values = merged(keywords)
+    core_options = to_core(values)
+    batch = Batch(operands)
+    _check_matrices(name, batch.arrays[0])
+    described = problem.describe(batch.operands, core_options)
+    results = _outs(name, out, len(described) - with_status) + [None] * with_status
+    if name == "cholesky" and out is None and _may_replace(batch, described[0][1], values):
+        results[0] = batch.arrays[0]
+
+    loans = []
+    for number, given in enumerate(results):
+        if given is None:
+            family, target = batch.family, _new_result(batch, *described[number])
+            results[number] = target
+        else:
+            family = output_family(given)
+            target = family.adopt(given)
+            if target is not given and getattr(target, "base", None) is None:
+                raise ValueError("`out` is unaligned, byte-swapped or lazily conjugated.")
+            if family.gpu(target) is not None:
+                family.make_ready(target)
+        loans.append(family.lend(target))
+    _thread.report = problem.run(batch.operands, loans, core_options, batch.stream)
+    results = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in results]
+    return (finish(*results[:-1]), results[-1]) if with_status else finish(*results)

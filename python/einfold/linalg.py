@@ -1,0 +1,179 @@
+"""Dense factorizations of any size, within memory budgets. The arguments are numpy.linalg's.
+
+Operands are arrays of NumPy, torch, CuPy or JAX, or paths of .npy files, and any dimensions before
+the last two are a batch. Results have the operands' array type and device. All also take:
+
+- `out`: an array or a path for the result, or a tuple with one of those or None for each result.
+- `on_failure`: with "nan", a member that fails gets NaN in place of a LinAlgError, and the call
+  returns `(result, status)`. A member's status is 0, or the pivot that failed counted from 1, or
+  -1 for input that is not finite, or -2 if an iteration did not converge.
+- options, such as `devices="cuda"`, `device_memory="8g"` and `dtype="float32"`.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einfold._factorize import DryRun, factorize, rehearse
+
+__all__ = [
+    "DryRun",
+    "EighResult",
+    "QRResult",
+    "SVDResult",
+    "cholesky",
+    "dry_run",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "pinv",
+    "qr",
+    "solve",
+    "svd",
+    "svdvals",
+]
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
+
+
+class SVDResult(NamedTuple):
+    U: Any
+    S: Any
+    Vh: Any
+
+
+class QRResult(NamedTuple):
+    Q: Any
+    R: Any
+
+
+def _only(result: Any) -> Any:
+    return result
+
+
+def eigh(
+    a: Any,
+    UPLO: str = "L",
+    *,
+    subset_by_index: Sequence[int] | None = None,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """Ascending eigenvalues and the eigenvectors of a Hermitian matrix, from one triangle.
+
+    `subset_by_index=(first, last)` gives only those, both included and counted from 0.
+    """
+    return factorize(
+        "eigh", [a], out, EighResult, UPLO=UPLO, subset_by_index=subset_by_index, **options
+    )
+
+
+def eigvalsh(
+    a: Any,
+    UPLO: str = "L",
+    *,
+    subset_by_index: Sequence[int] | None = None,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """The eigenvalues of `eigh` alone."""
+    return factorize(
+        "eigvalsh", [a], out, _only, UPLO=UPLO, subset_by_index=subset_by_index, **options
+    )
+
+
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    *,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """U, S and Vh with a = U diag(S) Vh, and S descending. `hermitian` changes nothing."""
+    finish = SVDResult if compute_uv else _only
+    return factorize(
+        "svd", [a], out, finish, full_matrices=full_matrices, compute_uv=compute_uv, **options
+    )
+
+
+def svdvals(a: Any, *, out: Any = None, **options: Any) -> Any:
+    """The singular values, descending."""
+    return factorize("svdvals", [a], out, _only, **options)
+
+
+def qr(a: Any, mode: str = "reduced", *, out: Any = None, **options: Any) -> Any:
+    """Q and R, "reduced" or "complete", or with "r" only R. The signs of R's rows are not fixed."""
+    return factorize("qr", [a], out, _only if mode == "r" else QRResult, mode=mode, **options)
+
+
+def cholesky(a: Any, *, upper: bool = False, out: Any = None, **options: Any) -> Any:
+    """L with a = L L^H from the lower triangle, or U with a = U^H U from the upper.
+
+    With `overwrite=True` the factor may take the place of `a`.
+    """
+    return factorize("cholesky", [a], out, _only, upper=upper, **options)
+
+
+def solve(a: Any, b: Any, *, out: Any = None, **options: Any) -> Any:
+    """x with a x = b. Only a `b` of one dimension is a vector. The two batches broadcast."""
+    return factorize("solve", [a, b], out, _only, **options)
+
+
+def inv(a: Any, *, out: Any = None, **options: Any) -> Any:
+    """The inverse."""
+    return factorize("inv", [a], out, _only, **options)
+
+
+def _shape_of(a: Any) -> tuple[int, ...]:
+    is_file = isinstance(a, str | os.PathLike)
+    return tuple(np.load(a, mmap_mode="r").shape if is_file else np.shape(a))
+
+
+def lstsq(a: Any, b: Any, rcond: float | None = None, *, out: Any = None, **options: Any) -> Any:
+    """The least x that minimizes |b - a x|, with the squared residuals, the rank and `svdvals(a)`.
+
+    Singular values up to `rcond` times the largest count as 0. The default is max(m, n) times the
+    type's epsilon, and a negative one means epsilon. For a single matrix the residuals are empty
+    unless it is tall and of full rank.
+    """
+
+    def finish(x: Any, residuals: Any, rank: Any, s: Any) -> tuple[Any, ...]:
+        if getattr(rank, "ndim", None) == 0 and hasattr(residuals, "shape"):
+            m, n = _shape_of(a)
+            residuals = residuals if m > n == int(rank) else residuals[:0]
+        return x, residuals, rank, s
+
+    return factorize("lstsq", [a, b], out, finish, rcond=rcond, **options)
+
+
+def pinv(
+    a: Any,
+    rcond: float | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: float | None = None,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """The pseudoinverse. `rcond`, or `rtol`, is as in `lstsq`. `hermitian` changes nothing."""
+    if rcond is not None and rtol is not None:
+        raise ValueError("rcond and rtol are the same thing. Give only one of them.")
+    return factorize("pinv", [a], out, _only, rcond=rtol if rcond is None else rcond, **options)
+
+
+def dry_run(name: str, *operands: Any, **keywords: Any) -> DryRun:
+    """What the function of that name would cost, without reading or allocating anything.
+
+    In place of an operand, give its shape as a tuple; its type is then `dtype`, or float64. It may
+    then be for devices and budgets that this machine lacks. The memory that it reports is a bound
+    that the real call keeps, whatever the data. Raises BudgetError if the call cannot fit.
+    """
+    return rehearse(name, operands, keywords)

@@ -1,0 +1,227 @@
+// The public functions for factorizations: choose the machine, rehearse, run and report.
+#include "einfold/linalg.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "api/bound_files.h"
+#include "api/linalg_driver.h"
+#include "base/errors.h"
+#include "base/json.h"
+#include "machine/discover.h"
+
+namespace einfold::linalg {
+namespace {
+
+// A CPU factors a matrix with this many multiplications sooner than the link and a GPU would.
+constexpr double small_multiplications = 1e8;
+
+// A GPU takes a batch of SVDs one at a time, and a millisecond or more for each. Up to this order
+// the CPU is faster even with the way there and back.
+constexpr Index small_svd_order = 128;
+
+// A large array that was never written has no pages yet, so free memory does not allow for it.
+bool lacks_pages(const Tensor& tensor) {
+  const Reach span = byte_span(tensor);
+  if (tensor.place != Place::host || span.high - span.low < 64 * MiB) return false;
+  if (tensor.data == nullptr) return true;
+  const auto middle = reinterpret_cast<Index>(tensor.data) + ((span.low + span.high) / 2);
+  unsigned char resident = 1;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  mincore(reinterpret_cast<void*>(round_down(middle, sysconf(_SC_PAGESIZE))), 1, &resident);
+  return (resident & 1U) == 0;
+}
+
+std::optional<DeviceId> first_gpu(const Task& task) {
+  for (const auto* roles : {&task.operands, &task.results}) {
+    for (const Role& role : *roles) {
+      if (role.tensor.place >= Place::cuda) return location_of(role.tensor);
+    }
+  }
+  return std::nullopt;
+}
+
+Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
+  using enum Operation;
+  const Index p = task.operands.size() == 2 ? task.results[0].tensor.shape.back() : 0;
+  const auto order = static_cast<double>(std::min(task.m, task.n));
+  const double multiplications = order * order * static_cast<double>(std::max(task.m, task.n) + p);
+  Demand demand{.operand_gpu = first_gpu(task),
+                .small = multiplications < small_multiplications,
+                .forecast = forecast,
+                .kept_bytes = kept_bytes};
+  const Operation operation = task.problem.operation;
+  const bool is_svd =
+      operation == svd || operation == svdvals || operation == lstsq || operation == pinv;
+  if (is_svd && task.members() > 1 && std::max(task.m, task.n) <= small_svd_order &&
+      !settings.device_memory) {
+    demand.operand_gpu.reset();
+  }
+  for (const Role& result : task.results) {
+    if (lacks_pages(result.tensor)) demand.unallocated_result += byte_span(result.tensor).high;
+  }
+  return discover_machine(settings, demand);
+}
+
+std::string title_of(const Task& task) {
+  return concat(task.name(), " of ", name_of(task.dtype), " of shape ",
+                format_shape(task.operands[0].tensor.shape));
+}
+
+Usage rehearse(Session& session, const Task& task) {
+  return session.rehearse([&] { drive(session, task, {}); });
+}
+
+// Finds the least budget that would do, to a few percent, by more dry runs.
+[[noreturn]] void refuse(const Task& task, Machine machine, const Shortage& shortage) {
+  const auto is_on_gpu = [](const Shortage& each) { return each.where.place >= Place::cuda; };
+  const bool on_gpu = is_on_gpu(shortage);
+  Index& budget = on_gpu ? machine.device_budget : machine.host_budget;
+  const Index given = budget;
+  const auto suffices = [&](Index bytes) {
+    budget = bytes;
+    try {
+      Session session(machine, {}, true);
+      rehearse(session, task);
+      return true;
+    } catch (const Shortage& other) {
+      return is_on_gpu(other) != on_gpu;
+    }
+  };
+  Index low = given;
+  Index high = std::max(2 * given, KiB);
+  while (high < size_limit && !suffices(high)) low = std::exchange(high, 2 * high);
+  while (high - low > high / 32) {
+    const Index middle = low + ((high - low) / 2);
+    (suffices(middle) ? high : low) = middle;
+  }
+  const std::string_view option = on_gpu ? "--device-memory" : "--host-memory";
+  const std::string typed = high > 10 * MiB ? concat(ceil_div(high, MiB), "MiB") : concat(high);
+  const std::string more_scratch =
+      concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
+             " free in ", machine.scratch);
+  throw BudgetError(
+      concat(title_of(task), " does not fit ", option, " ", format_bytes(given),
+             ": the least budget that would do is ", format_bytes(high), ".\n  Use ", option, " ",
+             typed, " or more", shortage.where.place == Place::file ? more_scratch : "", "."),
+      high, given);
+}
+
+Usage rehearse_or_refuse(Session& session, const Task& task) {
+  try {
+    return rehearse(session, task);
+  } catch (const Shortage& shortage) {
+    refuse(task, session.machine(), shortage);
+  }
+}
+
+Report report_of(const Task& task, const Machine& machine, const Usage& usage,
+                 std::optional<double> seconds) {
+  Report report;
+  report.flops = std::round(usage.flops);
+  report.peak_device_bytes = static_cast<double>(usage.device_bytes);
+  report.peak_host_bytes = static_cast<double>(usage.host_bytes);
+  report.bytes_to_device = usage.bytes_to_device;
+  report.bytes_from_device = usage.bytes_from_device;
+  report.seconds = seconds;
+  std::vector<std::string> devices;
+  for (const DeviceId device : machine.devices) devices.push_back(device.name());
+  Json::Object members{{"operation", std::string(task.name())},
+                       {"methods", Json::array_of(usage.methods)},
+                       {"ssa_path", Json::Array{}},
+                       {"sliced", Json::Array{}},
+                       {"flops", report.flops},
+                       {"peak_device_bytes", usage.device_bytes},
+                       {"peak_host_bytes", usage.host_bytes},
+                       {"scratch_bytes", usage.scratch_bytes},
+                       {"bytes_to_device", usage.bytes_to_device},
+                       {"bytes_from_device", usage.bytes_from_device},
+                       {"devices", Json::array_of(devices)},
+                       {"ranks", 1}};
+  if (seconds) members.emplace_back("seconds", *seconds);
+  std::string text = concat(title_of(task), ", on ", join(devices, ", "), "\n\n");
+  const auto row = [&](std::string title, const std::string& value) {
+    title.resize(16, ' ');
+    text += concat(title, value, "\n");
+  };
+  row("methods", join(usage.methods, "; "));
+  if (!machine.is_cpu()) {
+    row("device memory",
+        concat(format_bytes(usage.device_bytes), " of ", format_bytes(machine.device_budget)));
+    row("traffic", concat(format_bytes(usage.bytes_to_device), " in, ",
+                          format_bytes(usage.bytes_from_device), " out"));
+  }
+  row("host memory",
+      concat(format_bytes(usage.host_bytes), " of ", format_bytes(machine.host_budget)));
+  row("scratch", usage.scratch_bytes == 0 ? "none" : format_bytes(usage.scratch_bytes));
+  row("flops", format_number(usage.flops));
+  if (seconds) row("measured time", format_seconds(*seconds));
+  report.summary =
+      std::make_shared<const Report::Summary>(Report::Summary{Json(members).dump(), text});
+  return report;
+}
+
+// Several queues take part, so the caller's earlier work is simply waited for.
+void await_caller(const Task& task, void* stream) {
+  const std::optional<DeviceId> gpu = first_gpu(task);
+  if (stream == nullptr || !gpu) return;
+  const Lease bench = lease_workbench(*gpu);
+  bench->begin(stream);
+  bench->synchronize();
+}
+
+}  // namespace
+
+std::vector<Tensor> describe_results(const Problem& problem, const std::vector<Tensor>& operands,
+                                     const Options& options) {
+  std::vector<Tensor> tensors;
+  for (Role& role : make_task(problem, operands, {}, resolve_settings(options)).results) {
+    tensors.push_back(std::move(role.tensor));
+  }
+  return tensors;
+}
+
+Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
+               const std::vector<Tensor>& results, const Options& options) {
+  const Settings settings = resolve_settings(options);
+  const Task task = make_task(problem, operands, results, settings);
+  const bool forecast = std::ranges::any_of(operands, is_description);
+  Session session(machine_for(task, settings, forecast), {}, forecast);
+  return report_of(task, session.machine(), rehearse_or_refuse(session, task), std::nullopt);
+}
+
+Report run(const Problem& problem, const std::vector<Tensor>& operands,
+           const std::vector<Tensor>& results, const Options& options, const RunControl& control) {
+  const auto start = std::chrono::steady_clock::now();
+  const Settings settings = resolve_settings(options);
+  if (results.empty()) fail_value("a factorization needs tensors for its results.");
+  const Task task = make_task(problem, operands, results, settings);
+  check_addresses(task, settings);
+  if (!settings.report_path.empty()) const PendingFile is_writable(settings.report_path);
+
+  std::deque<BoundFiles> files;  // they outlive the session's work
+  Session session(machine_for(task, settings, false), control);
+  rehearse_or_refuse(session, task);
+  std::vector<Storage> storages;
+  for (const Role& result : task.results) {
+    const std::vector<Storage>& bound =
+        files
+            .emplace_back(files.empty() ? operands : std::vector<Tensor>{}, result.tensor,
+                          result.tensor, false)
+            .storages();
+    storages.insert(storages.end(), bound.begin(), bound.end());
+  }
+  await_caller(task, control.stream);
+  const Usage usage = session.run([&] { drive(session, task, storages); });
+  for (BoundFiles& each : files) each.commit();
+
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  Report report = report_of(task, session.machine(), usage, elapsed.count());
+  if (!settings.report_path.empty()) write_text_file(settings.report_path, report.json() + "\n");
+  return report;
+}
+
+}  // namespace einfold::linalg

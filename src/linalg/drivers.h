@@ -1,0 +1,50 @@
+// The factorizations, on batches of any size at any homes. Each works in its results' type.
+//
+// `status` is one int32 for each member, which starts at 0 and becomes the pivot that failed,
+// counted from 1, or any other number if an iteration did not converge. The other results of such a
+// member mean nothing.
+#pragma once
+
+#include "linalg/input.h"
+
+namespace einfold::linalg {
+
+// From the lower triangle; `l` may be `a` itself. It calls `screen` for the factors of `a`, at a
+// time when the devices have work.
+void cholesky(Session& session, const Matrix& a, const std::function<Input()>& screen,
+              const Matrix& l, const Matrix& status);
+
+// x = a^-1 b. With no columns in `b`, x = a^-1.
+void solve(Session& session, const Input& a, const Matrix& b, const Matrix& x,
+           const Matrix& status);
+
+// `q` has as many columns as `r` has rows, min(m, n) or m; or none, if only `r` is wanted.
+void qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);
+void qr_in_core(Worker& worker, const Input& a, const Matrix& q, const Matrix& r);
+
+// From the lower triangle: the eigenvalues numbered from `first`, in ascending order and as many as
+// `w` holds, and their vectors unless `v` is empty.
+void eigh(Session& session, const Input& a, Index first, const Matrix& w, const Matrix& v,
+          const Matrix& status);
+
+// `u` and `vh` are reduced, or square, or both empty.
+struct SvdResults {
+  DType dtype;
+  Matrix u, s, vh, status;
+
+  SvdResults of(const Chunk& chunk) const {
+    return {dtype, chunk(u), chunk(s), chunk(vh), chunk(status)};
+  }
+};
+void svd(Session& session, const Input& a, const SvdResults& results);
+void svd_in_core(Worker& worker, const Input& a, const SvdResults& results);
+
+// Both take singular values up to `rcond` times the largest for zero.
+struct LstsqResults {
+  Matrix x, residuals, rank, s, status;
+};
+void lstsq(Session& session, const Input& a, const Matrix& b, double rcond,
+           const LstsqResults& results);
+void pinv(Session& session, const Input& a, double rcond, const Matrix& x, const Matrix& status);
+
+}  // namespace einfold::linalg

@@ -1,0 +1,111 @@
+#include "linalg/input.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "linalg/routines.h"
+
+namespace einfold::linalg {
+namespace {
+
+// On the CPU a thread's share of a chunk stays in its cache from one routine to the next.
+constexpr Index chunk_bytes_per_thread = 256 * KiB;
+constexpr Index gpu_chunk_bytes = 512 * MiB;
+
+// An H100's update of rank 512 runs at 90% of its best. With fewer columns than the least, or with
+// more panels than the most, a run would seem to hang, out of what is likely a mistyped budget.
+constexpr Index best_panel = 512;
+constexpr Index least_panel = 2;
+constexpr Index most_panels = 512;
+
+}  // namespace
+
+Input Input::of(const Chunk& chunk) const {
+  const Matrix some = chunk(matrix);
+  return {some, factors.empty() ? factors : factors.subspan(chunk.first, some.members)};
+}
+
+void Input::load(Worker& worker, const Matrix& target) const {
+  worker.copy(matrix, target);
+  for (Index member = 0; member < std::ssize(factors); ++member) {
+    if (std::isnan(factors[member])) {
+      set_identity(worker, target.member_range(member));
+    } else if (factors[member] != 1) {
+      scale(worker, target.member_range(member), factors[member]);
+    }
+  }
+}
+
+Matrix Input::loaded(Worker& worker, DType dtype) const {
+  const Matrix copy = worker.allocate(dtype, matrix.rows, matrix.columns, matrix.members);
+  load(worker, copy);
+  return copy;
+}
+
+void Input::restore(Worker& worker, const Matrix& result, Part part) const {
+  for (Index member = 0; member < std::ssize(factors); ++member) {
+    if (factors[member] == 1 || std::isnan(factors[member])) continue;
+    add(worker, 0, {}, 1 / factors[member], result.member_range(member), part);
+  }
+}
+
+double factor_for(double largest, DType dtype) {
+  if (std::isinf(largest)) return std::nan("");
+  const int range = real_type_of(dtype) == DType::float32 ? 120 : 1000;
+  const int exponent = largest == 0 ? 0 : std::ilogb(largest);
+  return std::abs(exponent) <= range / 8 ? 1 : std::ldexp(1, -std::clamp(exponent, -range, range));
+}
+
+bool in_chunks(Session& session, const Matrix& batch, const InCore& body) {
+  const Machine& machine = session.machine();
+  const Index member_bytes = std::max<Index>(batch.bytes() / batch.members, 1);
+  const Index wanted = machine.is_cpu()
+                           ? machine.threads * ceil_div(chunk_bytes_per_thread, member_bytes)
+                           : ceil_div(gpu_chunk_bytes, member_bytes);
+  Index count = std::min(wanted, ceil_div(batch.members, session.worker_count()));
+  while (!session.fits([&] { body(session.worker(), {0, count}); })) {
+    if (count == 1) return false;
+    count = ceil_div(count, 2);
+  }
+  for (Index first = 0; first < batch.members; first += count) {
+    const Scope scope(session);
+    body(session.worker(first / count), {first, count});
+  }
+  return true;
+}
+
+void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_core,
+                         const std::function<void(const Chunk&)>& streamed) {
+  if (in_chunks(session, batch.matrix, in_core)) return;
+  for (Index member = 0; member < batch.matrix.members; ++member) {
+    const Scope scope(session);
+    if (!std::isnan(batch.factor(member))) streamed({member, 1});
+  }
+}
+
+Blocking choose_blocking(Session& session, Dense routine, DType dtype, Index rows, Index columns) {
+  const Worker& worker = session.worker();
+  // Some is left for vectors and for rounding.
+  const Index room = (worker.available() - (4 * Pool::alignment)) / size_of(dtype) / 50 * 49;
+  const Index panels = worker.is_cpu() ? 3 : 2;  // one for small homes still to come
+  const Index products = routine == Dense::geqrf ? 2 : 0;
+  const auto slab_beside = [&](Index width) {
+    return (room - (width * ((panels * rows) + (4 * width)))) / (rows + (products * width) + 2);
+  };
+  const Index least = std::max(least_panel, std::min(rows, columns) / most_panels);
+  Index panel = std::min(best_panel, rows);
+  while (panel > least && slab_beside(panel) < std::min(4 * panel, columns)) panel /= 2;
+  const Index share = round_up(ceil_div(columns, session.worker_count()), panel);
+  Index slab = std::clamp(round_down(slab_beside(panel), panel), panel, std::max(share, panel));
+  const auto leaves_workspace = [&] {
+    return worker.workspace_bytes(routine, dtype, rows, slab) / size_of(dtype) <=
+           room - (rows * slab);
+  };
+  while (routine != Dense::potrf && slab > least && !leaves_workspace()) {
+    if (slab == panel) panel /= 2;
+    slab = std::max(round_down(slab * 7 / 8, panel), panel);
+  }
+  return {panel, slab};
+}
+
+}  // namespace einfold::linalg

@@ -1,0 +1,59 @@
+// A matrix to factor, with what a look at its entries found, and the dealing of batches.
+#pragma once
+
+#include "linalg/session.h"
+
+namespace einfold::linalg {
+
+// Some members of a batch.
+struct Chunk {
+  Index first, count;
+  Matrix operator()(const Matrix& matrix) const { return matrix.member_range(first, count); }
+};
+
+struct Input {
+  Input(const Matrix& given, std::span<const double> scales = {})  // NOLINT(*-explicit-*)
+      : matrix(given), factors(scales) {}
+
+  Matrix matrix;
+
+  // For each member: 1; or a power of two that brings huge or tiny entries to where their squares
+  // are safe; or NaN if one is not finite. Empty means that all are 1.
+  std::span<const double> factors;
+
+  double factor(Index member = 0) const { return factors.empty() ? 1 : factors[member]; }
+  Input with(const Matrix& view) const { return {view, factors}; }
+  Input of(const Chunk& chunk) const;
+
+  // Copies it, times its factors. A member that is not finite is replaced by the identity, since
+  // some routines would never return from it.
+  void load(Worker& worker, const Matrix& target) const;
+  Matrix loaded(Worker& worker, DType dtype) const;  // into new memory
+
+  // Undoes the factors in `part` of a result that the worker holds.
+  void restore(Worker& worker, const Matrix& result, Part part = Part::full) const;
+};
+
+// An Input's factor, for a matrix whose largest entry is this.
+double factor_for(double largest, DType dtype);
+
+using InCore = std::function<void(Worker&, const Chunk&)>;
+
+// Runs `body` on chunks of the batch, dealt to the workers. If not even one member fits a worker,
+// it does nothing and returns false.
+bool in_chunks(Session& session, const Matrix& batch, const InCore& body);
+
+// In core if it fits, and otherwise `streamed` for one member after the other.
+void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_core,
+                         const std::function<void(const Chunk&)>& streamed);
+
+// The columns of the panels that stream past a slab, and of the slab itself.
+struct Blocking {
+  Index panel, slab;
+};
+
+// For a worker that holds a slab of `rows` by up to `columns`, and beside it either two panels and
+// their products with the slab, or the workspace of `routine` on it.
+Blocking choose_blocking(Session& session, Dense routine, DType dtype, Index rows, Index columns);
+
+}  // namespace einfold::linalg

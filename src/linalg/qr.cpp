@@ -1,0 +1,94 @@
+#include "linalg/qr.h"
+
+#include <algorithm>
+
+#include "linalg/drivers.h"
+#include "linalg/routines.h"
+#include "linalg/tiles.h"
+
+namespace einfold::linalg {
+namespace {
+
+// Householder's panels are bound by memory, and on a tall matrix they are most of its work.
+bool suits_cholesky_qr(const Matrix& a, const Matrix& r) {
+  constexpr Index least_rows = 1024;
+  return a.members == 1 && r.rows == a.columns && a.rows >= std::max(4 * a.columns, least_rows);
+}
+
+// Reflectors are applied this many at a time. Wider blocks add flops, and narrower ones are slow.
+Index reflector_block(const Worker& worker, Index count) {
+  return std::clamp<Index>(round_up(count / 8, 32), 32, worker.is_cpu() ? 128 : 512);
+}
+
+}  // namespace
+
+void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_columns,
+                    const Matrix& r) {
+  const Scope scope(worker);
+  const Index count = std::min(work.rows, columns);
+  const Matrix tau = worker.allocate(work.dtype, count, 1, work.members);
+  geqrf(worker, work.column_range(0, columns), tau);
+  fill(worker, r, 0, Part::below);
+  add(worker, 1, work.block(0, 0, count, columns), 0, r.row_range(0, count), Part::upper);
+  if (q_columns == 0) return;
+
+  // Q = H_1 ... H_k I, from the last block back. Each needs only the columns from its own on.
+  const Matrix q = work.column_range(0, q_columns);
+  const auto start_columns = [&](Index first, Index width) {
+    fill(worker, q.column_range(first, width), 0);
+    fill(worker, q.block(first, first, width, width).diagonal(), 1);
+  };
+  start_columns(count, q_columns - count);
+  const Index width = reflector_block(worker, count);
+  for (Index j = round_down(count - 1, width); j >= 0 && j < count; j -= width) {
+    const Scope block(worker);
+    const Matrix v = copy_of(worker, q.block(j, j, q.rows, std::min(width, count - j)), q.dtype);
+    const Matrix t = worker.allocate(q.dtype, v.columns, v.columns, q.members);
+    larft(worker, v, tau.row_range(j, width), t);
+    start_columns(j, v.columns);
+    larfb(worker, v, t, q.from(j, j));
+  }
+}
+
+void qr_in_core(Worker& worker, const Input& a, const Matrix& q, const Matrix& r) {
+  Session& session = worker.session();
+  const Scope scope(session);
+  const Index n = a.matrix.columns;
+  const Matrix work =
+      q.columns >= n ? room_for(worker, q) : worker.allocate(r.dtype, a.matrix.rows, n, r.members);
+  const Matrix triangle = room_for(worker, r);
+  const auto householder = [&] {
+    session.note("Householder QR");
+    a.load(worker, work.column_range(0, n));
+    householder_qr(worker, work, n, q.columns, triangle);
+  };
+  const auto by_cholesky = [&] {
+    a.load(worker, work);
+    const bool passed = cholesky_qr(worker, work, triangle);
+    session.note(passed ? "Cholesky QR" : "Cholesky QR, rejected");
+    return passed;
+  };
+  if (n > 0 && suits_cholesky_qr(a.matrix, r)) {
+    session.with_fallback(by_cholesky, householder);
+  } else {
+    householder();
+  }
+  a.restore(worker, triangle);
+  worker.copy(triangle, r);
+  if (!q.empty()) worker.copy(work.column_range(0, q.columns), q);
+}
+
+void qr(Session& session, const Input& a, const Matrix& q, const Matrix& r) {
+  in_core_or_streamed(
+      session, a,
+      [&](Worker& worker, const Chunk& chunk) {
+        qr_in_core(worker, a.of(chunk), chunk(q), chunk(r));
+      },
+      [&](const Chunk& one) {
+        if (!tall_skinny_qr(session, a.of(one), one(q), one(r))) {
+          streamed_qr(session, a.of(one), one(q), one(r));
+        }
+      });
+}
+
+}  // namespace einfold::linalg

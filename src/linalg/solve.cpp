@@ -1,0 +1,157 @@
+// Linear systems and inverses, by LU with partial pivoting. Streamed, it is left-looking: a slab of
+// columns stays on a device while the finished factors pass it in panels.
+#include <algorithm>
+
+#include "linalg/drivers.h"
+#include "linalg/routines.h"
+#include "linalg/tiles.h"
+
+namespace einfold::linalg {
+namespace {
+
+// Past this, cuSOLVER 12.0's getrf can pivot wrongly and still report success.
+constexpr Index most_getrf_elements = (Index{1} << 31) - 1;
+
+void solve_in_core(Worker& worker, const Input& a, const Matrix& b, const Matrix& x,
+                   const Matrix& status) {
+  const Matrix lu = a.loaded(worker, x.dtype);
+  const Matrix pivots = worker.allocate(DType::int64, x.rows, 1, x.members);
+  const Matrix info = worker.allocate(DType::int32, 1, 1, x.members);
+  const Matrix solution = room_for(worker, x);
+  if (b.columns == 0) {
+    set_identity(worker, solution);
+  } else {
+    worker.copy(b, solution);
+  }
+  getrf(worker, lu, pivots, info);
+  getrs(worker, lu, pivots, solution);
+  worker.copy(solution, x);
+  worker.finish(info, status);
+}
+
+// Each slab of L stays in the order of rows that its own pivots gave it. Later pivots are applied
+// to what it acts on instead, so it is never written again.
+class StreamedLu {
+ public:
+  StreamedLu(Session& session, DType dtype, Index n) : session_(session), n_(n) {
+    Worker& first = session.worker();
+    const bool stays = session.worker_count() == 1 && !first.is_cpu() &&
+                       n * n * size_of(dtype) < first.available() / 4 * 3;
+    pivots_ = session.host().allocate(DType::int64, n);
+    factors_ = stays ? first.allocate(dtype, n, n) : session.allocate_home(dtype, n, n);
+    for (int turn = 0; turn < session.worker_count(); ++turn) {
+      local_pivots_.push_back(session.worker(turn).allocate(DType::int64, n));
+    }
+    const Blocking blocking = choose_blocking(session, Dense::getrf, dtype, n, n);
+    panel_ = blocking.panel;
+    slab_ = std::min(blocking.slab, std::max(round_down(most_getrf_elements / n, panel_), panel_));
+  }
+
+  // Returns the pivot that is zero, or 0.
+  Index factor(const Matrix& a) {
+    const Matrix infos = session_.host().allocate(DType::int32, ceil_div(n_, slab_));
+    for (Index j = 0; j < n_; j += slab_) {
+      const Scope scope(session_);
+      const Index turn = j / slab_;
+      Worker& worker = session_.worker(turn);
+      const Matrix slab = copy_of(worker, a.column_range(j, slab_), factors_.dtype);
+      eliminate(turn, slab, j);
+      const Matrix pivots = pivots_at(turn).row_range(j, slab_);
+      const Matrix info = worker.allocate(DType::int32, 1);
+      getrf(worker, slab.row_range(j), pivots, info);
+      worker.copy(info, infos.row_range(turn, 1));
+      worker.copy(pivots, pivots_.row_range(j, slab_));
+      worker.copy(slab, factors_.column_range(j, slab_));
+    }
+    const auto found = session_.host().fetch<Index>(infos, DType::int64);
+    const auto failed = std::ranges::find_if(found, [](Index info) { return info != 0; });
+    return failed == found.end() ? 0 : ((failed - found.begin()) * slab_) + *failed;
+  }
+
+  void solve(const Matrix& b, const Matrix& x) {
+    for (Index j = 0; j < x.columns; j += slab_) {
+      const Scope scope(session_);
+      const Index turn = j / slab_;
+      Worker& worker = session_.worker(turn);
+      const Matrix home = x.column_range(j, slab_);
+      const Matrix slab = worker.allocate(x.dtype, n_, home.columns);
+      if (b.columns == 0) {
+        fill(worker, slab, 0);
+        fill(worker, slab.row_range(j).diagonal(), 1);
+      } else {
+        worker.copy(b.column_range(j, slab_), slab);
+      }
+      eliminate(turn, slab, n_);
+      substitute(worker, slab);
+      worker.copy(slab, home);
+    }
+  }
+
+ private:
+  const Matrix& pivots_at(Index turn) const {
+    return local_pivots_[turn % session_.worker_count()];
+  }
+
+  static Matrix at_hand(Worker& worker, Slots& slots, const Matrix& home) {
+    return worker.holds(home) ? home : slots.load(home);
+  }
+
+  // c = L^-1 P c, by the columns of L before `end`.
+  void eliminate(Index turn, const Matrix& c, Index end) {
+    const Scope scope(session_);
+    Worker& worker = session_.worker(turn);
+    Slots slots(worker, c.dtype, n_ * panel_);
+    for (Index k = 0; k < end; k += panel_) {
+      if (k % slab_ == 0) {
+        const Matrix pivots = pivots_at(turn).row_range(k, slab_);
+        worker.copy(pivots_.row_range(k, slab_), pivots);
+        swap_rows(worker, c.row_range(k), pivots);
+      }
+      const Matrix l = at_hand(worker, slots, factors_.block(k, k, n_, panel_));
+      const Matrix top = c.row_range(k, l.columns);
+      trsm(worker, {l.row_range(0, l.columns), Part::below}, top);
+      gemm(worker, -1, l.row_range(l.columns), top, 1, c.row_range(k + l.columns));
+    }
+  }
+
+  // c = U^-1 c
+  void substitute(Worker& worker, const Matrix& c) {
+    const Scope scope(session_);
+    Slots slots(worker, c.dtype, n_ * panel_);
+    for (Index k = round_down(n_ - 1, panel_); k >= 0; k -= panel_) {
+      const Matrix u = at_hand(worker, slots, factors_.block(0, k, k + panel_, panel_));
+      const Matrix bottom = c.row_range(k, u.columns);
+      trsm(worker, {u.row_range(k), Part::upper}, bottom);
+      gemm(worker, -1, u.row_range(0, k), bottom, 1, c.row_range(0, k));
+    }
+  }
+
+  Session& session_;
+  Index n_;
+  Index panel_;
+  Index slab_;
+  Matrix factors_;
+  Matrix pivots_;  // each counts from its slab's first row
+  std::vector<Matrix> local_pivots_;
+};
+
+}  // namespace
+
+void solve(Session& session, const Input& a, const Matrix& b, const Matrix& x,
+           const Matrix& status) {
+  const Index n = x.rows;
+  const auto in_core = [&](Worker& worker, const Chunk& chunk) {
+    if (!worker.is_cpu() && n * n > most_getrf_elements) throw Shortage(worker.id(), 0, 0);
+    session.note("LU");
+    solve_in_core(worker, a.of(chunk), chunk(b), chunk(x), chunk(status));
+  };
+  in_core_or_streamed(session, a, in_core, [&](const Chunk& one) {
+    session.note("streamed LU");
+    StreamedLu lu(session, x.dtype, n);
+    const Index pivot = lu.factor(one(a.matrix));
+    if (pivot == 0) lu.solve(one(b), one(x));
+    session.host().send(&pivot, DType::int64, one(status));
+  });
+}
+
+}  // namespace einfold::linalg

@@ -1,0 +1,136 @@
+// The singular value decomposition: by a fast driver whose result is checked, or else a safe one.
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+#include "linalg/drivers.h"
+#include "linalg/qdwh_svd.h"
+#include "linalg/qr.h"
+#include "linalg/routines.h"
+#include "linalg/tiles.h"
+
+namespace einfold::linalg {
+namespace {
+
+// From here on it pays to take a QR first, and the SVD of R.
+constexpr Index least_tall_rows = 1024;
+
+// Below this, the QR iteration is done before the launches of our own polar method are.
+constexpr Index least_qdwh_order = 128;
+
+// Whether a = u s vh with orthonormal factors, about as well as the safe driver would have it.
+bool is_accurate(Worker& worker, const Input& a, const SvdResults& found) {
+  const Scope scope(worker);
+  const Matrix work = a.loaded(worker, found.dtype);
+  const Index n = work.columns;
+  const Matrix square = worker.allocate(work.dtype, n, n, work.members);
+  const Matrix sizes = worker.allocate(DType::float64, 2, 2, work.members);
+  fill(worker, sizes, 0);
+  measure(worker, work, sizes.column_range(0, 1));
+  worker.copy(found.vh, square);
+  scale_rows(worker, square, found.s);
+  gemm(worker, -1, found.u, square, 1, work);
+  measure(worker, work, sizes.column_range(1, 1));
+  const auto squares = worker.fetch<double>(sizes.row_range(1), DType::float64);
+  const auto values = worker.fetch<double>(found.s, DType::float64);
+  const std::vector<double> left = loss_of_orthogonality(worker, found.u, square);
+  const std::vector<double> right = loss_of_orthogonality(worker, found.vh, square);
+
+  const double epsilon = epsilon_of(work.dtype);
+  const double residual_limit = (16 + (4 * std::sqrt(static_cast<double>(n)))) * epsilon;
+  const double loss_limit = static_cast<double>(16 + (4 * n)) * epsilon;
+  for (Index i = 0; i < work.members; ++i) {
+    const std::span own = std::span(values).subspan(i * n, n);
+    const bool passes =
+        std::sqrt(squares[(2 * i) + 1]) <= residual_limit * std::sqrt(squares[2 * i]) &&
+        left[i] <= loss_limit && right[i] <= loss_limit && own.back() >= 0 &&
+        std::ranges::is_sorted(own, std::greater{});
+    if (!passes) return false;
+  }
+  return true;
+}
+
+// Of a matrix that is not wide, into reduced results that the worker holds.
+void decompose(Worker& worker, const Input& a, const SvdResults& results) {
+  Session& session = worker.session();
+  const Scope scope(session);
+  const Index m = a.matrix.rows;
+  const Index n = a.matrix.columns;
+  const auto vendor = [&](Dense driver, const SvdResults& found) {
+    const Scope workspace(session);
+    gesvd(worker, driver, a.loaded(worker, found.dtype), found.s, found.u, found.vh, found.status);
+  };
+  // The polar methods can be wrong without knowing it, and only their vectors can show that.
+  const auto checked = [&](std::string_view method,
+                           const std::function<void(const SvdResults&)>& route) {
+    return [&, method, route] {
+      SvdResults found = results;
+      if (!worker.is_cpu() && found.u.empty()) {
+        found.u = worker.allocate(found.dtype, m, n, found.s.members);
+        found.vh = worker.allocate(found.dtype, n, n, found.s.members);
+      }
+      route(found);
+      const auto infos = worker.fetch<Index>(found.status, DType::int64);
+      const bool passed = std::ranges::count(infos, 0) == std::ssize(infos) &&
+                          (worker.is_cpu() || is_accurate(worker, a, found));
+      session.note(concat(method, passed ? "" : ", rejected"));
+      return passed;
+    };
+  };
+  const auto fast = [&](const SvdResults& found) { vendor(Dense::svd_fast, found); };
+  const auto own = [&](const SvdResults& found) { qdwh_svd(worker, a, found); };
+  const auto safe = [&] {
+    session.note("QR iteration SVD");
+    vendor(Dense::svd_safe, results);
+  };
+  if (worker.is_cpu()) return session.with_fallback(checked("divide and conquer SVD", fast), safe);
+  session.with_fallback(checked("polar SVD", fast), [&] {
+    if (n < least_qdwh_order) return safe();
+    session.with_fallback(checked("QDWH SVD", own), safe);
+  });
+}
+
+// A = Q R and R = U_R S V^H give U = Q U_R. A square U has the rest of Q beside that.
+void decompose_by_qr(Worker& worker, const Input& a, const SvdResults& results) {
+  const Scope scope(worker);
+  const auto& [dtype, u, s, vh, status] = results;
+  const Index n = a.matrix.columns;
+  const Matrix q = worker.allocate(dtype, a.matrix.rows, u.columns, s.members);
+  const Matrix r = worker.allocate(dtype, std::max(u.columns, n), n, s.members);
+  qr_in_core(worker, a, q, r);
+  const Matrix mixing = worker.allocate(dtype, n, u.empty() ? 0 : n, s.members);
+  if (n > 0) decompose(worker, a.with(r.row_range(0, n)), {dtype, mixing, s, vh, status});
+  if (u.empty()) return;
+  gemm(worker, 1, q.column_range(0, n), mixing, 0, u.column_range(0, n));
+  worker.copy(q.column_range(n), u.column_range(n));
+}
+
+}  // namespace
+
+void svd_in_core(Worker& worker, const Input& a, const SvdResults& results) {
+  const auto& [dtype, u, s, vh, status] = results;
+  const Index m = a.matrix.rows;
+  const Index n = a.matrix.columns;
+  if (m < n) return svd_in_core(worker, a.with(a.matrix.t()), {dtype, vh.t(), s, u.t(), status});
+  if (s.empty() && u.empty()) return;
+  const Scope scope(worker);
+  const SvdResults held{dtype, room_for(worker, u), worker.allocate(s.dtype, n, 1, s.members),
+                        room_for(worker, vh), worker.allocate(DType::int32, 1, 1, s.members)};
+  const bool is_tall = m >= std::max(2 * n, least_tall_rows);
+  (is_tall || u.columns > n ? decompose_by_qr : decompose)(worker, a, held);
+  a.restore(worker, held.s);
+  worker.copy(held.u, u);
+  worker.copy(held.s, s);
+  worker.copy(held.vh, vh);
+  if (n > 0) worker.finish(held.status, status);
+}
+
+void svd(Session& session, const Input& a, const SvdResults& results) {
+  const auto in_core = [&](Worker& worker, const Chunk& chunk) {
+    svd_in_core(worker, a.of(chunk), results.of(chunk));
+  };
+  in_core_or_streamed(session, a, in_core,
+                      [&](const Chunk& one) { in_core(session.worker(), one); });
+}
+
+}  // namespace einfold::linalg

@@ -1,0 +1,138 @@
+"""Matrices for the tests of einfold.linalg, and checks of their factors to 30 n epsilon."""
+
+import numpy as np
+from support import assert_within_budgets, budget
+
+import einfold
+from einfold import linalg
+
+FLOATS = [np.float32, np.float64, np.complex64, np.complex128]
+KINDS = ("random", "graded", "clustered", "deficient")
+
+
+def normal(rng, shape, dtype=np.float64):
+    values = rng.standard_normal(shape)
+    if np.dtype(dtype).kind == "c":
+        values = values + 1j * rng.standard_normal(shape)
+    return values.astype(dtype)
+
+
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
+
+
+def spectrum(rng, kind, count, dtype):
+    if kind == "graded":
+        return np.geomspace(1, np.finfo(dtype).eps, count)
+    if kind == "clustered":
+        return rng.choice([1.0, 2.0], count) + np.finfo(dtype).eps * rng.integers(0, 4, count)
+    values = rng.uniform(0.1, 1, count)
+    return values * (np.arange(count) < count // 3) if kind == "deficient" else values
+
+
+def _orthonormal(rng, rows, columns, dtype):
+    return np.linalg.qr(normal(rng, (rows, columns), np.result_type(dtype, np.float64)))[0]
+
+
+def general(rng, kind, shape, dtype=np.float64):
+    k = min(shape)
+    left, right = (_orthonormal(rng, rows, k, dtype) for rows in shape)
+    return (left * spectrum(rng, kind, k, dtype) @ adjoint(right)).astype(dtype)
+
+
+def hermitian(rng, kind, n, dtype=np.float64, definite=False):
+    q = _orthonormal(rng, n, n, dtype)
+    values = spectrum(rng, kind, n, dtype)
+    values = values + 4 * n * np.finfo(dtype).eps if definite else values * rng.choice([-1, 1], n)
+    a = q * values @ adjoint(q)
+    return ((a + adjoint(a)) / 2).astype(dtype)
+
+
+def half_of(a, devices):
+    """Options that leave each device half the matrix."""
+    return budget(devices, a.nbytes // 2)
+
+
+def methods():
+    return einfold.last_report()["methods"]
+
+
+def wide(a):
+    return np.asarray(a).astype(np.result_type(a.dtype, np.float64))
+
+
+def _norm(a):
+    return np.abs(a).sum(axis=-2).max(axis=-1, initial=0)
+
+
+def assert_small(error, scale, like):
+    limit = 30 * max(*like.shape[-2:], 1) * np.finfo(like.dtype).eps * scale
+    assert np.all(_norm(error) <= limit), (_norm(error), limit)
+
+
+def assert_orthonormal(q):
+    assert_small(adjoint(wide(q)) @ wide(q) - np.eye(q.shape[-1]), 1, q)
+
+
+def call(name, *operands, **keywords):
+    """Also checks that the operands stay as they are, and that the dry run's memory holds."""
+    before = [x.copy() for x in operands]
+    planned = linalg.dry_run(name, *operands, **keywords).report
+    result = getattr(linalg, name)(*operands, **keywords)
+    assert_within_budgets(keywords)
+    for key in ("peak_device_bytes", "peak_host_bytes", "scratch_bytes"):
+        assert einfold.last_report()[key] <= planned[key]
+    for x, old in zip(operands, before, strict=True):
+        np.testing.assert_array_equal(x, old)
+    return result
+
+
+def check_cholesky(a, **keywords):
+    factor = call("cholesky", a, **keywords)
+    lower = adjoint(factor) if keywords.get("upper") else factor
+    assert factor.dtype == a.dtype
+    assert not np.triu(lower, 1).any()
+    assert_small(wide(lower) @ adjoint(wide(lower)) - a, _norm(a), a)
+
+
+def check_solve(a, b, **keywords):
+    x = call("solve", a, b, **keywords)
+    assert (x.dtype, x.shape) == (a.dtype, np.linalg.solve(a, b).shape)
+    x, b = (x[..., None], b[..., None]) if b.ndim == 1 else (x, b)
+    assert_small(wide(a) @ x - b, _norm(a) * _norm(x), a)
+
+
+def check_inv(a, **keywords):
+    x = call("inv", a, **keywords)
+    assert_small(wide(a) @ x - np.eye(a.shape[-1]), _norm(a) * _norm(x), a)
+
+
+def check_qr(a, mode="reduced", **keywords):
+    q, r = call("qr", a, mode=mode, **keywords)
+    m, n = a.shape[-2:]
+    assert q.shape[-1] == r.shape[-2] == (m if mode == "complete" else min(m, n))
+    assert q.dtype == r.dtype == a.dtype
+    assert not np.tril(r, -1).any()
+    assert_orthonormal(q)
+    assert_small(wide(q) @ r - a, _norm(a), a)
+
+
+def check_eigh(a, **keywords):
+    w, v = call("eigh", a, **keywords)
+    assert (w.dtype, v.dtype) == (a.real.dtype, a.dtype)
+    assert np.all(np.diff(w) >= 0)
+    assert_orthonormal(v)
+    assert_small(wide(a) @ v - wide(v) * w[..., None, :], _norm(a), a)
+
+
+def check_svd(a, full_matrices=False, **keywords):
+    u, s, vh = call("svd", a, full_matrices=full_matrices, **keywords)
+    m, n = a.shape[-2:]
+    k = min(m, n)
+    assert (u.shape[-1], vh.shape[-2]) == ((m, n) if full_matrices else (k, k))
+    assert (u.dtype, s.dtype, vh.dtype) == (a.dtype, a.real.dtype, a.dtype)
+    assert np.all(np.diff(s) <= 0)
+    assert np.all(s >= 0)
+    assert_orthonormal(u)
+    assert_orthonormal(adjoint(vh))
+    assert_small(wide(u[..., :k]) * s[..., None, :] @ vh[..., :k, :] - a, _norm(a), a)

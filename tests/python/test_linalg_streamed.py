@@ -1,0 +1,203 @@
+"""einfold.linalg under budgets smaller than the matrix, on files, and as a command."""
+
+import json
+import os
+from pathlib import Path
+
+import matrices
+import numpy as np
+import pytest
+from matrices import FLOATS, KINDS, general, half_of, hermitian, methods, normal
+from support import KiB, require_gpu, run_command
+
+import einfold
+from einfold import linalg
+
+N = 131
+
+
+@pytest.fixture(params=["cpu", "sim:1", "sim:2", "cuda", "cuda:0,0"])
+def devices(request):
+    if request.param.startswith("cuda"):
+        require_gpu()
+    return request.param
+
+
+@pytest.mark.parametrize(("kind", "dtype"), list(zip(KINDS, FLOATS, strict=True)))
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_half_the_matrix_is_budget_enough(rng, devices, kind, dtype, order):
+    a = np.array(hermitian(rng, kind, N, dtype, definite=True), order=order)
+    options = half_of(a, devices)
+    for upper in (False, True):
+        matrices.check_cholesky(a, upper=upper, **options)
+        assert methods() == ["streamed Cholesky"] or devices == "cpu"
+    a = np.array(
+        general(rng, "random" if kind == "deficient" else kind, (N, N), dtype), order=order
+    )
+    matrices.check_solve(a, normal(rng, (N, 3), dtype), **options)
+    assert methods() == ["streamed LU"]
+    matrices.check_inv(a, **options)
+    for shape, mode in (((N, N), "reduced"), ((170, 101), "complete"), ((101, 170), "reduced")):
+        matrices.check_qr(np.array(general(rng, kind, shape, dtype), order=order), mode, **options)
+        assert methods() == ["streamed Householder QR"] or devices == "cpu"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_a_narrow_matrix_goes_by_blocks_of_rows(rng, devices, dtype):
+    a = general(rng, "graded", (6001, 9), dtype) * dtype(1e30)
+    options = half_of(a[:2000], devices)
+    matrices.check_qr(a, **options)
+    assert methods()[0] == "TSQR" or devices == "cpu"
+    r = matrices.wide(linalg.qr(a, "r", **options)) / 1e30
+    assert methods()[0] == "TSQR"
+    gram = matrices.adjoint(matrices.wide(a)) @ a / 1e60
+    np.testing.assert_allclose(matrices.adjoint(r) @ r, gram, atol=300 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("order", ["012", "021", "102", "120", "201", "210"])
+def test_any_order_of_the_queues_will_do(rng, monkeypatch, order):
+    monkeypatch.setenv("EINFOLD_SIM_ORDER", order)
+    a = hermitian(rng, "random", 90, definite=True)
+    for devices in ("sim:1", "sim:3"):
+        options = half_of(a, devices)
+        matrices.check_cholesky(a, **options)
+        matrices.check_inv(normal(rng, a.shape), **options)
+        matrices.check_qr(a, **options)
+        matrices.check_qr(normal(rng, (2000, 5)), **options)
+        matrices.check_eigh(np.stack([a[i : i + 9, i : i + 9] for i in range(60)]), **options)
+
+
+def test_streamed_failures_are_those_in_core(rng, devices):
+    a = np.stack([hermitian(rng, "random", N, definite=True)] * 3)
+    options = half_of(a[0], devices)
+    a[0, 100, 3] = np.inf
+    a[1, 77], a[1, :, 77] = 0, 0
+    for function in (linalg.cholesky, linalg.inv):
+        with pytest.raises(np.linalg.LinAlgError, match="not finite"):
+            function(a[0], **options)
+        with pytest.raises(np.linalg.LinAlgError, match=f"pivot 78 of {N}"):
+            function(a[1], **options)
+        result, status = function(a, on_failure="nan", **options)
+        assert status.tolist() == [-1, 78, 0]
+        assert np.isnan(result[:2]).all()
+        np.testing.assert_allclose(
+            result[2], getattr(np.linalg, function.__name__)(a[2]), atol=1e-12
+        )
+
+
+def test_cholesky_streams_in_place(rng, devices):
+    a = hermitian(rng, "random", N, np.complex128, definite=True)
+    expected = np.linalg.cholesky(a)
+    linalg.cholesky(a, overwrite=True, **half_of(a, devices))
+    np.testing.assert_allclose(a, expected, atol=1e-13)
+
+
+@pytest.mark.parametrize("name", ["cholesky", "inv", "qr", "eigh", "svd", "pinv"])
+def test_a_refusal_names_a_budget_that_works(rng, name):
+    a = hermitian(rng, "random", 60, definite=True)
+    with pytest.raises(
+        einfold.BudgetError, match=rf"{name} of float64 .*\s+Use --device-memory"
+    ) as caught:
+        getattr(linalg, name)(a, devices="sim:1", device_memory=KiB)
+    assert caught.value.available == KiB
+    matrices.call(name, a, devices="sim:1", device_memory=caught.value.needed)
+
+
+@pytest.mark.parametrize("fault", ["allocate:1", "pin:1", "copy:9", "launch:9"])
+def test_the_call_after_a_failed_one_works(rng, monkeypatch, nothing_kept, fault):
+    a = normal(rng, (90, 90))
+    monkeypatch.setenv("EINFOLD_SIM_FAIL", fault)
+    with pytest.raises((einfold.SetupError, einfold.BudgetError)):
+        linalg.inv(a, **half_of(a, "sim:2"))
+    matrices.check_inv(a, **half_of(a, "sim:2"))
+
+
+@pytest.mark.parametrize("devices", ["cpu", "sim:2"])
+def test_files_larger_than_both_budgets(rng, tmp_path, devices):
+    a = hermitian(rng, "random", 150, definite=True)
+    np.save(tmp_path / "a.npy", a.astype(">f8"))
+    options = {**half_of(a, devices), "host_memory": a.nbytes // 2}
+    out = [tmp_path / f"{name}.npy" for name in "lxqr"]
+    linalg.cholesky(tmp_path / "a.npy", out=out[0], **options)
+    linalg.inv(tmp_path / "a.npy", out=out[1], **options)
+    linalg.qr(tmp_path / "a.npy", out=out[2:], **options)
+    report = einfold.last_report()
+    assert report["peak_host_bytes"] <= a.nbytes // 2 < report["scratch_bytes"]
+    lower, x, q, r = map(np.load, out)
+    for found, expected in ((lower, np.linalg.cholesky(a)), (x @ a, np.eye(150)), (q @ r, a)):
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_the_commands(rng, tmp_path):
+    a, b = hermitian(rng, "random", 20, np.complex128, definite=True), normal(rng, 20)
+    source, folder = tmp_path / "a.npy", tmp_path / "new" / "folder"
+    np.save(source, a)
+    np.save(tmp_path / "b.npy", b)
+    for name in ("eigh", "svd", "qr"):
+        run_command(name, source, "-o", folder, "--devices", "sim:2")
+    run_command("cholesky", source, "-o", folder / "l.npy", "--report", folder / "report.json")
+    run_command("solve", source, tmp_path / "b.npy", "-o", folder / "x.npy")
+    w, v, u, s, vh, q, r, lower, x = (
+        np.load(folder / f"{n}.npy") for n in [*"wvus", "vh", *"qrlx"]
+    )
+    for product in (v * w @ v.conj().T, u * s @ vh, q @ r, lower @ lower.conj().T):
+        np.testing.assert_allclose(product, a, atol=1e-13)
+    np.testing.assert_allclose(a @ x, b, atol=1e-13)
+    assert json.loads((folder / "report.json").read_text())["methods"] == ["Cholesky"]
+
+    run_command("eigh", source, "-o", tmp_path / "few", "--values-only", "--subset", "2,4")
+    assert os.listdir(tmp_path / "few") == ["w.npy"]
+    np.testing.assert_allclose(np.load(tmp_path / "few" / "w.npy"), w[2:5])
+    words = "cholesky --dry-run --shapes 60000x60000 --device-memory 8g --json"
+    assert json.loads(run_command(*words.split()).stdout)["methods"] == ["streamed Cholesky"]
+
+
+def test_a_failed_command_leaves_nothing_and_loses_nothing(tmp_path):
+    source, earlier = tmp_path / "a.npy", tmp_path / "l.npy"
+    np.save(source, -np.eye(40))
+    earlier.write_text("earlier")
+    assert "pivot 1 of 40" in run_command("cholesky", source, "-o", earlier, status=5).stderr
+    small = ("--devices", "sim:1", "--device-memory", "100")
+    run_command("qr", source, "-o", tmp_path / "new" / "folder", *small, status=3)
+    assert "not a folder" in run_command("qr", source, "-o", earlier, status=2).stderr
+    assert "a.npy b.npy" in run_command("solve", source, "-o", earlier, status=2).stderr
+    assert sorted(os.listdir(tmp_path)) == ["a.npy", "l.npy"]
+    assert earlier.read_text() == "earlier"
+
+
+def read_matrix_market(path):
+    with path.open() as lines:
+        *_, field, symmetry = next(lines).split()
+        rows = (line.split() for line in lines if line.strip() and not line.startswith("%"))
+        a = np.zeros([int(n) for n in next(rows)[:2]], complex if field == "complex" else float)
+        for i, j, *value in rows:
+            a[int(i) - 1, int(j) - 1] = (
+                complex(*map(float, value)) if field == "complex" else value[0]
+            )
+    return a if symmetry == "general" else a + np.tril(a, -1).T
+
+
+def collection():
+    """The Matrix Market files in the folder that EINFOLD_MATRICES names."""
+    folder = os.environ.get("EINFOLD_MATRICES")
+    paths = sorted(Path(folder).glob("*.mtx")) if folder else []
+    return [pytest.param(path, id=path.stem) for path in paths if ".eig" not in path.name]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", collection())
+@pytest.mark.parametrize("devices", ["cpu", "sim:2", "cuda"])
+def test_a_collection_of_matrices(rng, path, devices):
+    if devices == "cuda":
+        require_gpu()
+    a = read_matrix_market(path)
+    options = half_of(a, devices) if devices == "sim:2" else {"devices": devices}
+    matrices.check_qr(a, **options)
+    if a.shape[0] == a.shape[1] and np.linalg.slogdet(a).sign:
+        matrices.check_solve(a, normal(rng, len(a), a.dtype), **options)
+    if a.shape[0] == a.shape[1] and np.array_equal(a, a.conj().T):
+        w = np.linalg.eigvalsh(a)
+        if w[0] > 1e-12 * w[-1]:
+            matrices.check_cholesky(a, **options)
+        matrices.check_eigh(a, **options)
+    matrices.check_svd(a, **options)
