@@ -112,11 +112,20 @@ def svd() -> Rows:
 
 
 def deficient() -> Rows:
+    yield compare("svd", random(8192, 2048) @ random(2048, 8192), ", rank 2048")
     n = 4096
-    yield compare("svd", random(n, n // 4) @ random(n // 4, n), ", rank 1024")
     graded = torch.logspace(0, -16, n, dtype=torch.float64, device="cuda")
     left, right = (torch.linalg.qr(random(n, n)).Q for _ in range(2))
     yield compare("svd", left * graded @ right, ", graded to 1e-16")
+
+
+def large_svd() -> Rows:
+    """Where gesvd has given negative singular values. It would take minutes, and is not run."""
+    a = random(19000, 19000)
+    seconds, result = timed(lambda: linalg.svd(a))
+    require_close("the least singular value", -float(result.S.min()), 0)
+    methods = "; ".join(einfold.last_report()["methods"])
+    yield "svd, 19000x19000", seconds, "", "", error_of("svd", a, result), "", methods
 
 
 def batches() -> Rows:
@@ -165,7 +174,9 @@ def streamed() -> Rows:
         yield measure("pinned, in place", overwrite=True)
 
 
-PARTS = {part.__name__: part for part in (in_core, tall, svd, deficient, batches, streamed)}
+PARTS = {
+    part.__name__: part for part in (in_core, tall, svd, deficient, large_svd, batches, streamed)
+}
 
 
 def main() -> None:

@@ -23,6 +23,10 @@ constexpr double small_multiplications = 1e8;
 // the CPU is faster even with the way there and back.
 constexpr Index small_svd_order = 128;
 
+// Of operands and results, for a job that needs far less than the gigabyte that was free a moment
+// ago.
+constexpr double negligible_bytes = 16 * MiB;
+
 // A large array that was never written has no pages yet, so free memory does not allow for it.
 bool lacks_pages(const Tensor& tensor) {
   const Reach span = byte_span(tensor);
@@ -44,6 +48,24 @@ std::optional<DeviceId> first_gpu(const Task& task) {
   return std::nullopt;
 }
 
+// Asking the system what is free takes longer than a small factorization, which does not depend on
+// it.
+const Machine& recent_machine(const Settings& settings, const Demand& demand) {
+  using Clock = std::chrono::steady_clock;
+  const std::tuple key(settings.devices.place, settings.devices.ordinals, settings.threads,
+                       settings.scratch, demand.operand_gpu, demand.small);
+  thread_local std::remove_const_t<decltype(key)> asked;
+  thread_local Clock::time_point expiry;
+  thread_local Machine machine;
+  if (key != asked || Clock::now() >= expiry) {
+    machine = discover_machine(settings, demand);
+    asked = key;
+    const bool is_ample = std::min(machine.device_budget, machine.host_budget) >= GiB;
+    expiry = is_ample ? Clock::now() + std::chrono::milliseconds(100) : Clock::time_point{};
+  }
+  return machine;
+}
+
 Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
   using enum Operation;
   const Index p = task.operands.size() == 2 ? task.results[0].tensor.shape.back() : 0;
@@ -63,7 +85,17 @@ Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
   for (const Role& result : task.results) {
     if (lacks_pages(result.tensor)) demand.unallocated_result += byte_span(result.tensor).high;
   }
-  return discover_machine(settings, demand);
+  double bytes = 0;
+  for (const auto* roles : {&task.operands, &task.results}) {
+    for (const Role& role : *roles) {
+      bytes +=
+          static_cast<double>(checked_volume(role.tensor.shape, size_of(task.dtype), role.name));
+    }
+  }
+  if (forecast || settings.has_budget() || bytes > negligible_bytes) {
+    return discover_machine(settings, demand);
+  }
+  return recent_machine(settings, demand);
 }
 
 std::string title_of(const Task& task) {
@@ -127,8 +159,6 @@ Report report_of(const Task& task, const Machine& machine, const Usage& usage,
   report.bytes_to_device = usage.bytes_to_device;
   report.bytes_from_device = usage.bytes_from_device;
   report.seconds = seconds;
-  std::vector<std::string> devices;
-  for (const DeviceId device : machine.devices) devices.push_back(device.name());
   Json::Object members{{"operation", std::string(task.name())},
                        {"methods", Json::array_of(usage.methods)},
                        {"ssa_path", Json::Array{}},
@@ -139,10 +169,10 @@ Report report_of(const Task& task, const Machine& machine, const Usage& usage,
                        {"scratch_bytes", usage.scratch_bytes},
                        {"bytes_to_device", usage.bytes_to_device},
                        {"bytes_from_device", usage.bytes_from_device},
-                       {"devices", Json::array_of(devices)},
+                       {"devices", Json::array_of(usage.devices)},
                        {"ranks", 1}};
   if (seconds) members.emplace_back("seconds", *seconds);
-  std::string text = concat(title_of(task), ", on ", join(devices, ", "), "\n\n");
+  std::string text = concat(title_of(task), ", on ", join(usage.devices, ", "), "\n\n");
   const auto row = [&](std::string title, const std::string& value) {
     title.resize(16, ' ');
     text += concat(title, value, "\n");

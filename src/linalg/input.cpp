@@ -16,7 +16,7 @@ constexpr Index gpu_chunk_bytes = 512 * MiB;
 // more panels than the most, a run would seem to hang, out of what is likely a mistyped budget.
 constexpr Index best_panel = 512;
 constexpr Index least_panel = 2;
-constexpr Index most_panels = 512;
+constexpr Index most_panels = 256;
 
 }  // namespace
 
@@ -98,8 +98,8 @@ Blocking choose_blocking(Session& session, Dense routine, DType dtype, Index row
   const Index share = round_up(ceil_div(columns, session.worker_count()), panel);
   Index slab = std::clamp(round_down(slab_beside(panel), panel), panel, std::max(share, panel));
   const auto leaves_workspace = [&] {
-    return worker.workspace_bytes(routine, dtype, rows, slab) / size_of(dtype) <=
-           room - (rows * slab);
+    const Index workspace = worker.workspace_bytes(routine, dtype, rows, slab) / size_of(dtype);
+    return workspace + (rows * (slab + ((panels - 2) * panel))) + slab <= room;
   };
   while (routine != Dense::potrf && slab > least && !leaves_workspace()) {
     if (slab == panel) panel /= 2;

@@ -56,6 +56,9 @@ void measure(Worker& worker, const Matrix& a, const Matrix& sizes, Part part = P
 
 void swap_rows(Worker& worker, const Matrix& a, const Matrix& pivots);
 
+// Past this, cuSOLVER 12.0's getrf can pivot wrongly and still report success.
+inline constexpr Index most_getrf_elements = (Index{1} << 31) - 1;
+
 // As in base/dense.h. `status` is one int32 for each member. Only potrf takes a row-major matrix.
 void potrf(Worker& worker, const Matrix& a, const Matrix& status);  // lower
 void getrf(Worker& worker, const Matrix& a, const Matrix& pivots, const Matrix& status);

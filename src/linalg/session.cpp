@@ -60,6 +60,8 @@ Usage Session::usage() {
   Usage total = usage_;
   total.scratch_bytes = scratch_.peak;
   for (const Worker& each : workers_) {
+    const bool has_work = &each == &worker() || (!each.is_cpu() && each.arena_bytes() > 0);
+    if (has_work) total.devices.push_back(each.id().name());
     if (each.is_cpu()) {
       total.host_bytes += each.arena_bytes();
     } else {

@@ -26,6 +26,7 @@ struct Usage {
   Index device_bytes = 0;
   Index host_bytes = 0;
   Index scratch_bytes = 0;
+  std::vector<std::string> devices{};  // those that get work
   std::vector<std::string> methods{};
 };
 

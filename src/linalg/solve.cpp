@@ -9,9 +9,6 @@
 namespace einfold::linalg {
 namespace {
 
-// Past this, cuSOLVER 12.0's getrf can pivot wrongly and still report success.
-constexpr Index most_getrf_elements = (Index{1} << 31) - 1;
-
 void solve_in_core(Worker& worker, const Input& a, const Matrix& b, const Matrix& x,
                    const Matrix& status) {
   const Matrix lu = a.loaded(worker, x.dtype);

@@ -18,6 +18,24 @@ constexpr Index least_tall_rows = 1024;
 // Below this, the QR iteration is done before the launches of our own polar method are.
 constexpr Index least_qdwh_order = 128;
 
+// From this order on, an LU factorization costs under 5% of the vendor's polar SVD on an H100.
+constexpr Index least_probed_order = 2048;
+
+// Whether its pivots give the matrix away as so near to singular that the vendor would fail on it.
+bool looks_singular(Worker& worker, const Input& a, DType dtype) {
+  const Scope scope(worker);
+  const Matrix lu = a.loaded(worker, dtype);
+  const Matrix pivots = worker.allocate(DType::int64, lu.columns);
+  getrf(worker, lu, pivots, worker.allocate(DType::int32, 1));
+  const auto diagonal =
+      worker.fetch<Scalar>(copy_of(worker, lu.diagonal(), dtype), DType::complex128);
+  const auto [least, most] =
+      std::ranges::minmax(diagonal, {}, [](Scalar u) { return std::abs(u); });
+  const double epsilon = epsilon_of(dtype);
+  const double noise = std::min(10 * static_cast<double>(lu.columns) * epsilon, std::sqrt(epsilon));
+  return std::abs(least) < noise * std::abs(most);
+}
+
 // Whether a = u s vh with orthonormal factors, about as well as the safe driver would have it.
 bool is_accurate(Worker& worker, const Input& a, const SvdResults& found) {
   const Scope scope(worker);
@@ -84,7 +102,12 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
     vendor(Dense::svd_safe, results);
   };
   if (worker.is_cpu()) return session.with_fallback(checked("divide and conquer SVD", fast), safe);
-  session.with_fallback(checked("polar SVD", fast), [&] {
+  const auto polar = [&] {
+    const bool is_probed =
+        n >= least_probed_order && a.matrix.members == 1 && m * n <= most_getrf_elements;
+    return !(is_probed && looks_singular(worker, a, results.dtype)) && checked("polar SVD", fast)();
+  };
+  session.with_fallback(polar, [&] {
     if (n < least_qdwh_order) return safe();
     session.with_fallback(checked("QDWH SVD", own), safe);
   });

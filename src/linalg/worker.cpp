@@ -20,6 +20,10 @@ constexpr Index best_chunk_bytes = 2 * MiB;
 // Pinning is slow, so small jobs all ask for the same staging, and keep the last one's.
 constexpr Index least_chunk_bytes = 64 * KiB;
 
+bool may_need_workspace(Dense routine, Index members) {
+  return routine > Dense::swap_rows || members > 1;
+}
+
 constexpr Index index_of(OpKind kind) { return kind == OpKind::load ? 0 : 1; }
 
 }  // namespace
@@ -182,7 +186,7 @@ void Worker::send(const void* values, DType as, const Matrix& to) {
 }
 
 DenseWorkspace Worker::workspace_for(const einfold_dense_call& call) const {
-  if (call.routine <= Dense::swap_rows && call.members == 1) return {};
+  if (!may_need_workspace(call.routine, call.members)) return {};
   if (session_.forecast_ && !is_cpu() && id().ordinal >= count_devices(id().place).count) {
     return {gpu::modelled_workspace(call), 0};
   }
@@ -204,6 +208,9 @@ Index Worker::workspace_bytes(Dense routine, DType dtype, Index rows, Index colu
 void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, double flops) {
   const Matrix& first = arguments.begin()->matrix;
   if (first.empty()) return;
+  session_.usage_.flops +=
+      flops * static_cast<double>(first.members) * (first.is_complex() ? 4 : 1);
+  if (session_.dry() && !may_need_workspace(routine.routine, first.members)) return;
   einfold_dense_call call{routine};
   call.members = first.members;
   call.threads = session_.machine().threads;
@@ -216,8 +223,6 @@ void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, d
     }
     call.operands.at(i) = matrix.operand();
   }
-  session_.usage_.flops +=
-      flops * static_cast<double>(first.members) * (first.is_complex() ? 4 : 1);
 
   const Scope scope(session_);
   call.workspace_size = workspace_for(call);

@@ -31,6 +31,10 @@ def spectrum(rng, kind, count, dtype):
 
 
 def _orthonormal(rng, rows, columns, dtype):
+    if columns > 1000:  # a shuffled Hartley or Fourier transform, since a QR would take seconds
+        waves = np.fft.fft(np.eye(rows)[:, rng.permutation(rows)[:columns]], axis=0, norm="ortho")
+        waves = waves[rng.permutation(rows)] * rng.choice([-1, 1], (rows, 1))
+        return waves if np.dtype(dtype).kind == "c" else waves.real - waves.imag
     return np.linalg.qr(normal(rng, (rows, columns), np.result_type(dtype, np.float64)))[0]
 
 

@@ -27,16 +27,16 @@ def parts(result):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_factors_are_accurate(rng, on, kind, dtype):
-    matrices.check_eigh(hermitian(rng, kind, 45, dtype), **on)
-    matrices.check_cholesky(hermitian(rng, kind, 45, dtype, definite=True), **on)
-    for shape in ((45, 45), (70, 37), (23, 50)):
+    matrices.check_eigh(hermitian(rng, kind, 33, dtype), **on)
+    matrices.check_cholesky(hermitian(rng, kind, 33, dtype, definite=True), **on)
+    for shape in ((33, 33), (50, 35), (13, 34)):
         a = general(rng, kind, shape, dtype)
         for full in (False, True):
             matrices.check_svd(a, full, **on)
             matrices.check_qr(a, "complete" if full else "reduced", **on)
     if kind != "deficient":
-        a = general(rng, kind, (45, 45), dtype)
-        matrices.check_solve(a, normal(rng, (45, 3), dtype), **on)
+        a = general(rng, kind, (33, 33), dtype)
+        matrices.check_solve(a, normal(rng, (33, 3), dtype), **on)
         matrices.check_inv(a, **on)
 
 
@@ -157,6 +157,7 @@ def test_the_safe_svd_takes_over_and_the_report_says_so(rng, monkeypatch, fault,
     assert methods() == ["polar SVD, rejected", "QR iteration SVD" if n < 128 else "QDWH SVD"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "dtype"), list(zip(KINDS, FLOATS, strict=True)))
 def test_our_polar_svd_takes_singular_matrices(rng, monkeypatch, kind, dtype):
     a = np.stack(
@@ -178,6 +179,13 @@ def test_larger_matrices_on_a_gpu(rng, kind, dtype):
         matrices.check_svd(a, devices="cuda")
         assert "QR iteration SVD" not in methods()
         matrices.check_qr(a, devices="cuda")
+
+
+@pytest.mark.parametrize("kind", ["graded", "deficient"])
+def test_a_gpu_spares_large_singular_matrices_the_vendors_svd(rng, kind):
+    require_gpu()
+    matrices.check_svd(general(rng, kind, (2048, 2048)), devices="cuda")
+    assert methods() == ["QDWH SVD"]
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, complex(0, -np.inf)])

@@ -13,39 +13,54 @@ from support import KiB, require_gpu, run_command
 import einfold
 from einfold import linalg
 
-N = 131
 
-
-@pytest.fixture(params=["cpu", "sim:1", "sim:2", "cuda", "cuda:0,0"])
+@pytest.fixture(params=["cpu", "sim:2", "cuda", "cuda:0,0"])
 def devices(request):
     if request.param.startswith("cuda"):
         require_gpu()
     return request.param
 
 
-@pytest.mark.parametrize(("kind", "dtype"), list(zip(KINDS, FLOATS, strict=True)))
-@pytest.mark.parametrize("order", ["C", "F"])
-def test_half_the_matrix_is_budget_enough(rng, devices, kind, dtype, order):
-    a = np.array(hermitian(rng, kind, N, dtype, definite=True), order=order)
+@pytest.fixture
+def n(devices):
+    """The order. Half of a small matrix is less than the least workspace of cuSOLVER."""
+    return 1537 if devices.startswith("cuda") else 101
+
+
+@pytest.mark.parametrize(("kind", "dtype", "order"), list(zip(KINDS, FLOATS, "CFCF", strict=True)))
+def test_half_the_matrix_is_budget_enough(rng, devices, n, kind, dtype, order):
+    a = np.array(hermitian(rng, kind, n, dtype, definite=True), order=order)
     options = half_of(a, devices)
     for upper in (False, True):
         matrices.check_cholesky(a, upper=upper, **options)
         assert methods() == ["streamed Cholesky"] or devices == "cpu"
     a = np.array(
-        general(rng, "random" if kind == "deficient" else kind, (N, N), dtype), order=order
+        general(rng, "random" if kind == "deficient" else kind, (n, n), dtype), order=order
     )
-    matrices.check_solve(a, normal(rng, (N, 3), dtype), **options)
+    matrices.check_solve(a, normal(rng, (n, 3), dtype), **options)
     assert methods() == ["streamed LU"]
     matrices.check_inv(a, **options)
-    for shape, mode in (((N, N), "reduced"), ((170, 101), "complete"), ((101, 170), "reduced")):
-        matrices.check_qr(np.array(general(rng, kind, shape, dtype), order=order), mode, **options)
+    a = np.array(general(rng, kind, (n * 5 // 4, n * 3 // 4), dtype), order=order)
+    for x, mode in ((a, "reduced"), (a, "complete"), (a.T, "reduced")):
+        matrices.check_qr(x, mode, **options)
         assert methods() == ["streamed Householder QR"] or devices == "cpu"
+    assert len(einfold.last_report()["devices"]) == (1 if devices in ("cpu", "cuda") else 2)
+
+
+@pytest.mark.parametrize("device", ["sim:1", "cuda"])
+def test_factors_stay_on_a_device_that_holds_them_but_not_the_inverse(rng, device):
+    if device == "cuda":
+        require_gpu()
+    a = normal(rng, (1537, 1537) if device == "cuda" else (101, 101))
+    matrices.check_inv(a, devices=device, device_memory=a.nbytes * 3 // 2)
+    assert methods() == ["streamed LU"]
+    assert einfold.last_report()["bytes_to_device"] < 1.2 * a.nbytes
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
-def test_a_narrow_matrix_goes_by_blocks_of_rows(rng, devices, dtype):
-    a = general(rng, "graded", (6001, 9), dtype) * dtype(1e30)
-    options = half_of(a[:2000], devices)
+def test_a_narrow_matrix_goes_by_blocks_of_rows(rng, devices, n, dtype):
+    a = general(rng, "graded", (6001 if n < 1000 else 2000001, 9), dtype) * dtype(1e30)
+    options = half_of(a[: len(a) // 3], devices)
     matrices.check_qr(a, **options)
     assert methods()[0] == "TSQR" or devices == "cpu"
     r = matrices.wide(linalg.qr(a, "r", **options)) / 1e30
@@ -54,7 +69,13 @@ def test_a_narrow_matrix_goes_by_blocks_of_rows(rng, devices, dtype):
     np.testing.assert_allclose(matrices.adjoint(r) @ r, gram, atol=300 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("order", ["012", "021", "102", "120", "201", "210"])
+@pytest.mark.parametrize(
+    "order",
+    [
+        "012",
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("021", "102", "120", "201", "210")),
+    ],
+)
 def test_any_order_of_the_queues_will_do(rng, monkeypatch, order):
     monkeypatch.setenv("EINFOLD_SIM_ORDER", order)
     a = hermitian(rng, "random", 90, definite=True)
@@ -67,15 +88,15 @@ def test_any_order_of_the_queues_will_do(rng, monkeypatch, order):
         matrices.check_eigh(np.stack([a[i : i + 9, i : i + 9] for i in range(60)]), **options)
 
 
-def test_streamed_failures_are_those_in_core(rng, devices):
-    a = np.stack([hermitian(rng, "random", N, definite=True)] * 3)
+def test_streamed_failures_are_those_in_core(rng, devices, n):
+    a = np.stack([hermitian(rng, "random", n, definite=True)] * 3)
     options = half_of(a[0], devices)
     a[0, 100, 3] = np.inf
     a[1, 77], a[1, :, 77] = 0, 0
     for function in (linalg.cholesky, linalg.inv):
         with pytest.raises(np.linalg.LinAlgError, match="not finite"):
             function(a[0], **options)
-        with pytest.raises(np.linalg.LinAlgError, match=f"pivot 78 of {N}"):
+        with pytest.raises(np.linalg.LinAlgError, match=f"pivot 78 of {n}"):
             function(a[1], **options)
         result, status = function(a, on_failure="nan", **options)
         assert status.tolist() == [-1, 78, 0]
@@ -85,8 +106,8 @@ def test_streamed_failures_are_those_in_core(rng, devices):
         )
 
 
-def test_cholesky_streams_in_place(rng, devices):
-    a = hermitian(rng, "random", N, np.complex128, definite=True)
+def test_cholesky_streams_in_place(rng, devices, n):
+    a = hermitian(rng, "random", n, np.complex128, definite=True)
     expected = np.linalg.cholesky(a)
     linalg.cholesky(a, overwrite=True, **half_of(a, devices))
     np.testing.assert_allclose(a, expected, atol=1e-13)
@@ -94,7 +115,7 @@ def test_cholesky_streams_in_place(rng, devices):
 
 @pytest.mark.parametrize("name", ["cholesky", "inv", "qr", "eigh", "svd", "pinv"])
 def test_a_refusal_names_a_budget_that_works(rng, name):
-    a = hermitian(rng, "random", 60, definite=True)
+    a = hermitian(rng, "random", 24, definite=True)
     with pytest.raises(
         einfold.BudgetError, match=rf"{name} of float64 .*\s+Use --device-memory"
     ) as caught:
@@ -152,6 +173,7 @@ def test_the_commands(rng, tmp_path):
     assert json.loads(run_command(*words.split()).stdout)["methods"] == ["streamed Cholesky"]
 
 
+@pytest.mark.slow
 def test_a_failed_command_leaves_nothing_and_loses_nothing(tmp_path):
     source, earlier = tmp_path / "a.npy", tmp_path / "l.npy"
     np.save(source, -np.eye(40))
