@@ -12,7 +12,7 @@ import argparse
 import csv
 import json
 import math
-import resource
+import os
 import subprocess
 import sys
 import time
@@ -65,9 +65,15 @@ def rescore(network: Network, ssa_path: list[list[int]], sliced: set[str]) -> Sc
     return Score(math.log10(max(total * network.volume(sliced), 1)), largest)
 
 
-def children_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def run(command: list[str]) -> tuple[bytes, float, float, float]:
+    """The output, the wall and CPU seconds, and the peak of resident memory in MiB."""
+    start = time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status != 0:
+        sys.exit(f"{' '.join(command)} failed.")
+    return output, time.monotonic() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def measure(path: Path, seed: int, best: float | None, arguments: argparse.Namespace) -> bool:
@@ -76,9 +82,7 @@ def measure(path: Path, seed: int, best: float | None, arguments: argparse.Names
     command += ["--search-seconds", arguments.seconds, "--threads", arguments.threads]
     if arguments.max_intermediate is not None:
         command += ["--max-intermediate", arguments.max_intermediate]
-    wall, cpu = time.monotonic(), children_cpu_seconds()
-    output = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
-    wall, cpu = time.monotonic() - wall, children_cpu_seconds() - cpu
+    output, wall, cpu, memory = run(list(map(str, command)))
 
     plan = json.loads(output)
     score = rescore(read_network(path), plan["ssa_path"], set(map(str, plan["sliced"])))
@@ -86,7 +90,8 @@ def measure(path: Path, seed: int, best: float | None, arguments: argparse.Names
     versus = f"{'':15}" if best is None else f"{best:7.3f} {score.cost - best:+7.3f}"
     print(
         f"{path.stem:24} {seed:4} {score.cost:7.3f} {versus} {math.log2(score.largest):6.1f}"
-        f" {len(plan['sliced']):6} {wall:7.2f} {cpu:7.2f}{'' if fits else '  OVER THE LIMIT'}",
+        f" {len(plan['sliced']):6} {wall:7.2f} {cpu:7.2f} {memory:6.0f}"
+        f"{'' if fits else '  OVER THE LIMIT'}",
         flush=True,
     )
     return fits
@@ -117,7 +122,7 @@ def main() -> int:
     if not names:
         sys.exit(f"{arguments.networks} has no .json file.")
 
-    print(f"{'network':24} seed    cost    best     gap  width sliced  wall s   cpu s")
+    print(f"{'network':24} seed    cost    best     gap  width sliced  wall s   cpu s    MiB")
     fits = [
         measure(arguments.networks / f"{name}.json", seed, best.get(name), arguments)
         for name in names

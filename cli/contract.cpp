@@ -26,6 +26,21 @@ std::vector<Tensor> described_files(const std::vector<std::vector<std::int64_t>>
   return tensors;
 }
 
+namespace {
+
+// No subscripts have a lone '.', or a '/'.
+bool names_file(const std::string& word) {
+  return word.ends_with(".json") || word.find('/') != std::string::npos;
+}
+
+Plan plan_on_files(const std::string& word, const std::vector<Tensor>& operands,
+                   const Options& options, const Tensor& out, const RunControl& control) {
+  if (names_file(word)) return Plan::load(word, operands, options, &out, control);
+  return {word, operands, options, &out, control};
+}
+
+}  // namespace
+
 void contract(Arguments arguments, const RunControl& control) {
   const std::optional<std::string> output = take_output(arguments);
   Options options;
@@ -35,12 +50,17 @@ void contract(Arguments arguments, const RunControl& control) {
         "contract needs subscripts, input files and an output:\n"
         "  einfold contract 'ij,jk->ik' a.npy b.npy -o c.npy");
   }
-  einsum(words.front(), input_files(std::span(words).subspan(1)), output_file(*output), options,
-         control);
+  const Tensor out = output_file(*output);
+  const std::vector<Tensor> operands = input_files(std::span(words).subspan(1));
+  const Report report =
+      plan_on_files(words.front(), operands, options, out, control).run(operands, out, control);
+  if (report.exponent) std::cout << *report.exponent << "\n";
 }
 
 void plan(Arguments arguments, const RunControl& control) {
   const bool as_json = arguments.take_switch("--json");
+  const std::optional<std::string> page = arguments.take_value("--html");
+  const std::optional<std::string> saved = arguments.take_value("--save");
   const Tensor out = output_file(take_output(arguments).value_or(""));
   const auto shape_words = arguments.take_list("--shapes");
   Options options;
@@ -53,17 +73,22 @@ void plan(Arguments arguments, const RunControl& control) {
         "  einfold plan 'ij,jk->ik' a.npy b.npy\n"
         "  einfold plan network.json");
   }
-  const bool is_network = !shape_words && words.size() == 1;
-  Network network = is_network ? read_network(words.front()) : Network{words.front(), {}};
-  for (const std::string& word : shape_words.value_or(std::vector<std::string>{})) {
-    network.shapes.push_back(parse_shape(word));
-  }
-  const auto named_type = options.values().find("dtype");
-  const DType dtype =
-      named_type == options.values().end() ? DType::float64 : parse_dtype(named_type->second);
-  const std::vector<Tensor> operands = words.size() > 1 ? input_files(std::span(words).subspan(1))
-                                                        : described_files(network.shapes, dtype);
-  const Plan made(network.subscripts, operands, options, &out, control);
+  const auto plan_on_shapes = [&] {
+    Network network = shape_words ? Network{words.front(), {}} : read_network(words.front());
+    for (const std::string& word : shape_words.value_or(std::vector<std::string>{})) {
+      network.shapes.push_back(parse_shape(word));
+    }
+    const auto named = options.values().find("dtype");
+    const DType dtype =
+        named == options.values().end() ? network.dtype : parse_dtype(named->second);
+    return Plan(network.subscripts, described_files(network.shapes, dtype), options, &out, control);
+  };
+  const Plan made = words.size() == 1
+                        ? plan_on_shapes()
+                        : plan_on_files(words.front(), input_files(std::span(words).subspan(1)),
+                                        options, out, control);
+  if (saved) made.save(*saved);
+  if (page) made.save_html(*page);
   std::cout << (as_json ? made.report().json() + "\n" : made.report().text());
 }
 

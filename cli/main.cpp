@@ -16,7 +16,8 @@ constexpr std::string_view usage =
   einfold contract SUBSCRIPTS A.npy B.npy ... -o OUT.npy
   einfold plan SUBSCRIPTS A.npy B.npy ... [--json]
   einfold plan SUBSCRIPTS --shapes 500x400 400x300 ... [--json]
-  einfold plan NETWORK.json [--json]
+  einfold plan NETWORK.json [--json] [--html PAGE.html] [--save PLAN.json]
+  einfold contract PLAN.json A.npy B.npy ... -o OUT.npy
   einfold eigh A.npy -o DIR [--values-only] [--subset FIRST,LAST]
   einfold svd A.npy -o DIR [--values-only]
   einfold qr A.npy -o DIR

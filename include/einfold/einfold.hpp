@@ -31,6 +31,19 @@ class EINFOLD_API Plan {
   Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
        const Options& options = {}, const Tensor* out = nullptr, const RunControl& control = {});
 
+  // Follows the tree in a saved plan, or searches for one for a network file that has none. The
+  // operands must have the file's shapes.
+  static Plan load(const std::string& path, const std::vector<Tensor>& operands,
+                   const Options& options = {}, const Tensor* out = nullptr,
+                   const RunControl& control = {});
+
+  // The network with its tree and slices, which hold on any machine. save() writes that text.
+  std::string json() const;
+  void save(const std::string& path) const;
+
+  // Writes one self-contained page with the tree, the cost of each step and memory over time.
+  void save_html(const std::string& path) const;
+
   // The result's type, shape, strides and place, with no data.
   const Tensor& result() const;
   const Report& report() const;

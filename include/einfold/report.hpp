@@ -18,6 +18,9 @@ struct EINFOLD_API Report {
   double bytes_from_device = 0;
   std::optional<double> seconds;  // after a run
 
+  // With the option strip-exponent, after a run: the result is the output times 10^exponent.
+  std::optional<std::int64_t> exponent;
+
   // The figures above with the path, the stages and the devices: for programs, and for people.
   std::string json() const;
   std::string text() const;

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "einfold/einfold.h"
+#include "einfold/dtype.hpp"
 
 namespace einfold {
 
@@ -34,14 +34,19 @@ struct EINFOLD_API Subscripts {
   // An order of contraction to follow, in the form of numpy.einsum_path: each step removes the
   // tensors at its positions from the list and appends their product. Empty leaves it to einfold.
   std::vector<std::vector<std::int64_t>> path;
+
+  // Labels to fix to one value at a time, by the names that the report gives them.
+  std::vector<std::string> sliced;
 };
 
 struct Network {
   Subscripts subscripts;
   std::vector<std::vector<std::int64_t>> shapes;
+  DType dtype = DType::float64;
 };
 
-// Reads a JSON file with the keys "inputs", "output" and "size_dict".
+// Reads a JSON file with the keys "inputs", "output" and "size_dict". It may also have
+// "ssa_path" or "path", "sliced" and "dtype", as a saved plan has.
 EINFOLD_API Network read_network(const std::string& path);
 
 }  // namespace einfold

@@ -1,7 +1,8 @@
 """einsum for tensors that do not fit: one call plans its memory, then streams through GPUs."""
 
 from einfold import _core, linalg
-from einfold._einsum import Plan, einsum, last_report, plan, release_memory
+from einfold._contract import Optimizer, PathInfo, contract, contract_path
+from einfold._einsum import Plan, einsum, last_report, load_plan, plan, release_memory
 from einfold._errors import BudgetError, SetupError
 from einfold._options import options
 
@@ -9,11 +10,16 @@ __version__: str = _core.version()
 
 __all__ = [
     "BudgetError",
+    "Optimizer",
+    "PathInfo",
     "Plan",
     "SetupError",
+    "contract",
+    "contract_path",
     "einsum",
     "last_report",
     "linalg",
+    "load_plan",
     "options",
     "plan",
     "release_memory",

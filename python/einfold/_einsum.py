@@ -1,7 +1,7 @@
 """einsum and plan."""
 
 import json
-import operator
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 from einfold import _core
 from einfold._batch import Batch, output_family
 from einfold._families import FAMILY_OF_TYPE, NUMPY
-from einfold._options import dtype_name, merged, to_core
+from einfold._options import dtype_name, file_name, merged, to_core
+from einfold._paths import Path, cotengra_tree, described, follow, is_shape, linear_path, shape_of
 from einfold._repeat import MOST_REMEMBERED_BYTES, Repeat, Repeats, signature
-from einfold._subscripts import explicit_path, split_arguments
+from einfold._subscripts import split_arguments
 
 _thread = threading.local()
 _repeats = Repeats()
@@ -60,6 +61,11 @@ def _overwritten(
     return batch.result_in_operand(shape, dtype) if shape else None
 
 
+def _with_exponent(result: Any) -> Any:
+    exponent = _thread.report.exponent
+    return result if exponent is None else (result, exponent)
+
+
 def einsum(
     *arguments: Any,
     out: Any = None,
@@ -72,10 +78,12 @@ def einsum(
     Operands are arrays of NumPy, torch, CuPy or JAX, or paths of .npy files. The result has their
     type and device. With `out`, which may be a path too, it goes there. A result is never a view.
 
-    `dtype` and `casting` are as in NumPy. `optimize` may give a path; otherwise einfold finds one.
+    `dtype` and `casting` are as in NumPy. `optimize` may give a path, a Plan, a cotengra tree or
+    an optimizer; otherwise einfold finds a path.
     Other keywords are options, such as `devices="cuda"`, `device_memory="7500MiB"`,
     `host_memory="16g"`, `scratch="/fast/disk"` and `threads=8`. With `overwrite=True` the result
-    may take an operand's memory: that of `out`, or else of the largest that can hold it.
+    may take an operand's memory: that of `out`, or else of the largest that can hold it. With
+    `strip_exponent=True` it comes as `(mantissa, exponent)`, for mantissa * 10**exponent.
 
     Raises BudgetError, before anything is allocated, if the job cannot fit.
     """
@@ -90,7 +98,7 @@ def einsum(
             return result
     subscripts, operands = split_arguments(arguments)
     if optimize is not True:
-        subscripts.path = explicit_path(optimize)
+        values = merged(follow(subscripts, optimize, map(shape_of, operands)) | options)
     core_options = to_core(values)
     batch = Batch(operands, out)
     if out is None and "overwrite" in values:
@@ -100,27 +108,17 @@ def einsum(
         result = _run_into_new(planned, batch, planned.result(), order)
         if (
             key
+            and "strip_exponent" not in values
             and batch.family.is_contiguous(result, "C")
             and planned.total_bytes() <= MOST_REMEMBERED_BYTES
             and Repeat.suits(batch, operands)
         ):
             _repeats.remember((arguments[0], order, optimize, key), Repeat(planned, batch))
-        return result
-    lent = _lend(out)
-    return _run_into(
-        _core.plan(subscripts, batch.operands, core_options, lent[1]), batch, out, lent
-    )
-
-
-def _is_shape(argument: Any) -> bool:
-    return isinstance(argument, tuple | list) and all(hasattr(n, "__index__") for n in argument)
-
-
-def _extents(shape: Sequence[Any]) -> list[int]:
-    extents = [operator.index(n) for n in shape]
-    if any(abs(n) >= 2**63 for n in extents):
-        raise ValueError(f"the shape {tuple(extents)} has an extent that exceeds 64 bits.")
-    return extents
+    else:
+        lent = _lend(out)
+        planned = _core.plan(subscripts, batch.operands, core_options, lent[1])
+        result = _run_into(planned, batch, out, lent)
+    return _with_exponent(result) if values else result
 
 
 class Plan:
@@ -130,28 +128,35 @@ class Plan:
     """
 
     def __init__(
-        self, subscripts: _core.Subscripts, operands: Sequence[Any], values: Mapping[str, Any]
+        self,
+        subscripts: _core.Subscripts,
+        operands: Sequence[Any],
+        values: Mapping[str, Any],
+        dtypes: Sequence[Any] = (),
     ) -> None:
         self._subscripts = subscripts
         self._values = values
         self._options = to_core(values)
-        dtype = dtype_name(values.get("dtype", "float64"))
-        arrays = [operand for operand in operands if not _is_shape(operand)]
+        arrays = [operand for operand in operands if not is_shape(operand)]
         out = None
         if len(arrays) == len(operands):
             batch = Batch(arrays)
             lent = batch.operands
             out = _overwritten(batch, subscripts, values, self._options)
         else:
+            default = values.get("dtype", "float64")
+            names = [dtype_name(default if dtype is None else dtype) for dtype in dtypes]
+            typed = zip(operands, names or [dtype_name(default)] * len(operands), strict=True)
             lent = _core.Operands(
-                [(_extents(x), dtype) if _is_shape(x) else _lend(x)[1] for x in operands]
+                [described(x, dtype) if is_shape(x) else _lend(x)[1] for x, dtype in typed]
             )
         self._types = lent.types()
+        self._layouts = lent.describe()
         loan = None if out is None else _lend(out)[1]
         self._plan = _core.plan(subscripts, lent, self._options, loan)
         self._result = self._plan.result()
         self._repeats = Repeats()
-        key = signature(operands, {}) if out is None else None
+        key = signature(operands, {}) if out is None and "strip_exponent" not in values else None
         if key and Repeat.suits(batch, operands):
             self._repeats.remember(key, Repeat(self._plan, batch))
 
@@ -160,13 +165,38 @@ class Plan:
         """The planned figures, with the keys of `einfold.last_report()`."""
         return dict(json.loads(self._plan.report().json()))
 
+    @property
+    def path(self) -> Path:
+        """The order of contraction, in the form that NumPy and opt_einsum take."""
+        return linear_path(self.report["ssa_path"])
+
+    def to_cotengra(self) -> Any:
+        """The tree with its slices, as a cotengra.ContractionTree."""
+        return cotengra_tree(json.loads(self._plan.json()))
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Write the network, its tree and its slices as JSON, for `einfold.load_plan`."""
+        self._plan.save(file_name(file))
+
+    def save_html(self, file: str | os.PathLike[str]) -> None:
+        """Write one page with the tree, the cost of each step and memory over time."""
+        self._plan.save_html(file_name(file))
+
+    def _as_optimize(self) -> dict[str, Any]:
+        report = self.report
+        slicing = [(label, 1) for label in report["sliced"]]
+        return {"path": linear_path(report["ssa_path"]), "slicing": slicing}
+
     def __str__(self) -> str:
         return self._plan.report().text().decode(errors="replace").rstrip()
 
     def __repr__(self) -> str:
         return f"<einfold.Plan for {self._result[1]} of shape {self._result[0]}>"
 
-    def __call__(self, *operands: Any, out: Any = None) -> Any:
+    def __call__(self, *operands: Any, out: Any = None, slices: Any = None) -> Any:
+        """With `slices`, such as `range(4, 8)`, the sum of only those of `report["slices"]`."""
+        if slices is not None:
+            return self._restricted_to(slices)(*operands, out=out)
         if out is None and self._repeats and (repeat := self._repeats.get(signature(operands, {}))):
             made, _thread.report = repeat(operands)
             return made
@@ -174,11 +204,19 @@ class Plan:
         if out is None and "overwrite" in self._values:
             out = _overwritten(batch, self._subscripts, self._values, self._options)
         if out is not None:
-            return _run_into(self._plan, batch, out, _lend(out))
-        result = self._result
-        if batch.operands.types() != self._types:
-            result = _core.describe_result(self._subscripts, batch.operands, self._options)
-        return _run_into_new(self._plan, batch, result, "C")
+            result = _run_into(self._plan, batch, out, _lend(out))
+        else:
+            kind = self._result
+            if batch.operands.types() != self._types:
+                kind = _core.describe_result(self._subscripts, batch.operands, self._options)
+            result = _run_into_new(self._plan, batch, kind, "C")
+        return _with_exponent(result) if self._values else result
+
+    def _restricted_to(self, slices: Any) -> "Plan":
+        subscripts = self._subscripts.copy()
+        follow(subscripts, self, ())
+        shapes, dtypes = zip(*self._layouts, strict=True)
+        return Plan(subscripts, shapes, {**self._values, "slices": slices}, dtypes)
 
 
 def plan(*arguments: Any, dtype: Any = None, optimize: Any = True, **options: Any) -> Plan:
@@ -189,8 +227,19 @@ def plan(*arguments: Any, dtype: Any = None, optimize: Any = True, **options: An
     in core. When it is called, it is made anew for this machine.
     """
     subscripts, operands = split_arguments(arguments)
-    subscripts.path = explicit_path(optimize)
+    shapes = (x if is_shape(x) else shape_of(x) for x in operands)
+    options = follow(subscripts, optimize, shapes) | options
     return Plan(subscripts, operands, merged({**options, "dtype": dtype}))
+
+
+def load_plan(file: str | os.PathLike[str], **options: Any) -> Plan:
+    """Read a plan that `Plan.save` or `einfold plan --save` wrote, or plan a network file.
+
+    The tree and its slices are the file's. Devices and budgets are not saved: give them here.
+    """
+    subscripts, shapes, dtype = _core.read_network(file_name(file))
+    values = merged(options)
+    return Plan(subscripts, shapes, values, [values.get("dtype", dtype)] * len(shapes))
 
 
 def last_report() -> dict[str, Any] | None:

@@ -24,12 +24,18 @@ def dtype_name(dtype: Any) -> str:
 def as_text(name: str, value: Any) -> bytes:
     if name == "dtype":
         return dtype_name(value).encode()
+    if isinstance(value, range | slice) and value.step in (None, 1):
+        value = ":".join("" if end is None else str(end) for end in (value.start, value.stop))
     if isinstance(value, list | tuple):
         value = ",".join(map(str, value))
     text = os.fsencode(value if isinstance(value, bytes | os.PathLike) else str(value))
     if b"\0" in text:
         raise ValueError(f"the value of {name} has a null character.")
     return text
+
+
+def file_name(file: str | os.PathLike[str]) -> bytes:
+    return as_text("a file's name", os.fspath(file))
 
 
 def merged(keywords: Mapping[str, Any]) -> Mapping[str, Any]:

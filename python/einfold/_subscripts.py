@@ -1,4 +1,4 @@
-"""The two ways to write an einsum's arguments, and NumPy's `optimize`."""
+"""The two ways to write an einsum's arguments."""
 
 import operator
 from collections.abc import Sequence
@@ -64,20 +64,3 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[_core.Subscripts, Sequenc
     has_output = len(arguments) % 2 == 1
     lists = [*arguments[1::2], *([arguments[-1]] if has_output else [])]
     return _from_lists(lists, has_output), arguments[:-1:2]
-
-
-def explicit_path(optimize: Any) -> list[list[int]]:
-    """The path in NumPy's `optimize`, if it is one. Its other values all leave the search to us."""
-    if optimize is None or isinstance(optimize, bool | str):
-        return []
-    try:
-        steps = list(optimize)
-        if steps and isinstance(steps[0], str):
-            if steps[0] != "einsum_path":
-                return []  # a strategy with a memory limit
-            del steps[0]
-        return [[_integer_label(position) for position in step] for step in steps]
-    except TypeError:
-        raise TypeError(
-            f"optimize is {optimize!r}, but must be True or a path such as [(0, 1), (0, 1)]."
-        ) from None

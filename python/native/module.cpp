@@ -102,7 +102,9 @@ void bind_inputs(nb::module_& module) {
       .def(nb::init<std::string_view>())
       .def(nb::init<std::vector<Term>, std::optional<Term>>(), "inputs"_a, "output"_a.none())
       .def_rw("names", &Subscripts::names)
-      .def_rw("path", &Subscripts::path);
+      .def_rw("path", &Subscripts::path)
+      .def_rw("sliced", &Subscripts::sliced)
+      .def("copy", [](const Subscripts& self) { return self; });
   module.attr("ELLIPSIS") = Subscripts::ellipsis;
 
   nb::class_<Options>(module, "Options")
@@ -117,6 +119,12 @@ void bind_inputs(nb::module_& module) {
              Tensors made;
              for (const nb::handle source : sources) made.add(source, false);
              new (self) Tensors(std::move(made));
+           })
+      .def("describe",
+           [](const Tensors& self) {
+             nb::list all;
+             for (const Tensor& tensor : self.all()) all.append(shape_and_type(tensor));
+             return all;
            })
       .def("types", [](const Tensors& self) {
         std::string codes;
@@ -136,6 +144,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   bind_inputs(module);
 
   nb::class_<Report>(module, "Report")
+      .def_ro("exponent", &Report::exponent)
       .def("json", &Report::json)
       .def("text", [](const Report& report) {
         const std::string text = report.text();
@@ -145,6 +154,10 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   nb::class_<Plan>(module, "Plan")
       .def("result", [](const Plan& plan) { return shape_and_type(plan.result()); })
       .def("report", &Plan::report)
+      .def("json", &Plan::json)
+      .def("save", [](const Plan& plan, const nb::bytes& path) { plan.save(path.c_str()); })
+      .def("save_html",
+           [](const Plan& plan, const nb::bytes& path) { plan.save_html(path.c_str()); })
       .def("run", run_plan)
       .def("run_at", run_at)
       .def("total_bytes", total_bytes);
@@ -156,6 +169,10 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
              });
   module.def("configuration", configuration);
   bind_linalg(module, interrupted);
+  module.def("read_network", [](const nb::bytes& path) {
+    const Network network = read_network(path.c_str());
+    return nb::make_tuple(network.subscripts, network.shapes, name_of(network.dtype));
+  });
   module.def("release_memory", release_memory, nb::call_guard<nb::gil_scoped_release>());
   module.def("version", einfold_version);
 }

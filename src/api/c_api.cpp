@@ -6,6 +6,7 @@
 #include "einfold/einfold.h"
 #include "einfold/einfold.hpp"
 #include "einfold/linalg.hpp"
+#include "einfold/network.h"
 #include "expr/expression.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are C's.
@@ -120,6 +121,17 @@ Options options_of(const einfold_context* context) {
   return context == nullptr ? Options{} : context->options;
 }
 
+template <class Make>
+einfold_status make_plan(const einfold_tensor* out, size_t operand_count, einfold_plan** plan,
+                         const Make& make) {
+  return guard([&] {
+    *required(plan, "plan") = nullptr;
+    const Tensor output = out == nullptr ? Tensor{} : from_c(*out, true);
+    const Plan made = make(out == nullptr ? nullptr : &output);
+    *plan = new einfold_plan{made, operand_count, made.report().json()};
+  });
+}
+
 }  // namespace
 }  // namespace einfold
 
@@ -171,12 +183,22 @@ einfold_status einfold_einsum(const einfold_context* context, const char* subscr
 einfold_status einfold_plan_create(const einfold_context* context, const char* subscripts,
                                    size_t operand_count, const einfold_tensor* operands,
                                    const einfold_tensor* out, einfold_plan** plan) {
-  return guard([&] {
-    *required(plan, "plan") = nullptr;
-    const einfold::Tensor output = out == nullptr ? einfold::Tensor{} : from_c(*out, true);
-    const einfold::Plan made(required(subscripts, "subscripts"), from_c(operands, operand_count),
-                             einfold::options_of(context), out == nullptr ? nullptr : &output);
-    *plan = new einfold_plan{made, operand_count, made.report().json()};
+  return einfold::make_plan(out, operand_count, plan, [&](const einfold::Tensor* output) {
+    return einfold::Plan(required(subscripts, "subscripts"), from_c(operands, operand_count),
+                         einfold::options_of(context), output);
+  });
+}
+
+einfold_status einfold_plan_save(const einfold_plan* plan, const char* path) {
+  return guard([&] { required(plan, "plan")->plan.save(required(path, "path")); });
+}
+
+einfold_status einfold_plan_load(const einfold_context* context, const char* path,
+                                 size_t operand_count, const einfold_tensor* operands,
+                                 const einfold_tensor* out, einfold_plan** plan) {
+  return einfold::make_plan(out, operand_count, plan, [&](const einfold::Tensor* output) {
+    return einfold::Plan::load(required(path, "path"), from_c(operands, operand_count),
+                               einfold::options_of(context), output);
   });
 }
 

@@ -5,7 +5,9 @@
 #include "api/bound_files.h"
 #include "api/planner.h"
 #include "base/errors.h"
+#include "run/checkpoint.h"
 #include "run/executor.h"
+#include "run/rescaling.h"
 #include "run/workbench.h"
 
 namespace einfold {
@@ -18,7 +20,11 @@ constexpr Index negligible_bytes = 64 * MiB;
 
 constexpr double instant_flops = 1e5;
 
-std::optional<Tree> given_tree(const Call& call, Job& job) {
+std::optional<Tree> given_tree(const Call& call, const std::string& checkpoint, Job& job) {
+  if (const auto found = checkpoint.empty() ? std::nullopt : find_checkpoint(checkpoint, job)) {
+    job.keeps_slices = found->state.keeps_slices;
+    return found->state.tree;
+  }
   if (call.earlier != nullptr) {
     job.keeps_slices = call.earlier->job.keeps_slices;
     return call.earlier->tree;
@@ -66,10 +72,10 @@ Compiled::Compiled(const Call& call)
 
   const Demand demand{
       .unallocated_result = unallocated_result_, .forecast = forecast_, .kept_bytes = kept_bytes};
-  std::optional<Tree> tree = given_tree(call, request.job);
+  std::optional<Tree> tree = given_tree(call, forecast_ ? "" : settings_.checkpoint, request.job);
   report_ = planned_report(std::make_shared<const Report::Outline>(
       plan_job(std::move(request.job), {settings_, demand, std::move(tree), call.should_stop})));
-  if (!forecast_ && Replay::suits(outline().program)) {
+  if (!forecast_ && !settings_.strip_exponent && Replay::suits(outline().program)) {
     replay_.emplace(outline().program, outline().machine, count_of(layouts_));
   }
 }
@@ -115,7 +121,7 @@ void Compiled::reject_address(int storage, const void* data) const {
 }
 
 void Compiled::finish(Report& report, Clock::time_point start) const {
-  report.outline = report_.outline;
+  if (!report.outline) report.outline = report_.outline;
   report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   if (!settings_.report_path.empty()) write_text_file(settings_.report_path, report.json() + "\n");
 }
@@ -168,8 +174,20 @@ Report Compiled::run(const std::vector<Tensor>& operands, const Tensor& out,
   const Clock::time_point start = Clock::now();
   if (!settings_.report_path.empty()) const PendingFile is_writable(settings_.report_path);
   BoundFiles files(operands, out, result_, !outline().job.overlaps.empty());
-  report = execute(outline().program, outline().machine, files.storages(), control);
+  std::optional<Checkpoint> checkpoint;
+  if (outline().stepwise) {
+    report = execute_rescaled(outline().job, *outline().stepwise, files.storages(), control);
+  } else if (outline().machine.durable && outline().program.stages.size() > 1) {
+    checkpoint.emplace(report_.outline, files.storages(), control);
+    const Report::Outline& begun = *checkpoint->outline();
+    report = execute(begun.program, begun.machine, files.storages(), control, &*checkpoint);
+    report.outline = checkpoint->outline();
+  } else {
+    report = execute(outline().program, outline().machine, files.storages(), control);
+  }
   files.commit();
+  if (checkpoint) checkpoint->remove();
+  if (settings_.strip_exponent && !report.exponent) report.exponent = 0;  // of an empty sum
   finish(report, start);
   return report;
 }

@@ -6,7 +6,10 @@
 #include "api/plan_cache.h"
 #include "base/errors.h"
 #include "einfold/einfold.hpp"
+#include "expr/network.h"
 #include "run/workbench.h"
+#include "schedule/page.h"
+#include "store/pending_file.h"
 
 namespace einfold {
 
@@ -76,6 +79,33 @@ Plan::Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
   if (std::ranges::none_of(operands, is_file) && (out == nullptr || !is_file(*out))) return;
   for (const Tensor& operand : operands) state_->paths.push_back(operand.path);
   state_->paths.push_back(out == nullptr ? "" : out->path);
+}
+
+Plan Plan::load(const std::string& path, const std::vector<Tensor>& operands,
+                const Options& options, const Tensor* out, const RunControl& control) {
+  const Network network = read_network(path);
+  if (operands.size() != network.shapes.size()) {
+    fail_value(path, " is for ", counted(count_of(network.shapes), "operand"), ", not ",
+               operands.size(), ".");
+  }
+  for (int i = 0; i < count_of(operands); ++i) {
+    if (operands[i].shape == network.shapes[i]) continue;
+    fail_value("operand ", i, " has shape ", format_shape(operands[i].shape), ", but ", path,
+               " is for ", format_shape(network.shapes[i]), ".");
+  }
+  return {network.subscripts, operands, options, out, control};
+}
+
+std::string Plan::json() const {
+  const Report::Outline& outline = state_->planned->outline();
+  return format_saved_plan(outline.job.expression, outline.job.output.dtype, outline.tree.pairs,
+                           sliced_labels(outline));
+}
+
+void Plan::save(const std::string& path) const { write_text_file(path, json()); }
+
+void Plan::save_html(const std::string& path) const {
+  write_text_file(path, format_page(report(), state_->paths));
 }
 
 const Compiled& PlanAccess::compiled(const Plan& plan) { return *plan.state_->planned; }

@@ -39,13 +39,19 @@ void write_key(const Call& call, std::string& key) {
   if (subscripts.output) append(key, *subscripts.output);
   append(key, call.earlier == nullptr ? -1 : count_of(call.earlier->tree.sliced));
   if (call.earlier != nullptr) {
+    append(key, call.earlier->job.keeps_slices ? 1 : 0);
     for (const Label label : call.earlier->tree.sliced) append(key, label);
     for (const auto& [left, right] : call.earlier->tree.pairs) {
       append(key, std::array<Index, 2>{left, right});
     }
   }
-  append(key, count_of(subscripts.names));
-  for (const std::string& name : subscripts.names) key.append(name).push_back('\0');
+  for (const auto* names : {&subscripts.names, &subscripts.sliced}) {
+    append(key, count_of(*names));
+    for (const std::string& name : *names) {
+      append(key, count_of(name));
+      key.append(name);
+    }
+  }
   append(key, count_of(call.operands));
   for (const Tensor& operand : call.operands) append(key, operand);
   if (call.out == nullptr) return;

@@ -7,6 +7,7 @@
 #include "path/search.h"
 #include "schedule/allowance.h"
 #include "schedule/compile.h"
+#include "schedule/sketch.h"
 
 namespace einfold {
 namespace {
@@ -31,20 +32,16 @@ constexpr double rival_share = 0.2;
 // A later tree must be modelled this much faster to replace an earlier one.
 constexpr double least_speedup = 1.05;
 
-// What is kept back from --search-seconds to compile, for each operand. Measured on Zen 4.
-constexpr double untiled_seconds = 4e-5;
+// A forecast with no budget is only sketched if it has more operands than this.
+constexpr int max_compiled_operands = 1000;
+
+// What is kept back from --search-seconds to finish, for each operand. Measured on Zen 4.
+constexpr double sketch_seconds = 5e-6;
+constexpr double untiled_seconds = 1e-4;
 constexpr double tiled_seconds = 1e-3;
 
-double largest_result(const Expression& expression, const Tree& tree) {
-  Expression slice{.inputs = {}, .output = {}, .extents = expression.extents, .names = {}};
-  for (const Label label : tree.sliced) slice.extents[label] = 1;
-  LabelTracker tracker(expression);
-  double largest = 0;
-  for (const auto& [left, right] : tree.pairs) {
-    largest = std::max(largest, slice.volume(tracker.labels(tracker.consume(left, right))));
-  }
-  return largest;
-}
+// If one trial of the search leaves this many multiplications, more will not make a job feasible.
+constexpr double hopeless_multiplications = 1e36;
 
 class Planner {
  public:
@@ -53,18 +50,18 @@ class Planner {
         brief_(std::move(brief)),
         search_(brief_.settings.search),
         first_(brief_.tree ? *brief_.tree : quick_tree(job_.expression)),
-        small_(multiplications_of(job_.expression, first_) < small_multiplications),
+        first_multiplications_(multiplications_of(job_.expression, first_)),
         machine_(discover_machine(brief_.settings, demand())),
-        budgeted_(!brief_.demand.forecast || brief_.settings.has_budget()) {
-    job_.keeps_slices = job_.keeps_slices || search_.max_intermediate;
-  }
+        budgeted_(!brief_.demand.forecast || brief_.settings.has_budget()) {}
 
   Report::Outline run() {
+    refuse_if_hopeless();
+    if (brief_.settings.strip_exponent && !is_empty()) return step_by_step();
     std::optional<Report::Outline> best;
     std::exception_ptr refusal;
     for (Tree& tree : candidates()) {
       try {
-        Program program = (budgeted_ ? compile : compile_untiled)(job_, tree, machine_);
+        Program program = program_for(tree);
         if (best && score_of(program) * least_speedup > score_of(best->program)) continue;
         best = {job_, std::move(tree), machine_, std::move(program), budgeted_};
       } catch (const BudgetError&) {
@@ -78,9 +75,59 @@ class Planner {
  private:
   int operands() const { return count_of(job_.operands); }
 
+  bool is_empty() const { return std::ranges::count(job_.expression.extents, 0) > 0; }
+
+  bool is_small() const { return first_multiplications_ < small_multiplications; }
+  bool effort_is_given() const { return search_.seconds || search_.trials; }
+
+  [[noreturn]] void refuse(const Tree& tree, const std::string& reason) const {
+    const double bytes = largest_result(job_.expression, {tree.pairs}) *
+                         static_cast<double>(size_of(job_.work_type));
+    throw BudgetError(
+        concat(
+            "no machine would finish this job: its best tree ", reason,
+            ".\n  Plan it from its shapes, with a larger --search-seconds, to see what it costs."),
+        static_cast<Index>(std::min<double>(bytes, size_limit)), Allowance(machine_).working);
+  }
+
+  // By default such a job would get the longest search, and only then be refused.
+  void refuse_if_hopeless() const {
+    if (brief_.demand.forecast || brief_.tree || effort_is_given() ||
+        first_multiplications_ < hopeless_multiplications) {
+      return;
+    }
+    const Tree tree = find_tree(
+        job_.expression,
+        {.trials = 1, .threads = machine_.threads, .should_stop = brief_.should_stop}, first_);
+    const double multiplications = multiplications_of(job_.expression, tree);
+    if (multiplications < hopeless_multiplications) return;
+    refuse(tree, concat("has over ", format_number(hopeless_multiplications), " multiplications"));
+  }
+
+  Program program_for(const Tree& tree) const {
+    const Expression& expression = job_.expression;
+    const bool countless = expression.volume(tree.sliced) > size_limit;
+    if (countless && !brief_.demand.forecast)
+      refuse(tree, "has over 2^61 slices within the budgets");
+    const bool large =
+        operands() > few_operands && !is_empty() &&
+        (operands() > max_compiled_operands || largest_result(expression, tree) > size_limit);
+    if (countless || (large && !budgeted_)) return sketch(job_, tree, machine_);
+    return (budgeted_ ? compile : compile_untiled)(job_, tree, machine_);
+  }
+
+  Report::Outline step_by_step() {
+    if (!budgeted_) machine_.host_budget = machine_.device_budget = size_limit;
+    const double fitting = elements_in(stepwise_room(machine_));
+    Tree tree = with_kept_slices(std::min(search_.max_intermediate.value_or(fitting), fitting));
+    job_.keeps_slices = true;
+    auto stepwise = std::make_shared<const Stepwise>(compile_stepwise(job_, tree, machine_));
+    return {job_, std::move(tree), machine_, summary_of(*stepwise), budgeted_, stepwise};
+  }
+
   Demand demand() const {
     Demand demand = brief_.demand;
-    demand.small = small_;
+    demand.small = is_small();
     if (job_.output.where.place >= Place::cuda) demand.operand_gpu = job_.output.where;
     for (const Home& home : job_.operands) {
       if (!demand.operand_gpu && home.where.place >= Place::cuda) demand.operand_gpu = home.where;
@@ -97,8 +144,9 @@ class Planner {
                     .should_stop = brief_.should_stop};
     if (search_.seconds) {
       const double spent = std::chrono::duration<double>(Clock::now() - start_).count();
-      const double kept = std::min(operands() * (budgeted_ ? tiled_seconds : untiled_seconds),
-                                   *search_.seconds / 2);
+      const double in_core = operands() > max_compiled_operands ? sketch_seconds : untiled_seconds;
+      const double kept =
+          std::min(operands() * (budgeted_ ? tiled_seconds : in_core), *search_.seconds / 2);
       goal.seconds = share * std::max(*search_.seconds - spent - kept, 0.0);
     }
     if (!budgeted_) return goal;
@@ -110,12 +158,10 @@ class Planner {
     return goal;
   }
 
-  // The elements of the largest result with which a tree runs in the working memory.
-  std::optional<double> fitting_elements() const {
-    if (!budgeted_) return std::nullopt;
-    const Index working = std::max(Allowance(machine_).working, least_tiled_bytes);
-    return static_cast<double>(working) / static_cast<double>(size_of(job_.work_type)) /
-           tensors_at_once;
+  // The elements of the largest result with which a tree runs in that much memory.
+  double elements_in(Index bytes) const {
+    const auto elements = static_cast<double>(bytes) / static_cast<double>(size_of(job_.work_type));
+    return std::max(elements / tensors_at_once, 1.0);
   }
 
   Tree sliced_to(std::optional<double> limit, Tree tree) const {
@@ -125,26 +171,46 @@ class Planner {
     return tree;
   }
 
+  // The caller's slices stay outermost, so that a range of them means the same on any machine.
+  Tree with_kept_slices(std::optional<double> limit) const {
+    const Labels& given = job_.given_slices;
+    Tree tree = first_;
+    if (brief_.tree) {
+      if (tree.sliced.empty()) tree.sliced = given;
+      tree = sliced_to(limit, std::move(tree));
+    } else {
+      Expression slice = job_.expression;
+      for (const Label label : given) slice.extents[label] = 1;
+      tree = given.empty() ? find_tree(slice, goal(limit), first_) : find_tree(slice, goal(limit));
+    }
+    std::erase_if(tree.sliced, [&](Label label) { return has(given, label); });
+    tree.sliced.insert(tree.sliced.begin(), given.begin(), given.end());
+    put_output_first(tree.sliced, job_.expression);
+    return tree;
+  }
+
   std::vector<Tree> candidates() const {
     const Expression& expression = job_.expression;
-    if (std::ranges::count(expression.extents, 0) > 0) return {Tree{first_.pairs}};
+    if (is_empty()) return {Tree{first_.pairs}};
+    if (job_.keeps_slices) return {with_kept_slices(search_.max_intermediate)};
     const bool few = operands() <= few_operands;
-    if (job_.keeps_slices) {
-      return {brief_.tree ? sliced_to(search_.max_intermediate, first_)
-                          : find_tree(expression, goal(search_.max_intermediate))};
+    std::optional<double> limit;
+    if (budgeted_ && !few) {
+      limit = elements_in(std::max(Allowance(machine_).working, least_tiled_bytes));
     }
-    const std::optional<double> limit = few ? std::nullopt : fitting_elements();
     if (brief_.tree) return {sliced_to(limit, first_)};
-    const bool asked = search_.seconds || search_.trials;
-    if (operands() <= 2 || (few && small_ && !asked)) return {first_};
+    if (operands() <= 2 || (few && is_small() && !effort_is_given())) return {first_};
 
     const auto is_wide = [&](Index extent) { return extent > max_narrow_extent; };
     const bool may_block = limit && std::ranges::any_of(expression.extents, is_wide);
-    Tree found = find_tree(expression, goal(limit, may_block ? 1 - rival_share : 1));
+    Tree found = find_tree(expression, goal(limit, may_block ? 1 - rival_share : 1), first_);
     if (few && budgeted_ && found.pairs != first_.pairs) return {first_, found};
     const auto wide_label = [&](Label label) { return is_wide(expression.extents[label]); };
-    if (std::ranges::none_of(found.sliced, wide_label)) return {found};
-    return {found, find_tree(expression, goal(std::nullopt, search_.seconds ? 0.5 : rival_share))};
+    if (std::ranges::none_of(found.sliced, wide_label) ||
+        expression.volume(found.sliced) > size_limit)
+      return {found};
+    return {found,
+            find_tree(expression, goal(std::nullopt, search_.seconds ? 0.5 : rival_share), first_)};
   }
 
   Clock::time_point start_ = Clock::now();
@@ -152,7 +218,7 @@ class Planner {
   Brief brief_;
   const SearchSettings& search_;
   Tree first_;
-  bool small_;
+  double first_multiplications_;
   Machine machine_;
   bool budgeted_;
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "schedule/tiling.h"
 #include "store/npy.h"
 
 namespace einfold {
@@ -66,6 +67,43 @@ bool can_be_rewritten(const Tensor& operand, const Tensor& out) {
   return operand.dtype == out.dtype && operand.shape == out.shape &&
          strides_of(operand) == strides_of(out) && same_file(operand.path, out.path) &&
          !read_npy_header(File::open(operand.path)).swapped;
+}
+
+void check_strip_exponent(const Job& job, const Settings& settings) {
+  for (const DType dtype : {job.work_type, job.output.dtype}) {
+    if (kind_of(dtype) >= Kind::real) continue;
+    fail_type("--strip-exponent needs floating point, not ", name_of(dtype),
+              ". Use --dtype float64.");
+  }
+  if (!settings.checkpoint.empty()) {
+    fail_value(
+        "--strip-exponent cannot be used with --checkpoint. Run ranges of --slices instead.");
+  }
+  if (!job.overlaps.empty()) {
+    fail_value("with --strip-exponent, the output must not overlap an operand.");
+  }
+}
+
+void read_slices(const Subscripts& subscripts, const Settings& settings, Job& job) {
+  job.given_slices = given_slices(subscripts, job.expression);
+  job.keeps_slices = !job.given_slices.empty() || settings.search.max_intermediate;
+  if (!settings.slices) return;
+  const Tiling loops = slice_loops(job.expression, job.given_slices);
+  if (loops.iterations() >= static_cast<double>(size_limit)) {
+    fail_value("--slices cannot number ", format_number(loops.iterations()),
+               " slices; the limit is 2^61.");
+  }
+  const Index count = loops.unit_count() * loops.unit_length();
+  Span slices = *settings.slices;
+  if (slices.end == size_limit) slices.end = std::max(count, slices.begin);
+  if (slices.end > count) {
+    fail_value("--slices is ", slices.begin, ":", slices.end, ", but the plan has ",
+               counted(count, "slice"), ".",
+               job.given_slices.empty()
+                   ? "\n  Make a plan with --max-intermediate, and run ranges of that plan."
+                   : "");
+  }
+  job.slice_range = {slices, loops.unit_count(), loops.unit_length()};
 }
 
 }  // namespace
@@ -185,6 +223,8 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
     placed.path = out->path;
     job.overlaps = find_overlaps(operands, placed, settings.overwrite);
   }
+  if (settings.strip_exponent) check_strip_exponent(job, settings);
+  if (std::ranges::count(job.expression.extents, 0) == 0) read_slices(subscripts, settings, job);
   return {std::move(job), std::move(result)};
 }
 

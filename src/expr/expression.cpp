@@ -191,4 +191,29 @@ Expression make_expression(const Subscripts& subscripts, std::span<const Shape> 
   return Builder(subscripts).build(shapes);
 }
 
+Labels given_slices(const Subscripts& subscripts, const Expression& expression) {
+  Labels sliced;
+  for (const std::string& name : subscripts.sliced) {
+    const auto is_named = [&](const Subscripts::Term& term) {
+      return std::ranges::any_of(term, [&](Index n) { return label_name(subscripts, n) == name; });
+    };
+    if (std::ranges::count(subscripts.sliced, name) > 1) {
+      fail_value("the label '", name, "' is to be sliced twice.");
+    }
+    const auto found = std::ranges::find(expression.names, name);
+    if (found != expression.names.end()) {
+      sliced.push_back(static_cast<Label>(found - expression.names.begin()));
+    } else if (std::ranges::none_of(subscripts.inputs, is_named)) {
+      fail_value("the label '", name, "' is to be sliced, but is in no operand.");
+    }
+  }
+  put_output_first(sliced, expression);
+  return sliced;
+}
+
+void put_output_first(Labels& labels, const Expression& expression) {
+  std::ranges::stable_partition(labels,
+                                [&](Label label) { return has(expression.output.labels, label); });
+}
+
 }  // namespace einfold

@@ -46,4 +46,11 @@ struct Expression {
 // Checks the subscripts against the shapes by NumPy's rules.
 Expression make_expression(const Subscripts& subscripts, std::span<const Shape> shapes);
 
+// The labels that the subscripts name as sliced, those of the output first. One of extent 1 is left
+// out.
+Labels given_slices(const Subscripts& subscripts, const Expression& expression);
+
+// Keeps the order within each of the two groups.
+void put_output_first(Labels& labels, const Expression& expression);
+
 }  // namespace einfold

@@ -1,12 +1,16 @@
 #include "expr/network.h"
 
 #include <map>
+#include <numeric>
+#include <set>
 
 #include "base/errors.h"
 #include "base/json.h"
 
 namespace einfold {
 namespace {
+
+constexpr Index saved_plan_version = 1;
 
 class NetworkReader {
  public:
@@ -15,6 +19,7 @@ class NetworkReader {
 
   Network read() {
     Network network{Subscripts({}, std::nullopt), {}};
+    check_version();
     read_extents(network.subscripts.names);
     const auto* inputs = member("inputs").as<Json::Array>();
     if (inputs == nullptr) fail("inputs", "must be a list with the labels of each tensor");
@@ -25,6 +30,15 @@ class NetworkReader {
       for (const Index label : labels) network.shapes.back().push_back(extents_[label]);
     }
     network.subscripts.output = term(member("output"), "output");
+    read_tree(network.subscripts);
+    if (const Json* dtype = optional("dtype")) {
+      if (dtype->as<std::string>() == nullptr) fail("dtype", "must be the name of a type");
+      try {
+        network.dtype = parse_dtype(*dtype->as<std::string>());
+      } catch (const Error& error) {
+        fail_value(source_, ": dtype: ", error.what());
+      }
+    }
     return network;
   }
 
@@ -40,6 +54,75 @@ class NetworkReader {
            R"(is missing. A network is an object with "inputs", "output" and "size_dict")");
     }
     return *found;
+  }
+
+  const Json* optional(std::string_view key) const {
+    const Json* found = document_.find(key);
+    return found == nullptr || found->as<std::monostate>() != nullptr ? nullptr : found;
+  }
+
+  void check_version() const {
+    const Json* version = optional("einfold_plan");
+    if (version == nullptr || version->whole_number() == saved_plan_version) return;
+    fail("einfold_plan", concat("is ", version->dump(), ", but this einfold reads version ",
+                                saved_plan_version, " of saved plans. Use a later einfold"));
+  }
+
+  void read_tree(Subscripts& subscripts) const {
+    if (const Json* sliced = optional("sliced")) {
+      for (const Index label : term(*sliced, "sliced")) {
+        subscripts.sliced.push_back(subscripts.names[label]);
+      }
+    }
+    // Other tools use "path" for a file's name too.
+    const Json* linear = optional("path");
+    if (const Json* ssa = optional("ssa_path")) {
+      subscripts.path = read_path(*ssa, "ssa_path", count_of(subscripts.inputs));
+    } else if (linear != nullptr && linear->as<std::string>() == nullptr) {
+      subscripts.path = read_path(*linear, "path", count_of(subscripts.inputs));
+    }
+  }
+
+  // A "path" names positions in the list of the tensors left, and an "ssa_path" their numbers.
+  std::vector<std::vector<Index>> read_path(const Json& value, std::string_view key,
+                                            Index operands) const {
+    const auto* steps = value.as<Json::Array>();
+    if (steps == nullptr) fail(key, "must be a list of pairs");
+    std::vector<Index> live(operands);
+    std::iota(live.begin(), live.end(), 0);
+    std::vector<std::vector<Index>> path;
+    for (const Json& step : *steps) {
+      const std::string place = concat(key, "[", path.size(), "]");
+      const auto* items = step.as<Json::Array>();
+      if (items == nullptr || items->empty()) fail(place, "must be a list of numbers");
+      std::set<Index, std::greater<>> positions;
+      for (const Json& item : *items) {
+        const std::string item_place = concat(place, "[", positions.size(), "]");
+        if (!positions.insert(position_of(item, item_place, live, key == "ssa_path")).second) {
+          fail(place, concat("names ", item.dump(), " twice"));
+        }
+      }
+      for (const Index position : positions) live.erase(live.begin() + position);
+      live.push_back(operands + count_of(path));
+      path.emplace_back(positions.rbegin(), positions.rend());
+    }
+    if (live.size() > 1) {
+      fail(key, concat("leaves ", live.size(), " tensors, but must contract all into one"));
+    }
+    return path;
+  }
+
+  Index position_of(const Json& item, std::string_view place, const std::vector<Index>& live,
+                    bool by_number) const {
+    const Index number = item.whole_number().value_or(-1);
+    const Index highest = by_number && !live.empty() ? live.back() : count_of(live) - 1;
+    if (number < 0 || number > highest) {
+      fail(place, concat("is ", item.dump(), ", but must be a whole number from 0 to ", highest));
+    }
+    if (!by_number) return number;
+    const auto found = std::ranges::lower_bound(live, number);
+    if (*found != number) fail(place, concat("is ", number, ", which an earlier step has used"));
+    return found - live.begin();
   }
 
   void read_extents(std::vector<std::string>& names) {
@@ -96,6 +179,47 @@ class NetworkReader {
 Network parse_network(std::string_view text, std::string_view source) {
   const Json document = parse_json(text, source);
   return NetworkReader(document, source).read();
+}
+
+std::string format_saved_plan(const Expression& expression, DType dtype,
+                              std::span<const std::array<int, 2>> pairs, const Labels& sliced) {
+  std::set<std::string> taken;
+  Json::Object sizes;
+  const auto declare = [&](std::string name, Index extent) {
+    while (!taken.insert(Json(name).dump()).second) name += "'";
+    sizes.emplace_back(std::move(name), extent);
+    return sizes.back().first;
+  };
+  for (Label label = 0; label < count_of(expression.extents); ++label) {
+    declare(expression.names[label], expression.extents[label]);
+  }
+  // Each dimension of extent 1 gets a label of its own, which keeps what broadcasting meant.
+  const auto labels_of = [&](const Labels& axes, const auto& single) {
+    Json::Array names;
+    for (const Label label : axes)
+      names.emplace_back(label == no_label ? single() : sizes[label].first);
+    return names;
+  };
+  Json::Array inputs;
+  for (const Term& term : expression.inputs) {
+    inputs.emplace_back(
+        labels_of(term.axes, [&] { return declare(concat("1#", sizes.size()), 1); }));
+  }
+  size_t next = expression.extents.size();
+  const auto next_single = [&] { return sizes[next++].first; };
+  Json::Array path;
+  for (const auto& pair : pairs) path.push_back(Json::array_of(pair));
+  const Json::Object members{{"einfold_plan", saved_plan_version},
+                             {"dtype", std::string(name_of(dtype))},
+                             {"inputs", inputs},
+                             {"output", labels_of(expression.output.axes, next_single)},
+                             {"size_dict", sizes},
+                             {"ssa_path", path},
+                             {"sliced", labels_of(sliced, next_single)}};
+  std::vector<std::string> lines;
+  for (const auto& [key, value] : members)
+    lines.push_back(concat("  \"", key, "\": ", value.dump()));
+  return concat("{\n", join(lines, ",\n"), "\n}\n");
 }
 
 }  // namespace einfold

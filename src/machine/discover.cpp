@@ -102,13 +102,20 @@ void describe_scratch(const Settings& settings, const Demand& demand, Machine& m
   if (machine.scratch.empty()) {
     machine.scratch = system_folder != nullptr && *system_folder != '\0' ? system_folder : "/tmp";
   }
+  machine.durable = !settings.checkpoint.empty();
+  if (machine.durable) machine.scratch = settings.checkpoint;
   if (demand.forecast) return;
   std::error_code error;
-  const bool usable = std::filesystem::is_directory(machine.scratch, error);
-  if (!usable && !settings.scratch.empty()) {
-    fail_setup("--scratch ", machine.scratch, " is not a folder. Create it, or name another.");
+  // A checkpoint's folder is made by the run. Until then, the space is that of its nearest parent.
+  std::filesystem::path folder = std::filesystem::absolute(machine.scratch, error);
+  while (machine.durable && folder.has_relative_path() && !std::filesystem::exists(folder, error)) {
+    folder = folder.parent_path();
   }
-  const auto space = std::filesystem::space(machine.scratch, error);
+  if (!is_directory(folder, error) && (machine.durable || !settings.scratch.empty())) {
+    fail_setup(machine.durable ? "--checkpoint " : "--scratch ", machine.scratch,
+               " is not a folder. Create it, or name another.");
+  }
+  const auto space = std::filesystem::space(folder, error);
   machine.scratch_budget =
       error ? 0 : static_cast<Index>(std::min<std::uintmax_t>(space.available, size_limit));
 }

@@ -20,6 +20,11 @@ struct Rates {
   double launches;
 
   double flops(DType dtype) const;
+
+  // Of one kernel that does this many operations, and reads and writes this many bytes.
+  double step_seconds(double operations, double bytes, DType dtype) const {
+    return (operations / flops(dtype)) + (bytes / memory_bandwidth) + (1 / launches);
+  }
 };
 
 Rates cpu_rates(int threads);
@@ -36,6 +41,9 @@ struct Machine {
   std::string scratch{};
   int threads = 1;
   Rates rates{};
+
+  // `scratch` is a checkpoint's folder, where the result of every stage but the last must rest.
+  bool durable = false;
 
   // The CPU works in host memory, and has no device budget.
   bool is_cpu() const { return devices.front().is_cpu(); }

@@ -106,6 +106,23 @@ double OptionText::number(double least) const {
   return number;
 }
 
+Span OptionText::span() const {
+  const std::vector<std::string> ends = split(value, ':');
+  const auto read = [&](size_t which, Index open) {
+    const std::string_view text = which < ends.size() ? trim(ends[which]) : "";
+    Index number = -1;
+    if (text.empty() && value.find(':') != std::string::npos) return open;
+    const bool whole = std::from_chars(text.begin(), text.end(), number).ptr == text.end();
+    return whole && number < size_limit ? number : -1;
+  };
+  const Index begin = read(0, 0);
+  const Index end = value.find(':') == std::string::npos ? begin + 1 : read(1, size_limit);
+  if (ends.size() > 2 || begin < 0 || end < begin) {
+    reject("a range such as 0:16, which ends before 16, or one number");
+  }
+  return {begin, end};
+}
+
 bool OptionText::truth() const { return one_of({"false", "true", "0", "1", "no", "yes"}) % 2 == 1; }
 
 int OptionText::one_of(std::initializer_list<std::string_view> words) const {

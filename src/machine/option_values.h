@@ -24,6 +24,9 @@ struct OptionText {
   // "2.5", "1e9" or "2^30".
   double number(double least) const;
 
+  // "3:8", "3:", ":8" or "3". An open end is size_limit.
+  Span span() const;
+
   bool truth() const;
 
   // The position of the value among `words`.

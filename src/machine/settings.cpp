@@ -53,6 +53,12 @@ constexpr auto specs = std::to_array<OptionSpec>({
      [](Settings& s, const OptionText& text) { s.search.seed = text.natural(); }},
     {"max-intermediate", "N", "slice until no intermediate has more elements, such as 2^30",
      [](Settings& s, const OptionText& text) { s.search.max_intermediate = text.number(1); }},
+    {"slices", "A:B", "sum only these of a saved plan's slices",
+     [](Settings& s, const OptionText& text) { s.slices = text.span(); }},
+    {"checkpoint", "DIR", "folder from which an interrupted run resumes",
+     [](Settings& s, const OptionText& text) { s.checkpoint = text.value; }},
+    {"strip-exponent", "", "give the result as a mantissa, and a power of ten apart",
+     [](Settings& s, const OptionText& text) { s.strip_exponent = text.truth(); }},
     {"report", "FILE", "write the run's report as JSON",
      [](Settings& s, const OptionText& text) { s.report_path = text.value; }},
 });
@@ -122,6 +128,10 @@ Options configured_options() {
     if (!rest.empty()) {
       fail_value("'", rest.front(), "' is not a flag. Put quotes around a value with spaces.");
     }
+    for (const char* name : {"slices", "strip-exponent"}) {
+      if (!options.values().contains(name)) continue;
+      fail_value("--", name, " would change what every result means. Give it to the call.");
+    }
   } catch (const Error& error) {
     throw Error(error.status(), concat("in EINFOLD_CONFIG, ", error.what()));
   }
@@ -182,6 +192,8 @@ Settings resolve_settings(const Options& options) {
   for (const Options& layer : {configured_options(), options}) {
     for (const auto& [name, value] : layer.values()) find_spec(name).apply(settings, {name, value});
   }
+  // A run that is killed while it overwrites an input could not be resumed.
+  if (!settings.checkpoint.empty()) settings.overwrite = false;
   return settings;
 }
 

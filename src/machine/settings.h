@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/span.h"
 #include "device/device.h"
 #include "einfold/options.hpp"
 
@@ -45,6 +46,9 @@ struct Settings {
   Casting casting = Casting::safe;
   std::string report_path;
   SearchSettings search;
+  std::optional<Span> slices;
+  std::string checkpoint;
+  bool strip_exponent = false;
 
   bool has_budget() const { return device_memory || host_memory; }
 };

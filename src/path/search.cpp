@@ -86,8 +86,7 @@ class Search {
         watch_(goal.should_stop, goal.threads),
         random_(goal.seed) {}
 
-  Tree run() {
-    Tree quick = quick_tree(expression_);
+  Tree run(Tree quick) {
     Budget hasty(watch_, {0, 0});
     best_ = fit_and_score(expression_, std::move(quick), objective_, hasty);
     if (goal_.seconds || goal_.trials) {
@@ -182,7 +181,12 @@ Tree quick_tree(const Expression& expression) {
 }
 
 Tree find_tree(const Expression& expression, const SearchGoal& goal) {
-  return Search(expression, goal).run();
+  Search search(expression, goal);  // its clock runs from here
+  return search.run(quick_tree(expression));
+}
+
+Tree find_tree(const Expression& expression, const SearchGoal& goal, Tree quick) {
+  return Search(expression, goal).run(std::move(quick));
 }
 
 Labels slice_tree(const Expression& expression, const Tree& tree, const SearchGoal& goal) {

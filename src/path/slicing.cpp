@@ -150,8 +150,7 @@ Labels order_slices(const Expression& expression, const Tree& tree, const CostMo
     return order_for_hoisting(expression, tree, step_costs(expression, tree, model, budget));
   }
   Labels order = tree.sliced;
-  std::ranges::stable_partition(order,
-                                [&](Label label) { return has(expression.output.labels, label); });
+  put_output_first(order, expression);
   return order;
 }
 

@@ -75,6 +75,17 @@ double multiplications_of(const Expression& expression, const Tree& tree) {
   return total;
 }
 
+double largest_result(const Expression& expression, const Tree& tree) {
+  Expression slice{.inputs = {}, .output = {}, .extents = expression.extents, .names = {}};
+  for (const Label label : tree.sliced) slice.extents[label] = 1;
+  LabelTracker tracker(expression);
+  double largest = 0;
+  for (const auto& [left, right] : tree.pairs) {
+    largest = std::max(largest, slice.volume(tracker.labels(tracker.consume(left, right))));
+  }
+  return largest;
+}
+
 Tree tree_from_path(int operands, std::span<const std::vector<Index>> path) {
   std::vector<int> live(operands);
   std::iota(live.begin(), live.end(), 0);

@@ -46,6 +46,9 @@ std::vector<std::vector<int>> holders_of(const Expression& expression);
 // The sum, over the pairs, of the product of the extents of all labels in the pair.
 double multiplications_of(const Expression& expression, const Tree& tree);
 
+// The elements of the largest result of a pair, in one slice.
+double largest_result(const Expression& expression, const Tree& tree);
+
 // Reads a path in the form of numpy.einsum_path. Errors name the step.
 Tree tree_from_path(int operands, std::span<const std::vector<Index>> path);
 

@@ -3,19 +3,27 @@
 #include <algorithm>
 #include <future>
 #include <list>
+#include <numeric>
 
 #include "base/errors.h"
+#include "run/checkpoint.h"
 #include "run/lane.h"
 #include "run/monitor.h"
+#include "run/result_tile.h"
 
 namespace einfold {
 namespace {
 
 class Execution {
  public:
-  Execution(const Program& program, std::vector<Storage> storages, const RunControl& control)
-      : program_(program), storages_(std::move(storages)), monitor_(program, control.should_stop) {
-    if (control.stream != nullptr) await_caller(control.stream);
+  Execution(const Program& program, std::vector<Storage> storages, const RunControl& control,
+            Checkpoint* checkpoint)
+      : program_(program),
+        storages_(std::move(storages)),
+        checkpoint_(checkpoint),
+        monitor_(program, control.should_stop) {
+    // Several queues take part, so the caller's earlier work is simply waited for.
+    await_stream(storages_, control.stream);
   }
 
   Execution(const Execution&) = delete;
@@ -46,7 +54,9 @@ class Execution {
       rests_.push_back(bytes > 0 ? allocate_making_room(Device(device), bytes) : Memory{});
       storages_.push_back({.memory = rests_.back().get(), .device = device});
     }
-    if (program_.rest(Rest::scratch) > 0) {
+    if (checkpoint_ != nullptr) {
+      storages_.push_back({.file = &checkpoint_->data()});
+    } else if (program_.rest(Rest::scratch) > 0) {
       scratch_ = File::scratch(program_.scratch, "the --scratch file");
       scratch_->reserve(program_.rest(Rest::scratch));
       storages_.push_back({.file = &*scratch_});
@@ -54,7 +64,8 @@ class Execution {
   }
 
   Report run() {
-    for (int stage = 0; stage < count_of(program_.stages); ++stage) run_stage(stage);
+    const int first = checkpoint_ != nullptr ? checkpoint_->stage() : 0;
+    for (int stage = first; stage < count_of(program_.stages); ++stage) run_stage(stage);
     Index host = program_.rest(Rest::host) + (program_.on_cpu() ? program_.arena_bytes : 0);
     for (const Lease& bench : benches_) {
       for (const OpKind kind : {OpKind::load, OpKind::store}) {
@@ -67,16 +78,6 @@ class Execution {
   }
 
  private:
-  // Several queues take part, so the caller's earlier work is simply waited for.
-  void await_caller(void* stream) {
-    const auto on_gpu = [](const Storage& storage) { return !storage.device.is_cpu(); };
-    const auto found = std::ranges::find_if(storages_, on_gpu);
-    if (found == storages_.end()) return;
-    const Lease bench = lease_workbench(found->device);
-    bench->begin(stream);
-    bench->synchronize();
-  }
-
   // Whether the host has to copy for this queue, which then needs a thread of its own.
   bool needs_host(const Op& op) const {
     if (op.queue == QueueKind::compute) return false;
@@ -87,24 +88,47 @@ class Execution {
 
   void run_stage(int index) {
     const Stage& stage = program_.stages[index];
+    Shares shares(stage, index == 0 ? program_.slice_range : std::nullopt);
+    // The last stage only copies the result to the output, which no checkpoint holds.
+    const bool saves = checkpoint_ != nullptr && index + 1 < count_of(program_.stages);
+    if (saves) shares.skip(checkpoint_->done());
+    for (bool last = false; !last;) {
+      const Index before = std::reduce(shares.done().begin(), shares.done().end());
+      const std::vector<Portion> portions =
+          shares.take(saves ? checkpoint_->portion_limit(shares) : size_limit);
+      run_portions(stage, portions, [&](Index done) {
+        monitor_.tick(index,
+                      static_cast<double>(before + done) / static_cast<double>(shares.total()));
+      });
+      last = shares.finished();
+      if (last) {
+        shares.for_each_idle_tile([&](int device, Index iteration) {
+          ResultTile(stage, device, iteration, storages_).clear();
+          monitor_.tick(index, 1);
+        });
+      }
+      if (saves) checkpoint_->save(shares, portions, storages_);
+    }
+  }
+
+  void run_portions(const Stage& stage, std::span<const Portion> portions,
+                    const std::function<void(Index)>& note_progress) {
     StageContext context{program_, stage, storages_};
     const bool apart = std::ranges::any_of(stage.ops, [&](const Op& op) { return needs_host(op); });
     std::list<Lane> lanes;
     for (int device = 0; device < stage.cost.devices; ++device) {
+      if (portions[device].span.empty()) continue;
       benches_[device]->reset_timelines();
       for (const QueueKind queue : {QueueKind::compute, QueueKind::in, QueueKind::out}) {
         if (queue != QueueKind::compute &&
             (!apart || std::ranges::count(stage.ops, queue, &Op::queue) == 0)) {
           continue;
         }
-        lanes.emplace_back(context, device, *benches_[device], arenas_[device],
-                           apart ? std::optional(queue) : std::nullopt);
+        lanes.emplace_back(context, device, portions[device].span, *benches_[device],
+                           arenas_[device], apart ? std::optional(queue) : std::nullopt);
       }
     }
-    const auto tick = [&] {
-      monitor_.tick(index,
-                    static_cast<double>(context.iterations_done) / stage.tiling.iterations());
-    };
+    const auto tick = [&] { note_progress(context.iterations_done); };
     if (lanes.size() == 1) {
       while (lanes.front().step()) tick();
     } else {
@@ -142,11 +166,13 @@ class Execution {
         while (thread.wait_for(Monitor::period) != std::future_status::ready) tick();
         thread.get();
       }
+      if (!threads.empty()) tick();  // portions may all be shorter than the period
     });
   }
 
   const Program& program_;
   std::vector<Storage> storages_;
+  Checkpoint* checkpoint_;
   Monitor monitor_;
   std::vector<Lease> benches_;
   std::vector<std::byte*> arenas_;
@@ -162,15 +188,26 @@ Index arena_allowance(const Program& program, const Machine& machine) {
                           : machine.usable_device_bytes() - program.rest(Rest::device);
 }
 
+void await_stream(std::span<const Storage> storages, void* stream) {
+  if (stream == nullptr) return;
+  const auto on_gpu = [](const Storage& storage) { return !storage.device.is_cpu(); };
+  const auto found = std::ranges::find_if(storages, on_gpu);
+  if (found == storages.end()) return;
+  const Lease bench = lease_workbench(found->device);
+  bench->begin(stream);
+  bench->synchronize();
+}
+
+void check_iterations(const Tiling& tiling) {
+  if (tiling.iterations() <= static_cast<double>(size_limit)) return;
+  fail_value("the job needs ", format_number(tiling.iterations()),
+             " iterations, which no machine would finish. Use larger budgets.");
+}
+
 Report execute(const Program& program, const Machine& machine, std::vector<Storage> storages,
-               const RunControl& control) {
-  for (const Stage& stage : program.stages) {
-    if (stage.tiling.iterations() > static_cast<double>(size_limit)) {
-      fail_value("the job needs ", format_number(stage.tiling.iterations()),
-                 " iterations, which no machine would finish. Use larger budgets.");
-    }
-  }
-  Execution execution(program, std::move(storages), control);
+               const RunControl& control, Checkpoint* checkpoint) {
+  for (const Stage& stage : program.stages) check_iterations(stage.tiling);
+  Execution execution(program, std::move(storages), control, checkpoint);
   execution.allocate(machine);
   return execution.run();
 }

@@ -13,13 +13,13 @@ constexpr Index iterations_in_flight = 4;
 
 }  // namespace
 
-Lane::Lane(StageContext& context, int device, Workbench& bench, std::byte* arena,
+Lane::Lane(StageContext& context, int device, Span iterations, Workbench& bench, std::byte* arena,
            std::optional<QueueKind> only)
     : context_(context),
       bench_(bench),
       arena_(arena),
       only_(only),
-      walker_(context.stage, device),
+      walker_(context.stage, device, iterations),
       kernels_(context.stage.ops.size()) {}
 
 bool Lane::step() {

@@ -27,7 +27,7 @@ struct StageContext {
 class Lane {
  public:
   // With `only`, the other queues are fed by other threads.
-  Lane(StageContext& context, int device, Workbench& bench, std::byte* arena,
+  Lane(StageContext& context, int device, Span iterations, Workbench& bench, std::byte* arena,
        std::optional<QueueKind> only);
 
   // Issues the next operation of this lane. False at the end, or once the stage is abandoned.

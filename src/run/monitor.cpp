@@ -45,10 +45,13 @@ void Monitor::draw(int stage, double fraction_of_stage, double elapsed) {
   const double fraction = done / total;
   std::string bar(static_cast<size_t>(fraction * bar_width), '#');
   bar.resize(bar_width, '.');
-  const double left = std::ceil((elapsed / fraction) - elapsed);
+  // A resumed run does not start at 0.
+  const auto [first, then] = origin_.value_or(std::pair(fraction, elapsed));
+  origin_ = {first, then};
+  const double left = std::ceil((1 - fraction) * (elapsed - then) / (fraction - first));
   show(concat(clear_line, "einfold [", bar, "] ", static_cast<int>(100 * fraction), "%  stage ",
               stage + 1, " of ", program_.stages.size(),
-              fraction > 0 && left > 0 ? concat(", ", format_seconds(left), " left") : ""));
+              fraction > first && left > 0 ? concat(", ", format_seconds(left), " left") : ""));
   drawn_ = true;
 }
 

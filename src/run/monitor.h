@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 
 #include "schedule/program.h"
 
@@ -28,6 +29,7 @@ class Monitor {
   const std::function<bool()>& should_stop_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point next_ = start_ + period;
+  std::optional<std::pair<double, double>> origin_;  // the first fraction seen, and its time
   bool drawn_ = false;
 };
 

@@ -21,7 +21,7 @@ constexpr Index stack_arena_bytes = 16 * KiB;
 }  // namespace
 
 bool Replay::suits(const Program& program) {
-  if (program.stages.size() != 1) return false;
+  if (program.stages.size() != 1 || program.slice_range) return false;
   const Stage& stage = program.stages.front();
   return stage.tiling.loops.empty() && stage.cost.seconds < brief_seconds &&
          std::ranges::all_of(stage.ops, [](const Op& op) { return op.kind == OpKind::kernel; });

@@ -24,6 +24,7 @@ struct Allowance {
   Index staging = 0;  // for each device
   std::array<Index, rest_count> rest{};
   Rest beside_work;  // the place of rest that takes from `working`
+  Rest partials;     // where devices that share a sum leave their parts of it
 
   Index of(Rest place) const { return rest[static_cast<size_t>(place)]; }
 };

@@ -39,9 +39,10 @@ class Assembler {
         program_{.threads = machine.threads,
                  .allow_tf32 = job.allow_tf32,
                  .rest_bytes = rest_bytes,
-                 .scratch = machine.scratch},
+                 .scratch = machine.scratch,
+                 .slice_range = job.slice_range},
         working_(allowance_.working - program_.rest(allowance_.beside_work)),
-        partials_offset_(round_up(program_.rest(Rest::host), chunk_alignment)) {}
+        partials_offset_(round_up(program_.rest(allowance_.partials), chunk_alignment)) {}
 
   bool add(const Piece& piece, const TilerEffort& effort, const Labels& sliced) {
     if (clobbered_ &&
@@ -49,22 +50,19 @@ class Assembler {
       return false;
     }
     return add_tiled(piece, effort,
-                     std::max<Index>(allowance_.of(Rest::host) - partials_offset_, 0), sliced);
+                     std::max<Index>(allowance_.of(allowance_.partials) - partials_offset_, 0),
+                     sliced);
   }
 
   void add_untiled(const Piece& piece, const Labels& sliced) {
     const Problem problem{piece, extents_, machine_, job_.work_type, {}};
-    Tiling slices;
-    for (const Label label : sliced) {
-      slices.loops.push_back({label, extents_[label], 1});
-      if (has(piece.back().labels, label)) ++slices.output_loops;
-    }
+    const Tiling slices = slice_loops(job_.expression, sliced);
     const Tiled tiled{slices, TilingModel(problem).evaluate(slices)};
     // Offsets could not be counted, and there is no machine to use them.
     const bool absurd = tiled.cost.memory > static_cast<double>(size_limit) / 4;
     push(absurd ? Stage{.tiling = slices, .cost = tiled.cost}
                 : lower_stage(problem, tiled, working_, job_.allow_tf32),
-         piece.back());
+         problem);
   }
 
   Program finish() {
@@ -112,10 +110,10 @@ class Assembler {
       if (!tiled) return false;
       Piece computed = piece;
       if (tiled->cost.parts > 1) computed.back().home = partials_home(piece.back().labels);
-      Stage stage = lower_stage({computed, extents_, machine_, job_.work_type, limits}, *tiled,
-                                working_, job_.allow_tf32);
+      const Problem problem{computed, extents_, machine_, job_.work_type, limits};
+      Stage stage = lower_stage(problem, *tiled, working_, job_.allow_tf32);
       if (stage.arena_bytes <= working_) {
-        push(std::move(stage), computed.back());
+        push(std::move(stage), problem);
         return tiled->cost.parts == 1 || add_reduction(piece.back(), tiled->cost.parts);
       }
       const double excess = static_cast<double>(stage.arena_bytes) / static_cast<double>(working_);
@@ -126,16 +124,16 @@ class Assembler {
   Home partials_home(const Labels& labels) const {
     Shape shape;
     for (const Label label : labels) shape.push_back(extents_[label]);
-    return {DeviceId{}, job_.work_type, job_.rest_storage(Rest::host), partials_offset_,
-            c_order_strides(shape)};
+    return {location_of(allowance_.partials, machine_), job_.work_type,
+            job_.rest_storage(allowance_.partials), partials_offset_, c_order_strides(shape)};
   }
 
   // Devices that shared units have each left a partial result. A stage like any other sums them.
   bool add_reduction(Value result, int parts) {
     Index bytes = parts * size_of(job_.work_type);
     for (const Label label : result.labels) bytes *= extents_[label];
-    Index& host = program_.rest_bytes[static_cast<size_t>(Rest::host)];
-    host = std::max(host, partials_offset_ + bytes);
+    Index& rest = program_.rest_bytes[static_cast<size_t>(allowance_.partials)];
+    rest = std::max(rest, partials_offset_ + bytes);
 
     Labels labels = result.labels;
     labels.insert(labels.begin(), count_of(extents_));
@@ -146,7 +144,9 @@ class Assembler {
     return add_tiled({Value{.labels = labels, .home = partials_home(labels)}, result}, {}, 0);
   }
 
-  void push(Stage stage, const Value& result) {
+  void push(Stage stage, const Problem& problem) {
+    const Value& result = problem.piece.back();
+    stage.profile = TilingModel(problem).profile(stage.tiling);
     stage.result_home = result.home ? result.home->where : DeviceId{};
     stage.result_in_output = in_output(result);
     stage.result_labels = result.labels;

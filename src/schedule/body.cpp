@@ -100,7 +100,7 @@ void Body::sort_by_depth(int loops) {
   std::partial_sum(depth_starts_.begin(), depth_starts_.end(), depth_starts_.begin());
   for (int value = 0; value < count_of(placements_); ++value) {
     Placement& placement = placements_[value];
-    placement.first = depth_starts_[placement.made_at()]++;
+    placement.position = placement.first = depth_starts_[placement.made_at()]++;
     order_[placement.first] = value;
   }
 }
@@ -118,7 +118,7 @@ void Body::find_lifetimes() {
   }
   placements_[end].last = end;
 
-  growth_.assign(end + 2, 0);
+  live_.assign(end + 2, 0);
   for (int index = 0; index <= end; ++index) {
     Placement& placement = placements_[index];
     // Slots in flight, and the sum in the result's buffer, outlive an iteration.
@@ -126,15 +126,11 @@ void Body::find_lifetimes() {
       placement.first = first_in_loops;
       placement.last = end;
     }
-    growth_[placement.first] += placement.slot_bytes * placement.slots;
-    growth_[placement.last + 1] -= placement.slot_bytes * placement.slots;
+    live_[placement.first] += placement.slot_bytes * placement.slots;
+    live_[placement.last + 1] -= placement.slot_bytes * placement.slots;
   }
-  double live = 0;
-  peak_bytes_ = 0;
-  for (const double change : growth_) {
-    live += change;
-    peak_bytes_ = std::max(peak_bytes_, live);
-  }
+  std::partial_sum(live_.begin(), live_.end(), live_.begin());
+  peak_bytes_ = std::ranges::max(live_);
 }
 
 }  // namespace einfold

@@ -35,8 +35,9 @@ struct Placement {
   double elements = 0;    // of the largest tile
   double slot_bytes = 0;  // 0 without a buffer
   int slots = 1;
-  int first = 0;  // the buffer is live from this position of the body
-  int last = 0;   // to this one
+  int position = 0;  // in the body
+  int first = 0;     // the buffer is live from this position of the body
+  int last = 0;      // to this one
 
   int made_at() const { return whole ? 0 : depth; }
 };
@@ -55,6 +56,7 @@ class Body {
   int devices() const { return devices_; }                    // that get work
   double full_elements(int value) const { return full_elements_[value]; }
   double peak_bytes() const { return peak_bytes_; }
+  double live_bytes(int value) const { return live_[placements_[value].position]; }
 
  private:
   void deal(const Tiling& tiling);
@@ -72,7 +74,7 @@ class Body {
   std::vector<int> loop_of_;
   Labels looped_;
   std::vector<int> depth_starts_;
-  std::vector<double> growth_;
+  std::vector<double> live_;  // bytes, at each position of the body
   int parts_ = 1;
   int devices_ = 1;
   double peak_bytes_ = 0;

@@ -54,6 +54,9 @@ std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machi
   const bool reads_nothing = std::ranges::count(job.expression.extents, 0) > 0;
   const bool overlaps = !job.overlaps.empty() && !reads_nothing;
   const bool may_tile = Allowance(machine).working >= least_tiled_bytes;
+  if (machine.durable && !reads_nothing) {
+    return may_tile ? compile_in_stages(job, tree, machine, true) : std::nullopt;
+  }
   if (!overlaps) {
     Program untiled = compile_untiled(job, tree, machine);
     const bool brief = score_of(untiled) < brief_seconds && machine.device_count() == 1;
@@ -105,6 +108,14 @@ std::optional<Index> least_budget(const Job& job, const Tree& tree, Machine mach
                       *least, given);
   };
   const bool tiles_fit = Allowance(machine).working >= least_tiled_bytes;
+  if (const auto least = machine.durable
+                             ? least_budget(job, tree, machine, &Machine::scratch_budget)
+                             : std::nullopt) {
+    throw BudgetError(concat("--checkpoint ", machine.scratch, " has ",
+                             format_bytes(machine.scratch_budget), " free, but the job needs ",
+                             format_bytes(*least), " there.\n  Name a folder on a larger disk."),
+                      *least, machine.scratch_budget);
+  }
   const std::string more_scratch =
       concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
              " free in ", machine.scratch);

@@ -101,9 +101,9 @@ void TilingModel::add_step(int index, Totals& totals) const {
   for (const int child : {step.left, step.right}) {
     if (child != no_value) bytes += traffic_of(child);
   }
-  const double seconds = (flops / rates.flops(problem_.work_type)) +
-                         (bytes / rates.memory_bandwidth) + (1 / rates.launches);
+  const double seconds = rates.step_seconds(flops, bytes, problem_.work_type);
   totals.compute += seconds * on_one_[depth];
+  if (depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
   totals.longest_kernel = std::max(totals.longest_kernel, seconds);
   totals.cost.flops += flops * on_all_[depth];
 }
@@ -129,6 +129,7 @@ void TilingModel::add_transfer(int index, Totals& totals) const {
        (is_file ? rates.file_bandwidth : rates.link_bandwidth)) +
       (1 / rates.launches);
   (value.is_input() ? totals.cost.bytes_in : totals.cost.bytes_out) += bytes * on_all_[depth];
+  if (value.is_input() && depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
   if (placement.slots == 1) {
     totals.serial += seconds * on_one_[depth];
     return;
@@ -179,6 +180,19 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
       cost.seconds * std::sqrt(problem_.machine.device_count() / devices) *
       (1 + (impatience * std::log2(std::max(1.0, totals.longest_kernel / patient_seconds))));
   return cost;
+}
+
+std::vector<StepCost> TilingModel::profile(const Tiling& tiling) {
+  evaluate(tiling);
+  std::vector<StepCost> steps;
+  for (const int index : body_.order()) {
+    if (problem_.piece[index].is_input()) continue;
+    Totals totals;
+    add_step(index, totals);
+    steps.push_back({problem_.piece[index].number, totals.cost.flops, totals.compute,
+                     body_[index].elements * element_bytes_, body_.live_bytes(index)});
+  }
+  return steps;
 }
 
 }  // namespace einfold

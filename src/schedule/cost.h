@@ -18,6 +18,18 @@ struct Cost {
   double bytes_out = 0;
   int devices = 1;
   int parts = 1;
+
+  // One pass over the steps and loads that the innermost loop does not repeat.
+  double hoisted_seconds = 0;
+};
+
+// One step of a stage, over all iterations.
+struct StepCost {
+  int number;  // of its value in the whole tree
+  double flops;
+  double seconds;
+  double bytes;       // of one tile of its result
+  double live_bytes;  // of all buffers while it runs
 };
 
 class TilingModel {
@@ -25,6 +37,9 @@ class TilingModel {
   explicit TilingModel(const Problem& problem);
 
   Cost evaluate(const Tiling& tiling);
+
+  // In the order in which the steps run.
+  std::vector<StepCost> profile(const Tiling& tiling);
 
   // As arranged by the latest evaluate().
   const Body& body() const { return body_; }

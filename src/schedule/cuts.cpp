@@ -83,7 +83,8 @@ class Cutter {
   std::optional<Home> likely_home(const Value& value) const {
     const Job& job = request_.job;
     const double bytes = bytes_of(value);
-    const bool lodges = request_.optimistic && bytes <= bytes_of(whole_.back());
+    const bool lodges =
+        request_.optimistic && !request_.machine.durable && bytes <= bytes_of(whole_.back());
     for (const Rest place : {Rest::device, Rest::host, Rest::scratch}) {
       const double company = request_.optimistic && place != Rest::device ? 1 : 3;
       if (place == Rest::scratch && lodges) return Home{job.output.where, job.work_type};
@@ -100,7 +101,7 @@ class Cutter {
       if (value.is_input() || &value == &piece.back()) value.home = homes_[value.number];
     }
     const Limits limits{tile_memory(piece, allowance_.working, request_.machine),
-                        allowance_.of(Rest::host) / 2};
+                        allowance_.of(allowance_.partials) / 2};
     const std::optional<Tiled> found = find_tiling(
         {piece, request_.job.expression.extents, request_.machine, request_.job.work_type, limits},
         effort);
@@ -119,10 +120,7 @@ class Cutter {
       all.score = 0;  // there is nothing to compare it with
       return std::make_shared<const Candidate>(std::move(all));
     }
-    Tiling slices;
-    for (const Label label : request_.sliced) {
-      slices.loops.push_back({label, request_.job.expression.extents[label], 1});
-    }
+    const Tiling slices = slice_loops(request_.job.expression, request_.sliced);
     const bool hinted = !slices.loops.empty();
     return tiled(std::move(all), {.hints = {&slices, hinted ? 1U : 0U}, .hints_only = hinted});
   }

@@ -1,10 +1,12 @@
 // One einsum as the planner sees it: the expression, and where its tensors live. No addresses.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "device/device.h"
 #include "expr/expression.h"
+#include "schedule/slice_range.h"
 
 namespace einfold {
 
@@ -42,6 +44,10 @@ struct Job {
 
   // The tree's sliced labels are no mere suggestion: it runs as one stage, a slice at a time.
   bool keeps_slices = false;
+
+  // The labels that the caller has sliced, and which of their slices to sum if not all.
+  Labels given_slices{};
+  std::optional<SliceRange> slice_range{};
 
   int output_storage() const { return count_of(operands); }
   int rest_storage(Rest rest) const { return output_storage() + 1 + static_cast<int>(rest); }

@@ -98,7 +98,7 @@ Value value_at(const Labels& labels, const Home& home) {
   return {.labels = sorted, .home = sorted_home};
 }
 
-Piece whole_piece(const Job& job, const Tree& tree, bool final_copy) {
+Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy) {
   Value output = value_at(job.expression.output.labels, job.output);
   if (std::ranges::count(job.expression.extents, 0) > 0) {
     output.operation = EINFOLD_ZERO;
@@ -117,6 +117,11 @@ Piece whole_piece(const Job& job, const Tree& tree, bool final_copy) {
 
   Piece whole = select(values, evaluation_order(values, job.expression));
   for (int i = 0; i < count_of(whole); ++i) whole[i].number = i;
+  return whole;
+}
+
+Piece whole_piece(const Job& job, const Tree& tree, bool final_copy) {
+  Piece whole = whole_piece_unarranged(job, tree, final_copy);
   choose_layouts(whole, job, tree.sliced);
   return whole;
 }

@@ -32,6 +32,9 @@ Value value_at(const Labels& labels, const Home& home);
 // With `final_copy`, the last step only copies the finished result to the output.
 Piece whole_piece(const Job& job, const Tree& tree, bool final_copy);
 
+// The same, with the labels of intermediates in no useful order. It is much quicker to make.
+Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy);
+
 // The part of `whole` that `steps` (ascending) compute. Other steps that they read become inputs.
 // Those and the last step get their homes from the caller.
 Piece extract_piece(const Piece& whole, std::span<const int> steps);

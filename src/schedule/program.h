@@ -81,6 +81,7 @@ struct Stage {
   DeviceId result_home{};
   bool result_in_output = false;
   Labels result_labels{};
+  std::vector<StepCost> profile{};
 };
 
 // The pinned host memory of one device's transfers in one direction: two chunks for each worker.
@@ -103,6 +104,7 @@ struct Program {
   StagingShape staging_in{};
   StagingShape staging_out{};
   std::string scratch{};
+  std::optional<SliceRange> slice_range{};  // of the first stage, if not all of it is to run
 
   bool on_cpu() const { return devices.front().is_cpu(); }
   Index rest(Rest place) const { return rest_bytes[static_cast<size_t>(place)]; }

@@ -28,21 +28,6 @@ std::vector<std::string> device_names(const Outline& outline) {
   return names;
 }
 
-// Labels with blocks of 1 in the one stage that holds the whole tree. Any after it only sum or
-// copy.
-Labels sliced_labels(const Outline& outline) {
-  const auto multiplies = [](const Stage& stage) {
-    return std::ranges::count(stage.ops, EINFOLD_PRODUCT, &Op::operation) > 0;
-  };
-  const auto& stages = outline.program.stages;
-  Labels sliced;
-  if (stages.empty() || std::any_of(stages.begin() + 1, stages.end(), multiplies)) return sliced;
-  for (const Loop& loop : stages.front().tiling.loops) {
-    if (loop.block == 1) sliced.push_back(loop.label);
-  }
-  return sliced;
-}
-
 double estimated_seconds(const Outline& outline) {
   double seconds = 0;
   for (const Stage& stage : outline.program.stages) seconds += stage.cost.seconds;
@@ -107,6 +92,21 @@ std::string memory_text(const Outline& outline, double peak, Index budget) {
 
 }  // namespace
 
+Labels sliced_labels(const Outline& outline) {
+  if (outline.job.keeps_slices) return outline.tree.sliced;
+  // Those with blocks of 1 in a stage that holds the whole tree. Any after it only sum or copy.
+  const auto multiplies = [](const Stage& stage) {
+    return std::ranges::count(stage.ops, EINFOLD_PRODUCT, &Op::operation) > 0;
+  };
+  const auto& stages = outline.program.stages;
+  Labels sliced;
+  if (stages.empty() || std::any_of(stages.begin() + 1, stages.end(), multiplies)) return sliced;
+  for (const Loop& loop : stages.front().tiling.loops) {
+    if (loop.block == 1) sliced.push_back(loop.label);
+  }
+  return sliced;
+}
+
 Report planned_report(std::shared_ptr<const Outline> outline) {
   const Program& program = outline->program;
   Report report;
@@ -130,8 +130,12 @@ std::string Report::json() const {
   for (const auto& pair : outline->tree.pairs) path.push_back(Json::array_of(pair));
   Json::Array stages;
   for (const Stage& stage : outline->program.stages) stages.push_back(stage_json(*outline, stage));
+  const Labels sliced = sliced_labels(*outline);
   Json::Object members{{"ssa_path", path},
-                       {"sliced", Json::array_of(label_names(*outline, sliced_labels(*outline)))},
+                       {"sliced", Json::array_of(label_names(*outline, sliced))},
+                       {"slices", outline->job.expression.volume(sliced)},
+                       {"largest_intermediate",
+                        largest_result(outline->job.expression, {outline->tree.pairs, sliced})},
                        {"flops", flops},
                        {"peak_device_bytes", peak_device_bytes},
                        {"peak_host_bytes", peak_host_bytes},
@@ -143,6 +147,7 @@ std::string Report::json() const {
                        {"estimated_seconds", estimated_seconds(*outline)},
                        {"stages", stages}};
   if (seconds) members.emplace_back("seconds", *seconds);
+  if (exponent) members.emplace_back("exponent", *exponent);
   return Json(members).dump();
 }
 
@@ -165,6 +170,10 @@ std::string Report::text() const {
   const Index scratch = program.rest(Rest::scratch);
   text += row("scratch",
               scratch == 0 ? "none" : concat(format_bytes(scratch), " in ", program.scratch));
+  if (const Labels sliced = sliced_labels(*outline); !sliced.empty()) {
+    text += row("slices", concat(format_number(outline->job.expression.volume(sliced), 15),
+                                 ", over ", join(label_names(*outline, sliced), " ")));
+  }
   text += row("flops", format_number(flops));
   if (!program.on_cpu()) {
     text += row("traffic", concat(format_bytes(bytes_to_device), " to the devices, ",

@@ -3,7 +3,7 @@
 
 #include "einfold/report.hpp"
 #include "path/tree.h"
-#include "schedule/program.h"
+#include "schedule/stepwise.h"
 
 namespace einfold {
 
@@ -13,7 +13,13 @@ struct Report::Outline {
   Machine machine;
   Program program;
   bool budgeted = true;  // false for a forecast that ignores the budgets
+
+  // With --strip-exponent, this is what runs, and `program` sums it up.
+  std::shared_ptr<const Stepwise> stepwise{};
 };
+
+// The labels that are fixed to one value at a time in the whole tree, outermost first.
+Labels sliced_labels(const Report::Outline& outline);
 
 Report planned_report(std::shared_ptr<const Report::Outline> outline);
 

@@ -31,7 +31,27 @@ struct Tiling {
   }
   double units() const { return positions(0, output_loops); }
   double iterations() const { return positions(0, count_of(loops)); }
+
+  // Exact, for a nest that is to be run.
+  Index unit_count() const { return exact_positions(0, output_loops); }
+  Index unit_length() const { return exact_positions(output_loops, count_of(loops)); }
+
+  Index exact_positions(int begin, int end) const {
+    Index product = 1;
+    for (int i = begin; i < end; ++i) product *= loops[i].count();
+    return product;
+  }
 };
+
+// Loops with blocks of 1. The output's labels must come first.
+inline Tiling slice_loops(const Expression& expression, const Labels& sliced) {
+  Tiling tiling;
+  for (const Label label : sliced) {
+    tiling.loops.push_back({label, expression.extents[label], 1});
+    if (has(expression.output.labels, label)) ++tiling.output_loops;
+  }
+  return tiling;
+}
 
 // What a piece's tiling has to respect.
 struct Limits {

@@ -2,41 +2,29 @@
 
 #include <algorithm>
 
+#include "schedule/shares.h"
+
 namespace einfold {
-namespace {
-
-Index positions(std::span<const Loop> loops) {
-  Index product = 1;
-  for (const Loop& loop : loops) product *= loop.count();
-  return product;
-}
-
-}  // namespace
 
 Walker::Walker(const Stage& stage, int device)
+    : Walker(stage, device, whole_share(stage, device)) {}
+
+Walker::Walker(const Stage& stage, int device, Span iterations)
     : stage_(stage),
-      unit_length_(positions(std::span(stage.tiling.loops).subspan(stage.tiling.output_loops))),
+      unit_length_(stage.tiling.unit_length()),
       part_(device % stage.cost.parts),
+      begin_(iterations.begin),
+      end_(iterations.end),
+      iteration_(begin_),
       digits_(stage.tiling.loops.size()),
+      ends_unit_((begin_ + 1) % unit_length_ == 0 || total() == 1),
       slots_(stage.buffers.size()),
       waits_for_(stage.ops.size()) {
-  const Index units = positions(stage.tiling.loops) / unit_length_;
-  const int parts = stage.cost.parts;
-  if (parts == 1) {
-    begin_ = share_begin(units, stage.cost.devices, device) * unit_length_;
-    end_ = share_begin(units, stage.cost.devices, device + 1) * unit_length_;
-  } else {
-    const Index unit_begin = device / parts * unit_length_;
-    begin_ = unit_begin + share_begin(unit_length_, parts, part_);
-    end_ = unit_begin + share_begin(unit_length_, parts, part_ + 1);
-  }
-  iteration_ = begin_;
   Index rest = begin_;
   for (int loop = count_of(digits_) - 1; loop >= 0; --loop) {
     digits_[loop] = rest % stage.tiling.loops[loop].count();
     rest /= stage.tiling.loops[loop].count();
   }
-  ends_unit_ = unit_length_ == 1 || total() == 1;
 
   for (const Op& op : stage.ops) {
     first_watch_.push_back(count_of(watches_));

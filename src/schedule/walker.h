@@ -16,6 +16,9 @@ class Walker {
  public:
   Walker(const Stage& stage, int device);
 
+  // Some iterations alone. It begins and ends a sum at their ends, also in the middle of a unit.
+  Walker(const Stage& stage, int device, Span iterations);
+
   // Moves to the next operation; false after the last.
   bool next();
 
@@ -46,15 +49,15 @@ class Walker {
 
   const Stage& stage_;
   Index unit_length_;
-  Index part_ = 0;
-  Index begin_ = 0;
-  Index end_ = 0;
+  Index part_;
+  Index begin_;
+  Index end_;
 
-  Index iteration_ = 0;
+  Index iteration_;
   std::vector<Index> digits_;
   int moved_ = -1;  // the outermost loop that moved to reach this iteration
   bool starts_unit_ = true;
-  bool ends_unit_ = false;
+  bool ends_unit_;
   int op_ = -1;
   std::vector<int> slots_;
 

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include "support/testing.h"
+
 extern "C" {
 #include "api/c_caller.h"
 }
@@ -10,5 +12,10 @@ TEST(CApi, ContractsWithOptions) { EXPECT_EQ(c_contracts_with_options(), 0); }
 TEST(CApi, PlansOnceAndRunsOften) { EXPECT_EQ(c_plans_once_and_runs_often(), 0); }
 TEST(CApi, GivesErrorsAsStatuses) { EXPECT_EQ(c_gets_errors_as_statuses(), 0); }
 TEST(CApi, FactorsAndGivesAStatus) { EXPECT_EQ(c_factors_and_gets_a_status(), 0); }
+
+TEST(CApi, SavesAndLoadsAPlan) {
+  const einfold::TemporaryFolder folder;
+  EXPECT_EQ(c_saves_and_loads_a_plan(folder.write("plan.json", "").c_str()), 0);
+}
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "einfold/einfold.h"
+#include "einfold/network.h"
 
 #define CHECK(condition) \
   if (!(condition)) return __LINE__
@@ -52,6 +53,28 @@ int c_plans_once_and_runs_often(void) {
   CHECK(a[0] == 7 && a[1] == 10 && a[2] == 15 && a[3] == 22);
   CHECK(einfold_plan_run(plan, operands, NULL, NULL) == EINFOLD_ERROR_VALUE);
   einfold_plan_destroy(plan);
+  return 0;
+}
+
+int c_saves_and_loads_a_plan(const char* path) {
+  double a[] = {1, 2, 3, 4};
+  double c[4] = {0};
+  const einfold_tensor described[] = {matrix(NULL), matrix(NULL)};
+  const void* operands[] = {a, a};
+  einfold_context* context = NULL;
+  einfold_plan* plan = NULL;
+  CHECK(einfold_context_create(&context) == EINFOLD_OK);
+  CHECK(einfold_context_set(context, "max-intermediate", "2") == EINFOLD_OK);
+  CHECK(einfold_plan_create(context, "ij,jk", 2, described, NULL, &plan) == EINFOLD_OK);
+  CHECK(einfold_plan_save(plan, path) == EINFOLD_OK);
+  einfold_plan_destroy(plan);
+  CHECK(einfold_plan_load(NULL, path, 1, described, NULL, &plan) == EINFOLD_ERROR_VALUE);
+  CHECK(einfold_context_set(context, "slices", "0") == EINFOLD_OK);
+  CHECK(einfold_plan_load(context, path, 2, described, NULL, &plan) == EINFOLD_OK);
+  CHECK(einfold_plan_run(plan, operands, c, NULL) == EINFOLD_OK);
+  CHECK(c[0] == 7 && c[3] == 0);
+  einfold_plan_destroy(plan);
+  einfold_context_destroy(context);
   return 0;
 }
 

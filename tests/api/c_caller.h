@@ -3,5 +3,6 @@
 
 int c_contracts_with_options(void);
 int c_plans_once_and_runs_often(void);
+int c_saves_and_loads_a_plan(const char* path);
 int c_gets_errors_as_statuses(void);
 int c_factors_and_gets_a_status(void);

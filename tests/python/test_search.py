@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import opt_einsum
 import pytest
 from networks import filled, lattice, rescore, write_network
@@ -30,7 +31,7 @@ def test_a_search_beats_the_greedy_tree():
 
 
 def test_a_seed_with_a_count_of_trials_repeats_its_tree(tmp_path):
-    network = write_network(tmp_path / "lattice.json", *lattice(9, 9))
+    network = write_network(tmp_path / "lattice.json", *lattice(7, 7))
 
     def tree(*flags):
         output = run_command("plan", network, "--json", "--search-trials", 3, *flags).stdout
@@ -67,6 +68,26 @@ def test_a_network_too_costly_to_run_still_has_its_slices():
     report = einfold.plan(subscripts, *shapes, max_intermediate="2^8", search_trials=1).report
     assert 4 ** len(report["sliced"]) > 2**64
     assert rescore(subscripts, shapes, report)[1] <= 2**8
+
+
+def test_a_hopeless_job_is_refused_but_can_be_planned():
+    subscripts, shapes = lattice(7, 7, extent=2**15)
+    operands = [np.broadcast_to(np.int8(1), shape) for shape in shapes]
+    for options in ({}, {"search_trials": 0}):
+        with pytest.raises(einfold.BudgetError, match="no machine would finish"):
+            einfold.einsum(subscripts, *operands, **options)
+    report = einfold.plan(subscripts, *shapes, dtype="i1", search_trials=0, host_memory="1g").report
+    assert report["slices"] > 2**61
+    assert rescore(subscripts, shapes, report)[1] == report["largest_intermediate"] < 2**30
+
+
+def test_a_sketch_agrees_with_the_compiled_plan():
+    subscripts, shapes = lattice(3, 400)
+    options = {"search_trials": 0, "max_intermediate": 64}
+    sketched = einfold.plan(subscripts, *shapes, optimize={"slicing": "abc"}, **options)
+    compiled = einfold.plan(subscripts, *shapes, optimize=sketched, host_memory="1g", **options)
+    assert sketched.report["sliced"] == compiled.report["sliced"]
+    assert sketched.report["flops"] == compiled.report["flops"]
 
 
 def test_a_budget_adds_loops_to_the_slices(devices, rng):

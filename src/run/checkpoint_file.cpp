@@ -1,0 +1,147 @@
+#include "run/checkpoint_file.h"
+
+#include <filesystem>
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/json.h"
+#include "run/digest.h"
+
+namespace einfold {
+namespace {
+
+constexpr std::string_view signature = "einfold checkpoint";
+constexpr int version = 1;
+
+constexpr std::array rate_members{
+    &Rates::float32_flops,  &Rates::float64_flops, &Rates::memory_bandwidth, &Rates::link_bandwidth,
+    &Rates::file_bandwidth, &Rates::fresh_memory,  &Rates::launches};
+
+class Reader {
+ public:
+  explicit Reader(const std::string& folder) : folder_(folder) {}
+
+  CheckpointFile read() {
+    File file = File::open(checkpoint_path(folder_));
+    const std::string first = next_line(file);
+    if (!first.starts_with(signature)) damaged();
+    const std::vector<std::string> words = split(first, ' ');
+    if (words.size() < 4) damaged();
+    if (words[2] != std::to_string(version)) {
+      refuse_checkpoint(folder_,
+                        concat("has version ", words[2], ", and this einfold reads ", version));
+    }
+    const std::string second = next_line(file);
+    if (words[3] != digest_of_text(second)) damaged();
+    document_ = parse_json(second, file.name());
+    CheckpointState state = read_state();
+    if (std::reduce(state.sum_bytes.begin(), state.sum_bytes.end(), at_) != file.size()) damaged();
+    return {std::move(state), std::move(file), at_};
+  }
+
+ private:
+  [[noreturn]] void damaged() const { refuse_checkpoint(folder_, "is damaged"); }
+
+  std::string next_line(const File& file) {
+    for (std::string line;;) {
+      std::string piece(std::min(4 * KiB, file.size() - at_), '\0');
+      if (piece.empty()) damaged();
+      file.read(piece.data(), count_of(piece), at_);
+      const size_t end = piece.find('\n');
+      line += piece.substr(0, end);
+      at_ += end == std::string::npos ? count_of(piece) : static_cast<Index>(end) + 1;
+      if (end != std::string::npos) return line;
+    }
+  }
+
+  template <class T>
+  const T& member(std::string_view key) const {
+    const Json* found = document_.find(key);
+    if (found == nullptr || found->as<T>() == nullptr) damaged();
+    return *found->as<T>();
+  }
+
+  template <class T>
+  std::vector<T> numbers(std::string_view key) const {
+    std::vector<T> all;
+    for (const Json& item : member<Json::Array>(key)) {
+      const auto* whole = item.as<Index>();
+      const auto* real = item.as<double>();
+      if (whole == nullptr && real == nullptr) damaged();
+      all.push_back(whole != nullptr ? static_cast<T>(*whole) : static_cast<T>(*real));
+    }
+    return all;
+  }
+
+  CheckpointState read_state() const {
+    CheckpointState state{member<std::string>("job"),
+                          member<std::string>("data"),
+                          member<std::string>("program"),
+                          {{}, numbers<Label>("sliced")},
+                          member<bool>("keeps_slices"),
+                          {},
+                          static_cast<int>(member<Index>("stage")),
+                          numbers<Index>("done"),
+                          numbers<Index>("sum_bytes")};
+    const std::vector<int> pairs = numbers<int>("pairs");
+    for (size_t i = 1; i < pairs.size(); i += 2)
+      state.tree.pairs.push_back({pairs[i - 1], pairs[i]});
+    const std::vector<double> rates = numbers<double>("rates");
+    if (rates.size() != rate_members.size()) damaged();
+    Machine& machine = state.machine;
+    for (size_t i = 0; i < rates.size(); ++i) machine.rates.*rate_members[i] = rates[i];
+    machine.devices.assign(member<Index>("devices"), {static_cast<Place>(member<Index>("place"))});
+    machine.device_budget = member<Index>("device_budget");
+    machine.host_budget = member<Index>("host_budget");
+    machine.scratch_budget = member<Index>("scratch_budget");
+    machine.threads = static_cast<int>(member<Index>("threads"));
+    return state;
+  }
+
+  const std::string& folder_;
+  Index at_ = 0;
+  Json document_;
+};
+
+}  // namespace
+
+std::string checkpoint_path(const std::string& folder) { return folder + "/einfold.state"; }
+
+std::optional<CheckpointFile> read_checkpoint(const std::string& folder) {
+  if (std::error_code error; !std::filesystem::exists(checkpoint_path(folder), error)) return {};
+  return Reader(folder).read();
+}
+
+std::string format_checkpoint(const CheckpointState& state) {
+  const Machine& machine = state.machine;
+  Json::Array pairs;
+  for (const auto& pair : state.tree.pairs) pairs.insert(pairs.end(), pair.begin(), pair.end());
+  Json::Array rates;
+  for (const auto member : rate_members) rates.emplace_back(machine.rates.*member);
+  const std::string line =
+      Json(Json::Object{{"job", state.job_digest},
+                        {"data", state.data_digest},
+                        {"program", state.program_digest},
+                        {"stage", state.stage},
+                        {"done", Json::array_of(state.done)},
+                        {"sum_bytes", Json::array_of(state.sum_bytes)},
+                        {"place", static_cast<int>(machine.devices.front().place)},
+                        {"devices", machine.device_count()},
+                        {"device_budget", machine.device_budget},
+                        {"host_budget", machine.host_budget},
+                        {"scratch_budget", machine.scratch_budget},
+                        {"threads", machine.threads},
+                        {"rates", rates},
+                        {"keeps_slices", state.keeps_slices},
+                        {"sliced", Json::array_of(state.tree.sliced)},
+                        {"pairs", pairs}})
+          .dump();
+  return concat(signature, " ", version, " ", digest_of_text(line), "\n", line, "\n");
+}
+
+void refuse_checkpoint(const std::string& folder, std::string_view reason) {
+  fail_value("the checkpoint in ", folder, " ", reason,
+             ".\n  To start afresh, name another folder, or delete ", checkpoint_path(folder), ".");
+}
+
+}  // namespace einfold

@@ -1,0 +1,28 @@
+// Dense floating-point values in host memory, with a binary exponent of their own.
+#pragma once
+
+#include "base/dtype.h"
+
+namespace einfold {
+
+struct Floating {
+  // That of values which are all zero. It is below any other, also after a few sums.
+  static constexpr Index zero_exponent = -size_limit;
+
+  std::byte* data;
+  Index elements;
+  DType dtype;  // float32, float64 or their complex types
+  int threads;
+  Index exponent = 0;  // the values are data * 2^exponent
+
+  // Scales the data exactly, so that the largest finite real or imaginary part is from 1/2 to 1.
+  // Returns that part, or 0.
+  double normalize();
+
+  void add(const Floating& other);
+
+  // Changes the data alone.
+  void multiply(double factor) const;
+};
+
+}  // namespace einfold
