@@ -49,17 +49,22 @@ def read_network(path: Path) -> Network:
 def rescore(network: Network, ssa_path: list[list[int]], sliced: set[str]) -> Score:
     """Uses exact integers, and fails unless the path contracts every tensor exactly once."""
     live = {number: term - sliced for number, term in enumerate(network.inputs)}
+    volumes = {number: network.volume(term) for number, term in live.items()}
     holders = Counter(label for term in (*live.values(), network.output) for label in term)
     total, largest = 0, 1
-    for number, step in enumerate(ssa_path, start=len(live)):
-        terms = [live.pop(tensor) for tensor in step]
-        for term in terms:
-            holders.subtract(term)
-        labels = set[str]().union(*terms)
-        live[number] = {label for label in labels if holders[label] > 0}
-        holders.update(live[number])
-        total += network.volume(labels)
-        largest = max(largest, network.volume(live[number]))
+    for number, pair in enumerate(ssa_path, start=len(live)):
+        # The smaller set goes into the larger, since one may have thousands of labels.
+        small, large = sorted(pair, key=lambda tensor: len(live[tensor]))
+        added, labels = live.pop(small), live.pop(large)
+        products = volumes.pop(large) * network.volume(added - labels)
+        holders.subtract(added & labels)
+        labels |= added
+        touched = labels if large < len(network.inputs) else added
+        summed = {label for label in touched if holders[label] == 1}
+        labels -= summed
+        live[number], volumes[number] = labels, products // network.volume(summed)
+        total += products
+        largest = max(largest, volumes[number])
     if len(live) != 1:
         raise ValueError(f"the path leaves {len(live)} tensors")
     return Score(math.log10(max(total * network.volume(sliced), 1)), largest)

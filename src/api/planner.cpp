@@ -36,9 +36,12 @@ constexpr double least_speedup = 1.05;
 constexpr int max_compiled_operands = 1000;
 
 // What is kept back from --search-seconds to finish, for each operand. Measured on Zen 4.
-constexpr double sketch_seconds = 5e-6;
+constexpr double sketch_seconds = 1e-5;
 constexpr double untiled_seconds = 1e-4;
 constexpr double tiled_seconds = 1e-3;
+
+// So is the time of this many passes over the tree, which counts where tensors have many labels.
+constexpr double finishing_passes = 3;
 
 // If one trial of the search leaves this many multiplications, more will not make a job feasible.
 constexpr double hopeless_multiplications = 1e36;
@@ -50,7 +53,9 @@ class Planner {
         brief_(std::move(brief)),
         search_(brief_.settings.search),
         first_(brief_.tree ? *brief_.tree : quick_tree(job_.expression)),
+        first_found_(elapsed()),
         first_multiplications_(multiplications_of(job_.expression, first_)),
+        pass_seconds_(elapsed() - first_found_),
         machine_(discover_machine(brief_.settings, demand())),
         budgeted_(!brief_.demand.forecast || brief_.settings.has_budget()) {}
 
@@ -73,6 +78,7 @@ class Planner {
   }
 
  private:
+  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
   int operands() const { return count_of(job_.operands); }
 
   bool is_empty() const { return std::ranges::count(job_.expression.extents, 0) > 0; }
@@ -143,11 +149,11 @@ class Planner {
                     .max_elements = max_elements,
                     .should_stop = brief_.should_stop};
     if (search_.seconds) {
-      const double spent = std::chrono::duration<double>(Clock::now() - start_).count();
       const double in_core = operands() > max_compiled_operands ? sketch_seconds : untiled_seconds;
-      const double kept =
-          std::min(operands() * (budgeted_ ? tiled_seconds : in_core), *search_.seconds / 2);
-      goal.seconds = share * std::max(*search_.seconds - spent - kept, 0.0);
+      const double kept = std::min(
+          (operands() * (budgeted_ ? tiled_seconds : in_core)) + (finishing_passes * pass_seconds_),
+          *search_.seconds / 2);
+      goal.seconds = share * std::max(*search_.seconds - elapsed() - kept, 0.0);
     }
     if (!budgeted_) return goal;
     const Rates& rates = machine_.rates;
@@ -218,7 +224,9 @@ class Planner {
   Brief brief_;
   const SearchSettings& search_;
   Tree first_;
+  double first_found_;
   double first_multiplications_;
+  double pass_seconds_;
   Machine machine_;
   bool budgeted_;
 };

@@ -47,6 +47,7 @@ void Body::arrange(const Tiling& tiling) {
   }
   deal(tiling);
   for (int value = 0; value < count_of(placements_); ++value) size_value(value, tiling);
+  if (std::isfinite(tiling.max_hoisted_bytes)) sink_large_values(tiling.max_hoisted_bytes);
   sort_by_depth(count_of(tiling.loops));
   find_lifetimes();
 }
@@ -91,6 +92,17 @@ void Body::size_value(int index, const Tiling& tiling) {
     placement.slot_bytes = std::ceil(bytes / alignment) * alignment;
   }
   placements_[index] = placement;
+}
+
+void Body::sink_large_values(double max_bytes) {
+  for (int index = count_of(placements_) - 1; index >= 0; --index) {
+    const Value& value = problem_.piece[index];
+    for (const int child : {value.left, value.right}) {
+      if (child == no_value || problem_.piece[child].is_input()) continue;
+      if (placements_[child].slot_bytes > max_bytes)
+        placements_[child].depth = placements_[index].depth;
+    }
+  }
 }
 
 // A consumer is never shallower than its operands, so this is still an order of evaluation.

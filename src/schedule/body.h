@@ -61,6 +61,7 @@ class Body {
  private:
   void deal(const Tiling& tiling);
   void size_value(int index, const Tiling& tiling);
+  void sink_large_values(double max_bytes);
   void sort_by_depth(int loops);
   void find_lifetimes();
 

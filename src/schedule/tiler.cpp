@@ -27,6 +27,9 @@ constexpr int labels_judged_again = 6;
 // A change must gain this share, so that the search ends and prefers the simpler nest.
 constexpr double least_gain = 1e-3;
 
+// Hoisted values below this share of the memory are not worth making again to save it.
+constexpr double least_sunk_share = 1.0 / 256;
+
 // Kernels work in tiles whose sides are powers of two, and waste what a block leaves of them.
 Index aligned(Index block) {
   if (block >= 1024) return round_up(block, 128);
@@ -50,7 +53,7 @@ class Tiler {
 
   std::optional<Tiled> run() {
     if (!problem_.limits.sliced.empty()) return around_slices();
-    for (const Tiling& hint : effort_.hints) offer(shrink(evaluate(adopt(hint))));
+    for (const Tiling& hint : effort_.hints) fit(evaluate(adopt(hint)));
     // A caller that names a worst score has something to fall back on.
     const auto needs_more = [&] { return !best_ && (std::isinf(effort_.worst_score) || !spent()); };
     if (needs_more() || !effort_.hints_only) {
@@ -83,14 +86,25 @@ class Tiler {
       if (roles_[label] == Role::fixed) return std::nullopt;
       slices = with_count(std::move(slices), label, problem_.extents[label]);
     }
-    for (const bool adds_loops : {false, true}) {
-      for (const bool pipelined : {true, false}) {
-        slices.pipelined = pipelined;
-        offer(adds_loops ? shrink(evaluate(slices)) : evaluate(slices));
-        if (best_) return best_;
-      }
+    for (const bool pipelined : {true, false}) {
+      slices.pipelined = pipelined;
+      fit(evaluate(slices));
+      if (best_) break;
     }
-    return std::nullopt;
+    return best_;
+  }
+
+  // A nest that does not fit can have more loops, or keep less of what it has hoisted.
+  void fit(const Tiled& tiled) {
+    const auto memory = static_cast<double>(problem_.limits.memory);
+    Tiled sunk = tiled;
+    for (double share = 0.25;
+         share >= least_sunk_share && !fits(sunk) && tiled.cost.hoisted_seconds > 0; share /= 2) {
+      sunk.tiling.max_hoisted_bytes = std::min(share * memory, sunk.tiling.max_hoisted_bytes);
+      sunk = evaluate(std::move(sunk.tiling));
+    }
+    if (sunk.cost.memory < tiled.cost.memory) offer(shrink(std::move(sunk)));
+    offer(shrink(tiled));
   }
 
   bool fits(const Tiled& tiled) const {
@@ -148,7 +162,7 @@ class Tiler {
   }
 
   Tiling adopt(const Tiling& hint) const {
-    Tiling tiling{.pipelined = hint.pipelined};
+    Tiling tiling{.pipelined = hint.pipelined, .max_hoisted_bytes = hint.max_hoisted_bytes};
     for (const Loop& loop : hint.loops) {
       if (roles_[loop.label] != Role::fixed) tiling = with_count(tiling, loop.label, loop.count());
     }
@@ -224,8 +238,9 @@ class Tiler {
 
   // Tries each neighbour of the best tiling, which `best` follows as it changes.
   bool improve(const Tiled& best) {
-    bool better =
-        offer(evaluate({best.tiling.loops, best.tiling.output_loops, !best.tiling.pipelined}));
+    Tiling flipped = best.tiling;
+    flipped.pipelined = !flipped.pipelined;
+    bool better = offer(evaluate(std::move(flipped)));
     Labels labels;
     for (const Loop& loop : best.tiling.loops) labels.push_back(loop.label);
     for (const Label label : candidates(best.tiling)) {

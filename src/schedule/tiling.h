@@ -1,6 +1,7 @@
 // A loop nest around a piece of the tree.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <vector>
 
@@ -22,6 +23,9 @@ struct Tiling {
   std::vector<Loop> loops{};  // outermost first
   int output_loops = 0;
   bool pipelined = true;  // streamed tiles have two slots, so that copies overlap kernels
+
+  // An intermediate of more bytes is made again for each use, and not kept while inner loops run.
+  double max_hoisted_bytes = HUGE_VAL;
 
   // The product of the counts of the loops [begin, end).
   double positions(int begin, int end) const {

@@ -99,6 +99,18 @@ def test_a_budget_adds_loops_to_the_slices(devices, rng):
     assert_within_budgets(options)
 
 
+def test_hoisted_values_that_do_not_fit_are_made_again(devices, rng):
+    """Six outer products, each of which lacks the inner loops, would be alive together."""
+    vectors = filled(rng, [(2, 48)] * 12 + [(48, 48, 2)])
+    terms = [f"{label}{end}" for label in "abcdef" for end in "xy"]
+    subscripts = ",".join(terms) + ",xyg->"
+    path = [(0, 1)] * 6 + [(0, 6)] + [(last - 1, last) for last in range(5, 0, -1)]
+    options = budget(devices, 96 * KiB) | {"optimize": {"path": path, "slicing": "abcdefg"}}
+    found = einfold.einsum(subscripts, *vectors, **options)
+    assert_same(found, opt_einsum.contract(subscripts, *vectors)[()])
+    assert_within_budgets(options)
+
+
 def test_a_budget_alone_slices_what_would_not_fit(devices, rng):
     subscripts, shapes = lattice(6, 6, extent=4)
     operands = filled(rng, shapes, "i8")
