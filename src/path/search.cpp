@@ -17,6 +17,9 @@ constexpr double run_time_share = 0.1;
 constexpr double min_default_work = 0.002 * work_per_second;
 constexpr double max_default_work = 30 * work_per_second;
 
+// Few operands have few trees. More work than this, times their count squared, finds no better one.
+constexpr double saturating_work = 2e4;
+
 // Each round by default is this many times the last. The first has this many sweeps.
 constexpr double round_growth = 4;
 constexpr double first_round_sweeps = 500;
@@ -72,9 +75,11 @@ Objective objective_of(const SearchGoal& goal) {
   return objective;
 }
 
-double default_work(const SearchGoal& goal, double cost) {
+double default_work(const Expression& expression, const SearchGoal& goal, double cost) {
+  const double operands = count_of(expression.inputs);
   const double seconds = run_time_share * std::exp2(cost) / goal.cost_per_second;
-  return std::fmin(seconds * work_per_second, max_default_work);
+  return std::fmin(seconds * work_per_second,
+                   std::min(max_default_work, saturating_work * operands * operands));
 }
 
 class Search {
@@ -114,11 +119,11 @@ class Search {
 
   // Each better tree lowers the expected run time, and with it the work that is still worth doing.
   void spend_by_cost() {
-    const double worthwhile = default_work(goal_, best_.cost);
+    const double worthwhile = default_work(expression_, goal_, best_.cost);
     if (worthwhile < min_default_work || solve_exactly(worthwhile)) return;
     double work = std::max(min_default_work, first_round_sweeps * count_of(expression_.inputs));
     for (double spent = 0;; work *= round_growth) {
-      const double left = default_work(goal_, best_.cost) - spent;
+      const double left = default_work(expression_, goal_, best_.cost) - spent;
       if (left < std::max(spent, min_default_work)) return;
       Budget budget(watch_, {.work = std::min(work, left)});
       run_round(budget);
@@ -202,8 +207,8 @@ Labels slice_tree(const Expression& expression, const Tree& tree, const SearchGo
   const int operands = count_of(expression.inputs);
   const double work = slicing_sweeps * operands;
   const bool wanted = goal.seconds || goal.trials;
-  const double attempts =
-      std::min<double>(slicing_attempts, wanted ? HUGE_VAL : default_work(goal, best.cost) / work);
+  const double attempts = std::min<double>(
+      slicing_attempts, wanted ? HUGE_VAL : default_work(expression, goal, best.cost) / work);
   Generator random(goal.seed);
   for (int attempt = 1;
        attempt <= attempts && !best.tree.sliced.empty() && operands <= max_resliced_operands;

@@ -10,26 +10,26 @@
 namespace einfold {
 namespace {
 
-constexpr std::string_view signature = "einfold checkpoint";
-constexpr int version = 1;
+constexpr std::string_view checkpoint_signature = "einfold checkpoint";
+constexpr int checkpoint_version = 1;
 
 constexpr std::array rate_members{
     &Rates::float32_flops,  &Rates::float64_flops, &Rates::memory_bandwidth, &Rates::link_bandwidth,
     &Rates::file_bandwidth, &Rates::fresh_memory,  &Rates::launches};
 
-class Reader {
+class StateReader {
  public:
-  explicit Reader(const std::string& folder) : folder_(folder) {}
+  explicit StateReader(const std::string& folder) : folder_(folder) {}
 
   CheckpointFile read() {
     File file = File::open(checkpoint_path(folder_));
     const std::string first = next_line(file);
-    if (!first.starts_with(signature)) damaged();
+    if (!first.starts_with(checkpoint_signature)) damaged();
     const std::vector<std::string> words = split(first, ' ');
     if (words.size() < 4) damaged();
-    if (words[2] != std::to_string(version)) {
-      refuse_checkpoint(folder_,
-                        concat("has version ", words[2], ", and this einfold reads ", version));
+    if (words[2] != std::to_string(checkpoint_version)) {
+      refuse_checkpoint(folder_, concat("has version ", words[2], ", and this einfold reads ",
+                                        checkpoint_version));
     }
     const std::string second = next_line(file);
     if (words[3] != digest_of_text(second)) damaged();
@@ -109,7 +109,7 @@ std::string checkpoint_path(const std::string& folder) { return folder + "/einfo
 
 std::optional<CheckpointFile> read_checkpoint(const std::string& folder) {
   if (std::error_code error; !std::filesystem::exists(checkpoint_path(folder), error)) return {};
-  return Reader(folder).read();
+  return StateReader(folder).read();
 }
 
 std::string format_checkpoint(const CheckpointState& state) {
@@ -136,7 +136,8 @@ std::string format_checkpoint(const CheckpointState& state) {
                         {"sliced", Json::array_of(state.tree.sliced)},
                         {"pairs", pairs}})
           .dump();
-  return concat(signature, " ", version, " ", digest_of_text(line), "\n", line, "\n");
+  return concat(checkpoint_signature, " ", checkpoint_version, " ", digest_of_text(line), "\n",
+                line, "\n");
 }
 
 void refuse_checkpoint(const std::string& folder, std::string_view reason) {

@@ -12,7 +12,7 @@
 namespace einfold {
 namespace {
 
-constexpr Index piece_bytes = 64 * KiB;
+constexpr Index digested_bytes = 64 * KiB;
 constexpr Index pieces_between_polls = 1024;
 
 class Digest {
@@ -52,7 +52,7 @@ class Digest {
 // The sum over the pieces, each of which knows its number, so that any thread may take any.
 std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
                              const std::function<bool()>& should_stop) {
-  const Index length = piece_bytes / size;
+  const Index length = digested_bytes / size;
   const Index pieces = ceil_div(tile.elements(), length);
   std::atomic<std::uint64_t> sum{0};
   for (Index first = 0; first < pieces; first += pieces_between_polls) {
@@ -62,7 +62,7 @@ std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
     parallel_for(std::min(pieces_between_polls, pieces - first), threads, [&](Index task, int) {
       const Index begin = (first + task) * length;
       const Index end = std::min(begin + length, tile.elements());
-      std::array<std::byte, piece_bytes> bytes;
+      std::array<std::byte, digested_bytes> bytes;
       tile.read(begin, end, bytes.data());
       Digest digest;
       digest.add(begin);

@@ -10,8 +10,8 @@ namespace einfold {
 namespace {
 
 constexpr double axis_width = 76;
-constexpr double top = 12;
-constexpr double bottom = 200;
+constexpr double plot_top = 12;
+constexpr double plot_bottom = 200;
 constexpr int grid_lines = 4;
 
 // A peak stays visible, however briefly it lasts.
@@ -72,7 +72,7 @@ Markup bar_chart(std::span<const Bar> bars, Scale scale, std::string_view captio
   const auto y_of = [&](double value) {
     const double share = scale.logarithmic ? std::log10(std::max(bounded(value), 1.0)) / decades
                                            : bounded(value) / highest;
-    return std::lerp(bottom, top, share);
+    return std::lerp(plot_bottom, plot_top, share);
   };
   Markup content;
   for (int line = 0; line <= grid_lines; ++line) {
@@ -105,9 +105,9 @@ Markup bar_chart(std::span<const Bar> bars, Scale scale, std::string_view captio
     content += element("g", {}, group);
     x += width;
   }
-  content += element("text", {{"x", coordinate(axis_width)}, {"y", coordinate(bottom + 18)}},
+  content += element("text", {{"x", coordinate(axis_width)}, {"y", coordinate(plot_bottom + 18)}},
                      text_markup(caption));
-  return picture(bottom + 26, content);
+  return picture(plot_bottom + 26, content);
 }
 
 }  // namespace einfold

@@ -11,7 +11,7 @@
 namespace einfold {
 namespace {
 
-constexpr std::string_view head = R"(<!DOCTYPE html>
+constexpr std::string_view page_head = R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width"><title>einfold plan</title>
@@ -84,7 +84,7 @@ class Page {
             "pass through its steps, each as wide as its share of the modelled time.",
             memory_chart());
     section("Steps", "A result's size is that of one slice or tile.", table());
-    return concat(head, element("body", {}, body).source, "</html>\n");
+    return concat(page_head, element("body", {}, body).source, "</html>\n");
   }
 
  private:
