@@ -8,9 +8,10 @@ import numpy as np
 
 from einfold import _core
 from einfold._batch import Batch, output_family
-from einfold._einsum import _extents, _is_shape, _lend, _thread
+from einfold._einsum import _lend, _thread
 from einfold._families import FILE
 from einfold._options import dtype_name, merged, to_core
+from einfold._paths import extents_of, is_shape
 
 # By the numbers of einfold_linalg_operation.
 _OPERATIONS = (
@@ -50,7 +51,7 @@ def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
     if name in ("eigh", "eigvalsh"):
         fields["upper"] = _by_triangle(keywords.pop("UPLO", "L"))
         if (subset := keywords.pop("subset_by_index", None)) is not None:
-            fields["subset"] = tuple(_extents(subset))
+            fields["subset"] = tuple(extents_of(subset))
             if len(subset) != 2:
                 raise ValueError(f"subset_by_index is {subset}, but must be (first, last).")
     elif name == "cholesky":
@@ -110,7 +111,7 @@ def rehearse(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Dr
     problem = _problem(name, keywords)
     values = merged(keywords)
     dtype = dtype_name(values.get("dtype", "float64"))
-    lent = [(_extents(x), dtype) if _is_shape(x) else _lend(x)[1] for x in operands]
+    lent = [(extents_of(x), dtype) if is_shape(x) else _lend(x)[1] for x in operands]
     return DryRun(problem.dry_run(_core.Operands(lent), to_core(values)))
 
 

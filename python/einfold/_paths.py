@@ -39,12 +39,16 @@ def is_shape(argument: Any) -> bool:
     return isinstance(argument, tuple | list) and all(hasattr(n, "__index__") for n in argument)
 
 
-def described(shape: Sequence[Any], dtype: str) -> tuple[list[int], str]:
-    """What the core takes for an operand that has only a shape."""
+def extents_of(shape: Sequence[Any]) -> list[int]:
     extents = [operator.index(n) for n in shape]
     if any(abs(n) >= 2**63 for n in extents):
         raise ValueError(f"the shape {tuple(extents)} has an extent that exceeds 64 bits.")
-    return extents, dtype
+    return extents
+
+
+def described(shape: Sequence[Any], dtype: str) -> tuple[list[int], str]:
+    """What the core takes for an operand that has only a shape."""
+    return extents_of(shape), dtype
 
 
 def shape_of(array: Any) -> tuple[int, ...]:

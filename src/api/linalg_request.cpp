@@ -175,7 +175,9 @@ Index Task::members() const { return checked_volume(batch, 1, "the batch"); }
 Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
                const std::vector<Tensor>& results, const Settings& settings) {
   if (!settings.checkpoint.empty() || settings.slices || settings.strip_exponent) {
-    fail_value("--checkpoint, --slices and --strip-exponent are for contractions. Leave them out of a factorization.");
+    fail_value(
+        "--checkpoint, --slices and --strip-exponent are for contractions. Leave them out of a "
+        "factorization.");
   }
   if (problem.operation > Operation::pinv) fail_value("there is no such operation.");
   Task task{problem, {}, {}, 0, 0, {}, {}};

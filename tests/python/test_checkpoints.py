@@ -207,3 +207,8 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
             assert "another run is using" in run_command(*words, status=4).stderr
         finally:
             child.kill()
+
+
+def test_a_factorization_does_not_pretend_to_keep_one(tmp_path):
+    with pytest.raises(ValueError, match="are for contractions"):
+        einfold.linalg.cholesky(np.eye(2), checkpoint=tmp_path)
