@@ -188,7 +188,7 @@ void Worker::send(const void* values, DType as, const Matrix& to) {
 DenseWorkspace Worker::workspace_for(const einfold_dense_call& call) const {
   if (!may_need_workspace(call.routine, call.members)) return {};
   if (session_.forecast_ && !is_cpu() && id().ordinal >= count_devices(id().place).count) {
-    return {gpu::modelled_workspace(call), 0};
+    return {gpu::modelled_workspace(call) + gpu::fixed_workspace(call), 0};
   }
   const Device device(id());
   DenseWorkspace size;

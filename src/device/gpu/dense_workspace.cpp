@@ -19,4 +19,9 @@ Index modelled_workspace(const DenseCall& call) {
   }
 }
 
+Index fixed_workspace(const DenseCall& call) {
+  if (call.routine == Dense::eigh) return 2 * MiB;
+  return call.routine == Dense::geqrf || call.routine == Dense::svd_fast ? 6 * MiB : 0;
+}
+
 }  // namespace einfold::gpu

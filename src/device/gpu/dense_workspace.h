@@ -7,4 +7,8 @@ namespace einfold::gpu {
 
 Index modelled_workspace(const DenseCall& call);
 
+// What it asks for beside that, whatever the size. Simulated GPUs do without, so that tests can be
+// small.
+Index fixed_workspace(const DenseCall& call);
+
 }  // namespace einfold::gpu
