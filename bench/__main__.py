@@ -2,7 +2,7 @@
 
     python bench --out DIR [--networks FOLDER] [SUITE ...]
 
-Every result is checked. streaming.py, sliced.py and paths.py take minutes, and are run alone.
+Every result is checked. The other scripts here take minutes, and are run alone.
 """
 
 import argparse

@@ -3,6 +3,8 @@
 #include <map>
 #include <mutex>
 
+#include "gpu/eigh.h"
+
 namespace einfold::gpu {
 
 bool is_small_batch(const DenseCall& call) {
@@ -17,7 +19,7 @@ bool is_small_batch(const DenseCall& call) {
 
 DenseWorkspace dense_workspace(int ordinal, const DenseCall& call) {
   if (is_batched_by_blas(call)) return {address_table_bytes(call), 0};
-  if (call.routine <= Dense::swap_rows) return {};
+  if (call.routine <= Dense::swap_rows || call.routine >= Dense::band_panel) return {};
   // A handle of its own, since a queue's may be in a long call on another thread.
   static std::mutex mutex;
   static auto& solvers = *new std::map<int, Solver>;  // outlives the vendor's runtime
@@ -26,6 +28,7 @@ DenseWorkspace dense_workspace(int ordinal, const DenseCall& call) {
 }
 
 void run_dense(Queue& queue, const DenseCall& call) {
+  if (call.routine >= Dense::band_panel) return eigh::run_stage(call, queue.stream);
   if (call.routine <= Dense::trmm || is_batched_by_blas(call)) return run_blas(queue, call);
   if (call.routine <= Dense::swap_rows) return run_elementwise(call, queue.stream);
   queue.solver.run(call, queue.stream);

@@ -34,6 +34,18 @@ enum class Dense : std::uint8_t {
   eigh,      // a status w: from the lower part; with `vectors`, a becomes them
   svd_fast,  // a status s u vh: reduced, of an a that is not wide, and destroys it
   svd_safe,  // the same, slower and surer
+
+  // The stages of linalg/eigh, for one column-major member. `work` is as in base/eigh_sizes.h. A
+  // band
+  // of half-width w has 2 w rows, with element (i, j) in row i - j; the spare rows take the bulges.
+  band_panel,  // a band t work: a is a square above a panel. The panel becomes the whole reflectors
+               // of its QR, Q = I - a t a^H, while the square and R move to the band's columns
+  chase,       // band v work: makes integers[0] columns tridiagonal and real. Column s of v, if
+               // given, gets that sweep's reflectors end to end from row s + 1, with tau for each 1
+  unchase,     // x v work: x = Q x for the sweeps in v; integers[0] is the half-width
+  secular,     // table: solves a SecularTable, with alpha for rho
+  secular_vectors,  // out table numbers: its eigenvectors, or those listed, from row integers[0] on
+  undeflate,        // out table in: puts the rows back, and undoes integers[0] rotations
 };
 
 // `below` and `above` leave out the diagonal.

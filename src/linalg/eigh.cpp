@@ -1,5 +1,6 @@
 // Eigenvalues and vectors of Hermitian matrices.
 #include "linalg/drivers.h"
+#include "linalg/eigh/two_stage.h"
 #include "linalg/routines.h"
 #include "linalg/tiles.h"
 
@@ -24,6 +25,17 @@ void eigh_in_core(Worker& worker, const Input& a, Index first, const Matrix& w, 
   worker.finish(info, status);
 }
 
+void eigh_in_two_stages(Session& session, const Input& a, Index first, const Matrix& w,
+                        const Matrix& v) {
+  const auto load = [&](Worker& worker, Index at, const Matrix& block) {
+    a.with(a.matrix.block(at, at, block.rows, block.columns)).load(worker, block);
+  };
+  std::vector<double> values =
+      two_stage_eigh(session, {a.matrix.rows, v.dtype, a.matrix.storage.device, load}, first, v);
+  for (double& value : values) value /= a.factor();
+  session.worker().send(values.data() + first, DType::float64, w);
+}
+
 }  // namespace
 
 void eigh(Session& session, const Input& a, Index first, const Matrix& w, const Matrix& v,
@@ -31,8 +43,15 @@ void eigh(Session& session, const Input& a, Index first, const Matrix& w, const 
   const auto in_core = [&](Worker& worker, const Chunk& chunk) {
     eigh_in_core(worker, a.of(chunk), first, chunk(w), chunk(v), chunk(status));
   };
-  in_core_or_streamed(session, a, in_core,
-                      [&](const Chunk& one) { in_core(session.worker(), one); });
+  const auto two_stage = [&](const Chunk& one) {
+    eigh_in_two_stages(session, a.of(one), first, one(w), one(v));
+  };
+  // The vendor's routine can give each device a member of its own.
+  const bool is_serial = w.members == 1 || session.worker_count() == 1;
+  if (is_serial && two_stage_wins(session.machine(), a.matrix.rows)) {
+    return one_by_one(session, a, two_stage);
+  }
+  in_core_or_streamed(session, a, in_core, two_stage);
 }
 
 }  // namespace einfold::linalg

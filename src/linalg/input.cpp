@@ -74,13 +74,17 @@ bool in_chunks(Session& session, const Matrix& batch, const InCore& body) {
   return true;
 }
 
-void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_core,
-                         const std::function<void(const Chunk&)>& streamed) {
-  if (in_chunks(session, batch.matrix, in_core)) return;
+void one_by_one(Session& session, const Input& batch,
+                const std::function<void(const Chunk&)>& body) {
   for (Index member = 0; member < batch.matrix.members; ++member) {
     const Scope scope(session);
-    if (!std::isnan(batch.factor(member))) streamed({member, 1});
+    if (!std::isnan(batch.factor(member))) body({member, 1});
   }
+}
+
+void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_core,
+                         const std::function<void(const Chunk&)>& streamed) {
+  if (!in_chunks(session, batch.matrix, in_core)) one_by_one(session, batch, streamed);
 }
 
 Blocking choose_blocking(Session& session, Dense routine, DType dtype, Index rows, Index columns) {

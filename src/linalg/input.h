@@ -43,6 +43,10 @@ using InCore = std::function<void(Worker&, const Chunk&)>;
 // it does nothing and returns false.
 bool in_chunks(Session& session, const Matrix& batch, const InCore& body);
 
+// Runs `body` on each member that is finite.
+void one_by_one(Session& session, const Input& batch,
+                const std::function<void(const Chunk&)>& body);
+
 // In core if it fits, and otherwise `streamed` for one member after the other.
 void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_core,
                          const std::function<void(const Chunk&)>& streamed);

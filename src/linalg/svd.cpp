@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "linalg/drivers.h"
+#include "linalg/eigh/svd_by_eigh.h"
 #include "linalg/qdwh_svd.h"
 #include "linalg/qr.h"
 #include "linalg/routines.h"
@@ -74,6 +75,7 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
   const Scope scope(session);
   const Index m = a.matrix.rows;
   const Index n = a.matrix.columns;
+  if (svd_by_eigh_wins(worker, a, results.dtype)) return svd_by_eigh(worker, a, results);
   const auto vendor = [&](Dense driver, const SvdResults& found) {
     const Scope workspace(session);
     gesvd(worker, driver, a.loaded(worker, found.dtype), found.s, found.u, found.vh, found.status);
@@ -153,7 +155,7 @@ void svd(Session& session, const Input& a, const SvdResults& results) {
     svd_in_core(worker, a.of(chunk), results.of(chunk));
   };
   in_core_or_streamed(session, a, in_core,
-                      [&](const Chunk& one) { in_core(session.worker(), one); });
+                      [&](const Chunk& one) { streamed_svd(session, a.of(one), results.of(one)); });
 }
 
 }  // namespace einfold::linalg

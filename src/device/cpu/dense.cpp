@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "device/cpu/blas.h"
+#include "device/cpu/eigh.h"
 
 namespace einfold::cpu {
 namespace {
@@ -46,10 +47,12 @@ int teams_for(const DenseCall& call) {
 }  // namespace
 
 Index dense_workspace(const DenseCall& call) {
+  if (call.routine >= Dense::band_panel) return 0;
   return call.routine < Dense::geqrf ? 0 : teams_for(call) * lapack_workspace(call);
 }
 
 void run_dense(const DenseCall& call) {
+  if (call.routine >= Dense::band_panel) return run_eigh_stage(call);
   const int teams = teams_for(call);
   const int threads = teams > 1 ? 1 : threads_for_work(work_per_member(call), call.threads);
   const BlasThreads blas_threads(is_elementwise(call.routine) ? 1 : threads);

@@ -1,0 +1,220 @@
+// Bulge chasing. A block runs one sweep down the band, two steps behind the sweep before it. A step
+// holds a diagonal block and the block to its left in registers: a warp has 8 columns of each, and
+// a lane has two rows.
+#include <climits>
+
+#include "gpu/eigh_math.cuh"
+
+namespace einfold::gpu::eigh {
+namespace {
+
+constexpr int warps = 8;
+constexpr int per_warp = full_band / warps;
+
+// Sweeps are taken in order by running blocks, so the one awaited is always under way. The limit,
+// of about a minute, only turns a fault into an error.
+__device__ void await_steps(const volatile int* finished, int steps) {
+  for (int polls = 0; *finished < steps; ++polls) {
+    if (polls == 1 << 27) __trap();
+  }
+}
+
+// The elements of a vector by rows that belong to this warp's columns.
+template <class W>
+__device__ __forceinline__ W at_column(const W (&vector)[2], int i) {
+  const int column = threadIdx.x / 32 * per_warp + i;
+  return from_lane(column < 32 ? vector[0] : vector[1], column % 32);
+}
+
+template <class W>
+struct Exchange {
+  W row_sums[2][warps][full_band];  // of each of the two blocks
+  W extra[2][full_band];
+
+  __device__ W total(int block, int row) const {
+    W sum{};
+#pragma unroll
+    for (int warp = 0; warp < warps; ++warp) sum = sum + row_sums[block][warp][row];
+    return sum;
+  }
+};
+
+template <class W>
+struct Householder {
+  W tau{};
+  W rows[2] = {};
+  W columns[per_warp] = {};
+};
+
+// B = H^H B G, where G is given in `h`, and H, which replaces it, clears the first column.
+template <class W>
+__device__ __forceinline__ void move_bulge(W (&b)[per_warp][2], Householder<W>& h,
+                                           Exchange<W>& exchange) {
+  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / 32;
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    W sum{};
+#pragma unroll
+    for (int i = 0; i < per_warp; ++i) sum = fused(b[i][r], h.columns[i], sum);
+    exchange.row_sums[0][warp][lane + 32 * r] = sum;
+    if (warp == 0) exchange.extra[0][lane + 32 * r] = b[0][r];
+  }
+  __syncthreads();
+  W first[2];
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const W change = -h.tau * exchange.total(0, lane + 32 * r);
+    first[r] = exchange.extra[0][lane + 32 * r] + change;
+#pragma unroll
+    for (int i = 0; i < per_warp; ++i) b[i][r] = fused(change, conj(h.columns[i]), b[i][r]);
+  }
+  const double tail = warp_sum((lane == 0 ? 0 : squared(first[0])) + squared(first[1]));
+  const Reflector<W> next(from_lane(first[0], 0), tail);
+  h.tau = next.tau;
+  h.rows[0] = lane == 0 ? W{1} : first[0] * next.scale;
+  h.rows[1] = first[1] * next.scale;
+
+  W parts[per_warp];
+#pragma unroll
+  for (int i = 0; i < per_warp; ++i) {
+    h.columns[i] = at_column(h.rows, i);
+    parts[i] = fused(conj(h.rows[0]), b[i][0], conj(h.rows[1]) * b[i][1]);
+  }
+  const W changes = -conj(h.tau) * warp_sums(parts);
+#pragma unroll
+  for (int i = 0; i < per_warp; ++i) {
+    const W change = from_lane(changes, 32 / per_warp * i);
+    for (int r = 0; r < 2; ++r) b[i][r] = fused(h.rows[r], change, b[i][r]);
+  }
+  if (warp == 0) {
+    b[0][0] = W{lane == 0 ? next.beta : 0};
+    b[0][1] = W{};
+  }
+}
+
+// D = H^H D H = D - v w^H - w v^H, on the lower triangle. The rest of `d` comes as zeros.
+template <class W>
+__device__ __forceinline__ void reflect_diagonal(W (&d)[per_warp][2], const Householder<W>& h,
+                                                 Exchange<W>& exchange) {
+  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / 32;
+  W mirrored[per_warp] = {};
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    W sum{};
+#pragma unroll
+    for (int i = 0; i < per_warp; ++i) {
+      const bool diagonal = lane + 32 * r == warp * per_warp + i;
+      if (diagonal) d[i][r] = W{real(d[i][r])};
+      sum = fused(d[i][r], h.columns[i], sum);
+      if (!diagonal) mirrored[i] = fused(conj(d[i][r]), h.rows[r], mirrored[i]);
+    }
+    exchange.row_sums[1][warp][lane + 32 * r] = sum;
+  }
+  const W sum = warp_sums(mirrored);
+  if (lane % (32 / per_warp) == 0) exchange.extra[1][threadIdx.x / (32 / per_warp)] = sum;
+  __syncthreads();
+  W w[2];
+  for (int r = 0; r < 2; ++r) {
+    w[r] = exchange.total(1, lane + 32 * r) + exchange.extra[1][lane + 32 * r];
+  }
+  const double form = warp_sum(real(conj(h.rows[0]) * w[0] + conj(h.rows[1]) * w[1]));
+  for (int r = 0; r < 2; ++r) w[r] = (form * squared(h.tau) / 2) * h.rows[r] - h.tau * w[r];
+#pragma unroll
+  for (int i = 0; i < per_warp; ++i) {
+    const W mine = conj(at_column(w, i));
+    for (int r = 0; r < 2; ++r) {
+      d[i][r] = fused(h.rows[r], mine, fused(w[r], conj(h.columns[i]), d[i][r]));
+    }
+  }
+}
+
+// progress[0] deals the sweeps, and progress[1 + s] counts the finished steps of sweep s.
+template <class T>
+__global__ __launch_bounds__(32 * warps, is_complex<T> ? 1 : 2) void sweep(Operand<T> band,
+                                                                           Operand<T> reflectors,
+                                                                           int sweeps,
+                                                                           int* progress) {
+  using W = Wide<T>;
+  __shared__ Exchange<W> exchange;
+  __shared__ int dealt;
+  const int lane = threadIdx.x % 32;
+  const int own = threadIdx.x / 32 * per_warp;
+  const int width = band.rows / 2;
+  const int stride = static_cast<int>(band.leading) - 1;  // along a row of the matrix
+  volatile int* finished = progress + 1;
+  for (;;) {
+    if (threadIdx.x == 0) dealt = atomicAdd(progress, 1);
+    __syncthreads();
+    const int s = dealt;
+    if (s >= sweeps) return;
+    Householder<W> h;
+    for (int step = 0, first = s + 1; first < band.columns; ++step, first += width) {
+      if (threadIdx.x == 0 && s > 0) {
+        await_steps(finished + s - 1, step + 2);
+        __threadfence();
+      }
+      __syncthreads();
+      const int rows = min(width, band.columns - first);
+      const int left_columns = step == 0 ? 1 : width;
+      T* left = &band(left_columns, first - left_columns) + lane + own * stride;
+      T* diagonal = &band(0, first) + lane + own * stride;
+      const auto in_left = [&](int i, int r) {
+        return lane + 32 * r < rows && own + i < left_columns;
+      };
+      const auto in_diagonal = [&](int i, int r) {
+        return lane + 32 * r < rows && own + i <= lane + 32 * r;
+      };
+      const auto for_each = [](const auto& body) {
+#pragma unroll
+        for (int e = 0; e < 2 * per_warp; ++e) body(e / 2, e % 2);
+      };
+      W b[per_warp][2];
+      W d[per_warp][2];
+      for_each([&](int i, int r) {
+        b[i][r] = in_left(i, r) ? load_fresh(left + i * stride + 32 * r) : W{};
+      });
+      for_each([&](int i, int r) {
+        d[i][r] = in_diagonal(i, r) ? load_fresh(diagonal + i * stride + 32 * r) : W{};
+      });
+      move_bulge(b, h, exchange);
+      for_each([&](int i, int r) {
+        if (in_left(i, r)) left[i * stride + 32 * r] = narrow<T>(b[i][r]);
+      });
+      if (reflectors.rows > 0 && own == 0) {
+        if (lane < rows) reflectors(first + lane, s) = narrow<T>(lane == 0 ? h.tau : h.rows[0]);
+        if (lane + 32 < rows) reflectors(first + lane + 32, s) = narrow<T>(h.rows[1]);
+      }
+      reflect_diagonal(d, h, exchange);
+      for_each([&](int i, int r) {
+        if (in_diagonal(i, r)) diagonal[i * stride + 32 * r] = narrow<T>(d[i][r]);
+      });
+      __syncthreads();
+      // By another warp than the one that waits, so that the two overlap.
+      if (threadIdx.x == 32) {
+        __threadfence();
+        finished[s] = first + width < band.columns ? step + 1 : INT_MAX;
+      }
+    }
+    __syncthreads();
+  }
+}
+
+}  // namespace
+
+cudaError_t chase(const DenseCall& call, cudaStream_t stream) {
+  check(cudaMemsetAsync(call.operands[2].data, 0, chase_workspace(call.integers[0]), stream),
+        "cudaMemsetAsync");
+  return visit_floating(call.dtype(), [&]<class T>(T) {
+    const Index in_flight = call.operands[0].columns / call.operands[0].rows + 2;
+    const Index resident = attribute(cudaDevAttrMultiProcessorCount) * (is_complex<T> ? 1 : 2);
+    const auto blocks = static_cast<unsigned>(std::min({call.integers[0], in_flight, resident}));
+    sweep<<<blocks, 32 * warps, 0, stream>>>(
+        Operand<T>(call.operands[0]), Operand<T>(call.operands[1]),
+        static_cast<int>(call.integers[0]), static_cast<int*>(call.operands[2].data));
+    return cudaGetLastError();
+  });
+}
+
+}  // namespace einfold::gpu::eigh

@@ -1,0 +1,87 @@
+// The merges of divide and conquer: secular equations, their eigenvectors, and undoing deflation.
+#include "base/secular.h"
+#include "gpu/eigh_math.cuh"
+
+namespace einfold::gpu::eigh {
+namespace {
+
+constexpr int threads = 256;
+
+struct Warp {
+  static constexpr int size = 32;
+  int lane;
+
+  __device__ double sum(double part) const { return warp_sum(part); }
+  __device__ double product(double part) const {
+    for (int bit = 16; bit > 0; bit /= 2) part *= across(part, bit);
+    return part;
+  }
+};
+
+__global__ void solve(SecularTable table, double rho, int pass) {
+  const int row = blockIdx.x * (threads / 32) + threadIdx.x / 32;
+  const Warp team{static_cast<int>(threadIdx.x % 32)};
+  if (row >= table.rows) return;
+  if (pass == 0) find_root(table, rho, row, team);
+  if (pass == 1) find_weight(table, row, team);
+  if (pass == 2) find_scale_and_ends(table, row, team);
+}
+
+// In these two, a block has one column.
+template <class Real>
+__global__ void write_vectors(SecularTable table, Index first_row, const double* numbers,
+                              Operand<Real> out) {
+  const Index vector = numbers == nullptr ? blockIdx.x : static_cast<Index>(numbers[blockIdx.x]);
+  for (int row = threadIdx.x; row < out.rows; row += threads) {
+    out(row, blockIdx.x) = static_cast<Real>(table.element(first_row + row, vector));
+  }
+}
+
+template <class Real>
+__global__ void gather_rows(SecularTable table, Operand<Real> in, Operand<Real> out) {
+#pragma unroll 4
+  for (int row = threadIdx.x; row < out.rows; row += threads) {
+    out(row, blockIdx.x) = in(table.index(SecularTable::source, row), blockIdx.x);
+  }
+}
+
+template <class Real>
+__global__ void rotate_rows(SecularTable table, Index count, Operand<Real> x) {
+  const int column = blockIdx.x * blockDim.x + threadIdx.x;
+  if (column < x.columns) undo_rotations(table, count, &x(0, column));
+}
+
+template <class Real>
+void make_columns(const DenseCall& call, cudaStream_t stream) {
+  const Operand<Real> out(call.operands[0]);
+  const SecularTable table = SecularTable::of(call.operands[1]);
+  const DenseOperand& third = call.operands[2];
+  const Index number = call.integers[0];
+  if (call.routine == Dense::secular_vectors) {
+    const double* numbers = third.rows == 0 ? nullptr : third.member<double>(0);
+    write_vectors<<<out.columns, threads, 0, stream>>>(table, number, numbers, out);
+    return;
+  }
+  gather_rows<<<out.columns, threads, 0, stream>>>(table, Operand<Real>(third), out);
+  const auto blocks = static_cast<unsigned>(ceil_div(out.columns, 32));
+  if (number > 0) rotate_rows<<<blocks, 32, 0, stream>>>(table, number, out);
+}
+
+}  // namespace
+
+cudaError_t merge(const DenseCall& call, cudaStream_t stream) {
+  if (call.routine == Dense::secular) {
+    const SecularTable table = SecularTable::of(call.operands[0]);
+    const auto blocks = static_cast<unsigned>(ceil_div(table.rows, threads / 32));
+    for (int pass = 0; pass < 3; ++pass) {
+      solve<<<blocks, threads, 0, stream>>>(table, call.alpha[0], pass);
+    }
+  } else if (call.dtype() == DType::float32) {
+    make_columns<float>(call, stream);
+  } else {
+    make_columns<double>(call, stream);
+  }
+  return cudaGetLastError();
+}
+
+}  // namespace einfold::gpu::eigh

@@ -1,0 +1,268 @@
+// Applies the reflectors of bulge chasing on the tensor cores, 128 sweeps to a pass over the
+// matrix.
+//
+// A warp slides a window of 192 rows down its own columns, in registers. At each of its positions
+// it applies 16 blocks of 8 reflectors as X -= U (V^H X), where V and U = V T have 72 rows. The
+// window is held transposed in tiles of 16 by 8, so that one product's result is the next one's
+// operand with no exchange between lanes. A tile's 16 rows are 16 real columns, or both parts of 8
+// complex ones.
+#include "gpu/eigh_math.cuh"
+#include "gpu/nvidia.cuh"
+
+namespace einfold::gpu::eigh {
+namespace {
+
+constexpr int chunk_tiles = full_band / 8;
+constexpr int span = chunk_tiles + 1;       // tiles under one block
+constexpr int depth = sweeps_per_pass / 8;  // blocks at one position
+constexpr int window_tiles = depth + chunk_tiles;
+constexpr int stages = 3;
+constexpr int most_warps = 8;
+
+template <class T>
+constexpr int parts = is_complex<T> ? 2 : 1;
+
+// conj(V) and then -U^T, as each lane needs them for warp_multiply_add.
+template <class T>
+struct Fragments {
+  double2 at[2 * span][parts<T>][32];
+};
+
+// One block of threads for each block of reflectors, in the order in which they are applied.
+template <class T>
+__global__ void prepare(Operand<T> reflectors, int first_sweep, Fragments<T>* prepared) {
+  using W = Wide<T>;
+  __shared__ W v[8][8 * span + 1];
+  __shared__ W u[8][8 * span + 1];
+  __shared__ W gram[8][8];
+  __shared__ W tau[8];
+  const int row = threadIdx.x;
+  const int sweep = first_sweep + 8 * (depth - 1 - blockIdx.x % depth);
+  const int top = sweep + blockIdx.x / depth * full_band;
+  for (int i = 0; i < 8; ++i) {
+    const bool stored = sweep + i < reflectors.columns && top + row < reflectors.rows && row > i &&
+                        row <= i + full_band;
+    const W value = stored ? widen(reflectors(top + row, sweep + i)) : W{};
+    if (row == i + 1) tau[i] = value;
+    v[i][row] = row == i + 1 ? W{1} : value;
+  }
+  __syncthreads();
+  if (row < 64) {
+    W sum{};
+    for (int r = 0; r < 8 * span; ++r) sum = fused(conj(v[row / 8][r]), v[row % 8][r], sum);
+    gram[row / 8][row % 8] = sum;
+  }
+  __syncthreads();
+  for (int i = 0; i < 8; ++i) {
+    W sum = v[i][row];
+    for (int l = 0; l < i; ++l) sum = fused(-u[l][row], gram[l][i], sum);
+    u[i][row] = tau[i] * sum;
+  }
+  __syncthreads();
+  for (int e = row; e < 2 * span * 32; e += blockDim.x) {
+    const int tile = e / 32 % span;
+    const int g = e % 32 / 4;
+    const int t = e % 4;
+    W pair[2];
+    for (int q = 0; q < 2; ++q) {
+      pair[q] = e < span * 32 ? conj(v[g][8 * tile + 2 * t + q]) : -u[2 * t + q][8 * tile + g];
+    }
+    auto& target = prepared[blockIdx.x].at[e / 32];
+    target[0][e % 32] = {real(pair[0]), real(pair[1])};
+    if constexpr (is_complex<T>) target[1][e % 32] = {imag(pair[0]), imag(pair[1])};
+  }
+}
+
+// A lane's share of a tile: [h][q] is row 2 t + q of the matrix, in its column or part h.
+struct Tile {
+  double at[2][2];
+};
+
+__device__ __forceinline__ void multiply_add(const Tile& a, double2 b, Tile& c) {
+  warp_multiply_add({a.at[0][0], a.at[1][0], a.at[0][1], a.at[1][1]}, {b.x, b.y}, c.at[0][0],
+                    c.at[0][1], c.at[1][0], c.at[1][1]);
+}
+
+// A warp's buffer in shared memory for one chunk of 64 rows, on its way into or out of the window.
+template <class T>
+struct Buffer {
+  static constexpr int columns = 16 / parts<T>;
+  alignas(16) T at[columns][full_band + (is_complex<T> ? 1 : 8)];  // padded for the banks
+
+  // Stores some columns above the window at `row`, if `full`, and starts to load them below it.
+  __device__ __forceinline__ void transfer(Operand<T> x, int first, int count, int row, bool full) {
+    const int lane = threadIdx.x % 32;
+    const int left = x.rows - row - lane;
+#pragma unroll 1
+    for (int c = first; c < min(first + count, x.columns); ++c) {
+      T* column = &x(row + lane, c);
+      T* kept = at[c % columns] + lane;
+#pragma unroll
+      for (int r = 0; r < full_band; r += 32) {
+        if (full && r - full_band < left) column[r - full_band] = kept[r];
+        if (r + 8 * window_tiles < left) {
+          start_copy(kept + r, column + r + 8 * window_tiles, true);
+        } else {
+          kept[r] = T{};
+        }
+      }
+    }
+  }
+
+  // Takes the window's top chunk, and gives it a new one at the bottom.
+  __device__ __forceinline__ void advance(Tile (&window)[window_tiles]) {
+    const int g = threadIdx.x % 32 / 4;
+    const int t = threadIdx.x % 4;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < chunk_tiles; ++i) {
+      Tile fresh;
+#pragma unroll
+      for (int k = 0; k < 2; ++k) {
+        if constexpr (is_complex<T>) {
+          T& place = at[g][8 * i + 2 * t + k];
+          fresh.at[0][k] = place.re;
+          fresh.at[1][k] = place.im;
+          place = narrow<T>({window[i].at[0][k], window[i].at[1][k]});
+        } else {
+          auto& place = reinterpret_cast<Vector<T, 2>&>(at[g + 8 * k][8 * i + 2 * t]);
+          const Vector<T, 2> both = place;
+          fresh.at[k][0] = both.at[0];
+          fresh.at[k][1] = both.at[1];
+          place = {narrow<T>(window[i].at[k][0]), narrow<T>(window[i].at[k][1])};
+        }
+      }
+#pragma unroll
+      for (int j = i; j < window_tiles; j += chunk_tiles) {
+        window[j] = j + chunk_tiles < window_tiles ? window[j + chunk_tiles] : fresh;
+      }
+    }
+    __syncwarp();
+  }
+};
+
+template <class T>
+__device__ __forceinline__ void reflect(const Fragments<T>& block, Tile* tiles) {
+  const int lane = threadIdx.x % 32;
+  // Two sums: for the real and imaginary parts of V, or else to halve the chain of products.
+  Tile sums[2] = {};
+#pragma unroll
+  for (int i = span - 1; i >= 0; --i) {
+#pragma unroll
+    for (int part = 0; part < parts<T>; ++part) {
+      multiply_add(tiles[i], block.at[i][part][lane], sums[is_complex<T> ? part : i % 2]);
+    }
+  }
+  Tile w[2];  // V^H X, and that times i
+#pragma unroll
+  for (int q = 0; q < 2; ++q) {
+    w[0].at[0][q] = sums[0].at[0][q] + (is_complex<T> ? -sums[1].at[1][q] : sums[1].at[0][q]);
+    w[0].at[1][q] = sums[0].at[1][q] + (is_complex<T> ? sums[1].at[0][q] : sums[1].at[1][q]);
+    w[1].at[0][q] = -w[0].at[1][q];
+    w[1].at[1][q] = w[0].at[0][q];
+  }
+#pragma unroll
+  for (int part = 0; part < parts<T>; ++part) {
+#pragma unroll
+    for (int i = span - 1; i >= 0; --i) {
+      multiply_add(w[part], block.at[span + i][part][lane], tiles[i]);
+    }
+  }
+}
+
+template <class T>
+__global__ __launch_bounds__(32 * most_warps) void slide(const Fragments<T>* prepared, int blocks,
+                                                         int top, Operand<T> x) {
+  extern __shared__ Pair staging[];
+  auto* staged = reinterpret_cast<Fragments<T>*>(staging);
+  const auto stage = [&](int block) {
+    constexpr int count = sizeof(Fragments<T>) / sizeof(double2);
+    auto* target = reinterpret_cast<double2*>(staged + block % stages);
+    const auto* source = reinterpret_cast<const double2*>(prepared + block);
+#pragma unroll 1
+    for (int e = threadIdx.x; block < blocks && e < count; e += blockDim.x) {
+      start_copy(target + e, source + e, true);
+    }
+    end_copy_group();
+  };
+  for (int block = 0; block < stages - 1; ++block) stage(block);
+
+  auto& buffer = reinterpret_cast<Buffer<T>*>(staged + stages)[threadIdx.x / 32];
+  const int first_column = (blockIdx.x * blockDim.x + threadIdx.x) / 32 * Buffer<T>::columns;
+  Tile window[window_tiles] = {};
+  constexpr int each = Buffer<T>::columns / chunk_tiles;
+  int block = 0;
+  // The window starts above the matrix to fill, and ends below it to drain.
+  for (int row = top - 8 * window_tiles; row < x.rows + full_band; row += full_band) {
+    if (row >= top && row < x.rows) {
+#pragma unroll
+      for (int j = 0; j < depth; ++j, ++block) {
+        await_copy_groups(stages - 2);
+        __syncthreads();
+        if (j < chunk_tiles) buffer.transfer(x, first_column + j * each, each, row, row > top);
+        stage(block + stages - 1);
+        reflect(staged[block % stages], window + depth - 1 - j);
+      }
+    } else {
+      buffer.transfer(x, first_column, Buffer<T>::columns, row, row > top);
+      end_copy_group();
+      await_copy_groups(0);
+    }
+    buffer.advance(window);
+  }
+}
+
+// For the narrower bands of very small budgets: a block has a column, and a thread a reflector.
+template <class T>
+__global__ void reflect_singly(Operand<T> reflectors, int width, Operand<T> x) {
+  T* column = &x(0, blockIdx.x);
+  for (int s = reflectors.columns - 1; s >= 0; --s) {
+    const T* v = &reflectors(0, s);
+    for (int first = s + 1 + threadIdx.x * width; first < x.rows; first += blockDim.x * width) {
+      const int end = min(first + width, x.rows);
+      Wide<T> sum = widen(column[first]);
+      for (int r = first + 1; r < end; ++r) sum = fused(conj(widen(v[r])), widen(column[r]), sum);
+      const Wide<T> change = -widen(v[first]) * sum;
+      column[first] = narrow<T>(widen(column[first]) + change);
+      for (int r = first + 1; r < end; ++r) {
+        column[r] = narrow<T>(fused(widen(v[r]), change, widen(column[r])));
+      }
+    }
+    __syncthreads();
+  }
+}
+
+}  // namespace
+
+cudaError_t unchase(const DenseCall& call, cudaStream_t stream) {
+  return visit_floating(call.dtype(), [&]<class T>(T) {
+    const Operand<T> reflectors(call.operands[1]);
+    const Operand<T> x(call.operands[0]);
+    if (call.integers[0] != full_band) {
+      reflect_singly<<<x.columns, 128, 0, stream>>>(reflectors, static_cast<int>(call.integers[0]),
+                                                    x);
+      return cudaGetLastError();
+    }
+    constexpr int staged_bytes = stages * sizeof(Fragments<T>);
+    const int room = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    check(cudaFuncSetAttribute(slide<T>, cudaFuncAttributeMaxDynamicSharedMemorySize, room),
+          "cudaFuncSetAttribute");
+    // A narrow matrix is spread over more multiprocessors, with one warp for each tensor core.
+    const Index all_warps = ceil_div(x.columns, Buffer<T>::columns);
+    const bool narrow = all_warps <= 4 * attribute(cudaDevAttrMultiProcessorCount);
+    const int warps =
+        std::min<int>(narrow ? 4 : most_warps, (room - staged_bytes) / sizeof(Buffer<T>));
+    const auto grid = static_cast<unsigned>(ceil_div(all_warps, warps));
+    const size_t bytes = staged_bytes + warps * sizeof(Buffer<T>);
+    auto* prepared = static_cast<Fragments<T>*>(call.operands[2].data);
+    for (int pass = (reflectors.columns - 1) / sweeps_per_pass; pass >= 0; --pass) {
+      const int top = pass * sweeps_per_pass;
+      const auto blocks = static_cast<int>(ceil_div(x.rows - top, full_band) * depth);
+      prepare<<<blocks, 8 * span, 0, stream>>>(reflectors, top, prepared);
+      slide<<<grid, 32 * warps, bytes, stream>>>(prepared, blocks, top, x);
+    }
+    return cudaGetLastError();
+  });
+}
+
+}  // namespace einfold::gpu::eigh

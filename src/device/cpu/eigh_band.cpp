@@ -1,0 +1,183 @@
+// The eigensolver's work on the band: a panel of the first stage, bulge chasing, and its undoing.
+#include <algorithm>
+#include <atomic>
+#include <thread>
+#include <utility>
+
+#include "base/eigh_sizes.h"
+#include "base/parallel.h"
+#include "device/cpu/blas.h"
+#include "device/cpu/dense.h"
+#include "device/cpu/eigh.h"
+#include "device/cpu/lapack.h"
+
+namespace einfold::cpu {
+namespace {
+
+template <class T>
+struct Columns {
+  T* data;
+  Index rows, columns, leading;
+
+  explicit Columns(const DenseOperand& operand)
+      : data(operand.member<T>(0)),
+        rows(operand.rows),
+        columns(operand.columns),
+        leading(blas_form(operand).leading) {}
+  T& operator()(Index row, Index column) const { return data[row + (column * leading)]; }
+};
+
+template <class T>
+using Short = std::array<T, full_band>;
+
+template <class T>
+T conjugate(T value) {
+  if constexpr (is_complex<T>) {
+    return std::conj(value);
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+void factor_panel(const Columns<T>& a, const Columns<T>& band, const Columns<T>& t) {
+  const Index top = std::min(band.rows / 2, a.rows);
+  const Index count = std::min(a.rows - top, a.columns);
+  for (Index j = 0; j < t.columns; ++j) std::fill_n(&t(0, j), t.rows, T{});
+  if (count > 0) {
+    std::vector<T> work(count * a.columns);
+    EINFOLD_LAPACK(geqrt)(LAPACK_COL_MAJOR, a.rows - top, a.columns, count, &a(top, 0), a.leading,
+                          t.data, t.leading, work.data());
+  }
+  for (Index j = 0; j < a.columns; ++j) {
+    for (Index i = 0; i <= std::min(top + j, a.rows - 1); ++i) {
+      if (i >= j) band(i - j, j) = a(i, j);
+      a(i, j) = i == top + j ? 1 : 0;
+    }
+    std::fill(&t(j + 1, j), &t(t.rows, j), T{});
+  }
+}
+
+// D = H^H D H = D - v w^H - w v^H, on the lower triangle.
+template <class T>
+void reflect_diagonal(T* d, Index leading, Index order, const Short<T>& v, T tau) {
+  Short<T> w{};
+  for (Index j = 0; j < order; ++j) {
+    const T* column = d + (j * leading);
+    T sum = std::real(column[j]) * v[j];
+    for (Index i = j + 1; i < order; ++i) {
+      w[i] += column[i] * v[j];
+      sum += conjugate(column[i]) * v[i];
+    }
+    w[j] += sum;
+  }
+  RealOf<T> form = 0;
+  for (Index i = 0; i < order; ++i) form += std::real(conjugate(v[i]) * w[i]);
+  for (Index i = 0; i < order; ++i) w[i] = (tau * w[i]) - (form * std::norm(tau) / 2 * v[i]);
+  for (Index j = 0; j < order; ++j) {
+    for (Index i = j; i < order; ++i) {
+      d[i + (j * leading)] -= (v[i] * conjugate(w[j])) + (w[i] * conjugate(v[j]));
+    }
+  }
+}
+
+// Each step finishes the last reflector on the block left of the diagonal, which fills it. A new
+// one clears that block's first column; later sweeps clear the others.
+template <class T, class Await>
+void sweep(const Columns<T>& band, const Columns<T>& reflectors, Index s, const Await& await_step) {
+  const Index width = band.rows / 2;
+  const Index leading = band.leading - 1;  // of the band seen as a dense matrix
+  Short<T> v{};
+  Short<T> work{};
+  T tau{};
+  for (Index first = s + 1; first < band.columns; first += width) {
+    await_step();
+    const Index rows = std::min(width, band.columns - first);
+    const Index columns = first == s + 1 ? 1 : width;
+    T* left = &band(columns, first - columns);
+    const auto reflect = [&](char side, Index skipped, T factor) {
+      EINFOLD_LAPACK(larfx)(LAPACK_COL_MAJOR, side, rows, columns - skipped, v.data(), factor,
+                            left + (skipped * leading), leading, work.data());
+    };
+    reflect('R', 0, tau);
+    EINFOLD_LAPACK(larfg)(rows, left, left + 1, 1, &tau);
+    v[0] = 1;
+    for (Index i = 1; i < rows; ++i) v[i] = std::exchange(left[i], T{});
+    if (columns > 1) reflect('L', 1, conjugate(tau));
+    reflect_diagonal(&band(0, first), leading, rows, v, tau);
+    for (Index i = 0; i < rows && reflectors.rows > 0; ++i) {
+      reflectors(first + i, s) = i == 0 ? tau : v[i];
+    }
+  }
+}
+
+// A sweep keeps two steps behind the one before it. They are dealt in order, so that one is
+// running.
+template <class T>
+void chase(const Columns<T>& band, const Columns<T>& reflectors, Index sweeps, int most_threads) {
+  const Index useful = band.rows < full_band ? 1 : band.columns / band.rows / 4;
+  const auto threads = static_cast<int>(std::clamp<Index>(useful, 1, most_threads));
+  std::vector<std::atomic<Index>> finished(sweeps);
+  std::atomic<Index> dealt = 0;
+  parallel_for(threads, threads, [&](Index, int) {
+    for (Index s = dealt++; s < sweeps; s = dealt++) {
+      Index step = 0;
+      sweep(band, reflectors, s, [&] {
+        finished[s].store(step, std::memory_order_release);
+        while (s > 0 && finished[s - 1] < step + 2) std::this_thread::yield();
+        ++step;
+      });
+      finished[s] = size_limit;
+    }
+  });
+}
+
+// The reflectors of neighbouring sweeps at one step form a block. The last sweeps go first.
+template <class T>
+void unchase(const Columns<T>& x, const Columns<T>& reflectors, Index width) {
+  constexpr Index group = 32;
+  const Index height = width + group - 1;
+  std::vector<T> v(height * group);
+  std::vector<T> t(group * group);
+  std::vector<T> work(x.columns * group);
+  std::array<T, group> tau{};
+  for (Index s = round_down(reflectors.columns - 1, group); s >= 0; s -= group) {
+    for (Index first = s + 1; first < x.rows; first += width) {
+      const Index count = std::min({group, reflectors.columns - s, x.rows - first});
+      const Index rows = std::min(width + count - 1, x.rows - first);
+      std::ranges::fill(v, T{});
+      for (Index i = 0; i < count; ++i) {
+        std::copy_n(&reflectors(first + i, s + i), std::min(width, rows - i), &v[i * (height + 1)]);
+        tau[i] = std::exchange(v[i * (height + 1)], 1);
+      }
+      EINFOLD_LAPACK(larft)(LAPACK_COL_MAJOR, 'F', 'C', rows, count, v.data(), height, tau.data(),
+                            t.data(), group);
+      EINFOLD_LAPACK(larfb)(LAPACK_COL_MAJOR, 'L', 'N', 'F', 'C', rows, x.columns, count, v.data(),
+                            height, t.data(), group, &x(first, 0), x.leading, work.data(),
+                            x.columns);
+    }
+  }
+}
+
+}  // namespace
+
+void run_band_stage(const DenseCall& call) {
+  const BlasThreads one_thread(1);
+  visit_blas_type(call.dtype(), [&]<class T>(T) {
+    const Columns<T> first(call.operands[0]);
+    const Columns<T> second(call.operands[1]);
+    if (call.routine == Dense::band_panel) {
+      return factor_panel(first, second, Columns<T>(call.operands[2]));
+    }
+    if (call.routine == Dense::chase) return chase(first, second, call.integers[0], call.threads);
+    const Index share = std::clamp<Index>(ceil_div(first.columns, call.threads), 32, 1024);
+    parallel_for(ceil_div(first.columns, share), call.threads, [&](Index task, int) {
+      Columns<T> some = first;
+      some.data = &first(0, task * share);
+      some.columns = std::min(share, first.columns - (task * share));
+      unchase(some, second, call.integers[0]);
+    });
+  });
+}
+
+}  // namespace einfold::cpu

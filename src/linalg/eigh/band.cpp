@@ -1,0 +1,103 @@
+#include "linalg/eigh/band.h"
+
+#include "base/eigh_sizes.h"
+#include "linalg/routines.h"
+#include "linalg/tiles.h"
+
+namespace einfold::linalg::two_stage {
+namespace {
+
+// Gives a worker the stored reflectors, unless it has them already.
+class Feed {
+ public:
+  Feed(const Plan& plan, Worker& worker, Index columns)
+      : worker_(&worker),
+        slots_(worker, plan.dtype, plan.keeps_reflectors ? 0 : plan.order * columns) {}
+
+  Matrix load(const Matrix& home) { return worker_->holds(home) ? home : slots_.load(home); }
+  Matrix room_for(const Matrix& home) {
+    return worker_->holds(home) ? home : slots_.next(home.rows, home.columns);
+  }
+
+ private:
+  Worker* worker_;
+  Slots slots_;
+};
+
+// The elements under the sweeps' reflectors.
+double swept_area(Index rows, Index sweeps) {
+  return static_cast<double>(sweeps) * static_cast<double>(rows - (sweeps / 2));
+}
+
+}  // namespace
+
+Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors& reflectors) {
+  Worker& worker = plan.lead();
+  const Scope scope(worker);
+  const Matrix workspace = worker.allocate(DType::uint8, chase_workspace(plan.order));
+  const auto chase = [&](Index first, Index sweeps, const Matrix& made) {
+    worker.run({.routine = Dense::chase, .integers = {sweeps}},
+               {written(band.column_range(first)), written(made), written(workspace)},
+               12 * static_cast<double>(plan.band) * swept_area(plan.order - first, sweeps));
+  };
+  if (reflectors.to_tridiagonal.empty()) {
+    chase(0, plan.order, {});
+  } else {
+    Feed feed(plan, worker, plan.block_columns(0));
+    for (const Matrix& home : reflectors.to_tridiagonal) {
+      const Matrix made = feed.room_for(home);
+      chase(plan.order - home.rows, home.columns, made);
+      worker.copy(made, home);
+    }
+  }
+  Tridiagonal result;
+  const auto both = worker.fetch<std::complex<double>>(band.row_range(0, 2), DType::complex128);
+  for (Index i = 0; i < plan.order; ++i) {
+    result.diagonal.push_back(both[2 * i].real());
+    result.beside.push_back(both[(2 * i) + 1].real());
+  }
+  return result;
+}
+
+// In these two the slabs take turns at every step, so that no device waits for its work.
+void undo_chase(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs) {
+  const Scope scope(plan.lead());
+  std::vector<Feed> feeds;
+  std::vector<Matrix> workspaces;
+  for (const Slab& slab : slabs) {
+    feeds.emplace_back(plan, *slab.worker, plan.block_columns(0));
+    workspaces.push_back(slab.worker->allocate(
+        DType::uint8, unchase_workspace(plan.order, plan.band, plan.is_complex())));
+  }
+  for (Index number = plan.block_count() - 1; number >= 0; --number) {
+    const Matrix& home = reflectors.to_tridiagonal[number];
+    for (size_t i = 0; i < slabs.size(); ++i) {
+      const Matrix x = slabs[i].columns.row_range(number * plan.block);
+      slabs[i].worker->run(
+          {.routine = Dense::unchase, .integers = {plan.band}},
+          {written(x), read(feeds[i].load(home)), written(workspaces[i])},
+          4 * static_cast<double>(x.columns) * swept_area(home.rows, home.columns));
+    }
+  }
+}
+
+void undo_reduction(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs) {
+  const Scope scope(plan.lead());
+  std::vector<Feed> feeds;
+  for (const Slab& slab : slabs) feeds.emplace_back(plan, *slab.worker, plan.panel);
+  for (Index first = round_down(plan.order - 1, plan.panel); first >= 0; first -= plan.panel) {
+    if (first + plan.band >= plan.order) continue;
+    const Index at = first % plan.block;
+    const Matrix v =
+        reflectors.to_band[first / plan.block].block(at + plan.band, at, plan.order, plan.panel);
+    const Matrix t = reflectors.factors.block(0, first, v.columns, v.columns);
+    for (size_t i = 0; i < slabs.size(); ++i) {
+      Worker& worker = *slabs[i].worker;
+      const Scope step(worker);
+      larfb(worker, feeds[i].load(v), bring(worker, t, plan.dtype),
+            slabs[i].columns.row_range(first + plan.band));
+    }
+  }
+}
+
+}  // namespace einfold::linalg::two_stage

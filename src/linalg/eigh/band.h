@@ -1,0 +1,32 @@
+// The two orthogonal stages: from a dense matrix to a band, from there to a tridiagonal, and back.
+#pragma once
+
+#include "linalg/eigh/plan.h"
+#include "linalg/eigh/two_stage.h"
+
+namespace einfold::linalg::two_stage {
+
+// Each stage's reflectors fill a triangle of the Plan's blocks. With no eigenvectors wanted, all of
+// this is empty.
+struct Reflectors {
+  std::vector<Matrix> to_band;
+  Matrix factors;  // the T of each panel, side by side
+  std::vector<Matrix> to_tridiagonal;
+};
+
+struct Tridiagonal {
+  std::vector<double> diagonal;
+  std::vector<double> beside;  // with a 0 at its end
+};
+
+// Fills `band`, in the lead's memory, with the band form of a.
+void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
+                    const Reflectors& reflectors);
+
+Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors& reflectors);
+
+// Multiplies the slabs by Q2, and by Q1.
+void undo_chase(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs);
+void undo_reduction(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs);
+
+}  // namespace einfold::linalg::two_stage

@@ -1,0 +1,40 @@
+// The host's part of a merge: it sets aside the eigenpairs of the two halves that hardly change.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/secular.h"
+
+namespace einfold::linalg::two_stage {
+
+// An eigenvalue, with the first and last elements of its vector.
+struct Eigenpair {
+  double value = 0;
+  double top = 0;
+  double bottom = 0;
+};
+
+struct Rotation {
+  Index out, in;
+  double cosine, sine;
+};
+
+// Of the merged matrix diag(values) + rho z z^T.
+struct Deflation {
+  double rho = 0;
+  std::vector<double> z{};     // of the pairs that stay, which come first and ascend
+  std::vector<Index> order{};  // where each pair was
+  std::vector<Rotation> rotations{};
+};
+
+// `pairs` are those of two halves, the first `split` from the upper one, and `coupling` was between
+// them. It rotates and reorders them, changing the matrix by about `tolerance`.
+Deflation deflate(std::span<Eigenpair> pairs, Index split, double coupling, double tolerance);
+
+// Fills the columns of the table that the solver reads, and those that undo the deflation.
+void write_equation(const Deflation& deflation, std::span<const Eigenpair> pairs,
+                    const SecularTable& table);
+void write_moves(const Deflation& deflation, const SecularTable& table);
+
+}  // namespace einfold::linalg::two_stage

@@ -1,0 +1,103 @@
+#include "linalg/eigh/plan.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/eigh_sizes.h"
+#include "linalg/tiles.h"
+
+namespace einfold::linalg::two_stage {
+namespace {
+
+// Sizes follow from how many of the matrix's columns a device holds. The first stage reads the
+// whole triangle once for each band's width of columns, so the band is the last thing to be
+// narrowed.
+constexpr Index columns_for_full_band = 1280;
+
+// The kernel that undoes the chase fills an H100 with this many columns, or half as many complex.
+constexpr Index widest_slab = Index{132} * 128;
+
+// With more blocks or slabs than these a run would seem to hang, out of what is likely a mistyped
+// budget. It is refused instead.
+constexpr Index most_blocks = 128;
+constexpr Index most_slabs = 64;
+
+// For the rounding of a few allocations.
+constexpr Index slack = 8 * Pool::alignment;
+
+Index power_of_two(Index most, Index low, Index high) {
+  return static_cast<Index>(std::bit_floor(static_cast<size_t>(std::clamp(most, low, high))));
+}
+
+// Devices cannot reach each other's memory, so data on one of them decide who works.
+std::vector<Worker*> crew_for(Session& session, DeviceId device, const Matrix& vectors) {
+  std::vector<Worker*> crew;
+  for (int turn = 0; turn < session.worker_count(); ++turn) {
+    Worker& worker = session.worker(turn);
+    if (worker.id() == device || (!vectors.empty() && worker.holds(vectors))) return {&worker};
+    crew.push_back(&worker);
+  }
+  return crew;
+}
+
+// What the back-transformation needs beside its slab and two tiles of `panel` rows.
+Index scratch_bytes(const Plan& plan, Index room) {
+  const Index column = plan.column_bytes();
+  const Index for_chase =
+      (2 * plan.block * column) + unchase_workspace(plan.order, plan.band, plan.is_complex());
+  const Index for_band = plan.panel * ((2 * column) + (plan.panel * size_of(plan.dtype)));
+  const Index for_merges = std::min(room / 3, 5 * merge_columns * column / 2);
+  const Index for_table = 16 * plan.order * size_of(DType::float64);
+  return std::max({for_chase, for_band, for_merges, for_table}) + slack;
+}
+
+}  // namespace
+
+Index Plan::block_bytes(Index number) const {
+  const Index elements = round_up(block_rows(number), padding) * block_columns(number);
+  return round_up(elements * size_of(dtype), Pool::alignment);
+}
+
+Index Plan::triangle_bytes() const {
+  Index bytes = 0;
+  for (Index number = 0; number < block_count(); ++number) bytes += block_bytes(number);
+  return bytes;
+}
+
+Index Plan::least_slab() const { return ceil_div(order, most_slabs); }
+
+Index Plan::slab_columns(Index count, Index room, bool in_place) const {
+  const Index each = (in_place ? 0 : column_bytes()) + (2 * panel * size_of(dtype));
+  const Index most =
+      std::max(std::min((room - scratch_bytes(*this, room)) / each, widest_slab), least_slab());
+  return ceil_div(count, round_up(ceil_div(count, most), count_of(crew)));
+}
+
+Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, const Matrix& vectors) {
+  Plan plan{order, dtype, crew_for(session, device, vectors), 0, 0, 0, 0, 1, false};
+  const Index room = plan.lead().available();
+  // Homes take from the memory in which the CPU works, and leave it this much.
+  const Index working = plan.lead().is_cpu() ? std::min(room / 2, GiB) : room;
+  const Index columns = working / plan.column_bytes();
+  const Index least = power_of_two(order / most_blocks, 4, size_limit);
+  if (columns >= columns_for_full_band || least > full_band) {
+    plan.band = full_band;
+    plan.panel = power_of_two(std::min(columns / 16, order / 32), sweeps_per_pass, 1024);
+    plan.block = std::max(power_of_two(std::min(columns / 8, order / 8), plan.panel, 2048), least);
+    plan.padding = 4;  // BLAS is faster on aligned columns
+  } else {
+    plan.band = power_of_two(columns / 18, least / 2, full_band / 2);
+    plan.panel = plan.block = 2 * plan.band;
+  }
+  plan.leaf = power_of_two(std::max(std::min(columns, order) / 4, least), 4, 256);
+
+  const Index rest = room - (2 * plan.triangle_bytes()) - (plan.panel * plan.column_bytes());
+  const bool in_place = is_ready(plan.lead(), vectors, dtype);
+  const Index slab = in_place ? 0 : std::min({vectors.columns, order / 4, widest_slab});
+  plan.keeps_reflectors =
+      plan.crew.size() == 1 &&
+      rest >= scratch_bytes(plan, rest) + ((slab + (3 * plan.panel)) * plan.column_bytes());
+  return plan;
+}
+
+}  // namespace einfold::linalg::two_stage

@@ -1,0 +1,53 @@
+// The eigensolver's block sizes and the places of its data, from shapes and budgets alone.
+#pragma once
+
+#include "linalg/session.h"
+
+namespace einfold::linalg::two_stage {
+
+struct Plan {
+  Index order;
+  DType dtype;
+  std::vector<Worker*> crew;  // the first leads: it has the panels, the band and the secular roots
+
+  Index band;             // the half-width
+  Index panel;            // the rank of a trailing update; a multiple of `band`
+  Index block;            // the width of a stored block of columns; a multiple of `panel`
+  Index leaf;             // the largest tridiagonal matrix that is not divided
+  Index padding;          // large matrices have a multiple of this many rows
+  bool keeps_reflectors;  // in the lead's memory, and not at homes
+
+  Worker& lead() const { return *crew.front(); }
+  bool is_complex() const { return kind_of(dtype) == Kind::complex; }
+  Index column_bytes() const { return round_up(order, padding) * size_of(dtype); }
+
+  Matrix allocate(Worker& worker, Index rows, Index columns) const {
+    return worker.allocate(dtype, round_up(rows, padding), columns).row_range(0, rows);
+  }
+
+  // The blocks of a lower triangle each reach from the diagonal to the last row.
+  Index block_count() const { return ceil_div(order, block); }
+  Index block_rows(Index number) const { return order - (number * block); }
+  Index block_columns(Index number) const { return std::min(block, block_rows(number)); }
+  Index block_bytes(Index number) const;
+  Index triangle_bytes() const;
+
+  // The slabs for `count` eigenvectors, in `room` bytes of each device.
+  Index slab_columns(Index count, Index room, bool in_place) const;
+  Index least_slab() const;
+};
+
+// `device` is where the matrix is, and `vectors` may be empty.
+Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, const Matrix& vectors);
+
+// Some columns of the eigenvectors, and the worker that makes them.
+struct Slab {
+  Worker* worker;
+  Matrix columns;
+  Index first;
+};
+
+// At this many columns the products of a merge run near their peak rate.
+inline constexpr Index merge_columns = 4096;
+
+}  // namespace einfold::linalg::two_stage

@@ -1,0 +1,240 @@
+// Reduction to band form, with two levels of blocking. A narrow strip is factored at a time, but
+// the matrix is updated only once for a wide panel of them. Until then it is A - V W^H - W V^H.
+#include <algorithm>
+
+#include "base/eigh_sizes.h"
+#include "linalg/eigh/band.h"
+#include "linalg/routines.h"
+#include "linalg/tiles.h"
+
+namespace einfold::linalg::two_stage {
+namespace {
+
+// A worker that has blocks of the matrix. Rows are numbered as the matrix's.
+struct Member {
+  Worker* worker;
+  Matrix v, w;  // the panel so far
+  Matrix y;     // its share of A times the latest strip of V
+  std::optional<Slots> slots{};
+};
+
+// A block of columns, in its member's memory or streamed there from a home. The square at its top
+// is whole.
+struct Block {
+  Matrix matrix;
+  Index first;
+  size_t member;
+};
+
+class Reduction {
+ public:
+  Reduction(const Plan& plan, const Reflectors& reflectors) : plan_(plan), kept_(reflectors) {
+    enlist(plan.lead());
+    t_ = lead().allocate(plan.dtype, plan.panel, plan.panel);
+    const Index workspace = panel_workspace(plan.order, plan.band, plan.is_complex());
+    workspace_ = lead().allocate(DType::uint8, workspace);
+    for (Matrix& each : small_) each = lead().allocate(plan.dtype, plan.panel, plan.band);
+    place_blocks();
+  }
+
+  void load(const Hermitian& a) {
+    for_each_block(0, Use::write, [&](Member& member, Index first, const Matrix& tile) {
+      a.load(*member.worker, first, tile);
+      mirror_lower(*member.worker, tile.row_range(0, tile.columns));
+    });
+  }
+
+  void reduce_panel(Index first, const Matrix& band) {
+    const Index width = std::min(plan_.panel, plan_.order - first);
+    const Block& block = blocks_[first / plan_.block];
+    const Index at = first - block.first;
+    const Matrix v = members_[0].v.block(first, 0, plan_.order, width);
+    move(block.matrix.block(at, at, v.rows, width), *members_[block.member].worker, v);
+    if (wants_vectors()) fill(lead(), t_, 0);
+    for (Index done = 0; done < width; done += plan_.band) reduce_strip(first, done, band);
+
+    if (wants_vectors()) {
+      fill(lead(), v.row_range(0, width), 0, Part::above);
+      lead().copy(v, kept_.to_band[first / plan_.block].block(at, at, v.rows, width));
+      lead().copy(t_, kept_.factors.column_range(first, plan_.panel));
+    }
+    if (first + width == plan_.order) return;
+    share(&Member::v, first + width, 0, width);
+    share(&Member::w, first + width, 0, width);
+    for_each_block(first + width, Use::update, [&](Member& member, Index row, const Matrix& tile) {
+      for (const auto& [left, right] :
+           {std::tie(member.v, member.w), std::tie(member.w, member.v)}) {
+        gemm(*member.worker, -1, left.row_range(row), right.row_range(row, tile.columns).h(), 1,
+             tile);
+      }
+    });
+  }
+
+ private:
+  enum class Use : std::uint8_t { read, write, update };
+
+  Worker& lead() const { return plan_.lead(); }
+  bool wants_vectors() const { return !kept_.to_band.empty(); }
+
+  void enlist(Worker& worker) {
+    const auto columns = [&](Index count) { return plan_.allocate(worker, plan_.order, count); };
+    members_.push_back({&worker, columns(plan_.panel), columns(plan_.panel), columns(plan_.band)});
+  }
+
+  // The last blocks are read most often, so they are the ones that stay on the devices. A matrix
+  // that fits one device stays there: each strip would cost the others more in copies than it
+  // saves.
+  void place_blocks() {
+    Session& session = lead().session();
+    const bool in_place = wants_vectors() && lead().holds(kept_.to_band.back());
+    if (!(wants_vectors() && plan_.keeps_reflectors) &&
+        (in_place || plan_.triangle_bytes() > lead().available())) {
+      for (size_t i = 1; i < plan_.crew.size(); ++i) enlist(*plan_.crew[i]);
+      for (Member& member : members_) {
+        member.slots.emplace(*member.worker, plan_.dtype, plan_.order * plan_.block_columns(0));
+      }
+    }
+    if (members_.size() > 1) relay_ = session.allocate_home(plan_.dtype, plan_.order, plan_.panel);
+    for (Index number = plan_.block_count() - 1; number >= 0; --number) {
+      const size_t member = number % members_.size();
+      Worker& worker = *members_[member].worker;
+      const Index rows = plan_.block_rows(number);
+      const Index columns = plan_.block_columns(number);
+      const bool is_there = wants_vectors() && worker.holds(kept_.to_band[number]);
+      Matrix matrix;
+      if (!is_there && plan_.block_bytes(number) <= worker.available()) {
+        matrix = plan_.allocate(worker, rows, columns);
+      } else {
+        matrix = wants_vectors() ? kept_.to_band[number]
+                                 : session.allocate_home(plan_.dtype, rows, columns);
+      }
+      blocks_.push_back({matrix, number * plan_.block, member});
+    }
+    std::ranges::reverse(blocks_);
+  }
+
+  // Calls visit(member, row, tile) for the part of each block past row and column `from`.
+  template <class Visit>
+  void for_each_block(Index from, Use use, const Visit& visit) {
+    for (const Block& block : std::span(blocks_).subspan(from / plan_.block)) {
+      Member& member = members_[block.member];
+      const Index at = std::max<Index>(from - block.first, 0);
+      const Matrix home = block.matrix.from(at, at);
+      Matrix tile = home;
+      if (!member.worker->holds(home)) {
+        tile = use == Use::write ? member.slots->next(home.rows, home.columns)
+                                 : member.slots->load(home);
+      }
+      visit(member, block.first + at, tile);
+      if (use != Use::read) member.worker->copy(tile, home);
+    }
+  }
+
+  // To the lead, from a home or from the memory of `owner`.
+  void move(const Matrix& from, Worker& owner, const Matrix& to) {
+    if (&owner == &lead() || !owner.holds(from)) return lead().copy(from, to);
+    const Matrix between = relay_.reshaped(from.rows, from.columns);
+    owner.copy(from, between);
+    lead().copy(between, to);
+  }
+
+  // From the lead to the other members.
+  void share(Matrix Member::* panel, Index row, Index column, Index count) {
+    if (members_.size() == 1) return;
+    const auto part = [&](const Member& member) {
+      return (member.*panel).block(row, column, plan_.order, count);
+    };
+    const Matrix between = relay_.reshaped(plan_.order - row, count);
+    lead().copy(part(members_[0]), between);
+    for (const Member& member : std::span(members_).subspan(1)) {
+      member.worker->copy(between, part(member));
+    }
+  }
+
+  // The lead's y = A v from `row` on, with A as of the last update. `spare` is of y's shape.
+  void multiply_strip(Index row, Index column, const Matrix& spare) {
+    share(&Member::v, row, column, plan_.band);
+    for (const Member& member : members_) fill(*member.worker, member.y.row_range(row), 0);
+    for_each_block(row, Use::read, [&](Member& member, Index first, const Matrix& tile) {
+      const Matrix v = member.v.block(first, column, tile.rows, plan_.band);
+      const Matrix y = member.y.row_range(first);
+      const Index width = tile.columns;
+      gemm(*member.worker, 1, tile, v.row_range(0, width), 1, y);
+      gemm(*member.worker, 1, tile.row_range(width).h(), v.row_range(width), 1,
+           y.row_range(0, width));
+    });
+    for (const Member& member : std::span(members_).subspan(1)) {
+      move(member.y.row_range(row), *member.worker, spare);
+      add(lead(), 1, spare, 1, members_[0].y.row_range(row));
+    }
+  }
+
+  // The strip that is `done` columns into the panel at `first`.
+  void reduce_strip(Index first, Index done, const Matrix& band) {
+    const Member& own = members_[0];
+    const Index row = first + done;
+    const Index width = std::min(plan_.band, plan_.order - row);
+    const Matrix strip = own.v.block(row, done, plan_.order, width);
+    const Matrix t = t_.block(done, done, width, width);
+    Matrix old_v = own.v.block(row, 0, plan_.order, done);
+    Matrix old_w = own.w.block(row, 0, plan_.order, done);
+    gemm(lead(), -1, old_v, old_w.row_range(0, width).h(), 1, strip);
+    gemm(lead(), -1, old_w, old_v.row_range(0, width).h(), 1, strip);
+    lead().run(
+        {Dense::band_panel},
+        {written(strip), written(band.column_range(row, width)), written(t), written(workspace_)},
+        2.0 * static_cast<double>(strip.elements() * width));
+    if (strip.rows == width) return;
+
+    // y = (A - V W^H - W V^H) v
+    const Matrix v = strip.row_range(width);
+    const Matrix w = own.w.block(row + width, done, plan_.order, width);
+    const Matrix y = own.y.row_range(row + width);
+    old_v = old_v.row_range(width);
+    old_w = old_w.row_range(width);
+    multiply_strip(row + width, done, w);
+    const Matrix along_v = small_[0].reshaped(done, width);
+    const Matrix along_w = small_[1].reshaped(done, width);
+    gemm(lead(), 1, old_v.h(), v, 0, along_v);
+    gemm(lead(), 1, old_w.h(), v, 0, along_w);
+    gemm(lead(), -1, old_w, along_v, 1, y);
+    gemm(lead(), -1, old_v, along_w, 1, y);
+
+    // The panel's T gains the columns -T (V^H v) t.
+    if (wants_vectors()) {
+      gemm(lead(), 1, along_v, t, 0, along_w);
+      gemm(lead(), -1, t_.block(0, 0, done, done), along_w, 0, t_.block(0, done, done, width));
+    }
+
+    // w = y t - v (t^H v^H y t) / 2
+    const Matrix form = small_[0].reshaped(width, width);
+    const Matrix weighted = small_[1].reshaped(width, width);
+    gemm(lead(), 1, y, t, 0, w);
+    gemm(lead(), 1, v.h(), w, 0, form);
+    gemm(lead(), 1, t.h(), form, 0, weighted);
+    gemm(lead(), -0.5, v, weighted, 1, w);
+  }
+
+  const Plan& plan_;
+  const Reflectors& kept_;
+  std::vector<Member> members_;
+  std::vector<Block> blocks_;
+  Matrix relay_;  // between devices
+  Matrix t_;
+  Matrix workspace_;
+  std::array<Matrix, 2> small_;
+};
+
+}  // namespace
+
+void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
+                    const Reflectors& reflectors) {
+  const Scope scope(plan.lead());
+  fill(plan.lead(), band, 0);
+  Reduction reduction(plan, reflectors);
+  reduction.load(a);
+  for (Index first = 0; first < plan.order; first += plan.panel)
+    reduction.reduce_panel(first, band);
+}
+
+}  // namespace einfold::linalg::two_stage

@@ -1,0 +1,19 @@
+// The SVD from the eigenpairs of [0 A^H; A 0], which are +-sigma and (v, +-u). Unlike A^H A, that
+// matrix keeps the small singular values.
+#pragma once
+
+#include "linalg/drivers.h"
+
+namespace einfold::linalg {
+
+// For one matrix of any shape at any home. Its working copies go to homes too.
+void streamed_svd(Session& session, const Input& a, const SvdResults& results);
+
+// For one matrix that is not wide, into reduced results, all in one worker's memory. The values
+// keep the factor of `a`.
+void svd_by_eigh(Worker& worker, const Input& a, const SvdResults& results);
+
+// Whether that is faster than the vendor's routines, and has room to run without streaming.
+bool svd_by_eigh_wins(const Worker& worker, const Input& a, DType dtype);
+
+}  // namespace einfold::linalg

@@ -1,0 +1,32 @@
+// einfold's own Hermitian eigensolver, for matrices that fit a device and for those that stream.
+//
+//   A = Q1 B Q1^H   to a band, by blocks of reflectors      band.h
+//   B = Q2 T Q2^H   to a real tridiagonal, by bulge chasing  band.h
+//   T = Z W Z^T     by divide and conquer                    tridiagonal.h
+//
+// Each slab of columns of Q1 Q2 Z is then made by itself, on any device.
+#pragma once
+
+#include "linalg/session.h"
+
+namespace einfold::linalg {
+
+struct Hermitian {
+  Index order;
+  DType dtype;
+  DeviceId device;  // where `load` reads
+
+  // Fills `block` from element (first, first) on. What is above the diagonal may be left out.
+  // The largest entry is in the range to which an Input's factors bring it.
+  std::function<void(Worker&, Index first, const Matrix& block)> load;
+};
+
+// Whether it is faster than the vendor's routine, where both fit.
+bool two_stage_wins(const Machine& machine, Index order);
+
+// All the eigenvalues, ascending. `vectors`, at any home, gets the eigenvectors from number `first`
+// on, as many as it has columns. It may be empty, and may overlap what `load` reads.
+std::vector<double> two_stage_eigh(Session& session, const Hermitian& a, Index first,
+                                   const Matrix& vectors);
+
+}  // namespace einfold::linalg
