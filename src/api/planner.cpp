@@ -36,7 +36,7 @@ constexpr double least_speedup = 1.05;
 constexpr int max_compiled_operands = 1000;
 
 // What is kept back from --search-seconds to finish, for each operand. Measured on Zen 4.
-constexpr double sketch_seconds = 1e-5;
+constexpr double sketch_seconds = 1.5e-5;
 constexpr double untiled_seconds = 1e-4;
 constexpr double tiled_seconds = 1e-3;
 

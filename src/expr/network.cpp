@@ -65,7 +65,7 @@ class NetworkReader {
     const Json* version = optional("einfold_plan");
     if (version == nullptr || version->whole_number() == saved_plan_version) return;
     fail("einfold_plan", concat("is ", version->dump(), ", but this einfold reads version ",
-                                saved_plan_version, " of saved plans. Use a later einfold"));
+                                saved_plan_version, " of saved plans"));
   }
 
   void read_tree(Subscripts& subscripts) const {

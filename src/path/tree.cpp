@@ -1,6 +1,7 @@
 #include "path/tree.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <numeric>
 
@@ -70,6 +71,7 @@ double multiplications_of(const Expression& expression, const Tree& tree) {
   double total = 0;
   for (const auto& [left, right] : tree.pairs) {
     total += expression.volume(tracker.step_labels(left, right));
+    if (std::isinf(total)) break;  // which spares the widest steps of a huge network
     tracker.consume(left, right);
   }
   return total;
@@ -82,6 +84,7 @@ double largest_result(const Expression& expression, const Tree& tree) {
   double largest = 0;
   for (const auto& [left, right] : tree.pairs) {
     largest = std::max(largest, slice.volume(tracker.labels(tracker.consume(left, right))));
+    if (std::isinf(largest)) break;
   }
   return largest;
 }

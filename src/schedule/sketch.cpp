@@ -60,6 +60,7 @@ Program sketch(const Job& job, const Tree& tree, const Machine& machine) {
     hoisted_bytes += (a.depth < depth ? a.bytes : 0) + (b.depth < depth ? b.bytes : 0);
     cost.flops += flops * repeats[depth];
     cost.seconds += machine.rates.step_seconds(flops, all_three, job.work_type) * repeats[depth];
+    if (std::isinf(bytes)) break;  // so is every figure now
   }
   cost.memory = subtrees.back().peak + hoisted_bytes;
   cost.bytes_out = expression.volume(expression.output.labels) * element_bytes;
