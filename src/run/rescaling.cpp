@@ -75,10 +75,10 @@ class Rescaling {
   }
 
   void move_to(Index iteration) {
-    const std::vector<Loop>& loops = stepwise_.slices.loops;
-    for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
-      positions_[loop->label] = iteration % loop->extent;
-      iteration /= loop->extent;
+    for (int i = count_of(stepwise_.slices.loops) - 1; i >= 0; --i) {
+      const Loop& loop = stepwise_.slices.loops[i];
+      positions_[loop.label] = iteration % loop.extent;
+      iteration /= loop.extent;
     }
   }
 
@@ -90,9 +90,10 @@ class Rescaling {
     Index offset = 0;
     for (const Label label : term.labels) offset += positions_[label] * stride(label);
     Axes axes;
-    for (auto label = value.labels.rbegin(); label != value.labels.rend(); ++label) {
-      axes.push_back({job_.expression.extents[*label], stride(*label), 0, 0});
+    for (const Label label : value.labels) {
+      axes.push_back({job_.expression.extents[label], stride(label), 0, 0});
     }
+    std::ranges::reverse(axes);
     return {storages_[home.storage], offset * size_of(home.dtype), home.dtype, job_.work_type,
             std::move(axes)};
   }

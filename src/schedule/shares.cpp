@@ -12,7 +12,7 @@ Span share_of(Span whole, Index parts, Index part) {
 
 }  // namespace
 
-Span whole_share(const Stage& stage, int device) {
+Span full_share(const Stage& stage, int device) {
   const Index length = stage.tiling.unit_length();
   const int parts = stage.cost.parts;
   if (parts > 1) {
@@ -35,7 +35,7 @@ Shares::Shares(const Stage& stage, const std::optional<SliceRange>& range)
   } else {
     for (int device = 0; device < count_of(waiting_); ++device) {
       const Span span =
-          range ? part_of(device / parts_, device % parts_) : whole_share(stage, device);
+          range ? part_of(device / parts_, device % parts_) : full_share(stage, device);
       if (!span.empty()) waiting_[device].push_back({span});
     }
   }

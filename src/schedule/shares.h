@@ -8,7 +8,7 @@
 namespace einfold {
 
 // The iterations of a device when the whole stage runs.
-Span whole_share(const Stage& stage, int device);
+Span full_share(const Stage& stage, int device);
 
 // Iterations that a device runs without a pause. Its result tile holds their sum alone.
 struct Portion {

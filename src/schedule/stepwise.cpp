@@ -12,6 +12,8 @@
 namespace einfold {
 namespace {
 
+constexpr double countable_bytes = static_cast<double>(size_limit) / 4;
+
 Labels unsliced(Labels labels, const Labels& sliced) {
   std::erase_if(labels, [&](Label label) { return has(sliced, label); });
   return labels;
@@ -35,9 +37,9 @@ double place_values(const Job& job, const Piece& whole, const Labels& sliced, St
     const double elements = job.expression.volume(entry.value.labels);
     for (const Label label : entry.value.labels) ratings[label] += elements;
     total += elements * element;
-    if (total < size_limit / 4) entry.elements = static_cast<Index>(elements);
+    if (total < countable_bytes) entry.elements = static_cast<Index>(elements);
   }
-  if (total >= size_limit / 4) return total;
+  if (total >= countable_bytes) return total;
 
   ArenaLayout arena;
   const auto place = [&](Index elements, int first, int last) {

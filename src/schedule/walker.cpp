@@ -6,8 +6,7 @@
 
 namespace einfold {
 
-Walker::Walker(const Stage& stage, int device)
-    : Walker(stage, device, whole_share(stage, device)) {}
+Walker::Walker(const Stage& stage, int device) : Walker(stage, device, full_share(stage, device)) {}
 
 Walker::Walker(const Stage& stage, int device, Span iterations)
     : stage_(stage),
