@@ -2,20 +2,25 @@
 
 from einfold import _core, linalg
 from einfold._contract import Optimizer, PathInfo, contract, contract_path
+from einfold._decompose import contract_decompose, decompose
 from einfold._einsum import Plan, einsum, last_report, load_plan, plan, release_memory
 from einfold._errors import BudgetError, SetupError
 from einfold._options import options
+from einfold._truncation import DecomposeInfo
 
 __version__: str = _core.version()
 
 __all__ = [
     "BudgetError",
+    "DecomposeInfo",
     "Optimizer",
     "PathInfo",
     "Plan",
     "SetupError",
     "contract",
+    "contract_decompose",
     "contract_path",
+    "decompose",
     "einsum",
     "last_report",
     "linalg",

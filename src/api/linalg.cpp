@@ -172,6 +172,11 @@ Report report_of(const Task& task, const Machine& machine, const Usage& usage,
                        {"devices", Json::array_of(usage.devices)},
                        {"ranks", 1}};
   if (seconds) members.emplace_back("seconds", *seconds);
+  const auto add_budget = [&](const char* key, Index bytes) {
+    if (bytes < size_limit) members.emplace_back(key, bytes);
+  };
+  if (!machine.is_cpu()) add_budget("device_budget_bytes", machine.device_budget);
+  add_budget("host_budget_bytes", machine.host_budget);
   std::string text = concat(title_of(task), ", on ", join(usage.devices, ", "), "\n\n");
   const auto row = [&](std::string title, const std::string& value) {
     title.resize(16, ' ');

@@ -1,0 +1,230 @@
+"""decompose and contract_decompose."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import GiB, KiB, MiB, environment, require_gpu
+
+import einfold
+
+TYPES = ["float32", "float64", "complex64", "complex128"]
+VALUES = [8, 4, 2, 1, 0.5, 0.25]
+
+
+def normal(rng, shape, dtype="complex128"):
+    values = rng.normal(size=shape) + 1j * rng.normal(size=shape)
+    return (values if "complex" in dtype else values.real).astype(dtype)
+
+
+def with_values(rng, m, n, values, dtype="complex128"):
+    u, v = (np.linalg.qr(normal(rng, (rows, len(values)), dtype)).Q for rows in (m, n))
+    return ((u * values) @ v.T).astype(dtype)
+
+
+def assert_close(found, expected):
+    assert found.shape == expected.shape
+    error = np.linalg.norm(np.ravel(found - expected))
+    assert error <= 100 * np.finfo(found.dtype).eps * np.linalg.norm(np.ravel(expected))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("results", ["ijx,xkl", "xlk,jxi", "ikx,lxj", "x,xlkji", "jxlki,x"])
+def test_factors_multiply_back_and_the_left_one_is_an_isometry(rng, results, dtype):
+    tensor = normal(rng, (3, 4, 5, 2), dtype)
+    left, right = results.split(",")
+    q, r = einfold.decompose(f"ijkl->{results}", tensor)
+    u, s, v = einfold.decompose(f"ijkl->{results}", tensor, method="svd")
+    assert q.dtype == r.dtype == u.dtype == v.dtype == dtype
+    assert_close(np.einsum(f"{results}->ijkl", q, r), tensor)
+    assert_close(np.einsum(f"{left},x,{right}->ijkl", u, s, v), tensor)
+    for isometry in (q, u):
+        gram = np.einsum(f"{left},{left.replace('x', 'y')}->xy", isometry.conj(), isometry)
+        assert_close(gram, np.eye(len(s)))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "kept"),
+    [
+        ({"method": "svd"}, 6),
+        ({"max_extent": 4}, 4),
+        ({"max_extent": 40}, 6),
+        ({"abs_cutoff": 0.7}, 4),
+        ({"abs_cutoff": 100}, 1),
+        ({"rel_cutoff": 0.2}, 3),
+        ({"discarded_weight_cutoff": 0.02}, 3),
+        ({"discarded_weight_cutoff": 0.015}, 4),
+        ({"discarded_weight_cutoff": 2}, 1),
+        ({"max_extent": 5, "abs_cutoff": 0.7, "rel_cutoff": 0.3}, 2),
+    ],
+)
+def test_the_strictest_truncation_wins(rng, keywords, kept):
+    matrix = with_values(rng, 9, 6, VALUES)
+    u, s, v, info = einfold.decompose("ij->ix,xj", matrix, return_info=True, **keywords)
+    assert_close(s, np.array(VALUES[:kept]))
+    assert (info.full_extent, info["reduced_extent"]) == (6, kept)
+    lost = np.linalg.norm(matrix - (u * s) @ v) ** 2 / np.linalg.norm(matrix) ** 2
+    assert info.discarded_weight == pytest.approx(lost, abs=1e-14)
+
+
+@pytest.mark.parametrize(("normalization", "norm"), [("L1", 14), ("L2", 84**0.5), ("LInf", 8)])
+@pytest.mark.parametrize(("partition", "power"), [("U", 1), ("V", 0), ("UV", 0.5)])
+def test_values_are_normalized_after_truncation_and_then_partitioned(
+    rng, partition, power, normalization, norm
+):
+    u, s, v = einfold.decompose(
+        "ij->ix,xj",
+        with_values(rng, 9, 6, VALUES, "float32"),
+        max_extent=3,
+        partition=partition,
+        normalization=normalization,
+    )
+    values = np.array(VALUES[:3]) / norm
+    assert s is None and u.dtype == v.dtype == np.float32
+    assert_close(np.linalg.norm(u, axis=0), values**power)
+    assert_close(np.linalg.norm(v, axis=1), values ** (1 - power))
+
+
+def test_zeros_huge_values_integers_views_and_files(rng, tmp_path):
+    u, s, _, info = einfold.decompose(
+        "ij->ix,xj", np.zeros((4, 3)), rel_cutoff=0.1, normalization="L2", return_info=True
+    )
+    assert (u.shape, s.tolist(), info.discarded_weight) == ((4, 1), [0], 0)
+    huge = np.diag([4e200, 3e200])
+    assert einfold.decompose("ij->ix,xj", huge, max_extent=1, return_info=True)[3][
+        "discarded_weight"
+    ] == pytest.approx(0.36)
+    tensor = rng.integers(-5, 5, (4, 6, 5))[::-1, ::2]
+    np.save(tmp_path / "t.npy", tensor)
+    for operand in (tensor, tensor.tolist(), tmp_path / "t.npy"):
+        assert_close(np.tensordot(*einfold.decompose("ijk->ix,xjk", operand), 1), tensor)
+    q, r = einfold.decompose("ij->ix,xj", np.zeros((0, 3)))
+    assert (q.shape, r.shape) == ((0, 0), (0, 3))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_randomized_svd_is_near_the_best_of_its_rank(rng, dtype):
+    values = 1 / np.arange(1, 91)
+    matrix = with_values(rng, 120, 90, values, dtype)
+    u, s, v, info = einfold.decompose(
+        "ij->ix,xj", matrix, method="randomized", max_extent=10, return_info=True
+    )
+    assert u.dtype == dtype and (info.full_extent, info.reduced_extent) == (90, 10)
+    np.testing.assert_allclose(s, values[:10], rtol=1e-3)
+    error = np.linalg.norm(matrix - (u * s) @ v)
+    assert error <= 1.001 * np.linalg.norm(values[10:])
+    assert info.discarded_weight == pytest.approx(error**2 / (values @ values), rel=1e-3)
+
+
+@pytest.mark.parametrize("bonds", [(1, 1, 1), (2, 5, 3), (20, 2, 30), (20, 3, 1)])
+def test_a_gate_split_matches_the_svd_of_the_contraction(rng, bonds):
+    first, middle, last = bonds
+    operands = [normal(rng, shape) for shape in ((first, 2, middle), (middle, 2, last), (2,) * 4)]
+    whole = np.einsum("lpk,kqr,PQpq->lPQr", *operands)
+    u, s, v = einfold.contract_decompose("lpk,kqr,PQpq->Plk,rkQ", *operands, method="svd")
+    assert len(s) <= 4 * middle
+    assert_close(np.einsum("Plk,k,rkQ->lPQr", u, s, v), whole)
+    assert_close(s, np.linalg.svdvals(whole.reshape(2 * first, -1))[: len(s)])
+
+
+def test_moving_the_centre_keeps_the_bond(rng):
+    a, b = normal(rng, (4, 2, 3)), normal(rng, (3, 2, 4), "float32")
+    q, r = einfold.contract_decompose("ijk,klm->ijk,klm", a, b)
+    assert (q.shape, r.shape) == (a.shape, b.shape)
+    assert_close(np.tensordot(q, r, 1), np.tensordot(a, b, 1))
+    assert_close(np.tensordot(q.conj(), q, ((0, 1), (0, 1))), np.eye(3))
+
+
+@pytest.mark.parametrize("subscripts", ["lpqr->lpx,xqr", "lpqr->lqx,xpr"])
+@pytest.mark.parametrize("keywords", [{"method": "qr"}, {"max_extent": 5}])
+def test_a_real_run_keeps_the_bounds_of_its_dry_run(rng, subscripts, keywords):
+    tensor = normal(rng, (24, 2, 2, 24))
+    keywords = keywords | {"devices": "sim:1", "device_memory": 8 * MiB, "host_memory": 4 * MiB}
+    bound = einfold.decompose(subscripts, tensor.shape, dtype=tensor.dtype, **keywords).report
+    einfold.decompose(subscripts, tensor, **keywords)
+    report = einfold.last_report()
+    assert 0 < report["peak_device_bytes"] <= bound["peak_device_bytes"] <= 8 * MiB
+    assert report["peak_host_bytes"] <= bound["peak_host_bytes"] <= 4 * MiB
+
+
+def test_a_dry_run_of_a_large_split_counts_the_untruncated_factors():
+    whole, truncated = (
+        einfold.decompose("lpqr->lpx,xqr", (4096, 2, 2, 4096), dtype=complex, **keywords)
+        for keywords in ({"method": "svd"}, {"max_extent": 64})
+    )
+    more = truncated.report["peak_host_bytes"] - whole.report["peak_host_bytes"]
+    assert 2 * GiB <= more < 2.01 * GiB
+    assert "between the steps" in str(truncated)
+
+
+def test_arrays_between_the_steps_count_against_the_budget(rng):
+    tensor = normal(rng, (40, 40, 40), "float64")
+    options = {"max_extent": 3, "devices": "cpu"}
+    with pytest.raises(einfold.BudgetError, match="untruncated") as refusal:
+        einfold.decompose("ijk->jx,xik", tensor, host_memory=1000 * KiB, **options)
+    assert refusal.value.available == 1000 * KiB
+    einfold.decompose("ijk->jx,xik", tensor, host_memory=refusal.value.needed, **options)
+    assert 2 * tensor.nbytes < einfold.last_report()["peak_host_bytes"] <= refusal.value.needed
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "keywords", "message"),
+    [
+        ("ij->ij", {}, "two results"),
+        ("...j->...x,xj", {}, "no ellipsis"),
+        ("ij->i,j", {}, "0 labels in common"),
+        ("ij->ixy,xyj", {}, "2 labels in common"),
+        ("ij->iix,xj", {}, "twice"),
+        ("ij->ix,xk", {}, "'k', which no operand has"),
+        ("ij->ix,x", {}, "contract_decompose"),
+        ("ijk->ix,xjk", {}, "2 dimensions, but 3 labels"),
+        ("ij->ix,xj", {"method": "lu"}, "'qr', 'svd' or 'randomized'"),
+        ("ij->ix,xj", {"method": "qr", "max_extent": 2}, "max_extent"),
+        ("ij->ix,xj", {"method": "randomized"}, "needs max_extent"),
+        ("ij->ix,xj", {"max_extent": 0}, "at least 1"),
+        ("ij->ix,xj", {"rel_cutoff": float("nan")}, "rel_cutoff"),
+        ("ij->ix,xj", {"partition": "S"}, "partition"),
+        ("ij->ix,xj", {"normalization": "L3"}, "normalization"),
+        ("ij->ix,xj", {"iterations": 2}, "randomized"),
+        ("ij->ix,xj", {"device_memroy": "1g"}, "device.memory"),
+    ],
+)
+def test_bad_arguments_are_named(subscripts, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        einfold.decompose(subscripts, np.eye(3), **keywords)
+
+
+@pytest.mark.parametrize("method", ["svd", "randomized"])
+def test_input_that_is_not_finite_is_an_error(method):
+    with pytest.raises(np.linalg.LinAlgError):
+        einfold.decompose("ij->ix,xj", np.full((30, 30), np.inf), method=method, max_extent=2)
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+@pytest.mark.parametrize("method", ["svd", "randomized"])
+def test_gpu_tensors_stay_on_the_gpu(rng, library, method):
+    require_gpu()
+    module = pytest.importorskip(library)
+    upload = module.asarray if library == "cupy" else lambda x: module.from_numpy(x).cuda()
+    operands = [normal(rng, shape) for shape in ((60, 2, 30), (30, 2, 70), (2,) * 4)]
+    operands[0][:, :, 3:] = 0
+    found = einfold.contract_decompose(
+        "lpk,kqr,PQpq->lPk,kQr",
+        *map(upload, operands),
+        method=method,
+        max_extent=12,
+        partition="UV",
+    )
+    u, v = (x.get() if library == "cupy" else x.cpu().numpy() for x in found[::2])
+    assert_close(np.tensordot(u, v, 1), np.einsum("lpk,kqr,PQpq->lPQr", *operands, optimize=True))
+
+
+def test_the_example_matches_a_state_vector_unless_it_truncates():
+    example = Path(__file__).parents[2] / "examples" / "mps_evolution.py"
+    words = [sys.executable, example, "--sites=8", "--steps=6", "--max-extent=4"]
+    done = subprocess.run(words, env=environment(), capture_output=True, text=True, check=True)
+    whole, truncated = map(float, re.findall(r"error (\S+)", done.stdout))
+    assert whole < 1e-12 and 1e-6 < truncated < 0.5
