@@ -29,10 +29,11 @@ double nanoseconds_for(const Call& call) {
 }  // namespace
 
 int main() {
-  Matrix a{};
-  Matrix b{};
-  Matrix ours{};
-  Matrix theirs{};
+  // A matrix that straddles two pages can make BLAS several times slower.
+  alignas(sizeof(Matrix)) Matrix a{};
+  alignas(sizeof(Matrix)) Matrix b{};
+  alignas(sizeof(Matrix)) Matrix ours{};
+  alignas(sizeof(Matrix)) Matrix theirs{};
   std::mt19937 generator(std::random_device{}());
   for (Matrix* matrix : {&a, &b}) {
     std::ranges::generate(*matrix, [&] { return static_cast<double>(generator() % 100); });
