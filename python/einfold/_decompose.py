@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from einfold import linalg
-from einfold._einsum import _extents, _is_shape, _thread, einsum
+from einfold._einsum import _thread, einsum
 from einfold._factorize import DryRun
 from einfold._families import FAMILY_OF_TYPE
 from einfold._ledger import Ledger
 from einfold._options import dtype_name, merged
+from einfold._paths import extents_of, is_shape
 from einfold._randomized import frobenius_norm, leading_svd, sketch_width
 from einfold._split import Labels, Split, rearranged, volume
 from einfold._truncation import DecomposeInfo, Truncation
@@ -199,10 +200,10 @@ def decompose(subscripts: str, operand: Any, /, **keywords: Any) -> Any:
     """
     split = Split.parse(subscripts)
     split.require_rearrangement()
-    if not (isinstance(operand, tuple) and _is_shape(operand)):
+    if not (isinstance(operand, tuple) and is_shape(operand)):
         array = _as_array(operand)
         return _Decomposition(split, [array], keywords).run([array])
-    shape = _extents(operand)
+    shape = extents_of(operand)
     work = _Decomposition(split, [shape], keywords)
     m, n = work.shape()
     work.set_aside(0 if work.is_matrix_already(split.inputs[0], shape) else m * n)
