@@ -16,7 +16,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // Needs below this are assumed to be met, since asking the system would cost more than the job.
-constexpr Index negligible_bytes = 64 * MiB;
+constexpr Index unchecked_bytes = 64 * MiB;
 
 constexpr double instant_flops = 1e5;
 
@@ -96,7 +96,7 @@ bool Compiled::still_fits() const {
   if (forecast_) return true;
   const Program& program = outline().program;
   const auto has_room = [](DeviceId device, Index bytes) {
-    return bytes <= negligible_bytes || bytes <= kept_bytes(device) ||
+    return bytes <= unchecked_bytes || bytes <= kept_bytes(device) ||
            bytes <= free_bytes(device, {.kept_bytes = kept_bytes});
   };
   const Index result = result_.place == Place::host ? unallocated_result_ : 0;

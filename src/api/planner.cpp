@@ -15,7 +15,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // Two cores do this many multiplications in some 20 ms, a fraction of the time to start a GPU.
-constexpr double small_multiplications = 1e9;
+constexpr double cpu_multiplications = 1e9;
 
 // Up to this many operands the quick tree is optimal in flops, and blocks serve better than slices.
 constexpr int few_operands = 8;
@@ -83,7 +83,7 @@ class Planner {
 
   bool is_empty() const { return std::ranges::count(job_.expression.extents, 0) > 0; }
 
-  bool is_small() const { return first_multiplications_ < small_multiplications; }
+  bool is_small() const { return first_multiplications_ < cpu_multiplications; }
   bool effort_is_given() const { return search_.seconds || search_.trials; }
 
   [[noreturn]] void refuse(const Tree& tree, const std::string& reason) const {
