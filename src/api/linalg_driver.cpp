@@ -90,9 +90,9 @@ class Group {
   [[noreturn]] void fail(Index member, std::string_view operand, std::string_view fault) const {
     Shape index = task_.batch;
     Index position = first_ + (member * step_);
-    for (auto digit = index.rbegin(); digit != index.rend(); ++digit) {
-      const Index extent = *digit;
-      *digit = std::exchange(position, position / extent) % extent;
+    for (int axis = count_of(index) - 1; axis >= 0; --axis) {
+      index[axis] = position % task_.batch[axis];
+      position /= task_.batch[axis];
     }
     throw Error(
         EINFOLD_ERROR_NUMERICAL,

@@ -23,8 +23,8 @@ void touch_pages(std::byte* memory, Index bytes, int threads) {
 
 }  // namespace
 
-Session::Session(const Machine& machine, const RunControl& control, bool forecast)
-    : machine_(machine), control_(control), forecast_(forecast) {
+Session::Session(const Machine& machine, RunControl control, bool forecast)
+    : machine_(machine), control_(std::move(control)), forecast_(forecast) {
   const Allowance allowance(machine);
   Index host_bytes = machine.host_budget;
   if (!machine.is_cpu()) {

@@ -35,7 +35,7 @@ class Session {
   using Driver = std::function<void()>;
 
   // With `forecast`, the devices need not exist, and it can only rehearse.
-  explicit Session(const Machine& machine, const RunControl& control = {}, bool forecast = false);
+  explicit Session(const Machine& machine, RunControl control = {}, bool forecast = false);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();

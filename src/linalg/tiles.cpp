@@ -33,7 +33,7 @@ void for_each_tile(Matrix home, Part part, Index room, const Visit& visit) {
   const auto side = static_cast<Index>(std::sqrt(static_cast<double>(room)));
   const bool is_full = part == Part::full;
   const Index height = whole_members > 0 ? home.rows : std::min(home.rows, is_full ? room : side);
-  const Index width = whole_members > 0 ? home.columns : (is_full ? room / height : side);
+  const Index width = whole_members > 0 || is_full ? room / height : side;
   const Index count = std::max<Index>(whole_members, 1);
   const bool is_low = part == Part::lower || part == Part::below;
   for (Index member = 0; member < home.members; member += count) {

@@ -57,7 +57,7 @@ class Worker {
 
   // Runs a routine on matrices that it holds, with a workspace from its memory. linalg/routines.h
   // has the common ones. Nothing is done if the first argument is empty.
-  void run(DenseCall call, std::initializer_list<Argument> arguments, double flops = 0);
+  void run(DenseCall routine, std::initializer_list<Argument> arguments, double flops = 0);
 
   // What a routine would take from its memory for a dense first operand of this shape.
   Index workspace_bytes(Dense routine, DType dtype, Index rows, Index columns) const;

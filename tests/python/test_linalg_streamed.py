@@ -8,7 +8,7 @@ import matrices
 import numpy as np
 import pytest
 from matrices import FLOATS, KINDS, general, half_of, hermitian, methods, normal
-from support import KiB, require_gpu, run_command
+from support import KiB, budget, require_gpu, run_command
 
 import einfold
 from einfold import linalg
@@ -104,6 +104,22 @@ def test_streamed_failures_are_those_in_core(rng, devices, n):
         np.testing.assert_allclose(
             result[2], getattr(np.linalg, function.__name__)(a[2]), atol=1e-12
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", ["cpu", "sim:2"])
+@pytest.mark.parametrize(("shape", "dtype"), [((130, 90), np.complex128), ((90, 130), np.float64)])
+def test_least_squares_stream(rng, devices, shape, dtype):
+    a, b = general(rng, "deficient", shape, dtype), normal(rng, (shape[0], 3), dtype)
+    options = budget(devices, 2 * a.nbytes)  # too little for the factors beside the matrix
+    x, _, rank, s = matrices.call("lstsq", a, b, rcond=1e-9, **options)
+    expected = np.linalg.lstsq(a, b, 1e-9)
+    assert rank == 30
+    np.testing.assert_allclose(x, expected[0], atol=1e-10)
+    np.testing.assert_allclose(s, expected[3], atol=1e-12)
+    residuals = linalg.lstsq(a[None], b, 1e-9, **options)[1]
+    np.testing.assert_allclose(residuals[0], (abs(a @ x - b) ** 2).sum(axis=0))
+    np.testing.assert_allclose(linalg.pinv(a, 1e-9, **options) @ b, x, atol=1e-10)
 
 
 def test_cholesky_streams_in_place(rng, devices, n):
