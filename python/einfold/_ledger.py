@@ -28,7 +28,7 @@ class Ledger:
         if budget is None:
             return
         if size >= budget:
-            needed = size + forecast[f"peak_{self._memory}_bytes"]
+            needed = size + budget  # the forecast shows that the factorization fits the latter
             raise BudgetError(
                 f"the decomposition does not fit --{self._memory}-memory {budget}: its matrix and "
                 f"untruncated factors take {size} bytes.\n  Use {needed} or more.",
