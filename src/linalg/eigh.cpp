@@ -48,7 +48,7 @@ void eigh(Session& session, const Input& a, Index first, const Matrix& w, const 
   };
   // The vendor's routine can give each device a member of its own.
   const bool is_serial = w.members == 1 || session.worker_count() == 1;
-  if (is_serial && two_stage_wins(session.machine(), a.matrix.rows)) {
+  if (is_serial && two_stage_wins(session.machine(), v.dtype, a.matrix.rows)) {
     return one_by_one(session, a, two_stage);
   }
   in_core_or_streamed(session, a, in_core, two_stage);

@@ -73,6 +73,7 @@ def test_one_triangle_a_subset_and_values_alone(rng, devices):
         ("clustered", np.float32, (70, 90), False),
     ],
 )
+@pytest.mark.parametrize("devices", ["cpu", "sim:2"])
 def test_svd_that_does_not_fit(rng, devices, kind, dtype, shape, full):
     a = general(rng, kind, shape, dtype)
     matrices.check_svd(a, full, **budget(devices, 3 * a.nbytes))
@@ -80,9 +81,18 @@ def test_svd_that_does_not_fit(rng, devices, kind, dtype, shape, full):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("devices", ["sim:2", "cuda"], indirect=True)
-def test_svd_under_half_the_matrix(rng, devices):
+def test_svd_under_half_the_matrix(rng):
     a = general(rng, "deficient", (200, 180))
+    matrices.check_svd(a, **half_of(a, "sim:2"))
+    assert methods()[0] == "SVD by eigh"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("devices", "dtype"), [("cuda", np.float64), ("cuda:0,0", np.complex64)])
+def test_svd_under_half_the_matrix_on_a_gpu(rng, devices, dtype):
+    """Larger, since cuSOLVER's QR wants megabytes of workspace for any panel."""
+    require_gpu()
+    a = general(rng, "deficient", (1700, 1500), dtype)
     matrices.check_svd(a, **half_of(a, devices))
     assert methods()[0] == "SVD by eigh"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "base/eigh_sizes.h"
 #include "linalg/tiles.h"
@@ -89,7 +90,8 @@ Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, cons
     plan.band = power_of_two(columns / 18, least / 2, full_band / 2);
     plan.panel = plan.block = 2 * plan.band;
   }
-  plan.leaf = power_of_two(std::max(std::min(columns, order) / 4, least), 4, 256);
+  const auto side = static_cast<Index>(std::sqrt(std::min(columns, order) * order));
+  plan.leaf = power_of_two(std::max(side / 4, least), 4, 256);
 
   const Index rest = room - (2 * plan.triangle_bytes()) - (plan.panel * plan.column_bytes());
   const bool in_place = is_ready(plan.lead(), vectors, dtype);

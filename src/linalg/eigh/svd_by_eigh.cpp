@@ -111,7 +111,7 @@ void streamed_svd(Session& session, const Input& a, const SvdResults& results) {
 
 bool svd_by_eigh_wins(const Worker& worker, const Input& a, DType dtype) {
   const Index n = a.matrix.columns;
-  return a.matrix.members == 1 && two_stage_wins(worker.session().machine(), n) &&
+  return a.matrix.members == 1 && two_stage_wins(worker.session().machine(), dtype, n) &&
          worker.available() / size_of(dtype) / n >= a.matrix.rows + (10 * n);
 }
 

@@ -56,9 +56,10 @@ void make_vectors(const Plan& plan, const MergeTree& tree, const Reflectors& ref
 
 namespace einfold::linalg {
 
-// The order is where the two meet on an H100. Its kernels need fast double precision.
-bool two_stage_wins(const Machine& machine, Index order) {
-  constexpr Index least_order = 4096;
+// In float64 on an H100 it has 0.9 of the vendor's speed at order 4096, and twice it at 8192. Its
+// kernels need fast double precision, and gain less than the vendor's from single.
+bool two_stage_wins(const Machine& machine, DType dtype, Index order) {
+  const Index least_order = real_type_of(dtype) == DType::float64 ? 4608 : 6144;
   return !machine.is_cpu() && order >= least_order &&
          4 * machine.rates.float64_flops >= machine.rates.float32_flops;
 }

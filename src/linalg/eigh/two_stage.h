@@ -22,7 +22,7 @@ struct Hermitian {
 };
 
 // Whether it is faster than the vendor's routine, where both fit.
-bool two_stage_wins(const Machine& machine, Index order);
+bool two_stage_wins(const Machine& machine, DType dtype, Index order);
 
 // All the eigenvalues, ascending. `vectors`, at any home, gets the eigenvectors from number `first`
 // on, as many as it has columns. It may be empty, and may overlap what `load` reads.
