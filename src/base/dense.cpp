@@ -37,9 +37,11 @@ DenseCall with_dense_rows(DenseCall call, size_t lead) {
 }
 
 std::string describe(const DenseCall& call) {
-  constexpr std::array names{"gemm",    "herk",    "her2k",     "hemm",    "trsm",  "trmm",
-                             "combine", "measure", "swap_rows", "potrf",   "getrf", "getrs",
-                             "geqrf",   "eigh",    "fast svd",  "safe svd"};
+  constexpr std::array names{"gemm",          "herk",       "her2k",   "hemm",      "trsm",
+                             "trmm",          "combine",    "measure", "swap_rows", "potrf",
+                             "getrf",         "getrs",      "geqrf",   "eigh",      "fast svd",
+                             "safe svd",      "band panel", "chase",   "unchase",   "secular",
+                             "merge vectors", "undeflate"};
   const auto index = static_cast<size_t>(call.routine);
   const DenseOperand& first = call.operands[0];
   return concat(index < names.size() ? names[index] : concat("routine ", index), " of ",

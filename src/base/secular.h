@@ -34,14 +34,14 @@ struct SecularTable {
     top,
     bottom,
     columns,
-
-    // Afterwards, the same columns say how deflation moved the rows.
-    source = z,
-    rotated_out,
-    rotated_in,
-    cosine,
-    sine,
   };
+
+  // Afterwards, those five columns say how deflation moved the rows.
+  static constexpr Column source = z;
+  static constexpr Column rotated_out = old_top;
+  static constexpr Column rotated_in = old_bottom;
+  static constexpr Column cosine = top;
+  static constexpr Column sine = bottom;
 
   double* data;
   Index rows, leading;

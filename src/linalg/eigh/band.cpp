@@ -26,7 +26,7 @@ class Feed {
 
 // The elements under the sweeps' reflectors.
 double swept_area(Index rows, Index sweeps) {
-  return static_cast<double>(sweeps) * static_cast<double>(rows - (sweeps / 2));
+  return static_cast<double>(sweeps) * static_cast<double>((2 * rows) - sweeps) / 2;
 }
 
 }  // namespace
