@@ -53,6 +53,7 @@ def test_matrices_that_deflate_or_leave_the_range(devices, a):
 
 
 @pytest.mark.parametrize("devices", ["sim:1", "cuda"], indirect=True)
+@pytest.mark.slow
 def test_one_triangle_a_subset_and_values_alone(rng, devices):
     a = hermitian(rng, "random", N, np.complex128)
     expected = np.linalg.eigvalsh(a)
@@ -73,7 +74,7 @@ def test_one_triangle_a_subset_and_values_alone(rng, devices):
         ("clustered", np.float32, (70, 90), False),
     ],
 )
-@pytest.mark.parametrize("devices", ["cpu", "sim:2"])
+@pytest.mark.parametrize("devices", ["cpu", pytest.param("sim:2", marks=pytest.mark.slow)])
 def test_svd_that_does_not_fit(rng, devices, kind, dtype, shape, full):
     a = general(rng, kind, shape, dtype)
     matrices.check_svd(a, full, **budget(devices, 3 * a.nbytes))
@@ -115,6 +116,7 @@ def test_a_failed_member_spares_the_others(rng):
     np.testing.assert_allclose(a[1] @ v[1], v[1] * w[1], atol=1e-13)
 
 
+@pytest.mark.slow
 def test_files_larger_than_both_budgets(rng, tmp_path):
     a = hermitian(rng, "random", 150)
     np.save(tmp_path / "a.npy", a)
