@@ -78,9 +78,21 @@ struct Tile {
   double at[2][2];
 };
 
-__device__ __forceinline__ void multiply_add(const Tile& a, double2 b, Tile& c) {
+// With no tensor cores the product is a loop, and thousands of those take nvcc many minutes.
+#if __CUDA_ARCH__ < 800
+#define EINFOLD_PRODUCT_INLINING __noinline__
+#else
+#define EINFOLD_PRODUCT_INLINING __forceinline__
+#endif
+
+__device__ EINFOLD_PRODUCT_INLINING Tile plus_product(Tile c, Tile a, double2 b) {
   warp_multiply_add({a.at[0][0], a.at[1][0], a.at[0][1], a.at[1][1]}, {b.x, b.y}, c.at[0][0],
                     c.at[0][1], c.at[1][0], c.at[1][1]);
+  return c;
+}
+
+__device__ __forceinline__ void multiply_add(const Tile& a, double2 b, Tile& c) {
+  c = plus_product(c, a, b);
 }
 
 // A warp's buffer in shared memory for one chunk of 64 rows, on its way into or out of the window.
