@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "device/gpu/route.h"
 
@@ -112,9 +113,9 @@ class LayoutChooser {
     for (const Label label : labels) axes.push_back({extents_[label], 0, 0, 0});
     const auto lay_out = [&](const Value& value, StrideOf tensor) {
       Index stride = 1;
-      for (auto label = value.labels.rbegin(); label != value.labels.rend(); ++label) {
-        axes[std::ranges::find(labels, *label) - labels.begin()].*tensor = stride;
-        stride *= extents_[*label];
+      for (const Label label : std::views::reverse(value.labels)) {
+        axes[std::ranges::find(labels, label) - labels.begin()].*tensor = stride;
+        stride *= extents_[label];
       }
     };
     lay_out(whole_[step.left], &Axis::a);
