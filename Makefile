@@ -20,7 +20,7 @@ test: dev
 # The edit-and-test loop: all but the slow tests.
 quick: dev
 	ctest --preset dev -j $(JOBS) --label-exclude slow
-	$(PYTEST) -q -m "not slow"
+	$(PYTEST) -q -m "not slow" -n $(JOBS)
 
 sanitize: build/sanitize/build.ninja
 	cmake --build --preset sanitize -j $(JOBS)
