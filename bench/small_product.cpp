@@ -40,15 +40,13 @@ int main() {
   }
   constexpr std::array<int64_t, 2> shape{order, order};
   const auto tensor = [&](Matrix& matrix) {
-    return einfold_tensor{sizeof(einfold_tensor),
-                          matrix.data(),
-                          shape.data(),
-                          nullptr,
-                          2,
-                          EINFOLD_FLOAT64,
-                          EINFOLD_HOST,
-                          0,
-                          nullptr};
+    einfold_tensor view{};
+    view.size = sizeof view;
+    view.data = matrix.data();
+    view.shape = shape.data();
+    view.rank = 2;
+    view.dtype = EINFOLD_FLOAT64;
+    return view;
   };
   const std::array operands{tensor(a), tensor(b)};
   const std::array<const void*, 2> addresses{a.data(), b.data()};

@@ -60,6 +60,10 @@ typedef struct einfold_tensor {
   int32_t place;    /* an einfold_place */
   int32_t device;   /* the ordinal, for a place that is a GPU */
   const char* path; /* for EINFOLD_FILE: a .npy file, which supplies all of the above */
+
+  /* NULL, or `rank` numbers each: it is this rank's block of a larger tensor, as in ranks.h. */
+  const int64_t* whole_shape;
+  const int64_t* origin;
 } einfold_tensor;
 
 typedef struct einfold_context einfold_context;

@@ -21,6 +21,12 @@ typedef struct einfold_device_info {
   double memory_bandwidth; /* bytes read plus written, per second */
 } einfold_device_info;
 
+/* What a GPU is called by every process of its node, whatever ordinal each gives it. */
+typedef struct einfold_device_identity {
+  char uuid[48];
+  char bus_id[32]; /* on the PCI bus, or empty */
+} einfold_device_identity;
+
 /* One label of a kernel: its extent, and its stride in elements in each tensor, 0 where absent. */
 typedef struct einfold_axis {
   int64_t extent, a, b, c;
@@ -90,6 +96,7 @@ typedef struct einfold_device_table {
 
   int (*count)(int* devices);
   int (*describe)(int ordinal, einfold_device_info* info);
+  int (*identify)(int ordinal, einfold_device_identity* identity); /* takes none of its memory */
 
   int (*allocate)(int ordinal, int64_t bytes, void** memory);
   void (*release)(int ordinal, void* memory);

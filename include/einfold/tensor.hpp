@@ -26,6 +26,12 @@ struct Tensor {
   Place place = Place::host;
   int device = 0;      // the ordinal, for a place that is a GPU
   std::string path{};  // for Place::file
+
+  // If these are given, it is this rank's block of a larger tensor, from that index on (ranks.hpp).
+  std::vector<std::int64_t> whole_shape{};
+  std::vector<std::int64_t> origin{};
+
+  bool is_block() const { return !whole_shape.empty(); }
 };
 
 // An operand in a .npy file. Only the header is read.

@@ -54,6 +54,24 @@ int describe(int ordinal, einfold_device_info* info) {
   });
 }
 
+// It makes no device current, which would take memory on GPUs that other ranks are to use.
+int identify(int ordinal, einfold_device_identity* identity) {
+  return guard_table([&] {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+    *identity = {};
+    std::string uuid;
+    for (const char byte : properties.uuid.bytes) {
+      for (const unsigned shift : {4U, 0U}) {
+        uuid += "0123456789abcdef"[(static_cast<unsigned char>(byte) >> shift) & 15U];
+      }
+    }
+    uuid.copy(std::data(identity->uuid), sizeof identity->uuid - 1);
+    check(cudaDeviceGetPCIBusId(std::data(identity->bus_id), sizeof identity->bus_id, ordinal),
+          "cudaDeviceGetPCIBusId");
+  });
+}
+
 int is_pinned(int ordinal, const void* memory, Index bytes) {
   const auto pinned = [](const void* address) {
     cudaPointerAttributes attributes{};
@@ -160,6 +178,7 @@ constexpr einfold_device_table table{
           return guard_table([&] { check(cudaGetDeviceCount(devices), "cudaGetDeviceCount"); });
         },
     .describe = describe,
+    .identify = identify,
     .allocate =
         [](int ordinal, Index bytes, void** memory) {
           return on_device(ordinal, [&] { check(cudaMalloc(memory, bytes), "cudaMalloc"); });

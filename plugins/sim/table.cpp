@@ -60,6 +60,13 @@ int describe(int ordinal, einfold_device_info* info) {
   });
 }
 
+int identify(int ordinal, einfold_device_identity* identity) {
+  return locked([&] {
+    *identity = {};
+    concat("sim-", ordinal).copy(std::data(identity->uuid), sizeof identity->uuid - 1);
+  });
+}
+
 int allocate(int ordinal, Index bytes, void** memory) {
   return locked([&] {
     simulator().fail_if_due("allocate");
@@ -169,6 +176,7 @@ constexpr einfold_device_table table{
     .last_error = last_table_error,
     .count = [](int* devices) { return guard_table([&] { *devices = device_count; }); },
     .describe = describe,
+    .identify = identify,
     .allocate = allocate,
     .release =
         [](int ordinal, void* memory) {

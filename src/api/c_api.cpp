@@ -214,7 +214,9 @@ einfold_status einfold_plan_result(const einfold_plan* plan, einfold_tensor* res
                .dtype = static_cast<int32_t>(tensor.dtype),
                .place = static_cast<int32_t>(tensor.place),
                .device = tensor.device,
-               .path = nullptr};
+               .path = nullptr,
+               .whole_shape = nullptr,
+               .origin = nullptr};
   });
 }
 

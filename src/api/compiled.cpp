@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "api/bound_files.h"
-#include "api/planner.h"
 #include "base/errors.h"
 #include "run/checkpoint.h"
 #include "run/executor.h"
 #include "run/rescaling.h"
 #include "run/workbench.h"
+#include "schedule/planner.h"
 
 namespace einfold {
 namespace {

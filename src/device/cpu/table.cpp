@@ -75,6 +75,7 @@ const einfold_device_table& table() {
       .last_error = last_table_error,
       .count = count,
       .describe = describe,
+      .identify = nullptr,
       .allocate = allocate,
       .release = release,
       .allocate_pinned = allocate,

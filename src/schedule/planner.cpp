@@ -1,4 +1,4 @@
-#include "api/planner.h"
+#include "schedule/planner.h"
 
 #include <algorithm>
 #include <chrono>
