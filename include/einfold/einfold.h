@@ -46,7 +46,8 @@ typedef enum einfold_place {
   EINFOLD_HOST = 0,
   EINFOLD_FILE = 1,
   EINFOLD_CUDA = 2,
-  EINFOLD_SIM = 3
+  EINFOLD_SIM = 3,
+  EINFOLD_HIP = 4
 } einfold_place;
 
 /* A view of the caller's data. Start from zeros and set `size` to sizeof(einfold_tensor). */
@@ -100,9 +101,10 @@ EINFOLD_API einfold_status einfold_plan_result(const einfold_plan* plan, einfold
 EINFOLD_API const char* einfold_plan_report(const einfold_plan* plan);
 
 /* Runs on data laid out as planned; pointers for files are ignored. With a `stream` (a
- * cudaStream_t; cudaStreamLegacy for the default one) the work is ordered in that stream and may
- * still be running on return. With NULL, the result is complete on return. The report of a run
- * of up to 10^5 flops on the CPU has no "seconds": the clock would cost too much of it. */
+ * cudaStream_t or hipStream_t; 1, which is cudaStreamLegacy, for the default one) the work is
+ * ordered in that stream and may still be running on return. With NULL, the result is complete on
+ * return. The report of a run of up to 10^5 flops on the CPU has no "seconds": the clock would cost
+ * too much of it. */
 EINFOLD_API einfold_status einfold_plan_run(const einfold_plan* plan, const void* const* operands,
                                             void* out, void* stream);
 EINFOLD_API void einfold_plan_destroy(einfold_plan* plan);

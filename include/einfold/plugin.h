@@ -90,6 +90,9 @@ typedef struct einfold_dense_table {
   void (*unpin)(int ordinal, void* memory);
 } einfold_dense_table;
 
+/* Users' compiled kernels. src/base/module_table.h defines it. */
+typedef struct einfold_module_table einfold_module_table;
+
 typedef struct einfold_device_table {
   size_t size;
   const char* (*last_error)(void); /* of the calling thread */
@@ -126,6 +129,7 @@ typedef struct einfold_device_table {
 
   const einfold_graph_table* graphs; /* NULL if the device has none */
   const einfold_dense_table* dense;
+  const einfold_module_table* modules;
 } einfold_device_table;
 
 /* The one symbol that a device plug-in exports. */

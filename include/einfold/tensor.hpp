@@ -14,6 +14,7 @@ enum class Place : std::uint8_t {
   file = EINFOLD_FILE,
   cuda = EINFOLD_CUDA,
   sim = EINFOLD_SIM,
+  hip = EINFOLD_HIP,
 };
 
 struct Tensor {

@@ -227,6 +227,7 @@ constexpr einfold_device_table table{
     .kernel_launch = kernel_launch,
     .graphs = &graph_table,
     .dense = &dense,
+    .modules = nullptr,
 };
 
 }  // namespace

@@ -209,6 +209,7 @@ constexpr einfold_device_table table{
     .kernel_launch = kernel_launch,
     .graphs = nullptr,
     .dense = &dense,
+    .modules = nullptr,
 };
 
 }  // namespace

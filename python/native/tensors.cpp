@@ -80,10 +80,14 @@ Tensor from_capsule(nb::handle capsule) {
   if (kind == nb::device::cuda::value || kind == nb::device::cuda_managed::value) {
     tensor.place = Place::cuda;
     tensor.device = given->device.device_id;
-  } else if (kind != nb::device::cpu::value && kind != nb::device::cuda_host::value) {
+  } else if (kind == nb::device::rocm::value) {
+    tensor.place = Place::hip;
+    tensor.device = given->device.device_id;
+  } else if (kind != nb::device::cpu::value && kind != nb::device::cuda_host::value &&
+             kind != nb::device::rocm_host::value) {
     throw Error(EINFOLD_ERROR_TYPE, "an array is on a device of DLPack type " +
                                         std::to_string(kind) +
-                                        ". Move it to the host or to a CUDA GPU.");
+                                        ". Move it to the host or to a CUDA or ROCm GPU.");
   }
   return tensor;
 }

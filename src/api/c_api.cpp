@@ -80,7 +80,7 @@ Tensor from_c(const einfold_tensor& given, bool is_output) {
   if (given.dtype < 0 || given.dtype > EINFOLD_COMPLEX128) {
     fail_type("an einfold_tensor has dtype ", given.dtype, ", which is no einfold_dtype.");
   }
-  if (given.place < 0 || given.place > EINFOLD_SIM) {
+  if (given.place < 0 || given.place > EINFOLD_HIP) {
     fail_value("an einfold_tensor has place ", given.place, ", which is no einfold_place.");
   }
   Tensor tensor{given.data, static_cast<DType>(given.dtype), {},

@@ -122,7 +122,7 @@ bool is_description(const Tensor& tensor) {
 }
 
 void check_layout(const Tensor& tensor, std::string_view owner) {
-  if (tensor.place > Place::sim || tensor.device < 0) fail_value(owner, " is in an unknown place.");
+  if (tensor.place > Place::hip || tensor.device < 0) fail_value(owner, " is in an unknown place.");
   checked_volume(tensor.shape, size_of(tensor.dtype), owner);
   if (tensor.strides.empty()) return;
   if (tensor.strides.size() != tensor.shape.size()) {

@@ -24,12 +24,16 @@ const std::string core_folder = [] {
   return (error ? std::filesystem::canonical("/proc/self/exe", error) : library).parent_path();
 }();
 
+std::string_view needed_to_build(Place place) {
+  if (place == Place::cuda) return " with nvcc on the PATH";
+  return place == Place::hip ? " with hipcc on the PATH" : "";
+}
+
 Plugin load(Place place) {
   const std::string path = concat(core_folder, "/einfold/", backend_name(place), ".so");
   if (!std::filesystem::exists(path)) {
     return {.failure = concat("this build of einfold has no ", backend_name(place), " plug-in (",
-                              path, " is missing). Build it again",
-                              place == Place::cuda ? " with nvcc on the PATH." : ".")};
+                              path, " is missing). Build it again", needed_to_build(place), ".")};
   }
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, "einfold_device_plugin");
@@ -46,6 +50,10 @@ const Plugin& plugin(Place place) {
     static const Plugin cuda = load(place);
     return cuda;
   }
+  if (place == Place::hip) {
+    static const Plugin hip = load(place);
+    return hip;
+  }
   static const Plugin sim = load(Place::sim);
   return sim;
 }
@@ -55,6 +63,7 @@ const Plugin& plugin(Place place) {
 std::string_view backend_name(Place place) {
   switch (place) {
     case Place::cuda: return "cuda";
+    case Place::hip: return "hip";
     case Place::sim: return "sim";
     default: return "cpu";
   }
@@ -73,6 +82,14 @@ DeviceCensus count_devices(Place place) {
   int count = 0;
   if (found.table->count(&count) != 0) return {.reason = found.table->last_error()};
   return {.count = count, .reason = count == 0 ? "no device is visible." : ""};
+}
+
+Place gpu_place() {
+  // AMD's runtime is slow to load, and finds nothing without this file of its driver.
+  static const bool has_amd_driver = std::filesystem::exists("/dev/kfd");
+  const bool is_amd = has_amd_driver && count_devices(Place::cuda).count == 0 &&
+                      count_devices(Place::hip).count > 0;
+  return is_amd ? Place::hip : Place::cuda;
 }
 
 }  // namespace einfold

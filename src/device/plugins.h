@@ -21,4 +21,7 @@ struct DeviceCensus {
 };
 DeviceCensus count_devices(Place place);
 
+// The kind of this machine's GPUs: hip if there are only AMD's, and otherwise cuda.
+Place gpu_place();
+
 }  // namespace einfold

@@ -27,8 +27,9 @@ std::vector<DeviceId> devices_of(Place place, std::vector<int> ordinals, int cou
 std::vector<DeviceId> automatic_devices(const Settings& settings, const Demand& demand) {
   if (demand.operand_gpu) return {*demand.operand_gpu};
   if (demand.small && !settings.device_memory) return {DeviceId{}};
-  const int gpus = count_devices(Place::cuda).count;
-  if (gpus > 0) return devices_of(Place::cuda, {}, gpus);
+  const Place place = gpu_place();
+  const int gpus = count_devices(place).count;
+  if (gpus > 0) return devices_of(place, {}, gpus);
   return {demand.forecast && settings.device_memory ? DeviceId{Place::cuda, 0} : DeviceId{}};
 }
 

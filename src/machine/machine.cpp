@@ -49,7 +49,8 @@ bool Machine::addresses(DeviceId where) const {
 }
 
 Index Machine::usable_device_bytes() const {
-  if (devices.front().place != Place::cuda) return device_budget;
+  if (devices.front().place != Place::cuda && devices.front().place != Place::hip)
+    return device_budget;
   const Index excess = std::max<Index>(device_budget - least_budget_with_reserve, 0);
   return device_budget - std::min(excess / 4, runtime_reserve);
 }

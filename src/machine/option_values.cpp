@@ -65,14 +65,14 @@ DeviceChoice OptionText::devices() const {
   if (kind == "auto" && numbers.empty()) return {};
   if (kind == "cpu" && numbers.empty()) return {Place::host, {0}};
   if (kind == "cuda" && count_of(numbers) <= max_devices) return {Place::cuda, numbers};
+  if (kind == "hip" && count_of(numbers) <= max_devices) return {Place::hip, numbers};
   if (kind == "sim" && numbers.empty()) return {Place::sim, {0}};
   if (kind == "sim" && numbers.size() == 1 && numbers[0] > 0) {
     DeviceChoice choice{Place::sim};
     for (int ordinal = 0; ordinal < numbers[0]; ++ordinal) choice.ordinals.push_back(ordinal);
     return choice;
   }
-  if (kind == "hip") fail_setup("this build of einfold has no hip plug-in. Use --devices cpu.");
-  reject("auto, cpu, cuda, cuda:0,2 (some ordinals) or sim:N (N simulated GPUs)");
+  reject("auto, cpu, cuda, hip, cuda:0,2 (some ordinals) or sim:N (N simulated GPUs)");
 }
 
 Index OptionText::integer(Index least, Index most) const {

@@ -96,6 +96,7 @@ const einfold_device_table& table() {
       .kernel_launch = kernel_launch,
       .graphs = nullptr,
       .dense = &dense_table,
+      .modules = nullptr,
   };
   return functions;
 }
