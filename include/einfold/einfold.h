@@ -65,7 +65,30 @@ typedef struct einfold_tensor {
   /* NULL, or `rank` numbers each: it is this rank's block of a larger tensor, as in ranks.h. */
   const int64_t* whole_shape;
   const int64_t* origin;
+
+  int64_t conjugated; /* not 0: the operand stands for its complex conjugate */
 } einfold_tensor;
+
+typedef struct einfold_scalar {
+  double real, imag;
+} einfold_scalar;
+
+/* How one call runs. Start from zeros and set `size` to sizeof(einfold_control). */
+typedef struct einfold_control {
+  size_t size;
+
+  /* A cudaStream_t; cudaStreamLegacy for the default one. The work is ordered in it, and may still
+   * be running on return. With NULL, the result is complete on return. */
+  void* stream;
+
+  /* out = alpha * result + beta * out. NULL means 1 and 0. With a beta of 0, `out` is not read. */
+  const einfold_scalar* alpha;
+  const einfold_scalar* beta;
+
+  /* Polled on the calling thread during long work. Not 0 gives EINFOLD_ERROR_INTERRUPTED. */
+  int (*should_stop)(void* user_data);
+  void* user_data;
+} einfold_control;
 
 typedef struct einfold_context einfold_context;
 typedef struct einfold_plan einfold_plan;
@@ -75,6 +98,9 @@ EINFOLD_API const char* einfold_version(void);
 /* These describe the calling thread's latest failure or run, and stay valid until its next one. */
 EINFOLD_API const char* einfold_last_error(void);
 EINFOLD_API const char* einfold_last_report(void); /* JSON; NULL before the first run */
+
+/* The bytes needed and available at the calling thread's latest EINFOLD_ERROR_BUDGET, or 0. */
+EINFOLD_API void einfold_last_budget(int64_t* needed, int64_t* available);
 
 /* A context holds options. Wherever one is asked for, NULL means the defaults. */
 EINFOLD_API einfold_status einfold_context_create(einfold_context** context);
@@ -87,6 +113,20 @@ EINFOLD_API einfold_status einfold_einsum(const einfold_context* context, const 
                                           size_t operand_count, const einfold_tensor* operands,
                                           const einfold_tensor* out);
 
+/* Wherever a control is asked for, NULL means the defaults. */
+EINFOLD_API einfold_status einfold_einsum_with(const einfold_context* context,
+                                               const char* subscripts, size_t operand_count,
+                                               const einfold_tensor* operands,
+                                               const einfold_tensor* out,
+                                               const einfold_control* control);
+
+/* Fills in the result's type, shape and place, without planning. Set `size` first. Its arrays stay
+ * valid until the calling thread next asks for a description. */
+EINFOLD_API einfold_status einfold_einsum_describe(const einfold_context* context,
+                                                   const char* subscripts, size_t operand_count,
+                                                   const einfold_tensor* operands,
+                                                   einfold_tensor* result);
+
 /* Plans for the shapes, types, strides and places given; `data` may be NULL. Without `out`, the
  * result is in C order, on the GPU of the operands if they have one. */
 EINFOLD_API einfold_status einfold_plan_create(const einfold_context* context,
@@ -97,8 +137,9 @@ EINFOLD_API einfold_status einfold_plan_create(const einfold_context* context,
 /* Fills in the result's description, whose arrays live as long as the plan. Set `size` first. */
 EINFOLD_API einfold_status einfold_plan_result(const einfold_plan* plan, einfold_tensor* result);
 
-/* The planned figures as JSON, which lives as long as the plan. */
+/* The planned figures as JSON, and as text for people. Both live as long as the plan. */
 EINFOLD_API const char* einfold_plan_report(const einfold_plan* plan);
+EINFOLD_API const char* einfold_plan_text(const einfold_plan* plan);
 
 /* Runs on data laid out as planned; pointers for files are ignored. With a `stream` (a
  * cudaStream_t or hipStream_t; 1, which is cudaStreamLegacy, for the default one) the work is
@@ -107,6 +148,13 @@ EINFOLD_API const char* einfold_plan_report(const einfold_plan* plan);
  * too much of it. */
 EINFOLD_API einfold_status einfold_plan_run(const einfold_plan* plan, const void* const* operands,
                                             void* out, void* stream);
+
+/* The operands must have the planned shapes. Other types, strides or places keep the plan's tree,
+ * and are planned anew the first time. */
+EINFOLD_API einfold_status einfold_plan_run_with(const einfold_plan* plan, size_t operand_count,
+                                                 const einfold_tensor* operands,
+                                                 const einfold_tensor* out,
+                                                 const einfold_control* control);
 EINFOLD_API void einfold_plan_destroy(einfold_plan* plan);
 
 /* Frees the memory that is kept between calls. */

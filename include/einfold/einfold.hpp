@@ -21,6 +21,14 @@ struct RunControl {
 
   // Polled on the calling thread during long work. True ends a search or a run with an Error.
   std::function<bool()> should_stop{};
+
+  // For a contraction: out = alpha * result + beta * out. With a beta of 0, `out` is not read.
+  einfold_scalar alpha{1, 0};
+  einfold_scalar beta{0, 0};
+
+  bool scales() const {
+    return alpha.real != 1 || alpha.imag != 0 || beta.real != 0 || beta.imag != 0;
+  }
 };
 
 // A contraction that is known to fit its budgets. Making one allocates nothing large. A plan is

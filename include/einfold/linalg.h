@@ -46,7 +46,21 @@ EINFOLD_API einfold_status einfold_linalg_run(const einfold_context* context,
                                               size_t operand_count, const einfold_tensor* operands,
                                               size_t result_count, const einfold_tensor* results);
 
-/* Leaves what that call would cost in einfold_last_report(). `data` may be NULL, and with no
+/* The same, after the earlier work in the control's stream. It takes no alpha or beta. */
+EINFOLD_API einfold_status
+einfold_linalg_run_with(const einfold_context* context, const einfold_linalg_problem* problem,
+                        size_t operand_count, const einfold_tensor* operands, size_t result_count,
+                        const einfold_tensor* results, const einfold_control* control);
+
+/* Fills in the results' types, shapes and best strides, as einfold_einsum_describe() does.
+ * `result_count` holds the room in `results` before the call, and their number after it. */
+EINFOLD_API einfold_status einfold_linalg_describe(const einfold_context* context,
+                                                   const einfold_linalg_problem* problem,
+                                                   size_t operand_count,
+                                                   const einfold_tensor* operands,
+                                                   size_t* result_count, einfold_tensor* results);
+
+/* Leaves what a run would cost in einfold_last_report(). `data` may be NULL, and with no
  * results it assumes the best layouts, beside the operands. */
 EINFOLD_API einfold_status einfold_linalg_dry_run(
     const einfold_context* context, const einfold_linalg_problem* problem, size_t operand_count,

@@ -36,7 +36,13 @@ typedef enum einfold_operation {
   EINFOLD_ZERO,    /* c = 0 */
   EINFOLD_CONVERT, /* c = a, in c's type */
   EINFOLD_SUM,     /* c = a, summed over the axes that c lacks */
-  EINFOLD_PRODUCT  /* c = a * b, summed over the axes that c lacks */
+  EINFOLD_PRODUCT, /* c = a * b, summed over the axes that c lacks */
+
+  EINFOLD_CONJUGATE, /* c = conj(a), in c's type; a may be c */
+
+  /* c = alpha * a + beta * c, computed in a's type. `b` is the host address of these two
+   * einfold_scalars, which are read before the launch returns. A beta of 0 does not read c. */
+  EINFOLD_UPDATE
 } einfold_operation;
 
 typedef struct einfold_kernel_spec {

@@ -32,6 +32,8 @@ struct Tensor {
   std::vector<std::int64_t> whole_shape{};
   std::vector<std::int64_t> origin{};
 
+  bool conjugated = false;  // an operand that stands for its complex conjugate
+
   bool is_block() const { return !whole_shape.empty(); }
 };
 

@@ -216,7 +216,8 @@ einfold_status einfold_plan_result(const einfold_plan* plan, einfold_tensor* res
                .device = tensor.device,
                .path = nullptr,
                .whole_shape = nullptr,
-               .origin = nullptr};
+               .origin = nullptr,
+               .conjugated = 0};
   });
 }
 

@@ -10,13 +10,22 @@
 
 namespace einfold {
 
+// How the result gets into the output. The factors themselves are given to each run.
+enum class Update : std::uint8_t {
+  plain,   // out = result
+  scaled,  // out = alpha * result
+  added,   // out = alpha * result + beta * out
+};
+
 // Where a tensor rests between stages.
 struct Home {
   DeviceId where{};  // Place::file for a file
   DType dtype = DType::float64;
   int storage = -1;
-  Index offset = 0;              // in bytes
-  std::vector<Index> strides{};  // for each of the tensor's labels; empty while undecided
+  Index offset = 0;               // in bytes
+  std::vector<Index> strides{};   // for each of the tensor's labels; empty while undecided
+  bool conjugated = false;        // of an operand
+  Update update = Update::plain;  // of the output
 
   bool is_file() const { return where.place == Place::file; }
 };
