@@ -9,6 +9,7 @@ namespace einfold::cli {
 void contract(Arguments arguments, const RunControl& control);
 void plan(Arguments arguments, const RunControl& control);
 void demo(Arguments arguments, const RunControl& control);
+void doctor(Arguments arguments);
 
 bool is_factorization(std::string_view name);
 void factorize(std::string_view name, Arguments arguments, const RunControl& control);

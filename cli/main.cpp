@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "commands.h"
+#include "einfold/log.h"
 
 namespace einfold::cli {
 namespace {
@@ -24,6 +25,7 @@ constexpr std::string_view usage =
   einfold cholesky A.npy -o L.npy
   einfold solve A.npy B.npy -o X.npy
     With --dry-run [--json], these five say what they need, of files or of --shapes.
+  einfold doctor [--json]
 
 Options, which the variable EINFOLD_CONFIG may hold too:
 )";
@@ -36,6 +38,13 @@ void catch_signals() {
   action.sa_handler = [](int number) { pending_signal = number; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+}
+
+void show_log_line(einfold_log_level level, const char* text, void* /*user*/) {
+  const char* kind = level == EINFOLD_LOG_INFO ? "info" : "debug";
+  if (level == EINFOLD_LOG_WARNING) kind = "warning";
+  // In one piece, since other threads and ranks write there too.
+  std::cerr << "einfold: " + std::string(kind) + ": " + text + "\n";
 }
 
 int exit_status(einfold_status status) {
@@ -57,13 +66,15 @@ void dispatch(const std::vector<std::string>& words) {
   // A limit on file size is then an error like a full disk, and does not kill the process.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   catch_signals();
+  einfold_set_log_handler(show_log_line, nullptr);
   const RunControl control{.should_stop = [] { return pending_signal != 0; }};
   if (words.front() == "contract") return contract(arguments, control);
   if (words.front() == "plan") return plan(arguments, control);
   if (words.front() == "demo") return demo(arguments, control);
+  if (words.front() == "doctor") return doctor(arguments);
   if (is_factorization(words.front())) return factorize(words.front(), arguments, control);
   fail_usage("there is no command '" + words.front() +
-             "'. Use demo, contract, plan, eigh, svd, qr, cholesky, solve or --help.");
+             "'. Use demo, contract, plan, eigh, svd, qr, cholesky, solve, doctor or --help.");
 }
 
 }  // namespace

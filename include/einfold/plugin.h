@@ -99,6 +99,9 @@ typedef struct einfold_dense_table {
 /* Users' compiled kernels. src/base/module_table.h defines it. */
 typedef struct einfold_module_table einfold_module_table;
 
+/* For the doctor and for traces. src/base/probe_table.h defines it. */
+typedef struct einfold_probe_table einfold_probe_table;
+
 typedef struct einfold_device_table {
   size_t size;
   const char* (*last_error)(void); /* of the calling thread */
@@ -136,6 +139,7 @@ typedef struct einfold_device_table {
   const einfold_graph_table* graphs; /* NULL if the device has none */
   const einfold_dense_table* dense;
   const einfold_module_table* modules;
+  const einfold_probe_table* probe; /* NULL for the CPU */
 } einfold_device_table;
 
 /* The one symbol that a device plug-in exports. */

@@ -228,6 +228,7 @@ constexpr einfold_device_table table{
     .graphs = &graph_table,
     .dense = &dense,
     .modules = nullptr,
+    .probe = nullptr,
 };
 
 }  // namespace

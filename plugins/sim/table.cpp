@@ -210,6 +210,7 @@ constexpr einfold_device_table table{
     .graphs = nullptr,
     .dense = &dense,
     .modules = nullptr,
+    .probe = nullptr,
 };
 
 }  // namespace

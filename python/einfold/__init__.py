@@ -3,6 +3,7 @@
 from einfold import _core, linalg
 from einfold._contract import Optimizer, PathInfo, contract, contract_path
 from einfold._decompose import contract_decompose, decompose
+from einfold._doctor import doctor
 from einfold._einsum import Plan, einsum, last_report, load_plan, plan, release_memory
 from einfold._errors import BudgetError, SetupError
 from einfold._options import options
@@ -21,6 +22,7 @@ __all__ = [
     "contract_decompose",
     "contract_path",
     "decompose",
+    "doctor",
     "einsum",
     "last_report",
     "linalg",

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "doctor.h"
 #include "einfold/einfold.hpp"
 #include "linalg.h"
 #include "tensors.h"
@@ -169,6 +170,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
              });
   module.def("configuration", configuration);
   bind_linalg(module, interrupted);
+  bind_doctor(module);
   module.def("read_network", [](const nb::bytes& path) {
     const Network network = read_network(path.c_str());
     return nb::make_tuple(network.subscripts, network.shapes, name_of(network.dtype));

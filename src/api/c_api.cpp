@@ -3,6 +3,9 @@
 
 #include "api/compiled.h"
 #include "base/errors.h"
+#include "base/log.h"
+#include "einfold/doctor.h"
+#include "einfold/doctor.hpp"
 #include "einfold/einfold.h"
 #include "einfold/einfold.hpp"
 #include "einfold/linalg.hpp"
@@ -264,5 +267,19 @@ einfold_status einfold_linalg_dry_run(const einfold_context* context,
     thread_state().report =
         einfold::linalg::dry_run(from_c(problem), from_c(operands, operand_count),
                                  from_c(results, result_count, true), einfold::options_of(context));
+  });
+}
+
+void einfold_set_log_handler(einfold_log_handler handler, void* user) {
+  einfold::set_log_handler(handler, user);
+}
+
+einfold_status einfold_doctor(const einfold_context* context, const char** json,
+                              const char** text) {
+  return guard([&] {
+    thread_local einfold::Diagnosis latest;
+    latest = einfold::doctor(einfold::options_of(context));
+    if (json != nullptr) *json = latest.json.c_str();
+    if (text != nullptr) *text = latest.text.c_str();
   });
 }

@@ -35,6 +35,10 @@ constexpr auto specs = std::to_array<OptionSpec>({
      [](Settings& s, const OptionText& text) {
        s.allow_tf32 = text.one_of({"full", "tf32"}) == 1;
      }},
+    {"on-pin-failure", "WORD", "error, or warn to go on more slowly without pinned memory",
+     [](Settings& s, const OptionText& text) {
+       s.warn_on_pin_failure = text.one_of({"error", "warn"}) == 1;
+     }},
     {"dtype", "TYPE", "the type to compute in; by default NumPy's promotion decides",
      [](Settings& s, const OptionText& text) { s.dtype = parse_dtype(text.value); }},
     {"casting", "RULE", "the casts allowed: no, equiv, safe, same_kind or unsafe",
@@ -61,6 +65,8 @@ constexpr auto specs = std::to_array<OptionSpec>({
      [](Settings& s, const OptionText& text) { s.strip_exponent = text.truth(); }},
     {"report", "FILE", "write the run's report as JSON",
      [](Settings& s, const OptionText& text) { s.report_path = text.value; }},
+    {"trace", "FILE", "write a timeline of the run, which Perfetto opens",
+     [](Settings& s, const OptionText& text) { s.trace_path = text.value; }},
 });
 
 // Legate's flags are other spellings of ours.
@@ -121,6 +127,8 @@ std::vector<std::string> split_words(std::string_view text) {
   return words;
 }
 
+}  // namespace
+
 Options configured_options() {
   Options options;
   try {
@@ -137,8 +145,6 @@ Options configured_options() {
   }
   return options;
 }
-
-}  // namespace
 
 Options::Options(std::initializer_list<std::pair<std::string_view, std::string_view>> values) {
   for (const auto& [name, value] : values) set(name, value);

@@ -45,6 +45,8 @@ struct Settings {
   std::optional<DType> dtype;
   Casting casting = Casting::safe;
   std::string report_path;
+  std::string trace_path;
+  bool warn_on_pin_failure = false;  // and go on with memory that is not pinned
   SearchSettings search;
   std::optional<Span> slices;
   std::string checkpoint;
@@ -54,6 +56,9 @@ struct Settings {
 };
 
 Settings resolve_settings(const Options& options);
+
+// What the variable EINFOLD_CONFIG sets.
+Options configured_options();
 
 // Text that is equal for two calls only if their settings are.
 void append_settings_key(const Options& options, std::string& key);

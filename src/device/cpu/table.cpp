@@ -97,6 +97,7 @@ const einfold_device_table& table() {
       .graphs = nullptr,
       .dense = &dense_table,
       .modules = nullptr,
+      .probe = nullptr,
   };
   return functions;
 }
