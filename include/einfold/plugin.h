@@ -102,6 +102,9 @@ typedef struct einfold_module_table einfold_module_table;
 /* For the doctor and for traces. src/base/probe_table.h defines it. */
 typedef struct einfold_probe_table einfold_probe_table;
 
+/* Fused elementwise work and reductions. src/base/formula.h defines it. */
+typedef struct einfold_array_table einfold_array_table;
+
 typedef struct einfold_device_table {
   size_t size;
   const char* (*last_error)(void); /* of the calling thread */
@@ -140,6 +143,7 @@ typedef struct einfold_device_table {
   const einfold_dense_table* dense;
   const einfold_module_table* modules;
   const einfold_probe_table* probe; /* NULL for the CPU */
+  const einfold_array_table* arrays;
 } einfold_device_table;
 
 /* The one symbol that a device plug-in exports. */

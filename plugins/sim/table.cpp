@@ -211,6 +211,7 @@ constexpr einfold_device_table table{
     .dense = &dense,
     .modules = nullptr,
     .probe = nullptr,
+    .arrays = nullptr,
 };
 
 }  // namespace

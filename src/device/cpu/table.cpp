@@ -98,6 +98,7 @@ const einfold_device_table& table() {
       .dense = &dense_table,
       .modules = nullptr,
       .probe = nullptr,
+      .arrays = nullptr,
   };
   return functions;
 }
