@@ -13,6 +13,8 @@ endfunction()
 
 einfold_add_plugin(sim sim/dense.cpp sim/simulator.cpp sim/table.cpp)
 
+add_subdirectory(mpi)
+
 if(EINFOLD_CUDA STREQUAL AUTO)
   include(CheckLanguage)
   check_language(CUDA)

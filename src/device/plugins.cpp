@@ -30,7 +30,7 @@ std::string_view needed_to_build(Place place) {
 }
 
 Plugin load(Place place) {
-  const std::string path = concat(core_folder, "/einfold/", backend_name(place), ".so");
+  const std::string path = plugin_path(backend_name(place));
   if (!std::filesystem::exists(path)) {
     return {.failure = concat("this build of einfold has no ", backend_name(place), " plug-in (",
                               path, " is missing). Build it again", needed_to_build(place), ".")};
@@ -59,6 +59,10 @@ const Plugin& plugin(Place place) {
 }
 
 }  // namespace
+
+std::string plugin_path(std::string_view name) {
+  return concat(core_folder, "/einfold/", name, ".so");
+}
 
 std::string_view backend_name(Place place) {
   switch (place) {

@@ -12,6 +12,9 @@ namespace einfold {
 
 std::string_view backend_name(Place place);
 
+// Where the plug-in of that name would be, such as "sim" or "openmpi".
+std::string plugin_path(std::string_view name);
+
 // Throws, with the loader's own reason, if the plug-in cannot be loaded.
 const einfold_device_table& device_table(Place place);
 

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/parallel.h"
 #include "device/plugins.h"
+#include "machine/seat.h"
 
 namespace einfold {
 namespace {
@@ -26,7 +27,6 @@ std::vector<DeviceId> devices_of(Place place, std::vector<int> ordinals, int cou
 
 std::vector<DeviceId> automatic_devices(const Settings& settings, const Demand& demand) {
   if (demand.operand_gpu) return {*demand.operand_gpu};
-  if (demand.small && !settings.device_memory) return {DeviceId{}};
   const Place place = gpu_place();
   const int gpus = count_devices(place).count;
   if (gpus > 0) return devices_of(place, {}, gpus);
@@ -35,35 +35,24 @@ std::vector<DeviceId> automatic_devices(const Settings& settings, const Demand& 
 
 bool exists(DeviceId device) { return device.ordinal < count_devices(device.place).count; }
 
-std::vector<DeviceId> choose_devices(const Settings& settings, const Demand& demand) {
-  if (!settings.devices.place) return automatic_devices(settings, demand);
-  const Place place = *settings.devices.place;
-  if (place == Place::host) return {DeviceId{}};
-  const DeviceCensus census = count_devices(place);
-  std::vector<DeviceId> devices =
-      devices_of(place, settings.devices.ordinals, std::max(census.count, 1));
-  if (demand.forecast) return devices;
-  if (census.count == 0) {
-    fail_setup("--devices names ", backend_name(place), ", which is not usable: ", census.reason,
-               "\n  Use --devices cpu, or leave the option out.");
+Seat seat_for(const Settings& settings, const Demand& demand) {
+  const bool stays_on_cpu =
+      !settings.devices.place && !demand.operand_gpu && demand.small && !settings.device_memory;
+  if (settings.seat) {
+    Seat seat = *settings.seat;
+    if (stays_on_cpu) seat.devices = {DeviceId{}};
+    return seat;
   }
-  for (const DeviceId device : devices) {
-    if (exists(device)) continue;
-    fail_setup("--devices names ", device.name(), ", but this process sees ",
-               counted(census.count, "such device"), ". Use ordinals below ", census.count, ".");
-  }
-  return devices;
+  std::vector<DeviceId> visible =
+      stays_on_cpu ? std::vector{DeviceId{}} : visible_devices(settings, demand);
+  if (demand.forecast) return {std::move(visible)};
+  return seat_by_launcher(std::move(visible), settings, demand);
 }
 
 Index checked_budget(const MemoryAmount& amount, Index free, std::string_view option,
                      std::string_view owner, const Demand& demand) {
-  const Index budget = amount.of(free);
-  if (budget <= free || demand.forecast) return budget;
-  const Index advice = default_device_share.of(free) / MiB;
-  throw BudgetError(concat("--", option, " ", format_bytes(budget), " is more than ", owner,
-                           " can give: ", format_bytes(free), " are free.\n  Use --", option, " ",
-                           advice, "MiB or less, or leave it out."),
-                    budget, free);
+  if (!demand.forecast) check_amount(amount, free, option, owner);
+  return amount.of(free);
 }
 
 // What is free once the caller has allocated the result, which no budget covers.
@@ -79,19 +68,21 @@ Index free_beside_result(DeviceId device, Index free, const Demand& demand) {
       demand.unallocated_result, free);
 }
 
-void describe_gpus(const Settings& settings, const Demand& demand, Machine& machine) {
+void describe_gpus(const Settings& settings, const Demand& demand, const Seat& seat,
+                   Machine& machine) {
   for (const DeviceId device : machine.devices) {
     const bool real = exists(device);
     const einfold_device_info info = real ? Device(device).describe() : reference_gpu();
     const Index sharers = std::ranges::count(machine.devices, device);
-    const Index free = info.free_bytes + demand.kept_bytes(device);
+    const Index free = seat.device_free.value_or(info.free_bytes + demand.kept_bytes(device));
+    const Index takers = sharers * (seat.device_free ? 1 : seat.device_sharers);
     const std::string owner =
         concat(device.name(), " (", std::data(info.model), ")", sharers > 1 ? ", each time," : "");
     const Index budget =
         settings.device_memory
             ? checked_budget(*settings.device_memory, free / sharers, "device-memory", owner,
                              demand)
-            : default_device_share.of(free_beside_result(device, free, demand) / sharers);
+            : default_device_share.of(free_beside_result(device, free, demand) / takers);
     machine.device_budget = std::min(machine.device_budget, budget);
     machine.rates = gpu_rates(info);
   }
@@ -123,19 +114,55 @@ void describe_scratch(const Settings& settings, const Demand& demand, Machine& m
 
 }  // namespace
 
+std::vector<DeviceId> visible_devices(const Settings& settings, const Demand& demand) {
+  if (!settings.devices.place) return automatic_devices(settings, demand);
+  const Place place = *settings.devices.place;
+  if (place == Place::host) return {DeviceId{}};
+  const DeviceCensus census = count_devices(place);
+  std::vector<DeviceId> devices =
+      devices_of(place, settings.devices.ordinals, std::max(census.count, 1));
+  if (demand.forecast) return devices;
+  if (census.count == 0) {
+    fail_setup("--devices names ", backend_name(place), ", which is not usable: ", census.reason,
+               "\n  Use --devices cpu, or leave the option out.");
+  }
+  for (const DeviceId device : devices) {
+    if (exists(device)) continue;
+    fail_setup("--devices names ", device.name(), ", but this process sees ",
+               counted(census.count, "such device"), ". Use ordinals below ", census.count, ".");
+  }
+  return devices;
+}
+
+void check_amount(const MemoryAmount& amount, Index free, std::string_view option,
+                  std::string_view owner) {
+  const Index budget = amount.of(free);
+  if (budget <= free) return;
+  const Index advice = default_device_share.of(free) / MiB;
+  throw BudgetError(concat("--", option, " ", format_bytes(budget), " is more than ", owner,
+                           " can give: ", format_bytes(free), " are free.\n  Use --", option, " ",
+                           advice, "MiB or less, or leave it out."),
+                    budget, free);
+}
+
 Index free_bytes(DeviceId device, const Demand& demand) {
   return Device(device).describe().free_bytes + demand.kept_bytes(device);
 }
 
 Machine discover_machine(const Settings& settings, const Demand& demand) {
-  Machine machine{.devices = choose_devices(settings, demand)};
-  machine.threads = settings.threads > 0 ? settings.threads : available_threads();
+  const Seat seat = seat_for(settings, demand);
+  Machine machine{.devices = seat.devices};
+  machine.threads = settings.threads > 0 ? settings.threads
+                                         : std::max(available_threads() / seat.thread_sharers, 1);
   machine.rates = cpu_rates(machine.threads);
-  if (!machine.is_cpu()) describe_gpus(settings, demand, machine);
+  if (!machine.is_cpu()) describe_gpus(settings, demand, seat, machine);
 
-  const Index free = free_beside_result(DeviceId{}, free_bytes(DeviceId{}, demand), demand);
-  machine.host_budget = checked_budget(settings.host_memory.value_or(default_host_share), free,
-                                       "host-memory", "the host", demand);
+  const Index free = free_beside_result(
+      DeviceId{}, seat.host_free ? *seat.host_free : free_bytes(DeviceId{}, demand), demand);
+  machine.host_budget =
+      settings.host_memory
+          ? checked_budget(*settings.host_memory, free, "host-memory", "the host", demand)
+          : default_host_share.of(free / (seat.host_free ? 1 : seat.host_sharers));
   describe_scratch(settings, demand, machine);
   return machine;
 }

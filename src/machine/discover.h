@@ -22,6 +22,13 @@ struct Demand {
 
 Machine discover_machine(const Settings& settings, const Demand& demand);
 
+// The devices that the settings allow, before any are left to the node's other ranks.
+std::vector<DeviceId> visible_devices(const Settings& settings, const Demand& demand);
+
+// Throws if the option asks for more than `owner` has free.
+void check_amount(const MemoryAmount& amount, Index free, std::string_view option,
+                  std::string_view owner);
+
 // What `device` could give einfold now.
 Index free_bytes(DeviceId device, const Demand& demand);
 

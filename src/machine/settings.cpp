@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/errors.h"
+#include "einfold/mpi_plugin.h"
 #include "machine/option_values.h"
 
 namespace einfold {
@@ -17,6 +18,16 @@ struct OptionSpec {
   std::string_view meaning;
   void (*apply)(Settings&, const OptionText&);
 };
+
+std::optional<Index> comm_in(const OptionText& text) {
+  const std::string word = lowercase(trim(text.value));
+  if (word == "none") return std::nullopt;
+  if (word == "world") return EINFOLD_MPI_WORLD;
+  if (word.empty() || word.find_first_not_of("-0123456789") != std::string::npos) {
+    text.reject("world, none, or a communicator's number from MPI_Comm_c2f");
+  }
+  return text.integer(INT32_MIN, INT32_MAX);
+}
 
 constexpr auto specs = std::to_array<OptionSpec>({
     {"devices", "LIST", "auto, cpu, cuda, cuda:0,2 or sim:N",
@@ -63,6 +74,12 @@ constexpr auto specs = std::to_array<OptionSpec>({
      [](Settings& s, const OptionText& text) { s.checkpoint = text.value; }},
     {"strip-exponent", "", "give the result as a mantissa, and a power of ten apart",
      [](Settings& s, const OptionText& text) { s.strip_exponent = text.truth(); }},
+    {"comm", "WORD", "world, to work with all ranks of the MPI job; or none",
+     [](Settings& s, const OptionText& text) { s.comm = comm_in(text); }},
+    {"ranks", "N", "plan for this many ranks, each with these devices and budgets",
+     [](Settings& s, const OptionText& text) {
+       s.forecast_ranks = static_cast<int>(text.integer(1, 1 << 16));
+     }},
     {"report", "FILE", "write the run's report as JSON",
      [](Settings& s, const OptionText& text) { s.report_path = text.value; }},
     {"trace", "FILE", "write a timeline of the run, which Perfetto opens",

@@ -1,6 +1,7 @@
 // Options as values: EINFOLD_CONFIG and the call's own, merged and parsed.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,6 +35,8 @@ struct SearchSettings {
   std::optional<double> max_intermediate;  // in elements
 };
 
+struct Seat;
+
 struct Settings {
   DeviceChoice devices;
   std::optional<MemoryAmount> device_memory;
@@ -51,6 +54,10 @@ struct Settings {
   std::optional<Span> slices;
   std::string checkpoint;
   bool strip_exponent = false;
+
+  std::optional<Index> comm;  // as for join_group(); without it, a call stays local
+  int forecast_ranks = 0;
+  std::shared_ptr<const Seat> seat;  // once the ranks have divided their nodes
 
   bool has_budget() const { return device_memory || host_memory; }
 };

@@ -1,0 +1,26 @@
+// What the launcher of this process, if it has one, says in the environment.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace einfold {
+
+enum class MpiAbi : std::uint8_t { unknown, openmpi, mpich };
+
+struct Launcher {
+  std::string name;  // such as "srun --mpi=pmix"
+  MpiAbi abi = MpiAbi::unknown;
+  bool is_slurm = false;
+
+  // The sizes are 0 where the launcher does not say.
+  int rank = 0;
+  int size = 0;
+  int local_rank = 0;
+  int local_size = 0;
+};
+
+// The innermost, where mpirun has started its helpers with srun.
+std::optional<Launcher> find_launcher();
+
+}  // namespace einfold

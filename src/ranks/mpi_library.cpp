@@ -1,0 +1,157 @@
+#include "ranks/mpi_library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <mutex>
+
+#include "base/errors.h"
+#include "device/plugins.h"
+#include "ranks/launcher.h"
+
+namespace einfold {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view build_advice =
+    "\n  Build the plug-in for this site's MPI with `einfold build-mpi`.";
+
+// Open MPI's components, and our plug-ins, take MPI's symbols from the global scope.
+constexpr int load_flags = RTLD_NOW | RTLD_GLOBAL;
+
+std::string variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? "" : text;
+}
+
+std::string_view plugin_name(MpiAbi abi) { return abi == MpiAbi::openmpi ? "openmpi" : "mpich"; }
+
+bool has_mpi(void* library) { return library != nullptr && dlsym(library, "PMPI_Init") != nullptr; }
+
+// Every MPI in use has one of the two ABIs, or else needs a plug-in of its own.
+MpiAbi abi_of(void* library) {
+  if (dlsym(library, "ompi_mpi_comm_world") != nullptr) return MpiAbi::openmpi;
+  return dlsym(library, "MPIR_Dup_fn") != nullptr ? MpiAbi::mpich : MpiAbi::unknown;
+}
+
+std::string path_of(void* library) {
+  Dl_info info{};
+  return dladdr(dlsym(library, "PMPI_Init"), &info) != 0 ? info.dli_fname : "";
+}
+
+// Python loads mpi4py's MPI into a scope of its own, so it is looked for by name.
+void* loaded_mpi() {
+  std::vector<std::string> paths;
+  const auto note = [](dl_phdr_info* info, size_t /*size*/, void* list) {
+    if (std::string_view(info->dlpi_name).find("/libmpi") != std::string::npos) {
+      static_cast<std::vector<std::string>*>(list)->emplace_back(info->dlpi_name);
+    }
+    return 0;
+  };
+  dl_iterate_phdr(note, &paths);
+  for (const std::string& path : paths) {
+    void* library = dlopen(path.c_str(), load_flags | RTLD_NOLOAD);
+    if (has_mpi(library)) return library;
+  }
+  void* program = dlopen(nullptr, RTLD_NOW);
+  return has_mpi(program) ? program : nullptr;
+}
+
+// First beside the mpirun that is on the PATH, since a module or a conda environment may set no
+// more.
+std::vector<std::string> places_for(MpiAbi abi) {
+  const std::vector<std::string> names =
+      abi == MpiAbi::openmpi
+          ? std::vector<std::string>{"libmpi.so.40"}
+          : std::vector<std::string>{"libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"};
+  std::vector<std::string> places;
+  for (const fs::path folder : split(variable("PATH"), ':')) {
+    std::error_code error;
+    if (!folder.is_absolute() || !exists(folder / "mpiexec", error)) continue;
+    for (const char* beside : {"../lib", "../lib64", "../lib/release"}) {
+      for (const std::string& name : names) {
+        if (exists(folder / beside / name, error)) places.push_back(folder / beside / name);
+      }
+    }
+    break;
+  }
+  places.insert(places.end(), names.begin(), names.end());
+  return places;
+}
+
+void* open_for(const std::optional<Launcher>& launcher) {
+  const std::string named = variable("EINFOLD_MPI_LIBRARY");
+  std::string reasons;
+  for (const MpiAbi abi : {MpiAbi::openmpi, MpiAbi::mpich}) {
+    if (launcher && launcher->abi != MpiAbi::unknown && launcher->abi != abi) continue;
+    for (const std::string& place : named.empty() ? places_for(abi) : std::vector{named}) {
+      void* library = dlopen(place.c_str(), load_flags);
+      if (has_mpi(library)) return library;
+      reasons += concat("\n    ", library == nullptr ? dlerror() : place + " is no MPI library");
+    }
+    if (!named.empty()) break;
+  }
+  fail_setup("cannot load the MPI library", launcher ? " that goes with " + launcher->name : "",
+             ":", reasons,
+             "\n  Load this site's MPI module, or set EINFOLD_MPI_LIBRARY to the library's path.");
+}
+
+MpiLibrary open_plugin(const std::string& path, int flags) {
+  void* plugin = dlopen(path.c_str(), flags);
+  void* entry = plugin == nullptr ? nullptr : dlsym(plugin, "einfold_mpi_plugin");
+  if (entry == nullptr) fail_setup("the MPI plug-in did not load: ", dlerror(), build_advice);
+  const einfold_mpi_table* table = reinterpret_cast<decltype(&einfold_mpi_plugin)>(entry)();
+  if (table->size != sizeof(einfold_mpi_table)) {
+    fail_setup(path, " is from another version of einfold.", build_advice);
+  }
+  std::string version = table->version();
+  version.resize(std::min(version.size(), version.find_first_of(",\n")));
+  std::ranges::replace(version, '\t', ' ');
+  return {table, path, path_of(RTLD_DEFAULT), version};
+}
+
+MpiLibrary load() {
+  void* library = loaded_mpi();
+  if (const std::string own = variable("EINFOLD_MPI_PLUGIN"); !own.empty()) {
+    void* plugin = library == nullptr ? nullptr : dlopen(own.c_str(), RTLD_LAZY | RTLD_LOCAL);
+    if (has_mpi(plugin) && path_of(plugin) != path_of(library)) {
+      fail_setup("EINFOLD_MPI_PLUGIN ", own, " is for ", path_of(plugin),
+                 ", but this program uses ", path_of(library), ".", build_advice);
+    }
+    return open_plugin(own, load_flags);
+  }
+  if (library == nullptr) library = open_for(find_launcher());
+  const MpiAbi abi = abi_of(library);
+  if (abi == MpiAbi::unknown) {
+    fail_setup(path_of(library), " has the ABI of neither Open MPI nor MPICH.", build_advice);
+  }
+  const std::string path = plugin_path(plugin_name(abi));
+  if (std::error_code error; !fs::exists(path, error)) {
+    fail_setup("this build of einfold has no plug-in for ", path_of(library), ": ", path,
+               " is missing.", build_advice);
+  }
+  return open_plugin(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+}  // namespace
+
+void MpiLibrary::check(int status) const {
+  if (status != 0) fail_setup(version, " failed: ", table->last_error(), ".");
+}
+
+bool is_mpi_job() {
+  const std::optional<Launcher> launcher = find_launcher();
+  // One task of srun may have been started without any thought of MPI.
+  const bool is_lone_task = launcher && launcher->is_slurm && launcher->size <= 1;
+  return (launcher && !is_lone_task) || loaded_mpi() != nullptr;
+}
+
+const MpiLibrary& load_mpi() {
+  static const MpiLibrary& library = *new MpiLibrary(load());  // it is used at exit
+  return library;
+}
+
+}  // namespace einfold

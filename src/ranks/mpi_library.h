@@ -1,0 +1,27 @@
+// Picks this process's MPI, and loads it with its plug-in: that of EINFOLD_MPI_PLUGIN, else the
+// library that is already loaded, else the one that goes with the launcher.
+#pragma once
+
+#include <string>
+
+#include "einfold/mpi_plugin.h"
+
+namespace einfold {
+
+struct MpiLibrary {
+  const einfold_mpi_table* table;
+  std::string plugin;   // its path
+  std::string library;  // its path
+  std::string version;  // the first words of the library's own text
+
+  // Throws, with MPI's reason, unless `status` is 0.
+  void check(int status) const;
+};
+
+// Whether a launcher started this process, or the program has loaded an MPI.
+bool is_mpi_job();
+
+// Throws, with the places searched and the loader's reasons. It does not initialize MPI.
+const MpiLibrary& load_mpi();
+
+}  // namespace einfold

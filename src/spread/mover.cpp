@@ -1,0 +1,241 @@
+#include "spread/mover.h"
+
+#include <cstring>
+
+#include "base/errors.h"
+#include "base/trace.h"
+#include "device/cpu/kernels.h"
+
+namespace einfold {
+namespace {
+
+constexpr int sending = 0;
+constexpr int receiving = 1;
+
+bool is_on_gpu(const Part& part) { return part.where().place >= Place::cuda; }
+bool is_in_file(const Part& part) { return part.storage.file != nullptr; }
+Index bytes_of(const Part& part) { return part.box.volume() * size_of(part.dtype); }
+
+bool is_same_memory(const Part& first, const Part& second) {
+  return !is_in_file(first) && first.storage.memory == second.storage.memory &&
+         first.dtype == second.dtype && first.strides == second.strides;
+}
+
+// The fastest first.
+Axes axes_between(const Part& from, const Part& to) {
+  Axes axes;
+  for (int axis = count_of(to.strides) - 1; axis >= 0; --axis) {
+    axes.push_back({to.box.extents[axis], from.strides[axis], 0, to.strides[axis]});
+  }
+  return simplify(axes);
+}
+
+StoredTile tile_of(const Part& part, const Part& packed) {
+  Axes axes;
+  for (int axis = count_of(part.strides) - 1; axis >= 0; --axis) {
+    const Axis next{part.box.extents[axis], part.strides[axis], 0, 0};
+    if (next.extent == 1) continue;
+    if (!axes.empty() && next.a == axes.back().a * axes.back().extent) {
+      axes.back().extent *= next.extent;
+    } else {
+      axes.push_back(next);
+    }
+  }
+  return {part.storage, 0, part.dtype, packed.dtype, axes};
+}
+
+}  // namespace
+
+// The chunks that go one way between two ranks. Both list them alike: by held box, then by wanted.
+class Mover::Stream {
+ public:
+  Stream(std::span<const Part> own, std::span<const Box> others, bool is_sender, Index elements) {
+    const size_t inner = is_sender ? others.size() : own.size();
+    for (size_t i = 0; i < own.size() * others.size(); ++i) {
+      const Part& part = own[is_sender ? i / inner : i % inner];
+      const Box common = part.box.intersect(others[is_sender ? i % inner : i / inner]);
+      if (!common.empty()) meetings_.emplace_back(&part, Chunks(common, elements));
+    }
+  }
+
+  bool finished() const { return meeting_ == meetings_.size(); }
+
+  std::optional<Part> next() {
+    if (finished()) return std::nullopt;
+    const auto& [part, chunks] = meetings_[meeting_];
+    Part chunk = part->window(chunks[chunk_]);
+    if (++chunk_ == chunks.count()) {
+      chunk_ = 0;
+      ++meeting_;
+    }
+    return chunk;
+  }
+
+ private:
+  std::vector<std::pair<const Part*, Chunks>> meetings_;
+  size_t meeting_ = 0;
+  Index chunk_ = 0;
+};
+
+Mover::Mover(Group& group, const Settings& settings, Index buffer_bytes,
+             std::optional<DeviceId> gpu, int threads)
+    : group_(group), wire_(group, settings, buffer_bytes, gpu), gpu_(gpu), threads_(threads) {}
+
+Part Mover::buffer(int number, const Box& box, DType dtype, bool on_gpu) const {
+  if (on_gpu) return Part::dense(box, {wire_.device_buffer(number), gpu_.value()}, dtype);
+  return Part::dense(box, {wire_.host_buffer(number)}, dtype);
+}
+
+// Where MPI is to find or leave a chunk: in the part itself if that will do.
+Part Mover::wire_form(const Part& part, DType dtype, int number, bool to_add) const {
+  if (part.where().is_cpu() && part.dtype == dtype && part.is_dense() && !to_add &&
+      wire_.takes_any_memory()) {
+    return part;
+  }
+  return buffer(number, part.box, dtype, is_on_gpu(part) && wire_.is_gpu_aware());
+}
+
+void Mover::run_kernel(einfold_operation operation, const Part& from, const Part& to) {
+  const KernelSpec spec{operation, from.dtype, to.dtype, axes_between(from, to), 0, threads_};
+  const einfold_kernel_args args{from.storage.memory, nullptr, to.storage.memory, nullptr,
+                                 operation == EINFOLD_SUM ? 1 : 0};
+  if (!is_on_gpu(to)) return cpu::make_routine(spec)(args);
+  if (to.where() != gpu_) {
+    fail_value("a block is on ", to.where().name(), ", and another on ",
+               gpu_.value_or(DeviceId{}).name(), ". Keep each rank's blocks on one GPU.");
+  }
+  wire_.queue().launch(Kernel(Device(to.where()), spec), args);
+  wire_.queue().synchronize();
+}
+
+void Mover::pack(const Part& part, const Part& packed, int number) {
+  if (is_same_memory(part, packed)) return;
+  if (is_in_file(part))
+    return tile_of(part, packed).read(0, part.box.volume(), packed.storage.memory);
+  if (is_on_gpu(part) == is_on_gpu(packed)) return run_kernel(EINFOLD_CONVERT, part, packed);
+  run_kernel(EINFOLD_CONVERT, part, buffer(number, part.box, packed.dtype, true));
+  wire_.cross(number, bytes_of(packed), false);
+}
+
+// Adding to a file takes the other buffer too.
+void Mover::unpack(const Part& packed, const Part& part, int number, Arrival arrival) {
+  const einfold_operation operation = arrival == Arrival::add ? EINFOLD_SUM : EINFOLD_CONVERT;
+  if (is_same_memory(part, packed)) return;
+  if (is_in_file(part)) {
+    if (arrival == Arrival::add) {
+      const Part earlier = buffer(1 - number, part.box, packed.dtype, false);
+      pack(part, earlier, 1 - number);
+      run_kernel(EINFOLD_SUM, earlier, packed);
+    }
+    return tile_of(part, packed).write(0, part.box.volume(), packed.storage.memory);
+  }
+  if (is_on_gpu(part) == is_on_gpu(packed)) return run_kernel(operation, packed, part);
+  wire_.cross(number, bytes_of(packed), true);
+  run_kernel(operation, buffer(number, part.box, packed.dtype, true), part);
+}
+
+void Mover::move(const Part& from, const Part& to, Arrival arrival) {
+  if (to.box.empty()) return;
+  const bool converts_and_adds = arrival == Arrival::add && from.dtype != to.dtype;
+  if (from.where() == to.where() && !is_in_file(to) && !converts_and_adds) {
+    return unpack(from, to, receiving, arrival);
+  }
+  Part source = from;
+  source.box = to.box;
+  const Chunks chunks(to.box, wire_.bytes() / size_of(to.dtype));
+  for (Index i = 0; i < chunks.count(); ++i) {
+    const Part packed = buffer(sending, chunks[i], to.dtype, false);
+    pack(source.window(packed.box), packed, sending);
+    unpack(packed, to.window(packed.box), sending, arrival);
+  }
+}
+
+void Mover::clear(const Part& part) {
+  if (part.box.empty()) return;
+  if (!is_in_file(part)) return run_kernel(EINFOLD_ZERO, part, part);
+  std::memset(wire_.host_buffer(sending), 0, std::min(wire_.bytes(), bytes_of(part)));
+  const Chunks chunks(part.box, wire_.bytes() / size_of(part.dtype));
+  for (Index i = 0; i < chunks.count(); ++i) {
+    unpack(buffer(sending, chunks[i], part.dtype, false), part.window(chunks[i]), sending,
+           Arrival::replace);
+  }
+}
+
+void Mover::read(const Part& part, DType dtype, const std::function<void(const Part&)>& visit) {
+  const Chunks chunks(part.box, wire_.bytes() / size_of(dtype));
+  for (Index i = 0; i < chunks.count(); ++i) {
+    const Part packed = buffer(sending, chunks[i], dtype, false);
+    pack(part.window(packed.box), packed, sending);
+    visit(packed);
+  }
+}
+
+void Mover::sum(const Part& part) {
+  if (group_.size() == 1) return;
+  const TraceSpan span("message", "sum over ranks", bytes_of(part));
+  read(part, part.dtype, [&](const Part& chunk) {
+    group_.sum(chunk.storage.memory, chunk.box.volume(), chunk.dtype);
+    unpack(chunk, part.window(chunk.box), sending, Arrival::replace);
+  });
+  bytes_sent_ += 2.0 * static_cast<double>(bytes_of(part)) * (group_.size() - 1) / group_.size();
+}
+
+void Mover::redistribute(std::span<const Part> held, std::span<const Part> wanted, int dimensions,
+                         DType dtype, Arrival arrival) {
+  const auto boxes_of_ranks = [&](std::span<const Part> parts) {
+    std::vector<Box> boxes;
+    for (const Part& part : parts) boxes.push_back(part.box);
+    return gather_boxes(group_, boxes, dimensions);
+  };
+  for (const Part& from : held) {
+    for (const Part& to : wanted) {
+      const Box common = from.box.intersect(to.box);
+      move(from.window(common), to.window(common), arrival);
+    }
+  }
+  const std::vector<std::vector<Box>> all_held = boxes_of_ranks(held);
+  const std::vector<std::vector<Box>> all_wanted = boxes_of_ranks(wanted);
+
+  // There is no roll call for each message. So a rank that fails still sends and receives them all.
+  std::exception_ptr failure;
+  const auto attempt = [&](const auto& step) {
+    try {
+      if (!failure) step();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  };
+  const Index elements = wire_.bytes() / size_of(dtype);
+  group_.roll_call();
+  for (int distance = 1; distance < group_.size(); ++distance) {
+    const int taker = (group_.rank() + distance) % group_.size();
+    const int giver = (group_.rank() + group_.size() - distance) % group_.size();
+    Stream outgoing(held, all_wanted[taker], true, elements);
+    Stream incoming(wanted, all_held[giver], false, elements);
+    while (!outgoing.finished() || !incoming.finished()) {
+      Message send{taker, nullptr, 0};
+      Message receive{giver, nullptr, 0};
+      if (const std::optional<Part> chunk = outgoing.next()) {
+        const Part packed = wire_form(*chunk, dtype, sending, false);
+        attempt([&] { pack(*chunk, packed, sending); });
+        send = {taker, packed.storage.memory, bytes_of(packed)};
+      }
+      const std::optional<Part> target = incoming.next();
+      std::optional<Part> landing;
+      if (target) {
+        landing = wire_form(*target, dtype, receiving, arrival == Arrival::add);
+        receive = {giver, landing->storage.memory, bytes_of(*landing)};
+      }
+      {
+        const TraceSpan span("message", "exchange", send.bytes + receive.bytes);
+        group_.post({&send, 1}, {&receive, 1}).wait();
+      }
+      bytes_sent_ += static_cast<double>(send.bytes);
+      if (target && landing) attempt([&] { unpack(*landing, *target, receiving, arrival); });
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+  group_.roll_call();
+}
+
+}  // namespace einfold
