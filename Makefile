@@ -27,7 +27,7 @@ sanitize: build/sanitize/build.ninja
 	ctest --preset sanitize -j $(JOBS) --label-exclude slow
 
 lint: build/dev/build.ninja
-	scripts/install-packages clang-format-19 clang-tidy-19
+	scripts/install-packages clang-format-19 clang-tidy-22
 	PATH=$(VENV)/bin:$$PATH scripts/lint
 
 format: $(VENV)/ready

@@ -1,7 +1,7 @@
 """Runs clang-tidy on the C and C++ sources of a build: tidy.py BUILD_FOLDER [PATH_PREFIX ...].
 
-Nearly all of its time goes into the standard headers, so sources that are near each other and have
-the same flags are checked as one translation unit.
+Much of its time goes into parsing the standard headers, so sources that are near each other and
+have the same flags are checked as one translation unit.
 """
 
 import json
@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+CLANG_TIDY = "clang-tidy-22"  # earlier ones spend most of their time in the standard headers
 Flags = tuple[str, ...]
 
 
@@ -36,37 +37,44 @@ def sources_in(file: Path) -> list[Path]:
     return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', file.read_text())]
 
 
-def find_units(build: Path, prefixes: list[str]) -> list[tuple[Flags, list[Path]]]:
-    units: dict[tuple[Flags, tuple[str, ...]], list[Path]] = defaultdict(list)
+def find_units(build: Path, prefixes: list[str]) -> list[tuple[Flags, list[list[Path]]]]:
+    """The largest first, each as the groups of sources that the build compiles together."""
+    units: dict[tuple[Flags, tuple[str, ...]], list[list[Path]]] = defaultdict(list)
+    seen: set[Path] = set()  # a plug-in that is built twice is checked once
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        for source in sources_in(Path(entry["file"])):
-            ours = source.is_relative_to(ROOT) and not source.is_relative_to(ROOT / "build")
-            if not ours or source.suffix not in (".c", ".cpp"):
-                continue
-            path = source.relative_to(ROOT)
-            if str(path).startswith(tuple(prefixes or [""])):
-                folder = path.parts[: 2 if path.parts[0] == "src" else 1]
-                units[parser_flags(entry["command"]), (*folder, path.suffix)].append(source)
-    found = [(flags, sources) for (flags, _), sources in units.items()]
-    return sorted(found, key=lambda unit: -sum(source.stat().st_size for source in unit[1]))
+        group = [
+            source
+            for source in sources_in(Path(entry["file"]))
+            if source.suffix in (".c", ".cpp") and source not in seen
+            if source.is_relative_to(ROOT) and not source.is_relative_to(ROOT / "build")
+            if str(source.relative_to(ROOT)).startswith(tuple(prefixes or [""]))
+        ]
+        if group:
+            seen.update(group)
+            path = group[0].relative_to(ROOT)
+            folder = path.parts[: 2 if path.parts[0] == "src" else 1]
+            units[parser_flags(entry["command"]), (*folder, path.suffix)].append(group)
+    found = [(flags, groups) for (flags, _), groups in units.items()]
+    return sorted(found, key=lambda unit: -sum(map(len, unit[1])))
 
 
-def tidy(flags: Flags, sources: list[Path], *options: str) -> str:
+def tidy(flags: Flags, sources: list[Path]) -> str:
     """What it complains of."""
     with tempfile.NamedTemporaryFile("w", suffix=sources[0].suffix) as unit:
         unit.writelines(f'#include "{source}"\n' for source in sources)
         unit.flush()
-        command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", *options]
-        done = subprocess.run([*command, unit.name, "--", *flags], capture_output=True, text=True)
+        command = [CLANG_TIDY, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", unit.name]
+        done = subprocess.run([*command, "--", "-w", *flags], capture_output=True, text=True)
     return (done.stdout or done.stderr or "clang-tidy died.\n") if done.returncode else ""
 
 
-def check(flags: Flags, sources: list[Path]) -> str:
-    # Two sources may use one private name. A single cheap check tells whether they compile as one.
-    if len(sources) == 1 or not tidy(flags, sources, "--checks=-*,misc-unused-alias-decls"):
-        return tidy(flags, sources)
-    half = len(sources) // 2
-    return check(flags, sources[:half]) + check(flags, sources[half:])
+def check(flags: Flags, groups: list[list[Path]]) -> str:
+    """Two sources may use one private name, but not within a group that the build compiles."""
+    complaints = tidy(flags, [source for group in groups for source in group])
+    if len(groups) == 1 or "clang-diagnostic-error" not in complaints:
+        return complaints
+    half = len(groups) // 2
+    return check(flags, groups[:half]) + check(flags, groups[half:])
 
 
 def main() -> int:
@@ -75,7 +83,8 @@ def main() -> int:
         sys.exit("There are no sources to check.")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         complaints = "".join(pool.map(lambda unit: check(*unit), units))
-    print(complaints or f"clang-tidy: {sum(len(unit[1]) for unit in units)} sources are clean.")
+    count = sum(len(group) for _, groups in units for group in groups)
+    print(complaints or f"clang-tidy: {count} sources are clean.")
     return 1 if complaints else 0
 
 

@@ -83,7 +83,7 @@ class StreamedCholesky {
       blocks.push_back({end, Slots(worker, l_.dtype, home.elements(), 1, by_rows).load(home)});
       end += home.columns;
     } while (end < n_ && end - first < most_columns &&
-             (n_ - end) * width_ * size_of(l_.dtype) + workspace < worker.available());
+             ((n_ - end) * width_ * size_of(l_.dtype)) + workspace < worker.available());
 
     for (Index k = 0; k < first; k += width_) {
       const Matrix finished = slots.load(l_.block(first, k, n_, width_));
