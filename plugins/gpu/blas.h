@@ -3,8 +3,9 @@
 
 #include <library_types.h>
 
+#include "base/errors.h"
 #include "base/gemm_form.h"
-#include "gpu/shared_library.h"
+#include "device/gpu/vendor_library.h"
 #include "gpu/vendor.h"
 
 struct cublasContext;

@@ -1,9 +1,12 @@
 #include "sim/simulator.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <new>
+#include <utility>
 
 #include "base/errors.h"
 
@@ -63,7 +66,30 @@ Index Simulator::capacity() {
   return text.empty() ? 16 * GiB : std::stoll(text);
 }
 
+void* Simulator::allocate_pinned(Index bytes) {
+  const bool had_refused = std::exchange(has_refused_pinning, true);
+  fail_if_due("pin");
+  void* memory = pinned.allocate(bytes);
+  if (!variable("EINFOLD_SIM_LOCK").empty() && mlock(memory, bytes) != 0) {
+    const std::string reason = system_reason();
+    pinned.release(memory);
+    fail_setup("mlock: ", reason, ".");
+  }
+  has_refused_pinning = had_refused;
+  return memory;
+}
+
+void Simulator::release_pinned(void* memory) {
+  if (!variable("EINFOLD_SIM_LOCK").empty()) munlock(memory, pinned.size_of(memory));
+  pinned.release(memory);
+}
+
 std::shared_ptr<Queue> Simulator::create_queue(int device) {
+  if (std::ranges::all_of(queues_, [](const auto& queues) {
+        return std::ranges::all_of(queues, &std::weak_ptr<Queue>::expired);
+      })) {
+    has_refused_pinning = false;
+  }
   auto queue = std::make_shared<Queue>(Queue{device, created_.at(device)++ % queues_per_workbench});
   std::erase_if(queues_[device], [](const auto& other) { return other.expired(); });
   queues_[device].push_back(queue);

@@ -5,10 +5,11 @@
 //   EINFOLD_SIM_MEMORY  bytes on each device; 16 GiB by default
 //   EINFOLD_SIM_ORDER   the queues' priorities, such as 120, in the order of their creation on a
 //                       workbench; by default they are shuffled at every wait
-//   EINFOLD_SIM_FAIL    such as copy:3, to fail the third allocate, pin, copy or launch from now
-//   on.
+//   EINFOLD_SIM_FAIL    such as copy:3, to fail the third from now on of allocate, pin, copy,
+//                       launch, create (a queue, event or kernel) or order (a record or a wait).
 //                       svd:N and eigh:N make one not converge, and polar:N spoils a fast SVD
 //                       silently
+//   EINFOLD_SIM_LOCK    if it is set, pinning locks the pages, and so is subject to ulimit -l
 #pragma once
 
 #include <array>
@@ -55,8 +56,12 @@ class Allocations {
   void release(void* memory);
   bool adopt(void* memory, Index bytes);  // another's memory, unless it is here already
   void forget(void* memory);
+  Index size_of(const void* memory) const {
+    return sizes_.at(static_cast<const std::byte*>(memory));
+  }
   bool contains(const void* begin, Index bytes) const;
   Index total() const { return total_; }
+  Index count() const { return std::ssize(sizes_); }
 
  private:
   std::map<const std::byte*, Index> sizes_;
@@ -70,7 +75,16 @@ class Simulator {
   Allocations pinned;
   std::array<Allocations, device_count> memories;
 
+  Index handles = 0;  // queues, events and kernels
+
+  // Real GPUs copy pageable memory too, but slowly. So it is a fault unless pinning has failed, on
+  // a queue that still exists.
+  bool has_refused_pinning = false;
+
   static Index capacity();
+
+  void* allocate_pinned(Index bytes);
+  void release_pinned(void* memory);
 
   std::shared_ptr<Queue> create_queue(int device);
 

@@ -1,5 +1,8 @@
 // The device table of the simulated GPUs. Every handle and address is checked against its device.
+#include <chrono>
+
 #include "base/errors.h"
+#include "base/probe_table.h"
 #include "base/table_guard.h"
 #include "device/cpu/kernels.h"
 #include "device/gpu/dense_workspace.h"
@@ -14,6 +17,7 @@ using QueueHandle = std::shared_ptr<Queue>;
 struct Event {
   int device;
   Mark mark{};
+  std::shared_ptr<std::chrono::steady_clock::time_point> reached{};  // if it is timed
 };
 
 struct Kernel {
@@ -31,6 +35,23 @@ template <class Body>
 int locked(const Body& body) {
   const std::scoped_lock lock(simulator().mutex);
   return guard_table(body);
+}
+
+template <class Make>
+int create(void** handle, const Make& make) {
+  return locked([&] {
+    simulator().fail_if_due("create");
+    *handle = new auto(make());
+    ++simulator().handles;
+  });
+}
+
+template <class Object>
+void destroy(void* handle) {
+  locked([&] {
+    delete static_cast<Object*>(handle);
+    --simulator().handles;
+  });
 }
 
 Queue& queue_on(void* handle, int device, std::string_view what) {
@@ -77,10 +98,7 @@ int allocate(int ordinal, Index bytes, void** memory) {
 }
 
 int allocate_pinned(int /*ordinal*/, Index bytes, void** memory) {
-  return locked([&] {
-    simulator().fail_if_due("pin");
-    *memory = simulator().pinned.allocate(bytes);
-  });
+  return locked([&] { *memory = simulator().allocate_pinned(bytes); });
 }
 
 int is_pinned(int /*ordinal*/, const void* memory, Index bytes) {
@@ -90,14 +108,20 @@ int is_pinned(int /*ordinal*/, const void* memory, Index bytes) {
 
 int event_record(void* handle, void* queue) {
   return locked([&] {
+    simulator().fail_if_due("order");
     Event& event = *static_cast<Event*>(handle);
-    queue_on(queue, event.device, "an event");
+    Queue& own = queue_on(queue, event.device, "an event");
+    if (event.reached) {
+      own.pending.push_back(
+          {.work = [reached = event.reached] { *reached = std::chrono::steady_clock::now(); }});
+    }
     event.mark = end_of(queue);
   });
 }
 
 int event_wait(void* handle, void* queue) {
   return locked([&] {
+    simulator().fail_if_due("order");
     const Event& event = *static_cast<Event*>(handle);
     queue_on(queue, event.device, "an event").pending.push_back({.after = event.mark});
   });
@@ -108,21 +132,24 @@ int copy(void* handle, const einfold_copy* rows) {
     simulator().fail_if_due("copy");
     Queue& queue = **static_cast<QueueHandle*>(handle);
     const Allocations& own = simulator().memories.at(queue.device);
-    const Allocations& host = simulator().pinned;
     const auto span = [&](Index pitch) { return ((rows->rows - 1) * pitch) + rows->row_bytes; };
     const bool in = rows->to_device != 0;
-    require_inside(in ? own : host, rows->target, 0, span(rows->target_pitch), "a copy's target");
-    require_inside(in ? host : own, rows->source, 0, span(rows->source_pitch), "a copy's source");
+    const auto check = [&](bool on_device, const void* origin, Index pitch, const char* what) {
+      if (!on_device && simulator().has_refused_pinning) return;
+      require_inside(on_device ? own : simulator().pinned, origin, 0, span(pitch), what);
+    };
+    check(in, rows->target, rows->target_pitch, "a copy's target");
+    check(!in, rows->source, rows->source_pitch, "a copy's source");
     queue.pending.push_back({.work = [saved = *rows] { cpu::copy_rows(saved); }});
   });
 }
 
 int kernel_create(int ordinal, const einfold_kernel_spec* given, void** kernel) {
-  return guard_table([&] {
+  return create(kernel, [&] {
     KernelSpec spec = KernelSpec::from(*given);
     spec.threads = 1;
     auto routine = std::make_shared<const cpu::Routine>(cpu::make_routine(spec));
-    *kernel = new Kernel{ordinal, std::move(spec), std::move(routine)};
+    return Kernel{ordinal, std::move(spec), std::move(routine)};
   });
 }
 
@@ -171,6 +198,49 @@ constexpr einfold_dense_table dense{
     .unpin = [](int, void* memory) { locked([&] { simulator().pinned.forget(memory); }); },
 };
 
+int timed_event_create(int ordinal, void** event) {
+  return create(event, [&] {
+    return Event{ordinal, {}, std::make_shared<std::chrono::steady_clock::time_point>()};
+  });
+}
+
+int seconds_between(void* first, void* second, double* seconds) {
+  return locked([&] {
+    const auto time = [](void* event) { return *static_cast<Event*>(event)->reached; };
+    *seconds = std::chrono::duration<double>(time(second) - time(first)).count();
+  });
+}
+
+Index count_handles() {
+  const std::scoped_lock lock(simulator().mutex);
+  Index count = simulator().handles + simulator().pinned.count();
+  for (const Allocations& memory : simulator().memories) count += memory.count();
+  return count;
+}
+
+constexpr einfold_probe_table probe{
+    .describe_runtime = [](RuntimeFacts*) {},
+    .library_count = 0,
+    .describe_library = nullptr,
+    .describe_code =
+        [](int, CodeFacts* facts) {
+          facts->architecture = "simulated";
+          facts->is_native = true;
+          return 0;
+        },
+    .can_access_peer =
+        [](int, int, bool* can) {
+          *can = false;
+          return 0;
+        },
+    .timed_event_create = timed_event_create,
+    .seconds_between = seconds_between,
+    .is_profiled = nullptr,
+    .push_range = nullptr,
+    .pop_range = nullptr,
+    .count_handles = count_handles,
+};
+
 constexpr einfold_device_table table{
     .size = sizeof(einfold_device_table),
     .last_error = last_table_error,
@@ -184,19 +254,19 @@ constexpr einfold_device_table table{
         },
     .allocate_pinned = allocate_pinned,
     .release_pinned = [](int,
-                         void* memory) { locked([&] { simulator().pinned.release(memory); }); },
+                         void* memory) { locked([&] { simulator().release_pinned(memory); }); },
     .is_pinned = is_pinned,
     .queue_create =
         [](int ordinal, void** queue) {
-          return locked([&] { *queue = new QueueHandle(simulator().create_queue(ordinal)); });
+          return create(queue, [&] { return simulator().create_queue(ordinal); });
         },
-    .queue_destroy = [](void* queue) { locked([&] { delete static_cast<QueueHandle*>(queue); }); },
+    .queue_destroy = destroy<QueueHandle>,
     .queue_bind = [](void*, void*) {},
     .queue_synchronize =
         [](void* queue) { return locked([&] { simulator().run_until(end_of(queue)); }); },
     .event_create = [](int ordinal,
-                       void** event) { return guard_table([&] { *event = new Event{ordinal}; }); },
-    .event_destroy = [](void* event) { locked([&] { delete static_cast<Event*>(event); }); },
+                       void** event) { return create(event, [&] { return Event{ordinal}; }); },
+    .event_destroy = destroy<Event>,
     .event_record = event_record,
     .event_wait = event_wait,
     .event_synchronize =
@@ -205,12 +275,12 @@ constexpr einfold_device_table table{
         },
     .copy = copy,
     .kernel_create = kernel_create,
-    .kernel_destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); },
+    .kernel_destroy = destroy<Kernel>,
     .kernel_launch = kernel_launch,
     .graphs = nullptr,
     .dense = &dense,
     .modules = nullptr,
-    .probe = nullptr,
+    .probe = &probe,
     .arrays = nullptr,
 };
 

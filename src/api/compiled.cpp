@@ -4,6 +4,8 @@
 
 #include "api/bound_files.h"
 #include "base/errors.h"
+#include "base/log.h"
+#include "run/call_trace.h"
 #include "run/checkpoint.h"
 #include "run/executor.h"
 #include "run/rescaling.h"
@@ -56,6 +58,7 @@ Compiled::Compiled(const Call& call)
       options_(call.options),
       settings_(resolve_settings(call.options)),
       forecast_(std::ranges::any_of(call.operands, is_description)) {
+  const TraceSpan span("plan", "plan");
   Request request = make_request(call.subscripts, call.operands, call.out, settings_);
   result_ = std::move(request.result);
   for (const Tensor& operand : call.operands) {
@@ -75,7 +78,9 @@ Compiled::Compiled(const Call& call)
   std::optional<Tree> tree = given_tree(call, forecast_ ? "" : settings_.checkpoint, request.job);
   report_ = planned_report(std::make_shared<const Report::Outline>(
       plan_job(std::move(request.job), {settings_, demand, std::move(tree), call.should_stop})));
-  if (!forecast_ && !settings_.strip_exponent && Replay::suits(outline().program)) {
+  if (is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(report_.text()));
+  if (!forecast_ && !settings_.strip_exponent && settings_.trace_path.empty() &&
+      Replay::suits(outline().program)) {
     replay_.emplace(outline().program, outline().machine, count_of(layouts_));
   }
 }
@@ -173,6 +178,7 @@ Report Compiled::run(const std::vector<Tensor>& operands, const Tensor& out,
 
   const Clock::time_point start = Clock::now();
   if (!settings_.report_path.empty()) const PendingFile is_writable(settings_.report_path);
+  CallTrace trace(settings_.trace_path, "einsum");
   BoundFiles files(operands, out, result_, !outline().job.overlaps.empty());
   std::optional<Checkpoint> checkpoint;
   if (outline().stepwise) {
@@ -185,6 +191,7 @@ Report Compiled::run(const std::vector<Tensor>& operands, const Tensor& out,
   } else {
     report = execute(outline().program, outline().machine, files.storages(), control);
   }
+  trace.finish();
   files.commit();
   if (checkpoint) checkpoint->remove();
   if (settings_.strip_exponent && !report.exponent) report.exponent = 0;  // of an empty sum

@@ -11,7 +11,9 @@
 #include "api/linalg_driver.h"
 #include "base/errors.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "machine/discover.h"
+#include "run/call_trace.h"
 
 namespace einfold::linalg {
 namespace {
@@ -53,7 +55,8 @@ std::optional<DeviceId> first_gpu(const Task& task) {
 const Machine& recent_machine(const Settings& settings, const Demand& demand) {
   using Clock = std::chrono::steady_clock;
   const std::tuple key(settings.devices.place, settings.devices.ordinals, settings.threads,
-                       settings.scratch, demand.operand_gpu, demand.small);
+                       settings.scratch, settings.warn_on_pin_failure, demand.operand_gpu,
+                       demand.small);
   thread_local std::remove_const_t<decltype(key)> asked;
   thread_local Clock::time_point expiry;
   thread_local Machine machine;
@@ -113,6 +116,7 @@ Usage rehearse(Session& session, const Task& task) {
   const bool on_gpu = is_on_gpu(shortage);
   Index& budget = on_gpu ? machine.device_budget : machine.host_budget;
   const Index given = budget;
+  std::vector<NamedBuffer> buffers;  // of the nearest miss
   const auto suffices = [&](Index bytes) {
     budget = bytes;
     try {
@@ -120,9 +124,11 @@ Usage rehearse(Session& session, const Task& task) {
       rehearse(session, task);
       return true;
     } catch (const Shortage& other) {
+      if (is_on_gpu(other) == on_gpu) buffers = other.buffers;
       return is_on_gpu(other) != on_gpu;
     }
   };
+  suffices(given);
   Index low = given;
   Index high = std::max(2 * given, KiB);
   while (high < size_limit && !suffices(high)) low = std::exchange(high, 2 * high);
@@ -138,7 +144,8 @@ Usage rehearse(Session& session, const Task& task) {
   throw BudgetError(
       concat(title_of(task), " does not fit ", option, " ", format_bytes(given),
              ": the least budget that would do is ", format_bytes(high), ".\n  Use ", option, " ",
-             typed, " or more", shortage.where.place == Place::file ? more_scratch : "", "."),
+             typed, " or more", shortage.where.place == Place::file ? more_scratch : "", ".",
+             list_largest(buffers)),
       high, given);
 }
 
@@ -237,9 +244,13 @@ Report run(const Problem& problem, const std::vector<Tensor>& operands,
   check_addresses(task, settings);
   if (!settings.report_path.empty()) const PendingFile is_writable(settings.report_path);
 
+  CallTrace trace(settings.trace_path, task.name());
   std::deque<BoundFiles> files;  // they outlive the session's work
   Session session(machine_for(task, settings, false), control);
-  rehearse_or_refuse(session, task);
+  const Usage planned = rehearse_or_refuse(session, task);
+  if (is_logged(EINFOLD_LOG_INFO)) {
+    log_info("planned ", trim(report_of(task, session.machine(), planned, std::nullopt).text()));
+  }
   std::vector<Storage> storages;
   for (const Role& result : task.results) {
     const std::vector<Storage>& bound =
@@ -251,6 +262,7 @@ Report run(const Problem& problem, const std::vector<Tensor>& operands,
   }
   await_caller(task, control.stream);
   const Usage usage = session.run([&] { drive(session, task, storages); });
+  trace.finish();
   for (BoundFiles& each : files) each.commit();
 
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;

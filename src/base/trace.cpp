@@ -98,7 +98,9 @@ double trace_clock() {
 
 bool is_tracing() { return recordings.load(std::memory_order_relaxed) > 0; }
 
-bool is_observed() { return is_tracing() || push_range.load(std::memory_order_relaxed) != nullptr; }
+bool is_profiled() { return push_range.load(std::memory_order_relaxed) != nullptr; }
+
+bool is_observed() { return is_tracing() || is_profiled(); }
 
 void set_range_markers(void (*push)(const char*), void (*pop)()) {
   pop_range = pop;

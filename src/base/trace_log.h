@@ -25,6 +25,7 @@ void record_interval(const TraceInterval& interval);
 
 // From now on, every TraceSpan is also a range of the vendor's profiler.
 void set_range_markers(void (*push)(const char*), void (*pop)());
+bool is_profiled();
 
 // Intervals are recorded while one exists: those of every thread, whichever call it works for.
 class TraceRecording {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/axes.h"
+#include "base/trace.h"
 #include "einfold/tensor.hpp"
 
 namespace einfold {
@@ -39,15 +40,19 @@ class Device {
   einfold_device_info describe() const;
 
   Memory allocate(Index bytes) const;
-  Memory allocate_pinned(Index bytes) const;
+
+  // With `may_warn`, a failure to pin gives a warning and pageable memory, which copies accept.
+  Memory allocate_pinned(Index bytes, bool may_warn = false) const;
   bool is_pinned(const void* memory, Index bytes) const;
 
+  // A lack of memory throws BudgetError, and any other failure an Error of the set-up.
   void check(int status, std::string_view action) const {
-    if (status != 0) fail(action);
+    if (status != 0) fail(status, action);
   }
 
  private:
-  [[noreturn]] void fail(std::string_view action) const;
+  [[noreturn]] void fail(int status, std::string_view action) const;
+  [[noreturn]] void fail_to_allocate(Index bytes) const;
 
   DeviceId id_;
   const einfold_device_table* table_;
@@ -58,24 +63,42 @@ class Kernel {
   Kernel(const Device& device, const KernelSpec& spec);
   const void* handle() const { return handle_.get(); }
 
+  // For traces: "product 64x32x16 float64".
+  std::string name() const;
+
  private:
   Handle handle_;
+  einfold_operation operation_;
+  DType dtype_;
+  std::array<Index, 4> sizes_{1, 1, 1, 1};  // of the batch, m, n and k
 };
 
 class Queue {
  public:
-  explicit Queue(const Device& device);
+  // `role` names it in traces.
+  explicit Queue(const Device& device, const char* role = "kernels");
+  const Device& device() const { return device_; }
+  const char* role() const { return role_; }
   void* handle() const { return handle_.get(); }
 
   void bind(void* stream) const { device_.table().queue_bind(handle(), stream); }
   void synchronize() const;
   void copy(const einfold_copy& copy) const;
+  void run(const einfold_dense_call& call) const;
   void launch(const Kernel& kernel, const einfold_kernel_args& args) const {
+    is_observed() ? launch_observed(kernel, args) : launch_unobserved(kernel, args);
+  }
+
+  // For a graph that is being recorded, whose kernels cannot be timed.
+  void launch_unobserved(const Kernel& kernel, const einfold_kernel_args& args) const {
     device_.check(device_.table().kernel_launch(handle(), kernel.handle(), &args), "run a kernel");
   }
 
  private:
+  void launch_observed(const Kernel& kernel, const einfold_kernel_args& args) const;
+
   Device device_;
+  const char* role_;
   Handle handle_;
 };
 

@@ -5,6 +5,9 @@
 #include <filesystem>
 
 #include "base/errors.h"
+#include "base/loader.h"
+#include "base/probe_table.h"
+#include "base/trace_log.h"
 #include "device/cpu/table.h"
 
 namespace einfold {
@@ -15,15 +18,6 @@ struct Plugin {
   std::string failure{};
 };
 
-// Resolved while the library loads, since the loader's path may be relative to that moment.
-const std::string core_folder = [] {
-  Dl_info info{};
-  dladdr(&core_folder, &info);
-  std::error_code error;
-  const auto library = std::filesystem::canonical(info.dli_fname, error);
-  return (error ? std::filesystem::canonical("/proc/self/exe", error) : library).parent_path();
-}();
-
 std::string_view needed_to_build(Place place) {
   if (place == Place::cuda) return " with nvcc on the PATH";
   return place == Place::hip ? " with hipcc on the PATH" : "";
@@ -31,16 +25,29 @@ std::string_view needed_to_build(Place place) {
 
 Plugin load(Place place) {
   const std::string path = plugin_path(backend_name(place));
-  if (!std::filesystem::exists(path)) {
-    return {.failure = concat("this build of einfold has no ", backend_name(place), " plug-in (",
-                              path, " is missing). Build it again", needed_to_build(place), ".")};
+  if (std::error_code error; !std::filesystem::exists(path, error)) {
+    return {.failure =
+                concat("this build of einfold has no ", backend_name(place), " plug-in (", path,
+                       " is missing).\n  Build it again", needed_to_build(place), ".")};
   }
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library == nullptr ? nullptr : dlsym(library, "einfold_device_plugin");
-  if (entry == nullptr) return {.failure = concat("its plug-in did not load: ", dlerror())};
-  const auto* table = reinterpret_cast<decltype(&einfold_device_plugin)>(entry)();
-  if (table->size != sizeof(einfold_device_table)) {
-    return {.failure = concat(path, " is from another version of einfold. Install it again.")};
+  const Loaded library = open_library(path);
+  if (library.handle == nullptr) {
+    // The loader begins with the file at fault, which may be one that the plug-in needs.
+    return {.failure = concat("its plug-in did not load: ", library.failure, ".\n  ",
+                              library.failure.starts_with(path)
+                                  ? "Install einfold again."
+                                  : concat("Install that library, which ", path,
+                                           " needs, or put its folder in LD_LIBRARY_PATH."))};
+  }
+  void* entry = dlsym(library.handle, "einfold_device_plugin");
+  const auto* table =
+      entry == nullptr ? nullptr : reinterpret_cast<decltype(&einfold_device_plugin)>(entry)();
+  if (table == nullptr || table->size != sizeof(einfold_device_table)) {
+    return {.failure = concat(path, " is not from this version of einfold.\n  Install it again.")};
+  }
+  const einfold_probe_table* probe = table->probe;
+  if (probe != nullptr && probe->is_profiled != nullptr && probe->is_profiled()) {
+    set_range_markers(probe->push_range, probe->pop_range);
   }
   return {.table = table};
 }
@@ -61,7 +68,7 @@ const Plugin& plugin(Place place) {
 }  // namespace
 
 std::string plugin_path(std::string_view name) {
-  return concat(core_folder, "/einfold/", name, ".so");
+  return concat(own_folder(), "/einfold/", name, ".so");
 }
 
 std::string_view backend_name(Place place) {
@@ -72,6 +79,8 @@ std::string_view backend_name(Place place) {
     default: return "cpu";
   }
 }
+
+const std::string& plugin_failure(Place place) { return plugin(place).failure; }
 
 const einfold_device_table& device_table(Place place) {
   if (place == Place::host) return cpu::table();

@@ -2,6 +2,7 @@
 // from the folder "einfold" beside the core library.
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 
@@ -10,7 +11,12 @@
 
 namespace einfold {
 
+inline constexpr std::array plugin_places{Place::cuda, Place::hip, Place::sim};
+
 std::string_view backend_name(Place place);
+
+// Why the plug-in cannot be loaded, with what to do on a last line of its own; or empty.
+const std::string& plugin_failure(Place place);
 
 // Where the plug-in of that name would be, such as "sim" or "openmpi".
 std::string plugin_path(std::string_view name);

@@ -28,11 +28,11 @@ Axes with_dense_tile(Axes axes) {
   return axes;
 }
 
-void conjugate(const Device& device, const Queue& queue, void* data, Index count, DType dtype) {
+void conjugate(const Queue& queue, void* data, Index count, DType dtype) {
   einfold_dense_call call{{.routine = Dense::combine}};
   call.operands[0] = call.operands[1] = {data, count, 1, 1, count, 0, dtype};
   call.operands[1].conjugated = true;
-  device.check(device.table().dense->launch(queue.handle(), &call), "conjugate a tile");
+  queue.run(call);
 }
 
 // `axes` are those of one piece, which starts at `at`.
@@ -57,7 +57,7 @@ void relay(const Crossing& crossing, Axes axes, Offsets at, Workbench& bench, co
     queue.launch(reorder, {piece, nullptr, transit, nullptr, 0});
   }
   if (home.conjugated != tile.conjugated && tile.is_complex()) {
-    conjugate(bench.device(), queue, transit, volume_of(axes), tile.dtype);
+    conjugate(queue, transit, volume_of(axes), tile.dtype);
   }
   if (loads) {
     queue.launch(reorder, {transit, nullptr, piece, nullptr, 0});

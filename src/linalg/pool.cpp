@@ -5,16 +5,35 @@
 #include "base/errors.h"
 
 namespace einfold::linalg {
+namespace {
+
+Shortage shortage_in(const Pool& pool, Index needed) {
+  Shortage shortage(pool.storage.device, needed, pool.capacity);
+  for (const Matrix& item : pool.items) {
+    const std::string matrices = concat(item.members > 1 ? concat(item.members, " times ") : "",
+                                        item.rows, "x", item.columns, " ", name_of(item.dtype));
+    shortage.buffers.push_back(
+        {item.bytes(), item.dtype == DType::uint8 ? "a routine's workspace" : matrices});
+  }
+  return shortage;
+}
+
+}  // namespace
 
 Matrix Pool::allocate(DType dtype, Index rows, Index columns, Index members) {
   const std::array shape{rows, columns, members};
   const Index end = used + round_up(checked_volume(shape, size_of(dtype), "a matrix"), alignment);
-  if (end > capacity) throw Shortage(storage.device, end, capacity);
-  if (end > backed) fail_internal("a factorization takes more memory than its dry run did");
   const Matrix start{.storage = storage, .offset = used, .dtype = dtype};
+  const Matrix matrix = start.reshaped(rows, columns, members);
+  if (itemizes) {
+    while (!items.empty() && items.back().offset >= used) items.pop_back();
+    items.push_back(matrix);
+  }
+  if (end > capacity) throw shortage_in(*this, end);
+  if (end > backed) fail_internal("a factorization takes more memory than its dry run did");
   used = end;
   peak = std::max(peak, used);
-  return start.reshaped(rows, columns, members);
+  return matrix;
 }
 
 }  // namespace einfold::linalg

@@ -2,6 +2,7 @@
 // it.
 #pragma once
 
+#include "base/buffer_list.h"
 #include "einfold/error.hpp"
 #include "linalg/matrix.h"
 
@@ -13,6 +14,7 @@ class Shortage : public BudgetError {
   Shortage(DeviceId place, Index needed, Index available)
       : BudgetError("a factorization does not fit its budget.", needed, available), where(place) {}
   DeviceId where;
+  std::vector<NamedBuffer> buffers;  // of a forecast: those in use, and the one that did not fit
 };
 
 struct Pool {
@@ -23,6 +25,10 @@ struct Pool {
   Index used = 0;
   Index peak = 0;
   Index backed = size_limit;  // the bytes that exist, once the dry run has said how many
+
+  // In a forecast, the latest matrices to start at rising offsets. Those below `used` are in use.
+  bool itemizes = false;
+  std::vector<Matrix> items{};
 
   Index available() const { return round_down(capacity - used, alignment); }
   Matrix allocate(DType dtype, Index rows, Index columns, Index members);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/parallel.h"
 #include "schedule/allowance.h"
 
@@ -36,6 +37,8 @@ Session::Session(const Machine& machine, RunControl control, bool forecast)
   workers_.emplace_back(*this, DeviceId{}, host_bytes, 0);
   scratch_.storage.device = {Place::file};
   scratch_.capacity = machine.scratch_budget;
+  if (!forecast) return;
+  for (Pool* pool : pools()) pool->itemizes = true;
 }
 
 Session::~Session() {
@@ -138,6 +141,9 @@ void Session::pin(const Matrix& matrix) {
   wait(matrix);
   if (device.table().dense->try_pin(worker().id().ordinal, first, span.end - span.begin) != 0) {
     pinned_.push_back(first);
+  } else {
+    log_info(format_bytes(span.end - span.begin), " are not pinned where they are, and so pass ",
+             "through pinned chunks");
   }
 }
 

@@ -57,7 +57,8 @@ void Worker::acquire() {
   bench_->begin(nullptr);
   bench_->synchronize();
   for (const OpKind kind : {OpKind::load, OpKind::store}) {
-    if (staging(kind).workers > 0) bench_->stager(kind).reshape(staging(kind));
+    if (staging(kind).workers == 0) continue;
+    bench_->stager(kind).reshape(staging(kind), session_.machine().warn_on_pin_failure);
   }
   std::byte* arena = bench_->reserve_arena(arena_bytes(), pool_.capacity + (2 * transit_limit_));
   pool_.storage.memory = arena;
@@ -232,11 +233,7 @@ void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, d
       written(session_.host().allocate(DType::uint8, call.workspace_size.host_bytes)));
   call.host_workspace = touched.back().matrix.address();
   if (session_.dry()) return;
-  submit(routine_queue_, touched, false, [this, call](const Queue& queue) {
-    const Device& device = bench_->device();
-    const int status = device.table().dense->launch(queue.handle(), &call);
-    if (status != 0) device.check(status, concat("run ", describe(call)));
-  });
+  submit(routine_queue_, touched, false, [call](const Queue& queue) { queue.run(call); });
 }
 
 }  // namespace einfold::linalg

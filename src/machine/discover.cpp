@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/parallel.h"
 #include "device/plugins.h"
+#include "device/presence.h"
 #include "machine/seat.h"
 
 namespace einfold {
@@ -30,6 +31,7 @@ std::vector<DeviceId> automatic_devices(const Settings& settings, const Demand& 
   const Place place = gpu_place();
   const int gpus = count_devices(place).count;
   if (gpus > 0) return devices_of(place, {}, gpus);
+  if (!demand.forecast) warn_if_a_gpu_is_idle();
   return {demand.forecast && settings.device_memory ? DeviceId{Place::cuda, 0} : DeviceId{}};
 }
 
@@ -46,7 +48,9 @@ Seat seat_for(const Settings& settings, const Demand& demand) {
   std::vector<DeviceId> visible =
       stays_on_cpu ? std::vector{DeviceId{}} : visible_devices(settings, demand);
   if (demand.forecast) return {std::move(visible)};
-  return seat_by_launcher(std::move(visible), settings, demand);
+  Seat seat = seat_by_launcher(std::move(visible), settings, demand);
+  if (!settings.devices.place && !demand.operand_gpu) seat.devices = usable_or_cpu(seat.devices);
+  return seat;
 }
 
 Index checked_budget(const MemoryAmount& amount, Index free, std::string_view option,
@@ -154,6 +158,7 @@ Machine discover_machine(const Settings& settings, const Demand& demand) {
   Machine machine{.devices = seat.devices};
   machine.threads = settings.threads > 0 ? settings.threads
                                          : std::max(available_threads() / seat.thread_sharers, 1);
+  machine.warn_on_pin_failure = settings.warn_on_pin_failure;
   machine.rates = cpu_rates(machine.threads);
   if (!machine.is_cpu()) describe_gpus(settings, demand, seat, machine);
 

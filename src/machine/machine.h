@@ -45,6 +45,8 @@ struct Machine {
   // `scratch` is a checkpoint's folder, where the result of every stage but the last must rest.
   bool durable = false;
 
+  bool warn_on_pin_failure = false;
+
   // The CPU works in host memory, and has no device budget.
   bool is_cpu() const { return devices.front().is_cpu(); }
   int device_count() const { return count_of(devices); }

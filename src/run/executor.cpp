@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "base/log.h"
 #include "run/checkpoint.h"
 #include "run/lane.h"
 #include "run/monitor.h"
@@ -43,8 +44,8 @@ class Execution {
       Workbench& bench = *benches_.emplace_back(lease_workbench(device));
       bench.begin(nullptr);
       bench.synchronize();
-      bench.stager(OpKind::load).reshape(program_.staging_in);
-      bench.stager(OpKind::store).reshape(program_.staging_out);
+      bench.stager(OpKind::load).reshape(program_.staging_in, machine.warn_on_pin_failure);
+      bench.stager(OpKind::store).reshape(program_.staging_out, machine.warn_on_pin_failure);
       arenas_.push_back(
           bench.reserve_arena(program_.arena_bytes, arena_allowance(program_, machine)));
     }
@@ -88,6 +89,10 @@ class Execution {
 
   void run_stage(int index) {
     const Stage& stage = program_.stages[index];
+    const TraceSpan span("stage", is_observed() ? concat("stage ", index + 1) : "");
+    log_debug("stage ", index + 1, " of ", program_.stages.size(),
+              " begins: ", format_number(stage.tiling.iterations(), 15), " iterations on ",
+              counted(stage.cost.devices, "device"));
     Shares shares(stage, index == 0 ? program_.slice_range : std::nullopt);
     // The last stage only copies the result to the output, which no checkpoint holds.
     const bool saves = checkpoint_ != nullptr && index + 1 < count_of(program_.stages);

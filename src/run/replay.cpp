@@ -61,8 +61,8 @@ void Replay::launch(const Queue& queue, std::span<const Launch> launches,
     return static_cast<const std::byte*>(bases.operands[address.base]) + address.offset;
   };
   for (const auto& [kernel, tensors, after] : launches) {
-    queue.launch(kernel, {read(tensors[0]), read(tensors[1]), written(tensors[2]),
-                          bases.arena + workspace_offset_, 0});
+    queue.launch_unobserved(kernel, {read(tensors[0]), read(tensors[1]), written(tensors[2]),
+                                     bases.arena + workspace_offset_, 0});
   }
 }
 
@@ -85,6 +85,7 @@ void Replay::launch_all(const Queue& queue, const Bases& bases) const {
 }
 
 void Replay::run(std::span<const void* const> operands, void* out, void* stream) const {
+  const TraceSpan span("call", "einsum");
   if (cpu_queue_) {
     alignas(64) std::array<std::byte, stack_arena_bytes> arena;
     return launch(*cpu_queue_, launches_, {operands, out, arena.data()});

@@ -1,4 +1,5 @@
 // The short way to run a brief program whose data is all on its one device: a flat list of kernels.
+// They are not timed one by one, so a run with --trace goes the long way.
 #pragma once
 
 #include "machine/machine.h"

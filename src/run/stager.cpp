@@ -6,9 +6,10 @@
 
 namespace einfold {
 
-void Stager::reshape(StagingShape shape) {
+void Stager::reshape(StagingShape shape, bool warn_on_pin_failure) {
   used_ = false;
-  if (shape == shape_) return;
+  may_warn_ = warn_on_pin_failure;
+  if (shape == shape_ && !is_pageable_) return;
   chunks_.clear();
   memory_.reset();
   shape_ = shape;
@@ -17,7 +18,8 @@ void Stager::reshape(StagingShape shape) {
 void Stager::prepare() {
   used_ = true;
   if (memory_) return;
-  Memory memory = device_.allocate_pinned(shape_.bytes());
+  Memory memory = device_.allocate_pinned(shape_.bytes(), may_warn_);
+  is_pageable_ = may_warn_ && !device_.is_pinned(memory.get(), 1);
   chunks_.clear();
   for (int i = 0; i < 2 * shape_.workers; ++i) {
     chunks_.push_back({memory.get() + (i * shape_.chunk_bytes), Event(device_)});
@@ -42,7 +44,10 @@ void Stager::load(const StoredTile& tile, Index element_bytes, std::byte* target
     const Index end = std::min(begin + length, tile.elements());
     const Index bytes = (end - begin) * element_bytes;
     chunk.copied.synchronize();
-    tile.read(begin, end, chunk.memory);
+    {
+      const TraceSpan span("staging", "fill a pinned chunk");
+      tile.read(begin, end, chunk.memory);
+    }
     queue.copy({target + (begin * element_bytes), chunk.memory, bytes, 1, bytes, bytes, 1});
     chunk.copied.record(queue);
   });
@@ -57,6 +62,7 @@ void Stager::store(const StoredTile& tile, Index element_bytes, const std::byte*
     Chunk& chunk = chunks_[(2 * worker) + turns_[worker]];
     if (chunk.begin == chunk.end) return;
     chunk.copied.synchronize();
+    const TraceSpan span("staging", "empty a pinned chunk");
     tile.write(chunk.begin, chunk.end, chunk.memory);
     chunk.end = chunk.begin;
   };

@@ -15,7 +15,7 @@ class Stager {
   explicit Stager(const Device& device) : device_(device) {}
 
   // Memory is only pinned when a transfer needs it. No transfer may be under way.
-  void reshape(StagingShape shape);
+  void reshape(StagingShape shape, bool warn_on_pin_failure);
   Index held_bytes() const { return memory_ ? shape_.bytes() : 0; }
   bool was_used() const { return used_; }
 
@@ -44,6 +44,8 @@ class Stager {
   std::vector<Chunk> chunks_;
   std::vector<int> turns_;
   bool used_ = false;
+  bool may_warn_ = false;
+  bool is_pageable_ = false;
 };
 
 }  // namespace einfold

@@ -54,6 +54,8 @@ void perform(Transfer transfer, Workbench& bench, const Queue& queue, int thread
   const Index size = size_of(transfer.buffer_type);
   const bool loads = transfer.kind == OpKind::load;
   if (on_cpu) {
+    const TraceSpan span(transfer.storage.file != nullptr ? "file" : "copy",
+                         loads ? "load a tile" : "store a tile", tile.elements() * size);
     const Index length = host_piece_bytes / size;
     // File systems take one writer at a time.
     parallel_for(ceil_div(tile.elements(), length), loads ? threads : 1, [&](Index piece, int) {

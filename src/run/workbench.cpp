@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/log.h"
+
 namespace einfold {
 namespace {
 
 struct Pool {
   std::mutex mutex;
   std::vector<std::unique_ptr<Workbench>> idle;
+  size_t made = 0;  // no fewer than are idle or leased
 };
 
 // Never destroyed: at exit the vendor's runtime may already be gone.
@@ -21,7 +24,7 @@ Pool& pool() {
 
 Workbench::Workbench(DeviceId id)
     : device_(id),
-      queues_{Queue(device_), Queue(device_), Queue(device_)},
+      queues_{Queue(device_), Queue(device_, "copies in"), Queue(device_, "copies out")},
       timelines_{Timeline(device_), Timeline(device_), Timeline(device_), Timeline(device_)},
       stager_in_(device_),
       stager_out_(device_),
@@ -70,7 +73,7 @@ void Workbench::abandon() {
 void ReturnToPool::operator()(Workbench* bench) const {
   bench->queue(QueueKind::compute).bind(nullptr);
   const std::scoped_lock lock(pool().mutex);
-  pool().idle.emplace_back(bench);
+  pool().idle.emplace_back(bench);  // for which there is room, so that it cannot throw
 }
 
 Lease lease_workbench(DeviceId device) {
@@ -85,6 +88,7 @@ Lease lease_workbench(DeviceId device) {
       idle.erase(std::next(found).base());
       return lease;
     }
+    idle.reserve(++pool().made);
   }
   return Lease(new Workbench(device));
 }
@@ -105,6 +109,8 @@ Memory allocate_making_room(const Device& device, Index bytes) {
       if (bench->device().id() == device.id()) bench->release_arena();
     }
   }
+  log_debug(device.id().name(), " allocates ", format_bytes(bytes));
+  const TraceSpan span("memory", "allocate");
   return device.allocate(bytes);
 }
 
@@ -118,6 +124,7 @@ void release_large_arenas() {
 void release_idle_workbenches() {
   const std::scoped_lock lock(pool().mutex);
   for (const auto& bench : pool().idle) bench->release_arena();
+  pool().made -= pool().idle.size();
   pool().idle.clear();
 }
 

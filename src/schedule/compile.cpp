@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "schedule/assemble.h"
+#include "schedule/buffers.h"
 
 namespace einfold {
 namespace {
@@ -73,12 +74,22 @@ std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machi
   return best;
 }
 
+struct Need {
+  Index bytes;
+  std::string buffers;  // what takes them
+};
+
 // The least value of one budget with which the job fits, or nothing if none will do.
-std::optional<Index> least_budget(const Job& job, const Tree& tree, Machine machine,
-                                  Index Machine::* budget) {
+std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machine, Rest memory) {
+  constexpr std::array budgets{&Machine::device_budget, &Machine::host_budget,
+                               &Machine::scratch_budget};
+  const auto budget = budgets.at(static_cast<size_t>(memory));
+  Program tightest;
   const auto suffices = [&](Index bytes) {
     machine.*budget = bytes;
-    return try_compile(job, tree, machine).has_value();
+    std::optional<Program> program = try_compile(job, tree, machine);
+    if (program) tightest = std::move(*program);
+    return program.has_value();
   };
   Index low = machine.*budget;
   if (!suffices(size_limit)) return std::nullopt;
@@ -91,42 +102,44 @@ std::optional<Index> least_budget(const Job& job, const Tree& tree, Machine mach
     const Index middle = at_floor ? high - 1 : low + ((high - low) / 2);
     (suffices(middle) ? high : low) = middle;
   }
-  return high;
+  return Need{high, list_largest(buffers_in(memory, job, tightest))};
 }
 
 [[noreturn]] void refuse(const Job& job, const Tree& tree, const Machine& machine) {
-  const auto refuse_for = [&](const Machine& assumed, Index Machine::* budget,
-                              std::string_view option, std::string_view other_remedy) {
-    const std::optional<Index> least = least_budget(job, tree, assumed, budget);
-    if (!least) return;
-    const Index given = machine.*budget;
+  const auto refuse_for = [&](const Machine& assumed, Rest memory, std::string_view other_remedy) {
+    const std::optional<Need> need = least_budget(job, tree, assumed, memory);
+    if (!need) return;
+    const auto& [least, buffers] = *need;
+    const Index given = memory == Rest::host ? machine.host_budget : machine.device_budget;
+    const std::string_view option = memory == Rest::host ? "--host-memory" : "--device-memory";
     const std::string typed =
-        *least > 10 * MiB ? concat(ceil_div(*least, MiB), "MiB") : std::to_string(*least);
-    throw BudgetError(concat("the job does not fit ", option, " ", format_bytes(given),
-                             ": the least budget that would do is ", format_bytes(*least),
-                             ".\n  Use ", option, " ", typed, " or more", other_remedy, "."),
-                      *least, given);
+        least > 10 * MiB ? concat(ceil_div(least, MiB), "MiB") : std::to_string(least);
+    throw BudgetError(
+        concat("the job does not fit ", option, " ", format_bytes(given),
+               ": the least budget that would do is ", format_bytes(least), ".\n  Use ", option,
+               " ", typed, " or more", other_remedy, ".", buffers),
+        least, given);
   };
   const bool tiles_fit = Allowance(machine).working >= least_tiled_bytes;
-  if (const auto least = machine.durable
-                             ? least_budget(job, tree, machine, &Machine::scratch_budget)
-                             : std::nullopt) {
-    throw BudgetError(concat("--checkpoint ", machine.scratch, " has ",
-                             format_bytes(machine.scratch_budget), " free, but the job needs ",
-                             format_bytes(*least), " there.\n  Name a folder on a larger disk."),
-                      *least, machine.scratch_budget);
+  if (const auto need =
+          machine.durable ? least_budget(job, tree, machine, Rest::scratch) : std::nullopt) {
+    throw BudgetError(
+        concat("--checkpoint ", machine.scratch, " has ", format_bytes(machine.scratch_budget),
+               " free, but the job needs ", format_bytes(need->bytes),
+               " there.\n  Name a folder on a larger disk.", need->buffers),
+        need->bytes, machine.scratch_budget);
   }
   const std::string more_scratch =
       concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
              " free in ", machine.scratch);
   if (machine.is_cpu() || tiles_fit) {
     const bool could_spill = tiles_fit && machine.host_budget >= least_tiled_bytes;
-    refuse_for(machine, &Machine::host_budget, "--host-memory", could_spill ? more_scratch : "");
+    refuse_for(machine, Rest::host, could_spill ? more_scratch : "");
   }
-  refuse_for(machine, &Machine::device_budget, "--device-memory", "");
+  refuse_for(machine, Rest::device, "");
   Machine ample = machine;
   ample.host_budget = size_limit;
-  refuse_for(ample, &Machine::device_budget, "--device-memory", ", and a larger --host-memory");
+  refuse_for(ample, Rest::device, ", and a larger --host-memory");
   throw BudgetError("the job fits no budget: its intermediates are larger than 2^61 bytes.",
                     size_limit, machine.host_budget);
 }

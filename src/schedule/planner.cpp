@@ -92,6 +92,7 @@ class Planner {
     throw BudgetError(
         concat(
             "no machine would finish this job: its best tree ", reason,
+            ". Unsliced, its largest intermediate takes ", format_bytes(bytes),
             ".\n  Plan it from its shapes, with a larger --search-seconds, to see what it costs."),
         static_cast<Index>(std::min<double>(bytes, size_limit)), Allowance(machine_).working);
   }

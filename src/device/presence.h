@@ -1,0 +1,25 @@
+// Which GPUs this machine has, whether or not a plug-in can drive them, and which of them work.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "device/device.h"
+
+namespace einfold {
+
+// What shows that there is a GPU of this kind, such as "/dev/nvidia0". It is empty if nothing does,
+// or if a variable hides them all on purpose. Tests give another `root` for /dev and /sys.
+std::string sign_of_gpu(Place place, const std::filesystem::path& root = "/");
+
+// Why a GPU that its plug-in counts cannot run our kernels now, or empty. It starts the device.
+std::string obstacle_to(DeviceId gpu);
+
+// These two are for --devices auto. The first is for when no plug-in counts a GPU.
+void warn_if_a_gpu_is_idle();
+
+// Those of the devices that work, or else the CPU. It warns of the others.
+std::vector<DeviceId> usable_or_cpu(std::vector<DeviceId> devices);
+
+}  // namespace einfold
