@@ -124,12 +124,12 @@ std::vector<Box> gather_blocks(Group& group, const Shape& shape, const Box& own,
   return blocks;
 }
 
-Part Part::dense(const Box& box, const Storage& storage, DType dtype) {
+TensorPart TensorPart::dense(const Box& box, const Storage& storage, DType dtype) {
   return {box, storage, dtype, c_order_strides(box.extents)};
 }
 
-Part Part::window(const Box& inner) const {
-  Part part = *this;
+TensorPart TensorPart::window(const Box& inner) const {
+  TensorPart part = *this;
   part.box = inner;
   if (inner.empty()) return part;
   Index offset = 0;
@@ -141,7 +141,7 @@ Part Part::window(const Box& inner) const {
   return part;
 }
 
-bool Part::is_dense() const {
+bool TensorPart::is_dense() const {
   Index dense = 1;
   for (int axis = count_of(strides) - 1; axis >= 0; --axis) {
     if (box.extents[axis] > 1 && strides[axis] != dense) return false;

@@ -47,15 +47,15 @@ std::vector<std::vector<Box>> gather_boxes(Group& group, std::span<const Box> ow
 std::vector<Box> gather_blocks(Group& group, const Shape& shape, const Box& own,
                                std::string_view owner);
 
-struct Part {
+struct TensorPart {
   Box box;
   Storage storage;  // of the element at the box's origin
   DType dtype;
   std::vector<Index> strides;  // in elements
 
-  static Part dense(const Box& box, const Storage& storage, DType dtype);  // in C order
+  static TensorPart dense(const Box& box, const Storage& storage, DType dtype);  // in C order
 
-  Part window(const Box& inner) const;
+  TensorPart window(const Box& inner) const;
   bool is_dense() const;
   DeviceId where() const {
     return storage.file != nullptr ? DeviceId{Place::file} : storage.device;

@@ -1,6 +1,7 @@
 #include "spread/mover.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "base/errors.h"
 #include "base/trace.h"
@@ -12,17 +13,17 @@ namespace {
 constexpr int sending = 0;
 constexpr int receiving = 1;
 
-bool is_on_gpu(const Part& part) { return part.where().place >= Place::cuda; }
-bool is_in_file(const Part& part) { return part.storage.file != nullptr; }
-Index bytes_of(const Part& part) { return part.box.volume() * size_of(part.dtype); }
+bool is_on_gpu(const TensorPart& part) { return part.where().place >= Place::cuda; }
+bool is_in_file(const TensorPart& part) { return part.storage.file != nullptr; }
+Index bytes_of(const TensorPart& part) { return part.box.volume() * size_of(part.dtype); }
 
-bool is_same_memory(const Part& first, const Part& second) {
+bool is_same_memory(const TensorPart& first, const TensorPart& second) {
   return !is_in_file(first) && first.storage.memory == second.storage.memory &&
          first.dtype == second.dtype && first.strides == second.strides;
 }
 
 // The fastest first.
-Axes axes_between(const Part& from, const Part& to) {
+Axes axes_between(const TensorPart& from, const TensorPart& to) {
   Axes axes;
   for (int axis = count_of(to.strides) - 1; axis >= 0; --axis) {
     axes.push_back({to.box.extents[axis], from.strides[axis], 0, to.strides[axis]});
@@ -30,7 +31,7 @@ Axes axes_between(const Part& from, const Part& to) {
   return simplify(axes);
 }
 
-StoredTile tile_of(const Part& part, const Part& packed) {
+StoredTile tile_of(const TensorPart& part, const TensorPart& packed) {
   Axes axes;
   for (int axis = count_of(part.strides) - 1; axis >= 0; --axis) {
     const Axis next{part.box.extents[axis], part.strides[axis], 0, 0};
@@ -44,15 +45,33 @@ StoredTile tile_of(const Part& part, const Part& packed) {
   return {part.storage, 0, part.dtype, packed.dtype, axes};
 }
 
+// The same elements, with the axes in the order in which they are stored.
+std::pair<TensorPart, TensorPart> in_order_of(const TensorPart& stored, const TensorPart& other) {
+  std::vector<size_t> order(stored.strides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](size_t axis) {
+    const Index stride = std::abs(stored.strides[axis]);
+    return stored.box.extents[axis] == 1 || stride == 0 ? size_limit : stride;
+  });
+  std::pair parts(stored, other);
+  for (size_t i = 0; i < order.size(); ++i) {
+    parts.first.box.extents[i] = parts.second.box.extents[i] = stored.box.extents[order[i]];
+    parts.first.strides[i] = stored.strides[order[i]];
+    parts.second.strides[i] = other.strides[order[i]];
+  }
+  return parts;
+}
+
 }  // namespace
 
 // The chunks that go one way between two ranks. Both list them alike: by held box, then by wanted.
 class Mover::Stream {
  public:
-  Stream(std::span<const Part> own, std::span<const Box> others, bool is_sender, Index elements) {
+  Stream(std::span<const TensorPart> own, std::span<const Box> others, bool is_sender,
+         Index elements) {
     const size_t inner = is_sender ? others.size() : own.size();
     for (size_t i = 0; i < own.size() * others.size(); ++i) {
-      const Part& part = own[is_sender ? i / inner : i % inner];
+      const TensorPart& part = own[is_sender ? i / inner : i % inner];
       const Box common = part.box.intersect(others[is_sender ? i % inner : i / inner]);
       if (!common.empty()) meetings_.emplace_back(&part, Chunks(common, elements));
     }
@@ -60,10 +79,10 @@ class Mover::Stream {
 
   bool finished() const { return meeting_ == meetings_.size(); }
 
-  std::optional<Part> next() {
+  std::optional<TensorPart> next() {
     if (finished()) return std::nullopt;
     const auto& [part, chunks] = meetings_[meeting_];
-    Part chunk = part->window(chunks[chunk_]);
+    TensorPart chunk = part->window(chunks[chunk_]);
     if (++chunk_ == chunks.count()) {
       chunk_ = 0;
       ++meeting_;
@@ -72,7 +91,7 @@ class Mover::Stream {
   }
 
  private:
-  std::vector<std::pair<const Part*, Chunks>> meetings_;
+  std::vector<std::pair<const TensorPart*, Chunks>> meetings_;
   size_t meeting_ = 0;
   Index chunk_ = 0;
 };
@@ -81,13 +100,13 @@ Mover::Mover(Group& group, const Settings& settings, Index buffer_bytes,
              std::optional<DeviceId> gpu, int threads)
     : group_(group), wire_(group, settings, buffer_bytes, gpu), gpu_(gpu), threads_(threads) {}
 
-Part Mover::buffer(int number, const Box& box, DType dtype, bool on_gpu) const {
-  if (on_gpu) return Part::dense(box, {wire_.device_buffer(number), gpu_.value()}, dtype);
-  return Part::dense(box, {wire_.host_buffer(number)}, dtype);
+TensorPart Mover::buffer(int number, const Box& box, DType dtype, bool on_gpu) const {
+  if (on_gpu) return TensorPart::dense(box, {wire_.device_buffer(number), gpu_.value()}, dtype);
+  return TensorPart::dense(box, {wire_.host_buffer(number)}, dtype);
 }
 
 // Where MPI is to find or leave a chunk: in the part itself if that will do.
-Part Mover::wire_form(const Part& part, DType dtype, int number, bool to_add) const {
+TensorPart Mover::wire_form(const TensorPart& part, DType dtype, int number, bool to_add) const {
   if (part.where().is_cpu() && part.dtype == dtype && part.is_dense() && !to_add &&
       wire_.takes_any_memory()) {
     return part;
@@ -95,7 +114,7 @@ Part Mover::wire_form(const Part& part, DType dtype, int number, bool to_add) co
   return buffer(number, part.box, dtype, is_on_gpu(part) && wire_.is_gpu_aware());
 }
 
-void Mover::run_kernel(einfold_operation operation, const Part& from, const Part& to) {
+void Mover::run_kernel(einfold_operation operation, const TensorPart& from, const TensorPart& to) {
   const KernelSpec spec{operation, from.dtype, to.dtype, axes_between(from, to), 0, threads_};
   const einfold_kernel_args args{from.storage.memory, nullptr, to.storage.memory, nullptr,
                                  operation == EINFOLD_SUM ? 1 : 0};
@@ -108,49 +127,61 @@ void Mover::run_kernel(einfold_operation operation, const Part& from, const Part
   wire_.queue().synchronize();
 }
 
-void Mover::pack(const Part& part, const Part& packed, int number) {
+// A file in another order than the chunk's would be reached one element at a time. So the chunk is
+// reordered in the other buffer.
+void Mover::access_file(const TensorPart& part, const TensorPart& packed, int number, bool writes) {
+  const auto [stored, seen] = in_order_of(part, packed);
+  const TensorPart dense = seen.is_dense() ? seen : buffer(1 - number, seen.box, seen.dtype, false);
+  if (writes) {
+    if (!seen.is_dense()) run_kernel(EINFOLD_CONVERT, seen, dense);
+    return tile_of(stored, dense).write(0, dense.box.volume(), dense.storage.memory);
+  }
+  tile_of(stored, dense).read(0, dense.box.volume(), dense.storage.memory);
+  if (!seen.is_dense()) run_kernel(EINFOLD_CONVERT, dense, seen);
+}
+
+void Mover::pack(const TensorPart& part, const TensorPart& packed, int number) {
   if (is_same_memory(part, packed)) return;
-  if (is_in_file(part))
-    return tile_of(part, packed).read(0, part.box.volume(), packed.storage.memory);
+  if (is_in_file(part)) return access_file(part, packed, number, false);
   if (is_on_gpu(part) == is_on_gpu(packed)) return run_kernel(EINFOLD_CONVERT, part, packed);
   run_kernel(EINFOLD_CONVERT, part, buffer(number, part.box, packed.dtype, true));
   wire_.cross(number, bytes_of(packed), false);
 }
 
 // Adding to a file takes the other buffer too.
-void Mover::unpack(const Part& packed, const Part& part, int number, Arrival arrival) {
+void Mover::unpack(const TensorPart& packed, const TensorPart& part, int number, Arrival arrival) {
   const einfold_operation operation = arrival == Arrival::add ? EINFOLD_SUM : EINFOLD_CONVERT;
   if (is_same_memory(part, packed)) return;
   if (is_in_file(part)) {
     if (arrival == Arrival::add) {
-      const Part earlier = buffer(1 - number, part.box, packed.dtype, false);
-      pack(part, earlier, 1 - number);
+      const TensorPart earlier = buffer(1 - number, part.box, packed.dtype, false);
+      tile_of(part, earlier).read(0, part.box.volume(), earlier.storage.memory);
       run_kernel(EINFOLD_SUM, earlier, packed);
     }
-    return tile_of(part, packed).write(0, part.box.volume(), packed.storage.memory);
+    return access_file(part, packed, number, true);
   }
   if (is_on_gpu(part) == is_on_gpu(packed)) return run_kernel(operation, packed, part);
   wire_.cross(number, bytes_of(packed), true);
   run_kernel(operation, buffer(number, part.box, packed.dtype, true), part);
 }
 
-void Mover::move(const Part& from, const Part& to, Arrival arrival) {
+void Mover::move(const TensorPart& from, const TensorPart& to, Arrival arrival) {
   if (to.box.empty()) return;
   const bool converts_and_adds = arrival == Arrival::add && from.dtype != to.dtype;
   if (from.where() == to.where() && !is_in_file(to) && !converts_and_adds) {
     return unpack(from, to, receiving, arrival);
   }
-  Part source = from;
+  TensorPart source = from;
   source.box = to.box;
   const Chunks chunks(to.box, wire_.bytes() / size_of(to.dtype));
   for (Index i = 0; i < chunks.count(); ++i) {
-    const Part packed = buffer(sending, chunks[i], to.dtype, false);
+    const TensorPart packed = buffer(sending, chunks[i], to.dtype, false);
     pack(source.window(packed.box), packed, sending);
     unpack(packed, to.window(packed.box), sending, arrival);
   }
 }
 
-void Mover::clear(const Part& part) {
+void Mover::clear(const TensorPart& part) {
   if (part.box.empty()) return;
   if (!is_in_file(part)) return run_kernel(EINFOLD_ZERO, part, part);
   std::memset(wire_.host_buffer(sending), 0, std::min(wire_.bytes(), bytes_of(part)));
@@ -161,34 +192,50 @@ void Mover::clear(const Part& part) {
   }
 }
 
-void Mover::read(const Part& part, DType dtype, const std::function<void(const Part&)>& visit) {
+void Mover::read(const TensorPart& part, DType dtype,
+                 const std::function<void(const TensorPart&)>& visit) {
   const Chunks chunks(part.box, wire_.bytes() / size_of(dtype));
   for (Index i = 0; i < chunks.count(); ++i) {
-    const Part packed = buffer(sending, chunks[i], dtype, false);
+    const TensorPart packed = buffer(sending, chunks[i], dtype, false);
     pack(part.window(packed.box), packed, sending);
     visit(packed);
   }
 }
 
-void Mover::sum(const Part& part) {
+void Mover::sum(const TensorPart& part) {
   if (group_.size() == 1) return;
   const TraceSpan span("message", "sum over ranks", bytes_of(part));
-  read(part, part.dtype, [&](const Part& chunk) {
+  read(part, part.dtype, [&](const TensorPart& chunk) {
     group_.sum(chunk.storage.memory, chunk.box.volume(), chunk.dtype);
     unpack(chunk, part.window(chunk.box), sending, Arrival::replace);
   });
   bytes_sent_ += 2.0 * static_cast<double>(bytes_of(part)) * (group_.size() - 1) / group_.size();
 }
 
-void Mover::redistribute(std::span<const Part> held, std::span<const Part> wanted, int dimensions,
-                         DType dtype, Arrival arrival) {
-  const auto boxes_of_ranks = [&](std::span<const Part> parts) {
+void Mover::broadcast(const TensorPart& part, int root) {
+  if (group_.size() == 1) return;
+  const TraceSpan span("message", "broadcast", bytes_of(part));
+  const Chunks chunks(part.box, wire_.bytes() / size_of(part.dtype));
+  for (Index i = 0; i < chunks.count(); ++i) {
+    const TensorPart chunk = part.window(chunks[i]);
+    const TensorPart packed = wire_form(chunk, part.dtype, sending, false);
+    if (group_.rank() == root) pack(chunk, packed, sending);
+    group_.broadcast(packed.storage.memory, bytes_of(packed), root).wait();
+    if (group_.rank() != root) unpack(packed, chunk, sending, Arrival::replace);
+  }
+  if (group_.rank() == root)
+    bytes_sent_ += static_cast<double>(bytes_of(part)) * (group_.size() - 1);
+}
+
+void Mover::redistribute(std::span<const TensorPart> held, std::span<const TensorPart> wanted,
+                         int dimensions, DType dtype, Arrival arrival) {
+  const auto boxes_of_ranks = [&](std::span<const TensorPart> parts) {
     std::vector<Box> boxes;
-    for (const Part& part : parts) boxes.push_back(part.box);
+    for (const TensorPart& part : parts) boxes.push_back(part.box);
     return gather_boxes(group_, boxes, dimensions);
   };
-  for (const Part& from : held) {
-    for (const Part& to : wanted) {
+  for (const TensorPart& from : held) {
+    for (const TensorPart& to : wanted) {
       const Box common = from.box.intersect(to.box);
       move(from.window(common), to.window(common), arrival);
     }
@@ -215,13 +262,13 @@ void Mover::redistribute(std::span<const Part> held, std::span<const Part> wante
     while (!outgoing.finished() || !incoming.finished()) {
       Message send{taker, nullptr, 0};
       Message receive{giver, nullptr, 0};
-      if (const std::optional<Part> chunk = outgoing.next()) {
-        const Part packed = wire_form(*chunk, dtype, sending, false);
+      if (const std::optional<TensorPart> chunk = outgoing.next()) {
+        const TensorPart packed = wire_form(*chunk, dtype, sending, false);
         attempt([&] { pack(*chunk, packed, sending); });
         send = {taker, packed.storage.memory, bytes_of(packed)};
       }
-      const std::optional<Part> target = incoming.next();
-      std::optional<Part> landing;
+      const std::optional<TensorPart> target = incoming.next();
+      std::optional<TensorPart> landing;
       if (target) {
         landing = wire_form(*target, dtype, receiving, arrival == Arrival::add);
         receive = {giver, landing->storage.memory, bytes_of(*landing)};

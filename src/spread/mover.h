@@ -17,20 +17,24 @@ class Mover {
         int threads);
 
   // These two are local. The boxes have the same extents, and the elements take the target's type.
-  void move(const Part& from, const Part& to, Arrival arrival = Arrival::replace);
-  void clear(const Part& part);
+  void move(const TensorPart& from, const TensorPart& to, Arrival arrival = Arrival::replace);
+  void clear(const TensorPart& part);
 
   // Collective. Wherever a part that any rank holds meets one that any rank wants, the elements go
   // from the first to the second, as `dtype`. Sums are made in an order that the boxes alone
   // decide.
-  void redistribute(std::span<const Part> held, std::span<const Part> wanted, int dimensions,
-                    DType dtype, Arrival arrival = Arrival::replace);
+  void redistribute(std::span<const TensorPart> held, std::span<const TensorPart> wanted,
+                    int dimensions, DType dtype, Arrival arrival = Arrival::replace);
 
   // Collective. Every rank has the same box, and gets the sum of all.
-  void sum(const Part& part);
+  void sum(const TensorPart& part);
+
+  // Collective. Every rank has the same box, and gets the elements of `root`.
+  void broadcast(const TensorPart& part, int root);
 
   // Calls visit(chunk) with each piece of a part, dense in host memory. It is local.
-  void read(const Part& part, DType dtype, const std::function<void(const Part&)>& visit);
+  void read(const TensorPart& part, DType dtype,
+            const std::function<void(const TensorPart&)>& visit);
 
   double bytes_sent() const { return bytes_sent_; }
   bool is_gpu_aware() const { return wire_.is_gpu_aware(); }
@@ -38,11 +42,12 @@ class Mover {
  private:
   class Stream;
 
-  Part buffer(int number, const Box& box, DType dtype, bool on_gpu) const;
-  Part wire_form(const Part& part, DType dtype, int number, bool to_add) const;
-  void pack(const Part& part, const Part& packed, int number);
-  void unpack(const Part& packed, const Part& part, int number, Arrival arrival);
-  void run_kernel(einfold_operation operation, const Part& from, const Part& to);
+  TensorPart buffer(int number, const Box& box, DType dtype, bool on_gpu) const;
+  TensorPart wire_form(const TensorPart& part, DType dtype, int number, bool to_add) const;
+  void access_file(const TensorPart& part, const TensorPart& packed, int number, bool writes);
+  void pack(const TensorPart& part, const TensorPart& packed, int number);
+  void unpack(const TensorPart& packed, const TensorPart& part, int number, Arrival arrival);
+  void run_kernel(einfold_operation operation, const TensorPart& from, const TensorPart& to);
 
   Group& group_;
   Wire wire_;
