@@ -41,13 +41,18 @@ Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors&
                12 * static_cast<double>(plan.band) * swept_area(plan.order - first, sweeps));
   };
   if (reflectors.to_tridiagonal.empty()) {
-    chase(0, plan.order, {});
+    if (plan.peers->owns(0)) chase(0, plan.order, {});
+    plan.peers->share(band, 0);
   } else {
     Feed feed(plan, worker, plan.block_columns(0));
-    for (const Matrix& home : reflectors.to_tridiagonal) {
-      const Matrix made = feed.room_for(home);
-      chase(plan.order - home.rows, home.columns, made);
-      worker.copy(made, home);
+    for (Index number = 0; number < plan.block_count(); ++number) {
+      const Matrix& home = reflectors.to_tridiagonal[number];
+      if (plan.peers->owns(number)) {
+        const Matrix made = feed.room_for(home);
+        chase(number * plan.block, home.columns, made);
+        worker.copy(made, home);
+      }
+      plan.peers->share(band.column_range(number * plan.block), number);
     }
   }
   Tridiagonal result;
@@ -70,7 +75,7 @@ void undo_chase(const Plan& plan, const Reflectors& reflectors, std::span<const 
         DType::uint8, unchase_workspace(plan.order, plan.band, plan.is_complex())));
   }
   for (Index number = plan.block_count() - 1; number >= 0; --number) {
-    const Matrix& home = reflectors.to_tridiagonal[number];
+    const Matrix home = plan.peers->obtain(reflectors.to_tridiagonal[number], number);
     for (size_t i = 0; i < slabs.size(); ++i) {
       const Matrix x = slabs[i].columns.row_range(number * plan.block);
       slabs[i].worker->run(
@@ -88,8 +93,9 @@ void undo_reduction(const Plan& plan, const Reflectors& reflectors, std::span<co
   for (Index first = round_down(plan.order - 1, plan.panel); first >= 0; first -= plan.panel) {
     if (first + plan.band >= plan.order) continue;
     const Index at = first % plan.block;
-    const Matrix v =
-        reflectors.to_band[first / plan.block].block(at + plan.band, at, plan.order, plan.panel);
+    const Index number = first / plan.block;
+    const Matrix v = plan.peers->obtain(
+        reflectors.to_band[number].block(at + plan.band, at, plan.order, plan.panel), number);
     const Matrix t = reflectors.factors.block(0, first, v.columns, v.columns);
     for (size_t i = 0; i < slabs.size(); ++i) {
       Worker& worker = *slabs[i].worker;

@@ -5,6 +5,29 @@
 
 namespace einfold::linalg::two_stage {
 
+// The ranks among which the blocks are dealt in turn. As it stands, this is one process alone.
+// Every rank makes the same calls, and a block that is another's has a shape but no storage.
+class Peers {
+ public:
+  Peers() = default;
+  Peers(const Peers&) = delete;
+  Peers& operator=(const Peers&) = delete;
+  virtual ~Peers() = default;
+
+  virtual int count() const { return 1; }
+  virtual bool owns(Index /*block*/) const { return true; }
+
+  // Every rank's matrix, which its lead holds, becomes that of the block's owner; or the sum of
+  // all.
+  virtual void share(const Matrix& /*held*/, Index /*block*/) {}
+  virtual void sum(const Matrix& /*held*/) {}
+
+  // A home on this rank with what the block's owner has at `home`. It lasts until the next call.
+  virtual Matrix obtain(const Matrix& home, Index /*block*/) { return home; }
+};
+
+inline Peers no_peers;
+
 struct Plan {
   Index order;
   DType dtype;
@@ -16,6 +39,7 @@ struct Plan {
   Index leaf;             // the largest tridiagonal matrix that is not divided
   Index padding;          // large matrices have a multiple of this many rows
   bool keeps_reflectors;  // in the lead's memory, and not at homes
+  Peers* peers = &no_peers;
 
   Worker& lead() const { return *crew.front(); }
   bool is_complex() const { return kind_of(dtype) == Kind::complex; }

@@ -49,13 +49,15 @@ class Reduction {
     const Block& block = blocks_[first / plan_.block];
     const Index at = first - block.first;
     const Matrix v = members_[0].v.block(first, 0, plan_.order, width);
-    move(block.matrix.block(at, at, v.rows, width), *members_[block.member].worker, v);
+    if (owns(first))
+      move(block.matrix.block(at, at, v.rows, width), *members_[block.member].worker, v);
     if (wants_vectors()) fill(lead(), t_, 0);
     for (Index done = 0; done < width; done += plan_.band) reduce_strip(first, done, band);
 
     if (wants_vectors()) {
       fill(lead(), v.row_range(0, width), 0, Part::above);
-      lead().copy(v, kept_.to_band[first / plan_.block].block(at, at, v.rows, width));
+      if (owns(first))
+        lead().copy(v, kept_.to_band[first / plan_.block].block(at, at, v.rows, width));
       lead().copy(t_, kept_.factors.column_range(first, plan_.panel));
     }
     if (first + width == plan_.order) return;
@@ -74,6 +76,7 @@ class Reduction {
   enum class Use : std::uint8_t { read, write, update };
 
   Worker& lead() const { return plan_.lead(); }
+  bool owns(Index column) const { return plan_.peers->owns(column / plan_.block); }
   bool wants_vectors() const { return !kept_.to_band.empty(); }
 
   void enlist(Worker& worker) {
@@ -88,7 +91,7 @@ class Reduction {
     Session& session = lead().session();
     const bool in_place = wants_vectors() && lead().holds(kept_.to_band.back());
     if (!(wants_vectors() && plan_.keeps_reflectors) &&
-        (in_place || plan_.triangle_bytes() > lead().available())) {
+        (in_place || plan_.peers->count() > 1 || plan_.triangle_bytes() > lead().available())) {
       for (size_t i = 1; i < plan_.crew.size(); ++i) enlist(*plan_.crew[i]);
       for (Member& member : members_) {
         member.slots.emplace(*member.worker, plan_.dtype, plan_.order * plan_.block_columns(0));
@@ -96,13 +99,14 @@ class Reduction {
     }
     if (members_.size() > 1) relay_ = session.allocate_home(plan_.dtype, plan_.order, plan_.panel);
     for (Index number = plan_.block_count() - 1; number >= 0; --number) {
-      const size_t member = number % members_.size();
+      const size_t member = number / plan_.peers->count() % members_.size();
       Worker& worker = *members_[member].worker;
       const Index rows = plan_.block_rows(number);
       const Index columns = plan_.block_columns(number);
       const bool is_there = wants_vectors() && worker.holds(kept_.to_band[number]);
       Matrix matrix;
-      if (!is_there && plan_.block_bytes(number) <= worker.available()) {
+      if (!is_there && plan_.peers->owns(number) &&
+          plan_.block_bytes(number) <= worker.available()) {
         matrix = plan_.allocate(worker, rows, columns);
       } else {
         matrix = wants_vectors() ? kept_.to_band[number]
@@ -117,6 +121,7 @@ class Reduction {
   template <class Visit>
   void for_each_block(Index from, Use use, const Visit& visit) {
     for (const Block& block : std::span(blocks_).subspan(from / plan_.block)) {
+      if (!owns(block.first)) continue;
       Member& member = members_[block.member];
       const Index at = std::max<Index>(from - block.first, 0);
       const Matrix home = block.matrix.from(at, at);
@@ -167,6 +172,7 @@ class Reduction {
       move(member.y.row_range(row), *member.worker, spare);
       add(lead(), 1, spare, 1, members_[0].y.row_range(row));
     }
+    plan_.peers->sum(members_[0].y.row_range(row));
   }
 
   // The strip that is `done` columns into the panel at `first`.
@@ -178,12 +184,16 @@ class Reduction {
     const Matrix t = t_.block(done, done, width, width);
     Matrix old_v = own.v.block(row, 0, plan_.order, done);
     Matrix old_w = own.w.block(row, 0, plan_.order, done);
-    gemm(lead(), -1, old_v, old_w.row_range(0, width).h(), 1, strip);
-    gemm(lead(), -1, old_w, old_v.row_range(0, width).h(), 1, strip);
-    lead().run(
-        {Dense::band_panel},
-        {written(strip), written(band.column_range(row, width)), written(t), written(workspace_)},
-        2.0 * static_cast<double>(strip.elements() * width));
+    if (owns(first)) {
+      gemm(lead(), -1, old_v, old_w.row_range(0, width).h(), 1, strip);
+      gemm(lead(), -1, old_w, old_v.row_range(0, width).h(), 1, strip);
+      lead().run(
+          {Dense::band_panel},
+          {written(strip), written(band.column_range(row, width)), written(t), written(workspace_)},
+          2.0 * static_cast<double>(strip.elements() * width));
+    }
+    plan_.peers->share(strip, first / plan_.block);
+    plan_.peers->share(t, first / plan_.block);
     if (strip.rows == width) return;
 
     // y = (A - V W^H - W V^H) v
@@ -235,6 +245,7 @@ void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
   reduction.load(a);
   for (Index first = 0; first < plan.order; first += plan.panel)
     reduction.reduce_panel(first, band);
+  plan.peers->sum(band);
 }
 
 }  // namespace einfold::linalg::two_stage
