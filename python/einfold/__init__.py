@@ -1,6 +1,10 @@
 """einsum for tensors that do not fit: one call plans its memory, then streams through GPUs."""
 
+import typing as _typing
+
 from einfold import _core, linalg
+from einfold._backend import for_autoray as _for_autoray
+from einfold._backend import tensordot, transpose
 from einfold._contract import Optimizer, PathInfo, contract, contract_path
 from einfold._decompose import contract_decompose, decompose
 from einfold._doctor import doctor
@@ -10,6 +14,9 @@ from einfold._options import options
 from einfold._truncation import DecomposeInfo
 
 __version__: str = _core.version()
+
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _for_autoray
 
 __all__ = [
     "BudgetError",
@@ -30,4 +37,6 @@ __all__ = [
     "options",
     "plan",
     "release_memory",
+    "tensordot",
+    "transpose",
 ]

@@ -7,6 +7,7 @@ from typing import Any
 from einfold import _core
 from einfold._families import FAMILY_OF_TYPE, FILE, NUMPY, Family
 from einfold._options import dtype_name
+from einfold._terms import Terms
 
 
 class Batch:
@@ -41,10 +42,18 @@ class Batch:
             for family, array in on_gpu:
                 family.make_ready(array)
 
-    def new_result(self, shape: tuple[int, ...], dtype: str, order: str) -> Any:
+    def new_result(
+        self, shape: tuple[int, ...], dtype: str, order: str, subscripts: Any = None
+    ) -> Any:
+        """The order "K" needs the subscripts."""
         may_transpose = len(shape) > 1 and order != "C" and self.family.has_strides
         if may_transpose and (order == "F" or self._all_fortran()):
-            result = self.family.reversed_axes(self.family.empty(shape[::-1], dtype, self.lead))
+            axes = list(range(len(shape)))[::-1]
+            if order == "K":
+                shapes = [array.shape for array in self.arrays]
+                axes = Terms.of(subscripts, shapes, {}).order_after_fortran(shapes)
+            stored = self.family.empty(tuple(shape[axis] for axis in axes), dtype, self.lead)
+            result = self.family.transposed(stored, sorted(range(len(axes)), key=axes.__getitem__))
         else:
             result = self.family.empty(shape, dtype, self.lead)
         if not self.stream and self.family.gpu(result) is not None:
@@ -82,6 +91,8 @@ def output_family(out: Any) -> Family:
     family = FAMILY_OF_TYPE[type(out)]
     if family is not FILE and not hasattr(out, "__dlpack__"):
         raise TypeError(f"`out` is a {type(out).__name__}, but must be an array or a file's path.")
+    if isinstance(out, str) and out.isidentifier():
+        raise TypeError(f"`out` is {out!r}, but must be an array or a path such as '{out}.npy'.")
     if not family.is_writable(out):
         raise ValueError("`out` is read-only. Pass a writable array, or leave it out.")
     return family

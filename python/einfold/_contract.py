@@ -108,6 +108,8 @@ def contract(
     `return_info`, the result comes as `(result, (path, info))`.
     """
     ours = _network_options(options)
+    if keywords.get("optimize") is False:
+        del keywords["optimize"]  # which limits the labels in NumPy, but not in opt_einsum
     if memory_limit is not None:
         subscripts, operands = split_arguments(arguments)
         ours["max_intermediate"] = _element_limit(memory_limit, subscripts, map(shape_of, operands))

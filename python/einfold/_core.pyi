@@ -4,6 +4,8 @@ from typing import overload
 ELLIPSIS: int
 
 class Subscripts:
+    inputs: list[list[int]]
+    output: list[int] | None
     names: list[str]
     path: list[list[int]]
     sliced: list[str]

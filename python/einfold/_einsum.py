@@ -1,18 +1,24 @@
 """einsum and plan."""
 
+import importlib
 import json
+import operator
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from einfold import _core
 from einfold._batch import Batch, output_family
+from einfold._errors import TracedError
 from einfold._families import FAMILY_OF_TYPE, NUMPY
 from einfold._options import dtype_name, file_name, merged, to_core
 from einfold._paths import Path, cotengra_tree, described, follow, is_shape, linear_path, shape_of
 from einfold._repeat import MOST_REMEMBERED_BYTES, Repeat, Repeats, signature
-from einfold._subscripts import split_arguments
+from einfold._subscripts import check_numpy_range, split_arguments
+from einfold._terms import Terms
 
 _thread = threading.local()
 _repeats = Repeats()
@@ -44,9 +50,13 @@ def _run_into(planned: _core.Plan, batch: Batch, out: Any, lent: tuple[Any, obje
 
 
 def _run_into_new(
-    planned: _core.Plan, batch: Batch, description: tuple[tuple[int, ...], str], order: str
+    planned: _core.Plan,
+    batch: Batch,
+    description: tuple[tuple[int, ...], str],
+    order: str,
+    subscripts: _core.Subscripts | None = None,
 ) -> Any:
-    result = batch.new_result(*description, order)
+    result = batch.new_result(*description, order, subscripts)
     _thread.report = planned.run(batch.operands, batch.family.lend(result), batch.stream)
     return batch.family.finish(result)
 
@@ -59,6 +69,42 @@ def _overwritten(
         return None
     shape, dtype = _core.describe_result(subscripts, batch.operands, options)
     return batch.result_in_operand(shape, dtype) if shape else None
+
+
+def _traced(
+    traced: TracedError,
+    subscripts: _core.Subscripts,
+    operands: Sequence[Any],
+    values: Mapping[str, Any],
+    out: Any,
+) -> Any:
+    """The contraction as an operation of torch or JAX."""
+    if not traced.module:
+        raise traced
+    if out is not None:
+        raise TypeError("`out` can have no gradient. Leave it out, or detach the operands.")
+    terms = Terms.of(subscripts, [shape_of(operand) for operand in operands], values)
+    return importlib.import_module(traced.module).record(terms, operands)
+
+
+def _castable(operand: Any, values: Mapping[str, Any]) -> Any:
+    """Objects and long doubles are converted here, if `dtype` and `casting` ask for that."""
+    if not isinstance(operand, np.ndarray) or operand.dtype.char not in "OgG":
+        return operand
+    return operand.astype(dtype_name(values["dtype"]), casting=values.get("casting", "safe"))
+
+
+def _store_exactly(result: Any, out: Any) -> Any:
+    """With a named strategy NumPy stores a scalar in any type. Here it must keep its value."""
+    with np.errstate(all="ignore"):
+        stored = (result if out.dtype.kind == "c" else result.real).astype(out.dtype)
+    if stored != result and not (np.isnan(stored) and np.isnan(result)):
+        raise TypeError(
+            f"cannot cast the result {result} from {result.dtype} to {out.dtype} under the casting "
+            "rule 'safe'. To allow it, use the rule 'unsafe'."
+        )
+    out[()] = stored
+    return out
 
 
 def _with_exponent(result: Any) -> Any:
@@ -77,6 +123,7 @@ def einsum(
 
     Operands are arrays of NumPy, torch, CuPy or JAX, or paths of .npy files. The result has their
     type and device. With `out`, which may be a path too, it goes there. A result is never a view.
+    It takes part in torch's autograd, and gradients keep to the same budgets.
 
     `dtype` and `casting` are as in NumPy. `optimize` may give a path, a Plan, a cotengra tree or
     an optimizer; otherwise einfold finds a path.
@@ -97,15 +144,29 @@ def einsum(
             result, _thread.report = repeat(arguments[1:])
             return result
     subscripts, operands = split_arguments(arguments)
-    if optimize is not True:
+    if optimize is False:
+        check_numpy_range(arguments, subscripts)
+    elif optimize is not True:
         values = merged(follow(subscripts, optimize, map(shape_of, operands)) | options)
     core_options = to_core(values)
-    batch = Batch(operands, out)
+    if "dtype" in values:
+        operands = [_castable(operand, values) for operand in operands]
+        key = key if all(map(operator.is_, operands, arguments[1:])) else None
+    try:
+        batch = Batch(operands, out)
+    except TracedError as traced:
+        return _traced(traced, subscripts, operands, values, out)
+    if type(optimize) is str and type(out) is np.ndarray and not out.ndim and batch.family is NUMPY:
+        shape, dtype = _core.describe_result(subscripts, batch.operands, core_options)
+        if not (
+            shape or np.can_cast(dtype, out.dtype) or {"casting", "strip_exponent"} & {*values}
+        ):
+            return _store_exactly(einsum(*arguments, **options), out)
     if out is None and "overwrite" in values:
         out = _overwritten(batch, subscripts, values, core_options)
     if out is None:
         planned = _core.plan(subscripts, batch.operands, core_options, None)
-        result = _run_into_new(planned, batch, planned.result(), order)
+        result = _run_into_new(planned, batch, planned.result(), order, subscripts)
         if (
             key
             and "strip_exponent" not in values
@@ -200,7 +261,10 @@ class Plan:
         if out is None and self._repeats and (repeat := self._repeats.get(signature(operands, {}))):
             made, _thread.report = repeat(operands)
             return made
-        batch = Batch(operands, out)
+        try:
+            batch = Batch(operands, out)
+        except TracedError as traced:
+            return _traced(traced, self._followed(operands), operands, self._values, out)
         if out is None and "overwrite" in self._values:
             out = _overwritten(batch, self._subscripts, self._values, self._options)
         if out is not None:
@@ -212,9 +276,17 @@ class Plan:
             result = _run_into_new(self._plan, batch, kind, "C")
         return _with_exponent(result) if self._values else result
 
-    def _restricted_to(self, slices: Any) -> "Plan":
+    def _followed(self, operands: Sequence[Any] = ()) -> _core.Subscripts:
+        """The subscripts with this plan's tree, for operands that must have its shapes."""
+        shapes = [shape for shape, _ in self._layouts]
+        if operands and (given := [shape_of(operand) for operand in operands]) != shapes:
+            raise ValueError(f"the shapes are {given}, but the plan is for {shapes}.")
         subscripts = self._subscripts.copy()
         follow(subscripts, self, ())
+        return subscripts
+
+    def _restricted_to(self, slices: Any) -> "Plan":
+        subscripts = self._followed()
         shapes, dtypes = zip(*self._layouts, strict=True)
         return Plan(subscripts, shapes, {**self._values, "slices": slices}, dtypes)
 
@@ -229,7 +301,12 @@ def plan(*arguments: Any, dtype: Any = None, optimize: Any = True, **options: An
     subscripts, operands = split_arguments(arguments)
     shapes = (x if is_shape(x) else shape_of(x) for x in operands)
     options = follow(subscripts, optimize, shapes) | options
-    return Plan(subscripts, operands, merged({**options, "dtype": dtype}))
+    values = merged({**options, "dtype": dtype})
+    try:
+        return Plan(subscripts, operands, values)
+    except TracedError:
+        sizes = [x if is_shape(x) else shape_of(x) for x in operands]
+        return Plan(subscripts, sizes, values, [getattr(x, "dtype", None) for x in operands])
 
 
 def load_plan(file: str | os.PathLike[str], **options: Any) -> Plan:

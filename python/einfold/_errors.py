@@ -16,6 +16,22 @@ class SetupError(RuntimeError):
     """The environment is at fault: a device, a library, a disk or a limit."""
 
 
+class TracedError(TypeError):
+    """An array whose library must see what is done to it. That module of ours can tell it."""
+
+    def __init__(self, message: str, module: str = "") -> None:
+        super().__init__(message)
+        self.module = module
+
+
+class UnknownOptionError(ValueError, TypeError):
+    """Python has TypeError for an unknown keyword."""
+
+
+class UnfinishedPathError(ValueError, RuntimeError):
+    """NumPy has RuntimeError for a path that leaves several tensors."""
+
+
 BudgetError.__module__ = SetupError.__module__ = "einfold"
 
 # By the numbers of einfold_status.
@@ -26,9 +42,13 @@ _CLASSES: dict[int, type[Exception]] = {
     5: np.linalg.LinAlgError,
     6: TypeError,
 }
+_BY_OPENING = {"there is no option": UnknownOptionError, "the path leaves": UnfinishedPathError}
 
 
 def from_status(status: int, message: str, needed: int, available: int) -> Exception:
     if status == _BUDGET_STATUS:
         return BudgetError(message, needed, available)
+    for opening, kind in _BY_OPENING.items():
+        if message.startswith(opening):
+            return kind(message)
     return _CLASSES.get(status, RuntimeError)(message)

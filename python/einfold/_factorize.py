@@ -11,6 +11,7 @@ from einfold._batch import Batch, output_family
 from einfold._einsum import _lend, _thread
 from einfold._families import FILE
 from einfold._ledger import Ledger
+from einfold._like_numpy import in_subclass, is_tiny_single, narrowed, stand_in, widened
 from einfold._options import dtype_name, merged, to_core
 from einfold._paths import extents_of, is_shape
 
@@ -72,12 +73,19 @@ def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
     return _core.Problem(_OPERATIONS.index(name), **fields)
 
 
-def _check_matrices(name: str, a: Any) -> None:
+def _check_matrices(name: str, a: Any, b: Any = None) -> None:
     """The core checks the same, but NumPy has this class of error for it."""
     shape = tuple(getattr(a, "shape", (0, 0)))
     if len(shape) < 2 or (name in _SQUARE and shape[-1] != shape[-2]):
         kind = "square matrices" if name in _SQUARE else "matrices"
         raise np.linalg.LinAlgError(f"{name} needs {kind}, but a has shape {shape}.")
+    if name == "lstsq" and hasattr(a, "shape") and len(getattr(b, "shape", ())) > 0:
+        rows = b.shape[-min(len(b.shape), 2)]
+        if rows != shape[-2]:
+            raise np.linalg.LinAlgError(
+                f"Incompatible dimensions: a has shape {shape}, so b needs {shape[-2]} rows, "
+                f"but it has shape {tuple(b.shape)}."
+            )
 
 
 def _new_result(batch: Batch, shape: tuple[int, ...], dtype: str, by_columns: bool) -> Any:
@@ -112,6 +120,10 @@ def rehearse(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Dr
     problem = _problem(name, keywords)
     values = merged(keywords)
     dtype = dtype_name(values.get("dtype", "float64"))
+    if is_tiny_single([stand_in(x, dtype) if is_shape(x) else x for x in operands]):
+        operands = [x if is_shape(x) else widened([x])[0] for x in operands]
+        dtype = {"float32": "float64", "complex64": "complex128"}.get(dtype, dtype)
+        values = {**values, "dtype": dtype} if "dtype" in values else values
     lent = [(extents_of(x), dtype) if is_shape(x) else _lend(x)[1] for x in operands]
     return DryRun(problem.dry_run(_core.Operands(lent), to_core(values)))
 
@@ -121,11 +133,19 @@ def factorize(
 ) -> Any:
     """`finish` of the results, with the status beside it if that is wanted."""
     with_status = keywords.get("on_failure") == "nan"
+    like = operands[-1]
+    widen = (
+        out is None
+        and is_tiny_single(operands)
+        and not {"dtype", "overwrite"} & {*merged(keywords)}
+    )
+    if widen and name in ("lstsq", "pinv") and keywords.get("rcond") is None:
+        keywords["rcond"] = max(operands[0].shape[-2:], default=0) * np.finfo(np.float32).eps
     problem = _problem(name, keywords)
     values = merged(keywords)
     core_options = to_core(values)
-    batch = Batch(operands)
-    _check_matrices(name, batch.arrays[0])
+    batch = Batch(widened(operands) if widen else operands)
+    _check_matrices(name, *batch.arrays)
     described = problem.describe(batch.operands, core_options)
     results = _outs(name, out, len(described) - with_status) + [None] * with_status
     if name == "cholesky" and out is None and _may_replace(batch, described[0][1], values):
@@ -145,5 +165,9 @@ def factorize(
                 family.make_ready(target)
         loans.append(family.lend(target))
     _thread.report = problem.run(batch.operands, loans, core_options, batch.stream)
+    if widen:
+        results = [narrowed(x) for x in results]
+    if out is None and type(like) is not np.ndarray and isinstance(like, np.ndarray):
+        results = in_subclass(name, results, like)
     results = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in results]
     return (finish(*results[:-1]), results[-1]) if with_status else finish(*results)

@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from einfold._errors import TracedError
+
 _HOST_DLPACK_TYPES = (1, 3)
 _LEGACY_DEFAULT_STREAM = 1
 
@@ -17,7 +19,7 @@ _LEGACY_DEFAULT_STREAM = 1
 class Family:
     """Any library that speaks DLPack. Subclasses know more about theirs."""
 
-    has_strides = False  # whether reversed_axes() gives a view
+    has_strides = False  # whether transposed() gives a view
 
     def adopt(self, array: Any) -> Any:
         """The array, or a copy if it cannot be lent as it is."""
@@ -54,8 +56,8 @@ class Family:
         module = like.__array_namespace__()
         return module.empty(shape, dtype=getattr(module, dtype), device=like.device)
 
-    def reversed_axes(self, array: Any) -> Any:
-        return array.T
+    def transposed(self, array: Any, axes: Sequence[int]) -> Any:
+        return array.transpose(axes)
 
     def is_contiguous(self, array: Any, order: str) -> bool:
         return False
@@ -130,14 +132,28 @@ class _File(_NumPy):
         return True
 
 
+def _may_transform(torch: Any) -> bool:
+    """Whether a tensor may carry a tangent, or belong to a transform of torch.func."""
+    is_dual = torch.autograd.forward_ad._current_level >= 0
+    return bool(is_dual or torch._C._are_functorch_transforms_active())
+
+
 class _Torch(Family):
     has_strides = True
 
     def adopt(self, array: Any) -> Any:
-        if array.requires_grad and sys.modules["torch"].is_grad_enabled():
-            raise TypeError(
-                "einfold does not record gradients. "
-                "Detach the tensor, or call it under torch.no_grad()."
+        torch = sys.modules["torch"]
+        if (array.requires_grad and torch.is_grad_enabled()) or (
+            _may_transform(torch)
+            and (
+                torch._C._functorch.is_functorch_wrapped_tensor(array)
+                or torch.autograd.forward_ad.unpack_dual(array).tangent is not None
+            )
+        ):
+            raise TracedError(
+                "einfold records gradients only for the operands of einsum. "
+                "Detach the tensor, or call it under torch.no_grad().",
+                "einfold._autograd",
             )
         # These flags stand for work that torch has put off, and DLPack would drop them.
         return array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
@@ -147,7 +163,7 @@ class _Torch(Family):
 
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
         torch = sys.modules["torch"]
-        plain = (torch.Tensor, torch.nn.Parameter)
+        plain = () if _may_transform(torch) else (torch.Tensor, torch.nn.Parameter)
         layouts = [
             (x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg())
             if type(x) in plain and not (x.requires_grad and torch.is_grad_enabled())
@@ -175,12 +191,13 @@ class _Torch(Family):
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
         return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
 
-    def reversed_axes(self, array: Any) -> Any:
-        return array.permute(tuple(range(array.ndim))[::-1])
+    def transposed(self, array: Any, axes: Sequence[int]) -> Any:
+        return array.permute(tuple(axes))
 
     def is_contiguous(self, array: Any, order: str) -> bool:
         if order == "F" and array.ndim > 1:
-            return bool(array.stride(0) == 1 and self.reversed_axes(array).is_contiguous())
+            backwards = range(array.ndim)[::-1]
+            return bool(array.stride(0) == 1 and self.transposed(array, backwards).is_contiguous())
         return bool(array.is_contiguous())
 
 
@@ -206,7 +223,7 @@ class _CuPy(_Flagged):
 class _Jax(Family):
     def adopt(self, array: Any) -> Any:
         if isinstance(array, sys.modules["jax"].core.Tracer):
-            raise TypeError("einfold needs values. Call it outside jax.jit, grad and vmap.")
+            raise TracedError("this needs values. Under jax.jit, grad and vmap, use einfold.jax.")
         return array.block_until_ready()
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:

@@ -52,6 +52,18 @@ def _from_text(text: str) -> _core.Subscripts:
         raise ValueError("the subscripts have a lone surrogate, which is no character.") from None
 
 
+def check_numpy_range(arguments: Sequence[Any], subscripts: _core.Subscripts) -> None:
+    """`optimize=False` asks for NumPy's plain einsum, whose integer labels stand for 52 letters."""
+    if isinstance(arguments[0], str | bytes) or subscripts.names:
+        return
+    for label in (label for term in subscripts.inputs for label in term):
+        if label != _core.ELLIPSIS and not 0 <= label < 52:
+            raise ValueError(
+                f"the label {label} is not from 0 to 51, as it must be in NumPy. "
+                "For any labels, leave out optimize=False."
+            )
+
+
 def split_arguments(arguments: Sequence[Any]) -> tuple[_core.Subscripts, Sequence[Any]]:
     """The subscripts and the operands, from either `"ij,jk", a, b` or `a, [0, 1], b, [1, 2]`."""
     if len(arguments) < 2:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einfold._factorize import DryRun, factorize, rehearse
+from einfold._like_numpy import reflectors
 
 __all__ = [
     "DryRun",
@@ -110,7 +111,12 @@ def svdvals(a: Any, *, out: Any = None, **options: Any) -> Any:
 
 
 def qr(a: Any, mode: str = "reduced", *, out: Any = None, **options: Any) -> Any:
-    """Q and R, "reduced" or "complete", or with "r" only R. The signs of R's rows are not fixed."""
+    """Q and R, "reduced" or "complete", or with "r" only R. The signs of R's rows are not fixed.
+
+    For NumPy's arrays, "raw" gives LAPACK's reflectors `(h, tau)`, rebuilt from Q on the host.
+    """
+    if mode == "raw" and out is None:
+        return factorize("qr", [a], None, reflectors, **options)
     return factorize("qr", [a], out, _only if mode == "r" else QRResult, mode=mode, **options)
 
 
@@ -141,7 +147,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None, *, out: Any = None, **opti
     """The least x that minimizes |b - a x|, with the squared residuals, the rank and `svdvals(a)`.
 
     Singular values up to `rcond` times the largest count as 0. The default is max(m, n) times the
-    type's epsilon, and a negative one means epsilon. For a single matrix the residuals are empty
+    type's epsilon, and a negative one means half of it. For a single matrix the residuals are empty
     unless it is tall and of full rank.
     """
 
@@ -165,7 +171,7 @@ def pinv(
 ) -> Any:
     """The pseudoinverse. `rcond`, or `rtol`, is as in `lstsq`. `hermitian` changes nothing."""
     if rcond is not None and rtol is not None:
-        raise ValueError("rcond and rtol are the same thing. Give only one of them.")
+        raise ValueError("`rtol` and `rcond` can't be both set. They are the same thing.")
     return factorize("pinv", [a], out, _only, rcond=rtol if rcond is None else rcond, **options)
 
 

@@ -102,6 +102,8 @@ void bind_inputs(nb::module_& module) {
   nb::class_<Subscripts>(module, "Subscripts")
       .def(nb::init<std::string_view>())
       .def(nb::init<std::vector<Term>, std::optional<Term>>(), "inputs"_a, "output"_a.none())
+      .def_ro("inputs", &Subscripts::inputs)
+      .def_ro("output", &Subscripts::output)
       .def_rw("names", &Subscripts::names)
       .def_rw("path", &Subscripts::path)
       .def_rw("sliced", &Subscripts::sliced)

@@ -49,7 +49,8 @@ DType work_type(const Task& task, const Settings& settings) {
   const DType dtype = settings.dtype.value_or(promote(dtypes));
   if (!is_blas_type(dtype)) {
     fail_type(task.name(), " cannot work in ", name_of(dtype),
-              ". Set the option dtype to float32, float64, complex64 or complex128.");
+              ", which is unsupported in linalg. Set the option dtype to float32, float64, "
+              "complex64 or complex128.");
   }
   for (const Role& operand : task.operands) {
     check_cast(operand.tensor.dtype, dtype, operand.name, settings.casting);

@@ -106,6 +106,41 @@ void read_slices(const Subscripts& subscripts, const Settings& settings, Job& jo
   job.slice_range = {slices, loops.unit_count(), loops.unit_length()};
 }
 
+// Searches for two indices with one offset, from the longest stride down. The layout of a slice or
+// a transposition leaves it one choice at each axis.
+class SelfOverlap {
+ public:
+  explicit SelfOverlap(const Tensor& tensor) {
+    for (int axis = 0; axis < count_of(tensor.strides); ++axis) {
+      if (tensor.shape[axis] < 2) continue;
+      axes_.push_back({std::abs(tensor.strides[axis]), tensor.shape[axis] - 1});
+      reach_ += axes_.back().first * axes_.back().second;
+    }
+    std::ranges::sort(axes_, std::greater{});
+  }
+
+  // Also true if the search is too long to finish.
+  bool is_possible() { return can_cancel(0, 0, reach_, false); }
+
+ private:
+  bool can_cancel(size_t axis, Index offset, Index reach, bool has_moved) {
+    if (axis == axes_.size()) return has_moved && offset == 0;
+    const auto [stride, most] = axes_[axis];
+    reach -= stride * most;
+    const Index first = has_moved ? std::max(-most, (-reach - offset) / stride) : 0;
+    for (Index step = first; step <= std::min(most, (reach - offset) / stride); ++step) {
+      if (--patience_ < 0) return true;
+      if (can_cancel(axis + 1, offset + (step * stride), reach, has_moved || step != 0))
+        return true;
+    }
+    return false;
+  }
+
+  std::vector<std::pair<Index, Index>> axes_;  // a stride, and the last index
+  Index reach_ = 0;
+  int patience_ = 1 << 22;
+};
+
 }  // namespace
 
 DeviceId location_of(const Tensor& tensor) {
@@ -160,6 +195,11 @@ void check_output(const Tensor& out, const Shape& shape, std::string_view owner)
     if (out.strides[axis] == 0 && shape[axis] > 1) {
       fail_value(owner, " has stride 0 in dimension ", axis, ", so its elements share memory.");
     }
+  }
+  if (SelfOverlap(out).is_possible()) {
+    fail_value(owner, " has shape ", format_shape(shape), " and strides ",
+               format_shape(out.strides),
+               ", so its elements may share memory. Give each one a place of its own.");
   }
 }
 

@@ -54,8 +54,9 @@ void qr_in_core(Worker& worker, const Input& a, const Matrix& q, const Matrix& r
   Session& session = worker.session();
   const Scope scope(session);
   const Index n = a.matrix.columns;
-  const Matrix work =
-      q.columns >= n ? room_for(worker, q) : worker.allocate(r.dtype, a.matrix.rows, n, r.members);
+  const Matrix work = !q.empty() && q.columns >= n
+                          ? room_for(worker, q)
+                          : worker.allocate(r.dtype, a.matrix.rows, n, r.members);
   const Matrix triangle = room_for(worker, r);
   const auto householder = [&] {
     session.note("Householder QR");

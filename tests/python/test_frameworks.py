@@ -179,8 +179,7 @@ def test_torchs_bfloat16_and_gradients(place, rng):
     assert found.dtype == torch.bfloat16
     assert torch.equal(found.double(), x @ x)
     weights = torch.nn.Parameter(x)
-    with pytest.raises(TypeError, match="gradients"):
-        einfold.einsum("ji", weights)
+    assert einfold.einsum("ji", weights).requires_grad
     with torch.no_grad():
         assert torch.equal(einfold.einsum("ji", weights), x.T)
 

@@ -240,7 +240,7 @@ def test_bad_arguments_get_clear_errors():
         (ValueError, "count from 0 to 2", lambda: linalg.eigh(a, subset_by_index=(1, 3))),
         (ValueError, "first, last", lambda: linalg.eigh(a, subset_by_index=(1,))),
         (ValueError, "UPLO", lambda: linalg.eigh(a, "X")),
-        (ValueError, "mode is 'raw'", lambda: linalg.qr(a, "raw")),
+        (ValueError, "mode is 'thin'", lambda: linalg.qr(a, "thin")),
         (ValueError, "on_failure", lambda: linalg.qr(a, on_failure="ignore")),
         (ValueError, "rcond is not a number", lambda: linalg.pinv(a, np.nan)),
         (ValueError, "no option 'device-memry'", lambda: linalg.qr(a, device_memry=1)),

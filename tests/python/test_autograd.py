@@ -1,0 +1,112 @@
+"""einsum in torch's autograd."""
+
+import functools
+
+import numpy as np
+import pytest
+from gradients import CASES, normal
+from support import TINY, TRANSFORM, KiB, assert_within_budgets, require_gpu
+
+import einfold
+
+torch = pytest.importorskip("torch")
+# torch's forward mode still loads its own deprecated jit.script.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def leaf(request, rng):
+    if request.param == "cuda":
+        require_gpu()
+    return lambda shape, is_complex=False: torch.tensor(
+        normal(rng, shape, is_complex), device=request.param, requires_grad=True
+    )
+
+
+@pytest.mark.parametrize("kinds", ["real", "complex", "mixed"])
+@pytest.mark.parametrize("subscripts", CASES)
+def test_gradients_match_finite_differences(subscripts, kinds, leaf):
+    operands = [
+        leaf(shape, kinds == "complex" or (kinds == "mixed" and number == 0))
+        for number, shape in enumerate(CASES[subscripts])
+    ]
+    function = functools.partial(einfold.einsum, subscripts)
+    expected = np.einsum(subscripts, *(x.detach().cpu().numpy() for x in operands))
+    np.testing.assert_allclose(function(*operands).detach().cpu().numpy(), expected)
+    assert torch.autograd.gradcheck(function, operands, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, operands, fast_mode=True)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_gradients_keep_to_the_budgets_of_their_contraction(is_complex, leaf, tmp_path):
+    operands = [leaf((32,) * rank, is_complex) for rank in (3, 2, 2, 2)]
+    options = {"devices": "cuda", "device_memory": 64 * KiB} if operands[0].is_cuda else TINY
+    with einfold.options(**options):
+        result = einfold.einsum(TRANSFORM, *operands)
+    incoming = leaf(result.shape, is_complex).detach()
+    expected = torch.autograd.grad(torch.einsum(TRANSFORM, *operands), operands, incoming)
+    for operand, gradient in zip(operands, expected, strict=True):
+        einfold.einsum("i", [1], devices="cpu")
+        with torch.autograd.set_multithreading_enabled(False):  # for the report
+            found = torch.autograd.grad(result, operand, incoming, retain_graph=True)[0]
+        torch.testing.assert_close(found, gradient)
+        assert einfold.last_report()["peak_device_bytes"] > 0
+        assert_within_budgets(options)
+
+
+def test_constants_may_be_arrays_or_files(leaf, rng, tmp_path):
+    x, a = leaf((3, 3)), normal(rng, (3, 3), True)
+    np.save(tmp_path / "a.npy", a)
+    assert torch.autograd.gradcheck(
+        lambda x: einfold.einsum(a, "pq", x, "qr", tmp_path / "a.npy", "rs", 2, ""), [x]
+    )
+
+
+def test_a_gradient_has_its_operands_type_and_device(leaf):
+    x, y = leaf((3, 3)), torch.ones(3, dtype=torch.float32, requires_grad=True)
+    einfold.einsum("ij,j->", x, y).backward()
+    torch.testing.assert_close(y.grad, x.sum(0).float().cpu())
+    torch.testing.assert_close(x.grad, torch.ones_like(x))
+
+
+def test_plans_paths_and_tensordot_record_too(leaf):
+    x, y = leaf((3, 3)), leaf((3, 3))
+    expected = torch.autograd.grad((x @ y @ x).sum(), x)
+    plan = einfold.plan("ij,jk,kl", x, y, x, optimize={"path": [(1, 2), (0, 1)], "slicing": "j"})
+    for function in (plan, lambda *z: einfold.tensordot(einfold.tensordot(*z[:2], 1), z[2], 1)):
+        torch.testing.assert_close(torch.autograd.grad(function(x, y, x).sum(), x), expected)
+    plan(x, y, x)
+    assert einfold.last_report()["ssa_path"] == [[1, 2], [0, 3]]
+    assert len(einfold.last_report()["sliced"]) == 1
+
+
+def test_the_transforms_of_torch_func(leaf):
+    x, y = leaf((4, 3, 3), True).detach(), leaf((3, 3), True).detach()
+
+    def results(einsum):
+        def loss(x, y):
+            return einsum("ij,jk,kk->i", x, y, x).abs().sum()
+
+        return (
+            torch.func.vmap(torch.func.grad(loss, 1), (0, None))(x, y),
+            torch.func.vmap(functools.partial(einsum, "ij,jk"), (1, None))(x, y),
+            torch.func.hessian(loss)(x[0].real, y.real),
+        )
+
+    torch.testing.assert_close(results(einfold.einsum), results(torch.einsum))
+
+
+def test_what_has_no_gradient_is_refused(leaf):
+    x = leaf((2, 2), True)
+    for keywords, message in (
+        ({"out": x.detach().clone()}, "`out` can have no gradient"),
+        ({"strip_exponent": True}, "strip_exponent cannot be used"),
+        ({"dtype": "float64", "casting": "unsafe"}, "real parts"),
+    ):
+        with pytest.raises(TypeError, match=message):
+            einfold.einsum("ij,jk", x, x, **keywords)
+    with pytest.raises(TypeError, match="gradients only for the operands of einsum"):
+        einfold.linalg.inv(x)
+    before = x.detach().clone()
+    einfold.einsum("ij,jk", x, x, overwrite=True)
+    assert torch.equal(x, before)
