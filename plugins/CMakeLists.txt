@@ -7,13 +7,18 @@ function(einfold_add_plugin name)
   set_target_properties(einfold_${name} PROPERTIES
     OUTPUT_NAME ${name} PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${EINFOLD_PLUGIN_DIR})
   einfold_compile_in_units(einfold_${name})
-  add_dependencies(einfold einfold_${name})
+  # Whoever asks for the library alone hardly has an AMD GPU to try it on.
+  if(NOT name STREQUAL hip)
+    add_dependencies(einfold einfold_${name})
+  endif()
   install(TARGETS einfold_${name} LIBRARY DESTINATION lib/einfold)
 endfunction()
 
 einfold_add_plugin(sim sim/dense.cpp sim/simulator.cpp sim/table.cpp)
 
 add_subdirectory(mpi)
+
+add_subdirectory(gpu/amd)
 
 if(EINFOLD_CUDA STREQUAL AUTO)
   include(CheckLanguage)

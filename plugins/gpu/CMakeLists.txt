@@ -19,7 +19,7 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu nvidia/*.cpp nvidia/*.cu portable/*.cpp portable/*.cu)
 einfold_add_plugin(cuda ${sources})
 target_link_libraries(einfold_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 if(EINFOLD_WERROR)

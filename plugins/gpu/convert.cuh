@@ -1,9 +1,6 @@
 // Conversion between element types that are only known at run time, as NumPy's astype does it.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include "gpu/elements.cuh"
 
 namespace einfold::gpu {
@@ -47,7 +44,7 @@ __device__ inline Number load_number(const void* memory, std::int64_t offset, DT
     case DType::uint64: return load_integer<std::uint64_t>(memory, offset);
     case DType::float16: return real_number(__half2float(element<__half>(memory, offset)));
     case DType::bfloat16:
-      return real_number(__bfloat162float(element<__nv_bfloat16>(memory, offset)));
+      return real_number(__uint_as_float(unsigned{element<std::uint16_t>(memory, offset)} << 16));
     case DType::float32: return real_number(element<float>(memory, offset));
     case DType::float64: return real_number(element<double>(memory, offset));
     case DType::complex64: {
@@ -68,6 +65,21 @@ __device__ inline float as_float(const Number& number) {
                           : static_cast<float>(number.bits);
 }
 
+// Towards zero, with the last bit set if anything was lost. To round that to a shorter type gives
+// the same as to round the double once.
+__device__ inline float rounded_to_odd(double value) {
+  const float nearest = static_cast<float>(value);
+  if (!(nearest < value || nearest > value)) return nearest;
+  const bool went_up = fabs(static_cast<double>(nearest)) > fabs(value);
+  return __uint_as_float((__float_as_uint(nearest) - (went_up ? 1 : 0)) | 1U);
+}
+
+__device__ inline std::uint16_t bfloat16_bits(float value) {
+  const unsigned bits = __float_as_uint(value);
+  const unsigned rounded = value != value ? bits | 0x400000U : bits + 0x7FFFU + (bits >> 16 & 1U);
+  return static_cast<std::uint16_t>(rounded >> 16);
+}
+
 __device__ inline void store_number(void* memory, std::int64_t offset, DType dtype,
                                     const Number& number) {
   const auto store = [&]<class T>(T value) { static_cast<T*>(memory)[offset] = value; };
@@ -81,8 +93,8 @@ __device__ inline void store_number(void* memory, std::int64_t offset, DType dty
     case DType::uint32: return store(static_cast<std::uint32_t>(number.bits));
     case DType::int64:
     case DType::uint64: return store(number.bits);
-    case DType::float16: return store(__double2half(number.re));
-    case DType::bfloat16: return store(__double2bfloat16(number.re));
+    case DType::float16: return store(__float2half_rn(rounded_to_odd(number.re)));
+    case DType::bfloat16: return store(bfloat16_bits(rounded_to_odd(number.re)));
     case DType::float32: return store(as_float(number));
     case DType::float64: return store(number.re);
     case DType::complex64:

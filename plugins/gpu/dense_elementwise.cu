@@ -105,6 +105,7 @@ __global__ void __launch_bounds__(threads) combine(const __grid_constant__ Sweep
 
 template <class T>
 __global__ void __launch_bounds__(threads) measure(const __grid_constant__ Sweep sweep) {
+  __shared__ Number posted[threads];
   for (Index member = blockIdx.y; member < sweep.members; member += gridDim.y) {
     double largest = 0;
     double squares = 0;
@@ -117,27 +118,32 @@ __global__ void __launch_bounds__(threads) measure(const __grid_constant__ Sweep
         squares += re * re + im * im;
       });
     }
-    for (int distance = warpSize / 2; distance > 0; distance /= 2) {
-      largest = fmax(largest, __shfl_down_sync(~0U, largest, distance));
-      squares += __shfl_down_sync(~0U, squares, distance);
+    for (unsigned half = threads / 2; half > 0; half /= 2) {
+      if (threadIdx.x >= half && threadIdx.x < 2 * half) posted[threadIdx.x] = {largest, squares};
+      __syncthreads();
+      if (threadIdx.x >= half) continue;
+      largest = fmax(largest, posted[threadIdx.x + half].re);
+      squares += posted[threadIdx.x + half].im;
     }
-    if (threadIdx.x % warpSize != 0 || (largest == 0 && squares == 0)) continue;
+    if (threadIdx.x != 0 || (largest == 0 && squares == 0)) continue;
     // Squares cannot cancel, so their sum is NaN only if an element is. Numbers that are not
     // negative have the order of their bits.
     double* sizes = place<double>(sweep.c, member, 0, 0);
-    atomicMax(reinterpret_cast<long long*>(sizes),
-              __double_as_longlong(isnan(squares) ? HUGE_VAL : largest));
+    atomicMax(
+        reinterpret_cast<unsigned long long*>(sizes),
+        static_cast<unsigned long long>(__double_as_longlong(isnan(squares) ? HUGE_VAL : largest)));
     atomicAdd(sizes + 1, squares);
   }
 }
 
 template <class T>
-__global__ void swap_rows(const DenseOperand a, const DenseOperand pivots, Index members) {
+__global__ void swap_rows(const DenseOperand a, const DenseOperand pivots, Index first,
+                          Index members) {
   const Index task = blockIdx.x * Index{blockDim.x} + threadIdx.x;
   if (task >= a.columns * members) return;
   const Index member = task / a.columns;
   T* column = place<T>(a, member, 0, task % a.columns);
-  for (Index i = 0; i < pivots.rows; ++i) {
+  for (Index i = first; i < pivots.rows; ++i) {
     const Index other = *place<Index>(pivots, member, i, 0) - 1;
     // A pivot can be out of range only after an overflow, which the result will show.
     if (other <= i || other >= a.rows) continue;
@@ -191,8 +197,8 @@ void run_elementwise(const DenseCall& call, cudaStream_t stream) {
     if (call.routine == Dense::swap_rows) {
       constexpr int few = 32;  // each thread only waits for memory, so they are spread out
       const DenseOperand& a = call.operands[0];
-      swap_rows<T><<<ceil_div(a.columns * call.members, few), few, 0, stream>>>(a, call.operands[1],
-                                                                                call.members);
+      swap_rows<T><<<ceil_div(a.columns * call.members, few), few, 0, stream>>>(
+          a, call.operands[1], call.integers[0], call.members);
       return cudaGetLastError();
     }
     const Sweep sweep = make_sweep(call, lead);

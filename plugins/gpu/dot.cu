@@ -60,7 +60,8 @@ __global__ void __launch_bounds__(block_threads)
   const unsigned first = blockIdx.x / result_blocks * dot_repeats;
   const unsigned count = min(params.repeats.volume - first, dot_repeats);
   if (threadIdx.x < dot_repeats) {
-    const Offsets at = locate(params.digits, params.repeats, first + min(threadIdx.x, count - 1));
+    const Offsets at =
+        locate(params.digits, params.repeats, first + min(unsigned{threadIdx.x}, count - 1));
     repeats[threadIdx.x][0] = at.a;
     repeats[threadIdx.x][1] = at.b;
     repeats[threadIdx.x][2] = at.c;

@@ -2,12 +2,11 @@
 // meanwhile. That hides much of the latency of a chain of small kernels.
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include <array>
 #include <atomic>
 
 #include "device/gpu/params.h"
+#include "gpu/runtime.h"
 
 namespace einfold::gpu {
 
@@ -19,6 +18,7 @@ __device__ __forceinline__ void await_earlier_kernels() {
 #endif
 }
 
+#ifdef EINFOLD_NVIDIA
 // It is the code that decides: a new GPU may run what was compiled for an old one, and cannot wait.
 template <class Kernel>
 bool can_start_early(Kernel kernel) {
@@ -32,16 +32,22 @@ bool can_start_early(Kernel kernel) {
   }
   return versions[device] >= 90;
 }
+#endif
 
 template <class... Parameters, class... Arguments>
 cudaError_t launch_early(void (*kernel)(Parameters...), dim3 blocks, size_t shared_bytes,
                          cudaStream_t stream, const Arguments&... arguments) {
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{blocks, block_threads, shared_bytes,
-                                  stream, &early,        can_start_early(kernel) ? 1U : 0U};
-  return cudaLaunchKernelEx(&config, kernel, arguments...);
+#ifdef EINFOLD_NVIDIA
+  if (!is_portable(own_place) && can_start_early(kernel)) {
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{blocks, block_threads, shared_bytes, stream, &early, 1};
+    return cudaLaunchKernelEx(&config, kernel, arguments...);
+  }
+#endif
+  kernel<<<blocks, block_threads, shared_bytes, stream>>>(arguments...);
+  return cudaGetLastError();
 }
 
 }  // namespace einfold::gpu

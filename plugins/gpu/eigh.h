@@ -20,6 +20,7 @@ inline void run_stage(const DenseCall& call, cudaStream_t stream) {
   }
 }
 
+#ifdef EINFOLD_NVIDIA
 // Of the current device.
 inline int attribute(cudaDeviceAttr which) {
   int ordinal = 0;
@@ -28,5 +29,6 @@ inline int attribute(cudaDeviceAttr which) {
   check(cudaDeviceGetAttribute(&value, which, ordinal), "cudaDeviceGetAttribute");
   return value;
 }
+#endif
 
 }  // namespace einfold::gpu::eigh

@@ -1,12 +1,27 @@
 // The merges of divide and conquer: secular equations, their eigenvectors, and undoing deflation.
 #include "base/secular.h"
+#include "gpu/eigh.h"
+#include "gpu/wide_math.cuh"
+#ifdef EINFOLD_NVIDIA
 #include "gpu/eigh_math.cuh"
+#endif
 
 namespace einfold::gpu::eigh {
 namespace {
 
+using wide::Operand;
+
 constexpr int threads = 256;
 
+struct Alone {
+  static constexpr int size = 1;
+  int lane;
+
+  __device__ double sum(double part) const { return part; }
+  __device__ double product(double part) const { return part; }
+};
+
+#ifdef EINFOLD_NVIDIA
 struct Warp {
   static constexpr int size = 32;
   int lane;
@@ -17,14 +32,31 @@ struct Warp {
     return part;
   }
 };
+#endif
 
+template <class Team>
 __global__ void solve(SecularTable table, double rho, int pass) {
-  const int row = blockIdx.x * (threads / 32) + threadIdx.x / 32;
-  const Warp team{static_cast<int>(threadIdx.x % 32)};
+  const int row = blockIdx.x * (blockDim.x / Team::size) + threadIdx.x / Team::size;
+  const Team team{static_cast<int>(threadIdx.x % Team::size)};
   if (row >= table.rows) return;
   if (pass == 0) find_root(table, rho, row, team);
   if (pass == 1) find_weight(table, row, team);
   if (pass == 2) find_scale_and_ends(table, row, team);
+}
+
+template <class Team>
+void solve_in_teams(const SecularTable& table, double rho, int teams, cudaStream_t stream) {
+  const auto blocks = static_cast<unsigned>(ceil_div(table.rows, teams));
+  for (int pass = 0; pass < 3; ++pass) {
+    solve<Team><<<blocks, teams * Team::size, 0, stream>>>(table, rho, pass);
+  }
+}
+
+void solve_table(const SecularTable& table, double rho, cudaStream_t stream) {
+#ifdef EINFOLD_NVIDIA
+  if (!is_portable(own_place)) return solve_in_teams<Warp>(table, rho, 8, stream);
+#endif
+  solve_in_teams<Alone>(table, rho, 64, stream);
 }
 
 // In these two, a block has one column.
@@ -71,11 +103,7 @@ void make_columns(const DenseCall& call, cudaStream_t stream) {
 
 cudaError_t merge(const DenseCall& call, cudaStream_t stream) {
   if (call.routine == Dense::secular) {
-    const SecularTable table = SecularTable::of(call.operands[0]);
-    const auto blocks = static_cast<unsigned>(ceil_div(table.rows, threads / 32));
-    for (int pass = 0; pass < 3; ++pass) {
-      solve<<<blocks, threads, 0, stream>>>(table, call.alpha[0], pass);
-    }
+    solve_table(SecularTable::of(call.operands[0]), call.alpha[0], stream);
   } else if (call.dtype() == DType::float32) {
     make_columns<float>(call, stream);
   } else {

@@ -8,6 +8,7 @@
 // complex ones.
 #include "gpu/eigh_math.cuh"
 #include "gpu/nvidia.cuh"
+#include "gpu/portable/kernels.h"
 
 namespace einfold::gpu::eigh {
 namespace {
@@ -224,37 +225,16 @@ __global__ __launch_bounds__(32 * most_warps) void slide(const Fragments<T>* pre
   }
 }
 
-// For the narrower bands of very small budgets: a block has a column, and a thread a reflector.
-template <class T>
-__global__ void reflect_singly(Operand<T> reflectors, int width, Operand<T> x) {
-  T* column = &x(0, blockIdx.x);
-  for (int s = reflectors.columns - 1; s >= 0; --s) {
-    const T* v = &reflectors(0, s);
-    for (int first = s + 1 + threadIdx.x * width; first < x.rows; first += blockDim.x * width) {
-      const int end = min(first + width, x.rows);
-      Wide<T> sum = widen(column[first]);
-      for (int r = first + 1; r < end; ++r) sum = fused(conj(widen(v[r])), widen(column[r]), sum);
-      const Wide<T> change = -widen(v[first]) * sum;
-      column[first] = narrow<T>(widen(column[first]) + change);
-      for (int r = first + 1; r < end; ++r) {
-        column[r] = narrow<T>(fused(widen(v[r]), change, widen(column[r])));
-      }
-    }
-    __syncthreads();
-  }
-}
-
 }  // namespace
 
 cudaError_t unchase(const DenseCall& call, cudaStream_t stream) {
+  if (call.integers[0] != full_band) {  // under a very small budget
+    portable::unchase_singly(stream, call.operands[1], call.integers[0], call.operands[0]);
+    return cudaSuccess;
+  }
   return visit_floating(call.dtype(), [&]<class T>(T) {
     const Operand<T> reflectors(call.operands[1]);
     const Operand<T> x(call.operands[0]);
-    if (call.integers[0] != full_band) {
-      reflect_singly<<<x.columns, 128, 0, stream>>>(reflectors, static_cast<int>(call.integers[0]),
-                                                    x);
-      return cudaGetLastError();
-    }
     constexpr int staged_bytes = stages * sizeof(Fragments<T>);
     const int room = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     check(cudaFuncSetAttribute(slide<T>, cudaFuncAttributeMaxDynamicSharedMemorySize, room),

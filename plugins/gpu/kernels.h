@@ -1,11 +1,10 @@
 // The entry points of the compiled kernels.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include "device/gpu/params.h"
 #include "einfold/dtype.hpp"
 #include "einfold/plugin.h"
+#include "gpu/runtime.h"
 
 namespace einfold::gpu {
 

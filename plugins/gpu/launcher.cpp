@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/errors.h"
 #include "device/gpu/route.h"
 #include "gpu/kernels.h"
 
@@ -97,6 +98,7 @@ Launcher make_product(const KernelSpec& spec, const Route& /*route*/, const Halv
   return make_halves(spec, halves.axis);
 }
 
+#ifdef EINFOLD_NVIDIA
 Launcher make_product(const KernelSpec& spec, const Route& route, const GemmForm& form) {
   return make_routed(
       spec, route, [spec, form, packed = route.packing.bytes](Queue& queue, Args args) {
@@ -121,9 +123,25 @@ Launcher make_product(const KernelSpec& spec, const Route& route, const SplitPar
   };
 }
 
+Toolset toolset() {
+  if (is_portable(own_place)) return Toolset::portable;
+  return can_split() ? Toolset::hopper : Toolset::nvidia;
+}
+#else
+template <class Params>
+  requires std::same_as<Params, GemmForm> || std::same_as<Params, SplitParams>
+Launcher make_product(const KernelSpec& /*spec*/, const Route& /*route*/,
+                      const Params& /*params*/) {
+  fail_internal("a product took a route that only NVIDIA's GPUs have");
+}
+
+Toolset toolset() { return Toolset::portable; }
+#endif
+
 Launcher make_copy(KernelSpec spec) {
   if (spec.operation == EINFOLD_ZERO) spec.input_type = spec.output_type;
-  if (const std::optional<int> axis = axis_to_halve(spec)) return make_halves(spec, *axis);
+  if (const std::optional<int> axis = axis_to_halve(spec, toolset()))
+    return make_halves(spec, *axis);
   return [params = copy_params(spec), from = spec.input_type, to = spec.output_type](
              Queue& queue, const Args& args) {
     check(launch(params, from, to, args, queue.stream), "launching a copy");
@@ -134,7 +152,7 @@ Launcher make_copy(KernelSpec spec) {
 
 Launcher make_launcher(const KernelSpec& spec) {
   if (spec.operation == EINFOLD_ZERO || spec.operation == EINFOLD_CONVERT) return make_copy(spec);
-  const Route route = choose_route(spec, can_split());
+  const Route route = choose_route(spec, toolset());
   return std::visit([&](const auto& params) { return make_product(spec, route, params); },
                     route.params);
 }

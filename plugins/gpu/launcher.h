@@ -3,8 +3,12 @@
 
 #include <functional>
 
+#include "base/axes.h"
+#include "gpu/portable/scratch.h"
+#ifdef EINFOLD_NVIDIA
 #include "gpu/blas.h"
 #include "gpu/solver.h"
+#endif
 
 namespace einfold::gpu {
 
@@ -12,11 +16,14 @@ struct Queue {
   int ordinal = 0;
   cudaStream_t own = nullptr;
   cudaStream_t stream = nullptr;  // its own, or the caller's
+  portable::Scratch scratch{};
+#ifdef EINFOLD_NVIDIA
   cudaStream_t for_capture = nullptr;
   cudaStream_t before_capture = nullptr;
   std::vector<std::vector<cudaGraphNode_t>> step_ends{};  // the last nodes of each captured step
   Blas blas{};
   Solver solver{};
+#endif
 };
 
 using Launcher = std::function<void(Queue&, const einfold_kernel_args&)>;

@@ -4,11 +4,11 @@
 namespace einfold::gpu {
 
 // Starts a copy of one element to shared memory, or of zeros unless `wanted`. The source must be
-// valid either way.
-template <class T>
+// valid either way. Unless `Early`, the copy is done on return.
+template <bool Early = true, class T>
 __device__ __forceinline__ void start_copy(T* target, const T* source, bool wanted) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (sizeof(T) >= 4) {
+  if constexpr (Early && sizeof(T) >= 4) {
     asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(
                      static_cast<unsigned>(__cvta_generic_to_shared(target))),
                  "l"(source), "n"(sizeof(T)), "r"(wanted ? static_cast<unsigned>(sizeof(T)) : 0U));
@@ -34,6 +34,7 @@ __device__ __forceinline__ void await_copy_groups([[maybe_unused]] unsigned pend
 #endif
 }
 
+#ifdef __CUDACC__
 // A warp's 16 x 8 x 8 product on the tensor cores. With g = lane / 4 and t = lane % 4, a thread has
 // a[2 * q + h] = A(g + 8 h, t + 4 q) and b[q] = B(t + 4 q, g), and sums C(g + 8 h, 2 t + j).
 __device__ __forceinline__ void warp_multiply_add(const double (&a)[4], const double (&b)[2],
@@ -65,5 +66,6 @@ __device__ __forceinline__ void warp_multiply_add(const double (&a)[4], const do
   }
 #endif
 }
+#endif
 
 }  // namespace einfold::gpu

@@ -1,43 +1,20 @@
-// The device table of NVIDIA's GPUs.
-#include <cstring>
+// The device table of NVIDIA's or AMD's GPUs.
 #include <map>
 #include <memory>
 #include <mutex>
 
 #include "gpu/dense.h"
 #include "gpu/entry.h"
+#include "gpu/portable/dense.h"
+#ifdef EINFOLD_NVIDIA
 #include "gpu/graphs.h"
+#endif
 
 namespace einfold::gpu {
 namespace {
 
 // cudaMemcpy2D takes no larger pitch.
 constexpr Index max_pitch = (Index{1} << 31) - 1;
-
-// The share of the peak rate that cuBLAS reaches.
-constexpr double attainable = 0.8;
-
-einfold_device_info query_model(int ordinal) {
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
-  const auto attribute = [&](cudaDeviceAttr which) {
-    int value = 0;
-    check(cudaDeviceGetAttribute(&value, which, ordinal), "cudaDeviceGetAttribute");
-    return static_cast<double>(value);
-  };
-  einfold_device_info info{};
-  std::memcpy(std::data(info.model), std::data(properties.name), sizeof info.model - 1);
-  const int generation = (properties.major * 10) + properties.minor;
-  const double lanes = generation <= 80 ? 64 : 128;
-  info.float32_flops = attainable * 2 * lanes * properties.multiProcessorCount *
-                       attribute(cudaDevAttrClockRate) * 1e3;
-  // Where double precision is at half the rate, tensor cores double it again.
-  const double ratio = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio);
-  info.float64_flops = info.float32_flops * (ratio <= 2 ? 1.1 : 1 / ratio);
-  info.memory_bandwidth =
-      0.9 * 2 * attribute(cudaDevAttrMemoryClockRate) * 1e3 * properties.memoryBusWidth / 8;
-  return info;
-}
 
 int describe(int ordinal, einfold_device_info* info) {
   return on_device(ordinal, [&] {
@@ -57,11 +34,9 @@ int describe(int ordinal, einfold_device_info* info) {
 // It makes no device current, which would take memory on GPUs that other ranks are to use.
 int identify(int ordinal, einfold_device_identity* identity) {
   return guard_table([&] {
-    cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
     *identity = {};
     std::string uuid;
-    for (const char byte : properties.uuid.bytes) {
+    for (const char byte : uuid_bytes(ordinal)) {
       for (const unsigned shift : {4U, 0U}) {
         uuid += "0123456789abcdef"[(static_cast<unsigned char>(byte) >> shift) & 15U];
       }
@@ -73,14 +48,10 @@ int identify(int ordinal, einfold_device_identity* identity) {
 }
 
 int is_pinned(int ordinal, const void* memory, Index bytes) {
-  const auto pinned = [](const void* address) {
-    cudaPointerAttributes attributes{};
-    check(cudaPointerGetAttributes(&attributes, address), "cudaPointerGetAttributes");
-    return attributes.type == cudaMemoryTypeHost;
-  };
   bool both_ends = false;
   on_device(ordinal, [&] {
-    both_ends = pinned(memory) && pinned(static_cast<const std::byte*>(memory) + bytes - 1);
+    both_ends =
+        is_pinned_at(memory) && is_pinned_at(static_cast<const std::byte*>(memory) + bytes - 1);
   });
   return both_ends ? 1 : 0;
 }
@@ -100,13 +71,15 @@ void queue_destroy(void* handle) {
   on_device(queue_of(handle).ordinal, [&] {
     const std::unique_ptr<Queue> queue(&queue_of(handle));
     cudaStreamDestroy(queue->own);
+#ifdef EINFOLD_NVIDIA
     if (queue->for_capture != nullptr) cudaStreamDestroy(queue->for_capture);
+#endif
   });
 }
 
 void queue_bind(void* handle, void* stream) {
   Queue& queue = queue_of(handle);
-  queue.stream = stream == nullptr ? queue.own : static_cast<cudaStream_t>(stream);
+  queue.stream = stream == nullptr ? queue.own : stream_from(stream);
 }
 
 int event_create(int ordinal, void** handle) {
@@ -150,18 +123,39 @@ int try_pin(int ordinal, void* memory, Index bytes) {
   return bytes >= least_bytes && on_device(ordinal, pin) == 0 ? 1 : 0;
 }
 
+DenseWorkspace workspace_of([[maybe_unused]] int ordinal, const DenseCall& call) {
+#ifdef EINFOLD_NVIDIA
+  if (!is_portable(own_place)) return dense_workspace(ordinal, call);
+#endif
+  return portable::dense_workspace(call);
+}
+
+void launch_dense(Queue& queue, const DenseCall& call) {
+#ifdef EINFOLD_NVIDIA
+  if (!is_portable(own_place)) return run_dense(queue, call);
+#endif
+  portable::run_dense(queue, call);
+}
+
+// HIP's graphs are not known to save time.
+#ifdef EINFOLD_NVIDIA
+constexpr const einfold_graph_table* graphs = &graph_table;
+#else
+constexpr const einfold_graph_table* graphs = nullptr;
+#endif
+
 constexpr einfold_dense_table dense{
     .workspace =
         [](int ordinal, const einfold_dense_call* call, Index* device_bytes, Index* host_bytes) {
           return on_device(ordinal, [&] {
-            const DenseWorkspace size = dense_workspace(ordinal, *call);
+            const DenseWorkspace size = workspace_of(ordinal, *call);
             *device_bytes = size.device_bytes;
             *host_bytes = size.host_bytes;
           });
         },
     .launch =
         [](void* queue, const einfold_dense_call* call) {
-          return on_device(queue_of(queue).ordinal, [&] { run_dense(queue_of(queue), *call); });
+          return on_device(queue_of(queue).ordinal, [&] { launch_dense(queue_of(queue), *call); });
         },
     .try_pin = try_pin,
     .unpin = [](int ordinal,
@@ -209,7 +203,7 @@ constexpr einfold_device_table table{
     .event_wait =
         [](void* event, void* queue) {
           return in_queue(queue, "cudaStreamWaitEvent", [&](cudaStream_t stream) {
-            return cudaStreamWaitEvent(stream, event_of(event));
+            return cudaStreamWaitEvent(stream, event_of(event), 0);
           });
         },
     .event_synchronize =
@@ -225,7 +219,7 @@ constexpr einfold_device_table table{
         },
     .kernel_destroy = [](void* kernel) { delete static_cast<Launcher*>(kernel); },
     .kernel_launch = kernel_launch,
-    .graphs = &graph_table,
+    .graphs = graphs,
     .dense = &dense,
     .modules = nullptr,
     .probe = nullptr,

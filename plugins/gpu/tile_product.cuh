@@ -8,10 +8,11 @@ namespace einfold::gpu {
 
 // A thread sums the rows first_row + 8 i and the columns first_column + 4 j, so that neighbouring
 // threads write neighbouring elements. Shared memory holds one line for each term, ordered so that
-// a thread's own rows, and its own columns, are adjacent and load as vectors.
-template <class T, int RowWarps, int Rows, int Columns>
+// a thread's own rows, and its own columns, are adjacent and load as vectors. Unless it is
+// `ForNvidia`, a "warp" is only a name for 32 threads, which exchange nothing.
+template <class T, int RowWarps, int Rows, int Columns, bool ForNvidia>
 struct TileProduct {
-  static constexpr bool on_tensor_cores = std::is_same_v<T, double>;
+  static constexpr bool on_tensor_cores = ForNvidia && std::is_same_v<T, double>;
   static constexpr int rows = RowWarps * 8 * Rows;
   static constexpr int columns = 8 / RowWarps * 4 * Columns;
 

@@ -1,5 +1,7 @@
 // A matrix product that permutes while it loads and stores: tiles are gathered through tables of
 // offsets into shared memory, and results go from registers straight to their places.
+#include <algorithm>
+
 #include "gpu/early_launch.cuh"
 #include "gpu/indexing.cuh"
 #include "gpu/tile_product.cuh"
@@ -44,7 +46,7 @@ struct SideTable {
 };
 
 // A thread loads one term of every sixteenth line, or group of four lines.
-template <class T, int Size>
+template <class T, int Size, bool ForNvidia>
 struct Loader {
   const SideTable<Size>& table;
   unsigned term, first_line;
@@ -80,8 +82,8 @@ struct Loader {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       if (!even && first_line + i * lines_at_once >= groups) break;
-      start_copy(reinterpret_cast<Vector<T, Width>*>(line_of_term + places[i]),
-                 reinterpret_cast<const Vector<T, Width>*>(source + offsets[i]), wanted);
+      start_copy<ForNvidia>(reinterpret_cast<Vector<T, Width>*>(line_of_term + places[i]),
+                            reinterpret_cast<const Vector<T, Width>*>(source + offsets[i]), wanted);
     }
   }
 };
@@ -112,10 +114,10 @@ __device__ __forceinline__ void store(const Product& product, const T (&sums)[Ro
   }
 }
 
-template <class T, int RowWarps, int Rows, int Columns>
+template <class T, int RowWarps, int Rows, int Columns, bool ForNvidia>
 __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 128 ? 3 : 2)
     tiled(const __grid_constant__ TiledParams params, const Tensors<T> tensors) {
-  using Product = TileProduct<T, RowWarps, Rows, Columns>;
+  using Product = TileProduct<T, RowWarps, Rows, Columns, ForNvidia>;
   __shared__ SideTable<Product::rows> rows;
   __shared__ SideTable<Product::columns> columns;
   extern __shared__ Vector<std::int64_t, 2> shared[];
@@ -142,8 +144,8 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
 
   unsigned begin = blockIdx.y * params.shares.length;
   const unsigned end = min(begin + params.shares.length, params.terms.volume);
-  const Loader<T, Product::rows> a(rows, params.rows);
-  const Loader<T, Product::columns> b(columns, params.columns);
+  const Loader<T, Product::rows, ForNvidia> a(rows, params.rows);
+  const Loader<T, Product::columns, ForNvidia> b(columns, params.columns);
   const auto a_stage = [&](unsigned stage) {
     return reinterpret_cast<T*>(shared) + stage * Product::stage_elements;
   };
@@ -202,17 +204,18 @@ constexpr TileFamily family = std::is_same_v<T, float>            ? TileFamily::
                               : std::is_same_v<T, Complex<float>> ? TileFamily::complex64
                                                                   : TileFamily::other;
 
-template <class T, int Number = 0>
+template <class T, bool ForNvidia, int Number>
 cudaError_t launch_shape(const TiledParams& params, const Tensors<T>& tensors,
                          cudaStream_t stream) {
   if constexpr (Number + 1 < shapes_per_family) {
-    if (params.shape != Number) return launch_shape<T, Number + 1>(params, tensors, stream);
+    if (params.shape != Number)
+      return launch_shape<T, ForNvidia, Number + 1>(params, tensors, stream);
   }
   constexpr TileShape shape = tile_shapes[static_cast<int>(family<T>)][Number];
-  using Product = TileProduct<T, shape.row_warps, shape.thread_rows, shape.thread_columns>;
-  const auto kernel = tiled<T, shape.row_warps, shape.thread_rows, shape.thread_columns>;
+  using Product =
+      TileProduct<T, shape.row_warps, shape.thread_rows, shape.thread_columns, ForNvidia>;
+  const auto kernel = tiled<T, shape.row_warps, shape.thread_rows, shape.thread_columns, ForNvidia>;
   constexpr int stage_bytes = Product::stage_elements * sizeof(T);
-  constexpr int table_bytes = 8 * 1024;
 
   TiledParams fitted = params;
   const auto aligned = [](const T* tensor) {
@@ -222,16 +225,19 @@ cudaError_t launch_shape(const TiledParams& params, const Tensors<T>& tensors,
   fitted.columns.vector_loads &= aligned(tensors.b);
   fitted.vector_stores &= aligned(tensors.c);
 
+#ifdef EINFOLD_NVIDIA
   // Older GPUs have room for fewer stages. The limit is set for each device, and to the same value
   // by every thread.
+  constexpr int table_bytes = 8 * 1024;
   if (params.stages * stage_bytes + table_bytes > 48 * 1024) {
     int device = 0;
     int limit = 0;
     cudaGetDevice(&device);
     cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit - table_bytes);
-    fitted.stages = min(params.stages, (limit - table_bytes) / stage_bytes);
+    fitted.stages = std::min<unsigned>(params.stages, (limit - table_bytes) / stage_bytes);
   }
+#endif
   const dim3 blocks(params.rows.plane.tiles * params.columns.plane.tiles * params.batch.volume,
                     params.shares.count);
   return launch_early(kernel, blocks, fitted.stages * stage_bytes, stream, fitted, tensors);
@@ -241,8 +247,14 @@ cudaError_t launch_shape(const TiledParams& params, const Tensors<T>& tensors,
 
 cudaError_t launch(const TiledParams& params, DType dtype, const einfold_kernel_args& args,
                    cudaStream_t stream) {
-  return visit_arithmetic(
-      dtype, [&]<class T>(T) { return launch_shape(params, Tensors<T>(args), stream); });
+  return visit_arithmetic(dtype, [&]<class T>(T) {
+#ifdef EINFOLD_NVIDIA
+    if constexpr (sizeof(T) >= 4) {
+      if (!params.portable) return launch_shape<T, true, 0>(params, Tensors<T>(args), stream);
+    }
+#endif
+    return launch_shape<T, false, portable_shape>(params, Tensors<T>(args), stream);
+  });
 }
 
 }  // namespace einfold::gpu

@@ -3,35 +3,6 @@
 #include "base/errors.h"
 
 namespace einfold::gpu {
-namespace {
-
-std::string_view remedy_for(cudaError_t status) {
-  switch (status) {
-    case cudaErrorInsufficientDriver:
-      return " No NVIDIA driver is loaded, or it is older than the CUDA of this build.";
-    case cudaErrorNoKernelImageForDevice:
-    case cudaErrorUnsupportedPtxVersion:
-      return " Build einfold with this GPU in CMAKE_CUDA_ARCHITECTURES.";
-    case cudaErrorInitializationError:
-      return " A process that was forked after CUDA started cannot use it: spawn it instead.";
-    default: return "";
-  }
-}
-
-bool is_started(int ordinal) {
-  using GetState = int (*)(int, unsigned*, int*);
-  static const auto get_state = [] {
-    void* entry = nullptr;
-    cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &entry, 12000, cudaEnableDefault,
-                                     nullptr);
-    return reinterpret_cast<GetState>(entry);
-  }();
-  unsigned flags = 0;
-  int active = 1;
-  return get_state == nullptr || get_state(ordinal, &flags, &active) != 0 || active != 0;
-}
-
-}  // namespace
 
 void check(cudaError_t status, std::string_view routine) {
   if (status == cudaSuccess) return;

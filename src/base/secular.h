@@ -9,7 +9,7 @@
 
 #include "base/dense.h"
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) || defined(__HIP__)
 #define EINFOLD_ON_ANY_DEVICE __host__ __device__
 #else
 #define EINFOLD_ON_ANY_DEVICE

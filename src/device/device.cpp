@@ -179,7 +179,7 @@ void Event::synchronize() const {
 }
 
 Index wanted_workspace(Place place, const KernelSpec& spec) {
-  return place == Place::host ? cpu::wanted_workspace(spec) : gpu::wanted_workspace(spec);
+  return place == Place::host ? cpu::wanted_workspace(spec) : gpu::wanted_workspace(place, spec);
 }
 
 }  // namespace einfold

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "linalg/no_solver.h"
 
 namespace einfold::linalg {
 namespace {
@@ -182,6 +183,7 @@ void geqrf(Worker& worker, const Matrix& a, const Matrix& tau) {
 
 // The counts of the iterative routines are the usual estimates.
 void heevd(Worker& worker, const Matrix& a, const Matrix& w, bool vectors, const Matrix& status) {
+  if (lacks_solver(worker)) return heevd_on_host(worker, a, w, vectors, status);
   worker.run({.routine = Dense::eigh, .vectors = vectors},
              {written(a), written(status), written(w)}, (vectors ? 7 : 2) * elimination_flops(a));
 }

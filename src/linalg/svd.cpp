@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "linalg/drivers.h"
 #include "linalg/eigh/svd_by_eigh.h"
+#include "linalg/no_solver.h"
 #include "linalg/qdwh_svd.h"
 #include "linalg/qr.h"
 #include "linalg/routines.h"
@@ -76,6 +77,7 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
   const Index m = a.matrix.rows;
   const Index n = a.matrix.columns;
   if (svd_by_eigh_wins(worker, a, results.dtype)) return svd_by_eigh(worker, a, results);
+  if (lacks_solver(worker)) return svd_on_host(worker, a, results);
   const auto vendor = [&](Dense driver, const SvdResults& found) {
     const Scope workspace(session);
     gesvd(worker, driver, a.loaded(worker, found.dtype), found.s, found.u, found.vh, found.status);

@@ -38,6 +38,7 @@ void account_for(const Shares& shares, const KernelSpec& spec, Route& route);
 std::optional<Route> dot_route(const KernelSpec& spec);
 std::optional<Route> skinny_route(const KernelSpec& spec);
 std::optional<Route> tiled_route(const KernelSpec& spec);
+std::optional<Route> portable_tiled_route(const KernelSpec& spec);
 std::optional<Route> split_route(const KernelSpec& spec);
 std::optional<Route> blas_route(const KernelSpec& spec);
 

@@ -100,6 +100,7 @@ struct TiledParams {
   Shares shares;
   std::uint32_t shape;  // in tile_shapes
   std::uint32_t stages;
+  bool portable;  // with no instruction that only NVIDIA has
   bool vector_stores;
   bool only_if_flagged;  // by a word at the start of the workspace that is not 0
   Digits digits;
@@ -133,6 +134,9 @@ struct TileShape {
 
 enum class TileFamily : std::uint8_t { float32, float64, complex64, other };
 inline constexpr int shapes_per_family = 4;
+
+// Portable kernels are built for this shape alone.
+inline constexpr int portable_shape = 3;
 
 // Repeats fill the families that need fewer.
 inline constexpr TileShape tile_shapes[4][shapes_per_family] = {

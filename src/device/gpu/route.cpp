@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "device/gpu/candidates.h"
+#include "device/gpu/portable.h"
 #include "device/gpu/spaces.h"
 
 namespace einfold::gpu {
@@ -13,22 +14,29 @@ namespace {
 // Products pack in pieces beyond this, which costs them next to nothing.
 constexpr Index most_workspace = 1000 * MiB;
 
+// AMD's grids have fewer than 2^32 threads, and a block may have only one result.
+constexpr Index most_portable_blocks = ((Index{1} << 32) / block_threads) - 1;
+
 struct Candidate {
   std::string_view name;
   std::optional<Route> (*plan)(const KernelSpec&);
+  Toolset least = Toolset::portable;
+  Toolset most = Toolset::hopper;
 };
-constexpr auto candidates = std::to_array<Candidate>({{"dot", dot_route},
-                                                      {"skinny", skinny_route},
-                                                      {"tiled", tiled_route},
-                                                      {"split", split_route},
-                                                      {"blas", blas_route}});
+constexpr auto candidates =
+    std::to_array<Candidate>({{"dot", dot_route},
+                              {"skinny", skinny_route},
+                              {"tiled", portable_tiled_route, Toolset::portable, Toolset::portable},
+                              {"tiled", tiled_route, Toolset::nvidia},
+                              {"split", split_route, Toolset::hopper},
+                              {"blas", blas_route, Toolset::nvidia}});
 
-Route best_route(const KernelSpec& spec, bool has_warpgroups) {
+Route best_route(const KernelSpec& spec, Toolset toolset) {
   const char* forced = std::getenv("EINFOLD_GPU_KERNEL");
   std::optional<Route> best;
   for (const Candidate& candidate : candidates) {
     if (spec.operation != EINFOLD_PRODUCT && candidate.plan != dot_route) continue;
-    if (!has_warpgroups && candidate.plan == split_route) continue;
+    if (toolset < candidate.least || toolset > candidate.most) continue;
     const std::optional<Route> route = candidate.plan(spec);
     if (!route) continue;
     if (forced != nullptr && candidate.name == forced) return *route;
@@ -39,9 +47,9 @@ Route best_route(const KernelSpec& spec, bool has_warpgroups) {
 }
 
 // One launch's part of the spec, with all the workspace that it could use.
-KernelSpec ample_part(KernelSpec spec) {
+KernelSpec ample_part(KernelSpec spec, Toolset toolset) {
   spec.workspace_bytes = most_workspace;
-  while (const std::optional<int> axis = axis_to_halve(spec)) {
+  while (const std::optional<int> axis = axis_to_halve(spec, toolset)) {
     spec.axes[*axis].extent = ceil_div(spec.axes[*axis].extent, 2);
     spec.axes = simplify(spec.axes);
   }
@@ -50,35 +58,41 @@ KernelSpec ample_part(KernelSpec spec) {
 
 }  // namespace
 
-std::optional<int> axis_to_halve(const KernelSpec& spec) {
+std::optional<int> axis_to_halve(const KernelSpec& spec, Toolset toolset) {
+  const Index most_results = toolset == Toolset::portable ? most_portable_blocks : max_positions;
   const Index results = elements_of(spec.axes, &Axis::c);
   const bool many_terms = volume_of(spec.axes) / results > max_positions;
   const bool many_axes = count_of(spec.axes) > max_digits;
-  if (results <= max_positions && !many_terms && !many_axes) return std::nullopt;
-  const bool summed = results <= max_positions && (many_terms || results == 1);
+  if (results <= most_results && !many_terms && !many_axes) return std::nullopt;
+  const bool summed = results <= most_results && (many_terms || results == 1);
   const auto merit = [&](const Axis& axis) {
     return std::pair((axis.c == 0) == summed, std::abs(summed ? axis.a : axis.c));
   };
   return static_cast<int>(std::ranges::max_element(spec.axes, {}, merit) - spec.axes.begin());
 }
 
-Route choose_route(const KernelSpec& spec, bool has_warpgroups) {
-  const std::optional<int> axis = axis_to_halve(spec);
-  return axis ? Route{Halves{*axis}} : best_route(spec, has_warpgroups);
+Route choose_route(const KernelSpec& spec, Toolset toolset) {
+  const std::optional<int> axis = axis_to_halve(spec, toolset);
+  return axis ? Route{Halves{*axis}} : best_route(spec, toolset);
 }
 
-Index wanted_workspace(const KernelSpec& spec) {
+Index wanted_workspace(Place place, const KernelSpec& spec) {
   if (spec.operation != EINFOLD_PRODUCT && spec.operation != EINFOLD_SUM) return 0;
-  const KernelSpec part = ample_part(spec);
-  const Route route = best_route(part, true);
+  if (is_portable(place)) {
+    const KernelSpec part = ample_part(spec, Toolset::portable);
+    return best_route(part, Toolset::portable).workspace_bytes;
+  }
+  const KernelSpec part = ample_part(spec, Toolset::hopper);
+  const Route route = best_route(part, Toolset::hopper);
   // The planner does not know whether the GPU has warpgroups.
-  const Index without = route.workspace_bytes > 0 ? best_route(part, false).workspace_bytes : 0;
+  const Index without =
+      route.workspace_bytes > 0 ? best_route(part, Toolset::nvidia).workspace_bytes : 0;
   return std::min(std::max(route.workspace_bytes, without), most_workspace);
 }
 
 double modelled_seconds(const KernelSpec& spec) {
-  const KernelSpec part = ample_part(spec);
-  return best_route(part, true).seconds * static_cast<double>(volume_of(spec.axes)) /
+  const KernelSpec part = ample_part(spec, Toolset::hopper);
+  return best_route(part, Toolset::hopper).seconds * static_cast<double>(volume_of(spec.axes)) /
          static_cast<double>(volume_of(part.axes));
 }
 

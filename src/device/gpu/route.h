@@ -7,6 +7,7 @@
 
 #include "base/gemm_form.h"
 #include "device/gpu/params.h"
+#include "einfold/tensor.hpp"
 
 namespace einfold::gpu {
 
@@ -35,19 +36,22 @@ struct Route {
   Index shares_offset = 0;
 };
 
-// `has_warpgroups` says whether the split product can run. The variable EINFOLD_GPU_KERNEL (dot,
+// What a GPU can run. Each has all that those before it have: then cuBLAS, then the split product.
+enum class Toolset : std::uint8_t { portable, nvidia, hopper };
+
+// The variable EINFOLD_GPU_KERNEL (dot,
 // skinny, tiled, split or blas) forces a kind of kernel wherever it applies, so that tests and
 // benchmarks can reach each one.
-Route choose_route(const KernelSpec& spec, bool has_warpgroups);
+Route choose_route(const KernelSpec& spec, Toolset toolset);
 
 // What a split product falls back on, on the device, when its operands are out of its range.
 Route plain_route(const KernelSpec& spec);
 
-Index wanted_workspace(const KernelSpec& spec);
+Index wanted_workspace(Place place, const KernelSpec& spec);
 double modelled_seconds(const KernelSpec& spec);
 
 // The axis to halve if the spec has too many axes or positions for one launch.
-std::optional<int> axis_to_halve(const KernelSpec& spec);
+std::optional<int> axis_to_halve(const KernelSpec& spec, Toolset toolset);
 
 CopyParams copy_params(const KernelSpec& spec);
 

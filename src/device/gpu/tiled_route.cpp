@@ -164,12 +164,13 @@ Route plan_shape(const KernelSpec& spec, Arrangement arrangement, std::uint32_t 
   return route;
 }
 
-std::optional<Route> best_shape(const KernelSpec& spec, bool may_pack) {
+std::optional<Route> best_shape(const KernelSpec& spec, bool may_pack, int first_shape = 0) {
   std::optional<Route> best;
-  const int shapes = family_of(spec.input_type) == TileFamily::other ? 1 : shapes_per_family;
+  const int shapes =
+      family_of(spec.input_type) == TileFamily::other ? first_shape + 1 : shapes_per_family;
   for (const bool swapped : {false, true}) {
     const Arrangement arrangement(spec, swapped, may_pack);
-    for (int shape = 0; shape < shapes; ++shape) {
+    for (int shape = first_shape; shape < shapes; ++shape) {
       const Route route = plan_shape(spec, arrangement, shape);
       if (route.seconds < (best ? best->seconds : HUGE_VAL)) best = route;
     }
@@ -180,6 +181,16 @@ std::optional<Route> best_shape(const KernelSpec& spec, bool may_pack) {
 }  // namespace
 
 std::optional<Route> tiled_route(const KernelSpec& spec) { return best_shape(spec, true); }
+
+std::optional<Route> portable_tiled_route(const KernelSpec& spec) {
+  static_assert(portable_shape + 1 == shapes_per_family);
+  std::optional<Route> route = best_shape(spec, true, portable_shape);
+  if (!route) return route;
+  auto& params = std::get<TiledParams>(route->params);
+  params.portable = true;
+  params.stages = 1;  // plain loads have arrived before the next begin
+  return route;
+}
 
 Route plain_route(const KernelSpec& spec) {
   KernelSpec bare = spec;

@@ -1,6 +1,7 @@
 #include "linalg/eigh/two_stage.h"
 
 #include "linalg/eigh/tridiagonal.h"
+#include "linalg/no_solver.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg::two_stage {
@@ -59,6 +60,7 @@ namespace einfold::linalg {
 // In float64 on an H100 it has 0.9 of the vendor's speed at order 4096, and twice it at 8192. Its
 // kernels need fast double precision, and gain less than the vendor's from single.
 bool two_stage_wins(const Machine& machine, DType dtype, Index order) {
+  if (gpu::is_portable(machine.devices.front().place)) return order > most_order_for_host;
   const Index least_order = real_type_of(dtype) == DType::float64 ? 4608 : 6144;
   return !machine.is_cpu() && order >= least_order &&
          4 * machine.rates.float64_flops >= machine.rates.float32_flops;

@@ -1,0 +1,49 @@
+# The hip plug-in. CMake's own HIP language fails with Debian's ROCm, so hipcc is a custom command.
+set(EINFOLD_HIP AUTO CACHE STRING "Build the hip plug-in: ON, OFF or AUTO")
+set(EINFOLD_HIP_ARCHITECTURES gfx90a CACHE STRING "The AMD GPUs to compile for")
+if(NOT EINFOLD_HIP)
+  return()
+endif()
+
+find_program(EINFOLD_HIPCC hipcc PATHS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES bin)
+get_filename_component(rocm "${EINFOLD_HIPCC}/../.." ABSOLUTE)
+find_path(EINFOLD_HIP_INCLUDE hip/hip_runtime_api.h HINTS ${rocm}/include PATHS /opt/rocm/include)
+find_library(EINFOLD_HIP_LIBRARY amdhip64 HINTS ${rocm}/lib PATHS /opt/rocm/lib)
+if(NOT (EINFOLD_HIPCC AND EINFOLD_HIP_INCLUDE AND EINFOLD_HIP_LIBRARY))
+  set(level FATAL_ERROR)
+  if(EINFOLD_HIP STREQUAL AUTO)
+    set(level STATUS)
+  endif()
+  message(${level} "Not building the hip plug-in, which needs hipcc and libamdhip64")
+  return()
+endif()
+
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp ../portable/*.cpp)
+list(APPEND host_sources ../launcher.cpp ../table.cpp ../vendor.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS ../portable/*.cu)
+list(APPEND kernels ../copy.cu ../dense_elementwise.cu ../dot.cu ../eigh_merge.cu ../skinny.cu ../tiled.cu)
+
+list(TRANSFORM EINFOLD_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE flags)
+list(APPEND flags -std=c++20 -O2 -fPIC -fvisibility=hidden -D__HIP_PLATFORM_AMD__ -Wall
+  $<$<BOOL:${EINFOLD_WERROR}>:-Werror>)
+foreach(folder include src plugins)
+  list(APPEND flags -I${PROJECT_SOURCE_DIR}/${folder})
+endforeach()
+foreach(kernel IN LISTS kernels)
+  get_filename_component(kernel ${kernel} ABSOLUTE)
+  get_filename_component(name ${kernel} NAME)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+  add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d
+    COMMAND ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd ${CMAKE_CXX_COMPILER_LAUNCHER} ${EINFOLD_HIPCC}
+            ${flags} -MD -MF ${object}.d -x hip -c ${kernel} -o ${object}
+    COMMENT "Building HIP object ${name}.o" COMMAND_EXPAND_LISTS VERBATIM)
+  list(APPEND objects ${object})
+endforeach()
+
+einfold_add_plugin(hip ${host_sources} ${objects})
+target_compile_definitions(einfold_hip PRIVATE __HIP_PLATFORM_AMD__)
+target_compile_options(einfold_hip PRIVATE -Wno-unused-result)  # of the calls that only free
+target_include_directories(einfold_hip SYSTEM PRIVATE ${EINFOLD_HIP_INCLUDE})
+target_link_libraries(einfold_hip PRIVATE ${EINFOLD_HIP_LIBRARY})
+target_link_options(einfold_hip PRIVATE LINKER:--no-undefined)
+set_target_properties(einfold_hip PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

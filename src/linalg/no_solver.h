@@ -1,0 +1,21 @@
+// eigh and the SVD on a GPU that has no vendor's solver. A large matrix takes einfold's own two
+// stages there, and a small one visits the host.
+#pragma once
+
+#include "device/gpu/portable.h"
+#include "linalg/drivers.h"
+
+namespace einfold::linalg {
+
+// Up to here LAPACK is done before the two stages' thousands of launches would be.
+inline constexpr Index most_order_for_host = 256;
+
+inline bool lacks_solver(const Worker& worker) { return gpu::is_portable(worker.id().place); }
+
+// As heevd(), and as svd_in_core() for reduced results that the worker holds. Past that order they
+// throw Shortage, which makes a driver take fewer members at a time, or else stream.
+void heevd_on_host(Worker& worker, const Matrix& a, const Matrix& w, bool vectors,
+                   const Matrix& status);
+void svd_on_host(Worker& worker, const Input& a, const SvdResults& results);
+
+}  // namespace einfold::linalg
