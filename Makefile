@@ -2,12 +2,13 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 1
 
 VENV := $(CURDIR)/build/venv
 CONFIGURE = cmake -DPython_EXECUTABLE=$(VENV)/bin/python $(CMAKE_FLAGS) --preset
 PYTEST = PYTHONPATH=$(CURDIR)/build/dev/python $(VENV)/bin/python -m pytest
 
-.PHONY: demo test quick sanitize lint format dev clean
+.PHONY: demo test quick sanitize fuzz lint format dev clean
 
 demo: build/release/build.ninja
 	cmake --build --preset release -j $(JOBS)
@@ -26,6 +27,14 @@ sanitize: build/sanitize/build.ninja
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS) --label-exclude slow
 
+# Each parser's fuzzer, from its seeds. For a long run: make fuzz FUZZ_SECONDS=600
+fuzz: $(VENV)/ready
+	scripts/install-packages clang-19 libclang-rt-19-dev
+	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-19
+	cmake --build build/fuzz -j $(JOBS)
+	$(VENV)/bin/python tests/fuzz/seeds.py build/fuzz/corpus
+	tests/fuzz/run build/fuzz $(FUZZ_SECONDS)
+
 lint: build/dev/build.ninja
 	scripts/install-packages clang-format-19 clang-tidy-22
 	PATH=$(VENV)/bin:$$PATH scripts/lint
@@ -38,7 +47,7 @@ dev: build/dev/build.ninja
 	cmake --build --preset dev -j $(JOBS)
 
 build/%/build.ninja: | $(VENV)/ready
-	$(if $(filter release,$*),,scripts/install-packages libgtest-dev libgmock-dev)
+	$(if $(filter release,$*),,scripts/install-packages libgtest-dev libgmock-dev hdf5-tools)
 	$(CONFIGURE) $*
 
 $(VENV)/ready: requirements-dev.txt

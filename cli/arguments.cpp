@@ -6,6 +6,13 @@
 #include "einfold/error.hpp"
 
 namespace einfold::cli {
+namespace {
+
+std::string_view without_leading_blanks(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+}
+
+}  // namespace
 
 void fail_usage(const std::string& message) { throw Error(EINFOLD_ERROR_VALUE, message); }
 
@@ -40,17 +47,27 @@ std::vector<std::string> Arguments::finish(Options& options) const { return opti
 
 std::vector<std::int64_t> parse_shape(const std::string& text) {
   std::vector<std::int64_t> shape;
-  if (text == "scalar" || text == "()" || text.empty()) return shape;
-  const char* end = text.data() + text.size();
-  for (const char* next = text.data();; ++next) {
-    const auto parsed = std::from_chars(next, end, shape.emplace_back());
-    next = parsed.ptr;
-    const bool separated = next == end || *next == 'x' || *next == 'X' || *next == ',';
-    if (parsed.ec != std::errc{} || shape.back() < 0 || !separated) {
-      fail_usage("'" + text + "' is not a shape. Write extents like 400x400x30, or 'scalar'.");
-    }
-    if (next == end) return shape;
+  std::string_view rest = text;
+  const auto take = [&](std::string_view word) {
+    rest = without_leading_blanks(rest);
+    const bool found = rest.starts_with(word);
+    if (found) rest = without_leading_blanks(rest.substr(word.size()));
+    return found;
+  };
+  take("\uFEFF");
+  const bool is_tuple = take("(");
+  bool valid = true;
+  for (bool more = !take("scalar") && !rest.empty();
+       more && !(is_tuple && rest.starts_with(')'));) {
+    const auto [end, error] = std::from_chars(rest.begin(), rest.end(), shape.emplace_back());
+    valid = error == std::errc{} && shape.back() >= 0;
+    rest = {end, rest.end()};
+    more = valid && (take("x") || take("X") || take("\u00D7") || take(","));
   }
+  if (!valid || (is_tuple && !take(")")) || !rest.empty()) {
+    fail_usage("'" + text + "' is not a shape. Write extents like 400x400x30, or 'scalar'.");
+  }
+  return shape;
 }
 
 }  // namespace einfold::cli

@@ -13,6 +13,7 @@ from einfold._einsum import _thread, einsum
 from einfold._factorize import DryRun
 from einfold._families import FAMILY_OF_TYPE
 from einfold._ledger import Ledger
+from einfold._mapped import mapped
 from einfold._options import dtype_name, merged
 from einfold._paths import extents_of, is_shape
 from einfold._randomized import frobenius_norm, leading_svd, sketch_width
@@ -23,9 +24,9 @@ _FLOATS = ("float32", "float64", "complex64", "complex128")
 _DEFAULT_ITERATIONS = 4
 
 
-def _as_array(operand: Any) -> Any:
+def _as_array(operand: Any, keywords: dict[str, Any]) -> Any:
     if isinstance(operand, str | os.PathLike):
-        operand = np.load(operand, mmap_mode="r")
+        operand = mapped(operand, keywords)
     return FAMILY_OF_TYPE[type(operand)].adopt(operand)
 
 
@@ -201,7 +202,7 @@ def decompose(subscripts: str, operand: Any, /, **keywords: Any) -> Any:
     split = Split.parse(subscripts)
     split.require_rearrangement()
     if not (isinstance(operand, tuple) and is_shape(operand)):
-        array = _as_array(operand)
+        array = _as_array(operand, keywords)
         return _Decomposition(split, [array], keywords).run([array])
     shape = extents_of(operand)
     work = _Decomposition(split, [shape], keywords)
@@ -220,5 +221,5 @@ def contract_decompose(subscripts: str, /, *operands: Any, **keywords: Any) -> A
     is contracted. Where QR can shrink an operand first, it does, so the new extent is often below
     what the results' shapes alone would allow.
     """
-    arrays = [_as_array(operand) for operand in operands]
+    arrays = [_as_array(operand, keywords) for operand in operands]
     return _Decomposition(Split.parse(subscripts), arrays, keywords).run(arrays)

@@ -10,14 +10,12 @@ the last two are a batch. Results have the operands' array type and device. All 
 - options, such as `devices="cuda"`, `device_memory="8g"` and `dtype="float32"`.
 """
 
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from einfold._factorize import DryRun, factorize, rehearse
 from einfold._like_numpy import reflectors
+from einfold._paths import shape_of
 
 __all__ = [
     "DryRun",
@@ -138,11 +136,6 @@ def inv(a: Any, *, out: Any = None, **options: Any) -> Any:
     return factorize("inv", [a], out, _only, **options)
 
 
-def _shape_of(a: Any) -> tuple[int, ...]:
-    is_file = isinstance(a, str | os.PathLike)
-    return tuple(np.load(a, mmap_mode="r").shape if is_file else np.shape(a))
-
-
 def lstsq(a: Any, b: Any, rcond: float | None = None, *, out: Any = None, **options: Any) -> Any:
     """The least x that minimizes |b - a x|, with the squared residuals, the rank and `svdvals(a)`.
 
@@ -153,7 +146,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None, *, out: Any = None, **opti
 
     def finish(x: Any, residuals: Any, rank: Any, s: Any) -> tuple[Any, ...]:
         if getattr(rank, "ndim", None) == 0 and hasattr(residuals, "shape"):
-            m, n = _shape_of(a)
+            m, n = (*shape_of(b), 1)[0], shape_of(x)[0]
             residuals = residuals if m > n == int(rank) else residuals[:0]
         return x, residuals, rank, s
 

@@ -179,7 +179,8 @@ Report Compiled::run(const std::vector<Tensor>& operands, const Tensor& out,
   const Clock::time_point start = Clock::now();
   if (!settings_.report_path.empty()) const PendingFile is_writable(settings_.report_path);
   CallTrace trace(settings_.trace_path, "einsum");
-  BoundFiles files(operands, out, result_, !outline().job.overlaps.empty());
+  BoundFiles files(operands, out, result_, !outline().job.overlaps.empty(),
+                   {settings_.scratch, outline().machine.host_budget, control.should_stop});
   std::optional<Checkpoint> checkpoint;
   if (outline().stepwise) {
     report = execute_rescaled(outline().job, *outline().stepwise, files.storages(), control);

@@ -251,12 +251,13 @@ Report run(const Problem& problem, const std::vector<Tensor>& operands,
   if (is_logged(EINFOLD_LOG_INFO)) {
     log_info("planned ", trim(report_of(task, session.machine(), planned, std::nullopt).text()));
   }
+  const Decoding decoding{settings.scratch, session.machine().host_budget, control.should_stop};
   std::vector<Storage> storages;
   for (const Role& result : task.results) {
     const std::vector<Storage>& bound =
         files
             .emplace_back(files.empty() ? operands : std::vector<Tensor>{}, result.tensor,
-                          result.tensor, false)
+                          result.tensor, false, decoding)
             .storages();
     storages.insert(storages.end(), bound.begin(), bound.end());
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include "api/bound_files.h"
 #include "base/dense.h"
 #include "base/errors.h"
 
@@ -185,6 +186,11 @@ Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
   const size_t wanted = is_one_of(problem.operation, {Operation::solve, Operation::lstsq}) ? 2 : 1;
   if (operands.size() != wanted) {
     fail_value(task.name(), " takes ", counted(wanted, "operand"), ", not ", operands.size(), ".");
+  }
+  if (operands.front().shape.size() < 2 || operands.back().shape.empty()) {
+    const Subscripts least_ranks(operands.back().shape.empty() ? "ij,i" : "ij,...");
+    const auto fitted = fit_text_operands(least_ranks, operands);
+    if (fitted) return make_task(problem, *fitted, results, settings);
   }
   for (const Tensor& given : operands) {
     const bool is_first = task.operands.empty();

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "api/bound_files.h"
 #include "api/plan_cache.h"
 #include "base/errors.h"
 #include "einfold/einfold.hpp"
@@ -74,7 +75,9 @@ struct Plan::State {
 Plan::Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
            const Options& options, const Tensor* out, const RunControl& control)
     : state_(std::make_shared<State>()) {
-  state_->planned = find_or_compile({subscripts, operands, out, options, control.should_stop});
+  const auto fitted = fit_text_operands(subscripts, operands);
+  state_->planned =
+      find_or_compile({subscripts, fitted ? *fitted : operands, out, options, control.should_stop});
   const auto is_file = [](const Tensor& tensor) { return tensor.place == Place::file; };
   if (std::ranges::none_of(operands, is_file) && (out == nullptr || !is_file(*out))) return;
   for (const Tensor& operand : operands) state_->paths.push_back(operand.path);
@@ -84,6 +87,9 @@ Plan::Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
 Plan Plan::load(const std::string& path, const std::vector<Tensor>& operands,
                 const Options& options, const Tensor* out, const RunControl& control) {
   const Network network = read_network(path);
+  if (const auto fitted = fit_text_operands(network.subscripts, operands)) {
+    return load(path, *fitted, options, out, control);
+  }
   if (operands.size() != network.shapes.size()) {
     fail_value(path, " is for ", counted(count_of(network.shapes), "operand"), ", not ",
                operands.size(), ".");
@@ -117,6 +123,10 @@ Report Plan::run(const std::vector<Tensor>& operands, const Tensor& out,
                  const RunControl& control) const {
   state_->check_count(operands.size());
   const bool as_planned = state_->planned->matches(operands, out);
+  if (!as_planned) {
+    const auto fitted = fit_text_operands(state_->planned->subscripts(), operands);
+    if (fitted) return run(*fitted, out, control);
+  }
   const auto compiled = as_planned ? state_->planned : state_->compile_for(operands, out, control);
   state_->note_arena(*compiled);
   return compiled->run(operands, out, control);
@@ -150,7 +160,9 @@ Report Plan::run(std::span<const void* const> operands, void* out,
 
 Tensor describe_result(const Subscripts& subscripts, const std::vector<Tensor>& operands,
                        const Options& options) {
-  return make_request(subscripts, operands, nullptr, resolve_settings(options)).result;
+  const auto fitted = fit_text_operands(subscripts, operands);
+  return make_request(subscripts, fitted ? *fitted : operands, nullptr, resolve_settings(options))
+      .result;
 }
 
 Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands, const Tensor& out,

@@ -5,7 +5,7 @@
 
 #include "base/errors.h"
 #include "schedule/tiling.h"
-#include "store/npy.h"
+#include "store/formats.h"
 
 namespace einfold {
 namespace {
@@ -66,7 +66,7 @@ bool is_exact_in_tf32(const Expression& expression, const std::vector<Tensor>& o
 bool can_be_rewritten(const Tensor& operand, const Tensor& out) {
   return operand.dtype == out.dtype && operand.shape == out.shape &&
          strides_of(operand) == strides_of(out) && same_file(operand.path, out.path) &&
-         !read_npy_header(File::open(operand.path)).swapped;
+         is_native_npy(operand.path);
 }
 
 void check_strip_exponent(const Job& job, const Settings& settings) {

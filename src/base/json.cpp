@@ -5,11 +5,13 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/scan.h"
 
 namespace einfold {
 namespace {
 
 constexpr int max_nesting = 64;
+constexpr Index max_json_items = 20'000'000;
 constexpr std::string_view escape_letters = "\"\\/bfnrt";
 constexpr std::string_view escaped_characters = "\"\\/\b\f\n\r\t";
 
@@ -30,11 +32,27 @@ std::string quoted(std::string_view text) {
   return result + '"';
 }
 
+// For what is usual in Python, or in text that was pasted.
+std::string_view advice_on(std::string_view before, std::string_view rest) {
+  const auto next_is = [&](auto... words) { return (rest.starts_with(words) || ...); };
+  if (next_is("//", "/*", "#")) return " JSON has no comments: remove it.";
+  if (next_is("```")) return " Remove the code fence around the JSON.";
+  if (next_is(no_break_space)) return " That is a no-break space: use a plain one.";
+  if (next_is("'", "(", "\u201C")) return R"( JSON has only plain "double quotes" and [lists].)";
+  if (next_is("]", "}") && before.ends_with(',')) return " Remove the comma after the last item.";
+  return "";
+}
+
 class Parser {
  public:
   Parser(std::string_view text, std::string_view source) : text_(text), source_(source) {}
 
   Json document() {
+    // Counted beforehand, since a value takes 20 times the memory of its text.
+    const auto items = std::ranges::count(text_, ',') + std::ranges::count(text_, '[');
+    if (items > max_json_items) {
+      fail_value(source_, " has about ", items, " items; the limit is ", max_json_items, ".");
+    }
     Json result = value(0);
     if (peek() != '\0' || at_ < text_.size()) fail("the end of the file");
     return result;
@@ -44,13 +62,15 @@ class Parser {
   [[noreturn]] void fail(std::string_view expected) const {
     const std::string_view before = text_.substr(0, at_);
     std::string_view rest = text_.substr(at_);
+    const std::string_view advice = advice_on(trim(before), rest);
     std::string found = "the end of the file";
     if (!rest.empty()) {
       const Index code = take_utf8(rest);
-      found = code < 0x20 ? "a byte that is not text" : concat("'", encode_utf8(code), "'");
+      found = code < 0x20 ? "a byte that is not text" : excerpt(encode_utf8(code));
     }
     fail_value(source_, ", line ", std::ranges::count(before, '\n') + 1, ", column ",
-               at_ - (before.rfind('\n') + 1) + 1, ": expected ", expected, ", found ", found, ".");
+               at_ - (before.rfind('\n') + 1) + 1, ": expected ", expected, ", found ", found, ".",
+               advice);
   }
 
   char peek() {
@@ -104,9 +124,10 @@ class Parser {
   Json number() {
     const char* begin = text_.data() + at_;
     const char* end = text_.data() + text_.size();
+    // Python writes NaN and Infinity, and may do so under a key that does not concern us.
     double real = 0;
     const auto as_real = std::from_chars(begin, end, real);
-    if (as_real.ec != std::errc{} || !std::isfinite(real)) fail("a value");
+    if (as_real.ec != std::errc{}) fail("a value");
     at_ += as_real.ptr - begin;
     Index whole = 0;
     const auto as_whole = std::from_chars(begin, end, whole);
@@ -193,9 +214,6 @@ std::string Json::dump() const {
 }
 
 Json parse_json(std::string_view text, std::string_view source) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    fail_value(source, " is in UTF-16. Save it as UTF-8.");
-  }
   return Parser(without_byte_order_mark(text), source).document();
 }
 

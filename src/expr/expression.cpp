@@ -1,9 +1,11 @@
 #include "expr/expression.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/errors.h"
+#include "expr/limits.h"
 
 namespace einfold {
 namespace {
@@ -37,6 +39,36 @@ Subscripts::Term spell_out(const Subscripts::Term& term, int broadcast_rank) {
   return spelled;
 }
 
+void check_result_rank(const Subscripts::Term& output) {
+  if (count_of(output) <= max_dimensions) return;
+  fail_value("the result would have ", output.size(), " dimensions; the limit is ", max_dimensions,
+             ".");
+}
+
+// Any character beyond ASCII is a label, and opt_einsum does use them all. So one that a word
+// processor has put in can only be pointed out, once the subscripts have proved wrong.
+std::string note_on_lookalikes(const Subscripts& subscripts) {
+  constexpr std::array<std::pair<std::u32string_view, std::string_view>, 6> lookalikes{{
+      {U"\u00A0\u2009\u200B\u202F\u3000\uFEFF", "a no-break or invisible space: remove it"},
+      {U"\u2192\u21D2\u27F6", "a typeset arrow: type '->'"},
+      {U"\u2013\u2014\u2212", "a dash: type '-'"},
+      {U"\u2026", "a typeset ellipsis: type '...'"},
+      {U"\uFF0C", "a wide comma: type ','"},
+      {U"\u2018\u2019\u201C\u201D", "curly quotes: use straight ones"},
+  }};
+  if (!subscripts.labels_are_characters) return "";
+  for (const auto& [characters, advice] : lookalikes) {
+    const auto is_in = [&codes = characters](const Subscripts::Term& term) {
+      return std::ranges::find_first_of(term, codes) != term.end();
+    };
+    if (std::ranges::any_of(subscripts.inputs, is_in) ||
+        (subscripts.output && is_in(*subscripts.output))) {
+      return concat("\n  Every character beyond ASCII is a label, and these have ", advice, ".");
+    }
+  }
+  return "";
+}
+
 struct LabelUse {
   Index extent = 1;
   int operand = 0;  // where that extent was seen
@@ -49,16 +81,17 @@ class Builder {
   explicit Builder(const Subscripts& subscripts) : subscripts_(subscripts) {}
 
   Expression build(std::span<const Shape> shapes) {
+    if (subscripts_.inputs.size() != shapes.size()) {
+      fail_value("the subscripts describe ", counted(count_of(subscripts_.inputs), "operand"),
+                 ", but ", shapes.size(), shapes.size() == 1 ? " was" : " were", " given.");
+    }
     std::vector<Subscripts::Term> terms;
     for (int i = 0; i < count_of(shapes); ++i) terms.push_back(read_operand(i, shapes[i]));
     for (int i = 0; i < count_of(shapes); ++i) {
       expression_.inputs.push_back(make_term(terms[i], shapes[i]));
     }
     const Subscripts::Term output = subscripts_.output ? explicit_output() : implicit_output();
-    if (count_of(output) > max_dimensions) {
-      fail_value("the result would have ", output.size(), " dimensions; the limit is ",
-                 max_dimensions, ".");
-    }
+    check_result_rank(output);
     Shape shape;
     for (const Index label : output) shape.push_back(uses_.at(label).extent);
     expression_.output = make_term(output, shape);
@@ -122,6 +155,7 @@ class Builder {
                  " under '...', but the output has no '...'. Add it, or label them to sum them.");
     }
     Subscripts::Term output = spell_out(given, broadcast_rank_);
+    check_result_rank(output);
     for (const Index label : output) {
       if (!uses_.contains(label)) fail_value("output label ", name(label), " is in no operand.");
       if (std::ranges::count(output, label) > 1) {
@@ -184,11 +218,12 @@ double Expression::volume(std::span<const Label> labels) const {
 
 Expression make_expression(const Subscripts& subscripts, std::span<const Shape> shapes) {
   if (shapes.empty()) fail_value("einsum needs at least one operand.");
-  if (subscripts.inputs.size() != shapes.size()) {
-    fail_value("the subscripts describe ", counted(count_of(subscripts.inputs), "operand"),
-               ", but ", shapes.size(), shapes.size() == 1 ? " was" : " were", " given.");
+  check_operand_count(shapes.size(), "the call has");
+  try {
+    return Builder(subscripts).build(shapes);
+  } catch (const Error& error) {
+    throw Error(error.status(), error.what() + note_on_lookalikes(subscripts));
   }
-  return Builder(subscripts).build(shapes);
 }
 
 Labels given_slices(const Subscripts& subscripts, const Expression& expression) {

@@ -1,16 +1,25 @@
 #include "expr/network.h"
 
+#include <algorithm>
 #include <map>
 #include <numeric>
 #include <set>
 
 #include "base/errors.h"
 #include "base/json.h"
+#include "expr/limits.h"
 
 namespace einfold {
 namespace {
 
 constexpr Index saved_plan_version = 1;
+
+std::string shown(const Json& value) {
+  if (const auto* real = value.as<double>()) return format_number(*real, 15);
+  if (value.as<Json::Array>() != nullptr) return "a list";
+  if (value.as<Json::Object>() != nullptr) return "an object";
+  return (value.as<std::string>() != nullptr ? "the text " : "") + value.dump();
+}
 
 class NetworkReader {
  public:
@@ -23,13 +32,15 @@ class NetworkReader {
     read_extents(network.subscripts.names);
     const auto* inputs = member("inputs").as<Json::Array>();
     if (inputs == nullptr) fail("inputs", "must be a list with the labels of each tensor");
+    check_operand_count(inputs->size(), concat(source_, " has"));
     for (const Json& input : *inputs) {
-      const Subscripts::Term labels = term(input, concat("inputs[", network.shapes.size(), "]"));
+      const Subscripts::Term labels =
+          tensor_term(input, concat("inputs[", network.shapes.size(), "]"));
       network.subscripts.inputs.push_back(labels);
       network.shapes.emplace_back();
       for (const Index label : labels) network.shapes.back().push_back(extents_[label]);
     }
-    network.subscripts.output = term(member("output"), "output");
+    network.subscripts.output = tensor_term(member("output"), "output");
     read_tree(network.subscripts);
     if (const Json* dtype = optional("dtype")) {
       if (dtype->as<std::string>() == nullptr) fail("dtype", "must be the name of a type");
@@ -47,8 +58,17 @@ class NetworkReader {
     fail_value(source_, ": ", place, " ", complaint, ".");
   }
 
+  const Json* find_once(std::string_view key) const {
+    const auto* members = document_.as<Json::Object>();
+    if (members != nullptr &&
+        std::ranges::count(*members, key, &Json::Object::value_type::first) > 1) {
+      fail(concat("the key \"", key, "\""), "is given twice");
+    }
+    return document_.find(key);
+  }
+
   const Json& member(std::string_view key) const {
-    const Json* found = document_.find(key);
+    const Json* found = find_once(key);
     if (found == nullptr) {
       fail(concat("the key \"", key, "\""),
            R"(is missing. A network is an object with "inputs", "output" and "size_dict")");
@@ -57,14 +77,14 @@ class NetworkReader {
   }
 
   const Json* optional(std::string_view key) const {
-    const Json* found = document_.find(key);
+    const Json* found = find_once(key);
     return found == nullptr || found->as<std::monostate>() != nullptr ? nullptr : found;
   }
 
   void check_version() const {
     const Json* version = optional("einfold_plan");
     if (version == nullptr || version->whole_number() == saved_plan_version) return;
-    fail("einfold_plan", concat("is ", version->dump(), ", but this einfold reads version ",
+    fail("einfold_plan", concat("is ", shown(*version), ", but this einfold reads version ",
                                 saved_plan_version, " of saved plans"));
   }
 
@@ -117,7 +137,7 @@ class NetworkReader {
     const Index number = item.whole_number().value_or(-1);
     const Index highest = by_number && !live.empty() ? live.back() : count_of(live) - 1;
     if (number < 0 || number > highest) {
-      fail(place, concat("is ", item.dump(), ", but must be a whole number from 0 to ", highest));
+      fail(place, concat("is ", shown(item), ", but must be a whole number from 0 to ", highest));
     }
     if (!by_number) return number;
     const auto found = std::ranges::lower_bound(live, number);
@@ -131,7 +151,7 @@ class NetworkReader {
     for (const auto& [name, size] : *sizes) {
       const std::string place = concat("size_dict[\"", name, "\"]");
       const Index extent = size.whole_number().value_or(-1);
-      if (extent < 0) fail(place, concat("is ", size.dump(), ", but must be a whole number >= 0"));
+      if (extent < 0) fail(place, concat("is ", shown(size), ", but must be a whole number >= 0"));
       if (!numbers_.emplace(name, count_of(names)).second) fail(place, "is given twice");
       names.push_back(name);
       extents_.push_back(extent);
@@ -164,6 +184,14 @@ class NetworkReader {
       const auto* name = item.as<std::string>();
       if (name == nullptr && !item.whole_number()) fail(item_place, "must be a string or integer");
       labels.push_back(label(name != nullptr ? *name : item.dump(), item_place));
+    }
+    return labels;
+  }
+
+  Subscripts::Term tensor_term(const Json& value, std::string_view place) const {
+    Subscripts::Term labels = term(value, place);
+    if (count_of(labels) > max_dimensions) {
+      fail(place, concat("has ", labels.size(), " dimensions; the limit is ", max_dimensions));
     }
     return labels;
   }

@@ -5,15 +5,31 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/scan.h"
 
 namespace einfold {
 namespace {
 
 constexpr int max_devices = 64;
 
+// In lower case, and without what copying it from a file or a page may have added.
+std::string plain_text(std::string_view value) {
+  std::string text;
+  for (std::string_view rest = without_byte_order_mark(value); !rest.empty();) {
+    if (take_prefix(rest, no_break_space) || take_prefix(rest, "\u202F")) {
+      text += ' ';
+    } else {
+      text += rest.front();
+      rest.remove_prefix(1);
+    }
+  }
+  return lowercase(trim(text));
+}
+
 // The number at the start of `text`, which is left with the rest.
 std::optional<double> take_number(std::string_view& text) {
   double number = 0;
+  take_prefix(text, "+");
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc{} || !std::isfinite(number)) return std::nullopt;
   text = trim({end, text.end()});
@@ -21,7 +37,7 @@ std::optional<double> take_number(std::string_view& text) {
 }
 
 std::optional<double> unit_bytes(std::string_view unit) {
-  if (unit.empty() || unit == "b" || unit == "bytes") return 1;
+  if (unit.empty() || unit == "b" || unit == "byte" || unit == "bytes") return 1;
   const size_t power = std::string_view("kmgtp").find(unit.front());
   const std::string_view suffix = unit.substr(1);
   if (power == std::string_view::npos) return std::nullopt;
@@ -37,7 +53,10 @@ void OptionText::reject(std::string_view expected) const {
 }
 
 MemoryAmount OptionText::memory() const {
-  const std::string text = lowercase(trim(value));
+  const std::string text = plain_text(value);
+  if (text.find(',') != std::string::npos) {
+    reject("a size without a comma, which could mark thousands or decimals: 7500MiB, or 7.5GB");
+  }
   std::string_view unit = text;
   const double number = take_number(unit).value_or(-1);
   if (unit == "%") {
@@ -52,7 +71,7 @@ MemoryAmount OptionText::memory() const {
 }
 
 DeviceChoice OptionText::devices() const {
-  const std::string text = lowercase(value);
+  const std::string text = plain_text(value);
   const size_t colon = text.find(':');
   const std::string_view kind = trim(std::string_view(text).substr(0, colon));
   std::vector<int> numbers;
@@ -76,7 +95,8 @@ DeviceChoice OptionText::devices() const {
 }
 
 Index OptionText::integer(Index least, Index most) const {
-  std::string_view rest = trim(value);
+  const std::string text = plain_text(value);
+  std::string_view rest = text;
   const double number = take_number(rest).value_or(std::nan(""));
   if (!rest.empty() || number != std::floor(number) || number < static_cast<double>(least) ||
       number > static_cast<double>(most)) {
@@ -86,7 +106,8 @@ Index OptionText::integer(Index least, Index most) const {
 }
 
 std::uint64_t OptionText::natural() const {
-  const std::string_view text = trim(value);
+  const std::string plain = plain_text(value);
+  const std::string_view text = plain;
   std::uint64_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc{} || end != text.end()) reject("a whole number from 0 to 2^64 - 1");
@@ -94,10 +115,11 @@ std::uint64_t OptionText::natural() const {
 }
 
 double OptionText::number(double least) const {
-  std::string_view rest = trim(value);
+  const std::string text = plain_text(value);
+  std::string_view rest = text;
   double number = take_number(rest).value_or(std::nan(""));
   if (std::isfinite(number) && (rest.starts_with('^') || rest.starts_with("**"))) {
-    rest.remove_prefix(rest.front() == '^' ? 1 : 2);
+    rest = trim(rest.substr(rest.front() == '^' ? 1 : 2));
     number = std::pow(number, take_number(rest).value_or(std::nan("")));
   }
   if (!rest.empty() || !std::isfinite(number) || number < least) {
@@ -107,7 +129,7 @@ double OptionText::number(double least) const {
 }
 
 Span OptionText::span() const {
-  const std::vector<std::string> ends = split(value, ':');
+  const std::vector<std::string> ends = split(plain_text(value), ':');
   const auto read = [&](size_t which, Index open) {
     const std::string_view text = which < ends.size() ? trim(ends[which]) : "";
     Index number = -1;
@@ -126,7 +148,7 @@ Span OptionText::span() const {
 bool OptionText::truth() const { return one_of({"false", "true", "0", "1", "no", "yes"}) % 2 == 1; }
 
 int OptionText::one_of(std::initializer_list<std::string_view> words) const {
-  const auto* found = std::ranges::find(words, lowercase(trim(value)));
+  const auto* found = std::ranges::find(words, plain_text(value));
   if (found == words.end()) reject("one of " + join(words, ", "));
   return static_cast<int>(found - words.begin());
 }

@@ -1,7 +1,7 @@
 #include "run/checkpoint_file.h"
 
 #include <filesystem>
-#include <numeric>
+#include <limits>
 
 #include "base/errors.h"
 #include "base/json.h"
@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::string_view checkpoint_signature = "einfold checkpoint";
 constexpr int checkpoint_version = 1;
+constexpr Index longest_state_line = 64 * MiB;
+constexpr Index most_saved_devices = 4096;
 
 constexpr std::array rate_members{
     &Rates::float32_flops,  &Rates::float64_flops, &Rates::memory_bandwidth, &Rates::link_bandwidth,
@@ -35,7 +37,12 @@ class StateReader {
     if (words[3] != digest_of_text(second)) damaged();
     document_ = parse_json(second, file.name());
     CheckpointState state = read_state();
-    if (std::reduce(state.sum_bytes.begin(), state.sum_bytes.end(), at_) != file.size()) damaged();
+    Index left = file.size() - at_;
+    for (const Index bytes : state.sum_bytes) {
+      left -= bytes;
+      if (left < 0) damaged();
+    }
+    if (left != 0) damaged();
     return {std::move(state), std::move(file), at_};
   }
 
@@ -45,7 +52,7 @@ class StateReader {
   std::string next_line(const File& file) {
     for (std::string line;;) {
       std::string piece(std::min(4 * KiB, file.size() - at_), '\0');
-      if (piece.empty()) damaged();
+      if (piece.empty() || count_of(line) > longest_state_line) damaged();
       file.read(piece.data(), count_of(piece), at_);
       const size_t end = piece.find('\n');
       line += piece.substr(0, end);
@@ -61,40 +68,56 @@ class StateReader {
     return *found->as<T>();
   }
 
+  template <class T = Index>
+  T number(const Json* item, Index least = 0, T most = std::numeric_limits<T>::max()) const {
+    const auto* whole = item == nullptr ? nullptr : item->as<Index>();
+    if (whole != nullptr && *whole >= least && *whole <= most) return static_cast<T>(*whole);
+    if constexpr (std::is_floating_point_v<T>) {
+      const auto* real = item == nullptr ? nullptr : item->as<T>();
+      if (real != nullptr && *real > 0 && *real <= most) return *real;
+    }
+    damaged();
+  }
+
   template <class T>
   std::vector<T> numbers(std::string_view key) const {
     std::vector<T> all;
-    for (const Json& item : member<Json::Array>(key)) {
-      const auto* whole = item.as<Index>();
-      const auto* real = item.as<double>();
-      if (whole == nullptr && real == nullptr) damaged();
-      all.push_back(whole != nullptr ? static_cast<T>(*whole) : static_cast<T>(*real));
-    }
+    for (const Json& item : member<Json::Array>(key)) all.push_back(number<T>(&item));
     return all;
   }
 
+  // Each tensor but the last is used once, after the pair that makes it.
+  std::vector<std::array<int, 2>> read_pairs() const {
+    const std::vector<int> tensors = numbers<int>("pairs");
+    if (tensors.size() % 2 != 0) damaged();
+    const int operands = (count_of(tensors) / 2) + 1;
+    std::vector<bool> used(tensors.size());
+    std::vector<std::array<int, 2>> pairs;
+    for (int i = 0; i < count_of(tensors); ++i) {
+      if (tensors[i] >= operands + (i / 2) || used[tensors[i]]) damaged();
+      used[tensors[i]] = true;
+      if (i % 2 == 1) pairs.push_back({tensors[i - 1], tensors[i]});
+    }
+    return pairs;
+  }
+
   CheckpointState read_state() const {
-    CheckpointState state{member<std::string>("job"),
-                          member<std::string>("data"),
-                          member<std::string>("program"),
-                          {{}, numbers<Label>("sliced")},
-                          member<bool>("keeps_slices"),
-                          {},
-                          static_cast<int>(member<Index>("stage")),
-                          numbers<Index>("done"),
-                          numbers<Index>("sum_bytes")};
-    const std::vector<int> pairs = numbers<int>("pairs");
-    for (size_t i = 1; i < pairs.size(); i += 2)
-      state.tree.pairs.push_back({pairs[i - 1], pairs[i]});
+    CheckpointState state{
+        member<std::string>("job"),           member<std::string>("data"),
+        member<std::string>("program"),       {read_pairs(), numbers<Label>("sliced")},
+        member<bool>("keeps_slices"),         {},
+        number<int>(document_.find("stage")), numbers<Index>("done"),
+        numbers<Index>("sum_bytes")};
     const std::vector<double> rates = numbers<double>("rates");
     if (rates.size() != rate_members.size()) damaged();
     Machine& machine = state.machine;
     for (size_t i = 0; i < rates.size(); ++i) machine.rates.*rate_members[i] = rates[i];
-    machine.devices.assign(member<Index>("devices"), {static_cast<Place>(member<Index>("place"))});
+    machine.devices.assign(number(document_.find("devices"), 1, most_saved_devices),
+                           {static_cast<Place>(number<std::uint8_t>(document_.find("place")))});
     machine.device_budget = member<Index>("device_budget");
     machine.host_budget = member<Index>("host_budget");
     machine.scratch_budget = member<Index>("scratch_budget");
-    machine.threads = static_cast<int>(member<Index>("threads"));
+    machine.threads = number<int>(document_.find("threads"), 1);
     return state;
   }
 

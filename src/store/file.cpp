@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/errors.h"
@@ -12,6 +14,18 @@ namespace einfold {
 namespace {
 
 constexpr Index max_text_bytes = 256 * MiB;
+
+// Call it right after the failure, for errno.
+[[noreturn]] void fail_to_write(std::string_view action, const std::string& name,
+                                std::string_view detail = "") {
+  const int code = errno;
+  std::string_view remedy;
+  if (code == ENOSPC || code == EDQUOT)
+    remedy = "\n  Free some space there, or choose another folder.";
+  if (code == EFBIG)
+    remedy = "\n  Raise the limit on file size (ulimit -f), or choose another folder.";
+  fail_setup("cannot ", action, " ", name, ": ", system_reason(code), detail, ".", remedy);
+}
 
 }  // namespace
 
@@ -51,6 +65,13 @@ Index File::size() const {
   return status.st_size;
 }
 
+Index File::free_space() const {
+  struct statvfs system{};
+  if (fstatvfs(descriptor_, &system) != 0 || system.f_blocks == 0) return size_limit;
+  const double bytes = static_cast<double>(system.f_bavail) * static_cast<double>(system.f_frsize);
+  return static_cast<Index>(std::min<double>(bytes, size_limit));
+}
+
 void File::read(void* target, Index bytes, Index offset) const {
   for (Index done = 0; done < bytes;) {
     const Index got =
@@ -68,22 +89,25 @@ void File::write(const void* source, Index bytes, Index offset) const {
   for (Index done = 0; done < bytes;) {
     const Index put =
         pwrite(descriptor_, static_cast<const char*>(source) + done, bytes - done, offset + done);
-    if (put < 0 && errno != EINTR) fail_setup("cannot write ", name_, ": ", system_reason(), ".");
+    if (put < 0 && errno != EINTR) fail_to_write("write", name_);
     if (put > 0) done += put;
   }
 }
 
 void File::reserve(Index bytes) const {
-  if (bytes == 0 || fallocate(descriptor_, 0, 0, bytes) == 0) return;
+  if (bytes == 0) return;
+  const Index free = free_space();  // a claim that fails may keep what it got
+  const std::string action = concat("reserve ", format_bytes(bytes), " for");
+  const std::string detail = concat(" (", format_bytes(free), " are free)");
+  if (fallocate(descriptor_, 0, 0, bytes) == 0) return;
   const bool unsupported = errno == EOPNOTSUPP || errno == ENOSYS || errno == EINTR;
   if (unsupported && ftruncate(descriptor_, bytes) == 0) return;
-  const std::string reason = system_reason();
-  fail_setup("cannot reserve ", format_bytes(bytes), " for ", name_, ": ", reason,
-             ".\n  Free some space there, or choose another folder.");
+  fail_to_write(action, name_,
+                errno == ENOSPC && free < size_limit ? std::string_view(detail) : "");
 }
 
 void File::flush() const {
-  if (fdatasync(descriptor_) != 0) fail_setup("cannot write ", name_, ": ", system_reason(), ".");
+  if (fdatasync(descriptor_) != 0) fail_to_write("write", name_);
 }
 
 bool same_file(const std::string& first, const std::string& second) {
@@ -91,12 +115,15 @@ bool same_file(const std::string& first, const std::string& second) {
   return std::filesystem::equivalent(first, second, error);
 }
 
+void check_text_size(const File& file) {
+  if (file.size() <= max_text_bytes) return;
+  fail_value(file.name(), " has ", format_bytes(file.size()),
+             "; the limit for a network or plan is ", format_bytes(max_text_bytes), ".");
+}
+
 std::string read_text_file(const std::string& path) {
   const File file = File::open(path);
-  if (file.size() > max_text_bytes) {
-    fail_value(path, " has ", format_bytes(file.size()), "; the limit for a text file is ",
-               format_bytes(max_text_bytes), ".");
-  }
+  check_text_size(file);
   std::string text(file.size(), '\0');
   file.read(text.data(), count_of(text), 0);
   return text;

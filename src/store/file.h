@@ -26,6 +26,7 @@ class File {
   const std::string& name() const { return name_; }
   int descriptor() const { return descriptor_; }
   Index size() const;
+  Index free_space() const;  // of its file system, or size_limit if that does not tell
 
   void read(void* target, Index bytes, Index offset) const;
   void write(const void* source, Index bytes, Index offset) const;
@@ -42,6 +43,8 @@ class File {
 // Whether both paths exist and lead to one file.
 bool same_file(const std::string& first, const std::string& second);
 
+// Throws if it is too large to be read whole.
+void check_text_size(const File& file);
 std::string read_text_file(const std::string& path);
 
 }  // namespace einfold

@@ -1,19 +1,22 @@
 #include "store/npy.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <charconv>
 #include <set>
 
 #include "base/errors.h"
+#include "base/scan.h"
 
 namespace einfold {
 namespace {
 
-constexpr std::string_view magic = "\x93NUMPY";
 constexpr Index max_header_bytes = MiB;
 constexpr Index header_alignment = 64;
+
+// A checksum of what is read in place costs a pass of its own, which only small members get.
+constexpr Index most_verified_bytes = 64 * MiB;
+
 constexpr char native_order = std::endian::native == std::endian::little ? '<' : '>';
 
 // Such as "f8". NumPy has no bfloat16.
@@ -26,7 +29,7 @@ class DictionaryParser {
  public:
   DictionaryParser(std::string_view text, std::string_view source) : rest_(text), source_(source) {}
 
-  NpyHeader parse() {
+  ArrayLayout parse() {
     std::set<std::string_view> seen;
     expect("{");
     while (!take("}")) {
@@ -47,9 +50,7 @@ class DictionaryParser {
 
   bool take(std::string_view word) {
     rest_ = trim(rest_);
-    const bool found = rest_.starts_with(word);
-    if (found) rest_.remove_prefix(word.size());
-    return found;
+    return take_prefix(rest_, word);
   }
 
   void expect(std::string_view word) {
@@ -96,8 +97,8 @@ class DictionaryParser {
       header_.dtype = static_cast<DType>(i);
       if (type_code(header_.dtype) == code) return;
     }
-    fail_type(source_, " has the element type '", code.substr(0, 20),
-              "', which is not supported. Save it as bool, integers, or real or complex floats of ",
+    fail_type(source_, " has the element type ", excerpt(code),
+              ", which is not supported. Save it as bool, integers, or real or complex floats of ",
               "at most double precision.");
   }
 
@@ -117,56 +118,78 @@ class DictionaryParser {
 
   std::string_view rest_;
   std::string_view source_;
-  NpyHeader header_;
+  ArrayLayout header_;
 };
 
-}  // namespace
-
-std::vector<Index> NpyHeader::strides() const {
-  if (!fortran_order) return c_order_strides(shape);
-  std::vector<Index> reversed = c_order_strides(std::vector(shape.rbegin(), shape.rend()));
-  std::ranges::reverse(reversed);
-  return reversed;
+[[noreturn]] void refuse_truncated(std::string_view source, const ArrayLayout& layout,
+                                   Index found) {
+  fail_value(source, " is truncated: its header promises ", layout.bytes(source), " bytes of ",
+             name_of(layout.dtype), " with shape ", format_shape(layout.shape), ", but ", found,
+             " follow. Copy or write it again.");
 }
 
-NpyHeader parse_npy_dictionary(std::string_view text, std::string_view source) {
-  return DictionaryParser(text, source).parse();
-}
-
-NpyHeader read_npy_header(const File& file) {
-  const Index size = file.size();
-  std::string start(12, '\0');
-  file.read(start.data(), std::min<Index>(size, count_of(start)), 0);
-  if (start.starts_with("PK")) {
-    fail_value(file.name(), " is a .npz or zip archive. Unzip it, and name the .npy file inside.");
+// The data's offset is from the start of the stream.
+ArrayLayout read_header(ByteStream& stream, Index size) {
+  const std::string& source = stream.section().name;
+  std::string start = stream.read(10);
+  if (!start.starts_with(npy_magic)) {
+    fail_value(source, " is not a .npy file. Write the array with numpy.save.");
   }
-  if (!start.starts_with(magic)) {
-    fail_value(file.name(), " is not a .npy file. Write the array with numpy.save.");
-  }
+  if (start.size() > 6 && start[6] != 1) start += stream.read(2);
+  start.resize(12);
   const auto byte = [&](Index at) { return Index{static_cast<unsigned char>(start[at])}; };
   if (byte(6) < 1 || byte(6) > 3) {
-    fail_value(file.name(), " is in version ", byte(6), " of the .npy format; 1 to 3 can be read.");
+    fail_value(source, " is in version ", byte(6), " of the .npy format; 1 to 3 can be read.");
   }
   const Index text_offset = byte(6) == 1 ? 10 : 12;
   Index length = 0;
   for (Index at = text_offset - 1; at >= 8; --at) length = (length * 256) + byte(at);
   if (length > max_header_bytes || text_offset + length > size) {
-    fail_value(file.name(), " has a damaged .npy header: it claims ", length,
-               " bytes, in a file of ", size, ". The limit is ", format_bytes(max_header_bytes),
-               ".");
+    fail_value(source, " has a damaged .npy header: it claims ", length, " bytes, in a file of ",
+               size, ". The limit is ", format_bytes(max_header_bytes), ".");
   }
-  std::string text(length, '\0');
-  file.read(text.data(), length, text_offset);
+  ArrayLayout layout = parse_npy_dictionary(stream.read(length), source);
+  layout.data_offset = text_offset + length;
+  const Index rest = size - layout.data_offset;
+  if (layout.bytes(source) > rest) refuse_truncated(source, layout, rest);
+  return layout;
+}
 
-  NpyHeader header = parse_npy_dictionary(text, file.name());
-  header.data_offset = text_offset + length;
-  const Index bytes = checked_volume(header.shape, size_of(header.dtype), file.name());
-  if (header.data_offset + bytes > size) {
-    fail_value(file.name(), " is truncated: its header promises ", bytes, " bytes of ",
-               name_of(header.dtype), " with shape ", format_shape(header.shape), ", but ",
-               size - header.data_offset, " follow. Copy or write it again.");
+void inflate_data(const Section& section, const ArrayLayout& layout, const DecodedFile& target) {
+  ByteStream stream(section);
+  stream.read(layout.data_offset);
+  std::string piece(std::min(decoding_bytes, target.bytes), '\0');
+  for (Index done = 0; done < target.bytes;) {
+    const Index got = stream.read(piece.data(), std::min(decoding_bytes, target.bytes - done));
+    if (got == 0) refuse_truncated(section.name, layout, done);
+    target.write(piece.data(), got, done);
+    done += got;
   }
-  return header;
+  stream.finish();
+}
+
+}  // namespace
+
+NpyHeader parse_npy_dictionary(std::string_view text, std::string_view source) {
+  return DictionaryParser(text, source).parse();
+}
+
+NpyHeader read_npy_header(const File& file) { return find_npy(Section::whole(file)).layout; }
+
+FoundArray find_npy(const Section& section, Index most_bytes) {
+  ByteStream stream(section);
+  FoundArray found{read_header(stream, std::min(most_bytes, section.most_bytes()))};
+  if (section.packing != Packing::plain) {
+    found.decode = [section, layout = found.layout](const DecodedFile& target) {
+      inflate_data(section, layout, target);
+    };
+    return found;
+  }
+  found.layout.data_offset += section.offset;
+  if (section.crc && section.size <= most_verified_bytes) {
+    found.verify = [section] { ByteStream(section).finish(); };
+  }
+  return found;
 }
 
 std::string format_npy_header(DType dtype, const std::vector<Index>& shape) {
@@ -177,7 +200,7 @@ std::string format_npy_header(DType dtype, const std::vector<Index>& shape) {
   constexpr Index text_offset = 10;
   text.resize(round_up(text_offset + count_of(text) + 1, header_alignment) - text_offset - 1, ' ');
   text += '\n';
-  return concat(magic, '\1', '\0', static_cast<char>(text.size() % 256),
+  return concat(npy_magic, '\1', '\0', static_cast<char>(text.size() % 256),
                 static_cast<char>(text.size() / 256), text);
 }
 

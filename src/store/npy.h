@@ -1,27 +1,23 @@
-// The header of NumPy's .npy format, versions 1 to 3.
+// NumPy's .npy format, versions 1 to 3.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/dtype.h"
-#include "store/file.h"
+#include "store/array.h"
+#include "store/byte_stream.h"
 
 namespace einfold {
 
-struct NpyHeader {
-  DType dtype = DType::float64;
-  std::vector<Index> shape{};
-  bool fortran_order = false;
-  bool swapped = false;  // its byte order is not this machine's
-  Index data_offset = 0;
+inline constexpr std::string_view npy_magic = "\x93NUMPY";
 
-  std::vector<Index> strides() const;
-};
+using NpyHeader = ArrayLayout;
 
-// Also checks that the file holds all the data that its header promises.
+// Both also check that there is room for all the data that the header promises. `most_bytes` is a
+// bound on what the section unpacks to.
 NpyHeader read_npy_header(const File& file);
+FoundArray find_npy(const Section& section, Index most_bytes = size_limit);
 
 // The dictionary inside a header. Errors name `source`.
 NpyHeader parse_npy_dictionary(std::string_view text, std::string_view source);

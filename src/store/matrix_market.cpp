@@ -1,0 +1,220 @@
+#include "store/matrix_market.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cmath>
+
+#include "base/scan.h"
+#include "store/scatter.h"
+#include "store/text_number.h"
+#include "store/text_reader.h"
+
+namespace einfold {
+namespace {
+
+enum class Field : std::uint8_t { real, double_real, complex, integer, natural, pattern };
+enum class Symmetry : std::uint8_t { general, symmetric, skew, hermitian };
+
+class MarketReader {
+ public:
+  explicit MarketReader(const Section& section) : reader_(section) {
+    read_banner();
+    read_sizes();
+  }
+
+  ArrayLayout layout() const {
+    constexpr std::array types{DType::float64, DType::float64, DType::complex128,
+                               DType::int64,   DType::uint64,  DType::float64};
+    return {types.at(static_cast<size_t>(field_)), {rows_, columns_}, true};
+  }
+
+  void decode(const DecodedFile& target) {
+    Scatter scatter(target, layout().dtype);
+    Index row = first_row(0);
+    Index column = 0;
+    for (Index entry = 0; entry < entries_; ++entry) {
+      if (!next_line()) truncated(concat("it has only ", entry));
+      if (is_sparse_) {
+        row = whole<Index>("a row's number", 1, rows_) - 1;
+        column = whole<Index>("a column's number", 1, columns_) - 1;
+      }
+      const Scatter::Value value = read_value();
+      end_line();
+      scatter.add((column * rows_) + row, value);
+      if (symmetry_ != Symmetry::general) mirror(scatter, row, column, value);
+      if (!is_sparse_ && ++row == rows_) row = first_row(++column);
+    }
+    if (next_line()) {
+      reader_.fail(": there is more than the ", entries_, " entries that the header promises.");
+    }
+    scatter.flush();
+  }
+
+ private:
+  [[noreturn]] void truncated(std::string_view finding) const {
+    fail_value(reader_.section().name, " is truncated: its header promises ", entries_,
+               " entries, but ", finding, ". Copy or write it again.");
+  }
+
+  [[noreturn]] void expected(std::string_view what, std::string_view word) const {
+    const bool has_hard_space = word.find(no_break_space) != std::string::npos;
+    reader_.fail(": expected ", what, ", found ", word.empty() ? "nothing" : excerpt(word),
+                 has_hard_space ? ", which has a no-break space." : ".");
+  }
+
+  bool next_line(bool skip_comments = true) {
+    while (reader_.next_line()) {
+      reader_.skip_blanks();
+      const std::string_view line = reader_.ahead();
+      if (!line.empty() && !(skip_comments && line.starts_with('%'))) return true;
+    }
+    return false;
+  }
+
+  std::string_view word() {
+    reader_.skip_blanks();
+    const std::string_view line = reader_.ahead();
+    const size_t length =
+        std::ranges::find_if(line, [](char c) { return c == ' ' || c == '\t'; }) - line.begin();
+    if (length == TextReader::lookahead) expected("a shorter word", line);
+    reader_.skip(length);
+    return line.substr(0, length);
+  }
+
+  void end_line() {
+    const std::string_view rest = word();
+    if (!rest.empty() && !rest.starts_with('%')) expected("the end of the line", rest);
+  }
+
+  int one_of(std::initializer_list<std::string_view> words) {
+    const std::string_view given = word();
+    const auto* found = std::ranges::find(words, lowercase(given));
+    if (found == words.end()) expected(join(words, " or "), given);
+    return static_cast<int>(found - words.begin());
+  }
+
+  void read_banner() {
+    next_line(false);
+    one_of({"%%matrixmarket", "%matrixmarket"});
+    one_of({"matrix"});
+    is_sparse_ = one_of({"array", "coordinate"}) == 1;
+    field_ = static_cast<Field>(
+        one_of({"real", "double", "complex", "integer", "unsigned-integer", "pattern"}));
+    symmetry_ =
+        static_cast<Symmetry>(one_of({"general", "symmetric", "skew-symmetric", "hermitian"}));
+    if (field_ == Field::pattern && !is_sparse_) reader_.fail(": an array cannot be a pattern.");
+    if (field_ == Field::natural && symmetry_ == Symmetry::skew) {
+      reader_.fail(": unsigned integers cannot be skew-symmetric.");
+    }
+  }
+
+  void read_sizes() {
+    if (!next_line()) reader_.fail(": the file ends before the line with the matrix's size.");
+    rows_ = whole<Index>("the number of rows", 0, size_limit);
+    columns_ = whole<Index>("the number of columns", 0, size_limit);
+    if (is_sparse_) entries_ = whole<Index>("the number of entries", 0, size_limit);
+    end_line();
+    if (symmetry_ != Symmetry::general && rows_ != columns_) {
+      reader_.fail(": a matrix with a symmetry must be square, not ", rows_, " by ", columns_, ".");
+    }
+    layout().bytes(reader_.section().name);
+    if (!is_sparse_) {
+      const Index side = symmetry_ == Symmetry::skew ? rows_ - 1 : rows_;
+      entries_ = symmetry_ == Symmetry::general ? rows_ * columns_ : side * (side + 1) / 2;
+    }
+    // Each takes at least a digit and a line end.
+    if (entries_ > reader_.section().most_bytes() / 2) {
+      truncated(concat("it has only ", reader_.section().size, " bytes"));
+    }
+  }
+
+  // An array with a symmetry lists its lower triangle.
+  Index first_row(Index column) const {
+    if (symmetry_ == Symmetry::general) return 0;
+    return symmetry_ == Symmetry::skew ? column + 1 : column;
+  }
+
+  // Some writers print whole numbers as reals.
+  template <class Whole>
+  Whole whole(std::string_view what, Whole least, Whole most) {
+    const std::string_view given = word();
+    Whole value = 0;
+    const auto [end, error] = std::from_chars(given.begin(), given.end(), value);
+    if (error != std::errc{} || end != given.end()) {
+      const double real = as_real(given, what);
+      const bool exact = real == std::floor(real) && std::abs(real) <= 0x1p53;
+      if (!exact || real < static_cast<double>(least)) expected(what, given);
+      value = static_cast<Whole>(real);
+    }
+    if (value < least || value > most)
+      expected(concat(what, ", from ", least, " to ", most), given);
+    return value;
+  }
+
+  double as_real(std::string_view given, std::string_view what) const {
+    std::string_view rest = given;
+    const std::optional<TextNumber> number = take_text_number(rest, false);
+    if (!number || number->is_complex || !rest.empty()) expected(what, given);
+    return number->real;
+  }
+
+  Scatter::Value read_value() {
+    const auto part = [&](std::string_view what) {
+      return std::bit_cast<std::uint64_t>(as_real(word(), what));
+    };
+    switch (field_) {
+      case Field::pattern: return {std::bit_cast<std::uint64_t>(1.0)};
+      case Field::natural: return {whole<std::uint64_t>("a whole number", 0, UINT64_MAX)};
+      case Field::integer:
+        return {static_cast<std::uint64_t>(whole<Index>("a whole number", INT64_MIN, INT64_MAX))};
+      case Field::complex: return {part("a real part"), part("an imaginary part")};
+      default: return {part("a number")};
+    }
+  }
+
+  void mirror(Scatter& scatter, Index row, Index column, Scatter::Value value) {
+    constexpr std::uint64_t sign_bit = std::uint64_t{1} << 63;
+    if (row == column) return;
+    // Mirroring both would double a matrix that was listed in full.
+    if (std::exchange(triangle_, row > column ? 1 : -1) == (row > column ? -1 : 1)) {
+      reader_.fail(": there are entries on both sides of the diagonal, but the header gives a ",
+                   "symmetry.\n  List one triangle, or make the header's last word 'general'.");
+    }
+    if (symmetry_ == Symmetry::skew) {
+      value[0] = field_ == Field::integer ? -value[0] : value[0] ^ sign_bit;
+    }
+    if (symmetry_ != Symmetry::symmetric) value[1] ^= sign_bit;
+    scatter.add((row * rows_) + column, value);
+  }
+
+  TextReader reader_;
+  bool is_sparse_ = false;
+  Field field_ = Field::real;
+  Symmetry symmetry_ = Symmetry::general;
+  Index rows_ = 0;
+  Index columns_ = 0;
+  Index entries_ = 0;
+  int triangle_ = 0;  // 1 after an entry below the diagonal, -1 after one above
+};
+
+}  // namespace
+
+bool is_matrix_market_banner(std::string_view line) {
+  const std::string lowered = lowercase(trim(line));
+  return lowered.starts_with("%%matrixmarket") || lowered.starts_with("%matrixmarket");
+}
+
+FoundArray find_matrix_market(const Section& section) {
+  const ArrayLayout layout = MarketReader(section).layout();
+  const auto decode = [=](const DecodedFile& target) {
+    MarketReader reader(section);
+    const ArrayLayout now = reader.layout();
+    if (now.dtype != layout.dtype || now.shape != layout.shape) refuse_changed(section.name, now);
+    reader.decode(target);
+  };
+  return {.layout = layout, .decode = decode, .text_shape = layout.shape};
+}
+
+}  // namespace einfold

@@ -1,0 +1,14 @@
+// The Matrix Market format. A matrix is decoded as a dense one, with both of its triangles.
+#pragma once
+
+#include "store/array.h"
+#include "store/byte_stream.h"
+
+namespace einfold {
+
+bool is_matrix_market_banner(std::string_view line);
+
+// Only the header is read.
+FoundArray find_matrix_market(const Section& section);
+
+}  // namespace einfold

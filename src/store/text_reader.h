@@ -1,0 +1,56 @@
+// Lines of text in UTF-8 or UTF-16, with any line ends. It holds a few KiB, however long they are.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/errors.h"
+#include "store/byte_stream.h"
+
+namespace einfold {
+
+class TextReader {
+ public:
+  static constexpr size_t lookahead = 4096;
+
+  explicit TextReader(const Section& section) : stream_(section) {}
+
+  // Moves to the start of the next line, or at first to the first. False if there is none.
+  bool next_line();
+
+  // The rest of the line in UTF-8, or its first `lookahead` bytes. It lasts until the next call.
+  std::string_view ahead();
+  void skip(size_t bytes) { at_ += bytes; }
+
+  struct Blanks {
+    Index tabs = 0;
+    Index spaces = 0;
+  };
+  Blanks skip_blanks();
+
+  const Section& section() const { return stream_.section(); }
+  Index line() const { return line_; }
+
+  template <class... Parts>
+  [[noreturn]] void fail(const Parts&... parts) const {
+    fail_value(section().name, ", line ", line_, parts...);
+  }
+
+ private:
+  bool refill();
+  void append_utf16(std::string_view bytes);
+  void find_line_end();
+
+  ByteStream stream_;
+  enum class Encoding : std::uint8_t { unknown, utf8, little, big } encoding_ = Encoding::unknown;
+  char32_t high_surrogate_ = 0;
+  std::string text_;
+  size_t at_ = 0;
+  size_t line_end_ = 0;  // or the end of text_
+  Index line_ = 0;
+};
+
+// All of a small file, such as a network, with '\n' between its lines.
+std::string read_as_utf8(const std::string& path);
+
+}  // namespace einfold

@@ -1,0 +1,21 @@
+// What a fuzz target is: one function, which may refuse its input but must not crash.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace einfold::fuzz {
+
+// Each target defines it. An Error that blames the input is a pass; any other exception is a crash.
+void parse(std::string_view input);
+
+void require(bool condition);
+
+// A folder of this process, and the path of a file there that now holds `content`.
+const std::string& folder();
+std::string write_file(std::string_view name, std::string_view content);
+
+// Finds the array in a file of that name and content, and decodes it unless it is large.
+void read_array(std::string_view name, std::string_view content, const char* member = nullptr);
+
+}  // namespace einfold::fuzz
