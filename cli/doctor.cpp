@@ -13,7 +13,14 @@ void doctor(Arguments arguments) {
   if (const auto rest = arguments.finish(options); !rest.empty()) {
     fail_usage("doctor takes only options, and '" + rest.front() + "' is none.");
   }
-  const Diagnosis diagnosis = einfold::doctor(options);
+  const Diagnosis diagnosis = doctor_with({{"command line", options}});
+  if (diagnosis.rank != 0) {
+    // Its fault may be its own. It does not fail, or the launcher would end the first rank early.
+    if (diagnosis.why_cut_off.empty()) return;
+    std::cerr << "einfold: rank " + std::to_string(diagnosis.rank) + ": " + diagnosis.why_cut_off +
+                     "\n";
+    return;
+  }
   std::cout << (as_json ? diagnosis.json + "\n" : diagnosis.text) << std::flush;
   if (!diagnosis.healthy) throw Error(EINFOLD_ERROR_SETUP, "the doctor found an error.");
 }

@@ -9,7 +9,7 @@ set_property(SOURCE ${isa_sources} PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
   expr/*.cpp path/*.cpp device/*.cpp ranks/*.cpp machine/*.cpp schedule/*.cpp store/*.cpp
-  run/*.cpp spread/*.cpp linalg/*.cpp linalg/*/*.cpp api/*.cpp)
+  run/*.cpp spread/*.cpp linalg/*.cpp linalg/*/*.cpp api/*.cpp api/*/*.cpp)
 add_library(einfold_core OBJECT ${core_sources})
 target_link_libraries(einfold_core PUBLIC einfold_kernels ${CMAKE_DL_LIBS})
 set_property(SOURCE api/c_api.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_VERSION="${PROJECT_VERSION}")

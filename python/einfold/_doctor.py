@@ -26,5 +26,6 @@ def doctor(**options: Any) -> Diagnosis:
     A fault raises nothing: it is in `["findings"]` with its remedy, and `["healthy"]` says whether
     any is an error. With several ranks, all must call it.
     """
-    facts, text = _core.doctor(to_core(merged(options)))
+    given = {name: value for name, value in options.items() if value is not None}
+    facts, text = _core.doctor(to_core(merged({})), to_core(given))
     return Diagnosis(json.loads(facts), text)

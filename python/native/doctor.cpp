@@ -23,11 +23,11 @@ void log_in_python(einfold_log_level level, const char* text, void* /*user*/) {
   nb::module_::import_("einfold._log").attr("handle")(static_cast<int>(level), lenient_text(text));
 }
 
-nb::tuple run_doctor(const Options& options) {
+nb::tuple run_doctor(const Options& block, const Options& keywords) {
   Diagnosis diagnosis;
   {
     const nb::gil_scoped_release unlocked;
-    diagnosis = doctor(options);
+    diagnosis = doctor_with({{"einfold.options", block}, {"call", keywords}});
   }
   return nb::make_tuple(lenient_text(diagnosis.json.c_str()), lenient_text(diagnosis.text.c_str()));
 }

@@ -13,6 +13,17 @@
 namespace einfold {
 namespace {
 
+// Resolved while the library loads, since the loader's path may be relative to that moment.
+const std::string folder_of_code = [] {
+  Dl_info info{};
+  dladdr(&folder_of_code, &info);
+  std::error_code error;
+  const auto library = std::filesystem::canonical(info.dli_fname, error);
+  return (error ? std::filesystem::canonical("/proc/self/exe", error) : library).parent_path();
+}();
+
+}  // namespace
+
 // The loader maps the segments without looking at the file's size. It reports all other damage.
 std::string truncation_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
@@ -36,17 +47,6 @@ std::string truncation_of(const std::string& path) {
   if (error || size >= needed) return "";
   return concat(path, ": the file is cut short, with ", size, " of at least ", needed, " bytes");
 }
-
-// Resolved while the library loads, since the loader's path may be relative to that moment.
-const std::string folder_of_code = [] {
-  Dl_info info{};
-  dladdr(&folder_of_code, &info);
-  std::error_code error;
-  const auto library = std::filesystem::canonical(info.dli_fname, error);
-  return (error ? std::filesystem::canonical("/proc/self/exe", error) : library).parent_path();
-}();
-
-}  // namespace
 
 Loaded open_library(const std::string& name) {
   if (name.find('/') != std::string::npos) {

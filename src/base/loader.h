@@ -14,6 +14,9 @@ struct Loaded {
 // short is refused, where the loader would crash.
 Loaded open_library(const std::string& name);
 
+// Such a refusal, or empty.
+std::string truncation_of(const std::string& path);
+
 // The file that a handle was loaded from.
 std::string path_of_library(void* handle);
 

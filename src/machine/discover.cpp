@@ -93,11 +93,7 @@ void describe_gpus(const Settings& settings, const Demand& demand, const Seat& s
 }
 
 void describe_scratch(const Settings& settings, const Demand& demand, Machine& machine) {
-  const char* system_folder = std::getenv("TMPDIR");
-  machine.scratch = settings.scratch;
-  if (machine.scratch.empty()) {
-    machine.scratch = system_folder != nullptr && *system_folder != '\0' ? system_folder : "/tmp";
-  }
+  machine.scratch = scratch_folder(settings);
   machine.durable = !settings.checkpoint.empty();
   if (machine.durable) machine.scratch = settings.checkpoint;
   if (demand.forecast) return;
@@ -147,6 +143,12 @@ void check_amount(const MemoryAmount& amount, Index free, std::string_view optio
                            " can give: ", format_bytes(free), " are free.\n  Use --", option, " ",
                            advice, "MiB or less, or leave it out."),
                     budget, free);
+}
+
+std::string scratch_folder(const Settings& settings) {
+  if (!settings.scratch.empty()) return settings.scratch;
+  const char* folder = std::getenv("TMPDIR");
+  return folder != nullptr && *folder != '\0' ? folder : "/tmp";
 }
 
 Index free_bytes(DeviceId device, const Demand& demand) {

@@ -29,6 +29,8 @@ std::vector<DeviceId> visible_devices(const Settings& settings, const Demand& de
 void check_amount(const MemoryAmount& amount, Index free, std::string_view option,
                   std::string_view owner);
 
+std::string scratch_folder(const Settings& settings);
+
 // What `device` could give einfold now.
 Index free_bytes(DeviceId device, const Demand& demand);
 

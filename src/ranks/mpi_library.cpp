@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/errors.h"
+#include "base/loader.h"
 #include "device/plugins.h"
 #include "ranks/launcher.h"
 
@@ -100,6 +101,9 @@ void* open_for(const std::optional<Launcher>& launcher) {
 }
 
 MpiLibrary open_plugin(const std::string& path, int flags) {
+  if (const std::string damage = truncation_of(path); !damage.empty()) {
+    fail_setup("the MPI plug-in did not load: ", damage, ".", build_advice);
+  }
   void* plugin = dlopen(path.c_str(), flags);
   void* entry = plugin == nullptr ? nullptr : dlsym(plugin, "einfold_mpi_plugin");
   if (entry == nullptr) fail_setup("the MPI plug-in did not load: ", dlerror(), build_advice);

@@ -24,7 +24,7 @@ def rng():
 
 @pytest.fixture(autouse=True)
 def _clean_environment(monkeypatch):
-    for name in ("CONFIG", "SIM_FAIL", "SIM_MEMORY", "SIM_ORDER"):
+    for name in ("CONFIG", "LOG", "SIM_FAIL", "SIM_LOCK", "SIM_MEMORY", "SIM_ORDER"):
         monkeypatch.delenv(f"EINFOLD_{name}", raising=False)
 
 

@@ -62,6 +62,8 @@ int threaded_calls = 0;
 
 }  // namespace
 
+std::string describe_blas() { return scipy_openblas_get_config64_(); }
+
 BlasThreads::BlasThreads(int threads) : raised_(threads > 1) {
   [[maybe_unused]] static const bool single_by_default = [] {
     scipy_openblas_set_num_threads64_(1);

@@ -1,6 +1,8 @@
 // Single-threaded 64-bit BLAS. Threads are ours, so that --threads holds for each call by itself.
 #pragma once
 
+#include <string>
+
 #include "base/gemm_form.h"
 
 namespace einfold::cpu {
@@ -17,6 +19,9 @@ class BlasThreads {
  private:
   bool raised_;
 };
+
+// Its version, its options and the kernels that it chose.
+std::string describe_blas();
 
 // One product of `form`, ignoring its other axes: C = op(A) op(B), or C += op(A) op(B).
 // T is float, double, or a std::complex of either.

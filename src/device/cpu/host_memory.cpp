@@ -37,8 +37,7 @@ constexpr CgroupFiles version_1{"sys/fs/cgroup/memory", "memory.limit_in_bytes",
 constexpr CgroupFiles version_2{"sys/fs/cgroup", "memory.max", "memory.current", ""};
 
 // A batch system sets its limit on some ancestor of the task's own group.
-Index free_in_cgroup(const fs::path& root, const CgroupFiles& files, fs::path group) {
-  Index least = size_limit;
+void heed_cgroup(const fs::path& root, const CgroupFiles& files, fs::path group, HostLimits& host) {
   for (;; group = group.parent_path()) {
     const fs::path folder = root / files.mount / group.relative_path();
     if (const auto limit = read_number(folder / files.limit); limit && *limit < size_limit) {
@@ -46,35 +45,39 @@ Index free_in_cgroup(const fs::path& root, const CgroupFiles& files, fs::path gr
       for (const char* cache : {"active_file ", "inactive_file "}) {
         used -= read_number(folder / "memory.stat", concat(files.stat_prefix, cache)).value_or(0);
       }
-      least = std::min(least, *limit - used);
+      host.cgroup = std::min(host.cgroup, *limit);
+      host.free = std::min(host.free, *limit - used);
     }
-    if (!group.has_relative_path()) return least;
+    if (!group.has_relative_path()) return;
   }
 }
 
 }  // namespace
 
-Index free_host_memory(const fs::path& root) {
+HostLimits host_limits(const fs::path& root) {
   const Index page = sysconf(_SC_PAGESIZE);
   const auto available = read_number(root / "proc/meminfo", "MemAvailable:");
-  Index least = available ? *available * KiB : sysconf(_SC_AVPHYS_PAGES) * page;
+  HostLimits host{.total = sysconf(_SC_PHYS_PAGES) * page,
+                  .free = available ? *available * KiB : sysconf(_SC_AVPHYS_PAGES) * page};
 
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     const std::vector<std::string> fields = split(line, ':');
     if (fields.size() < 3) continue;
     if (fields[1].empty()) {
-      least = std::min(least, free_in_cgroup(root, version_2, fields[2]));
+      heed_cgroup(root, version_2, fields[2], host);
     } else if (fields[1].find("memory") != std::string::npos) {
-      least = std::min(least, free_in_cgroup(root, version_1, fields[2]));
+      heed_cgroup(root, version_1, fields[2], host);
     }
   }
 
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < size_limit) {
     const Index mapped = read_number(root / "proc/self/statm").value_or(0) * page;
-    least = std::min(least, static_cast<Index>(limit.rlim_cur) - mapped);
+    host.address_space = static_cast<Index>(limit.rlim_cur);
+    host.free = std::min(host.free, host.address_space - mapped);
   }
-  return std::max<Index>(least, 0);
+  host.free = std::max<Index>(host.free, 0);
+  return host;
 }
 
 }  // namespace einfold::cpu

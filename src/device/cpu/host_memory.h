@@ -7,8 +7,20 @@
 
 namespace einfold::cpu {
 
-// The least of what the kernel calls available, what the enclosing cgroups leave, and what the
-// limit on address space leaves. Tests give another `root` for /proc and /sys.
-Index free_host_memory(const std::filesystem::path& root = "/");
+struct HostLimits {
+  Index total = 0;
+  Index cgroup = size_limit;  // the tightest of the enclosing ones
+  Index address_space = size_limit;
+
+  // The least of what the kernel calls available, and what those two leave.
+  Index free = 0;
+};
+
+// Tests give another `root` for /proc and /sys.
+HostLimits host_limits(const std::filesystem::path& root = "/");
+
+inline Index free_host_memory(const std::filesystem::path& root = "/") {
+  return host_limits(root).free;
+}
 
 }  // namespace einfold::cpu

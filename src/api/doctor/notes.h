@@ -1,0 +1,50 @@
+// What the doctor has found so far, both for JSON and for people.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace einfold::examination {
+
+// An error means that jobs with these options fail, or leave a GPU of this machine unused.
+enum class Severity : std::uint8_t { note, warning, error };
+
+struct Finding {
+  Severity severity;
+  std::string subject;
+  std::string problem;
+  std::string remedy;
+  std::vector<Index> ranks{};  // that have it, if there are several
+
+  Json json() const;
+  static Finding from(const Json& json);
+};
+
+struct Notes {
+  Json::Object facts;
+  std::string rows;
+  std::vector<Finding> findings;
+
+  // A line of the text. One with no title goes on with the one before.
+  void row(std::string_view title, const std::string& text);
+
+  // `message` is that of an error, whose last line is the remedy if it has several. One that only
+  // repeats an earlier finding is dropped.
+  void find(Severity severity, std::string subject, const std::string& message,
+            std::string_view remedy);
+
+  // Whether `step` returned. What it throws becomes an error.
+  bool attempt(std::string subject, std::string_view remedy, const std::function<void()>& step);
+
+  bool is_healthy() const;
+  std::string json() const;
+  std::string text() const;
+};
+
+// Null for size_limit, which stands for no limit.
+Json limit_json(Index bytes);
+
+}  // namespace einfold::examination
