@@ -20,12 +20,6 @@ class _Layout(NamedTuple):
     device: Any
 
 
-def _extents(terms: Terms, operands: tuple[Any, ...]) -> list[int]:
-    pairs = zip(terms.inputs, map(shape_of, operands), strict=True)
-    extents = {x: n for term, shape in pairs for x, n in zip(term, shape, strict=True)}
-    return [extents[letter] for letter in terms.output]
-
-
 def _gradient(terms: Terms, operands: list[Any], number: int, like: _Layout, incoming: Any) -> Any:
     # Conjugating the two ends spares conjugating the others, which need not be torch's.
     transposed = terms.transposed(number)
@@ -45,7 +39,8 @@ class _Einsum(torch.autograd.Function):  # type: ignore[misc]
         plain = [x.detach() if torch.is_tensor(x) else x for x in operands]
         out = None
         if like and not all(torch.is_tensor(x) and (x.dtype, x.device) == like[1:] for x in plain):
-            out = torch.empty(_extents(terms, operands), dtype=like.dtype, device=like.device)
+            shape = terms.result_shape(map(shape_of, operands))
+            out = torch.empty(shape, dtype=like.dtype, device=like.device)
         return einsum(str(terms), *plain, out=out, order="C", **terms.keywords())
 
     @staticmethod

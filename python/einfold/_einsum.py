@@ -79,8 +79,6 @@ def _traced(
     out: Any,
 ) -> Any:
     """The contraction as an operation of torch or JAX."""
-    if not traced.module:
-        raise traced
     if out is not None:
         raise TypeError("`out` can have no gradient. Leave it out, or detach the operands.")
     terms = Terms.of(subscripts, [shape_of(operand) for operand in operands], values)

@@ -19,9 +19,12 @@ class SetupError(RuntimeError):
 class TracedError(TypeError):
     """An array whose library must see what is done to it. That module of ours can tell it."""
 
-    def __init__(self, message: str, module: str = "") -> None:
+    def __init__(self, message: str, module: str) -> None:
         super().__init__(message)
         self.module = module
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return TracedError, (str(self), self.module)
 
 
 class UnknownOptionError(ValueError, TypeError):

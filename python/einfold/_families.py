@@ -223,7 +223,10 @@ class _CuPy(_Flagged):
 class _Jax(Family):
     def adopt(self, array: Any) -> Any:
         if isinstance(array, sys.modules["jax"].core.Tracer):
-            raise TracedError("this needs values. Under jax.jit, grad and vmap, use einfold.jax.")
+            raise TracedError(
+                "this needs values. Under jax.jit, grad and vmap, use einfold.jax.",
+                "einfold._jax_einsum",
+            )
         return array.block_until_ready()
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:

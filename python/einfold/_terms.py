@@ -5,7 +5,7 @@ import itertools
 import os
 import string
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from einfold import _core
@@ -13,7 +13,7 @@ from einfold._options import as_text
 from einfold._paths import described
 
 # Options that hold for one contraction only, and so not for its gradients.
-_FORWARD_ONLY = ("dtype", "casting", "checkpoint", "max_intermediate", "report", "trace")
+_FORWARD_ONLY = ("dtype", "casting", "checkpoint", "max_intermediate")
 
 
 def _letters() -> Iterator[str]:
@@ -81,6 +81,11 @@ class Terms:
 
     def __str__(self) -> str:
         return f"{','.join(self.inputs)}->{self.output}"
+
+    def result_shape(self, shapes: Iterable[Sequence[int]]) -> tuple[int, ...]:
+        pairs = zip(self.inputs, shapes, strict=True)
+        extents = {x: n for term, shape in pairs for x, n in zip(term, shape, strict=True)}
+        return tuple(extents[letter] for letter in self.output)
 
     def keywords(self) -> dict[str, Any]:
         """For einsum."""

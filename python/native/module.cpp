@@ -12,6 +12,7 @@
 #include "einfold/einfold.hpp"
 #include "linalg.h"
 #include "tensors.h"
+#include "xla.h"
 
 namespace einfold::python {
 namespace {
@@ -173,6 +174,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   module.def("configuration", configuration);
   bind_linalg(module, interrupted);
   bind_doctor(module);
+  bind_xla(module);
   module.def("read_network", [](const nb::bytes& path) {
     const Network network = read_network(path.c_str());
     return nb::make_tuple(network.subscripts, network.shapes, name_of(network.dtype));

@@ -134,14 +134,12 @@ def test_out_may_be_strided_or_an_operand(name, overwrite, rng):
     assert_same(to_numpy(x), a @ a)
 
 
-def test_jax_arrays_are_never_written_or_traced():
+def test_jax_arrays_are_never_written():
     x = converter("jax-cpu")(np.ones((2, 2), "f4"))
     with pytest.raises(ValueError, match="read-only"):
         einfold.einsum("ij", x, out=x)
     assert_like(einfold.einsum("ij,jk", x, x, overwrite=True), x, np.full((2, 2), 2, "f4"))
     assert_same(to_numpy(x), np.ones((2, 2), "f4"))
-    with pytest.raises(TypeError, match=r"jax\.jit"):
-        pytest.importorskip("jax").jit(lambda y: einfold.einsum("ij", y))(x)
 
 
 @pytest.mark.parametrize("name", ON_GPU)

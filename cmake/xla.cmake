@@ -1,0 +1,37 @@
+# einfold.jax needs one C header of jaxlib's to build, and nothing of it to link or to run.
+set(EINFOLD_XLA_INCLUDE_DIR "" CACHE PATH "The folder with xla/ffi/api/c_api.h, or OFF for no einfold.jax")
+
+function(einfold_use_xla source)
+  if(EINFOLD_XLA_INCLUDE_DIR STREQUAL OFF)
+    return()
+  endif()
+  set(folder ${EINFOLD_XLA_INCLUDE_DIR})
+  if(NOT folder)
+    execute_process(
+      COMMAND ${Python_EXECUTABLE} -c
+              "import importlib.util as u; print(u.find_spec('jaxlib').submodule_search_locations[0] + '/include')"
+      OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  endif()
+  set(header xla/ffi/api/c_api.h)
+  if(NOT folder)
+    set(download ${PROJECT_BINARY_DIR}/dependencies/xla)
+    set(folder ${download}/jaxlib/include)
+    if(NOT EXISTS ${download})
+      message(STATUS "Fetching jaxlib with pip, for one header")
+      file(MAKE_DIRECTORY ${download})
+      execute_process(COMMAND ${Python_EXECUTABLE} -m pip download --quiet --no-deps --retries 1
+                              --only-binary=:all: --dest ${download} "jaxlib>=0.6" ERROR_QUIET)
+      file(GLOB wheel ${download}/*.whl)
+      if(wheel)
+        file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${download} PATTERNS jaxlib/include/${header})
+        file(REMOVE ${wheel})
+      endif()
+    endif()
+  endif()
+  if(NOT EXISTS ${folder}/${header})
+    message(WARNING "Building without einfold.jax. For it, install jaxlib and configure again.")
+    return()
+  endif()
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS EINFOLD_HAS_XLA)
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -isystem${folder})
+endfunction()

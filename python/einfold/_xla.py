@@ -1,0 +1,79 @@
+"""Calls into einfold from a program that XLA has compiled. The other side is native/xla.cpp."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from einfold import _core
+from einfold._einsum import _thread
+from einfold._errors import SetupError
+from einfold._options import as_text
+from einfold._paths import described
+
+if not hasattr(_core, "XLA_HANDLERS"):
+    raise SetupError(
+        "this einfold was built without jaxlib, and so has no einfold.jax. "
+        "Install it again with pip, or build it where jaxlib is installed."
+    )
+if jax.__version_info__ < (0, 6):
+    raise SetupError(f"einfold.jax needs JAX 0.6 or later, and this is {jax.__version__}.")
+
+for _platform, _handler in _core.XLA_HANDLERS.items():
+    jax.ffi.register_ffi_target("einfold", _handler, platform=_platform)
+
+
+class _LatestReport:
+    """Stands for the report of the latest call that XLA has made, from whichever thread."""
+
+    exponent = None
+
+    def json(self) -> str:
+        report = _core.xla_report()
+        return "{}" if report is None else report.json()
+
+
+def _joined(words: Iterable[Any]) -> bytes:
+    return b"".join((w if isinstance(w, bytes) else os.fsencode(str(w))) + b"\0" for w in words)
+
+
+def shapes_of(operands: Sequence[Any]) -> _core.Operands:
+    return _core.Operands([described(x.shape, x.dtype.name) for x in operands])
+
+
+def can_foresee(values: Mapping[str, Any]) -> bool:
+    """Whether a plan for bare shapes, which stand for host memory, shows that a budget is short."""
+    return jax.default_backend() == "cpu" and bool({"device_memory", "host_memory"} & {*values})
+
+
+def follow_reports() -> None:
+    _thread.report = _LatestReport()
+
+
+def _varying_axes(array: Any) -> frozenset[Any]:
+    kind = jax.typeof(array)
+    return frozenset(kind.mat.varying if hasattr(kind, "mat") else kind.vma)
+
+
+def varying_like(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+    """Inside shard_map, marked as varying wherever `others` do. Gradients are summed by that."""
+    axes = frozenset().union(*map(_varying_axes, others))
+
+    def marked(array: Any) -> Any:
+        if not (missing := tuple(axes - _varying_axes(array))):
+            return array
+        if hasattr(jax.lax, "pcast"):
+            return jax.lax.pcast(array, missing, to="varying")
+        return jax.lax.pvary(array, missing)
+
+    return [marked(array) for array in arrays]
+
+
+def call(
+    results: Any, operands: Sequence[Any], values: Mapping[str, Any], **attributes: Iterable[Any]
+) -> Any:
+    """`results` has shapes and types. Under vmap, every array gets one more axis in front."""
+    attributes["options"] = [x for name in values for x in (name, as_text(name, values[name]))]
+    function = jax.ffi.ffi_call("einfold", results, vmap_method="expand_dims")
+    return function(*operands, **{name: _joined(words) for name, words in attributes.items()})

@@ -1,0 +1,115 @@
+"""einsum and factorizations as operations of JAX, for use inside jit and vmap.
+
+They run on XLA's own buffers and in its stream. The arguments are those of jax.numpy, with
+einfold's options as further keywords. Options are read when a function is traced. A factorization
+that fails gives NaN. Only einsum has derivatives.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from einfold import _core, _xla
+from einfold._factorize import _check_matrices, _problem
+from einfold._jax_einsum import record
+from einfold._options import dtype_name, merged, to_core
+from einfold._paths import follow, shape_of
+from einfold._subscripts import split_arguments
+from einfold._terms import Terms
+from einfold.linalg import EighResult, QRResult, SVDResult
+
+__all__ = ["cholesky", "eigh", "einsum", "qr", "solve", "svd"]
+
+
+def einsum(
+    *arguments: Any,
+    out: None = None,
+    optimize: Any = True,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+    **options: Any,
+) -> Any:
+    """einfold.einsum, with derivatives of any order that keep to the same budgets.
+
+    The precision is full unless it is "tf32", whichever of JAX's own is given.
+    """
+    if out is not None:
+        raise TypeError("JAX's arrays cannot be written. Leave `out` out.")
+    subscripts, operands = split_arguments(arguments)
+    shapes = [shape_of(operand) for operand in operands]
+    given = {
+        "dtype": preferred_element_type,
+        "precision": precision if precision in ("tf32", "full") else None,
+    }
+    values = merged(follow(subscripts, optimize, shapes) | given | options)
+    return record(Terms.of(subscripts, shapes, values), operands)
+
+
+def _factorize(name: str, operands: Sequence[Any], **keywords: Any) -> Any:
+    arrays = [jnp.asarray(operand) for operand in operands]
+    _check_matrices(name, arrays[0])
+    keywords["on_failure"] = "nan"
+    problem = _problem(name, keywords)
+    values = dict(merged(keywords))
+    dtype = jax.dtypes.canonicalize_dtype(values.get("dtype", jnp.result_type(float, *arrays)))
+    values |= {"dtype": dtype_name(dtype), "casting": values.get("casting", "same_kind")}
+    shapes, options = _xla.shapes_of(arrays), to_core(values)
+    results = [jax.ShapeDtypeStruct(*each[:2]) for each in problem.describe(shapes, options)]
+    if _xla.can_foresee(values):
+        problem.dry_run(shapes, options)
+
+    def run(*arrays: Any) -> Any:
+        return _xla.call(results, arrays, values, problem=_core.xla_words(problem))[:-1]
+
+    def refuse(*_: Any) -> Any:
+        raise TypeError(f"einfold.jax.{name} has no derivative. Use jax.lax.stop_gradient.")
+
+    guarded = jax.custom_jvp(run)
+    guarded.defjvp(refuse)
+    _xla.follow_reports()
+    return _xla.varying_like(guarded(*arrays), arrays)
+
+
+def _symmetrized(a: Any, is_wanted: bool) -> Any:
+    return (a + jnp.conj(jnp.matrix_transpose(a))) / 2 if is_wanted else a
+
+
+def eigh(a: Any, UPLO: str | None = None, symmetrize_input: bool = False, **options: Any) -> Any:
+    """Ascending eigenvalues and the eigenvectors. It also takes `subset_by_index=(first, last)`."""
+    a = _symmetrized(a, symmetrize_input)
+    return EighResult(*_factorize("eigh", [a], UPLO=UPLO or "L", **options))
+
+
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    **options: Any,
+) -> Any:
+    """U, S and Vh with a = U diag(S) Vh, or S alone. `hermitian` changes nothing."""
+    results = _factorize("svd", [a], full_matrices=full_matrices, compute_uv=compute_uv, **options)
+    return SVDResult(*results) if compute_uv else results[0]
+
+
+def qr(a: Any, mode: str = "reduced", **options: Any) -> Any:
+    """Q and R, "reduced" or "complete", or with "r" only R."""
+    results = _factorize("qr", [a], mode=mode, **options)
+    return results[0] if mode == "r" else QRResult(*results)
+
+
+def cholesky(a: Any, *, upper: bool = False, symmetrize_input: bool = False, **options: Any) -> Any:
+    """L with a = L L^H from the lower triangle, or U with a = U^H U from the upper."""
+    return _factorize("cholesky", [_symmetrized(a, symmetrize_input)], upper=upper, **options)[0]
+
+
+def solve(a: Any, b: Any, **options: Any) -> Any:
+    """x with a x = b. Only a `b` of one dimension is a vector. The two batches broadcast."""
+    a, b = jnp.asarray(a), jnp.asarray(b)
+    if b.ndim == 1:
+        return solve(a, b[:, None], **options)[..., 0]
+    if min(a.ndim, b.ndim) >= 2:  # with equal ranks, the axis that vmap adds lines up
+        a, b = (jax.lax.broadcast_to_rank(x, max(a.ndim, b.ndim)) for x in (a, b))
+    return _factorize("solve", [a, b], **options)[0]

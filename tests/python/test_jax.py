@@ -1,0 +1,198 @@
+"""einfold.jax: inside jit, grad and vmap, on JAX's CPU and GPU."""
+
+import functools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from gradients import CASES, normal
+from support import (
+    TINY,
+    TRANSFORM,
+    KiB,
+    assert_same,
+    assert_within_budgets,
+    environment,
+    integers,
+    require_gpu,
+)
+
+import einfold
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+jax = pytest.importorskip("jax")
+ours = pytest.importorskip("einfold.jax")
+jnp = jax.numpy
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(params=["cpu", "cuda"], autouse=True)
+def tiny(request):
+    """Chooses JAX's device, and gives options for a tiny budget there."""
+    if request.param == "cuda":
+        require_gpu()
+    try:
+        device = jax.devices(request.param)[0]
+    except RuntimeError:
+        pytest.skip("this JAX cannot use the GPU")
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    with jax.default_device(device):
+        yield TINY if request.param == "cpu" else {"devices": "cuda", "device_memory": 64 * KiB}
+    jax.config.update("jax_enable_x64", before)
+
+
+def assert_close(found, expected):
+    for x, y in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(np.asarray(x), np.asarray(y), atol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize("subscripts", CASES)
+def test_derivatives_are_jaxs_own(subscripts, rng):
+    operands = [normal(rng, shape, n == 0) for n, shape in enumerate(CASES[subscripts])]
+
+    def derivatives(einsum, *operands):
+        def loss(operands):
+            return jnp.sum(jnp.abs(einsum(subscripts, *operands) + 1j) ** 2)
+
+        return einsum(subscripts, *operands), jax.jvp(jax.grad(loss), [operands], [operands])
+
+    def plain(subscripts, *operands):  # jnp.einsum cannot broadcast a diagonal
+        if subscripts.startswith("iij"):
+            return operands[0][0] * operands[1]
+        return jnp.einsum(subscripts, *operands)
+
+    found, expected = (
+        jax.jit(derivatives, static_argnums=0)(f, *operands) for f in (ours.einsum, plain)
+    )
+    assert_close(found, expected)
+
+
+def test_vmap_scan_and_eager_calls(rng):
+    a, b = jnp.asarray(normal(rng, (3, 4, 3))), jnp.asarray(normal(rng, (3, 3)))
+    expected = np.einsum("ibj,jk->bik", a, b)
+    for einsum in (ours.einsum, einfold.einsum):
+        product = functools.partial(einsum, "ij,jk")
+        assert_close(jax.vmap(product, (1, None))(a, b), expected)
+    assert_close(jax.lax.map(lambda x: ours.einsum(x, "ij", b, "jk"), a.swapaxes(0, 1)), expected)
+    assert_close(jax.jacrev(lambda x: ours.einsum("ii", x))(b), np.eye(3))
+    assert ours.einsum("ij,jk", jnp.ones((2, 0)), jnp.ones((0, 3))).tolist() == [[0] * 3] * 2
+
+
+def test_a_gradient_is_summed_over_the_devices_of_shard_map(tiny):
+    if tiny is not TINY:
+        pytest.skip("it makes its own devices, on the CPU")
+    program = """if True:
+        import jax, numpy as np, einfold.jax
+        from jax.sharding import PartitionSpec as P
+        jax.config.update("jax_num_cpu_devices", 2)
+        def part(x, w):
+            return jax.lax.psum(einfold.jax.einsum("ij,j->", x, w), "rows")
+        mesh = jax.sharding.Mesh(jax.devices(), ("rows",))
+        total = jax.shard_map(part, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P())
+        print(jax.jit(jax.grad(total, 1))(np.arange(4.0).reshape(2, 2), np.ones(2)))
+    """
+    variables = environment(JAX_PLATFORMS="cpu")
+    printed = subprocess.check_output([sys.executable, "-c", program], env=variables, text=True)
+    assert printed == "[2. 4.]\n"
+
+
+def test_types_follow_jaxs_rules(rng):
+    a = integers(rng, (5, 5))
+    for left, right in (("int32", "float32"), ("bfloat16", "bfloat16"), ("bool", "int8")):
+        x, y = jnp.asarray(a, left), jnp.asarray(a, right)
+        found = ours.einsum("ij,jk,", x, y, 2)
+        assert_same(np.asarray(found), np.asarray(2 * (np.asarray(x, "f8") @ a), (x * y).dtype))
+    assert ours.einsum("ij", x, preferred_element_type=jnp.float32).dtype == jnp.float32
+
+
+def test_a_contraction_and_its_gradients_keep_to_the_budget(tiny, rng):
+    operands = [jnp.asarray(normal(rng, (32,) * rank)) for rank in (3, 2, 2, 2)]
+    with einfold.options(**tiny):
+        result, backward = jax.vjp(functools.partial(ours.einsum, TRANSFORM), *operands)
+    expected, reference = jax.vjp(functools.partial(jnp.einsum, TRANSFORM), *operands)
+    assert_close(result, expected)
+    for number, gradient in enumerate(reference(result)):
+        found = jax.jit(lambda x, number=number: backward(x)[number])(result)
+        np.testing.assert_allclose(found, gradient, rtol=1e-7, atol=1e-5)
+        assert einfold.last_report()["peak_device_bytes"] > 0
+        assert_within_budgets(tiny)
+
+
+def test_a_path_is_followed_and_nothing_leaves_the_device(rng):
+    a = jnp.asarray(integers(rng, (64, 64)))
+    path = {"path": [(1, 2), (0, 1)]}
+    found = jax.jit(lambda x: ours.einsum("ij,jk,kl", x + 1, x, x, optimize=path) - 1)(a)
+    assert_close(found, (np.asarray(a) + 1) @ np.asarray(a) @ np.asarray(a) - 1)
+    report = einfold.last_report()
+    assert report["ssa_path"] == [[1, 2], [0, 3]]
+    assert report["bytes_to_device"] == report["bytes_from_device"] == 0
+
+
+def test_work_is_ordered_with_xlas_own(rng):
+    shift = jnp.asarray(np.roll(np.eye(512), 1, axis=1))
+
+    def step(_, x):
+        return ours.einsum("ij,jk,kl", x + 1, shift, shift)
+
+    a = integers(rng, (512, 512))
+    found = jax.jit(lambda x: ours.solve(shift, jax.lax.fori_loop(0, 8, step, x)) + 1)(a)
+    assert_close(found, np.roll(a + 9, (1, 16), axis=(0, 1)))
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_factorizations_inside_jit_and_vmap(is_complex, rng):
+    a, b = normal(rng, (2, 7, 5), is_complex), normal(rng, (5,))
+    h = a.conj().mT @ a
+
+    def factor(a, h):
+        (w, v), (u, s, vh), (q, r) = ours.eigh(h), ours.svd(a, False), ours.qr(a, "complete")
+        products = (v * w) @ v.conj().T, (u * s) @ vh, q @ r, ours.svd(a, compute_uv=False)
+        return *products, ours.cholesky(h, upper=True), ours.solve(h, b), ours.solve(h, a.T)
+
+    expected = (h, a, a, np.linalg.svdvals(a), np.linalg.cholesky(h, upper=True))
+    expected += np.linalg.solve(h, b), np.linalg.solve(h, a.mT)
+    assert_close(jax.jit(jax.vmap(factor))(a, h), expected)
+    assert_close(
+        jax.vmap(ours.solve, (None, 0))(h, a[0]), [np.linalg.solve(h, a[0].T).transpose(2, 0, 1)]
+    )
+    assert_close(ours.eigh(h, subset_by_index=(1, 2))[0], np.linalg.eigvalsh(h)[:, 1:3])
+
+
+def test_a_factorization_keeps_to_the_budget(tiny, rng):
+    a = normal(rng, (400, 400))
+    a = a @ a.T + np.eye(400)
+    options = tiny | {"device_memory": 700 * KiB}
+    assert_close(jax.jit(lambda x: ours.cholesky(x, **options))(a), np.linalg.cholesky(a))
+    assert_within_budgets(options)
+
+
+def test_a_failure_gives_nan_for_that_member_alone():
+    batch = jnp.stack([jnp.eye(3), jnp.full((3, 3), jnp.inf), jnp.zeros((3, 3))])
+    for function, failures in (
+        *((f, [0, 1, 0]) for f in (ours.eigh, ours.svd, ours.qr)),
+        *((f, [0, 1, 1]) for f in (ours.cholesky, lambda a: ours.solve(a, jnp.ones(3)))),
+    ):
+        for result in jax.tree.leaves(jax.jit(function)(batch)):
+            assert np.isnan(result).reshape(3, -1).mean(axis=1).tolist() == failures
+
+
+def test_errors_come_while_tracing_or_else_from_xla(tiny):
+    a = jnp.ones((300, 300))
+    for kind, message, function in (
+        (ValueError, "has extent 300", lambda x: ours.einsum("ij,jk", x, x[:5])),
+        (ValueError, "Did you mean", lambda x: ours.einsum("ij", x, devics="cpu")),
+        (np.linalg.LinAlgError, "square", lambda x: ours.eigh(x[:5])),
+        (TypeError, "no derivative", jax.grad(lambda x: ours.cholesky(x).sum())),
+        (TypeError, r"use einfold\.jax", einfold.linalg.inv),
+    ):
+        with pytest.raises(kind, match=message):
+            jax.jit(function)(a)
+    with pytest.raises((einfold.BudgetError, jax.errors.JaxRuntimeError), match="least budget"):
+        jax.block_until_ready(jax.jit(lambda x: ours.eigh(x, **tiny | {"device_memory": 999}))(a))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="is not a folder"):
+        jax.jit(lambda x: ours.einsum("ij", x, scratch=__file__))(a).block_until_ready()
+    assert ours.einsum("ij->", a) == 90000
