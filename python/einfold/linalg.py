@@ -37,17 +37,23 @@ __all__ = [
 
 
 class EighResult(NamedTuple):
+    """Column i of the eigenvectors belongs to eigenvalue i."""
+
     eigenvalues: Any
     eigenvectors: Any
 
 
 class SVDResult(NamedTuple):
+    """a = U diag(S) Vh."""
+
     U: Any
     S: Any
     Vh: Any
 
 
 class QRResult(NamedTuple):
+    """a = Q R."""
+
     Q: Any
     R: Any
 
