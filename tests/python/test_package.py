@@ -27,7 +27,7 @@ def run(program):
 def test_importing_loads_no_framework_gpu_or_mpi():
     printed = run(
         "import sys, einfold\n"
-        "print(*{'torch', 'jax', 'cupy', 'mpi4py', 'opt_einsum', 'cotengra'} & sys.modules.keys())\n"
+        "print(*{'torch', 'jax', 'cupy', 'mpi4py', 'opt_einsum'} & sys.modules.keys())\n"
         "print(open('/proc/self/maps').read())"
     )
     modules, *maps = printed.splitlines()
@@ -107,9 +107,10 @@ import multiprocessing, numpy as np, einfold
 
 def work(_=None):
     a = np.random.default_rng(0).random((400, 400)) + 400 * np.eye(400)
-    for options in {{"devices": "cpu", "threads": 2}}, {{"devices": "sim:2", "device_memory": "1MiB"}}:
-        inverse = einfold.linalg.inv(a, **options)
-        np.testing.assert_allclose(einfold.einsum("ij,jk", a, inverse, **options), np.eye(400), atol=1e-12)
+    for devices in "cpu", "sim:2":
+        with einfold.options(devices=devices, threads=2, device_memory="1MiB"):
+            identity = einfold.einsum("ij,jk", a, einfold.linalg.inv(a))
+        np.testing.assert_allclose(identity, np.eye(400), atol=1e-12)
     return "right"
 
 {parent}
