@@ -161,7 +161,17 @@ class NetworkReader {
   Index label(const std::string& name, std::string_view place) const {
     const auto found = numbers_.find(name);
     if (found == numbers_.end()) {
-      fail(place, concat("has the label \"", name, "\", which size_dict lacks"));
+      // U+0300 to U+033F are the accents that macOS stores apart from their letters.
+      const auto has_loose_accent = [](const std::string& text) {
+        return text.find('\xCC') != std::string::npos;
+      };
+      const bool may_be_respelled =
+          has_loose_accent(name) ||
+          std::ranges::any_of(numbers_, has_loose_accent,
+                              &std::pair<const std::string, Index>::first);
+      fail(place,
+           concat("has the label \"", name, "\", which size_dict lacks",
+                  may_be_respelled ? ". Use one Unicode form, such as NFC, for all accents" : ""));
     }
     return found->second;
   }

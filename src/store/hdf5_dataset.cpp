@@ -98,6 +98,12 @@ std::optional<ElementType> element_type(Hdf5Session& h5, Hid type) {
   return std::nullopt;
 }
 
+// After a failure to open it. Any other reason means that the library cannot read it.
+bool was_no_dataset(const Hdf5Session& h5) {
+  return h5.failed_with({"not a dataset", "doesn't exist", "component not found", "external file",
+                         "no name given", "too many links"});
+}
+
 Choices list_datasets(Hdf5Session& h5, Hid file) {
   struct Listing {
     Hdf5Session& h5;
@@ -106,7 +112,8 @@ Choices list_datasets(Hdf5Session& h5, Hid file) {
   const auto note = [](Hid root, const char* name, const void*, void* data) {
     auto& [session, choices] = *static_cast<Listing*>(data);
     const Hid dataset = session->open_dataset(root, name, default_list);
-    if (dataset >= 0 && session->close(dataset) >= 0) choices.add(concat("/", name));
+    if (dataset >= 0 || !was_no_dataset(session)) choices.add(concat("/", name));
+    if (dataset >= 0) session->close(dataset);
     return 0;
   };
   h5.check(h5->visit(file, 0, 0, note, &listing));
@@ -115,11 +122,13 @@ Choices list_datasets(Hdf5Session& h5, Hid file) {
 
 class Dataset {
  public:
-  Dataset(const std::string& path, const std::optional<std::string>& name)
-      : h5_(name ? concat(path, ":", *name) : path) {
+  Dataset(const Hdf5Library& library, const std::string& path,
+          const std::optional<std::string>& name)
+      : h5_(library, name ? concat(path, ":", *name) : path) {
     const Hid file = h5_.own(h5_->open_file(path.c_str(), 0, default_list));
+    h5_->flush(file, 0);  // this process may have it open for writing, through the same library
     Hid found = name ? h5_->open_dataset(file, name->c_str(), default_list) : -1;
-    if (found < 0) {
+    if (!name || (found < 0 && was_no_dataset(h5_))) {
       const Choices choices = list_datasets(h5_, file);
       if (name || choices.count() != 1) choices.refuse(path, name, "dataset");
       found = h5_->open_dataset(file, choices.first().c_str(), default_list);
@@ -147,7 +156,7 @@ class Dataset {
     h5_.check(h5_->file_name(id_, holder.data(), holder.size()));
     const auto offset = static_cast<Index>(h5_->offset_of(id_));
     const bool is_here = offset > 0 && offset <= file.size() - bytes &&
-                         static_cast<Index>(h5_->stored_bytes(id_)) == bytes &&
+                         std::cmp_equal(h5_->stored_bytes(id_), bytes) &&
                          same_file(holder.data(), file.name());
     return is_here ? std::optional(offset) : std::nullopt;
   }
@@ -214,7 +223,7 @@ class Dataset {
   }
 
   void read_block(std::vector<char>& buffer, const Extents& start, const Extents& count) const {
-    Hdf5Session call(h5_.source());
+    Hdf5Session call(h5_.library(), h5_.source());
     const Hid memory = call.own(h5_->make_space(count_of(count), count.data(), nullptr));
     if (!count.empty())
       call.check(h5_->select(space_, 0, start.data(), nullptr, count.data(), nullptr));
@@ -250,22 +259,35 @@ class Dataset {
   Extents extents_ = Extents(max_hdf5_rank);
 };
 
-}  // namespace
-
-FoundArray find_hdf5_dataset(const File& file, const std::optional<std::string>& name) {
-  Dataset dataset(file.name(), name);
+FoundArray find_with(const Hdf5Library& library, const File& file,
+                     const std::optional<std::string>& name) {
+  Dataset dataset(library, file.name(), name);
   FoundArray found{dataset.layout()};
   if (const auto offset = dataset.offset_in(file, found.layout.bytes(file.name()))) {
     found.layout.data_offset = *offset;
     return found;
   }
-  found.decode = [&file, name, layout = found.layout](const DecodedFile& target) {
-    Dataset again(file.name(), name);
+  found.decode = [&library, &file, name, layout = found.layout](const DecodedFile& target) {
+    Dataset again(library, file.name(), name);
     const ArrayLayout now = again.layout();
     if (now.dtype != layout.dtype || now.shape != layout.shape) refuse_changed(file.name(), now);
     again.decode(target);
   };
   return found;
+}
+
+}  // namespace
+
+FoundArray find_hdf5_dataset(const File& file, const std::optional<std::string>& name) {
+  const Hdf5Library& usual = usual_hdf5(file.name());
+  try {
+    return find_with(usual, file, name);
+  } catch (const Error& error) {
+    if (error.status() != EINFOLD_ERROR_VALUE) throw;
+    const Hdf5Library& latest = latest_hdf5(file.name());
+    if (latest.library == usual.library) throw;
+    return find_with(latest, file, name);
+  }
 }
 
 }  // namespace einfold

@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <optional>
 
@@ -45,28 +46,35 @@ std::vector<std::string> hdf5_candidates() {
   return names;
 }
 
+std::optional<Hdf5Library> try_hdf5(const std::string& name, std::string& reason) {
+  void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    const std::string message = dlerror();
+    if (!message.starts_with(name + ": cannot open shared object file: No such")) reason = message;
+    return std::nullopt;
+  }
+  Hdf5Library library{handle, ""};
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned patch = 0;
+  if (library.failure.empty()) library.version(&major, &minor, &patch);
+  library.release_number = (100 * major) + minor;
+  if (library.release_number >= 110) return library;
+  reason = concat(name, ": ", library.failure.empty() ? "it is older than 1.10" : library.failure);
+  return std::nullopt;
+}
+
+}  // namespace
+
 // A failure is not remembered, so that the call works once the library is installed.
-const Hdf5Library& load_hdf5(const std::string& source) {
+const Hdf5Library& usual_hdf5(const std::string& source) {
   const std::scoped_lock lock(hdf5_mutex);
   static std::optional<Hdf5Library> loaded;
   if (loaded) return *loaded;
   std::string reason = "libhdf5.so: no such file";
   for (const std::string& name : hdf5_candidates()) {
-    void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle == nullptr) {
-      const std::string message = dlerror();
-      if (!message.starts_with(name + ": cannot open shared object file: No such"))
-        reason = message;
-      continue;
-    }
-    Hdf5Library library{handle, ""};
-    unsigned major = 0;
-    unsigned minor = 0;
-    unsigned patch = 0;
-    if (library.failure.empty()) library.version(&major, &minor, &patch);
-    if (major > 1 || minor >= 10) return loaded.emplace(std::move(library));
-    reason =
-        concat(name, ": ", library.failure.empty() ? "it is older than 1.10" : library.failure);
+    loaded = try_hdf5(name, reason);
+    if (loaded) return *loaded;
   }
   fail_setup(
       source, " is an HDF5 file, but the HDF5 library did not load (", reason,
@@ -75,10 +83,24 @@ const Hdf5Library& load_hdf5(const std::string& source) {
       "in LD_LIBRARY_PATH.");
 }
 
-}  // namespace
+const Hdf5Library& latest_hdf5(const std::string& source) {
+  const std::scoped_lock lock(hdf5_mutex);
+  static const Hdf5Library latest = [&] {
+    Hdf5Library best = usual_hdf5(source);
+    std::string ignored;
+    for (const std::string& name : hdf5_candidates()) {
+      // A parallel build would bring its MPI into a process that may have another.
+      if (name.starts_with("libhdf5_openmpi") || name.starts_with("libhdf5_mpich")) continue;
+      const std::optional<Hdf5Library> other = try_hdf5(name, ignored);
+      if (other && other->release_number > best.release_number) best = *other;
+    }
+    return best;
+  }();
+  return latest;
+}
 
-Hdf5Session::Hdf5Session(std::string source)
-    : source_(std::move(source)), library_(load_hdf5(source_)), lock_(hdf5_mutex) {
+Hdf5Session::Hdf5Session(const Hdf5Library& library, std::string source)
+    : source_(std::move(source)), library_(library), lock_(hdf5_mutex) {
   library_.get_printer(Hdf5Library::defaults, &printer_, &printer_data_);
   library_.set_printer(Hdf5Library::defaults, nullptr, nullptr);
 }
@@ -89,9 +111,8 @@ Hdf5Session::~Hdf5Session() {
   library_.set_printer(Hdf5Library::defaults, printer_, printer_data_);
 }
 
-Hdf5Session::Id Hdf5Session::check(Id result) const {
-  if (result >= 0) return result;
-  std::vector<std::string> reasons;  // the innermost first
+std::vector<std::string> Hdf5Session::reasons() const {
+  std::vector<std::string> found;
   library_.walk_complaints(
       Hdf5Library::defaults, 0,
       [](unsigned, const Hdf5Library::Complaint* complaint, void* all) {
@@ -99,8 +120,20 @@ Hdf5Session::Id Hdf5Session::check(Id result) const {
         static_cast<std::vector<std::string>*>(all)->emplace_back(complaint->description);
         return 0;
       },
-      &reasons);
-  for (const std::string& reason : reasons) {
+      &found);
+  return found;
+}
+
+bool Hdf5Session::failed_with(std::initializer_list<std::string_view> phrases) const {
+  const std::string all = join(reasons(), "\n");
+  return std::ranges::any_of(phrases,
+                             [&](auto phrase) { return all.find(phrase) != std::string::npos; });
+}
+
+Hdf5Session::Id Hdf5Session::check(Id result) const {
+  if (result >= 0) return result;
+  const std::vector<std::string> all = reasons();
+  for (const std::string& reason : all) {
     if (reason.find("is not registered") != std::string::npos) {
       fail_setup("cannot read ", source_, ": ", reason, ".\n  Put that filter's folder in ",
                  "HDF5_PLUGIN_PATH, or save the dataset with gzip or no compression.");
@@ -110,9 +143,9 @@ Hdf5Session::Id Hdf5Session::check(Id result) const {
                  "If the file system has no locks, set HDF5_USE_FILE_LOCKING=FALSE.");
     }
   }
-  fail_value("HDF5 cannot read ", source_, ": ",
-             reasons.empty() ? "no reason given" : reasons.front(),
-             ".\n  It is damaged, or needs a later release of HDF5.");
+  fail_value("HDF5 cannot read ", source_, ": ", all.empty() ? "no reason given" : all.front(),
+             ".\n  It is damaged, or needs a later release of HDF5 than ",
+             library_.release_number / 100, ".", library_.release_number % 100, ".");
 }
 
 }  // namespace einfold

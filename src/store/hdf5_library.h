@@ -25,6 +25,7 @@ struct Hdf5Library {
 
   void* library;
   std::string failure;
+  unsigned release_number = 0;  // 110 for 1.10
 
   Symbol<int(unsigned*, unsigned*, unsigned*)> version{library, "H5get_libversion", failure};
   Symbol<int(Id)> close{library, "H5Idec_ref", failure};
@@ -35,6 +36,7 @@ struct Hdf5Library {
       library, "H5Ewalk2", failure};
 
   Symbol<Id(const char*, unsigned, Id)> open_file{library, "H5Fopen", failure};
+  Symbol<int(Id, int)> flush{library, "H5Fflush", failure};
   Symbol<std::int64_t(Id, char*, size_t)> file_name{library, "H5Fget_name", failure};
   Symbol<int(Id, int, int, Visitor, void*)> visit{
       library,
@@ -70,21 +72,31 @@ struct Hdf5Library {
   Symbol<char*(Id, unsigned)> member_name{library, "H5Tget_member_name", failure};
 };
 
-// Use of the library, by one thread at a time and without its printing. Errors name `source`.
+// The library that is found first. Errors name `source`.
+const Hdf5Library& usual_hdf5(const std::string& source);
+
+// The latest release that is installed. A file may need it.
+const Hdf5Library& latest_hdf5(const std::string& source);
+
+// Use of a library, by one thread at a time and without its printing. Errors name `source`.
 class Hdf5Session {
  public:
   using Id = Hdf5Library::Id;
 
-  explicit Hdf5Session(std::string source);
+  Hdf5Session(const Hdf5Library& library, std::string source);
   Hdf5Session(const Hdf5Session&) = delete;
   Hdf5Session& operator=(const Hdf5Session&) = delete;
   ~Hdf5Session();
 
   const Hdf5Library* operator->() const { return &library_; }
+  const Hdf5Library& library() const { return library_; }
   const std::string& source() const { return source_; }
 
   // Throws with the library's reason for a negative result.
   Id check(Id result) const;
+
+  // Whether the last call failed with these words among its reasons.
+  bool failed_with(std::initializer_list<std::string_view> phrases) const;
 
   // Also closes it when the session ends.
   Id own(Id id) { return owned_.emplace_back(check(id)); }
@@ -98,6 +110,8 @@ class Hdf5Session {
   }
 
  private:
+  std::vector<std::string> reasons() const;  // the innermost first
+
   std::string source_;
   const Hdf5Library& library_;
   std::unique_lock<std::recursive_mutex> lock_;

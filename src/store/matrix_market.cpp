@@ -96,7 +96,7 @@ class MarketReader {
   }
 
   void read_banner() {
-    next_line(false);
+    if (!next_line(false)) fail_value(reader_.section().name, " is empty.");
     one_of({"%%matrixmarket", "%matrixmarket"});
     one_of({"matrix"});
     is_sparse_ = one_of({"array", "coordinate"}) == 1;

@@ -15,7 +15,8 @@ constexpr std::string_view blanks = " \t";
 
 std::string_view advice_on_cell(std::string_view cell) {
   const auto has = [&](std::string_view part) { return cell.find(part) != std::string::npos; };
-  if (std::ranges::none_of(cell, is_digit)) return "Write a number, or NaN for a missing one.";
+  if (std::ranges::none_of(cell, is_digit))
+    return "Write it in plain digits, or NaN for a missing one.";
   if (has(no_break_space) || has("\u202F")) return "Remove the no-break spaces.";
   if (std::ranges::count(cell, ',') + std::ranges::count(cell, '.') > 1 || has("'")) {
     return "Save the numbers without thousands separators, and with one kind of separator.";
@@ -129,7 +130,9 @@ class TableReader {
     const bool is_empty = cell.empty() || cell == "\"\"";
     std::string_view hint;
     if (column == 0) hint = "\n  If this column holds row labels, save the table without them.";
-    if (rows_ == 0) hint = "\n  If this line is a header, start it with #. Leave out row labels.";
+    if (rows_ == 0) hint = "\n  Start a header line with #, and leave out columns of text.";
+    const size_t first = cell.find_first_not_of("\"+-");
+    if (rows_ > 0 && first < cell.size() && is_digit(cell[first])) hint = "";
     reader_.fail(", column ", column + (has_labels() ? 2 : 1), ": ",
                  is_empty ? "the cell is empty" : excerpt(cell) + " is not a number", ". ",
                  advice_on_cell(cell), hint);

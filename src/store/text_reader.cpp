@@ -71,7 +71,8 @@ bool TextReader::next_line() {
       if (!refill()) return false;
       find_line_end();
     }
-    if (text_[at_++] == '\r' && has_more() && text_[at_] == '\n') ++at_;
+    const char ending = text_[at_++];
+    if (ending == '\r' && has_more() && text_[at_] == '\n') ++at_;
   }
   const bool found = has_more();
   find_line_end();

@@ -17,6 +17,8 @@ from support import COMMAND, GiB, MiB, assert_same, environment
 
 import einfold
 
+pytestmark = pytest.mark.slow
+
 OLDER = b"an older result"
 
 

@@ -143,6 +143,17 @@ def test_datasets_that_are_not_where_they_seem(h5py, rng, tmp_path):
             assert_same(read(f"{tmp_path}/a.h5:{name}"), file[name][()])
 
 
+def test_what_the_latest_release_of_hdf5_writes_is_read(h5py, tmp_path):
+    array = np.array([1 + 2j, 3])
+    native = getattr(h5py.h5t, "COMPLEX_IEEE_F64LE", "c16")  # since HDF5 2.0
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        file.create_dataset("a", data=array, dtype=native, compression="gzip")
+        file["dangling"] = h5py.SoftLink("/absent")
+    assert_same(read(tmp_path / "a.h5"), array)
+    assert_same(read(tmp_path / "a.h5:a"), array)
+
+
+@pytest.mark.slow
 def test_what_is_wrong_with_an_hdf5_file_is_named(h5py, tmp_path, capfd):
     path = tmp_path / "a.h5"
     with h5py.File(path, "w") as file:
@@ -151,7 +162,8 @@ def test_what_is_wrong_with_an_hdf5_file_is_named(h5py, tmp_path, capfd):
         file.create_dataset("lzf", data=np.zeros(999), compression="lzf")
         file.create_dataset("big", (2**18,), "f8", chunks=2**18, compression="gzip")
     refused(path, "4 datasets: '/big', '/g/text'")
-    refused(f"{path}:/g", "no dataset '/g'")
+    for name in ("/g", "absent", "/absent/a"):
+        refused(f"{path}:{name}", f"no dataset '{name}'")
     refused(f"{path}:/g/text", "element type", TypeError)
     refused(f"{path}:records", "element type", TypeError)
     with pytest.raises(einfold.BudgetError, match="smaller chunks"):
@@ -182,6 +194,7 @@ def test_matrix_market_is_read(text, expected, tmp_path):
     assert_same(read(tmp_path / "a"), np.array(expected))
 
 
+@pytest.mark.slow
 def test_many_entries_in_any_order_add_up(rng, tmp_path):
     places, values = rng.integers(0, 400, (2, 40000)), integers(rng, 40000)
     expected = np.zeros((400, 400))

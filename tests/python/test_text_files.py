@@ -151,6 +151,7 @@ def test_a_network_is_read_as_windows_and_python_write_it(encoding, line_end, wr
         (str(NETWORK), "double quotes"),
         ("```json\n{}\n```", "code fence"),
         (json.dumps(NETWORK)[:-1] + ', "output": "a"}', '"output" is given twice'),
+        ('{"inputs": [["e\u0301"]], "size_dict": {"\u00e9": 2}}', "one Unicode form"),
         (json.dumps(NETWORK).replace("2", '"2"'), 'is the text "2"'),
     ],
 )
