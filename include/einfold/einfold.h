@@ -60,7 +60,7 @@ typedef struct einfold_tensor {
   int32_t dtype;    /* an einfold_dtype */
   int32_t place;    /* an einfold_place */
   int32_t device;   /* the ordinal, for a place that is a GPU */
-  const char* path; /* for EINFOLD_FILE: a .npy file, which supplies all of the above */
+  const char* path; /* for EINFOLD_FILE: supplies all of the above. docs/files.md has the formats */
 
   /* NULL, or `rank` numbers each: it is this rank's block of a larger tensor, as in ranks.h. */
   const int64_t* whole_shape;

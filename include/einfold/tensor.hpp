@@ -37,7 +37,7 @@ struct Tensor {
   bool is_block() const { return !whole_shape.empty(); }
 };
 
-// An operand in a .npy file. Only the header is read.
+// An operand in a file, such as "a.npy", "a.npz:x", "a.h5:/x", "a.mtx" or "a.csv". No data is kept.
 EINFOLD_API Tensor input_file(const std::string& path);
 
 // A result to be written as a .npy file, in C order and with the result's own shape and type.

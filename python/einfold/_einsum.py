@@ -119,7 +119,7 @@ def einsum(
 ) -> Any:
     """Contract tensors of any size, within memory budgets. The arguments are numpy.einsum's.
 
-    Operands are arrays of NumPy, torch, CuPy or JAX, or paths of .npy files. The result has their
+    Operands are arrays of NumPy, torch, CuPy or JAX, or paths of files. The result has their
     type and device. With `out`, which may be a path too, it goes there. A result is never a view.
     It takes part in torch's autograd, and gradients keep to the same budgets.
 

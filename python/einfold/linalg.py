@@ -1,6 +1,6 @@
 """Dense factorizations of any size, within memory budgets. The arguments are numpy.linalg's.
 
-Operands are arrays of NumPy, torch, CuPy or JAX, or paths of .npy files, and any dimensions before
+Operands are arrays of NumPy, torch, CuPy or JAX, or paths of files, and any dimensions before
 the last two are a batch. Results have the operands' array type and device. All also take:
 
 - `out`: an array or a path for the result, or a tuple with one of those or None for each result.
