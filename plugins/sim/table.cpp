@@ -8,6 +8,7 @@
 #include "device/gpu/dense_workspace.h"
 #include "sim/dense.h"
 #include "sim/simulator.h"
+#include "sim/sweep.h"
 
 namespace einfold::sim {
 namespace {
@@ -241,6 +242,15 @@ constexpr einfold_probe_table probe{
     .count_handles = count_handles,
 };
 
+int sweep_launch(void* handle, const formula::Sweep* sweep) {
+  return locked([&] {
+    Queue& queue = **static_cast<QueueHandle*>(handle);
+    queue.pending.push_back({.work = sweep_work(simulator(), queue.device, *sweep)});
+  });
+}
+
+constexpr einfold_array_table arrays{.launch = sweep_launch};
+
 constexpr einfold_device_table table{
     .size = sizeof(einfold_device_table),
     .last_error = last_table_error,
@@ -281,7 +291,7 @@ constexpr einfold_device_table table{
     .dense = &dense,
     .modules = nullptr,
     .probe = &probe,
-    .arrays = nullptr,
+    .arrays = &arrays,
 };
 
 }  // namespace

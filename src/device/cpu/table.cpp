@@ -7,6 +7,7 @@
 
 #include "base/table_guard.h"
 #include "device/cpu/dense.h"
+#include "device/cpu/formula_sweep.h"
 #include "device/cpu/host_memory.h"
 #include "device/cpu/kernels.h"
 
@@ -98,7 +99,7 @@ const einfold_device_table& table() {
       .dense = &dense_table,
       .modules = nullptr,
       .probe = nullptr,
-      .arrays = nullptr,
+      .arrays = &array_table,
   };
   return functions;
 }

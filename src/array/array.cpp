@@ -1,0 +1,270 @@
+// Arrays as handles: how they are made, viewed and read.
+#include <algorithm>
+#include <numeric>
+
+#include "array/backlog.h"
+#include "array/evaluate.h"
+#include "array/tally.h"
+#include "base/errors.h"
+
+namespace einfold::arrays {
+namespace {
+
+// The first position and the count of a range, by Python's rules.
+std::pair<Index, Index> resolve_range(const Slice& slice, Index extent) {
+  if (slice.step == 0) fail_value("a slice's step cannot be zero.");
+  const Index step = std::clamp(slice.step, -size_limit, size_limit);
+  const Index low = step > 0 ? 0 : -1;
+  const Index high = extent + low;
+  const auto bound = [&](const std::optional<Index>& given, Index otherwise) {
+    return given ? std::clamp(*given < 0 ? *given + extent : *given, low, high) : otherwise;
+  };
+  const Index start = bound(slice.start, step > 0 ? low : high);
+  const Index stop = bound(slice.stop, step > 0 ? high : low);
+  return {start,
+          ceil_div(std::max<Index>(step > 0 ? stop - start : start - stop, 0), std::abs(step))};
+}
+
+View part_of_complex(View view, Index part) {
+  const Index size = size_of(view.dtype) / 2;
+  if (view.constant)
+    std::memmove(view.constant->bytes.data(), &view.constant->bytes.at(part * size), size);
+  view.dtype = real_type(view.dtype);
+  view.offset += part * size;
+  for (Index& stride : view.strides) stride *= 2;
+  return view;
+}
+
+View constant_view(DType dtype, const void* number, bool is_weak) {
+  View view{.dtype = dtype, .constant = Constant{.is_weak = is_weak}, .is_writable = false};
+  std::memcpy(view.constant->bytes.data(), number, size_of(dtype));
+  return view;
+}
+
+}  // namespace
+
+Array::Array(DType dtype, const void* number, bool is_weak)
+    : Array(ArrayAccess::wrap(constant_view(dtype, number, is_weak))) {}
+
+DType Array::dtype() const { return view_->dtype; }
+const Extents& Array::shape() const { return view_->shape; }
+const Extents& Array::strides() const { return view_->strides; }
+Index Array::size() const { return view_->size(); }
+bool Array::is_writable() const { return view_->is_writable; }
+bool Array::may_overlap(const Array& other) const { return view_->may_overlap(*other.view_); }
+
+std::pair<Place, int> Array::home() const {
+  if (!view_->store) return {Place::host, 0};
+  const Turn turn;
+  settle(turn, *view_, false, *current_context());
+  return {view_->store->storage.device.place, view_->store->storage.device.ordinal};
+}
+
+Array Array::operator[](const std::vector<Slice>& index) const {
+  View view = *view_;
+  int axis = 0;
+  for (const Slice& slice : index) {
+    if (slice.kind == Slice::Kind::new_axis) {
+      view.shape.insert(view.shape.begin() + axis, 1);
+      view.strides.insert(view.strides.begin() + axis++, 0);
+      continue;
+    }
+    if (axis == view.rank()) {
+      throw RangeError(RangeError::Of::index, concat("too many indices for an array of ",
+                                                     counted(rank(), "dimension"), "."));
+    }
+    const Index extent = view.shape[axis];
+    const Index bytes = view.strides[axis] * size_of(view.dtype);
+    if (slice.kind == Slice::Kind::range) {
+      const auto [start, count] = resolve_range(slice, extent);
+      if (count > 0) view.offset += start * bytes;
+      if (count > 1) view.strides[axis] *= slice.step;
+      view.shape[axis++] = count;
+      continue;
+    }
+    const Index at = slice.start.value_or(0);
+    if (at < -extent || at >= extent) {
+      throw RangeError(RangeError::Of::index,
+                       concat("index ", at, " is out of bounds for an axis of size ", extent, "."));
+    }
+    view.offset += (at < 0 ? at + extent : at) * bytes;
+    view.shape.erase(view.shape.begin() + axis);
+    view.strides.erase(view.strides.begin() + axis);
+  }
+  return ArrayAccess::wrap(std::move(view));
+}
+
+Array Array::reshape(Extents shape) const {
+  const Extents asked = shape;
+  const auto unknown = std::ranges::find(shape, -1);
+  if (unknown != shape.end()) *unknown = 1;
+  const Index known = checked_volume(shape, 1, "the new shape");
+  if (unknown != shape.end() && known > 0) *unknown = size() / known;
+  if (volume(shape) != size() || (unknown != shape.end() && known == 0)) {
+    fail_value("cannot reshape an array of size ", size(), " into shape ", format_shape(asked),
+               ".");
+  }
+  std::optional<View> view = view_->reshaped(shape);
+  return view ? ArrayAccess::wrap(std::move(*view)) : astype(dtype()).reshape(shape);
+}
+
+Array Array::transpose(const std::vector<int>& axes) const {
+  View view = *view_;
+  AxisSet seen = 0;
+  if (count_of(axes) != rank())
+    fail_value("the axes don't match an array of ", counted(rank(), "dimension"), ".");
+  for (int to = 0; to < rank(); ++to) {
+    const int from = checked_axis(axes[to], rank());
+    if (has_axis(seen, from)) fail_value("axis ", from, " is repeated in a transpose.");
+    seen |= AxisSet{1} << from;
+    view.shape[to] = shape()[from];
+    view.strides[to] = strides()[from];
+  }
+  return ArrayAccess::wrap(std::move(view));
+}
+
+Array Array::broadcast_to(const Extents& shape) const {
+  checked_volume(shape, size_of(dtype()), "the broadcast shape");
+  View view = view_->broadcast_to(shape);
+  view.is_writable = false;
+  return ArrayAccess::wrap(std::move(view));
+}
+
+Array Array::diagonal(Index offset, int first_axis, int second_axis) const {
+  if (rank() < 2) fail_value("a diagonal needs an array of at least two dimensions.");
+  const int row = checked_axis(first_axis, rank());
+  const int column = checked_axis(second_axis, rank());
+  if (row == column) fail_value("the two axes of a diagonal cannot be the same.");
+  offset = std::clamp(offset, -size_limit, size_limit);
+  const Index down = std::max<Index>(-offset, 0);
+  const Index right = std::max<Index>(offset, 0);
+  View view = *view_;
+  view.shape.push_back(std::max<Index>(std::min(shape()[row] - down, shape()[column] - right), 0));
+  view.strides.push_back(strides()[row] + strides()[column]);
+  if (view.shape.back() > 0)
+    view.offset += ((down * strides()[row]) + (right * strides()[column])) * size_of(dtype());
+  for (const int axis : {std::max(row, column), std::min(row, column)}) {
+    view.shape.erase(view.shape.begin() + axis);
+    view.strides.erase(view.strides.begin() + axis);
+  }
+  return ArrayAccess::wrap(std::move(view));
+}
+
+Array Array::real() const {
+  return kind_of(dtype()) == Kind::complex ? ArrayAccess::wrap(part_of_complex(*view_, 0)) : *this;
+}
+
+Array Array::imag() const {
+  if (kind_of(dtype()) == Kind::complex) return ArrayAccess::wrap(part_of_complex(*view_, 1));
+  return Array(dtype(), Constant{}.bytes.data()).broadcast_to(shape());
+}
+
+void Array::read(const Tensor& target) const {
+  if (target.shape != shape()) {
+    fail_value("an array of shape ", format_shape(shape()),
+               " cannot be read into a tensor of shape ", format_shape(target.shape), ".");
+  }
+  const std::shared_ptr<const Context> context = current_context();
+  const Turn turn;
+  settle(turn, *view_, false, *context);
+  copy_now(*view_, view_of(target), *context);
+}
+
+void Array::check_gather() const {
+  const Index bytes = size() * size_of(dtype());
+  if (bytes < 256 * MiB) return;  // asking the system would cost more than the copy
+  synchronize();
+  if (bytes <= Device(DeviceId{}).describe().free_bytes) return;
+  release_kept_blocks();
+  const Index free = Device(DeviceId{}).describe().free_bytes;
+  if (bytes <= free) return;
+  throw BudgetError(
+      concat("a copy of this array takes ", format_bytes(bytes), ", but the host has ",
+             format_bytes(free), " free.\n  Take a slice of it, or save it to a file."),
+      bytes, free);
+}
+
+Tensor Array::share() const {
+  if (!view_->store)
+    fail_value("this array takes no memory, and so has none to share. Copy it first.");
+  const std::shared_ptr<const Context> context = current_context();
+  const Turn turn;
+  settle(turn, *view_, false, *context);
+  Store& store = *view_->store;
+  const Place place = store.storage.device.place;
+  if (place == Place::file && store.is_shared)
+    fail_value("an array that updates its file has no memory to share. Copy it first.");
+  if ((place == Place::file || place == Place::sim) && !store.is_shared &&
+      !relocate(view_->store, real_type(dtype()), Homes::host, *context)) {
+    const Index room =
+        std::max<Index>(context->host.arrays - used_bytes(*context->host.account), 0);
+    throw BudgetError(
+        concat("an array of ", format_bytes(store.bytes),
+               " must be in memory to be shared, but the budget leaves ", format_bytes(room),
+               ".\n  Share a copy of a part of it, or use a larger --host-memory."),
+        store.bytes, room);
+  }
+  await_resident_queues();
+  store.is_shared = true;
+  return {
+      store.storage.memory + view_->offset, dtype(), shape(), strides(), store.storage.device.place,
+      store.storage.device.ordinal};
+}
+
+Array empty(const Extents& shape, DType dtype) {
+  View view = new_view(shape, dtype);
+  check_room(view.store->bytes, *current_context());
+  return ArrayAccess::wrap(std::move(view));
+}
+
+Array full(const Extents& shape, const Array& value, DType dtype) {
+  Array array = empty(shape, dtype);
+  array.assign(value);
+  return array;
+}
+
+Array positions(const Extents& shape) {
+  checked_volume(shape, size_of(DType::int64), "an array");
+  return ArrayAccess::wrap({.dtype = DType::int64,
+                            .shape = shape,
+                            .strides = c_order_strides(shape),
+                            .is_writable = false});
+}
+
+Array from_tensor(const Tensor& tensor) {
+  const View source = view_of(tensor);
+  Array array = empty(tensor.shape, tensor.dtype);
+  const std::shared_ptr<const Context> context = current_context();
+  const Turn turn;
+  make_room(turn);
+  place(*view_of(array).store, *context);
+  copy_now(source, view_of(array), *context);
+  return array;
+}
+
+Array borrow(const Tensor& tensor, std::shared_ptr<void> keeper, bool is_writable) {
+  View view = view_of(tensor);
+  view.store->keeper = std::move(keeper);
+  view.store->is_shared = true;
+  view.is_writable = is_writable;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] == 0 && view.shape[axis] > 1) view.is_writable = false;
+  }
+  return ArrayAccess::wrap(std::move(view));
+}
+
+void synchronize() {
+  const Turn turn;
+  run_backlog(turn);
+  await_resident_queues();
+}
+
+std::optional<Report> take_report() {
+  const Turn turn;
+  const Tally taken = std::exchange(tally(), {});
+  return taken.figures.flops == 0 && taken.passes <= 1 && taken.tiles <= 1
+             ? std::nullopt
+             : std::optional(taken.report());
+}
+
+}  // namespace einfold::arrays

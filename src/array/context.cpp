@@ -1,0 +1,90 @@
+#include "array/context.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "machine/discover.h"
+#include "run/workbench.h"
+#include "schedule/allowance.h"
+
+namespace einfold::arrays {
+namespace {
+
+constexpr size_t most_contexts = 64;
+
+thread_local const Scope* current_scope = nullptr;
+
+struct Contexts {
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<const Context>> by_key;
+};
+
+Contexts& contexts() {
+  static auto* const instance = new Contexts;
+  return *instance;
+}
+
+// Default budgets differ only by what was free at the time, so they share one account.
+Share divide(DeviceId device, Index budget, const std::optional<MemoryAmount>& given) {
+  const Index working = std::max(std::min(budget / 2, std::max(budget / 8, 32 * MiB)),
+                                 std::min(budget, least_tiled_bytes));
+  return {&account_for(device, given ? given->bytes : 0), budget - working, working};
+}
+
+Context make_context(const Options& options) {
+  const Demand demand{.kept_bytes = [](DeviceId id) { return kept_bytes(id) + held_bytes(id); }};
+  const Settings settings = resolve_settings(options);
+  Context context{options, settings, discover_machine(settings, demand)};
+  const Machine& machine = context.machine;
+  context.host = divide({}, machine.host_budget, settings.host_memory);
+  if (machine.is_cpu()) return context;
+  context.device =
+      divide(machine.devices.front(), machine.usable_device_bytes(), settings.device_memory);
+  const Index each_way = std::clamp(context.host.working / machine.device_count(),
+                                    least_staging_bytes, most_staging_bytes) /
+                         2;
+  const Index chunk = std::min(round_down(each_way / 2, 256), 2 * MiB);
+  const Index threads = ceil_div(machine.threads, machine.device_count());
+  context.staging = {chunk, static_cast<int>(std::min(threads, each_way / 2 / chunk))};
+  return context;
+}
+
+}  // namespace
+
+Scope::Scope(Options options, std::function<bool()> should_stop)
+    : options_(std::move(options)),
+      should_stop_(std::move(should_stop)),
+      outer_(std::exchange(current_scope, this)) {}
+
+Scope::~Scope() { current_scope = outer_; }
+
+std::shared_ptr<const Context> current_context() {
+  static const Options defaults;
+  const Options& options = current_scope != nullptr ? current_scope->options() : defaults;
+  thread_local std::string key;
+  key.clear();
+  append_settings_key(options, key);
+  auto& [mutex, by_key] = contexts();
+  {
+    const std::scoped_lock lock(mutex);
+    if (const auto found = by_key.find(key); found != by_key.end()) return found->second;
+  }
+  auto context = std::make_shared<const Context>(make_context(options));
+  const std::scoped_lock lock(mutex);
+  if (by_key.size() >= most_contexts) by_key.clear();
+  return by_key.try_emplace(key, std::move(context)).first->second;
+}
+
+const std::function<bool()>& current_should_stop() {
+  static const std::function<bool()> never;
+  return current_scope != nullptr ? current_scope->should_stop() : never;
+}
+
+void release_array_memory() {
+  release_kept_blocks();
+  const std::scoped_lock lock(contexts().mutex);
+  contexts().by_key.clear();
+}
+
+}  // namespace einfold::arrays

@@ -1,0 +1,38 @@
+// What the options in force mean for arrays: the devices, and how each budget is divided.
+#pragma once
+
+#include <memory>
+
+#include "array/heap.h"
+#include "einfold/array.hpp"
+#include "machine/machine.h"
+#include "machine/settings.h"
+#include "schedule/program.h"
+
+namespace einfold::arrays {
+
+struct Share {
+  Account* account = nullptr;
+  Index arrays = 0;   // what they may take between calls
+  Index working = 0;  // the rest: for tiles, contractions and factorizations
+};
+
+struct Context {
+  Options options;
+  Settings settings;
+  Machine machine;
+  Share device{};  // arrays rest on the first GPU only
+  Share host{};
+  StagingShape staging{};  // for each device and direction
+
+  const Share& share_of(DeviceId id) const { return id.is_cpu() ? host : device; }
+};
+
+// That of the calling thread's innermost Scope and of EINFOLD_CONFIG.
+std::shared_ptr<const Context> current_context();
+const std::function<bool()>& current_should_stop();
+
+// Frees what arrays keep between calls, and forgets how much memory was free.
+void release_array_memory();
+
+}  // namespace einfold::arrays

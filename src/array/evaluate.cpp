@@ -1,0 +1,183 @@
+#include "array/evaluate.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "array/tally.h"
+#include "base/errors.h"
+
+namespace einfold::arrays {
+namespace {
+
+// Up to here, the host fetches a GPU's elements sooner than a pass can be set up.
+constexpr Index most_fetched_bytes = 256 * KiB;
+
+// Orders the axes by their strides, drops those of extent 1, and joins those that follow each
+// other.
+void simplify_axes(Fusion& fusion) {
+  std::vector<std::pair<double, int>> order;
+  for (int axis = 0; axis < count_of(fusion.shape); ++axis) {
+    double weight = 0;
+    for (const Window& window : fusion.windows) {
+      if (window.view.store && !window.is_folded)
+        weight -= static_cast<double>(std::abs(window.view.strides[axis]));
+    }
+    if (fusion.shape[axis] != 1) order.emplace_back(weight, axis);
+  }
+  std::ranges::sort(order);
+  Extents shape;
+  std::vector<int> innermost;  // the old axis at the end of each new one
+  AxisSet reduced = 0;
+  for (const auto& [weight, axis] : order) {
+    const Index extent = fusion.shape[axis];
+    const auto follows = [&, inner = axis](const Window& window) {
+      return window.view.strides[innermost.back()] == window.view.strides[inner] * extent;
+    };
+    if (shape.empty() ||
+        has_axis(fusion.reduced, axis) != has_axis(fusion.reduced, innermost.back()) ||
+        !std::ranges::all_of(fusion.windows, follows)) {
+      if (has_axis(fusion.reduced, axis)) reduced |= AxisSet{1} << shape.size();
+      shape.push_back(1);
+      innermost.push_back(axis);
+    }
+    shape.back() *= extent;
+    innermost.back() = axis;
+  }
+  Extents strides;
+  for (Window& window : fusion.windows) {
+    strides.clear();
+    for (const int axis : innermost) strides.push_back(window.view.strides[axis]);
+    window.view.strides = strides;
+    window.view.shape = shape;
+  }
+  fusion.shape = std::move(shape);
+  fusion.reduced = reduced;
+}
+
+void launch_tile(const Pass& pass, formula::Sweep sweep, const Device& device, const Queue& queue,
+                 const Tile& tile) {
+  const Extents& shape = tile.region.shape;
+  sweep.kept_positions = sweep.reduced_positions = 1;
+  int fastest = -1;
+  for (const bool reduces : {false, true}) {
+    if (reduces) sweep.kept_axes = sweep.axes;
+    for (int axis = count_of(shape) - 1; axis >= 0; --axis) {
+      if (shape[axis] == 1 || has_axis(pass.reduced, axis) != reduces) continue;
+      for (int i = 0; i < sweep.operand_count; ++i) {
+        const bool stays = reduces && pass.windows[i].is_folded;
+        sweep.operands[i].strides[sweep.axes] = stays ? 0 : tile.patches[i].strides[axis];
+      }
+      sweep.extents[sweep.axes++] = shape[axis];
+      (reduces ? sweep.reduced_positions : sweep.kept_positions) *= shape[axis];
+      fastest = std::max(fastest, axis);
+    }
+  }
+  sweep.reduced_is_faster = fastest >= 0 && has_axis(pass.reduced, fastest);
+  for (int i = 0; i < sweep.operand_count; ++i) {
+    const Window& window = pass.windows[i];
+    formula::Operand& operand = sweep.operands[i];
+    operand.data = tile.patches[i].data;
+    operand.part_stride = window.is_folded ? tile.patches[i].strides.back() : 0;
+    operand.dtype = window.view.dtype;
+    operand.is_written = window.is_written;
+  }
+  if (device.table().arrays == nullptr)
+    fail_setup(device.id().name(), " has no kernels for arrays.");
+  device.check(device.table().arrays->launch(queue.handle(), &sweep), "run an array kernel");
+}
+
+// The last axis is that of the parts, and the slowest in memory.
+View new_partials(Extents shape, DType dtype) {
+  std::ranges::rotate(shape, shape.end() - 1);
+  View view = new_view(shape, dtype);
+  std::ranges::rotate(view.shape, view.shape.begin() + 1);
+  std::ranges::rotate(view.strides, view.strides.begin() + 1);
+  return view;
+}
+
+}  // namespace
+
+bool evaluate(Fusion fusion, const Context& context, bool on_host) {
+  if (count_of(fusion.windows) > formula::most_operands) return false;
+  simplify_axes(fusion);
+  const int rank = count_of(fusion.shape);
+  Pass pass{.region = {Extents(rank), fusion.shape},
+            .windows = std::move(fusion.windows),
+            .body = {},
+            .reduced = fusion.reduced,
+            .on_host = on_host};
+  pass.block = choose_block(pass, context);
+
+  formula::Sweep sweep{};
+  sweep.parts = parts_of(pass, pass.block, workers_of(pass, context).front());
+  sweep.operand_count = count_of(pass.windows);
+  sweep.threads = context.machine.threads;
+  Extents partial_shape = fusion.shape;
+  partial_shape.push_back(sweep.parts);
+  bool leaves_partials = sweep.parts > 1;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (!has_axis(pass.reduced, axis)) continue;
+    partial_shape[axis] = ceil_div(fusion.shape[axis], pass.block[axis]);
+    leaves_partials = leaves_partials || partial_shape[axis] > 1;
+  }
+  for (const Accumulator& each : fusion.accumulators) {
+    store_accumulator(fusion.draft, each, leaves_partials || each.stays_partial);
+  }
+  if (!fusion.draft.assemble(sweep)) return false;
+
+  std::vector<Fusion> joins;
+  for (const Accumulator& each : fusion.accumulators) {
+    View& target = pass.windows[each.window].view;
+    target.shape = partial_shape;
+    target.strides.push_back(0);
+    if (!leaves_partials) continue;
+    const View partials = new_partials(partial_shape, each.fold.partial_type());
+    place(*partials.store, context);
+    joins.push_back(
+        fuse_partials(each.fold, partials, pass.reduced | (AxisSet{1} << rank), target));
+    joins.back().accumulators[0].stays_partial = each.stays_partial;
+    target = partials;
+  }
+  pass.body = [&](const Device& device, const Queue& queue, const Tile& tile) {
+    launch_tile(pass, sweep, device, queue, tile);
+  };
+  stream(pass, context);
+  const auto computes = [](const formula::Instruction& each) {
+    return each.op > formula::Op::copy;
+  };
+  tally().figures.flops += static_cast<double>(volume(fusion.shape)) *
+                           static_cast<double>(std::count_if(sweep.code + sweep.body,
+                                                             sweep.code + sweep.results, computes));
+  for (Fusion& join : joins) evaluate(std::move(join), context, on_host);
+  return true;
+}
+
+void copy_now(const View& from, const View& to, const Context& context) {
+  if (to.size() == 0) return;
+  const auto needs_gpu = [](const View& view) {
+    if (!view.store || view.store->storage.device.place < Place::cuda) return false;
+    const Index bytes = view.size() * size_of(view.dtype);
+    return bytes > most_fetched_bytes || bytes != view.span().size();
+  };
+  const Step step{nullptr, &copy_function, to.dtype, {from}, to};
+  evaluate(fuse({&step, 1}, [](const Store&) { return true; }), context,
+           !needs_gpu(from) && !needs_gpu(to));
+  await_resident_queues();
+}
+
+bool relocate(const std::shared_ptr<Store>& store, DType dtype, Homes homes,
+              const Context& context) {
+  const View target = new_view({store->bytes / size_of(dtype)}, dtype);
+  if (homes == Homes::any) {
+    place(*target.store, context);
+  } else if (!try_place(*target.store, context, homes)) {
+    return false;
+  }
+  View source = target;
+  source.store = store;
+  copy_now(source, target, context);
+  swap_homes(*store, *target.store);
+  return true;
+}
+
+}  // namespace einfold::arrays

@@ -1,0 +1,18 @@
+// Runs a fused formula as a pass, and then the passes that join its partial results.
+#pragma once
+
+#include "array/fusion.h"
+
+namespace einfold::arrays {
+
+// False, with nothing done, if the formula is too long for one kernel. The windows must have homes.
+bool evaluate(Fusion fusion, const Context& context, bool on_host = false);
+
+// At once, with a cast, and by way of a GPU only if one holds either. They must not overlap.
+void copy_now(const View& from, const View& to, const Context& context);
+
+// Moves the elements, of this type, to another home. False if `homes` has no room.
+bool relocate(const std::shared_ptr<Store>& store, DType dtype, Homes homes,
+              const Context& context);
+
+}  // namespace einfold::arrays

@@ -1,0 +1,48 @@
+// Steps of one shape -> one formula, with the windows through which it reads and writes.
+#pragma once
+
+#include "array/lowering.h"
+#include "array/pass.h"
+#include "array/step.h"
+
+namespace einfold::arrays {
+
+// How a reduction joins two of its partial results.
+struct Fold {
+  formula::Op op;
+  DType dtype;  // of the accumulator: int64, uint64, float64 or complex128
+  View identity;
+  DType result;
+
+  bool has_position() const { return op >= formula::Op::first_least; }
+
+  // A value and its position are kept as the two halves of a complex128.
+  DType partial_type() const { return has_position() ? DType::complex128 : dtype; }
+};
+
+struct Accumulator {
+  Fold fold;
+  Draft::Names words;
+  int window;
+  bool stays_partial = false;  // its window takes a partial result, not the final one
+};
+
+struct Fusion {
+  Draft draft{};
+  Extents shape{};
+  AxisSet reduced = 0;
+  std::vector<Window> windows{};
+  std::vector<Accumulator> accumulators{};
+};
+
+// Only the results that are wanted go to memory. Any two views of a store that is written must be
+// aligned or apart.
+Fusion fuse(std::span<const Step> steps, const std::function<bool(const Store&)>& is_wanted);
+
+// Joins partial results along the reduced axes, on which `target` has the stride 0.
+Fusion fuse_partials(const Fold& fold, const View& partials, AxisSet reduced, const View& target);
+
+// The last thing to be added to a draft.
+void store_accumulator(Draft& draft, const Accumulator& accumulator, bool is_partial);
+
+}  // namespace einfold::arrays

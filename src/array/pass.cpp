@@ -1,0 +1,262 @@
+#include "array/pass.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "array/tally.h"
+#include "array/tiles.h"
+#include "linalg/dispatcher.h"
+#include "run/monitor.h"
+#include "run/transfer.h"
+
+namespace einfold::arrays {
+namespace {
+
+// The part of a window that a tile touches, and where in it the tile itself begins.
+struct Cut {
+  View view;
+  Extents inset;
+};
+
+Cut cut_for(const Pass& pass, const Extents& block, const Window& window, Region region) {
+  Extents inset(window.view.shape.size());
+  for (int axis = 0; axis < count_of(block); ++axis) {
+    Index& origin = region.origin[axis];
+    if (window.is_folded && has_axis(pass.reduced, axis)) {
+      origin = (origin - pass.region.origin[axis]) / block[axis];
+      region.shape[axis] = 1;
+    } else if (!window.halo.empty()) {
+      const Index end =
+          std::min(origin + region.shape[axis] + window.halo[axis], window.view.shape[axis]);
+      inset[axis] = std::min(origin, window.halo[axis]);
+      origin -= inset[axis];
+      region.shape[axis] = end - origin;
+    }
+  }
+  return {window.view.cut(region), std::move(inset)};
+}
+
+Patch patch_at(std::byte* first, Extents strides, const Cut& cut) {
+  const Index offset =
+      std::inner_product(cut.inset.begin(), cut.inset.end(), strides.begin(), Index{0});
+  return {first + (offset * size_of(cut.view.dtype)), std::move(strides)};
+}
+
+Patch patch_in_place(const Cut& cut) {
+  const View& view = cut.view;
+  if (view.store) return patch_at(view.store->storage.memory + view.offset, view.strides, cut);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a view of positions has an offset and no memory.
+  return {reinterpret_cast<std::byte*>(view.offset / size_of(view.dtype)), view.strides};
+}
+
+// A buffer is dense, in the order and the directions of the home, so that the link can fill it.
+std::pair<Patch, Transfer> patch_in_buffer(const Cut& cut, std::byte* buffer) {
+  const View& view = cut.view;
+  std::vector<int> order(view.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int axis) { return std::abs(view.strides[axis]); });
+  Transfer transfer{
+      OpKind::load, view.store->storage, view.span().begin, view.dtype, view.dtype, {}, buffer};
+  Extents strides(view.rank());
+  Index dense = 1;
+  for (const int axis : order) {
+    const Index stride = view.strides[axis];
+    if (stride == 0) continue;
+    transfer.axes.push_back({view.shape[axis], std::abs(stride), 0, dense});
+    strides[axis] = stride < 0 ? -dense : dense;
+    if (stride < 0) buffer += (view.shape[axis] - 1) * dense * size_of(view.dtype);
+    dense *= view.shape[axis];
+  }
+  return {patch_at(buffer, std::move(strides), cut), std::move(transfer)};
+}
+
+class Streamer {
+ public:
+  Streamer(const Pass& pass, const Context& context)
+      : pass_(pass),
+        context_(context),
+        block_(pass.block.empty() ? choose_block(pass, context) : pass.block),
+        workers_(workers_of(pass, context)) {
+    for (int axis = 0; axis < count_of(block_); ++axis) {
+      tiles_ *= ceil_div(pass.region.shape[axis], block_[axis]);
+    }
+    workers_.resize(std::min<Index>(count_of(workers_), tiles_));
+  }
+
+  void run() {
+    const auto is_at_hand = [&](const Window& window) { return is_held(window, workers_[0]); };
+    const bool in_place = workers_.size() == 1 && std::ranges::all_of(pass_.windows, is_at_hand);
+    if (!in_place) prepare();
+    auto polled = Monitor::Clock::time_point{};
+    for (Index number = 0; number < tiles_; ++number) {
+      if (number > 0 && should_stop_ && Monitor::Clock::now() - polled > Monitor::period) {
+        if (should_stop_()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+        polled = Monitor::Clock::now();
+      }
+      in_place ? run_in_place(number) : run_copied(number);
+    }
+    if (dispatcher_) dispatcher_->wait_for_all();
+    count();
+  }
+
+ private:
+  struct Buffer {
+    Index offset;
+    Index slot_bytes;
+  };
+
+  // What a worker's buffer holds now.
+  struct Content {
+    std::optional<View> view{};
+    int slot = 0;
+  };
+
+  void prepare() {
+    await_resident_queues();
+    for (const Window& window : pass_.windows) {
+      buffers_.push_back({tile_bytes_, slot_bytes(pass_, window, block_, workers_)});
+      tile_bytes_ += buffers_.back().slot_bytes;
+    }
+    const Index room = context_.share_of(workers_[0]).working;
+    if (tile_bytes_ > room) reject_tile(block_, tile_bytes_, workers_[0], context_);
+    const bool on_gpus = !workers_[0].is_cpu();
+    slots_ = on_gpus && tiles_ > count_of(workers_) && 2 * tile_bytes_ <= room ? 2 : 1;
+    contents_.assign(workers_.size(), std::vector<Content>(buffers_.size()));
+    if (on_gpus) dispatcher_.emplace(should_stop_);
+    for (const DeviceId worker : workers_) {
+      Workbench& bench = *benches_.emplace_back(lease_workbench(worker));
+      bench.begin(nullptr);
+      bench.synchronize();
+      arenas_.push_back(bench.reserve_arena(slots_ * tile_bytes_, room));
+      if (!on_gpus) continue;
+      for (const OpKind kind : {OpKind::load, OpKind::store})
+        bench.stager(kind).reshape(context_.staging, context_.machine.warn_on_pin_failure);
+      for (const QueueKind kind : {QueueKind::compute, QueueKind::in, QueueKind::out}) {
+        dispatcher_->add_lane(bench.device(), bench.queue(kind), bench.timeline(kind),
+                              count_of(benches_));
+      }
+    }
+  }
+
+  Tile tile_at(Index number) const {
+    Tile tile{pass_.region, {}, static_cast<int>(number % count_of(workers_))};
+    for (int axis = count_of(block_) - 1; axis >= 0; --axis) {
+      const Index extent = pass_.region.shape[axis];
+      const Index count = ceil_div(extent, block_[axis]);
+      const Index first = number % count * block_[axis];
+      number /= count;
+      tile.region.origin[axis] += first;
+      tile.region.shape[axis] = std::min(block_[axis], extent - first);
+    }
+    tile.patches.reserve(pass_.windows.size());
+    return tile;
+  }
+
+  void run_in_place(Index number) {
+    Tile tile = tile_at(number);
+    for (const Window& window : pass_.windows) {
+      tile.patches.push_back(patch_in_place(cut_for(pass_, block_, window, tile.region)));
+    }
+    const Queue& queue = resident_queue(workers_[0]);
+    if (number > 0) queue.synchronize();  // a long pass can then be interrupted
+    pass_.body(Device(workers_[0]), queue, tile);
+  }
+
+  // Tiles are apart at their homes, so only the buffers order the work.
+  void run_copied(Index number) {
+    Tile tile = tile_at(number);
+    const int worker = tile.worker;
+    std::vector<linalg::Access> touched;
+    std::vector<std::pair<Transfer, linalg::Matrix>> stores;
+    for (int i = 0; i < count_of(buffers_); ++i) {
+      const Window& window = pass_.windows[i];
+      const Cut cut = cut_for(pass_, block_, window, tile.region);
+      if (is_held(window, workers_[worker])) {
+        tile.patches.push_back(patch_in_place(cut));
+        continue;
+      }
+      Content& content = contents_[worker][i];
+      const bool is_there =
+          !window.is_written && content.view && is_same_elements(*content.view, cut.view);
+      if (!is_there) content = {cut.view, (content.slot + 1) % slots_};
+      const linalg::Matrix slot{.storage = {arenas_[worker], workers_[worker]},
+                                .offset = (content.slot * tile_bytes_) + buffers_[i].offset,
+                                .dtype = DType::uint8,
+                                .rows = buffers_[i].slot_bytes,
+                                .columns = 1};
+      auto [patch, transfer] = patch_in_buffer(cut, slot.address());
+      tile.patches.push_back(std::move(patch));
+      touched.emplace_back(slot, window.is_written);
+      if (window.is_read && !is_there) copy(worker, transfer, slot);
+      transfer.kind = OpKind::store;
+      if (window.is_written) stores.emplace_back(std::move(transfer), slot);
+    }
+    submit(worker, QueueKind::compute, touched, false,
+           [this, worker, tile = std::move(tile)](const Queue& queue) {
+             pass_.body(benches_[worker]->device(), queue, tile);
+           });
+    for (const auto& [transfer, slot] : stores) copy(worker, transfer, slot);
+  }
+
+  static bool is_same_elements(const View& first, const View& second) {
+    return first.offset == second.offset && first.shape == second.shape;
+  }
+
+  void copy(int worker, const Transfer& transfer, const linalg::Matrix& slot) {
+    const bool loads = transfer.kind == OpKind::load;
+    if (!workers_[0].is_cpu() || transfer.storage.file == nullptr) {
+      Report& figures = tally().figures;
+      (loads != workers_[0].is_cpu() ? figures.bytes_to_device : figures.bytes_from_device) +=
+          static_cast<double>(volume_of(transfer.axes) * size_of(transfer.buffer_type));
+    }
+    submit(worker, loads ? QueueKind::in : QueueKind::out, std::array{linalg::Access(slot, loads)},
+           tiles_ > 1, [this, worker, transfer](const Queue& queue) {
+             perform(transfer, *benches_[worker], queue, context_.machine.threads);
+           });
+  }
+
+  void submit(int worker, QueueKind kind, std::span<const linalg::Access> touched, bool blocks,
+              linalg::Work work) {
+    if (!dispatcher_) return work(benches_[worker]->queue(kind));
+    dispatcher_->submit((worker * queue_count) + static_cast<int>(kind), touched, blocks,
+                        std::move(work));
+  }
+
+  void count() const {
+    const auto arena = static_cast<double>(slots_ * tile_bytes_);
+    double host = dispatcher_ ? 0 : arena;
+    for (const Lease& bench : benches_) {
+      for (const OpKind kind : {OpKind::load, OpKind::store}) {
+        if (dispatcher_ && bench->stager(kind).was_used())
+          host += static_cast<double>(context_.staging.bytes());
+      }
+    }
+    const bool is_only_a_copy = pass_.on_host && !context_.machine.is_cpu();
+    tally().add_pass(context_, std::span(workers_).first(is_only_a_copy ? 0 : workers_.size()),
+                     dispatcher_ ? arena : 0, host);
+    tally().tiles += tiles_;
+  }
+
+  const Pass& pass_;
+  const Context& context_;
+  const std::function<bool()>& should_stop_ = current_should_stop();
+  Extents block_;
+  std::vector<DeviceId> workers_;
+  Index tiles_ = 1;
+
+  std::vector<Buffer> buffers_;
+  Index tile_bytes_ = 0;
+  int slots_ = 1;
+  std::vector<std::vector<Content>> contents_;
+  std::vector<Lease> benches_;
+  std::vector<std::byte*> arenas_;
+  std::optional<linalg::Dispatcher> dispatcher_;  // the last, since its threads use the rest
+};
+
+}  // namespace
+
+void stream(const Pass& pass, const Context& context) {
+  if (volume(pass.region.shape) > 0) Streamer(pass, context).run();
+}
+
+}  // namespace einfold::arrays

@@ -1,0 +1,66 @@
+// A stage with any body: one pass over the tiles of arrays, wherever they rest. Tiles that a device
+// cannot address are copied in and out around the body, by the executor's transfers and queues, and
+// in the order that the dispatcher derives.
+#pragma once
+
+#include <functional>
+
+#include "array/store.h"
+
+namespace einfold::arrays {
+
+// An array as a pass uses it. It has the shape of the pass's whole space, by broadcasting if need
+// be. What one tile writes, no other may read or write.
+struct Window {
+  View view;
+  bool is_read = true;  // if not, the body must write every element of its tile
+  bool is_written = false;
+
+  // For each axis, the neighbours on both sides that a tile reads too, as far as the array goes.
+  Extents halo{};
+
+  // For a reduction's results. The view has one element for each tile along a reduced axis, and one
+  // more axis at the end, for the parts of a tile.
+  bool is_folded = false;
+};
+
+// A window's tile, in the memory of the device that runs the body.
+struct Patch {
+  std::byte* data;  // at the tile's origin, so the halo lies around it
+  Extents strides;  // in elements, of any sign
+};
+
+struct Tile {
+  Region region;
+  std::vector<Patch> patches;  // one for each window
+  int worker;                  // which of workers_of() runs it
+};
+
+struct Pass {
+  Region region;  // the part of the space to visit
+  std::vector<Window> windows;
+
+  // Puts one tile's work in the queue. On the CPU that means doing it. With several GPUs it may be
+  // called from one thread for each.
+  std::function<void(const Device&, const Queue&, const Tile&)> body;
+
+  Extents block{};  // a whole tile's shape; empty to have it chosen
+  AxisSet reduced = 0;
+  bool on_host = false;         // the CPU runs it, whatever the devices
+  bool on_all_devices = false;  // even if the first holds all the arrays
+};
+
+// Tiles are dealt to these in turn, in C order.
+std::vector<DeviceId> workers_of(const Pass& pass, const Context& context);
+
+// The largest tiles that are of use and fit the budget. The windows must have homes.
+Extents choose_block(const Pass& pass, const Context& context);
+
+// Into how many parts a kernel cuts the reduced positions of such a tile, to share the work.
+Index parts_of(const Pass& pass, const Extents& block, DeviceId worker);
+
+// The windows must have homes. If nothing had to be copied, the work may still be running on return
+// in the device's resident_queue().
+void stream(const Pass& pass, const Context& context);
+
+}  // namespace einfold::arrays

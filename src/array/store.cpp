@@ -1,0 +1,124 @@
+#include "array/store.h"
+
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "base/errors.h"
+
+namespace einfold::arrays {
+namespace {
+
+// Larger arrays leave an eighth of the room to these, which would otherwise each open a file.
+constexpr Index small_array_bytes = KiB;
+
+bool place_in(Store& store, DeviceId device, const Share& share) {
+  const Index room =
+      share.arrays - (store.bytes > small_array_bytes ? std::min(share.arrays / 8, MiB) : 0);
+  store.block = take_block(*share.account, store.bytes, room);
+  if (store.block) store.storage = {.memory = store.block->memory.get(), .device = device};
+  return store.block.has_value();
+}
+
+[[noreturn]] void reject_size(Index bytes, Index free_on_disk, const Context& context) {
+  throw BudgetError(
+      concat("an array of ", format_bytes(bytes), " fits neither in the ",
+             format_bytes(std::max(context.device.arrays, context.host.arrays)),
+             " of memory that arrays share, nor in ", context.machine.scratch, ", which has ",
+             format_bytes(free_on_disk), " free.\n  Free other arrays, or use a larger --scratch."),
+      bytes, std::max({free_on_disk, context.device.arrays, context.host.arrays}));
+}
+
+Index free_scratch(const Context& context) {
+  std::error_code error;
+  const auto space = std::filesystem::space(context.machine.scratch, error);
+  return error ? 0 : static_cast<Index>(std::min<std::uintmax_t>(space.available, size_limit));
+}
+
+}  // namespace
+
+Store::~Store() {
+  if (block) give_back(std::move(*block));
+}
+
+View new_view(const Extents& shape, DType dtype) {
+  return {.store = std::make_shared<Store>(checked_volume(shape, size_of(dtype), "an array")),
+          .dtype = dtype,
+          .shape = shape,
+          .strides = c_order_strides(shape)};
+}
+
+View view_of(const Tensor& tensor) {
+  View view = new_view(tensor.shape, tensor.dtype);
+  if (!tensor.strides.empty()) view.strides = tensor.strides;
+  if (view.strides.size() != view.shape.size()) {
+    fail_value("a tensor has shape ", format_shape(view.shape), ", but strides ",
+               format_shape(view.strides), ".");
+  }
+  if (tensor.place == Place::file || (tensor.data == nullptr && view.size() > 0)) {
+    fail_value("an array can only be made from, or read into, a tensor with data in memory.");
+  }
+  if (tensor.is_block() || tensor.conjugated) {
+    fail_value("a tensor for an array must be whole, and not conjugated.");
+  }
+  const Span span = view.span();
+  view.offset = -span.begin;
+  view.store->bytes = span.size();
+  // NOLINTNEXTLINE(*-const-cast): Tensor serves for outputs too.
+  auto* first = static_cast<std::byte*>(const_cast<void*>(tensor.data)) + span.begin;
+  view.store->storage = {first, {tensor.place, tensor.place == Place::host ? 0 : tensor.device}};
+  return view;
+}
+
+bool try_place(Store& store, const Context& context, Homes homes) {
+  const Machine& machine = context.machine;
+  const DeviceId first = machine.devices.front();
+  if (homes != Homes::host && !first.is_cpu() && place_in(store, first, context.device))
+    return true;
+  if (place_in(store, {}, context.host)) {
+    if (!first.is_cpu()) pin(*store.block, first, machine.threads);
+    return true;
+  }
+  if (homes != Homes::any || store.bytes > free_scratch(context)) return false;
+  File file = File::scratch(machine.scratch, "the --scratch file of an array");
+  if (store.bytes > 0) file.reserve(store.bytes);
+  store.storage = {.device = {Place::file}, .file = &store.file.emplace(std::move(file))};
+  return true;
+}
+
+void place(Store& store, const Context& context) {
+  if (store.failure) std::rethrow_exception(store.failure);
+  if (store.loaded_at && *store.loaded_at != modification_time(*store.file)) {
+    fail_value(store.file->name(), " has changed since it was loaded, and the array was still in ",
+               "it.\n  Load it again, and copy the array before the file is next rewritten.");
+  }
+  if (!store.has_home() && !try_place(store, context, Homes::any)) {
+    reject_size(store.bytes, free_scratch(context), context);
+  }
+}
+
+void check_room(Index bytes, const Context& context) {
+  if (bytes <= std::max(context.device.arrays, context.host.arrays)) return;
+  if (const Index free = free_scratch(context); bytes > free) reject_size(bytes, free, context);
+}
+
+void swap_homes(Store& store, Store& other) {
+  std::swap(store.storage, other.storage);
+  std::swap(store.block, other.block);
+  std::swap(store.file, other.file);
+  std::swap(store.keeper, other.keeper);
+  std::swap(store.loaded_at, other.loaded_at);
+  for (Store* each : {&store, &other}) {
+    if (each->file) each->storage.file = &*each->file;
+  }
+}
+
+Index modification_time(const File& file) {
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0) {
+    fail_setup("cannot examine ", file.name(), ": ", system_reason(), ".");
+  }
+  return (status.st_mtim.tv_sec * Index{1'000'000'000}) + status.st_mtim.tv_nsec;
+}
+
+}  // namespace einfold::arrays

@@ -1,0 +1,149 @@
+#include "array/view.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "array/store.h"
+#include "base/errors.h"
+#include "device/cpu/convert.h"
+
+namespace einfold::arrays {
+namespace {
+
+// A view that the caller holds, and through which the store may yet be read.
+struct HeldView : View {
+  explicit HeldView(View view) : View(std::move(view)) {
+    if (store) ++store->holders;
+  }
+  HeldView(const HeldView&) = delete;
+  HeldView& operator=(const HeldView&) = delete;
+  ~HeldView() {
+    if (store) --store->holders;
+  }
+};
+
+}  // namespace
+
+Array ArrayAccess::wrap(View view) {
+  if (view.rank() > most_dimensions) {
+    fail_value("an array may have ", most_dimensions, " dimensions, not ", view.rank(), ".");
+  }
+  return Array(std::make_shared<const HeldView>(std::move(view)));
+}
+
+Index volume(const Extents& shape) {
+  return std::reduce(shape.begin(), shape.end(), Index{1}, std::multiplies{});
+}
+
+Index View::size() const { return volume(shape); }
+
+Span View::span() const {
+  if (size() == 0) return {};
+  Reach reach;
+  for (int axis = 0; axis < rank(); ++axis) reach.extend(shape[axis], strides[axis]);
+  return {offset + (reach.low * size_of(dtype)), offset + ((reach.high + 1) * size_of(dtype))};
+}
+
+bool View::is_aligned_with(const View& other) const {
+  if (store != other.store || offset != other.offset || dtype != other.dtype ||
+      shape != other.shape || constant || other.constant) {
+    return false;
+  }
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != other.strides[axis]) return false;
+  }
+  return true;
+}
+
+bool View::may_overlap(const View& other) const {
+  if (!store || !other.store) return false;
+  // Memory that others can reach may have been borrowed twice.
+  const bool by_address = store != other.store;
+  if (by_address && !(store->is_shared && other.store->is_shared)) return false;
+  const Index shift = reinterpret_cast<std::intptr_t>(other.store->storage.memory) -
+                      reinterpret_cast<std::intptr_t>(store->storage.memory);
+  const Span mine = span();
+  const Span theirs = other.span();
+  return std::max(mine.begin, theirs.begin + shift) < std::min(mine.end, theirs.end + shift);
+}
+
+View View::cut(const Region& region) const {
+  View part = *this;
+  for (int axis = 0; axis < count_of(region.shape); ++axis) {
+    part.offset += region.origin[axis] * strides[axis] * size_of(dtype);
+    part.shape[axis] = region.shape[axis];
+  }
+  return part;
+}
+
+View View::broadcast_to(const Extents& target) const {
+  if (shape == target) return *this;
+  View wide = *this;
+  wide.shape = target;
+  wide.strides.assign(target.size(), 0);
+  const int added = wide.rank() - rank();
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (added < 0 || (shape[axis] != 1 && shape[axis] != target[axis + added])) {
+      fail_value("could not broadcast an array of shape ", format_shape(shape), " to shape ",
+                 format_shape(target), ".");
+    }
+    if (shape[axis] != 1) wide.strides[axis + added] = strides[axis];
+  }
+  return wide;
+}
+
+// From the last axis on, each new axis is cut from a run of old ones that follow each other.
+std::optional<View> View::reshaped(const Extents& target) const {
+  View result = *this;
+  result.shape = target;
+  result.strides = c_order_strides(target);
+  if (size() <= 1) return result;
+  int old = rank();
+  Index left = 1;
+  Index stride = 1;
+  for (int axis = result.rank() - 1; axis >= 0; --axis) {
+    while (left % target[axis] != 0) {
+      if (shape[--old] == 1) continue;
+      if (left == 1) stride = strides[old];
+      if (strides[old] != stride * left) return std::nullopt;
+      left *= shape[old];
+    }
+    result.strides[axis] = stride;
+    stride *= target[axis];
+    left /= target[axis];
+  }
+  return result;
+}
+
+Extents broadcast_shapes(const Extents& first, const Extents& second) {
+  const Extents& shorter = first.size() < second.size() ? first : second;
+  Extents shape = first.size() < second.size() ? second : first;
+  auto extent = shape.end() - count_of(shorter);
+  for (const Index other : shorter) {
+    if (*extent == 1) *extent = other;
+    if (other != 1 && other != *extent) {
+      fail_value("operands could not be broadcast together with shapes ", format_shape(first),
+                 " and ", format_shape(second), ".");
+    }
+    ++extent;
+  }
+  return shape;
+}
+
+int checked_axis(int axis, int rank) {
+  if (axis < -rank || axis >= rank) {
+    throw RangeError(RangeError::Of::axis,
+                     concat("axis ", axis, " is out of bounds for an array of ",
+                            counted(rank, "dimension"), "."));
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
+View cast_constant(const View& view, DType dtype) {
+  View cast{.dtype = dtype, .constant = Constant{}, .is_writable = false};
+  cpu::row_converter(view.dtype, dtype)(view.constant->bytes.data(), 1, cast.constant->bytes.data(),
+                                        1, 1);
+  return cast;
+}
+
+}  // namespace einfold::arrays

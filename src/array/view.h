@@ -1,0 +1,84 @@
+// Elements in a store, as an array or a pass sees them.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <memory>
+
+#include "base/dtype.h"
+#include "base/span.h"
+#include "einfold/array.hpp"
+
+namespace einfold::arrays {
+
+inline constexpr int most_dimensions = 64;
+
+// One bit for each axis.
+using AxisSet = std::uint64_t;
+inline bool has_axis(AxisSet set, int axis) { return ((set >> axis) & 1U) != 0; }
+
+struct Region {
+  Extents origin{};
+  Extents shape{};
+};
+
+struct Store;
+
+struct Constant {
+  alignas(8) std::array<std::byte, 16> bytes{};
+  bool is_weak = false;
+};
+
+// With no store, its elements are all one constant, or else they are their own offsets in elements.
+struct View {
+  std::shared_ptr<Store> store{};
+  Index offset = 0;  // in bytes
+  DType dtype = DType::float64;
+  Extents shape{};
+  Extents strides{};  // in elements
+  std::optional<Constant> constant{};
+  bool is_writable = true;
+
+  int rank() const { return count_of(shape); }
+  Index size() const;
+  Span span() const;  // of bytes
+
+  // Whether each position has the same element in both.
+  bool is_aligned_with(const View& other) const;
+  bool may_overlap(const View& other) const;
+
+  View cut(const Region& region) const;
+  View broadcast_to(const Extents& target) const;
+
+  // Nothing if that takes a copy.
+  std::optional<View> reshaped(const Extents& target) const;
+};
+
+Index volume(const Extents& shape);
+
+// The shape of operands that meet.
+Extents broadcast_shapes(const Extents& first, const Extents& second);
+
+// Counted from the front. Throws if there is no such axis.
+int checked_axis(int axis, int rank);
+
+// A view of a constant, cast as by astype().
+View cast_constant(const View& view, DType dtype);
+
+// T is the C++ type behind `dtype`.
+template <class T>
+T constant_as(const View& view, DType dtype) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), cast_constant(view, dtype).constant->bytes.data(),
+              sizeof value);
+  return value;
+}
+
+struct ArrayAccess {
+  static const View& view(const Array& array) { return *array.view_; }
+  static Array wrap(View view);
+};
+
+inline const View& view_of(const Array& array) { return ArrayAccess::view(array); }
+
+}  // namespace einfold::arrays
