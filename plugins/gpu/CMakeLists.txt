@@ -21,6 +21,8 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu nvidia/*.cpp nvidia/*.cu portable/*.cpp portable/*.cu)
 einfold_add_plugin(cuda ${sources})
+list(JOIN CMAKE_CUDA_ARCHITECTURES " " names)
+set_property(SOURCE nvidia/probe.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_ARCHITECTURES="${names}")
 target_link_libraries(einfold_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 if(EINFOLD_WERROR)
   target_compile_options(einfold_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)

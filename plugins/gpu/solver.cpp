@@ -5,18 +5,12 @@
 #include "gpu/dense.h"
 
 // The function of this name in the loaded library, and the check of what it returns.
-#define EINFOLD_SOLVER(name) Routine(library().find<decltype(&(name))>(#name), #name)
+#define EINFOLD_SOLVER(name) Routine(solver_library().find<decltype(&(name))>(#name), #name)
 
 namespace einfold::gpu {
 namespace {
 
 constexpr Index alignment = 256;
-
-const SharedLibrary& library() {
-  blas_library();  // which it needs, and may not find by itself
-  static const SharedLibrary loaded("cuSOLVER", CUSOLVER_VER_MAJOR);
-  return loaded;
-}
 
 std::string_view likely_cause(cusolverStatus_t status) {
   switch (status) {
@@ -139,7 +133,7 @@ void factor_batch(cusolverDnHandle_t handle, const DenseCall& call, cudaStream_t
       concat("cusolverDn", "SDCZ"[static_cast<int>(a.dtype) - EINFOLD_FLOAT32], "potrfBatched");
   using Function =
       cusolverStatus_t (*)(cusolverDnHandle_t, cublasFillMode_t, int, void**, int, void*, int);
-  Routine(library().find<Function>(name.c_str()), name.c_str())(
+  Routine(solver_library().find<Function>(name.c_str()), name.c_str())(
       handle, CUBLAS_FILL_MODE_LOWER, static_cast<int>(a.rows), address_table(call, 0, 0, stream),
       static_cast<int>(blas_form(a).leading), call.operands[1].data,
       static_cast<int>(call.members));
@@ -159,6 +153,12 @@ void write_adjoint_of_v(const DenseCall& call, Index member, cudaStream_t stream
 }
 
 }  // namespace
+
+const SharedLibrary& solver_library() {
+  blas_library();  // which it needs, and may not find by itself
+  static const SharedLibrary loaded("cuSOLVER", CUSOLVER_VER_MAJOR);
+  return loaded;
+}
 
 Solver::~Solver() {
   if (params_ != nullptr) EINFOLD_SOLVER(cusolverDnDestroyParams).function(params_);

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "base/dense.h"
+#include "device/gpu/vendor_library.h"
 #include "gpu/vendor.h"
 
 struct cusolverDnContext;
 struct cusolverDnParams;
 
 namespace einfold::gpu {
+
+const SharedLibrary& solver_library();
 
 // One for each queue, since a handle has one stream.
 class Solver {

@@ -6,6 +6,7 @@
 #include "gpu/dense.h"
 #include "gpu/entry.h"
 #include "gpu/portable/dense.h"
+#include "gpu/probe.h"
 #ifdef EINFOLD_NVIDIA
 #include "gpu/graphs.h"
 #endif
@@ -222,7 +223,7 @@ constexpr einfold_device_table table{
     .graphs = graphs,
     .dense = &dense,
     .modules = nullptr,
-    .probe = nullptr,
+    .probe = &probe_table,
     .arrays = nullptr,
 };
 

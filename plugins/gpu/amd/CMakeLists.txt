@@ -41,6 +41,8 @@ foreach(kernel IN LISTS kernels)
 endforeach()
 
 einfold_add_plugin(hip ${host_sources} ${objects})
+list(JOIN EINFOLD_HIP_ARCHITECTURES " " names)
+set_property(SOURCE probe.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_ARCHITECTURES="${names}")
 target_compile_definitions(einfold_hip PRIVATE __HIP_PLATFORM_AMD__)
 target_compile_options(einfold_hip PRIVATE -Wno-unused-result)  # of the calls that only free
 target_include_directories(einfold_hip SYSTEM PRIVATE ${EINFOLD_HIP_INCLUDE})
