@@ -12,6 +12,12 @@ namespace einfold::gpu {
 cudaError_t launch(const CopyParams& params, DType from, DType to, const einfold_kernel_args& args,
                    cudaStream_t stream);
 
+// Both tensors have `dtype`.
+cudaError_t launch_conjugate(const CopyParams& params, DType dtype, const einfold_kernel_args& args,
+                             cudaStream_t stream);
+cudaError_t launch_update(const CopyParams& params, DType dtype, const einfold_kernel_args& args,
+                          cudaStream_t stream);
+
 cudaError_t launch(const DotParams& params, DType dtype, const einfold_kernel_args& args,
                    cudaStream_t stream);
 cudaError_t launch(const SkinnyParams& params, DType dtype, const einfold_kernel_args& args,

@@ -142,6 +142,13 @@ Launcher make_copy(KernelSpec spec) {
   if (spec.operation == EINFOLD_ZERO) spec.input_type = spec.output_type;
   if (const std::optional<int> axis = axis_to_halve(spec, toolset()))
     return make_halves(spec, *axis);
+  if (spec.operation == EINFOLD_CONJUGATE || spec.operation == EINFOLD_UPDATE) {
+    const auto change = spec.operation == EINFOLD_UPDATE ? launch_update : launch_conjugate;
+    return [change, params = copy_params(spec), dtype = spec.input_type](Queue& queue,
+                                                                         const Args& args) {
+      check(change(params, dtype, args, queue.stream), "launching a kernel");
+    };
+  }
   return [params = copy_params(spec), from = spec.input_type, to = spec.output_type](
              Queue& queue, const Args& args) {
     check(launch(params, from, to, args, queue.stream), "launching a copy");
@@ -151,7 +158,7 @@ Launcher make_copy(KernelSpec spec) {
 }  // namespace
 
 Launcher make_launcher(const KernelSpec& spec) {
-  if (spec.operation == EINFOLD_ZERO || spec.operation == EINFOLD_CONVERT) return make_copy(spec);
+  if (spec.operation != EINFOLD_SUM && spec.operation != EINFOLD_PRODUCT) return make_copy(spec);
   const Route route = choose_route(spec, toolset());
   return std::visit([&](const auto& params) { return make_product(spec, route, params); },
                     route.params);

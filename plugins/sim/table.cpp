@@ -2,6 +2,7 @@
 #include <chrono>
 
 #include "base/errors.h"
+#include "base/factors.h"
 #include "base/probe_table.h"
 #include "base/table_guard.h"
 #include "device/cpu/kernels.h"
@@ -172,8 +173,13 @@ int kernel_launch(void* handle, const void* given, const einfold_kernel_args* ar
     if (spec.workspace_bytes > 0) {
       require_inside(own, args->workspace, 0, spec.workspace_bytes, "the workspace's memory");
     }
-    queue.pending.push_back(
-        {.work = [routine = kernel.routine, saved = *args] { (*routine)(saved); }});
+    const bool updates = spec.operation == EINFOLD_UPDATE;
+    const Factors factors = updates ? *static_cast<const Factors*>(args->b) : Factors{};
+    queue.pending.push_back({.work = [routine = kernel.routine, saved = *args, updates, factors] {
+      einfold_kernel_args deferred = saved;
+      if (updates) deferred.b = &factors;
+      (*routine)(deferred);
+    }});
   });
 }
 

@@ -38,7 +38,7 @@ std::optional<Tree> given_tree(const Call& call, const std::string& checkpoint, 
 // A dimension of extent 1 has no meaningful stride.
 bool same_layout(const Tensor& given, const Tensor& planned) {
   if (given.dtype != planned.dtype || location_of(given) != location_of(planned) ||
-      given.shape != planned.shape) {
+      given.shape != planned.shape || given.conjugated != planned.conjugated) {
     return false;
   }
   if (!given.strides.empty() && given.strides.size() != given.shape.size()) return false;
@@ -59,11 +59,12 @@ Compiled::Compiled(const Call& call)
       settings_(resolve_settings(call.options)),
       forecast_(std::ranges::any_of(call.operands, is_description)) {
   const TraceSpan span("plan", "plan");
-  Request request = make_request(call.subscripts, call.operands, call.out, settings_);
+  Request request = make_request(call.subscripts, call.operands, call.out, settings_, call.update);
   result_ = std::move(request.result);
   for (const Tensor& operand : call.operands) {
     layouts_.push_back({nullptr, operand.dtype, operand.shape, strides_of(operand), operand.place,
                         operand.device});
+    layouts_.back().conjugated = operand.conjugated;
   }
   for (int i = 0; i <= count_of(layouts_); ++i) {
     const Tensor& tensor = i < count_of(layouts_) ? layouts_[i] : result_;
@@ -85,8 +86,11 @@ Compiled::Compiled(const Call& call)
   }
 }
 
-bool Compiled::matches(const std::vector<Tensor>& operands, const Tensor& out) const {
-  if (forecast_ || !std::ranges::equal(operands, layouts_, same_layout)) return false;
+bool Compiled::matches(const std::vector<Tensor>& operands, const Tensor& out,
+                       Update update) const {
+  if (forecast_ || update != outline().job.output.update ||
+      !std::ranges::equal(operands, layouts_, same_layout))
+    return false;
   if (out.place != Place::file) {
     return same_layout(out, result_) &&
            find_overlaps(operands, out, false) == outline().job.overlaps;
@@ -151,11 +155,14 @@ bool Compiled::try_instant(std::span<const void* const> operands, void* out) con
   return true;
 }
 
-bool Compiled::try_replay(std::span<const void* const> operands, void* out, void* stream,
-                          Report& report) const {
-  if (!replay_ || !are_apart(operands, out)) return false;
+bool Compiled::try_replay(std::span<const void* const> operands, void* out,
+                          const RunControl& control, Report& report) const {
+  const Job& job = outline().job;
+  if (!replay_ || update_of(control) != job.output.update || !are_apart(operands, out))
+    return false;
+  if (control.scales()) check_factors(control, job.work_type);
   const Clock::time_point start = Clock::now();
-  replay_->run(operands, out, stream);
+  replay_->run(operands, out, control.stream, {control.alpha, control.beta});
   report = report_;
   finish(report, start);
   return true;
@@ -170,11 +177,12 @@ Report Compiled::run(const std::vector<Tensor>& operands, const Tensor& out,
   for (const Tensor& operand : operands) addresses.push_back(operand.data);
   Report report;
   if (outline().job.overlaps.empty() && out.place != Place::file &&
-      try_replay(addresses, out_data, control.stream, report)) {
+      try_replay(addresses, out_data, control, report)) {
     return report;
   }
   for (int i = 0; i < count_of(operands); ++i) check_address(i, addresses[i]);
   check_address(count_of(operands), out_data);
+  check_factors(control, outline().job.work_type);
 
   const Clock::time_point start = Clock::now();
   if (!settings_.report_path.empty()) const PendingFile is_writable(settings_.report_path);

@@ -16,6 +16,7 @@ struct Call {
   const Options& options;
   const std::function<bool()>& should_stop;
   const Report::Outline* earlier = nullptr;  // a plan for the same shapes, whose tree is to be kept
+  Update update = Update::plain;
 };
 
 class Compiled {
@@ -33,7 +34,7 @@ class Compiled {
   bool is_forecast() const { return forecast_; }
 
   // Whether it can run on these tensors as it is.
-  bool matches(const std::vector<Tensor>& operands, const Tensor& out) const;
+  bool matches(const std::vector<Tensor>& operands, const Tensor& out, Update update) const;
 
   // Whether the memory that it was planned for is still there.
   bool still_fits() const;
@@ -42,7 +43,7 @@ class Compiled {
              const RunControl& control) const;
 
   // Runs on bare addresses, if it is brief, and they overlap as was planned: not at all.
-  bool try_replay(std::span<const void* const> operands, void* out, void* stream,
+  bool try_replay(std::span<const void* const> operands, void* out, const RunControl& control,
                   Report& report) const;
 
   // It runs on the CPU in so few microseconds that reading the clock would slow it down.

@@ -239,6 +239,7 @@ Report run(const Problem& problem, const std::vector<Tensor>& operands,
            const std::vector<Tensor>& results, const Options& options, const RunControl& control) {
   const auto start = std::chrono::steady_clock::now();
   const Settings settings = resolve_settings(options);
+  if (control.scales()) fail_value("alpha and beta are for contractions, not for factorizations.");
   if (results.empty()) fail_value("a factorization needs tensors for its results.");
   const Task task = make_task(problem, operands, results, settings);
   check_addresses(task, settings);

@@ -50,6 +50,7 @@ Matrix first_member(const Role& role, const Storage& storage, int owner) {
   Matrix matrix{storage, 0, tensor.dtype, 1, 1};
   matrix.storage.device = location_of(tensor);
   matrix.owner = owner;
+  matrix.conjugated = tensor.conjugated && matrix.is_complex();
   if (role.core_rank > 0) {
     matrix.rows = tensor.shape.end()[-role.core_rank];
     matrix.row_stride = tensor.strides.end()[-role.core_rank];

@@ -129,6 +129,7 @@ std::vector<Role> described_results(const Task& task) {
 
 void adopt_result(Role& role, const Tensor& given) {
   Tensor& tensor = role.tensor;
+  if (given.conjugated) fail_value("only an operand may be marked as conjugated.");
   if (given.place == Place::file) {
     tensor = {nullptr, tensor.dtype, tensor.shape, c_order_strides(tensor.shape), Place::file,
               0,       given.path};
@@ -235,7 +236,7 @@ void check_addresses(const Task& task, const Settings& settings) {
       if (out.place == Place::file || !share_storage(in, out)) continue;
       const bool can_replace = task.problem.operation == Operation::cholesky &&
                                in.data == out.data && in.dtype == out.dtype &&
-                               in.strides == out.strides;
+                               in.strides == out.strides && !in.conjugated;
       if (can_replace && settings.overwrite) continue;
       fail_value("the result ", result->name, " overlaps ", operand.name,
                  can_replace ? ". To factor it in place, set the option overwrite."

@@ -51,7 +51,7 @@ struct Plan::State {
       if (is_description(operands[i])) fail_value("operand ", i, " has no data.");
     }
     return find_or_compile({planned->subscripts(), operands, &out, planned->options(),
-                            control.should_stop, &planned->outline()});
+                            control.should_stop, &planned->outline(), update_of(control)});
   }
 
   void check_count(size_t operands) const {
@@ -76,8 +76,8 @@ Plan::Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
            const Options& options, const Tensor* out, const RunControl& control)
     : state_(std::make_shared<State>()) {
   const auto fitted = fit_text_operands(subscripts, operands);
-  state_->planned =
-      find_or_compile({subscripts, fitted ? *fitted : operands, out, options, control.should_stop});
+  state_->planned = find_or_compile({subscripts, fitted ? *fitted : operands, out, options,
+                                     control.should_stop, nullptr, update_of(control)});
   const auto is_file = [](const Tensor& tensor) { return tensor.place == Place::file; };
   if (std::ranges::none_of(operands, is_file) && (out == nullptr || !is_file(*out))) return;
   for (const Tensor& operand : operands) state_->paths.push_back(operand.path);
@@ -122,7 +122,7 @@ const Report& Plan::report() const { return state_->planned->report(); }
 Report Plan::run(const std::vector<Tensor>& operands, const Tensor& out,
                  const RunControl& control) const {
   state_->check_count(operands.size());
-  const bool as_planned = state_->planned->matches(operands, out);
+  const bool as_planned = state_->planned->matches(operands, out, update_of(control));
   if (!as_planned) {
     const auto fitted = fit_text_operands(state_->planned->subscripts(), operands);
     if (fitted) return run(*fitted, out, control);
@@ -153,7 +153,7 @@ Report Plan::run(std::span<const void* const> operands, void* out,
     compiled = state.bound.get();
   }
   state.note_arena(*compiled);
-  if (Report report; compiled->try_replay(operands, out, control.stream, report)) return report;
+  if (Report report; compiled->try_replay(operands, out, control, report)) return report;
   return with_tensors(
       [&](const auto& all, const Tensor& result) { return run(all, result, control); });
 }

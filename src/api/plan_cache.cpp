@@ -20,7 +20,7 @@ void append(std::string& key, std::span<const Index> numbers) {
 
 void append(std::string& key, const Tensor& tensor) {
   key += {static_cast<char>(tensor.dtype), static_cast<char>(tensor.place),
-          static_cast<char>(is_description(tensor))};
+          static_cast<char>(is_description(tensor)), static_cast<char>(tensor.conjugated)};
   append(key, tensor.device);
   append(key, tensor.shape);
   append(key, tensor.strides);
@@ -30,7 +30,7 @@ void write_key(const Call& call, std::string& key) {
   const Subscripts& subscripts = call.subscripts;
   key.assign({static_cast<char>(subscripts.labels_are_characters),
               static_cast<char>(subscripts.output.has_value()),
-              static_cast<char>(call.out != nullptr)});
+              static_cast<char>(call.out != nullptr), static_cast<char>(call.update)});
   append_settings_key(call.options, key);
   for (const auto* terms : {&subscripts.inputs, &subscripts.path}) {
     append(key, count_of(*terms));
@@ -113,7 +113,7 @@ std::shared_ptr<const Compiled> find_or_compile(const Call& call) {
   // Which files are one and the same is not in the key.
   const bool to_file = call.out != nullptr && call.out->place == Place::file;
   if (compiled && compiled->still_fits() &&
-      (!to_file || compiled->matches(call.operands, *call.out))) {
+      (!to_file || compiled->matches(call.operands, *call.out, call.update))) {
     return compiled;
   }
   // A signal handler that runs during the search may plan too, on this thread.

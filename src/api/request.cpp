@@ -84,6 +84,20 @@ void check_strip_exponent(const Job& job, const Settings& settings) {
   }
 }
 
+void check_update(const Job& job, const Settings& settings) {
+  if (job.work_type == DType::boolean) {
+    fail_type("alpha and beta need numbers, not bool. Give the output an integer type.");
+  }
+  if (settings.strip_exponent) {
+    fail_value("--strip-exponent takes no alpha or beta. Apply them to its result.");
+  }
+  if (job.output.update == Update::added && job.output.is_file()) {
+    fail_value(
+        "beta must be 0 for an output that is a file, since that is written anew. To add to "
+        "a file, map it into memory.");
+  }
+}
+
 void read_slices(const Subscripts& subscripts, const Settings& settings, Job& job) {
   job.given_slices = given_slices(subscripts, job.expression);
   job.keeps_slices = !job.given_slices.empty() || settings.search.max_intermediate;
@@ -203,6 +217,16 @@ void check_output(const Tensor& out, const Shape& shape, std::string_view owner)
   }
 }
 
+void check_factors(const RunControl& control, DType work_type) {
+  const Kind kind = kind_of(work_type);
+  for (const auto& [name, factor] : {std::pair("alpha", control.alpha), {"beta", control.beta}}) {
+    const bool is_whole = factor.real == std::trunc(factor.real) && std::abs(factor.real) <= 0x1p53;
+    if (kind == Kind::complex || (factor.imag == 0 && (kind == Kind::real || is_whole))) continue;
+    fail_type(name, " must be ", kind == Kind::real ? "real" : "a whole number up to 2^53",
+              " for a contraction in ", name_of(work_type), ". Give the output a wider type.");
+  }
+}
+
 Reach byte_span(const Tensor& tensor) {
   // Unsigned, since this also sees tensors that have not been checked yet.
   auto dense = static_cast<std::uint64_t>(size_of(tensor.dtype));
@@ -239,7 +263,7 @@ std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Te
 }
 
 Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& operands,
-                     const Tensor* out, const Settings& settings) {
+                     const Tensor* out, const Settings& settings, Update update) {
   std::vector<Shape> shapes;
   for (const Tensor& operand : operands) {
     check_layout(operand, concat("operand ", shapes.size()));
@@ -249,14 +273,19 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
           .may_overwrite = settings.overwrite,
           .allow_tf32 = settings.allow_tf32};
   if (out != nullptr && out->place != Place::file) check_layout(*out, "the output");
+  if (out != nullptr && out->conjugated) fail_value("only an operand may be marked as conjugated.");
   const DType dtype = result_type(operands, out, settings);
   job.work_type = accumulator_of(dtype);
   job.allow_tf32 = job.allow_tf32 || is_exact_in_tf32(job.expression, operands);
   Tensor result = make_result(operands, out, job.expression.output_shape(), dtype);
   for (int i = 0; i < count_of(operands); ++i) {
     job.operands.push_back(home_of(operands[i], job.expression.inputs[i], i));
+    job.operands.back().conjugated = operands[i].conjugated && kind_of(dtype) == Kind::complex &&
+                                     kind_of(operands[i].dtype) == Kind::complex;
   }
   job.output = home_of(result, job.expression.output, job.output_storage());
+  job.output.update = update;
+  if (update != Update::plain) check_update(job, settings);
   if (out != nullptr) {
     Tensor placed = result;
     placed.data = out->data;

@@ -43,6 +43,14 @@ struct Request {
 };
 
 Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& operands,
-                     const Tensor* out, const Settings& settings);
+                     const Tensor* out, const Settings& settings, Update update = Update::plain);
+
+inline Update update_of(const RunControl& control) {
+  if (control.beta.real != 0 || control.beta.imag != 0) return Update::added;
+  return control.scales() ? Update::scaled : Update::plain;
+}
+
+// Throws unless alpha and beta are numbers of the type in which the job works.
+void check_factors(const RunControl& control, DType work_type);
 
 }  // namespace einfold

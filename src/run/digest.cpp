@@ -87,6 +87,7 @@ std::string digest_of_job(const Job& job) {
   for (int i = 0; i < count_of(job.operands); ++i) {
     digest.add_all(job.expression.inputs[i].labels);
     digest.add(static_cast<int>(job.operands[i].dtype));
+    if (job.operands[i].conjugated) digest.add(dtype_count);
   }
   digest.add_all(job.expression.output.labels);
   digest.add(static_cast<int>(job.work_type));

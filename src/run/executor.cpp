@@ -22,6 +22,7 @@ class Execution {
       : program_(program),
         storages_(std::move(storages)),
         checkpoint_(checkpoint),
+        factors_{control.alpha, control.beta},
         monitor_(program, control.should_stop) {
     // Several queues take part, so the caller's earlier work is simply waited for.
     await_stream(storages_, control.stream);
@@ -118,7 +119,7 @@ class Execution {
 
   void run_portions(const Stage& stage, std::span<const Portion> portions,
                     const std::function<void(Index)>& note_progress) {
-    StageContext context{program_, stage, storages_};
+    StageContext context{program_, stage, storages_, factors_};
     const bool apart = std::ranges::any_of(stage.ops, [&](const Op& op) { return needs_host(op); });
     std::list<Lane> lanes;
     for (int device = 0; device < stage.cost.devices; ++device) {
@@ -178,6 +179,7 @@ class Execution {
   const Program& program_;
   std::vector<Storage> storages_;
   Checkpoint* checkpoint_;
+  Factors factors_;
   Monitor monitor_;
   std::vector<Lease> benches_;
   std::vector<std::byte*> arenas_;

@@ -69,6 +69,12 @@ void Floating::add(const Floating& other) {
   exponent = common;
 }
 
+void Floating::conjugate() const {
+  for_each_piece(*this, [](auto* parts, Index begin, Index end, int /*worker*/) {
+    for (Index i = begin + 1; i < end; i += 2) parts[i] = -parts[i];
+  });
+}
+
 void Floating::multiply(double factor) const {
   for_each_piece(*this, [&]<class Real>(Real* parts, Index begin, Index end, int /*worker*/) {
     for (Index i = begin; i < end; ++i) parts[i] = static_cast<Real>(parts[i] * factor);

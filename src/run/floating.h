@@ -21,8 +21,9 @@ struct Floating {
 
   void add(const Floating& other);
 
-  // Changes the data alone.
+  // These change the data alone.
   void multiply(double factor) const;
+  void conjugate() const;  // of a complex type
 };
 
 }  // namespace einfold

@@ -81,8 +81,10 @@ void Lane::launch(const Queue& queue) {
   }
   std::byte* workspace =
       op.workspace_bytes > 0 ? arena_ + context_.stage.workspace_offset : nullptr;
-  queue.launch(variant->kernel, {address(op.a), address(op.b), address(op.c), workspace,
-                                 walker_.accumulates() ? 1 : 0});
+  const void* second = address(op.b);
+  if (op.operation == EINFOLD_UPDATE) second = &context_.factors;
+  queue.launch(variant->kernel,
+               {address(op.a), second, address(op.c), workspace, walker_.accumulates() ? 1 : 0});
   counters_.flops += volume() * flops_per_position(op.operation, op.c.dtype);
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <optional>
 
+#include "base/factors.h"
 #include "run/workbench.h"
 #include "schedule/walker.h"
 
@@ -20,6 +21,7 @@ struct StageContext {
   const Program& program;
   const Stage& stage;
   std::span<const Storage> storages;
+  Factors factors;
   std::atomic<Index> iterations_done{0};
   std::atomic<bool> abandoned{false};
 };

@@ -23,6 +23,9 @@ constexpr Index stack_arena_bytes = 16 * KiB;
 bool Replay::suits(const Program& program) {
   if (program.stages.size() != 1 || program.slice_range) return false;
   const Stage& stage = program.stages.front();
+  // A graph holds all launches but the last, and so neither the output's address nor the factors.
+  const auto update = std::ranges::find(stage.ops, EINFOLD_UPDATE, &Op::operation);
+  if (stage.ops.end() - update > 1 && !program.on_cpu()) return false;
   return stage.tiling.loops.empty() && stage.cost.seconds < brief_seconds &&
          std::ranges::all_of(stage.ops, [](const Op& op) { return op.kind == OpKind::kernel; });
 }
@@ -43,7 +46,8 @@ Replay::Replay(const Program& program, const Machine& machine, int operands)
     launches_.push_back(
         {Kernel(device_, kernel_spec(op, full_extents(op), program.threads, program.allow_tf32)),
          {address(op.a), address(op.b), address(op.c)},
-         std::move(predecessors[launches_.size()])});
+         std::move(predecessors[launches_.size()]),
+         op.operation == EINFOLD_UPDATE});
   }
   if (program.on_cpu() && arena_bytes_ <= stack_arena_bytes) cpu_queue_.emplace(device_);
 }
@@ -60,8 +64,10 @@ void Replay::launch(const Queue& queue, std::span<const Launch> launches,
     if (address.base >= operands) return written(address);
     return static_cast<const std::byte*>(bases.operands[address.base]) + address.offset;
   };
-  for (const auto& [kernel, tensors, after] : launches) {
-    queue.launch_unobserved(kernel, {read(tensors[0]), read(tensors[1]), written(tensors[2]),
+  for (const auto& [kernel, tensors, after, updates] : launches) {
+    const void* second = read(tensors[1]);
+    if (updates) second = &bases.factors;
+    queue.launch_unobserved(kernel, {read(tensors[0]), second, written(tensors[2]),
                                      bases.arena + workspace_offset_, 0});
   }
 }
@@ -84,18 +90,19 @@ void Replay::launch_all(const Queue& queue, const Bases& bases) const {
   launch(queue, ran ? all.last(1) : all, bases);
 }
 
-void Replay::run(std::span<const void* const> operands, void* out, void* stream) const {
+void Replay::run(std::span<const void* const> operands, void* out, void* stream,
+                 const Factors& factors) const {
   const TraceSpan span("call", "einsum");
   if (cpu_queue_) {
     alignas(64) std::array<std::byte, stack_arena_bytes> arena;
-    return launch(*cpu_queue_, launches_, {operands, out, arena.data()});
+    return launch(*cpu_queue_, launches_, {operands, out, arena.data(), factors});
   }
   const Lease bench = lease_workbench(device_.id());
   std::byte* arena = bench->reserve_arena(arena_bytes_, arena_allowance_);
   const Queue& queue = bench->queue(QueueKind::compute);
   bench->begin(stream);
   try {
-    launch_all(queue, {operands, out, arena});
+    launch_all(queue, {operands, out, arena, factors});
   } catch (...) {
     device_.table().queue_synchronize(queue.handle());
     throw;

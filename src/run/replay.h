@@ -2,6 +2,7 @@
 // They are not timed one by one, so a run with --trace goes the long way.
 #pragma once
 
+#include "base/factors.h"
 #include "machine/machine.h"
 #include "run/graph_cache.h"
 #include "schedule/program.h"
@@ -15,7 +16,8 @@ class Replay {
   Replay(const Program& program, const Machine& machine, int operands);
 
   // Allocates nothing once an arena exists. With a stream, it returns before the work is done.
-  void run(std::span<const void* const> operands, void* out, void* stream) const;
+  void run(std::span<const void* const> operands, void* out, void* stream,
+           const Factors& factors = {}) const;
 
  private:
   // An offset from an operand, the output or the arena, or nothing.
@@ -28,12 +30,14 @@ class Replay {
     Kernel kernel;
     std::array<Address, 3> tensors;
     std::vector<int> after;  // the launches that it waits for in a graph
+    bool updates;
   };
 
   struct Bases {
     std::span<const void* const> operands;
     void* out;
     std::byte* arena;
+    const Factors& factors;
   };
 
   void launch(const Queue& queue, std::span<const Launch> launches, const Bases& bases) const;

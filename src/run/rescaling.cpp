@@ -111,6 +111,7 @@ class Rescaling {
         const int operand = value.home->storage;
         tile_of(value, job_.expression.inputs[operand], job_.operands[operand])
             .read(0, values_[i].elements, values_[i].data);
+        if (value.home->conjugated) values_[i].conjugate();
         values_[i].exponent = 0;
       } else {
         run_step(i);

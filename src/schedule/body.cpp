@@ -28,7 +28,8 @@ Body::Body(const Problem& problem)
       routes_.push_back(Route::copied);
     } else {
       const bool in_place = !value.is_input() && problem.limits.in_place;
-      const bool usable = value.home->dtype == problem.work_type && !in_place;
+      const bool as_it_is = !value.home->conjugated && value.home->update == Update::plain;
+      const bool usable = value.home->dtype == problem.work_type && as_it_is && !in_place;
       routes_.push_back(usable ? Route::direct : Route::converted);
     }
   }
@@ -86,10 +87,13 @@ void Body::size_value(int index, const Tiling& tiling) {
     const bool streams = is_result ? tiling.units() > devices_ : placement.made_at() > 0;
     placement.slots = streams ? 2 : 1;
   }
+  if (is_result && parts_ == 1 && value.home && value.home->update != Update::plain) {
+    placement.paired = placement.route == Route::copied || value.home->dtype != problem_.work_type;
+  }
   if (placement.route != Route::direct) {
     const double bytes = placement.elements * static_cast<double>(size_of(problem_.work_type));
     const auto alignment = static_cast<double>(buffer_alignment(bytes));
-    placement.slot_bytes = std::ceil(bytes / alignment) * alignment;
+    placement.slot_bytes = std::ceil(bytes / alignment) * alignment * (placement.paired ? 2 : 1);
   }
   placements_[index] = placement;
 }

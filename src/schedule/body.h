@@ -32,6 +32,10 @@ struct Placement {
   int depth = 0;
   bool whole = false;  // an input so small that it is loaded once, although its labels are looped
 
+  // A result that updates a home which kernels cannot use. Half of each slot is then for its sum,
+  // and half for the home's tile.
+  bool paired = false;
+
   double elements = 0;    // of the largest tile
   double slot_bytes = 0;  // 0 without a buffer
   int slots = 1;

@@ -55,7 +55,9 @@ std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machi
   const bool reads_nothing = std::ranges::count(job.expression.extents, 0) > 0;
   const bool overlaps = !job.overlaps.empty() && !reads_nothing;
   const bool may_tile = Allowance(machine).working >= least_tiled_bytes;
-  if (machine.durable && !reads_nothing) {
+  // A range of slices clears the tiles that it does not reach, so it cannot add to the output.
+  const bool adds_range = job.slice_range && job.output.update == Update::added;
+  if ((machine.durable || adds_range) && !reads_nothing) {
     return may_tile ? compile_in_stages(job, tree, machine, true) : std::nullopt;
   }
   if (!overlaps) {

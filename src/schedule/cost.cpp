@@ -129,6 +129,10 @@ void TilingModel::add_transfer(int index, Totals& totals) const {
        (is_file ? rates.file_bandwidth : rates.link_bandwidth)) +
       (1 / rates.launches);
   (value.is_input() ? totals.cost.bytes_in : totals.cost.bytes_out) += bytes * on_all_[depth];
+  if (placement.paired && value.home->update == Update::added) {
+    totals.cost.bytes_in += bytes * on_all_[depth];
+    (placement.slots == 1 ? totals.serial : totals.in) += seconds * on_one_[depth];
+  }
   if (value.is_input() && depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
   if (placement.slots == 1) {
     totals.serial += seconds * on_one_[depth];

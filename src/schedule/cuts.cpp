@@ -83,8 +83,8 @@ class Cutter {
   std::optional<Home> likely_home(const Value& value) const {
     const Job& job = request_.job;
     const double bytes = bytes_of(value);
-    const bool lodges =
-        request_.optimistic && !request_.machine.durable && bytes <= bytes_of(whole_.back());
+    const bool lodges = job.output.update != Update::added && request_.optimistic &&
+                        !request_.machine.durable && bytes <= bytes_of(whole_.back());
     for (const Rest place : {Rest::device, Rest::host, Rest::scratch}) {
       const double company = request_.optimistic && place != Rest::device ? 1 : 3;
       if (place == Rest::scratch && lodges) return Home{job.output.where, job.work_type};

@@ -39,7 +39,8 @@ class Host {
   }
 
   std::optional<Housing> run(Lodging lodging) {
-    if (lodging != Lodging::none && !request_.final_copy && job_.output.dtype == job_.work_type) {
+    const bool is_vacant = !request_.final_copy && job_.output.update != Update::added;
+    if (lodging != Lodging::none && is_vacant && job_.output.dtype == job_.work_type) {
       lodge_in_output(lodging);
     }
     std::array arenas{ArenaLayout(allowance_.rest[0]), ArenaLayout(allowance_.rest[1]),
@@ -88,6 +89,7 @@ class Host {
       if (!strides) return;
       Home home = job_.output;
       home.strides = *strides;
+      home.update = Update::plain;
       settle(*guest, labels, home);
       housing_.lodged = true;
       stage = guest->producer;

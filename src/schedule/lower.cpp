@@ -31,10 +31,10 @@ class Lowering {
       if (!piece_[value].is_input()) {
         add_step(value);
       } else if (body_[value].route != Route::direct) {
-        add_move(value);
+        add_load(value);
       }
     }
-    if (body_[result()].route != Route::direct) add_move(result());
+    if (body_[result()].route != Route::direct) add_store();
     place_workspace(working, allow_tf32);
     derive_waits(stage_);
     return std::move(stage_);
@@ -73,6 +73,12 @@ class Lowering {
           {offset.value_or(size_limit), slot_bytes, placement.slots,
            value == result() ? stage_.tiling.output_loops : placement.made_at()});
       stage_.arena_bytes = std::max(stage_.arena_bytes, stage_.buffers.back().end());
+      if (!placement.paired) continue;
+      Buffer& first_half = stage_.buffers.back();
+      first_half.slot_bytes /= 2;
+      Buffer second_half = first_half;
+      second_half.offset = first_half.end();
+      stage_.buffers.push_back(second_half);
     }
   }
 
@@ -121,21 +127,50 @@ class Lowering {
     ++stage_.steps;
   }
 
-  // Between a value's home and its buffer.
-  void add_move(int index) {
-    const Value& value = piece_[index];
-    const Placement& placement = body_[index];
-    const bool inward = value.is_input();
-    Op op = op_over(value.labels, placement.made_at());
-    op.at_unit_end = !inward;
-    op.a = access(index, value.labels, inward);
-    op.c = access(index, value.labels, !inward);
-    if (placement.route == Route::copied) op.kind = inward ? OpKind::load : OpKind::store;
-    if (placement.slots > 1) op.queue = inward ? QueueKind::in : QueueKind::out;
-    if (!inward && stage_.cost.parts > 1) {
-      op.c.part_stride = static_cast<Index>(body_.full_elements(index)) * size_of(op.c.dtype);
-    }
+  // A kernel on all of a value's tile.
+  Op op_on(int index, einfold_operation operation, const Access& from, const Access& to) const {
+    Op op = op_over(piece_[index].labels, body_[index].made_at());
+    op.operation = operation;
+    op.at_unit_end = index == result();
+    op.a = from;
+    op.c = to;
+    return op;
+  }
+
+  // Between a value's home and a buffer.
+  void add_move(int index, const Access& from, const Access& to) {
+    const bool inward = from.buffer == no_buffer;
+    Op op = op_on(index, EINFOLD_CONVERT, from, to);
+    if (body_[index].route == Route::copied) op.kind = inward ? OpKind::load : OpKind::store;
+    if (body_[index].slots > 1) op.queue = inward ? QueueKind::in : QueueKind::out;
     stage_.ops.push_back(std::move(op));
+  }
+
+  void add_load(int index) {
+    const Value& value = piece_[index];
+    const Access home = access(index, value.labels, true);
+    const Access buffer = access(index, value.labels, false);
+    if (!value.home->conjugated) return add_move(index, home, buffer);
+    const bool at_once = body_[index].route == Route::converted && home.dtype == buffer.dtype;
+    if (!at_once) add_move(index, home, buffer);
+    stage_.ops.push_back(op_on(index, EINFOLD_CONJUGATE, at_once ? home : buffer, buffer));
+  }
+
+  void add_store() {
+    const int index = result();
+    const Value& value = piece_[index];
+    Access home = access(index, value.labels, true);
+    const Access sum = access(index, value.labels, false);
+    if (stage_.cost.parts > 1) {
+      home.part_stride = static_cast<Index>(body_.full_elements(index)) * size_of(home.dtype);
+    }
+    if (value.home->update == Update::plain) return add_move(index, sum, home);
+    if (!body_[index].paired) return stage_.ops.push_back(op_on(index, EINFOLD_UPDATE, sum, home));
+    Access tile = sum;
+    ++tile.buffer;
+    if (value.home->update == Update::added) add_move(index, home, tile);
+    stage_.ops.push_back(op_on(index, EINFOLD_UPDATE, sum, tile));
+    add_move(index, tile, home);
   }
 
   // Kernels run one after another, so one region serves them all.

@@ -9,6 +9,7 @@
 #include "device/cpu/packed_product.h"
 #include "device/cpu/row_product.h"
 #include "device/cpu/split_sum.h"
+#include "device/cpu/update.h"
 
 namespace einfold::cpu {
 namespace {
@@ -54,6 +55,8 @@ Method choose_method(const KernelSpec& spec) {
 Routine make_routine(const KernelSpec& spec) {
   if (spec.operation == EINFOLD_ZERO) return make_zero(spec);
   if (spec.operation == EINFOLD_CONVERT) return make_convert(spec);
+  if (spec.operation == EINFOLD_CONJUGATE) return make_conjugate(spec);
+  if (spec.operation == EINFOLD_UPDATE) return make_update(spec);
   if (splits_sum(spec, spec.workspace_bytes)) return make_split_sum(spec);
   const Method method = choose_method(spec);
   if (method == Method::blas) return make_blas_product(spec);
