@@ -55,5 +55,5 @@ if(EINFOLD_TESTS)
 endif()
 
 if(NOT SKBUILD)
-  install(DIRECTORY include/einfold DESTINATION include PATTERN plugin.h EXCLUDE)
+  include(cmake/install.cmake)
 endif()

@@ -3,16 +3,22 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 1
+PREFIX ?= $(HOME)/.local
 
 VENV := $(CURDIR)/build/venv
 CONFIGURE = cmake -DPython_EXECUTABLE=$(VENV)/bin/python $(CMAKE_FLAGS) --preset
 PYTEST = PYTHONPATH=$(CURDIR)/build/dev/python $(VENV)/bin/python -m pytest
 
-.PHONY: demo test quick sanitize fuzz lint format dev clean
+.PHONY: demo test quick sanitize fuzz lint format dev release install install-julia clean
 
-demo: build/release/build.ninja
-	cmake --build --preset release -j $(JOBS)
+demo: release
 	build/release/bin/einfold demo
+
+install: release
+	cmake --install build/release --prefix $(PREFIX)
+
+install-julia: install
+	julia $(PREFIX)/share/einfold/julia/install.jl
 
 test: dev
 	ctest --preset dev -j $(JOBS)
@@ -43,8 +49,8 @@ format: $(VENV)/ready
 	scripts/install-packages clang-format-19
 	PATH=$(VENV)/bin:$$PATH scripts/lint --fix
 
-dev: build/dev/build.ninja
-	cmake --build --preset dev -j $(JOBS)
+dev release: %: build/%/build.ninja
+	cmake --build --preset $@ -j $(JOBS)
 
 build/%/build.ninja: | $(VENV)/ready
 	$(if $(filter release,$*),,scripts/install-packages libgtest-dev libgmock-dev hdf5-tools)

@@ -4,12 +4,14 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS native/linalg.cpp native/module.cpp
-  native/doctor.cpp native/tensors.cpp native/xla.cpp)
+  native/decompose.cpp native/doctor.cpp native/tensors.cpp native/xla.cpp)
 include(${PROJECT_SOURCE_DIR}/cmake/xla.cmake)
 einfold_use_xla(native/xla.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_core PRIVATE einfold::einfold)
-install(TARGETS _core LIBRARY DESTINATION .)
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION .)
+endif()
 
 # With links to the sources beside it, build/<preset>/python is an importable package.
 set(package ${PROJECT_BINARY_DIR}/python/einfold)

@@ -18,9 +18,16 @@ einfold_compile_in_units(einfold_core)
 
 add_library(einfold SHARED)
 target_link_libraries(einfold PRIVATE einfold_core)
-target_include_directories(einfold PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(einfold PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(einfold INTERFACE cxx_std_20)
+# A wheel would hold a copy of the library for each link to it.
+if(NOT SKBUILD)
+  set_target_properties(einfold PROPERTIES SOVERSION 0)
+endif()
 # The pool's threads outlive any dlclose.
 target_link_options(einfold PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_property(TARGET einfold PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_library(einfold::einfold ALIAS einfold)
-install(TARGETS einfold LIBRARY DESTINATION lib)
+install(TARGETS einfold EXPORT einfold LIBRARY DESTINATION lib)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import overload
 
 ELLIPSIS: int
@@ -56,6 +56,27 @@ class Problem:
     def run(
         self, operands: Operands, outs: list[object], options: Options, stream: int, /
     ) -> Report: ...
+
+class Decomposition:
+    method: str | None
+    max_extent: int | None
+    abs_cutoff: float
+    rel_cutoff: float
+    discarded_weight_cutoff: float
+    normalization: str | None
+    partition: str | None
+    iterations: int | None
+    contracts: bool
+    def dry_run(self, subscripts: str, operands: Operands, options: Options, /) -> Report: ...
+    def run(
+        self,
+        subscripts: str,
+        operands: Operands,
+        lend_new: Callable[[int, list[int], list[int], str], object],
+        options: Options,
+        stream: int,
+        /,
+    ) -> tuple[Report, int, int, float]: ...
 
 def plan(subscripts: Subscripts, operands: Operands, options: Options, out: object) -> Plan: ...
 def describe_result(

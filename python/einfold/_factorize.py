@@ -10,7 +10,6 @@ from einfold import _core
 from einfold._batch import Batch, output_family
 from einfold._einsum import _lend, _thread
 from einfold._families import FILE
-from einfold._ledger import Ledger
 from einfold._like_numpy import in_subclass, is_tiny_single, narrowed, stand_in, widened
 from einfold._options import dtype_name, merged, to_core
 from einfold._paths import extents_of, is_shape
@@ -26,7 +25,7 @@ _SQUARE = ("eigh", "eigvalsh", "cholesky", "solve", "inv")
 class DryRun:
     """What a factorization would cost. `print` shows it. Make one with `einfold.linalg.dry_run`."""
 
-    def __init__(self, report: "_core.Report | Ledger") -> None:
+    def __init__(self, report: _core.Report) -> None:
         self._report = report
 
     @property

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "decompose.h"
 #include "doctor.h"
 #include "einfold/einfold.hpp"
 #include "linalg.h"
@@ -173,6 +174,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
              });
   module.def("configuration", configuration);
   bind_linalg(module, interrupted);
+  bind_decompose(module, interrupted);
   bind_doctor(module);
   bind_xla(module);
   module.def("read_network", [](const nb::bytes& path) {

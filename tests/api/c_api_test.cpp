@@ -12,6 +12,8 @@ TEST(CApi, ContractsWithOptions) { EXPECT_EQ(c_contracts_with_options(), 0); }
 TEST(CApi, PlansOnceAndRunsOften) { EXPECT_EQ(c_plans_once_and_runs_often(), 0); }
 TEST(CApi, GivesErrorsAsStatuses) { EXPECT_EQ(c_gets_errors_as_statuses(), 0); }
 TEST(CApi, FactorsAndGivesAStatus) { EXPECT_EQ(c_factors_and_gets_a_status(), 0); }
+TEST(CApi, TakesStructsOfOtherSizes) { EXPECT_EQ(c_passes_structs_of_other_sizes(), 0); }
+TEST(CApi, DecomposesIntoTheCallersMemory) { EXPECT_EQ(c_decomposes_into_its_own_memory(), 0); }
 
 TEST(CApi, SavesAndLoadsAPlan) {
   const einfold::TemporaryFolder folder;

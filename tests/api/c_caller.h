@@ -6,3 +6,5 @@ int c_plans_once_and_runs_often(void);
 int c_saves_and_loads_a_plan(const char* path);
 int c_gets_errors_as_statuses(void);
 int c_factors_and_gets_a_status(void);
+int c_passes_structs_of_other_sizes(void);
+int c_decomposes_into_its_own_memory(void);

@@ -1,0 +1,30 @@
+"""
+einsum and dense factorizations for tensors that do not fit, on CPUs and GPUs.
+
+See [`einsum`](@ref), [`einsum!`](@ref), [`Einfold.plan`](@ref), [`eigh`](@ref),
+[`decompose`](@ref) and [`Einfold.doctor`](@ref). The factorizations whose names LinearAlgebra has
+are not exported: call them as `Einfold.svd`.
+"""
+module Einfold
+
+import Libdl
+import LinearAlgebra
+using LinearAlgebra: Adjoint, Hermitian, Symmetric, Transpose
+
+export einsum, einsum!, conjugated, eigh, eigh!, eigvalsh, eigvalsh!, decompose, contract_decompose
+
+include("library.jl")
+include("tensors.jl")
+include("options.jl")
+include("json.jl")
+include("reports.jl")
+include("einsum.jl")
+include("linalg.jl")
+include("decompose.jl")
+
+function __init__()
+    global libeinfold = find_library()
+    forward_warnings()
+end
+
+end

@@ -1,0 +1,17 @@
+using Einfold, LinearAlgebra, Mmap, Random, Test
+
+Random.seed!(0)
+
+const TINY = (devices = "sim:3", device_memory = "64KiB")
+const PLACES = [(devices = "cpu", device_memory = "1GiB"), TINY]
+
+"Runs Julia with this package, and returns what it prints."
+run_julia(code) =
+    read(`$(Base.julia_cmd()) --startup-file=no --project=$(Base.active_project()) -e $code`, String)
+
+@testset "Einfold" begin
+    include("einsum.jl")
+    include("linalg.jl")
+    include("decompose.jl")
+    include("process.jl")
+end
