@@ -44,7 +44,7 @@ struct Problem {
   std::optional<std::pair<std::int64_t, std::int64_t>> subset{};
 
   // lstsq and pinv drop singular values up to this times the largest. The default is max(m, n)
-  // times the type's epsilon, and a negative value means epsilon.
+  // times the type's epsilon, and a negative value means a quarter of epsilon.
   std::optional<double> rcond{};
 };
 

@@ -18,7 +18,7 @@ class Batch:
     def __init__(self, operands: Sequence[Any], out: Any = None) -> None:
         self.families = [FAMILY_OF_TYPE[type(operand)] for operand in operands]
         pairs = zip(self.families, operands, strict=True)
-        self.arrays = [family.adopt(operand) for family, operand in pairs]
+        self.arrays = [family.adopt_operand(operand) for family, operand in pairs]
         self.family: Family = NUMPY
         self.lead = None
         self.stream = 0

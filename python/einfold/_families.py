@@ -25,6 +25,10 @@ class Family:
         """The array, or a copy if it cannot be lent as it is."""
         return array
 
+    def adopt_operand(self, array: Any) -> Any:
+        """The same for an array that is only read."""
+        return self.adopt(array)
+
     def lend(self, array: Any) -> object:
         """What the core takes. einfold's own streams come after the default stream."""
         if self.gpu(array) is None:
@@ -142,6 +146,9 @@ class _Torch(Family):
     has_strides = True
 
     def adopt(self, array: Any) -> Any:
+        return self.adopt_operand(array).resolve_conj()
+
+    def adopt_operand(self, array: Any) -> Any:
         torch = sys.modules["torch"]
         if (array.requires_grad and torch.is_grad_enabled()) or (
             _may_transform(torch)
@@ -155,11 +162,12 @@ class _Torch(Family):
                 "Detach the tensor, or call it under torch.no_grad().",
                 "einfold._autograd",
             )
-        # These flags stand for work that torch has put off, and DLPack would drop them.
-        return array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
+        # DLPack would drop the flags of work that torch has put off. The core can conjugate.
+        return array.resolve_neg() if array.is_neg() else array
 
     def lend(self, array: Any) -> object:
-        return sys.modules["torch"].utils.dlpack.to_dlpack(array)
+        to_dlpack = sys.modules["torch"].utils.dlpack.to_dlpack
+        return [to_dlpack(array.conj())] if array.is_conj() else to_dlpack(array)
 
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
         torch = sys.modules["torch"]
@@ -189,12 +197,15 @@ class _Torch(Family):
         sys.modules["torch"].cuda.current_stream(array.device).synchronize()
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+        like = like.conj() if like.is_conj() else like  # or else torch would first copy it
         return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
 
     def transposed(self, array: Any, axes: Sequence[int]) -> Any:
         return array.permute(tuple(axes))
 
     def is_contiguous(self, array: Any, order: str) -> bool:
+        if array.is_conj():
+            return False  # its memory does not hold its values
         if order == "F" and array.ndim > 1:
             backwards = range(array.ndim)[::-1]
             return bool(array.stride(0) == 1 and self.transposed(array, backwards).is_contiguous())

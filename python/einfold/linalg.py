@@ -146,8 +146,8 @@ def lstsq(a: Any, b: Any, rcond: float | None = None, *, out: Any = None, **opti
     """The least x that minimizes |b - a x|, with the squared residuals, the rank and `svdvals(a)`.
 
     Singular values up to `rcond` times the largest count as 0. The default is max(m, n) times the
-    type's epsilon, and a negative one means half of it. For a single matrix the residuals are empty
-    unless it is tall and of full rank.
+    type's epsilon, and a negative one means epsilon / 4. For a single matrix the residuals are
+    empty unless it is tall and of full rank.
     """
 
     def finish(x: Any, residuals: Any, rank: Any, s: Any) -> tuple[Any, ...]:

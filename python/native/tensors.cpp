@@ -107,6 +107,9 @@ void Tensors::add(nb::handle source, bool is_output) {
   if (PyCapsule_CheckExact(source.ptr())) {
     capsules_.push_back(nb::borrow(source));
     tensors_.push_back(from_capsule(source));
+  } else if (nb::isinstance<nb::list>(source)) {
+    add(source[0], is_output);
+    tensors_.back().conjugated = true;
   } else if (nb::isinstance<nb::bytes>(source)) {
     const auto bytes = nb::borrow<nb::bytes>(source);
     const std::string path(bytes.c_str(), bytes.size());

@@ -35,6 +35,7 @@ class Tensors {
   ~Tensors() = default;
 
   // `source` is a buffer, a DLPack capsule, the path of a file as bytes, or a (shape, dtype) pair.
+  // Alone in a list, it stands for its complex conjugate.
   void add(nanobind::handle source, bool is_output);
 
   const std::vector<Tensor>& all() const { return tensors_; }

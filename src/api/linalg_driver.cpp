@@ -129,7 +129,8 @@ class Group {
     const double epsilon = epsilon_of(task_.dtype);
     double rcond =
         problem.rcond.value_or(static_cast<double>(std::max(task_.m, task_.n)) * epsilon);
-    if (rcond < 0) rcond = epsilon / 2;  // what LAPACK calls epsilon
+    // LAPACK's gelsd takes half of epsilon. What it just keeps may come out a little smaller here.
+    if (rcond < 0) rcond = epsilon / 4;
     const auto whole = [&](bool rescales) { return screen(a, Part::full, rescales); };
     switch (operation()) {
       case Operation::eigh:

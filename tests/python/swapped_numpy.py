@@ -36,7 +36,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: NumPy's mark")
     np.einsum = _counted(einfold.einsum)
     for name in FACTORIZATIONS:
-        setattr(np.linalg, name, _counted(getattr(einfold.linalg, name)))
+        # In the second, norm, cond, matrix_rank and others find them too.
+        for module in (np.linalg, np.linalg._linalg):
+            setattr(module, name, _counted(getattr(einfold.linalg, name)))
 
 
 def pytest_runtest_logreport(report):

@@ -54,6 +54,17 @@ def test_gradients_keep_to_the_budgets_of_their_contraction(is_complex, leaf, tm
         assert_within_budgets(options)
 
 
+def test_a_complex_gradient_copies_nothing_of_the_results_size(leaf):
+    x, y = leaf((300,), True), leaf((300,), True)
+    result = einfold.einsum("i,j", x, y)
+    incoming = leaf(result.shape, True).detach()
+    on_cpu = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=on_cpu, profile_memory=True) as profile:
+        result.backward(incoming)
+    sizes = [event.cpu_memory_usage + event.device_memory_usage for event in profile.events()]
+    assert x.nbytes <= max(sizes) < result.nbytes
+
+
 def test_constants_may_be_arrays_or_files(leaf, rng, tmp_path):
     x, a = leaf((3, 3)), normal(rng, (3, 3), True)
     np.save(tmp_path / "a.npy", a)
