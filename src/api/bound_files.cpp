@@ -121,6 +121,10 @@ Storage BoundFiles::open_output(const std::string& path, const Tensor& result, b
   return {.file = &file, .file_offset = count_of(header)};
 }
 
+void BoundFiles::prepare() {
+  if (pending_) pending_->prepare();
+}
+
 void BoundFiles::commit() {
   if (rewritten_) rewritten_->flush();
   if (pending_) pending_->commit();

@@ -25,6 +25,9 @@ class BoundFiles {
 
   const std::vector<Storage>& storages() const { return storages_; }
 
+  // As PendingFile's.
+  void prepare();
+
   // Makes an output file appear. Without this, there is no trace of it.
   void commit();
 

@@ -200,11 +200,12 @@ Report Compiled::run(const std::vector<Tensor>& operands, const Tensor& out,
   } else {
     report = execute(outline().program, outline().machine, files.storages(), control);
   }
+  files.prepare();
   trace.finish();
-  files.commit();
-  if (checkpoint) checkpoint->remove();
   if (settings_.strip_exponent && !report.exponent) report.exponent = 0;  // of an empty sum
   finish(report, start);
+  files.commit();  // last, so that any failure leaves the older output
+  if (checkpoint) checkpoint->remove();
   return report;
 }
 

@@ -264,12 +264,13 @@ Report run(const Problem& problem, const std::vector<Tensor>& operands,
   }
   await_caller(task, control.stream);
   const Usage usage = session.run([&] { drive(session, task, storages); });
+  for (BoundFiles& each : files) each.prepare();
   trace.finish();
-  for (BoundFiles& each : files) each.commit();
 
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   Report report = report_of(task, session.machine(), usage, elapsed.count());
   if (!settings.report_path.empty()) write_text_file(settings.report_path, report.json() + "\n");
+  for (BoundFiles& each : files) each.commit();  // last, so that a failure leaves all older ones
   return report;
 }
 

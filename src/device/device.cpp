@@ -90,8 +90,11 @@ Memory Device::allocate_pinned(Index bytes, bool may_warn) const {
     return {static_cast<std::byte*>(memory), {table_->release_pinned, id_.ordinal}};
   }
   const std::string reason = concat("host memory for its transfers: ", table_->last_error());
-  const std::string remedy = concat("Raise the limit on locked memory (ulimit -l), which is ",
-                                    describe_limit(locked_memory_limit()));
+  const Index limit = locked_memory_limit();
+  const std::string remedy =
+      limit < size_limit
+          ? concat("Raise the limit on locked memory (ulimit -l), which is ", format_bytes(limit))
+          : "No limit on locked memory (ulimit -l) is set, so free some of the host's";
   if (!may_warn) {
     fail_setup(id_.name(), " could not pin ", format_bytes(bytes), " of ", reason, "\n  ", remedy,
                "; use a smaller --host-memory; or go on more slowly with --on-pin-failure warn.");

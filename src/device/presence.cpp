@@ -82,7 +82,7 @@ std::string obstacle_to(DeviceId gpu) {
   CodeFacts code;
   if (const int status = table.describe(gpu.ordinal, &info); status != 0) {
     return concat(table.last_error(), status == EINFOLD_DEVICE_OUT_OF_MEMORY
-                                          ? " Other processes hold all of its memory."
+                                          ? " End the other processes that hold its memory."
                                           : "");
   }
   if (table.probe == nullptr || table.probe->describe_code(gpu.ordinal, &code) == 0) return "";

@@ -14,7 +14,7 @@ namespace einfold {
 namespace {
 
 // With more spans than this under way in one queue, the host waits for the oldest.
-constexpr size_t most_unread_spans = 1024;
+constexpr size_t most_unread_spans = 128;
 
 using Stamp = std::shared_ptr<void>;
 
@@ -47,7 +47,7 @@ struct QueueTrack {
   // Each time is measured from the one before, since vendors give them in single precision. A
   // device that fails here has failed its call too.
   void read_oldest() {
-    const UnreadSpan span = std::move(unread.front());
+    UnreadSpan span = std::move(unread.front());
     unread.pop_front();
     const auto between = device.table().probe->seconds_between;
     double gap = 0;
@@ -58,14 +58,25 @@ struct QueueTrack {
       return;
     }
     const double begin = latest.time + gap;
+    spare.push_back(std::move(span.begin));
+    if (latest.stamp.use_count() == 1) spare.push_back(latest.stamp);  // not the device's origin
     latest = {span.end, begin + length};
     record_interval({span.category, span.name, name, begin, latest.time, span.bytes});
+  }
+
+  // Making and destroying events takes the driver longer than recording them.
+  Stamp take_stamp() {
+    if (spare.empty()) return make_stamp(device);
+    Stamp stamp = std::move(spare.back());
+    spare.pop_back();
+    return stamp;
   }
 
   Device device;
   std::string name;
   Moment latest;
   std::deque<UnreadSpan> unread;
+  std::vector<Stamp> spare;
   std::recursive_mutex mutex;  // keeps other threads' work from between two stamps
 };
 
@@ -127,7 +138,7 @@ QueueSpan::QueueSpan(const Queue& queue, const char* category, std::string name,
       Timing{queue.handle(),
              track,
              std::unique_lock(track->mutex),
-             {category, std::move(name), bytes, make_stamp(device), make_stamp(device)}});
+             {category, std::move(name), bytes, track->take_stamp(), track->take_stamp()}});
   if (track->unread.size() >= most_unread_spans) track->read_oldest();
   device.check(device.table().event_record(timing_->span.begin.get(), queue.handle()),
                "record an event");

@@ -65,11 +65,17 @@ PendingFile::~PendingFile() {
   if (named_) unlink(temporary_.c_str());
 }
 
-void PendingFile::commit() {
+void PendingFile::prepare() {
   file_.flush();
   named_ = named_ || linkat(AT_FDCWD, descriptor_path(file_.descriptor()).c_str(), AT_FDCWD,
                             temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
-  if (!named_ || rename(temporary_.c_str(), target_.c_str()) != 0) {
+  if (!named_) fail_setup("cannot write ", file_.name(), ": ", system_reason(), ".");
+  prepared_ = true;
+}
+
+void PendingFile::commit() {
+  if (!prepared_) prepare();
+  if (rename(temporary_.c_str(), target_.c_str()) != 0) {
     fail_setup("cannot write ", file_.name(), ": ", system_reason(), ".");
   }
   named_ = false;

@@ -17,6 +17,9 @@ class PendingFile {
   ~PendingFile();
 
   const File& file() const { return file_; }
+
+  // All of commit() that a full disk can fail. Of several files, prepare all before committing any.
+  void prepare();
   void commit();
 
  private:
@@ -25,6 +28,7 @@ class PendingFile {
   std::string target_;     // with links resolved, so that a link to the output stays one
   std::string temporary_;  // the name before the rename
   bool named_ = false;
+  bool prepared_ = false;
   File file_;
 };
 

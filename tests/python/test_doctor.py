@@ -94,7 +94,7 @@ def test_each_option_has_its_source(monkeypatch, tmp_path):
         ("--scratch /no/such/folder", {}, "scratch", "/no/such/folder: No such file"),
         ("--devices cuda", {}, "cuda", "cuda"),
         ("--devices sim:1", {"EINFOLD_SIM_FAIL": "launch:1"}, "sim:1", "failed to run a kernel"),
-        ("--devices sim:1", {"EINFOLD_SIM_FAIL": "pin:1"}, "sim:1", "Remedy: Raise the limit"),
+        ("--devices sim:1", {"EINFOLD_SIM_FAIL": "pin:1"}, "sim:1", "--on-pin-failure warn"),
     ],
 )
 def test_a_fault_is_one_error_with_a_remedy(flags, variables, subject, expected):

@@ -167,7 +167,9 @@ def test_torchs_lazy_conjugates_and_negations_count(place, rng):
     assert_like(einfold.einsum("ji", x.conj().imag), x, -a.imag.T)
     for y, b in 2 * [(x.conj(), a.conj()), (x, a)]:  # the second time round, as repeats
         assert_like(einfold.einsum("ij,jk", y, x), x, b @ a)
-    assert_like(einfold.einsum("ij,jk", x.clone().conj(), x.clone(), overwrite=True), x, a.conj() @ a)
+    assert_like(
+        einfold.einsum("ij,jk", x.clone().conj(), x.clone(), overwrite=True), x, a.conj() @ a
+    )
     h = x @ x.mH + load_torch(gpu=False).eye(9, device=place)
     lower = einfold.linalg.cholesky(h.clone().conj(), overwrite=True)
     np.testing.assert_allclose(to_numpy(lower @ lower.mH), to_numpy(h.conj()), atol=1e-3)

@@ -78,7 +78,8 @@ class PluginExamination {
     notes_.row(name_, concat("plug-in loaded, ", devices, ", runtime ", built, ", ", driver));
     notes_.row("", concat("built for ", runtime.architectures.c_str()));
     if (census_.count > 0) return;
-    if (!has_a_use()) return notes_.row("", first_line(census_.reason));
+    if (runtime.driver_version > 0) notes_.row("", first_line(census_.reason));
+    if (!has_a_use()) return;
 
     std::string remedy =
         "Ask the batch system or the container for a GPU, and see whether the "
@@ -192,7 +193,9 @@ void examine_plugins(const Settings& settings, Notes& notes) {
 }
 
 std::vector<DeviceId> examine_gpus(const std::vector<DeviceId>& devices, Notes& notes) {
-  constexpr std::string_view remedy = "Choose other --devices, or see to that.";
+  constexpr std::string_view remedy =
+      "See what the vendor's own tool (nvidia-smi, rocm-smi) says of it, or choose other "
+      "--devices.";
   std::vector<DeviceId> gpus;
   for (const DeviceId id : devices) {
     if (!id.is_cpu() && std::ranges::count(gpus, id) == 0) gpus.push_back(id);
@@ -200,7 +203,10 @@ std::vector<DeviceId> examine_gpus(const std::vector<DeviceId>& devices, Notes& 
   std::vector<DeviceId> working;
   Json::Array all;
   for (const DeviceId id : gpus) {
-    const std::string obstacle = obstacle_to(id);
+    std::string obstacle = obstacle_to(id);
+    // A second sentence is the plug-in's own remedy.
+    if (const size_t end = obstacle.rfind(". "); end != std::string::npos)
+      obstacle.insert(end + 1, "\n ");
     if (!obstacle.empty()) {
       notes.find(Severity::error, id.name(), concat(id.name(), " is not usable: ", obstacle),
                  remedy);
