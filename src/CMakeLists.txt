@@ -6,10 +6,14 @@ target_link_libraries(einfold_kernels PUBLIC Threads::Threads PRIVATE einfold_bl
 # Strict ISO mode may otherwise keep a product and its sum as two instructions.
 file(GLOB isa_sources device/cpu/isa_*.cpp)
 set_property(SOURCE ${isa_sources} PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+# These let its loops become vectors, and change no result.
+set_property(SOURCE device/cpu/formula_lanes.cpp PROPERTY COMPILE_OPTIONS
+  -fno-math-errno -fno-trapping-math -fno-strict-aliasing -ffp-contract=off -ftree-vectorize
+  $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=cheap>)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
   expr/*.cpp path/*.cpp device/*.cpp ranks/*.cpp machine/*.cpp schedule/*.cpp store/*.cpp
-  run/*.cpp spread/*.cpp linalg/*.cpp linalg/*/*.cpp api/*.cpp api/*/*.cpp)
+  run/*.cpp spread/*.cpp linalg/*.cpp linalg/*/*.cpp array/*.cpp api/*.cpp api/*/*.cpp)
 add_library(einfold_core OBJECT ${core_sources})
 target_link_libraries(einfold_core PUBLIC einfold_kernels ${CMAKE_DL_LIBS})
 set_property(SOURCE api/c_api.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_VERSION="${PROJECT_VERSION}")

@@ -7,6 +7,7 @@
 #include "gpu/entry.h"
 #include "gpu/portable/dense.h"
 #include "gpu/probe.h"
+#include "gpu/sweep.h"
 #ifdef EINFOLD_NVIDIA
 #include "gpu/graphs.h"
 #endif
@@ -163,6 +164,14 @@ constexpr einfold_dense_table dense{
                 void* memory) { on_device(ordinal, [&] { cudaHostUnregister(memory); }); },
 };
 
+constexpr einfold_array_table arrays{
+    .launch =
+        [](void* queue, const formula::Sweep* sweep) {
+          return in_queue(queue, "the array kernel",
+                          [&](cudaStream_t stream) { return launch(*sweep, stream); });
+        },
+};
+
 cudaEvent_t event_of(void* handle) { return static_cast<cudaEvent_t>(handle); }
 
 constexpr einfold_device_table table{
@@ -224,7 +233,7 @@ constexpr einfold_device_table table{
     .dense = &dense,
     .modules = nullptr,
     .probe = &probe_table,
-    .arrays = nullptr,
+    .arrays = &arrays,
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "arrays.h"
 #include "decompose.h"
 #include "doctor.h"
 #include "einfold/einfold.hpp"
@@ -174,6 +175,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
              });
   module.def("configuration", configuration);
   bind_linalg(module, interrupted);
+  bind_arrays(module, interrupted);
   bind_decompose(module, interrupted);
   bind_doctor(module);
   bind_xla(module);

@@ -5,6 +5,7 @@
 
 #include "api/bound_files.h"
 #include "api/plan_cache.h"
+#include "array/context.h"
 #include "base/errors.h"
 #include "einfold/einfold.hpp"
 #include "expr/network.h"
@@ -173,6 +174,7 @@ Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands,
 void release_memory() {
   clear_plan_cache();
   release_idle_workbenches();
+  arrays::release_array_memory();
 }
 
 }  // namespace einfold

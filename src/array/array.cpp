@@ -6,6 +6,7 @@
 #include "array/evaluate.h"
 #include "array/tally.h"
 #include "base/errors.h"
+#include "machine/seat.h"
 
 namespace einfold::arrays {
 namespace {
@@ -57,7 +58,7 @@ std::pair<Place, int> Array::home() const {
   if (!view_->store) return {Place::host, 0};
   const Turn turn;
   settle(turn, *view_, false, *current_context());
-  return {view_->store->storage.device.place, view_->store->storage.device.ordinal};
+  return {view_->store->home().place, view_->store->home().ordinal};
 }
 
 Array Array::operator[](const std::vector<Slice>& index) const {
@@ -174,14 +175,20 @@ void Array::check_gather() const {
   const Index bytes = size() * size_of(dtype());
   if (bytes < 256 * MiB) return;  // asking the system would cost more than the copy
   synchronize();
-  if (bytes <= Device(DeviceId{}).describe().free_bytes) return;
-  release_kept_blocks();
-  const Index free = Device(DeviceId{}).describe().free_bytes;
-  if (bytes <= free) return;
-  throw BudgetError(
-      concat("a copy of this array takes ", format_bytes(bytes), ", but the host has ",
-             format_bytes(free), " free.\n  Take a slice of it, or save it to a file."),
-      bytes, free);
+  const std::shared_ptr<const Context> context = current_context();
+  const auto free_bytes = [&] {
+    return Device(DeviceId{}).describe().free_bytes /
+           (context->settings.seat ? context->settings.seat->host_sharers : 1);
+  };
+  context->together([&] {
+    if (bytes > free_bytes()) release_kept_blocks();
+    const Index free = free_bytes();
+    if (bytes <= free) return;
+    throw BudgetError(
+        concat("a copy of this array takes ", format_bytes(bytes), ", but the host has ",
+               format_bytes(free), " free.\n  Take a slice of it, or save it to a file."),
+        bytes, free);
+  });
 }
 
 Tensor Array::share() const {
@@ -191,11 +198,15 @@ Tensor Array::share() const {
   const Turn turn;
   settle(turn, *view_, false, *context);
   Store& store = *view_->store;
+  if (store.shard)
+    fail_value(
+        "this array is in blocks on the ranks, and has no memory to share. Read a part of it.");
   const Place place = store.storage.device.place;
   if (place == Place::file && store.is_shared)
     fail_value("an array that updates its file has no memory to share. Copy it first.");
   if ((place == Place::file || place == Place::sim) && !store.is_shared &&
-      !relocate(view_->store, real_type(dtype()), Homes::host, *context)) {
+      !relocate(view_->store, real_type(dtype()), Homes::host,
+                context->alone ? *context->alone : *context)) {
     const Index room =
         std::max<Index>(context->host.arrays - used_bytes(*context->host.account), 0);
     throw BudgetError(

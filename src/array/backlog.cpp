@@ -4,6 +4,7 @@
 
 #include "array/evaluate.h"
 #include "array/grouping.h"
+#include "array/shards.h"
 #include "base/errors.h"
 
 namespace einfold::arrays {
@@ -140,6 +141,8 @@ void submit(Step step) {
   if (step.out.size() == 0) return;
   const Turn turn;
   const std::shared_ptr<const Context> context = step.context;
+  check_ranks(step.out, *context);
+  for (const View& input : step.inputs) check_ranks(input, *context);
   if (step.out.store->loaded_at) settle(turn, step.out, true, *context);
   const bool is_urgent = touches_shared(step);
   const std::shared_ptr<Store> written = step.out.store;
@@ -170,17 +173,19 @@ void run_backlog(const Turn& /*turn*/) {
 void settle(const Turn& turn, const View& view, bool is_written, const Context& context) {
   run_backlog(turn);
   if (!view.store) return;
+  check_ranks(view, context);
   place(*view.store, context);
   if (is_written && view.store->loaded_at)
     relocate(view.store, real_type(view.dtype), Homes::any, context);
 }
 
+// Ranks must decide alike, so they do not ask who else holds an array.
 void make_room(const Turn& turn) {
   int abandoned = 0;
   for (const Step& step : backlog().steps) {
     for (const View& input : step.inputs) {
       const Store* read = input.store.get();
-      if (read != nullptr && read->holders == 0 && read->has_home() &&
+      if (read != nullptr && (read->holders == 0 || step.context->group) && read->has_home() &&
           read->bytes >= least_abandoned_bytes)
         ++abandoned;
     }
@@ -193,7 +198,7 @@ void run_now(const Pass& pass) {
   const Turn turn;
   for (const Window& window : pass.windows) settle(turn, window.view, window.is_written, *context);
   const Running running;
-  stream(pass, *context);
+  stream_on_ranks(pass, *context);
   await_resident_queues();
 }
 

@@ -5,8 +5,12 @@
 #include <mutex>
 
 #include "machine/discover.h"
+#include "machine/seat.h"
+#include "ranks/join.h"
+#include "ranks/launcher.h"
 #include "run/workbench.h"
 #include "schedule/allowance.h"
+#include "spread/mover.h"
 
 namespace einfold::arrays {
 namespace {
@@ -25,6 +29,11 @@ Contexts& contexts() {
   return *instance;
 }
 
+// One rank cannot make the others again by itself.
+bool is_local(const std::pair<const std::string, std::shared_ptr<const Context>>& entry) {
+  return !entry.second->group;
+}
+
 // Default budgets differ only by what was free at the time, so they share one account.
 Share divide(DeviceId device, Index budget, const std::optional<MemoryAmount>& given) {
   const Index working = std::max(std::min(budget / 2, std::max(budget / 8, 32 * MiB)),
@@ -32,9 +41,7 @@ Share divide(DeviceId device, Index budget, const std::optional<MemoryAmount>& g
   return {&account_for(device, given ? given->bytes : 0), budget - working, working};
 }
 
-Context make_context(const Options& options) {
-  const Demand demand{.kept_bytes = [](DeviceId id) { return kept_bytes(id) + held_bytes(id); }};
-  const Settings settings = resolve_settings(options);
+Context local_context(const Options& options, const Settings& settings, const Demand& demand) {
   Context context{options, settings, discover_machine(settings, demand)};
   const Machine& machine = context.machine;
   context.host = divide({}, machine.host_budget, settings.host_memory);
@@ -50,7 +57,47 @@ Context make_context(const Options& options) {
   return context;
 }
 
+// Under a launcher, arrays are shared by all ranks unless the options say otherwise.
+Options with_default_ranks(Options options) {
+  const char* flags = std::getenv("EINFOLD_CONFIG");
+  const bool is_set =
+      options.values().contains("comm") ||
+      (flags != nullptr && std::string_view(flags).find("--comm") != std::string_view::npos);
+  const std::optional<Launcher> launcher = is_set ? std::nullopt : find_launcher();
+  if (launcher && launcher->size > 1) options.set("comm", "world");
+  return options;
+}
+
+Context make_context(const Options& given) {
+  const Options options = with_default_ranks(given);
+  const Demand demand{.kept_bytes = [](DeviceId id) { return kept_bytes(id) + held_bytes(id); }};
+  const Settings settings = resolve_settings(options);
+  const std::shared_ptr<Group> group = join_group(settings.comm);
+  if (group->size() == 1) return local_context(options, settings, demand);
+  std::optional<Context> context;
+  group->together([&] {
+    context = local_context(options, seated(settings, *group, demand), demand);
+    const DeviceId first = context->machine.devices.front();
+    const Index room = std::min(context->share_of(first).working, context->host.working);
+    const Index bytes = std::clamp(round_down(room / 32, 256), Index{256}, 4 * MiB);
+    for (Share* share : {&context->device, &context->host}) {
+      share->arrays = std::max<Index>(share->arrays - (Wire::buffer_count * bytes), 0);
+    }
+    context->ranks = group->size();
+    context->alone = std::make_shared<const Context>(*context);
+    context->mover = std::make_shared<Mover>(*group, context->settings, bytes,
+                                             first.is_cpu() ? std::nullopt : std::optional(first),
+                                             context->machine.threads);
+    context->group = group;
+  });
+  return std::move(*context);
+}
+
 }  // namespace
+
+void Context::together(const std::function<void()>& work) const {
+  group ? group->together(work) : work();
+}
 
 Scope::Scope(Options options, std::function<bool()> should_stop)
     : options_(std::move(options)),
@@ -72,7 +119,7 @@ std::shared_ptr<const Context> current_context() {
   }
   auto context = std::make_shared<const Context>(make_context(options));
   const std::scoped_lock lock(mutex);
-  if (by_key.size() >= most_contexts) by_key.clear();
+  if (by_key.size() >= most_contexts) std::erase_if(by_key, is_local);
   return by_key.try_emplace(key, std::move(context)).first->second;
 }
 
@@ -84,7 +131,7 @@ const std::function<bool()>& current_should_stop() {
 void release_array_memory() {
   release_kept_blocks();
   const std::scoped_lock lock(contexts().mutex);
-  contexts().by_key.clear();
+  std::erase_if(contexts().by_key, is_local);
 }
 
 }  // namespace einfold::arrays

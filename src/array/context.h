@@ -9,6 +9,11 @@
 #include "machine/settings.h"
 #include "schedule/program.h"
 
+namespace einfold {
+class Group;
+class Mover;
+}  // namespace einfold
+
 namespace einfold::arrays {
 
 struct Share {
@@ -25,10 +30,21 @@ struct Context {
   Share host{};
   StagingShape staging{};  // for each device and direction
 
+  int ranks = 1;
+
+  // These are null for one rank. `alone` is the same but for them: what is done under it is local.
+  std::shared_ptr<Group> group{};
+  std::shared_ptr<Mover> mover{};
+  std::shared_ptr<const Context> alone{};
+
+  // With ranks, an error on one is thrown on all.
+  void together(const std::function<void()>& work) const;
+
   const Share& share_of(DeviceId id) const { return id.is_cpu() ? host : device; }
 };
 
-// That of the calling thread's innermost Scope and of EINFOLD_CONFIG.
+// That of the calling thread's innermost Scope and of EINFOLD_CONFIG. The first call for options
+// with ranks is collective.
 std::shared_ptr<const Context> current_context();
 const std::function<bool()>& current_should_stop();
 

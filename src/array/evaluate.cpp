@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "array/shards.h"
 #include "array/tally.h"
 #include "base/errors.h"
+#include "ranks/group.h"
 
 namespace einfold::arrays {
 namespace {
@@ -95,10 +97,7 @@ View new_partials(Extents shape, DType dtype) {
   return view;
 }
 
-}  // namespace
-
-bool evaluate(Fusion fusion, const Context& context, bool on_host) {
-  if (count_of(fusion.windows) > formula::most_operands) return false;
+bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
   simplify_axes(fusion);
   const int rank = count_of(fusion.shape);
   Pass pass{.region = {Extents(rank), fusion.shape},
@@ -148,14 +147,93 @@ bool evaluate(Fusion fusion, const Context& context, bool on_host) {
   tally().figures.flops += static_cast<double>(volume(fusion.shape)) *
                            static_cast<double>(std::count_if(sweep.code + sweep.body,
                                                              sweep.code + sweep.results, computes));
-  for (Fusion& join : joins) evaluate(std::move(join), context, on_host);
+  for (Fusion& join : joins) evaluate_here(std::move(join), context, on_host);
+  return true;
+}
+
+// Final results take the most instructions, so what fits with those fits on every rank.
+bool fits_a_kernel(const Fusion& fusion) {
+  Draft draft = fusion.draft;
+  for (const Accumulator& each : fusion.accumulators) store_accumulator(draft, each, false);
+  formula::Sweep sweep;
+  return draft.assemble(sweep);
+}
+
+// One row for each rank, as the axis at the end.
+View new_rank_partials(const View& target, AxisSet reduced, DType dtype, const Context& context) {
+  Extents shape = target.shape;
+  for (int axis = 0; axis < target.rank(); ++axis) {
+    if (has_axis(reduced, axis)) shape[axis] = 1;
+  }
+  shape.push_back(context.ranks);
+  View partials = new_partials(shape, dtype);
+  if (!try_shard(*partials.store, context, Homes::any)) {
+    throw BudgetError("a reduction's partial results fit nowhere. Use a larger --scratch.",
+                      partials.store->bytes / context.ranks, 0);
+  }
+  return partials;
+}
+
+// A reduction is finished on one rank only, so that no rounding can make the ranks' copies differ.
+void evaluate_on_ranks(Fusion fusion, const Context& context, bool on_host, AxisSet uncut) {
+  const int rank = count_of(fusion.shape);
+  const Division division =
+      divide_space({Extents(rank), fusion.shape}, fusion.windows, context, {}, uncut);
+  const std::optional<Region>& region = division.regions[context.group->rank()];
+  std::vector<Fusion> joins;
+  for (Accumulator& each : fusion.accumulators) {
+    if (division.axis < 0 || !has_axis(fusion.reduced, division.axis)) break;
+    View& target = fusion.windows[each.window].view;
+    const View partials =
+        new_rank_partials(target, fusion.reduced, each.fold.partial_type(), context);
+    View own = partials;
+    own.store = partials.store->shard;
+    own.shape.pop_back();
+    own.strides.pop_back();
+    if (!region) copy_now(partial_identity(each.fold), own, *context.alone);
+    target.shape = partials.shape;
+    target.strides.push_back(0);
+    joins.push_back(
+        fuse_partials(each.fold, partials, fusion.reduced | (AxisSet{1} << rank), target));
+    target = own.broadcast_to(fusion.shape);
+    each.stays_partial = true;
+  }
+  LocalWindows windows(context);
+  for (Window& window : fusion.windows) {
+    if (!window.is_folded || joins.empty()) window.view = windows.localize(window, division);
+    if (region) window.view = window.view.cut(*region);
+  }
+  if (region) {
+    fusion.shape = region->shape;
+    evaluate_here(std::move(fusion), *context.alone, on_host);
+  }
+  windows.send_back();
+  for (const Fusion& join : joins) evaluate_on_ranks(join, context, on_host, join.reduced);
+}
+
+}  // namespace
+
+bool evaluate(Fusion fusion, const Context& context, bool on_host) {
+  if (count_of(fusion.windows) > formula::most_operands) return false;
+  for (const Window& window : fusion.windows) check_ranks(window.view, context);
+  if (!context.group) return evaluate_here(std::move(fusion), context, on_host);
+  if (!fits_a_kernel(fusion)) return false;
+  const bool is_local = std::ranges::none_of(fusion.windows, [](const Window& window) {
+    const Store* store = window.view.store.get();
+    return window.is_folded ||
+           (store != nullptr && (store->shard || (store->is_common && window.is_written)));
+  });
+  context.together([&] {
+    if (!is_local) return evaluate_on_ranks(std::move(fusion), context, on_host, 0);
+    evaluate_here(std::move(fusion), *context.alone, on_host);
+  });
   return true;
 }
 
 void copy_now(const View& from, const View& to, const Context& context) {
   if (to.size() == 0) return;
   const auto needs_gpu = [](const View& view) {
-    if (!view.store || view.store->storage.device.place < Place::cuda) return false;
+    if (!view.store || view.store->home().place < Place::cuda) return false;
     const Index bytes = view.size() * size_of(view.dtype);
     return bytes > most_fetched_bytes || bytes != view.span().size();
   };
@@ -168,6 +246,7 @@ void copy_now(const View& from, const View& to, const Context& context) {
 bool relocate(const std::shared_ptr<Store>& store, DType dtype, Homes homes,
               const Context& context) {
   const View target = new_view({store->bytes / size_of(dtype)}, dtype);
+  target.store->rows = store->rows;
   if (homes == Homes::any) {
     place(*target.store, context);
   } else if (!try_place(*target.store, context, homes)) {

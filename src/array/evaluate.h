@@ -6,6 +6,7 @@
 namespace einfold::arrays {
 
 // False, with nothing done, if the formula is too long for one kernel. The windows must have homes.
+// With ranks, all of this is collective.
 bool evaluate(Fusion fusion, const Context& context, bool on_host = false);
 
 // At once, with a cast, and by way of a GPU only if one holds either. They must not overlap.

@@ -9,6 +9,8 @@ namespace {
 using formula::Op;
 using formula::Type;
 
+constexpr Index no_position = INT64_MAX;
+
 // The least or the greatest value of an accumulator's type.
 View extreme_value(DType dtype, bool is_greatest) {
   if (dtype == DType::uint64) return view_of(Array(is_greatest ? UINT64_MAX : 0));
@@ -53,7 +55,7 @@ void add_fold(Fusion& fusion, Fold fold, Draft::Names value, const View& target)
   Draft& draft = fusion.draft;
   const bool is_complex = fold.dtype == DType::complex128;
   Value identity = lower_constant(draft, fold.identity, fold.dtype);
-  if (fold.has_position()) identity.imag = draft.constant(INT64_MAX);
+  if (fold.has_position()) identity.imag = draft.constant(no_position);
   draft.section = Draft::Section::setup;
   const Draft::Name first = draft.emit(Op::copy, Type::natural, identity.real);
   const Draft::Names words{first, is_complex || fold.has_position()
@@ -144,6 +146,14 @@ Fusion fuse_partials(const Fold& fold, const View& partials, AxisSet reduced, co
   Fusion fusion{.shape = partials.shape, .reduced = reduced, .windows = {{partials}}};
   add_fold(fusion, fold, load_window(fusion.draft, partials, 0).words(), target);
   return fusion;
+}
+
+View partial_identity(const Fold& fold) {
+  View identity = cast_constant(fold.identity, fold.dtype);
+  if (fold.has_position())
+    std::memcpy(&identity.constant->bytes[8], &no_position, sizeof no_position);
+  identity.dtype = fold.partial_type();
+  return identity;
 }
 
 void store_accumulator(Draft& draft, const Accumulator& accumulator, bool is_partial) {

@@ -42,6 +42,9 @@ Fusion fuse(std::span<const Step> steps, const std::function<bool(const Store&)>
 // Joins partial results along the reduced axes, on which `target` has the stride 0.
 Fusion fuse_partials(const Fold& fold, const View& partials, AxisSet reduced, const View& target);
 
+// The constant that changes no partial result that it is joined with.
+View partial_identity(const Fold& fold);
+
 // The last thing to be added to a draft.
 void store_accumulator(Draft& draft, const Accumulator& accumulator, bool is_partial);
 

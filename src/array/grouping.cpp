@@ -2,11 +2,16 @@
 
 #include <algorithm>
 
+#include "base/errors.h"
+#include "ranks/group.h"
+
 namespace einfold::arrays {
 namespace {
 
 // Most such groups fit one kernel.
 constexpr size_t most_group_steps = 112;
+
+constexpr int most_groups_passed = 1;
 
 // From the least restrictive to the most.
 enum class Relation : std::uint8_t { apart, elementwise, crossing };
@@ -27,15 +32,15 @@ Relation relation_of(const Step& first, const Step& second) {
 }
 
 // The latest step first.
-using Group = std::vector<Step*>;
+using Batch = std::vector<Step*>;
 
-Relation relation_of(const Step& step, const Group& group) {
+Relation relation_of(const Step& step, const Batch& group) {
   Relation relation = Relation::apart;
   for (const Step* member : group) relation = std::max(relation, relation_of(step, *member));
   return relation;
 }
 
-bool has_room_for(const Group& group, const Step& step) {
+bool has_room_for(const Batch& group, const Step& step) {
   const auto reduces_otherwise = [&](const Step* member) {
     return member->reduces() && member->reduced != step.reduced;
   };
@@ -44,12 +49,27 @@ bool has_room_for(const Group& group, const Step& step) {
          (!step.reduces() || std::ranges::none_of(group, reduces_otherwise));
 }
 
-// It goes as late as it can, which keeps a temporary in the group that reads it.
-void add_earlier_step(std::vector<Group>& groups, Step& step) {
+// The elements of the largest array that stays in memory only because the step is yet to read it.
+Index elements_kept_by(const Step& step) {
+  Index elements = 0;
+  for (const View& input : step.inputs) {
+    if (input.store && !input.store->is_held)
+      elements = std::max(elements, input.store->bytes / size_of(input.dtype));
+  }
+  return elements;
+}
+
+// It goes as late as it can, which keeps a temporary in the group that reads it. But a loop's
+// arrays would pile up if their last readers all went to its end.
+void add_earlier_step(std::vector<Batch>& groups, Step& step) {
+  const Index kept = elements_kept_by(step);
   auto limit = groups.begin();
   Relation relation = Relation::apart;
-  while (limit != groups.end() && (relation = relation_of(step, *limit)) == Relation::apart)
-    ++limit;
+  for (int passed = 0; limit != groups.end(); ++limit) {
+    relation = relation_of(step, *limit);
+    if (kept > 0 && 2 * limit->front()->out.size() >= kept) ++passed;
+    if (relation != Relation::apart || passed > most_groups_passed) break;
+  }
   if (relation == Relation::elementwise && has_room_for(*limit, step))
     return limit->push_back(&step);
   for (auto group = limit; group != groups.begin();) {
@@ -64,14 +84,51 @@ void note_reads(const Step& step, int number) {
   }
 }
 
+template <class Visit>
+void for_each_store(const Step& step, const Visit& visit) {
+  visit(*step.out.store);
+  for (const View& input : step.inputs) {
+    if (input.store) visit(*input.store);
+  }
+}
+
+// Ranks must agree on what is stored, though each collects its garbage when it likes.
+void agree_on_holders(std::span<const Step> steps, Group& ranks) {
+  std::vector<Store*> stores;
+  std::string flags;
+  for (const Step& step : steps) {
+    if (step.context->group.get() != &ranks) continue;
+    for_each_store(step, [&](Store& store) {
+      stores.push_back(&store);
+      flags += store.is_held ? '+' : '-';
+    });
+  }
+  ranks.together([&] {
+    for (const std::string& theirs : ranks.gather_text(flags)) {
+      if (theirs.size() != flags.size()) {
+        fail_value(
+            "the ranks have not made the same operations on arrays. Make every call on all of "
+            "them, printing too, or use the option comm=none.");
+      }
+      for (size_t i = 0; i < stores.size(); ++i) stores[i]->is_held |= theirs[i] == '+';
+    }
+  });
+}
+
 }  // namespace
 
 std::vector<int> group_steps(std::vector<Step>& steps) {
+  std::vector<Group*> teams;
   for (const Step& step : steps) {
-    note_reads(step, -1);
-    step.out.store->last_reader = -1;
+    for_each_store(step, [](Store& store) {
+      store.last_reader = -1;
+      store.is_held = store.holders > 0;
+    });
+    Group* ranks = step.context->group.get();
+    if (ranks != nullptr && std::ranges::count(teams, ranks) == 0) teams.push_back(ranks);
   }
-  std::vector<Group> groups;
+  for (Group* ranks : teams) agree_on_holders(steps, *ranks);
+  std::vector<Batch> groups;
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     if (!is_read_from(*step->out.store, 0)) continue;
     note_reads(*step, 0);
@@ -80,7 +137,7 @@ std::vector<int> group_steps(std::vector<Step>& steps) {
   std::vector<Step> ordered;
   ordered.reserve(steps.size());
   std::vector<int> ends;
-  for (const Group& group : groups) {
+  for (const Batch& group : groups) {
     for (auto step = group.rbegin(); step != group.rend(); ++step) {
       note_reads(**step, count_of(ordered));
       ordered.push_back(std::move(**step));

@@ -6,12 +6,12 @@
 namespace einfold::arrays {
 
 // Drops the steps whose results nobody can see, reorders the rest, and returns where each group
-// ends. It sets the last_reader of every store.
+// ends. It sets is_held and last_reader of the stores, and is collective if a step has ranks.
 std::vector<int> group_steps(std::vector<Step>& steps);
 
 // Whether someone may read the store after the steps before `end`.
 inline bool is_read_from(const Store& store, int end) {
-  return store.holders > 0 || store.is_shared || store.last_reader >= end;
+  return store.is_held || store.is_shared || store.last_reader >= end;
 }
 
 }  // namespace einfold::arrays

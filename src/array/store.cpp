@@ -2,15 +2,20 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/errors.h"
+#include "ranks/group.h"
 
 namespace einfold::arrays {
 namespace {
 
 // Larger arrays leave an eighth of the room to these, which would otherwise each open a file.
 constexpr Index small_array_bytes = KiB;
+
+// A smaller array is whole on every rank.
+constexpr Index least_sharded_bytes = 32 * KiB;
 
 bool place_in(Store& store, DeviceId device, const Share& share) {
   const Index room =
@@ -35,17 +40,32 @@ Index free_scratch(const Context& context) {
   return error ? 0 : static_cast<Index>(std::min<std::uintmax_t>(space.available, size_limit));
 }
 
+bool try_place_on_all(Store& store, const Context& context, Homes homes) {
+  bool fits = false;
+  context.together(
+      [&] { fits = context.group->least(try_place(store, *context.alone, homes) ? 1 : 0) == 1; });
+  return fits;
+}
+
 }  // namespace
 
 Store::~Store() {
   if (block) give_back(std::move(*block));
 }
 
+Span Store::bytes_of_rank(int rank) const {
+  const auto begin = [&](int number) {
+    return share_begin(rows, group->size(), number) * (bytes / rows);
+  };
+  return {begin(rank), begin(rank + 1)};
+}
+
 View new_view(const Extents& shape, DType dtype) {
-  return {.store = std::make_shared<Store>(checked_volume(shape, size_of(dtype), "an array")),
-          .dtype = dtype,
-          .shape = shape,
-          .strides = c_order_strides(shape)};
+  auto store = std::make_shared<Store>(checked_volume(shape, size_of(dtype), "an array"));
+  const auto first_long = std::ranges::find_if(shape, [](Index extent) { return extent > 1; });
+  if (first_long != shape.end()) store->rows = *first_long;
+  return {
+      .store = std::move(store), .dtype = dtype, .shape = shape, .strides = c_order_strides(shape)};
 }
 
 View view_of(const Tensor& tensor) {
@@ -70,7 +90,22 @@ View view_of(const Tensor& tensor) {
   return view;
 }
 
+bool try_shard(Store& store, const Context& context, Homes homes) {
+  store.group = context.group;
+  const auto shard = std::make_shared<Store>(store.bytes_of_rank(context.group->rank()).size());
+  if (!try_place_on_all(*shard, context, homes)) return false;
+  store.shard = shard;
+  return true;
+}
+
 bool try_place(Store& store, const Context& context, Homes homes) {
+  if (context.group) {
+    if (store.bytes >= least_sharded_bytes) return try_shard(store, context, homes);
+    Store whole(store.bytes);
+    if (!try_place_on_all(whole, context, homes)) return false;
+    swap_homes(store, whole);
+    return true;
+  }
   const Machine& machine = context.machine;
   const DeviceId first = machine.devices.front();
   if (homes != Homes::host && !first.is_cpu() && place_in(store, first, context.device))
@@ -98,7 +133,8 @@ void place(Store& store, const Context& context) {
 }
 
 void check_room(Index bytes, const Context& context) {
-  if (bytes <= std::max(context.device.arrays, context.host.arrays)) return;
+  // Ranks could disagree, and find out together when the array is placed.
+  if (context.group || bytes <= std::max(context.device.arrays, context.host.arrays)) return;
   if (const Index free = free_scratch(context); bytes > free) reject_size(bytes, free, context);
 }
 
@@ -107,6 +143,8 @@ void swap_homes(Store& store, Store& other) {
   std::swap(store.block, other.block);
   std::swap(store.file, other.file);
   std::swap(store.keeper, other.keeper);
+  std::swap(store.group, other.group);
+  std::swap(store.shard, other.shard);
   std::swap(store.loaded_at, other.loaded_at);
   for (Store* each : {&store, &other}) {
     if (each->file) each->storage.file = &*each->file;

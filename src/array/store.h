@@ -17,13 +17,21 @@ struct Store {
   Store& operator=(const Store&) = delete;
   ~Store();
 
-  bool has_home() const { return storage.memory != nullptr || storage.file != nullptr; }
+  bool has_home() const { return storage.memory != nullptr || storage.file != nullptr || shard; }
+  DeviceId home() const { return shard ? shard->storage.device : storage.device; }
+  Span bytes_of_rank(int rank) const;
 
   Index bytes;
   Storage storage{};  // the device of a file is {Place::file}
   std::optional<Block> block{};
   std::optional<File> file{};
   std::shared_ptr<void> keeper{};  // of memory that is not ours
+
+  // On several ranks it may have no storage itself, but a store for each rank's rows.
+  Index rows = 1;
+  std::shared_ptr<Group> group{};
+  std::shared_ptr<Store> shard{};
+  bool is_common = false;  // a file that all ranks write
 
   std::atomic<int> holders{0};  // Arrays, as opposed to operations that were put off
   bool is_shared = false;       // others may touch it at any time, so nothing on it is put off
@@ -33,7 +41,8 @@ struct Store {
 
   std::exception_ptr failure{};  // why it has no values
 
-  // While operations are scheduled: the number of the last that reads it.
+  // While operations are scheduled: whether it has holders, and the last operation that reads it.
+  bool is_held = false;
   int last_reader = -1;
 };
 
@@ -46,7 +55,11 @@ View view_of(const Tensor& tensor);
 enum class Homes : std::uint8_t { any, memory, host };
 
 // Takes the first home with room: the GPU, host memory, a scratch file. False if `homes` has none.
+// With ranks, these three are collective.
 bool try_place(Store& store, const Context& context, Homes homes);
+
+// A block of its rows on each rank, however small it is.
+bool try_shard(Store& store, const Context& context, Homes homes);
 
 // Gives it a home if it has none. Throws if it has no values, or if its file has changed.
 void place(Store& store, const Context& context);

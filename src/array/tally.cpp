@@ -10,6 +10,7 @@ namespace einfold::arrays {
 void Tally::add_pass(const Context& context, std::span<const DeviceId> workers, double device_bytes,
                      double host_bytes) {
   if (passes++ == 0) start = std::chrono::steady_clock::now();
+  ranks = std::max(ranks, context.ranks);
   const auto raise = [](double& peak, const Share& share, double beside) {
     if (share.account == nullptr) return;
     peak = std::max(peak, static_cast<double>(used_bytes(*share.account)) + beside);
@@ -40,6 +41,7 @@ Report Tally::report() const {
                              {"bytes_from_device", result.bytes_from_device},
                              {"devices", Json::array_of(names)},
                              {"ranks", ranks},
+                             {"bytes_sent", bytes_sent},
                              {"seconds", *result.seconds}};
   const std::string text =
       concat("work on arrays, on ", join(names, ", "), "\n\npasses          ", passes,

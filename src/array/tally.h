@@ -11,6 +11,7 @@ struct Tally {
   Index passes = 0;
   Index tiles = 0;
   int ranks = 1;
+  double bytes_sent = 0;  // by this rank
   Report figures{};
   std::vector<DeviceId> devices{};
   std::chrono::steady_clock::time_point start{};

@@ -3,13 +3,12 @@
 #pragma once
 
 #include <cmath>
-#include <cstring>
 #include <type_traits>
 
 #include "base/formula.h"
 
 #if defined(__CUDACC__) || defined(__HIPCC__)
-#define EINFOLD_ELEMENT __device__ __forceinline__
+#define EINFOLD_ELEMENT __host__ __device__ inline __attribute__((always_inline))
 #else
 #define EINFOLD_ELEMENT inline
 #endif
@@ -23,14 +22,14 @@ template <class T>
 EINFOLD_ELEMENT T from_word(Word word) {
   const std::conditional_t<sizeof(T) == 4, std::uint32_t, Word> bits = word;
   T value;
-  memcpy(&value, &bits, sizeof value);
+  __builtin_memcpy(&value, &bits, sizeof value);
   return value;
 }
 
 template <class T>
 EINFOLD_ELEMENT Word to_word(T value) {
   std::conditional_t<sizeof(T) == 4, std::uint32_t, Word> bits;
-  memcpy(&bits, &value, sizeof value);
+  __builtin_memcpy(&bits, &value, sizeof value);
   return bits;
 }
 

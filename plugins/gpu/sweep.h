@@ -1,0 +1,11 @@
+// The GPU's array kernel.
+#pragma once
+
+#include "base/formula.h"
+#include "gpu/vendor.h"
+
+namespace einfold::gpu {
+
+cudaError_t launch(const formula::Sweep& sweep, cudaStream_t stream);
+
+}  // namespace einfold::gpu

@@ -1,0 +1,112 @@
+"""NumPy's interface on arrays that keep to einfold's budgets: `import einfold.numpy as np`.
+
+An array rests on a GPU, in host memory, in a scratch file or in blocks on the ranks. Chains of
+elementwise operations and reductions run as one pass. What is not covered raises an error that
+names it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as _numpy
+
+from einfold.numpy import (
+    _creation,
+    _elementwise,
+    _indexing,
+    _products,
+    _reductions,
+    _shapes,
+    linalg,
+    random,
+)
+from einfold.numpy._array import NotCoveredError, as_array, missing, ndarray
+
+_FUNCTIONS: dict[str, Any] = {
+    name: getattr(module, name)
+    for module in (_creation, _elementwise, _indexing, _products, _reductions, _shapes)
+    for name in module.__all__
+} | _elementwise.UFUNCS
+
+# What has nothing to do with the elements of an array is NumPy's own.
+_SHARED = """
+    e euler_gamma inf nan newaxis pi s_ index_exp
+    bool bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64
+    complex128 int_ intp uint uintp intc half single double csingle cdouble
+    generic number integer signedinteger unsignedinteger inexact floating complexfloating
+    dtype finfo iinfo isdtype issubdtype promote_types broadcast_shapes ndindex
+    errstate geterr seterr get_printoptions printoptions set_printoptions exceptions
+""".split()  # noqa: SIM905
+
+
+def _on_types(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        stand_ins = (_numpy.empty(1, x.dtype) if isinstance(x, ndarray) else x for x in arguments)
+        return function(*stand_ins, **keywords)
+
+    return call
+
+
+def shape(a: Any) -> tuple[int, ...]:
+    return tuple(a.shape if isinstance(a, ndarray) else _numpy.shape(a))
+
+
+def ndim(a: Any) -> int:
+    return len(shape(a))
+
+
+def size(a: Any, axis: int | None = None) -> int:
+    return int(_numpy.prod(shape(a), dtype=object) if axis is None else shape(a)[axis])
+
+
+def isscalar(element: Any) -> Any:
+    if isinstance(element, ndarray):
+        return element._is_result and not element.ndim
+    return _numpy.isscalar(element)
+
+
+def may_share_memory(a: Any, b: Any) -> Any:
+    return as_array(a)._handle.may_overlap(as_array(b)._handle)
+
+
+def _add_methods() -> None:
+    def one_or_many(arguments: tuple[Any, ...]) -> Any:
+        return arguments[0] if len(arguments) == 1 else arguments
+
+    def multiply_in_place(a: ndarray, b: Any) -> Any:
+        return _products.matmul(a, b, a)
+
+    names = """
+        all any argmax argmin clip cumprod cumsum diagonal dot max mean min nonzero prod ravel
+        repeat round squeeze std sum swapaxes take trace var
+    """
+    methods = {name: _FUNCTIONS[name] for name in names.split()} | {
+        "reshape": lambda a, *shape, **more: _shapes.reshape(a, one_or_many(shape), **more),
+        "transpose": lambda a, *axes: _shapes.transpose(a, one_or_many(axes) if axes else None),
+        "flatten": lambda a, order="C": _shapes.ravel(a.copy(), order),
+        "__matmul__": _products.matmul,
+        "__rmatmul__": lambda a, b: _products.matmul(b, a),
+        "__imatmul__": multiply_in_place,
+    }
+    for name, method in methods.items():
+        setattr(ndarray, name, method)
+
+
+_add_methods()
+_FUNCTIONS |= {name: getattr(_numpy, name) for name in _SHARED if hasattr(_numpy, name)}
+_FUNCTIONS |= {
+    name: _on_types(getattr(_numpy, name))
+    for name in ("can_cast", "iscomplexobj", "isrealobj", "result_type")
+}
+
+__all__ = ["NotCoveredError", "linalg", "ndarray", "random"]
+__all__ += ["isscalar", "may_share_memory", "ndim", "shape", "size", *_FUNCTIONS]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("__version__", "testing", "typing"):
+        return getattr(_numpy, name)
+    raise missing("numpy", name, name in dir(_numpy))
+
+
+globals().update(_FUNCTIONS)

@@ -1,0 +1,415 @@
+"""The array type, and the ways into and out of it."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from einfold import _core
+from einfold._einsum import _lend, _thread
+from einfold._families import FAMILY_OF_TYPE, FILE, NUMPY
+from einfold._options import _in_force, to_core
+
+native: Any = _core.arrays
+native.follow_options(_in_force, to_core)
+
+AxisError = getattr(np, "exceptions", np).AxisError
+Shape = tuple[int, ...]
+
+# By the numbers of einfold_dtype. NumPy has no bfloat16.
+_NAMES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", None, "f4", "f8", "c8", "c16")
+_DTYPES = {number: np.dtype(name) for number, name in enumerate(_NAMES) if name}
+_NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
+
+# By the numbers of einfold_place, with DLPack's for where a loan of it would be.
+_HOMES = (("cpu", 1), ("file", 1), ("cuda", 2), ("sim", 1), ("hip", 10))
+
+
+class NotCoveredError(NotImplementedError, TypeError):
+    """NumPy has it, and einfold.numpy does not."""
+
+
+class _MissingError(NotImplementedError, AttributeError):
+    pass
+
+
+def not_covered(what: str, kind: type[Exception] = NotCoveredError) -> Exception:
+    return kind(
+        f"{what} is not covered by einfold.numpy. "
+        "If the array fits in memory, numpy.asarray(array) gives a copy that NumPy can work on."
+    )
+
+
+def missing(owner: str, name: str, in_numpy: bool) -> Exception:
+    if in_numpy and not name.startswith("_"):
+        return not_covered(f"{owner}.{name}", _MissingError)
+    return AttributeError(f"{owner} has no attribute {name!r}")
+
+
+def number_of(dtype: Any) -> int:
+    number = _NUMBERS.get(np.dtype(dtype))
+    if number is None:
+        raise not_covered(f"the element type {np.dtype(dtype)}")
+    return number
+
+
+def shape_of(shape: Any) -> Shape:
+    if isinstance(shape, tuple | list) or getattr(shape, "shape", ()) != ():
+        return tuple(map(operator.index, shape))
+    return (operator.index(shape),)
+
+
+def checked_axis(axis: Any, rank: int) -> int:
+    if not -rank <= operator.index(axis) < rank:
+        raise AxisError(axis, rank)
+    return int(operator.index(axis) % rank)
+
+
+def note_report() -> None:
+    if report := native.take_report():
+        _thread.report = report
+
+
+class ndarray:
+    """An array within einfold's budgets. Its operators and methods are numpy.ndarray's.
+
+    A result with no axes stands for a NumPy scalar: it can be hashed, and `+=` makes a new one.
+    """
+
+    __slots__ = ("__weakref__", "_handle", "_is_result")
+    __module__ = "einfold.numpy"
+    __array_priority__ = 100
+
+    def __init__(self, handle: Any, is_result: bool = False) -> None:
+        self._handle = handle
+        self._is_result = is_result
+
+    @property
+    def shape(self) -> Shape:
+        return self._handle.shape  # type: ignore[no-any-return]
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        handle = self._handle.reshape(shape_of(shape))
+        if self.size and not handle.may_overlap(self._handle):
+            raise AttributeError("this shape takes a copy. Use reshape().")
+        self._handle = handle
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _DTYPES[self._handle.dtype]
+
+    @property
+    def ndim(self) -> int:
+        return int(self._handle.rank)
+
+    @property
+    def size(self) -> int:
+        return int(self._handle.size)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        return tuple(stride * self.itemsize for stride in self._handle.strides)
+
+    @property
+    def flags(self) -> SimpleNamespace:
+        return SimpleNamespace(
+            c_contiguous=_is_dense(self.shape[::-1], self._handle.strides[::-1]),
+            f_contiguous=_is_dense(self.shape, self._handle.strides),
+            writeable=self._handle.is_writable,
+        )
+
+    @property
+    def device(self) -> str:
+        """Where it rests: "cpu", "file", or a GPU such as "cuda:0"."""
+        place, ordinal = self._handle.home()
+        return _HOMES[place][0] + (f":{ordinal}" if place > 1 else "")
+
+    @property
+    def T(self) -> "ndarray":
+        return ndarray(self._handle.transpose(range(self.ndim - 1, -1, -1)))
+
+    @property
+    def mT(self) -> "ndarray":
+        return self.swapaxes(-1, -2)  # type: ignore[no-any-return]
+
+    @property
+    def real(self) -> "ndarray":
+        return ndarray(self._handle.real(), self._is_result)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self._handle.real().assign(operand(value))
+
+    @property
+    def imag(self) -> "ndarray":
+        return ndarray(self._handle.imag(), self._is_result)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self._handle.imag().assign(operand(value))
+
+    def astype(
+        self, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+    ) -> "ndarray":
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"cannot cast {self.dtype} to {np.dtype(dtype)} under {casting!r}.")
+        if not copy and self.dtype == dtype:
+            return self
+        if order == "F":
+            return self.T.astype(dtype).T
+        return ndarray(self._handle.astype(number_of(dtype)), self._is_result)
+
+    def copy(self, order: str = "C") -> "ndarray":
+        return self.astype(self.dtype, order)
+
+    def view(self, dtype: Any = None) -> "ndarray":
+        if dtype is not None and dtype != self.dtype:
+            raise not_covered("a view with another element type")
+        return ndarray(self._handle)
+
+    def fill(self, value: Any) -> None:
+        self._handle.assign(operand(value))
+
+    def item(self, *index: Any) -> Any:
+        if not index:
+            if self.size != 1:
+                raise ValueError("can only convert an array of size 1 to a Python scalar")
+            return self.__array__().item()
+        key = index[0] if len(index) == 1 else index
+        return self[
+            key
+            if isinstance(key, tuple)
+            else np.unravel_index(key % self.size if key < 0 else key, self.shape)
+        ].item()
+
+    def tolist(self) -> Any:
+        return self.__array__().tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        return self.__array__().tobytes(order)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("this takes a copy. To share the memory, use numpy.from_dlpack.")
+        self._handle.check_gather()
+        result = np.empty(self.shape, self.dtype)
+        self._handle.read(result)
+        note_report()
+        return result if dtype is None else result.astype(dtype, copy=False)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Its values are there on return, so any stream may use them."""
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if copy is False or dl_device[0] != 1:
+                raise BufferError(f"this array is on {self.device}, not on {tuple(dl_device)}.")
+            return self.__array__().__dlpack__()
+        is_versioned = max_version is not None and max_version[0] >= 1
+        source = self.copy() if copy or not self._handle.is_writable else self
+        if copy is False and source is not self:
+            raise BufferError("a read-only array is only lent as a copy.")
+        capsule = source._handle.to_dlpack(is_versioned)
+        note_report()
+        return capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        place, ordinal = (self if self._handle.is_writable else self.copy())._handle.home()
+        kind = _HOMES[place][1]
+        return kind, 0 if kind == 1 else ordinal
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return sys.modules["einfold.numpy"]
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        own = _counterpart("einfold.numpy", ufunc.__name__)
+        return (own if method == "__call__" else getattr(own, method))(*inputs, **keywords)
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any:
+        own = _counterpart(f"einfold.{function.__module__}", function.__name__)
+        return own(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        raise missing("ndarray", name, hasattr(np.ndarray, name))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[number] for number in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(self.__eq__(value).any())  # type: ignore[attr-defined]
+
+    def _value(self) -> Any:
+        if self.size != 1:
+            raise TypeError("only an array of size 1 can be converted to a Python scalar")
+        return self.__array__().reshape(())[()]
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(
+                f"The truth value of an array with {self.size} elements is ambiguous. "
+                "Use a.any() or a.all()"
+            )
+        return bool(self._value())
+
+    def __float__(self) -> float:
+        return float(self._value())
+
+    def __int__(self) -> int:
+        return int(self._value())
+
+    def __complex__(self) -> complex:
+        return complex(self._value())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return int(self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._value(), digits)
+
+    def __hash__(self) -> int:
+        if self.ndim:
+            raise TypeError("unhashable type: 'einfold.numpy.ndarray'")
+        return hash(self._value())
+
+    def __copy__(self) -> "ndarray":
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> "ndarray":
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_array, (self.__array__(),)
+
+    def __format__(self, specification: str) -> str:
+        return format(self._shown(), specification) if specification else str(self)
+
+    def __str__(self) -> str:
+        return self._text(str)
+
+    def __repr__(self) -> str:
+        return self._text(repr)
+
+    def _shown(self) -> Any:
+        """Of a large array, only what NumPy would print, and one more along each axis."""
+        options = np.get_printoptions()
+        edge = options["edgeitems"]
+        part = self
+        for axis, extent in enumerate(self.shape if self.size > options["threshold"] else ()):
+            if extent > 2 * edge + 1:
+                ends = (slice(edge + 1), slice(extent - edge, None))
+                handles = [part[(slice(None),) * axis + (end,)]._handle for end in ends]
+                part = ndarray(native.concatenate(handles, axis))
+        return part._value() if self._is_result and not self.ndim else part.__array__()
+
+    def _text(self, show: Callable[[Any], str]) -> str:
+        shown = self._shown()
+        if shown.shape == self.shape:
+            return show(shown)
+        with np.printoptions(threshold=0):
+            return show(shown).replace(f"shape={shown.shape}", f"shape={self.shape}")
+
+    # _indexing gives these their bodies, and _elementwise adds the other operators.
+    __getitem__: Callable[..., Any]
+    __setitem__: Callable[..., None]
+    __mul__: Callable[..., Any]
+
+
+def _is_dense(shape: Shape, strides: Shape) -> bool:
+    expected = 1
+    for extent, stride in zip(shape, strides, strict=True):
+        if extent != 1 and stride != expected:
+            return 0 in shape
+        expected *= extent
+    return True
+
+
+def _counterpart(module: str, name: str) -> Any:
+    found = getattr(sys.modules.get(module), name, None)
+    if found is None:
+        raise not_covered(f"{module.removeprefix('einfold.')}.{name}")
+    return found
+
+
+def _holds_arrays(source: Any) -> bool:
+    if not isinstance(source, list | tuple):
+        return isinstance(source, ndarray) and source.ndim > 0
+    return bool(source) and (_holds_arrays(source[0]) or _holds_arrays(source[-1]))
+
+
+def lend(source: Any) -> object:
+    """Another library's array for the core, with its values there."""
+    family = FAMILY_OF_TYPE[type(source)]
+    if family.gpu(source) is not None:
+        family.make_ready(source)
+    return _lend(source)[1]
+
+
+def as_array(source: Any, dtype: Any = None) -> ndarray:
+    """The array itself if it is one of that type, and otherwise a copy."""
+    if isinstance(source, ndarray):
+        array = source
+    elif _holds_arrays(source):
+        rows = [as_array(row)[None]._handle for row in source]
+        array = ndarray(native.concatenate(rows, 0))
+    elif FAMILY_OF_TYPE[type(source)] in (NUMPY, FILE):
+        values = np.asarray(source, dtype)
+        number_of(values.dtype.newbyteorder("="))
+        return ndarray(native.copy_of(lend(values)))
+    else:
+        handle = native.copy_of(lend(source))
+        array = ndarray(handle if handle.dtype in _DTYPES else handle.astype(number_of("f4")))
+    return array if dtype is None else array.astype(dtype, copy=False)
+
+
+def operand(source: Any) -> Any:
+    """A handle, or else one of Python's numbers, which takes the type of what it meets."""
+    kind = type(source)
+    if kind is ndarray:
+        return source._handle
+    if kind is float or kind is bool or kind is complex:
+        return source
+    if kind is int:
+        return source if -(2**63) <= source < 2**64 else float(source)
+    if isinstance(source, np.generic) and source.dtype in _NUMBERS:
+        return native.constant(np.asarray(source))
+    return as_array(source)._handle
+
+
+def deliver(result: ndarray, out: Any, casting: Any = "same_kind") -> Any:
+    """The result, or `out` with the result in it."""
+    if isinstance(out, tuple):
+        (out,) = out
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ValueError(f"`out` has shape {out.shape}, but the result has shape {result.shape}.")
+    if not np.can_cast(result.dtype, out.dtype, casting):
+        raise TypeError(f"cannot cast the result from {result.dtype} to {out.dtype}.")
+    out[...] = result if isinstance(out, ndarray) else result.__array__()
+    return out

@@ -1,0 +1,292 @@
+"""New arrays: from values, from other libraries and from files."""
+
+import math
+import operator
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from einfold._families import FAMILY_OF_TYPE
+from einfold._options import file_name
+from einfold.numpy._array import (
+    as_array,
+    lend,
+    native,
+    ndarray,
+    not_covered,
+    note_report,
+    number_of,
+    operand,
+    shape_of,
+)
+from einfold.numpy._elementwise import call
+from einfold.numpy._shapes import _with_rank, broadcast_arrays, diagonal, reshape, stack
+
+__all__ = [
+    *("arange", "array", "asanyarray", "asarray", "ascontiguousarray", "asnumpy", "astype", "copy"),
+    *("diag", "empty", "empty_like", "eye", "from_dlpack", "fromfunction", "full", "full_like"),
+    *(
+        "identity",
+        "indices",
+        "linspace",
+        "load",
+        "logspace",
+        "meshgrid",
+        "ones",
+        "ones_like",
+        "save",
+    ),
+    *("synchronize", "tril", "triu", "zeros", "zeros_like"),
+]
+
+
+def asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, device: Any = None
+) -> ndarray:
+    """Another library's array is copied, unless `copy` is False. `device` changes nothing."""
+    result = from_dlpack(a) if copy is False else as_array(a, dtype)
+    if copy is False and dtype is not None and result.dtype != dtype:
+        raise ValueError(f"a change from {result.dtype} to {np.dtype(dtype)} takes a copy.")
+    if order in ("C", "F") and not getattr(result.flags, f"{order.lower()}_contiguous"):
+        return result.copy(order)
+    is_scalar = result._is_result and not result.ndim
+    return result.copy().view() if (copy and result is a) or is_scalar else result
+
+
+asanyarray = asarray
+
+
+def array(
+    object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = None, ndmin: int = 0
+) -> ndarray:
+    return _with_rank(asarray(object, dtype, order, copy=copy), ndmin)
+
+
+def ascontiguousarray(a: Any, dtype: Any = None) -> ndarray:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+def copy(a: Any, order: str = "K") -> ndarray:
+    return array(a, order=order)
+
+
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> ndarray:
+    return as_array(x).astype(dtype, copy=copy)
+
+
+def asnumpy(a: Any) -> np.ndarray[Any, Any]:
+    """A copy in NumPy's memory, as numpy.asarray gives."""
+    return np.asarray(a)
+
+
+def from_dlpack(x: Any, *, copy: bool | None = None, device: Any = None) -> ndarray:
+    """An array in the other library's memory. Operations on it are not put off."""
+    if copy or isinstance(x, ndarray):
+        return asarray(x, copy=copy)
+    family = FAMILY_OF_TYPE[type(x)]
+    if not hasattr(x, "__dlpack__") or (family.adopt(x) is not x and type(x) is np.ndarray):
+        raise ValueError(f"this {type(x).__name__} cannot be shared, only copied.")
+    return ndarray(native.borrow(lend(x), family.is_writable(x)))
+
+
+def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> ndarray:
+    if order == "F":
+        return empty(shape_of(shape)[::-1], dtype).T
+    return ndarray(native.empty(shape_of(shape), number_of(dtype)))
+
+
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> ndarray:
+    if dtype is None:
+        dtype = getattr(fill_value, "dtype", None) or np.asarray(fill_value).dtype
+    result = empty(shape, dtype, order)
+    result._handle.assign(operand(fill_value))
+    return result
+
+
+def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> ndarray:
+    return full(shape, 0, np.dtype(dtype), order)
+
+
+def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> ndarray:
+    return full(shape, 1, np.dtype(dtype), order)
+
+
+def empty_like(
+    prototype: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> ndarray:
+    model = prototype if isinstance(prototype, ndarray | np.ndarray) else as_array(prototype)
+    return empty(
+        model.shape if shape is None else shape, model.dtype if dtype is None else dtype, order
+    )
+
+
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> ndarray:
+    result = empty_like(a, dtype, order, shape=shape)
+    result.fill(fill_value)
+    return result
+
+
+def zeros_like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> ndarray:
+    return full_like(a, 0, dtype, order, shape=shape)
+
+
+def ones_like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> ndarray:
+    return full_like(a, 1, dtype, order, shape=shape)
+
+
+def _counting(*shape: int) -> Any:
+    return ndarray(native.positions(shape))
+
+
+def _number(value: Any) -> Any:
+    return value._value() if isinstance(value, ndarray) else value
+
+
+def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> ndarray:
+    start, stop, step = map(_number, (start, stop, 1 if step is None else step))
+    if stop is None:
+        start, stop = 0, start
+    if dtype is None:
+        dtype = np.result_type(np.intp, *(np.asarray(x).dtype for x in (start, stop, step)))
+    start, stop, step = (np.asarray(x).item() for x in (start, stop, step))
+    is_whole = isinstance(start + stop + step, int)
+    count = max(-((start - stop) // step) if is_whole else math.ceil((stop - start) / step), 0)
+    # As NumPy does, it takes the step from the first two elements.
+    ends = np.array([start, start + step if count > 1 else start]).astype(dtype)
+    ends = ends.astype(np.result_type(ends, np.float32) if ends.dtype.kind == "f" else ends.dtype)
+    return full(count, _counting(count).astype(ends.dtype) * np.diff(ends)[0] + ends[0], dtype)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+) -> Any:
+    start, stop, num = _number(start), _number(stop), operator.index(num)
+    if np.ndim(start) or np.ndim(stop):
+        raise not_covered("linspace between arrays")
+    if num < 0:
+        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    kind = np.result_type(start, stop, 1.0)
+    first, last = kind.type(start), kind.type(stop)
+    gaps = num - 1 if endpoint else num
+    step = (last - first) / gaps if gaps > 0 else math.nan
+    result = _counting(num).astype(kind) * (step if gaps > 0 else 0) + first
+    if endpoint and num > 1:
+        result = call("where", _counting(num) == num - 1, last, result)
+    if dtype is not None:
+        result = (call("floor", result) if np.dtype(dtype).kind in "iu" else result).astype(dtype)
+    return (result, step) if retstep else result
+
+
+def logspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+) -> ndarray:
+    return as_array(base ** linspace(start, stop, num, endpoint), dtype)
+
+
+def _above_diagonal(rows: int, columns: int) -> Any:
+    return _counting(columns) - _counting(rows, 1)
+
+
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> ndarray:
+    shape = (N, N if M is None else M)
+    return full(shape, _above_diagonal(*shape) == k, np.dtype(dtype))
+
+
+def identity(n: int, dtype: Any = None) -> ndarray:
+    return eye(n, dtype=dtype)
+
+
+def _triangle(m: Any, test: str, k: int) -> Any:
+    matrix = as_array(m)
+    rows, columns = (matrix.shape * 2)[-2:]
+    return call("where", call(test, _above_diagonal(rows, columns), k), matrix, False)
+
+
+def tril(m: Any, k: int = 0) -> Any:
+    return _triangle(m, "less_equal", k)
+
+
+def triu(m: Any, k: int = 0) -> Any:
+    return _triangle(m, "greater_equal", k)
+
+
+def diag(v: Any, k: int = 0) -> ndarray:
+    values = as_array(v)
+    if values.ndim == 2:
+        return diagonal(values, k)
+    if values.ndim != 1:
+        raise ValueError("diag takes an array of 1 or 2 dimensions.")
+    result = zeros((values.size + abs(k),) * 2, values.dtype)
+    result._handle.diagonal(k, 0, 1).assign(values._handle)
+    return result
+
+
+def meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[ndarray, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing is {indexing!r}, but must be 'xy' or 'ij'.")
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    lines = [
+        reshape(x, [-1 if other == axis else 1 for other in range(len(xi))])
+        for x, axis in zip(xi, axes, strict=True)
+    ]
+    return tuple(x.copy() if copy else x for x in (lines if sparse else broadcast_arrays(*lines)))
+
+
+def _grids(shape: Any, dtype: Any) -> tuple[ndarray, ...]:
+    return meshgrid(*(arange(extent, dtype=dtype) for extent in shape), indexing="ij")
+
+
+def indices(dimensions: Any, dtype: Any = int) -> Any:
+    return stack(_grids(dimensions, dtype))
+
+
+def fromfunction(
+    function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any
+) -> Any:
+    return function(*_grids(shape, dtype), **kwargs)
+
+
+def _path(function: str, file: Any) -> bytes:
+    if not isinstance(file, str | bytes | os.PathLike):
+        raise not_covered(f"{function} with an open file")
+    return file_name(os.fsdecode(file))
+
+
+def load(file: Any, mmap_mode: str | None = None, allow_pickle: bool = False) -> ndarray:
+    """A .npy file. The array stays in it with `mmap_mode`, or if it does not fit in memory."""
+    modes = {None: 0, "c": 0, "r": 1, "r+": 2}  # the numbers of einfold::arrays::FileMode
+    if mmap_mode not in modes:
+        raise not_covered(f"load with mmap_mode={mmap_mode!r}")
+    path = _path("load", file)
+    os.stat(
+        path.decode(errors="surrogateescape")
+    )  # for Python's own errors, such as FileNotFoundError
+    return ndarray(native.load(path, modes[mmap_mode]))
+
+
+def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:
+    """Write a .npy file, which appears whole or not at all."""
+    path = _path("save", file)
+    native.save(path if path.endswith(b".npy") else path + b".npy", as_array(arr)._handle)
+    note_report()
+
+
+def synchronize() -> None:
+    """Wait until all operations so far are done. Only timing needs this."""
+    native.synchronize()
+    note_report()

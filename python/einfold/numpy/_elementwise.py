@@ -1,0 +1,293 @@
+"""Elementwise functions, and the operators that stand for them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from einfold.numpy._array import as_array, deliver, missing, native, ndarray, not_covered, operand
+
+__all__ = [
+    *("allclose", "angle", "around", "array_equal", "clip", "deg2rad", "degrees", "divmod"),
+    *("heaviside", "imag", "isclose", "isneginf", "isposinf", "nan_to_num", "rad2deg", "radians"),
+    *("real", "round", "select", "sinc", "ufunc", "where"),
+]
+
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
+_REDUCTIONS |= {"logical_and": "all", "logical_or": "any"}
+
+
+def call(name: str, *operands: Any) -> Any:
+    return ndarray(native.apply(name, [operand(x) for x in operands]), True)
+
+
+class ufunc:
+    """An elementwise function, as numpy.ufunc."""
+
+    nout = 1
+
+    def __init__(self, name: str, arity: int) -> None:
+        self.__name__ = name
+        self.nin = arity
+
+    def __repr__(self) -> str:
+        return f"<ufunc {self.__name__!r}>"
+
+    def __getattr__(self, name: str) -> Any:
+        raise missing("ufunc", name, hasattr(np.add, name))
+
+    def __call__(
+        self,
+        *operands: Any,
+        out: Any = None,
+        where: Any = True,
+        dtype: Any = None,
+        casting: Any = "same_kind",
+        order: str = "K",
+    ) -> Any:
+        if len(operands) == self.nin + 1 and out is None:
+            operands, out = operands[:-1], operands[-1]
+        if isinstance(out, tuple):
+            (out,) = out
+        if dtype is not None and call(self.__name__, *operands).dtype != dtype:
+            operands = tuple(
+                as_array(x, dtype)
+                if type(x) in (int, bool)
+                else as_array(x).astype(dtype, "K", casting)
+                for x in operands
+            )
+        if isinstance(out, ndarray) and where is True and casting == "same_kind":
+            native.apply_into(self.__name__, [operand(x) for x in operands], out._handle)
+            return out
+        result = call(self.__name__, *operands)
+        if out is None:
+            return result if where is True else call("where", where, result, False)
+        result = result.astype(out.dtype, "K", casting)
+        if where is not True:
+            result = call("where", where, result, out)
+        return deliver(ndarray(result._handle.broadcast_to(out.shape)), out)
+
+    def reduce(self, array: Any, axis: Any = 0, **keywords: Any) -> Any:
+        if self.__name__ not in _REDUCTIONS:
+            raise not_covered(f"{self.__name__}.reduce")
+        if keywords.get("dtype") is None:
+            keywords.pop("dtype", None)
+        return getattr(as_array(array), _REDUCTIONS[self.__name__])(axis, **keywords)
+
+    def accumulate(self, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+        source = as_array(array)
+        if dtype is None and self.__name__ in ("add", "multiply"):
+            dtype = np.zeros(0, source.dtype).sum().dtype
+        handle = native.accumulate(self.__name__, as_array(source, dtype)._handle, axis)
+        return deliver(ndarray(handle), out)
+
+    def outer(self, a: Any, b: Any, **keywords: Any) -> Any:
+        second = as_array(b)
+        return self(as_array(a)[(..., *[None] * second.ndim)], second, **keywords)
+
+
+UFUNCS = {name: ufunc(name, arity) for name, arity in native.functions() if name != "where"}
+_OTHER_NAMES = {
+    **{f"a{name}": f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh", "tan2")},
+    **{f"bitwise_{name}": name for name in ("invert", "left_shift", "right_shift")},
+    **{"abs": "absolute", "bitwise_not": "invert", "conj": "conjugate", "fix": "trunc"},
+    **{"mod": "remainder", "pow": "power", "true_divide": "divide"},
+}
+UFUNCS |= {alias: UFUNCS[name] for alias, name in _OTHER_NAMES.items()}
+
+
+def _yields_to(other: Any) -> bool:
+    """Whether it is no number and no array, or asks for its own operator."""
+    return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
+
+
+def _binary(name: str, is_reflected: bool) -> Callable[[ndarray, Any], Any]:
+    def method(self: ndarray, other: Any) -> Any:
+        if type(other) is not ndarray and _yields_to(other):
+            return NotImplemented
+        pair = (operand(other), self._handle) if is_reflected else (self._handle, operand(other))
+        return ndarray(native.apply(name, pair), True)
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[ndarray, Any], Any]:
+    def method(self: ndarray, other: Any) -> Any:
+        if self._is_result and not self.ndim:
+            return NotImplemented
+        native.apply_into(name, (self._handle, operand(other)), self._handle)
+        return self
+
+    return method
+
+
+def _unary(name: str) -> Callable[[ndarray], Any]:
+    return lambda self: ndarray(native.apply(name, (self._handle,)), True)
+
+
+def _add_operators() -> None:
+    arithmetic = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"}
+    arithmetic |= {"floordiv": "floor_divide", "mod": "remainder", "pow": "power"}
+    arithmetic |= {name: f"bitwise_{name}" for name in ("and", "or", "xor")}
+    arithmetic |= {"lshift": "left_shift", "rshift": "right_shift"}
+    comparisons = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+    comparisons |= {"eq": "equal", "ne": "not_equal"}
+    unary = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+    for short, name in (arithmetic | comparisons).items():
+        setattr(ndarray, f"__{short}__", _binary(name, False))
+    for short, name in arithmetic.items():
+        setattr(ndarray, f"__r{short}__", _binary(name, True))
+        setattr(ndarray, f"__i{short}__", _in_place(name))
+    for short, name in unary.items():
+        setattr(ndarray, f"__{short}__", _unary(name))
+    for name, method in (("__divmod__", divmod), ("__rdivmod__", lambda a, b: divmod(b, a))):
+        setattr(ndarray, name, method)
+    for name in ("conj", "conjugate"):
+        setattr(ndarray, name, lambda a: call("conjugate", a) if a.dtype.kind == "c" else a)
+
+
+def divmod(x1: Any, x2: Any) -> tuple[Any, Any]:
+    return call("floor_divide", x1, x2), call("remainder", x1, x2)
+
+
+_add_operators()
+
+
+def where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return as_array(condition).nonzero()
+    if len(choices) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    return call("where", condition, *choices)
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = where(condition, choice, default)
+    return default
+
+
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    result = as_array(a).copy()
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    limits = np.iinfo(result.dtype) if result.dtype.kind in "iu" else None
+    if low is not None and not (limits and type(low) is int and low <= limits.min):
+        result = call("maximum", result, low)
+    if high is not None and not (limits and type(high) is int and high >= limits.max):
+        result = call("minimum", result, high)
+    return deliver(result, out)
+
+
+def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    x: Any = as_array(a)
+    scale = 10.0 ** abs(decimals)
+    if x.dtype.kind in "iu" and decimals >= 0:
+        result = x.copy()
+    elif decimals == 0:
+        result = call("rint", x)
+    elif x.dtype.kind == "c":
+        result = x.copy()
+        result.real, result.imag = round(x.real, decimals), round(x.imag, decimals)
+    else:
+        result = (
+            call("rint", x * scale) / scale if decimals > 0 else call("rint", x / scale) * scale
+        )
+    return deliver(result.astype(x.dtype) if x.dtype.kind in "iu" else result, out)
+
+
+around = round
+
+
+def real(val: Any) -> ndarray:
+    return as_array(val).real
+
+
+def imag(val: Any) -> ndarray:
+    return as_array(val).imag
+
+
+def _floats(x: Any) -> Any:
+    array = as_array(x)
+    return array.astype(np.result_type(array.dtype, np.float16), copy=False)
+
+
+def deg2rad(x: Any) -> Any:
+    return _floats(x) * (math.pi / 180)
+
+
+def rad2deg(x: Any) -> Any:
+    return _floats(x) * (180 / math.pi)
+
+
+radians, degrees = deg2rad, rad2deg
+
+
+def angle(z: Any, deg: bool = False) -> Any:
+    result = call("arctan2", imag(z), real(z))
+    return rad2deg(result) if deg else result
+
+
+def sinc(x: Any) -> Any:
+    y = call("multiply", x, math.pi)
+    return where(y == 0, 1, call("sin", y) / y)
+
+
+def heaviside(x1: Any, x2: Any) -> Any:
+    x = _floats(x1)
+    return where(x == 0, x2, where(x < 0, 0, call("sign", x)))
+
+
+def isposinf(x: Any) -> Any:
+    return call("equal", x, math.inf)
+
+
+def isneginf(x: Any) -> Any:
+    return call("equal", x, -math.inf)
+
+
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    result = as_array(x).copy() if copy else as_array(x)
+    for part in {"f": [result], "c": [result.real, result.imag]}.get(result.dtype.kind, []):
+        limits = np.finfo(part.dtype)
+        part[...] = select(
+            [call("isnan", part), isposinf(part), isneginf(part)],
+            [
+                nan,
+                limits.max if posinf is None else posinf,
+                limits.min if neginf is None else neginf,
+            ],
+            part,
+        )
+    return result
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    x, y = (z if type(z) in (int, float, complex) else as_array(z) for z in (a, b))
+    y = y * 1.0
+    near = abs(call("subtract", x, y)) <= atol + rtol * abs(y)
+    result = (near & call("isfinite", y)) | call("equal", x, y)
+    return result | (call("isnan", x) & call("isnan", y)) if equal_nan else result
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> bool:
+    answer = isclose(a, b, rtol, atol, equal_nan).all()
+    return bool(answer)
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    x, y = as_array(a1), as_array(a2)
+    if x.shape != y.shape:
+        return False
+    answer = (call("equal", x, y) | (equal_nan and call("isnan", x) & call("isnan", y))).all()
+    return bool(answer)

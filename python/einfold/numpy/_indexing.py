@@ -1,0 +1,223 @@
+"""array[key], for slices, masks and arrays of integers."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from einfold.numpy._array import as_array, checked_axis, deliver, native, ndarray, operand
+from einfold.numpy._elementwise import where
+from einfold.numpy._shapes import broadcast_to, moveaxis
+
+__all__ = [
+    *("argwhere", "compress", "copyto", "extract", "fill_diagonal", "flatnonzero", "nonzero"),
+    *("putmask", "take", "take_along_axis", "unravel_index"),
+]
+
+
+def flatnonzero(a: Any) -> ndarray:
+    return ndarray(native.nonzero(as_array(a)._handle))
+
+
+def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    if not getattr(indices, "ndim", 0):
+        return tuple(np.unravel_index(np.asarray(indices), shape))
+    rest: Any = as_array(indices)
+    digits = []
+    for extent in shape[:0:-1]:
+        rest, digit = divmod(rest, extent)
+        digits.append(digit)
+    return (rest, *digits[::-1])
+
+
+def nonzero(a: Any) -> tuple[Any, ...]:
+    array = as_array(a)
+    if not array.ndim:
+        raise ValueError("nonzero needs an array with at least one axis.")
+    return unravel_index(flatnonzero(array), array.shape)
+
+
+def argwhere(a: Any) -> ndarray:
+    return as_array(nonzero(a)).T
+
+
+def _entry(entry: Any) -> Any:
+    """An integer, an array of integers or booleans, or what is no number at all."""
+    if entry is None or entry is Ellipsis or isinstance(entry, slice):
+        return entry
+    if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
+        return int(entry)
+    array = as_array(entry, np.intp if isinstance(entry, list | tuple) and not entry else None)
+    if array.dtype.kind not in "biu":
+        raise IndexError(
+            "only integers, slices, None, ... and integer or boolean arrays can index."
+        )
+    return array if array.ndim or array.dtype == bool else int(array)
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, ndarray) and entry.dtype == bool
+
+
+def _width(entry: Any) -> int:
+    return int(entry.ndim if _is_mask(entry) else entry is not None and entry is not Ellipsis)
+
+
+class _Selection:
+    """A key with arrays in it, as positions along the first axes of a view."""
+
+    def __init__(self, array: ndarray, key: list[Any]) -> None:
+        spare = array.ndim - sum(map(_width, key))
+        if spare < 0:
+            raise IndexError(f"too many indices for an array of {array.ndim} dimensions.")
+        basic: list[Any] = []
+        places: list[int] = []
+        self.axes: list[int] = []
+        self.entries: list[Any] = []
+        for place, entry in enumerate(key):
+            if isinstance(entry, ndarray | int):
+                added: list[Any] = [slice(None) if _width(entry) else None] * max(_width(entry), 1)
+                self.axes += range(len(basic), len(basic) + len(added))
+                self.entries.append(entry if _width(entry) else entry[None])  # type: ignore[index]
+                places.append(place)
+            else:
+                added = [slice(None)] * spare if entry is Ellipsis else [entry]
+            basic += added
+        count = len(self.axes)
+        self.view = moveaxis(ndarray(array._handle.view(tuple(basic))), self.axes, range(count))
+        self.rest = self.view.shape[count:]
+        # NumPy leaves the new axes in place of the old if those are neighbours in the key.
+        self.first = self.axes[0] if places[-1] - places[0] < len(places) else 0
+        self.extents = []
+        axis = 0
+        for entry in self.entries:
+            shape = self.view.shape[axis : axis + _width(entry)]
+            if _is_mask(entry) and entry.shape != shape:
+                raise IndexError(f"a mask of shape {entry.shape} cannot index axes of {shape}.")
+            self.extents.append(math.prod(shape))
+            axis += len(shape)
+
+    def rows(self) -> Any:
+        return self.view._handle.reshape((math.prod(self.extents), *self.rest))
+
+    def positions(self) -> Any:
+        indices = [flatnonzero(x) if _is_mask(x) else as_array(x, np.intp) for x in self.entries]
+        if len(indices) == 1:
+            return indices[0]
+        try:
+            np.broadcast_shapes(*(index.shape for index in indices))
+        except ValueError as error:
+            raise IndexError(f"the arrays in an index must broadcast together: {error}") from None
+        total: Any = 0
+        for index, extent in zip(indices, self.extents, strict=True):
+            if index.size and not -extent <= int(index.min()) <= int(index.max()) < extent:
+                raise IndexError(f"an index is out of bounds for an axis of size {extent}.")
+            total = total * extent + operator.mod(index, max(extent, 1))
+        return total
+
+    def new_axes(self, count: int) -> range:
+        return range(self.first, self.first + count)
+
+
+def _resolve(array: ndarray, key: Any) -> tuple[Any, bool]:
+    """The handle of a view or else a _Selection, and whether the key names one element."""
+    entries = key if type(key) is tuple else (key,)
+    view = array._handle.view(entries)
+    if view is None:
+        entries = tuple(map(_entry, entries))
+        if sum(entry is Ellipsis for entry in entries) > 1:
+            raise IndexError("an index can only have a single ellipsis.")
+        view = array._handle.view(entries)
+    if view is None:
+        return _Selection(array, list(entries)), False
+    return view, not view.rank and not any(entry is Ellipsis for entry in entries)
+
+
+def _get(self: ndarray, key: Any) -> Any:
+    found, is_element = _resolve(self, key)
+    if not isinstance(found, _Selection):
+        return ndarray(found)._value() if is_element else ndarray(found)
+    positions = found.positions()
+    taken = ndarray(native.take(found.rows(), positions._handle))
+    return moveaxis(taken, range(positions.ndim), found.new_axes(positions.ndim))
+
+
+def _set(self: ndarray, key: Any, value: Any) -> None:
+    found, _ = _resolve(self, key)
+    if isinstance(value, list | tuple):
+        value = as_array(value, self.dtype)
+    if not isinstance(found, _Selection):
+        found.assign(operand(value))
+        return
+    value = as_array(value, self.dtype)
+    mask = found.entries[0]
+    if len(found.entries) == 1 and _is_mask(mask) and value.size == 1:
+        found.view[...] = where(
+            mask[(..., *[None] * len(found.rest))], value.reshape(()), found.view
+        )
+        return
+    positions = found.positions()
+    shape = (*found.rest[: found.first], *positions.shape, *found.rest[found.first :])
+    while value.ndim > len(shape) and value.shape[0] == 1:
+        value = value[0, ...]
+    value = moveaxis(
+        broadcast_to(value, shape), found.new_axes(positions.ndim), range(positions.ndim)
+    )
+    rows = found.rows()
+    native.put(rows, positions._handle, value._handle)
+    if not rows.may_overlap(self._handle):
+        found.view._handle.assign(rows.reshape(found.view.shape))
+
+
+ndarray.__getitem__ = _get
+ndarray.__setitem__ = _set
+
+
+def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+    array = as_array(a).ravel() if axis is None else as_array(a)
+    before = (slice(None),) * checked_axis(axis or 0, array.ndim)
+    taken = array[(*before, as_array(indices, np.intp))]
+    return deliver(taken.copy(), out)
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    array = as_array(arr).ravel() if axis is None else as_array(arr)
+    key = [
+        ndarray(native.positions((extent,) + (1,) * (array.ndim - 1 - number)))
+        for number, extent in enumerate(array.shape)
+    ]
+    key[checked_axis(axis or 0, array.ndim)] = as_array(indices)
+    return array[tuple(key)]
+
+
+def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
+    return take(a, flatnonzero(condition), axis)
+
+
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(condition, arr)
+
+
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if type(src) not in (bool, int, float, complex):
+        src = as_array(src).astype(dst.dtype, casting=casting, copy=False)
+    if where is not True:
+        src = ndarray(native.apply("where", (operand(where), operand(src), operand(dst))))
+    dst[...] = src
+
+
+def putmask(a: ndarray, mask: Any, values: Any) -> None:
+    given = as_array(values, a.dtype)
+    if given.size not in (1, a.size):
+        given = given.ravel()[operator.mod(ndarray(native.positions(a.shape)), given.size)]
+    copyto(
+        a, given.reshape(a.shape if given.size > 1 else ()), where=as_array(mask).reshape(a.shape)
+    )
+
+
+def fill_diagonal(a: ndarray, val: Any) -> None:
+    view = a._handle
+    for _ in range(max(a.ndim - 1, 1)):
+        view = view.diagonal(0, 0, 1)
+    view.assign(operand(val))

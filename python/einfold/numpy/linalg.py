@@ -1,0 +1,162 @@
+"""numpy.linalg. The factorizations are einfold.linalg's, and take its keywords but for `out`."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from einfold._factorize import _check_matrices, _problem
+from einfold._options import options as with_options
+from einfold.linalg import EighResult, QRResult, SVDResult
+from einfold.numpy._array import as_array, checked_axis, missing, native, ndarray, note_report
+from einfold.numpy._creation import eye
+from einfold.numpy._elementwise import call
+from einfold.numpy._products import cross, matmul, outer, tensordot, vecdot
+from einfold.numpy._shapes import broadcast_to, expand_dims, matrix_transpose, moveaxis
+
+__all__ = ["cross", "matmul", "matrix_transpose", "outer", "tensordot", "vecdot"]
+__all__ += ["LinAlgError", "cholesky", "cond", "eigh", "eigvalsh", "inv", "lstsq", "matrix_norm"]
+__all__ += ["matrix_power", "matrix_rank", "norm", "pinv", "qr", "solve", "svd", "svdvals"]
+__all__ += ["vector_norm"]
+
+LinAlgError = np.linalg.LinAlgError
+
+
+def __getattr__(name: str) -> Any:
+    raise missing("numpy.linalg", name, hasattr(np.linalg, name))
+
+
+def _factorize(name: str, *operands: Any, **keywords: Any) -> list[Any]:
+    arrays = [as_array(x) for x in operands]
+    _check_matrices(name, arrays[0])
+    problem = _problem(name, keywords)
+    with with_options(**keywords):
+        results = native.factorize(problem, [array._handle for array in arrays])
+    note_report()
+    return [ndarray(result, True) for result in results]
+
+
+def eigh(a: Any, UPLO: str = "L", **keywords: Any) -> Any:
+    return EighResult(*_factorize("eigh", a, UPLO=UPLO, **keywords))
+
+
+def eigvalsh(a: Any, UPLO: str = "L", **keywords: Any) -> Any:
+    return _factorize("eigvalsh", a, UPLO=UPLO, **keywords)[0]
+
+
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    **keywords: Any,
+) -> Any:
+    results = _factorize("svd", a, full_matrices=full_matrices, compute_uv=compute_uv, **keywords)
+    return SVDResult(*results) if compute_uv else results[0]
+
+
+def svdvals(x: Any, **keywords: Any) -> Any:
+    return _factorize("svdvals", x, **keywords)[0]
+
+
+def qr(a: Any, mode: str = "reduced", **keywords: Any) -> Any:
+    results = _factorize("qr", a, mode=mode, **keywords)
+    return results[0] if mode == "r" else QRResult(*results)
+
+
+def cholesky(a: Any, **keywords: Any) -> Any:
+    return _factorize("cholesky", a, **keywords)[0]
+
+
+def solve(a: Any, b: Any, **keywords: Any) -> Any:
+    return _factorize("solve", a, b, **keywords)[0]
+
+
+def inv(a: Any, **keywords: Any) -> Any:
+    return _factorize("inv", a, **keywords)[0]
+
+
+def pinv(
+    a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None, **keywords: Any
+) -> Any:
+    return _factorize("pinv", a, rcond=rtol if rcond is None else rcond, **keywords)[0]
+
+
+def lstsq(a: Any, b: Any, rcond: Any = None, **keywords: Any) -> Any:
+    x, residuals, rank, s = _factorize("lstsq", a, b, rcond=rcond, **keywords)
+    rows, columns = np.shape(a)[-2:]
+    return x, residuals if rank.ndim or rows > columns == int(rank) else residuals[:0], rank, s
+
+
+def _inexact(x: Any) -> Any:
+    array = as_array(x)
+    return array if array.dtype.kind in "fc" else array.astype(float)
+
+
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    sizes = abs(_inexact(x))
+    if ord == math.inf:
+        return sizes.max(axis, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return sizes.min(axis, keepdims=keepdims)
+    if ord == 0:
+        return (sizes != 0).sum(axis, sizes.dtype, keepdims=keepdims)
+    return (sizes ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+
+
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    if ord in ("fro", "f"):
+        return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
+    if ord in (2, -2, "nuc"):
+        values = svdvals(x)
+    elif ord in (1, -1, math.inf, -math.inf):
+        values = abs(_inexact(x)).sum(-2 if abs(ord) == 1 else -1)
+    else:
+        raise ValueError("Invalid norm order for matrices.")
+    result = values.sum(-1) if ord == "nuc" else values.max(-1) if ord > 0 else values.min(-1)
+    return result[..., None, None] if keepdims else result
+
+
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    array = as_array(x)
+    given = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = tuple(checked_axis(each, array.ndim) for each in given)
+    if ord is None or len(axes) == 1:
+        return vector_norm(array, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    result = matrix_norm(moveaxis(array, axes, (-2, -1)), ord=ord)
+    return expand_dims(result, axes) if keepdims else result
+
+
+def matrix_rank(A: Any, tol: Any = None) -> Any:
+    matrix = as_array(A)
+    if matrix.ndim < 2:
+        return matrix.any().astype(np.intp)
+    values = svdvals(matrix)
+    if tol is None:
+        tol = values[..., :1] * (max(matrix.shape[-2:]) * np.finfo(values.dtype).eps)
+    return (values > tol).sum(-1)
+
+
+def cond(x: Any, p: Any = None) -> Any:
+    if p not in (None, 2):
+        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+    values = svdvals(x)
+    return call("divide", values[..., 0], values[..., -1])
+
+
+def matrix_power(a: Any, n: int) -> Any:
+    matrix, n = as_array(a), operator.index(n)
+    _check_matrices("inv", matrix)
+    if n == 0:
+        return broadcast_to(eye(matrix.shape[-1], dtype=matrix.dtype), matrix.shape).copy()
+    if n < 0:
+        return matrix_power(inv(matrix), -n)
+    if n == 1:
+        return matrix
+    even = matrix_power(matmul(matrix, matrix), n // 2)
+    return matmul(even, matrix) if n % 2 else even

@@ -1,0 +1,170 @@
+"""numpy.random. A seed gives NumPy's own numbers, whatever the devices, budgets and ranks.
+
+NumPy's generators are sequential, so the host draws those, a piece at a time. `ParallelGenerator`
+has other numbers, which every device draws for itself.
+"""
+
+import functools
+import math
+import operator
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from einfold.numpy._array import as_array, missing, native, ndarray, number_of, shape_of
+from einfold.numpy._creation import empty
+
+_PIECE = 2**18
+
+# For each distribution whose numbers are drawn one by one: how many parameters precede `size`.
+_PARAMETERS = {
+    **dict.fromkeys(("random", "random_sample", "standard_normal", "standard_cauchy"), 0),
+    **dict.fromkeys(("standard_exponential", "ranf", "sample"), 0),
+    **dict.fromkeys(("exponential", "poisson", "chisquare", "geometric", "rayleigh"), 1),
+    **dict.fromkeys(("standard_gamma", "standard_t", "weibull", "pareto"), 1),
+    **dict.fromkeys(("uniform", "normal", "lognormal", "integers", "randint", "binomial"), 2),
+    **dict.fromkeys(("gamma", "beta", "laplace", "logistic", "gumbel"), 2),
+}
+
+
+def _for_numpy(value: Any) -> Any:
+    return np.asarray(value)[()] if isinstance(value, ndarray) else value
+
+
+def _draw(method: Callable[..., Any], name: str, *given: Any, **named: Any) -> Any:
+    if (out := named.pop("out", None)) is not None:
+        out[...] = _draw(method, name, *given, **{"size": out.shape} | named)
+        return out
+    arguments = [_for_numpy(value) for value in given]
+    keywords = {key: _for_numpy(value) for key, value in named.items()}
+    place = _PARAMETERS.get(name, len(arguments))
+    size = arguments[place] if place < len(arguments) else keywords.get("size")
+    others = [*arguments[:place], *(value for key, value in keywords.items() if key != "size")]
+
+    def draw(count: int) -> Any:
+        if place < len(arguments):
+            return method(*arguments[:place], count, *arguments[place + 1 :], **keywords)
+        return method(*arguments, **keywords | {"size": count})
+
+    is_plain = name in _PARAMETERS and size is not None and not any(map(np.ndim, others))
+    # Narrow integers share one draw of the generator, so pieces of them would give other numbers.
+    if not is_plain or math.prod(shape_of(size)) <= _PIECE or draw(0).itemsize < 4:
+        values = method(*arguments, **keywords)
+        return as_array(values) if isinstance(values, np.ndarray) else values
+    result = empty(size, draw(0).dtype)
+    flat = result.reshape(-1)
+    for first in range(0, flat.size, _PIECE):
+        flat[first : first + _PIECE] = draw(min(_PIECE, flat.size - first))
+    return result
+
+
+class _Stream:
+    def __init__(self, source: Any) -> None:
+        self._source = source
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self._source, name)
+        return functools.partial(_draw, found, name) if callable(found) else found
+
+    def shuffle(self, x: Any, axis: int = 0) -> None:
+        if not isinstance(x, ndarray):
+            self._source.shuffle(x, *[axis][: bool(axis)])
+            return
+        x[...] = x.take(self._source.permutation(x.shape[axis]), axis)
+
+
+def _fresh_seed() -> int:
+    """Unpredictable, and the same on all ranks."""
+    return int(as_array(np.uint64(secrets.randbits(64))).sum())  # one rank finishes a reduction
+
+
+class Generator(_Stream):
+    """numpy.random.Generator, for these arrays."""
+
+    def __init__(self, bit_generator: Any) -> None:
+        super().__init__(np.random.Generator(bit_generator))
+
+    def spawn(self, n_children: int) -> list["Generator"]:
+        return [Generator(child.bit_generator) for child in self._source.spawn(n_children)]
+
+
+class RandomState(_Stream):
+    """numpy.random.RandomState, for these arrays."""
+
+    def __init__(self, seed: Any = None) -> None:
+        super().__init__(np.random.RandomState(0))
+        self.seed(seed)
+
+    def seed(self, seed: Any = None) -> None:
+        self._source.seed(divmod(_fresh_seed(), 2**32) if seed is None else _for_numpy(seed))
+
+    def rand(self, *shape: Any) -> Any:
+        return self.random_sample(shape or None)
+
+    def randn(self, *shape: Any) -> Any:
+        return self.standard_normal(shape or None)
+
+
+def default_rng(seed: Any = None) -> Generator:
+    if isinstance(seed, Generator):
+        return seed
+    source = np.random.default_rng(_fresh_seed() if seed is None else _for_numpy(seed))
+    return Generator(source.bit_generator)
+
+
+class ParallelGenerator:
+    """Philox numbers that depend only on the seed, the number of the call and their position.
+
+    They are computed where they are used, and fuse with what uses them.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._source = native.Random(
+            _fresh_seed() if seed is None else operator.index(seed) % 2**64
+        )
+
+    def random(self, size: Any = (), dtype: Any = np.float64) -> Any:
+        return ndarray(self._source.uniform(shape_of(size), number_of(dtype)), True)
+
+    def standard_normal(self, size: Any = (), dtype: Any = np.float64) -> Any:
+        return ndarray(self._source.normal(shape_of(size), number_of(dtype)), True)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        return low + (high - low) * self.random(_size(size, low, high))
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return loc + scale * self.standard_normal(_size(size, loc, scale))
+
+    def integers(
+        self, low: int, high: int | None = None, size: Any = (), dtype: Any = np.int64
+    ) -> Any:
+        """Each is 64 random bits modulo the range, so its bias is below the range over 2**64."""
+        low, high = (0, int(low)) if high is None else (int(low), int(high))
+        limits = np.iinfo(dtype)
+        if not limits.min <= low < high <= limits.max + 1:
+            raise ValueError(
+                f"the range from {low} to {high} is empty, or not within {limits.dtype}."
+            )
+        bits: Any = ndarray(self._source.bits(shape_of(size)), True)
+        return ((bits % (high - low) if high - low < 2**64 else bits) + low % 2**64).astype(dtype)
+
+
+def _size(size: Any, *parameters: Any) -> Any:
+    return np.broadcast_shapes(*map(np.shape, parameters)) if size is None else size
+
+
+@functools.cache
+def _global_state() -> RandomState:
+    return RandomState()
+
+
+def __getattr__(name: str) -> Any:
+    if not name.startswith("_") and hasattr(np.random.RandomState, name):
+        return lambda *arguments, **keywords: getattr(_global_state(), name)(*arguments, **keywords)
+    if name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64", "SeedSequence"):
+        return getattr(np.random, name)
+    raise missing("numpy.random", name, hasattr(np.random, name))

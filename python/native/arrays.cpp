@@ -1,0 +1,278 @@
+#include "arrays.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "tensors.h"
+
+namespace einfold::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using arrays::Extents;
+using arrays::Slice;
+
+// The options in force, which are converted only when they change. The objects are never released.
+struct InForce {
+  PyObject* variable = nullptr;
+  PyObject* convert = nullptr;
+  PyObject* values = nullptr;
+  Options options;
+  bool (*interrupted)() = nullptr;
+};
+
+InForce& in_force() {
+  static auto* const instance = new InForce;
+  return *instance;
+}
+
+const Options& current_options() {
+  InForce& state = in_force();
+  PyObject* found = nullptr;
+  if (PyContextVar_Get(state.variable, Py_None, &found) != 0) throw nb::python_error();
+  nb::object values = nb::steal(found);
+  if (found != state.values) {
+    state.options = nb::cast<Options>(nb::handle(state.convert)(values));
+    Py_XDECREF(std::exchange(state.values, values.release().ptr()));
+  }
+  return state.options;
+}
+
+// Whoever waits for the arrays' lock must not hold Python's, which its holder may need.
+struct Call {
+  arrays::Scope scope{current_options(), in_force().interrupted};
+  nb::gil_scoped_release unlocked;
+};
+
+// An array, or one of Python's own numbers.
+Array operand(nb::handle source) {
+  PyObject* object = source.ptr();
+  if (PyFloat_Check(object)) return PyFloat_AS_DOUBLE(object);
+  if (PyBool_Check(object)) return object == Py_True;
+  if (PyComplex_Check(object))
+    return std::complex(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
+  if (!PyLong_Check(object)) return nb::cast<const Array&>(source);
+  if (std::int64_t whole = 0; nb::try_cast(source, whole)) return whole;
+  return nb::cast<std::uint64_t>(source);
+}
+
+std::vector<Array> operands(const nb::sequence& sources) {
+  std::vector<Array> all;
+  all.reserve(3);
+  for (const nb::handle source : sources) all.push_back(operand(source));
+  return all;
+}
+
+std::optional<std::int64_t> bound(PyObject* number) {
+  if (number == Py_None) return std::nullopt;
+  const Py_ssize_t value = PyNumber_AsSsize_t(number, nullptr);
+  if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return value;
+}
+
+// Nothing unless the key has only integers, slices, None and at most one ellipsis.
+std::optional<Array> basic_view(const Array& array, const nb::tuple& key) {
+  std::vector<Slice> index;
+  std::optional<std::ptrdiff_t> ellipsis;
+  int unnamed = array.rank();
+  for (const nb::handle entry : key) {
+    if (PySlice_Check(entry.ptr())) {
+      const auto* slice = reinterpret_cast<PySliceObject*>(entry.ptr());
+      index.push_back({bound(slice->start), bound(slice->stop), bound(slice->step).value_or(1)});
+      --unnamed;
+    } else if (PyLong_CheckExact(entry.ptr())) {
+      index.push_back(Slice::at(*bound(entry.ptr())));
+      --unnamed;
+    } else if (entry.is_none()) {
+      index.push_back(Slice::new_axis());
+    } else if (entry.ptr() == Py_Ellipsis && !ellipsis) {
+      ellipsis = std::ssize(index);
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (ellipsis && unnamed > 0) index.insert(index.begin() + *ellipsis, unnamed, Slice{});
+  return array[index];
+}
+
+nb::tuple as_tuple(const Extents& extents) { return nb::tuple(nb::cast(extents)); }
+DType dtype_at(int number) { return static_cast<DType>(number); }
+
+Tensor lent(Tensors& keeper, nb::handle source, bool is_output) {
+  keeper.add(source, is_output);
+  return keeper.all().back();
+}
+
+void translate_range(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const arrays::RangeError& error) {
+    using Of = arrays::RangeError::Of;
+    nb::object kind = nb::borrow(error.of() == Of::index ? PyExc_IndexError : PyExc_OverflowError);
+    if (error.of() == Of::axis)
+      kind = nb::module_::import_("einfold.numpy._array").attr("AxisError");
+    PyErr_SetString(kind.ptr(), error.what());
+  }
+}
+
+void bind_handle(nb::module_& module) {
+  const nb::call_guard<Call> call;
+  nb::class_<Array>(module, "Array")
+      .def_prop_ro("dtype", [](const Array& self) { return static_cast<int>(self.dtype()); })
+      .def_prop_ro("shape", [](const Array& self) { return as_tuple(self.shape()); })
+      .def_prop_ro("strides", [](const Array& self) { return as_tuple(self.strides()); })
+      .def_prop_ro("rank", &Array::rank)
+      .def_prop_ro("size", &Array::size)
+      .def_prop_ro("is_writable", &Array::is_writable)
+      .def("may_overlap", &Array::may_overlap)
+      .def(
+          "home",
+          [](const Array& self) {
+            const auto [place, ordinal] = self.home();
+            return std::pair(static_cast<int>(place), ordinal);
+          },
+          call)
+      .def("view", basic_view)
+      .def("reshape", &Array::reshape, call)
+      .def("transpose", &Array::transpose)
+      .def("broadcast_to", &Array::broadcast_to)
+      .def("diagonal", &Array::diagonal)
+      .def("real", &Array::real)
+      .def("imag", &Array::imag)
+      .def(
+          "astype", [](const Array& self, int dtype) { return self.astype(dtype_at(dtype)); }, call)
+      .def("assign",
+           [](const Array& self, nb::handle source) {
+             const Array value = operand(source);
+             const Call unlocked;
+             self.assign(value);
+           })
+      .def("check_gather", &Array::check_gather, call)
+      .def("read",
+           [](const Array& self, nb::handle target) {
+             Tensors keeper;
+             const Tensor tensor = lent(keeper, target, true);
+             const Call unlocked;
+             self.read(tensor);
+           })
+      .def("to_dlpack", [](const Array& self, bool is_versioned) {
+        const Tensor shared = (Call{}, self.share());
+        return to_dlpack(self, shared, is_versioned);
+      });
+}
+
+void bind_sources(nb::module_& module) {
+  const nb::call_guard<Call> call;
+  module.def(
+      "empty",
+      [](const Extents& shape, int dtype) { return arrays::empty(shape, dtype_at(dtype)); }, call);
+  module.def("positions", arrays::positions);
+  module.def("constant", [](nb::handle source) {
+    Tensors keeper;
+    const Tensor tensor = lent(keeper, source, false);
+    return Array(tensor.dtype, tensor.data);
+  });
+  module.def("copy_of", [](nb::handle source) {
+    Tensors keeper;
+    const Tensor tensor = lent(keeper, source, false);
+    const Call unlocked;
+    return arrays::from_tensor(tensor);
+  });
+  module.def("borrow", [](nb::handle source, bool is_writable) {
+    const std::shared_ptr<Tensors> keeper(new Tensors, [](Tensors* tensors) {
+      if (!nb::is_alive()) return;
+      const nb::gil_scoped_acquire locked;
+      delete tensors;
+    });
+    return arrays::borrow(lent(*keeper, source, false), keeper, is_writable);
+  });
+  module.def("load", [](const nb::bytes& path, int mode) {
+    const std::string name = path.c_str();
+    const Call unlocked;
+    return arrays::load(name, static_cast<arrays::FileMode>(mode));
+  });
+  module.def("save", [](const nb::bytes& path, const Array& array) {
+    const std::string name = path.c_str();
+    const Call unlocked;
+    arrays::save(name, array);
+  });
+  using arrays::Random;
+  nb::class_<Random>(module, "Random")
+      .def(nb::init<std::uint64_t>())
+      .def("bits", &Random::bits, call)
+      .def(
+          "uniform",
+          [](Random& self, const Extents& shape, int dtype) {
+            return self.uniform(shape, dtype_at(dtype));
+          },
+          call)
+      .def(
+          "normal",
+          [](Random& self, const Extents& shape, int dtype) {
+            return self.normal(shape, dtype_at(dtype));
+          },
+          call);
+}
+
+void bind_operations(nb::module_& module) {
+  using Axes = std::optional<std::vector<int>>;
+  static constexpr auto over = [](Axes axes, bool keep, std::optional<int> dtype) {
+    return arrays::Over{std::move(axes), keep,
+                        dtype ? std::optional(dtype_at(*dtype)) : std::nullopt};
+  };
+  const nb::call_guard<Call> call;
+  module.def("functions", arrays::functions);
+  module.def("apply", [](std::string_view name, const nb::sequence& sources) {
+    const std::vector<Array> all = operands(sources);
+    const Call unlocked;
+    return arrays::apply(name, all);
+  });
+  module.def("apply_into",
+             [](std::string_view name, const nb::sequence& sources, const Array& out) {
+               const std::vector<Array> all = operands(sources);
+               const Call unlocked;
+               arrays::apply(name, all, out);
+             });
+  module.def(
+      "reduce",
+      [](int reduction, const Array& array, Axes axes, bool keep, std::optional<int> dtype) {
+        return arrays::reduce(static_cast<arrays::Reduction>(reduction), array,
+                              over(std::move(axes), keep, dtype));
+      },
+      "reduction"_a, "array"_a, "axes"_a.none(), "keep"_a, "dtype"_a.none(), call);
+  module.def(
+      "variance",
+      [](const Array& array, Axes axes, bool keep, std::optional<int> dtype, double correction) {
+        return arrays::variance(array, over(std::move(axes), keep, dtype), correction);
+      },
+      "array"_a, "axes"_a.none(), "keep"_a, "dtype"_a.none(), "correction"_a, call);
+  module.def("accumulate", arrays::accumulate, call);
+  module.def("concatenate", arrays::concatenate, call);
+  module.def("nonzero", arrays::nonzero, call);
+  module.def("take", arrays::take, call);
+  module.def("put", arrays::put, call);
+  module.def("einsum", arrays::einsum, call);
+  module.def("factorize", arrays::factorize, call);
+  module.def("synchronize", arrays::synchronize, call);
+  module.def("take_report", arrays::take_report, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace
+
+void bind_arrays(nb::module_& core, bool (*interrupted)()) {
+  nb::module_ module = core.def_submodule("arrays");
+  nb::register_exception_translator(translate_range);
+  in_force().interrupted = interrupted;
+  module.def("follow_options", [](nb::object variable, nb::object convert) {
+    in_force().variable = variable.release().ptr();
+    in_force().convert = convert.release().ptr();
+  });
+  bind_handle(module);
+  bind_sources(module);
+  bind_operations(module);
+}
+
+}  // namespace einfold::python
