@@ -8,6 +8,7 @@ namespace einfold::cli {
 
 void contract(Arguments arguments, const RunControl& control);
 void plan(Arguments arguments, const RunControl& control);
+void build_mpi(Arguments arguments);
 void demo(Arguments arguments, const RunControl& control);
 void doctor(Arguments arguments);
 

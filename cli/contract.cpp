@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "commands.h"
+#include "launch.h"
 
 namespace einfold::cli {
 
@@ -87,6 +88,7 @@ void plan(Arguments arguments, const RunControl& control) {
                         ? plan_on_shapes()
                         : plan_on_files(words.front(), input_files(std::span(words).subspan(1)),
                                         options, out, control);
+  if (!is_spokesman()) return;
   if (saved) made.save(*saved);
   if (page) made.save_html(*page);
   std::cout << (as_json ? made.report().json() + "\n" : made.report().text());

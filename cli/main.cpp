@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "einfold/log.h"
+#include "launch.h"
 
 namespace einfold::cli {
 namespace {
@@ -26,6 +27,8 @@ constexpr std::string_view usage =
   einfold solve A.npy B.npy -o X.npy
     With --dry-run [--json], these five say what they need, of files or of --shapes.
   einfold doctor [--json]
+  einfold build-mpi [--mpicc COMPILER] [-o PLUGIN.so]
+    Under mpirun or srun, the ranks share the work.
 
 Options, which the variable EINFOLD_CONFIG may hold too:
 )";
@@ -49,7 +52,9 @@ void show_log_line(einfold_log_level level, const char* text, void* /*user*/) {
 
 int exit_status(einfold_status status) {
   if (status == EINFOLD_ERROR_TYPE) return EINFOLD_ERROR_VALUE;
-  return status == EINFOLD_ERROR_INTERRUPTED ? 128 + pending_signal : status;
+  return status == EINFOLD_ERROR_INTERRUPTED
+             ? 128 + (pending_signal != 0 ? +pending_signal : SIGINT)
+             : status;
 }
 
 void dispatch(const std::vector<std::string>& words) {
@@ -62,19 +67,24 @@ void dispatch(const std::vector<std::string>& words) {
     std::cout << "einfold " << einfold_version() << "\n";
     return;
   }
-  const Arguments arguments({words.begin() + 1, words.end()});
+  const std::vector<std::string> rest(words.begin() + 1, words.end());
   // A limit on file size is then an error like a full disk, and does not kill the process.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   catch_signals();
   einfold_set_log_handler(show_log_line, nullptr);
   const RunControl control{.should_stop = [] { return pending_signal != 0; }};
-  if (words.front() == "contract") return contract(arguments, control);
-  if (words.front() == "plan") return plan(arguments, control);
-  if (words.front() == "demo") return demo(arguments, control);
-  if (words.front() == "doctor") return doctor(arguments);
-  if (is_factorization(words.front())) return factorize(words.front(), arguments, control);
-  fail_usage("there is no command '" + words.front() +
-             "'. Use demo, contract, plan, eigh, svd, qr, cholesky, solve, doctor or --help.");
+  const std::string& name = words.front();
+  if (name == "doctor") return doctor(Arguments(rest));
+  if (name == "build-mpi") return build_mpi(Arguments(rest));
+  run_on_ranks(rest, [&](const std::vector<std::string>& own) {
+    const Arguments arguments(own);
+    if (name == "contract") return contract(arguments, control);
+    if (name == "plan") return plan(arguments, control);
+    if (name == "demo") return demo(arguments, control);
+    if (is_factorization(name)) return factorize(name, arguments, control);
+    fail_usage("there is no command '" + name +
+               "'. Use demo, contract, plan, eigh, svd, qr, cholesky, solve, doctor or --help.");
+  });
 }
 
 }  // namespace
@@ -92,13 +102,13 @@ int main(int argc, char** argv) {
       throw Error(EINFOLD_ERROR_SETUP, "cannot write to the standard output.");
     return 0;
   } catch (const Error& error) {
-    std::cerr << "einfold: " << error.what() << "\n";
+    cli::show_error(error.what());
     return cli::exit_status(error.status());
   } catch (const std::bad_alloc&) {
-    std::cerr << "einfold: the host ran out of memory. Use a smaller --host-memory.\n";
+    cli::show_error("the host ran out of memory. Use a smaller --host-memory.");
     return EINFOLD_ERROR_BUDGET;
   } catch (const std::exception& error) {
-    std::cerr << "einfold: " << error.what() << "\n";
+    cli::show_error(error.what());
     return EINFOLD_ERROR_SETUP;
   }
 }

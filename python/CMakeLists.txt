@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS native/linalg.cpp native/module.cpp
-  native/decompose.cpp native/doctor.cpp native/tensors.cpp native/xla.cpp)
+  native/decompose.cpp native/doctor.cpp native/ranks.cpp native/tensors.cpp native/xla.cpp)
 include(${PROJECT_SOURCE_DIR}/cmake/xla.cmake)
 einfold_use_xla(native/xla.cpp)
 target_sources(_core PRIVATE native/arrays.cpp native/array_dlpack.cpp)

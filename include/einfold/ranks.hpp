@@ -10,6 +10,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "einfold/options.hpp"
 #include "einfold/tensor.hpp"
@@ -23,8 +24,9 @@ class EINFOLD_API Ranks {
   // Those of the option "comm", or this process alone. The first for a communicator is collective.
   explicit Ranks(const Options& options);
 
-  // Whether mpirun, srun or the like started this process as one of several.
-  static bool are_launched();
+  // The rank that mpirun, srun or the like gave this process, if it started several. No MPI is
+  // loaded.
+  static std::optional<int> launched_as();
 
   int rank() const;
   int size() const;

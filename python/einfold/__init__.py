@@ -11,6 +11,7 @@ from einfold._doctor import doctor
 from einfold._einsum import Plan, einsum, last_report, load_plan, plan, release_memory
 from einfold._errors import BudgetError, SetupError
 from einfold._options import options
+from einfold._ranks import Ranks, Shard
 from einfold._truncation import DecomposeInfo
 
 __version__: str = _core.version()
@@ -24,7 +25,9 @@ __all__ = [
     "Optimizer",
     "PathInfo",
     "Plan",
+    "Ranks",
     "SetupError",
+    "Shard",
     "contract",
     "contract_decompose",
     "contract_path",

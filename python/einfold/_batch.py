@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from einfold import _core
-from einfold._families import FAMILY_OF_TYPE, FILE, NUMPY, Family
+from einfold._families import FAMILY_OF_TYPE, FILE, NUMPY, SHARDED, Family
 from einfold._options import dtype_name
 from einfold._terms import Terms
 
 
 class Batch:
-    """The result takes after `lead`: the first array on a GPU, else the first not NumPy's."""
+    """The result takes after `lead`: the first Shard, array on a GPU, or array not NumPy's."""
 
     __slots__ = ("arrays", "families", "family", "lead", "operands", "stream")
 
@@ -32,7 +32,11 @@ class Batch:
     def _choose_lead(self, members: list[tuple[Family, Any]]) -> None:
         gpus = [family.gpu(array) for family, array in members]
         on_gpu = [member for member, gpu in zip(members, gpus, strict=True) if gpu is not None]
-        foreign = on_gpu or [member for member in members if member[0] not in (NUMPY, FILE)]
+        foreign = (
+            [member for member in members[: len(self.arrays)] if member[0] is SHARDED]
+            or on_gpu
+            or [member for member in members if member[0] not in (NUMPY, FILE)]
+        )
         if foreign:
             self.family, self.lead = foreign[0]
         # One library's allocator keeps memory alive for work in its own stream, and for no other.
@@ -89,7 +93,7 @@ class Batch:
 
 def output_family(out: Any) -> Family:
     family = FAMILY_OF_TYPE[type(out)]
-    if family is not FILE and not hasattr(out, "__dlpack__"):
+    if family not in (FILE, SHARDED) and not hasattr(out, "__dlpack__"):
         raise TypeError(f"`out` is a {type(out).__name__}, but must be an array or a file's path.")
     if isinstance(out, str) and out.isidentifier():
         raise TypeError(f"`out` is {out!r}, but must be an array or a path such as '{out}.npy'.")

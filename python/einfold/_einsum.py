@@ -16,6 +16,7 @@ from einfold._errors import TracedError
 from einfold._families import FAMILY_OF_TYPE, NUMPY
 from einfold._options import dtype_name, file_name, merged, to_core
 from einfold._paths import Path, cotengra_tree, described, follow, is_shape, linear_path, shape_of
+from einfold._ranks import Shard, collectively, comm_of, is_collective
 from einfold._repeat import MOST_REMEMBERED_BYTES, Repeat, Repeats, signature
 from einfold._subscripts import check_numpy_range, split_arguments
 from einfold._terms import Terms
@@ -44,7 +45,9 @@ def _run_into(planned: _core.Plan, batch: Batch, out: Any, lent: tuple[Any, obje
     _thread.report = planned.run(batch.operands, loan, batch.stream)
     # For a subclass of NumPy's array the target is a view, and has nothing to copy back.
     is_view = output_family(out) is NUMPY and target.base is not None
-    if target is not out and not is_view:
+    if target is not out and type(out) is Shard:
+        out.local[...] = target.local
+    elif target is not out and not is_view:
         out[...] = target
     return out
 
@@ -129,6 +132,8 @@ def einsum(
     `host_memory="16g"`, `scratch="/fast/disk"` and `threads=8`. With `overwrite=True` the result
     may take an operand's memory: that of `out`, or else of the largest that can hold it. With
     `strip_exponent=True` it comes as `(mantissa, exponent)`, for mantissa * 10**exponent.
+    With `comm`, an mpi4py communicator or "world", all its ranks make the call and share the work.
+    Operands and `out` may then be Shards; if an operand is one, so is a new result.
 
     Raises BudgetError, before anything is allocated, if the job cannot fit.
     """
@@ -141,6 +146,9 @@ def einsum(
         if repeat := _repeats.get((arguments[0], order, optimize, key)):
             result, _thread.report = repeat(arguments[1:])
             return result
+    if (comm := comm_of(values, (*arguments, out))) is not None:
+        keywords = {"out": out, "order": order, "optimize": optimize} | options
+        return collectively(comm, lambda: einsum(*arguments, **keywords))
     subscripts, operands = split_arguments(arguments)
     if optimize is False:
         check_numpy_range(arguments, subscripts)
@@ -256,6 +264,8 @@ class Plan:
         """With `slices`, such as `range(4, 8)`, the sum of only those of `report["slices"]`."""
         if slices is not None:
             return self._restricted_to(slices)(*operands, out=out)
+        if (comm := comm_of(self._values, (*operands, out))) is not None:
+            return collectively(comm, lambda: self(*operands, out=out))
         if out is None and self._repeats and (repeat := self._repeats.get(signature(operands, {}))):
             made, _thread.report = repeat(operands)
             return made
@@ -269,7 +279,7 @@ class Plan:
             result = _run_into(self._plan, batch, out, _lend(out))
         else:
             kind = self._result
-            if batch.operands.types() != self._types:
+            if batch.operands.types() != self._types or is_collective():
                 kind = _core.describe_result(self._subscripts, batch.operands, self._options)
             result = _run_into_new(self._plan, batch, kind, "C")
         return _with_exponent(result) if self._values else result
@@ -296,6 +306,9 @@ def plan(*arguments: Any, dtype: Any = None, optimize: Any = True, **options: An
     plan may be for devices and budgets that this machine lacks. With no budget, it is for the job
     in core. When it is called, it is made anew for this machine.
     """
+    if (comm := comm_of(merged(options), arguments)) is not None:
+        keywords = {"dtype": dtype, "optimize": optimize} | options
+        return collectively(comm, lambda: plan(*arguments, **keywords))
     subscripts, operands = split_arguments(arguments)
     shapes = (x if is_shape(x) else shape_of(x) for x in operands)
     options = follow(subscripts, optimize, shapes) | options
@@ -312,6 +325,8 @@ def load_plan(file: str | os.PathLike[str], **options: Any) -> Plan:
 
     The tree and its slices are the file's. Devices and budgets are not saved: give them here.
     """
+    if (comm := comm_of(merged(options), ())) is not None:
+        return collectively(comm, lambda: load_plan(file, **options))
     subscripts, shapes, dtype = _core.read_network(file_name(file))
     values = merged(options)
     return Plan(subscripts, shapes, values, [values.get("dtype", dtype)] * len(shapes))

@@ -55,3 +55,17 @@ def from_status(status: int, message: str, needed: int, available: int) -> Excep
         if message.startswith(opening):
             return kind(message)
     return _CLASSES.get(status, RuntimeError)(message)
+
+
+def to_status(error: BaseException) -> tuple[int, bytes, int, int]:
+    """The arguments of from_status() for an error that is to reach other ranks."""
+    text = str(error).encode(errors="replace")
+    if isinstance(error, MemoryError):
+        needed, available = getattr(error, "needed", 0), getattr(error, "available", 0)
+        return _BUDGET_STATUS, text or b"out of memory.", needed, available
+    # LinAlgError is a ValueError, so the order matters.
+    for status in (5, 4, 2, 6):
+        if isinstance(error, _CLASSES[status]):
+            return status, text, 0, 0
+    status = 4 if isinstance(error, OSError) else 1
+    return status, f"{type(error).__name__}: ".encode() + text, 0, 0

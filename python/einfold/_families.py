@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from einfold._errors import TracedError
+from einfold._ranks import BlockShape, Shard
 
 _HOST_DLPACK_TYPES = (1, 3)
 _LEGACY_DEFAULT_STREAM = 1
@@ -252,7 +253,51 @@ class _Jax(Family):
         return False
 
 
+class _Sharded(Family):
+    """Blocks, and the whole results of calls that have them. Their own family does the work."""
+
+    @staticmethod
+    def _inner(array: Any) -> tuple[Family, Any]:
+        local = array.local if type(array) is Shard else array
+        return FAMILY_OF_TYPE[type(local)], local
+
+    def adopt(self, array: Any) -> Any:
+        family, local = self._inner(array)
+        adopted = family.adopt(local)
+        if adopted is local:
+            return array
+        return Shard(adopted, shape=array.shape, origin=array.origin, comm=array.comm)
+
+    def lend(self, array: Any) -> object:
+        family, local = self._inner(array)
+        loan = family.lend(local)
+        return [loan, array.shape, array.origin] if type(array) is Shard else loan
+
+    def gpu(self, array: Any) -> int | None:
+        family, local = self._inner(array)
+        return family.gpu(local)
+
+    def make_ready(self, array: Any) -> None:
+        family, local = self._inner(array)
+        family.make_ready(local)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+        family, local = self._inner(like)
+        made = family.empty(tuple(shape), dtype, local)
+        if not isinstance(shape, BlockShape):
+            return made
+        return Shard(made, shape=shape.whole, origin=shape.origin, comm=like.comm)
+
+    def is_writable(self, array: Any) -> bool:
+        family, local = self._inner(array)
+        return family.is_writable(local)
+
+    def finish(self, result: Any) -> Any:
+        return result if type(result) is Shard else FAMILY_OF_TYPE[type(result)].finish(result)
+
+
 NUMPY = _NumPy()
+SHARDED = _Sharded()
 FILE = _File()
 
 
@@ -277,4 +322,4 @@ class _ByType(dict[type, Family]):
         return family
 
 
-FAMILY_OF_TYPE = _ByType()
+FAMILY_OF_TYPE = _ByType({Shard: SHARDED})

@@ -24,6 +24,8 @@ def dtype_name(dtype: Any) -> str:
 def as_text(name: str, value: Any) -> bytes:
     if name == "dtype":
         return dtype_name(value).encode()
+    if name == "comm" and hasattr(value, "py2f"):
+        value = value.py2f()
     if isinstance(value, range | slice) and value.step in (None, 1):
         value = ":".join("" if end is None else str(end) for end in (value.start, value.stop))
     if isinstance(value, list | tuple):

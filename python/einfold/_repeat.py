@@ -7,6 +7,7 @@ from einfold import _core
 from einfold._batch import Batch
 from einfold._families import FAMILY_OF_TYPE
 from einfold._options import as_text
+from einfold._ranks import is_collective
 
 _CAPACITY = 256
 
@@ -39,7 +40,8 @@ class Repeat:
         """`batch` was made of `operands`, which have a signature."""
         uncopied = all(x is y for x, y in zip(operands, batch.arrays, strict=True))
         in_one_stream = bool(batch.stream) or all(batch.family.gpu(x) is None for x in operands)
-        return uncopied and in_one_stream
+        # One rank might take the short way, and another not.
+        return uncopied and in_one_stream and not is_collective()
 
     def __call__(self, operands: Sequence[Any]) -> tuple[Any, _core.Report]:
         family = self._family

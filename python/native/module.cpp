@@ -13,6 +13,7 @@
 #include "doctor.h"
 #include "einfold/einfold.hpp"
 #include "linalg.h"
+#include "ranks.h"
 #include "tensors.h"
 #include "xla.h"
 
@@ -50,9 +51,7 @@ bool interrupted() {
 }
 
 nb::tuple shape_and_type(const Tensor& tensor) {
-  nb::list shape;
-  for (const std::int64_t extent : tensor.shape) shape.append(extent);
-  return nb::make_tuple(nb::tuple(shape), name_of(tensor.dtype));
+  return nb::make_tuple(shape_in_python(tensor), name_of(tensor.dtype));
 }
 
 Plan make_plan(const Subscripts& subscripts, const Tensors& operands, const Options& options,
@@ -129,7 +128,10 @@ void bind_inputs(nb::module_& module) {
       .def("describe",
            [](const Tensors& self) {
              nb::list all;
-             for (const Tensor& tensor : self.all()) all.append(shape_and_type(tensor));
+             for (const Tensor& tensor : self.all()) {
+               const auto& shape = tensor.is_block() ? tensor.whole_shape : tensor.shape;
+               all.append(shape_and_type({.dtype = tensor.dtype, .shape = shape}));
+             }
              return all;
            })
       .def("types", [](const Tensors& self) {
@@ -171,7 +173,11 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   module.def("plan", make_plan, "subscripts"_a, "operands"_a, "options"_a, "out"_a.none());
   module.def("describe_result",
              [](const Subscripts& subscripts, const Tensors& operands, const Options& options) {
-               return shape_and_type(describe_result(subscripts, operands.all(), options));
+               const Tensor result = [&] {
+                 const nb::gil_scoped_release unlocked;
+                 return describe_result(subscripts, operands.all(), options);
+               }();
+               return shape_and_type(result);
              });
   module.def("configuration", configuration);
   bind_linalg(module, interrupted);
@@ -179,6 +185,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   bind_decompose(module, interrupted);
   bind_doctor(module);
   bind_xla(module);
+  bind_ranks(module);
   module.def("read_network", [](const nb::bytes& path) {
     const Network network = read_network(path.c_str());
     return nb::make_tuple(network.subscripts, network.shapes, name_of(network.dtype));

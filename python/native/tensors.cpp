@@ -107,6 +107,10 @@ void Tensors::add(nb::handle source, bool is_output) {
   if (PyCapsule_CheckExact(source.ptr())) {
     capsules_.push_back(nb::borrow(source));
     tensors_.push_back(from_capsule(source));
+  } else if (nb::isinstance<nb::list>(source) && nb::len(source) == 3) {
+    add(source[0], is_output);
+    tensors_.back().whole_shape = nb::cast<std::vector<std::int64_t>>(source[1]);
+    tensors_.back().origin = nb::cast<std::vector<std::int64_t>>(source[2]);
   } else if (nb::isinstance<nb::list>(source)) {
     add(source[0], is_output);
     tensors_.back().conjugated = true;
@@ -122,6 +126,15 @@ void Tensors::add(nb::handle source, bool is_output) {
     const int flags = is_output ? PyBUF_RECORDS : PyBUF_RECORDS_RO;
     tensors_.push_back(from_buffer(buffers_.emplace_back(source, flags).view()));
   }
+}
+
+nb::object shape_in_python(const Tensor& tensor) {
+  nb::tuple shape(nb::cast(tensor.shape));
+  if (!tensor.is_block()) return shape;
+  nb::object block = nb::module_::import_("einfold._ranks").attr("BlockShape")(shape);
+  block.attr("whole") = tensor.whole_shape;
+  block.attr("origin") = tensor.origin;
+  return block;
 }
 
 Addresses::Addresses(const nb::sequence& sources) {

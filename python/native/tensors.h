@@ -36,6 +36,7 @@ class Tensors {
 
   // `source` is a buffer, a DLPack capsule, the path of a file as bytes, or a (shape, dtype) pair.
   // Alone in a list, it stands for its complex conjugate.
+  // A block is the list [source, whole shape, origin].
   void add(nanobind::handle source, bool is_output);
 
   const std::vector<Tensor>& all() const { return tensors_; }
@@ -45,6 +46,9 @@ class Tensors {
   std::vector<nanobind::object> capsules_;
   std::vector<Buffer> buffers_;
 };
+
+// A tuple. For a block it is a BlockShape, which knows the whole.
+nanobind::object shape_in_python(const Tensor& tensor);
 
 // Only where the objects' data begins. It keeps that in place, as Tensors does.
 class Addresses {

@@ -10,23 +10,24 @@
 struct einfold_plan {
   einfold::Plan plan;
   size_t operand_count;
+  einfold_context context;
   std::string report = plan.report().json();
   std::string text = plan.report().text();
-  const einfold::Compiled* compiled = &einfold::PlanAccess::compiled(plan);
-  bool is_instant = compiled->is_instant();
+  const einfold::Compiled* compiled = einfold::PlanAccess::compiled(plan);
+  bool is_instant = compiled != nullptr && compiled->is_instant();
 };
 
 namespace einfold {
 namespace {
 
 template <class Make>
-einfold_status make_plan(const einfold_tensor* out, size_t operand_count, einfold_plan** plan,
-                         const Make& make) {
-  return guard([&] {
+einfold_status make_plan(const einfold_context* context, const einfold_tensor* out,
+                         size_t operand_count, einfold_plan** plan, const Make& make) {
+  return guard(context, [&] {
     *required(plan, "plan") = nullptr;
     const Tensor output = out == nullptr ? Tensor{} : from_c(*out, true);
     const Plan made = make(out == nullptr ? nullptr : &output);
-    *plan = new einfold_plan{made, operand_count};
+    *plan = new einfold_plan{made, operand_count, {options_of(context)}};
   });
 }
 
@@ -65,7 +66,7 @@ einfold_status einfold_einsum(const einfold_context* context, const char* subscr
 einfold_status einfold_einsum_with(const einfold_context* context, const char* subscripts,
                                    size_t operand_count, const einfold_tensor* operands,
                                    const einfold_tensor* out, const einfold_control* control) {
-  return guard([&] {
+  return guard(context, [&] {
     last_report() = einfold::einsum(
         required(subscripts, "subscripts"), from_c(operands, operand_count),
         from_c(*required(out, "out"), true), einfold::options_of(context), from_c(control));
@@ -86,7 +87,7 @@ einfold_status einfold_einsum_describe(const einfold_context* context, const cha
 einfold_status einfold_plan_create(const einfold_context* context, const char* subscripts,
                                    size_t operand_count, const einfold_tensor* operands,
                                    const einfold_tensor* out, einfold_plan** plan) {
-  return einfold::make_plan(out, operand_count, plan, [&](const einfold::Tensor* output) {
+  return einfold::make_plan(context, out, operand_count, plan, [&](const einfold::Tensor* output) {
     return einfold::Plan(required(subscripts, "subscripts"), from_c(operands, operand_count),
                          einfold::options_of(context), output);
   });
@@ -99,7 +100,7 @@ einfold_status einfold_plan_save(const einfold_plan* plan, const char* path) {
 einfold_status einfold_plan_load(const einfold_context* context, const char* path,
                                  size_t operand_count, const einfold_tensor* operands,
                                  const einfold_tensor* out, einfold_plan** plan) {
-  return einfold::make_plan(out, operand_count, plan, [&](const einfold::Tensor* output) {
+  return einfold::make_plan(context, out, operand_count, plan, [&](const einfold::Tensor* output) {
     return einfold::Plan::load(required(path, "path"), from_c(operands, operand_count),
                                einfold::options_of(context), output);
   });
@@ -138,7 +139,7 @@ einfold_status einfold_plan_run(const einfold_plan* plan, const void* const* ope
 einfold_status einfold_plan_run_with(const einfold_plan* plan, size_t operand_count,
                                      const einfold_tensor* operands, const einfold_tensor* out,
                                      const einfold_control* control) {
-  return guard([&] {
+  return guard(plan == nullptr ? nullptr : &plan->context, [&] {
     last_report() = required(plan, "plan")
                         ->plan.run(from_c(operands, operand_count),
                                    from_c(*required(out, "out"), true), from_c(control));

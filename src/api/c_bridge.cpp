@@ -3,6 +3,8 @@
 #include <new>
 
 #include "api/request.h"
+#include "einfold/ranks.hpp"
+#include "machine/settings.h"
 
 namespace einfold {
 namespace {
@@ -70,6 +72,15 @@ einfold_status note_failure() noexcept {
     state.error = "out of memory";  // short enough to need none
     return EINFOLD_ERROR_BUDGET;
   }
+}
+
+einfold_status guard(const einfold_context* context, const std::function<void()>& body) noexcept {
+  return guard([&] {
+    const Options defaults;
+    const Options& options = context == nullptr ? defaults : context->options;
+    if (!may_set(options, {"comm"})) return body();
+    Ranks(options).together(body);
+  });
 }
 
 size_t common_size(const void* given, size_t least, size_t own, const char* type) {

@@ -32,6 +32,10 @@ einfold_status guard(const Body& body) noexcept {
   }
 }
 
+// With the option comm, a failure of `body` is then every rank's, even one in reading its
+// arguments.
+einfold_status guard(const einfold_context* context, const std::function<void()>& body) noexcept;
+
 template <class T>
 T* required(T* pointer, const char* name) {
   if (pointer == nullptr) fail_value("the argument '", name, "' is NULL.");

@@ -84,7 +84,7 @@ einfold_status einfold_linalg_run_with(const einfold_context* context,
                                        const einfold_tensor* operands, size_t result_count,
                                        const einfold_tensor* results,
                                        const einfold_control* control) {
-  return guard([&] {
+  return guard(context, [&] {
     last_report() = einfold::linalg::run(problem_from(problem), from_c(operands, operand_count),
                                          from_c(results, result_count, true), options_of(context),
                                          from_c(control));

@@ -75,7 +75,7 @@ class Compiled {
 };
 
 struct PlanAccess {
-  static const Compiled& compiled(const Plan& plan);
+  static const Compiled* compiled(const Plan& plan);  // null for a plan over ranks
 };
 
 }  // namespace einfold

@@ -5,6 +5,8 @@
 
 #include "api/bound_files.h"
 #include "api/plan_cache.h"
+#include "api/spread_call.h"
+#include "api/spread_survey.h"
 #include "array/context.h"
 #include "base/errors.h"
 #include "einfold/einfold.hpp"
@@ -16,7 +18,10 @@
 namespace einfold {
 
 struct Plan::State {
+  // One of these two.
   std::shared_ptr<const Compiled> planned;
+  std::unique_ptr<const SpreadCall> spread;
+
   std::vector<std::string> paths;  // if there are files: of each operand, and last of the output
 
   // What calls with bare addresses run, if `planned` is a forecast.
@@ -55,16 +60,21 @@ struct Plan::State {
                             control.should_stop, &planned->outline(), update_of(control)});
   }
 
+  const std::vector<Tensor>& layouts() const {
+    return spread ? spread->layouts() : planned->layouts();
+  }
+  const Tensor& result() const { return spread ? spread->result() : planned->result(); }
+
   void check_count(size_t operands) const {
-    if (operands == planned->layouts().size()) return;
-    fail_value("the plan is for ", counted(count_of(planned->layouts()), "operand"), ", not ",
-               operands, ".");
+    if (operands == layouts().size()) return;
+    fail_value("the plan is for ", counted(count_of(layouts()), "operand"), ", not ", operands,
+               ".");
   }
 
   // The planned tensors at these addresses, with the output last.
   std::vector<Tensor> tensors_at(std::span<const void* const> operands, void* out) const {
-    std::vector<Tensor> tensors = planned->layouts();
-    tensors.push_back(planned->result());
+    std::vector<Tensor> tensors = layouts();
+    tensors.push_back(result());
     for (size_t i = 0; i < tensors.size(); ++i) {
       tensors[i].data = i < operands.size() ? operands[i] : out;
       if (!paths.empty()) tensors[i].path = paths[i];
@@ -77,8 +87,13 @@ Plan::Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
            const Options& options, const Tensor* out, const RunControl& control)
     : state_(std::make_shared<State>()) {
   const auto fitted = fit_text_operands(subscripts, operands);
-  state_->planned = find_or_compile({subscripts, fitted ? *fitted : operands, out, options,
-                                     control.should_stop, nullptr, update_of(control)});
+  const Call call{subscripts, fitted ? *fitted : operands, out, options, control.should_stop,
+                  nullptr,    update_of(control)};
+  if (SpreadCall::is_wanted(operands, out, options)) {
+    state_->spread = std::make_unique<const SpreadCall>(call);
+  } else {
+    state_->planned = find_or_compile(call);
+  }
   const auto is_file = [](const Tensor& tensor) { return tensor.place == Place::file; };
   if (std::ranges::none_of(operands, is_file) && (out == nullptr || !is_file(*out))) return;
   for (const Tensor& operand : operands) state_->paths.push_back(operand.path);
@@ -96,14 +111,16 @@ Plan Plan::load(const std::string& path, const std::vector<Tensor>& operands,
                operands.size(), ".");
   }
   for (int i = 0; i < count_of(operands); ++i) {
-    if (operands[i].shape == network.shapes[i]) continue;
-    fail_value("operand ", i, " has shape ", format_shape(operands[i].shape), ", but ", path,
-               " is for ", format_shape(network.shapes[i]), ".");
+    const Shape shape = whole_of(operands[i]).shape;
+    if (shape == network.shapes[i]) continue;
+    fail_value("operand ", i, " has shape ", format_shape(shape), ", but ", path, " is for ",
+               format_shape(network.shapes[i]), ".");
   }
   return {network.subscripts, operands, options, out, control};
 }
 
 std::string Plan::json() const {
+  if (state_->spread) return state_->spread->json();
   const Report::Outline& outline = state_->planned->outline();
   return format_saved_plan(outline.job.expression, outline.job.output.dtype, outline.tree.pairs,
                            sliced_labels(outline));
@@ -112,17 +129,28 @@ std::string Plan::json() const {
 void Plan::save(const std::string& path) const { write_text_file(path, json()); }
 
 void Plan::save_html(const std::string& path) const {
-  write_text_file(path, format_page(report(), state_->paths));
+  write_text_file(path, state_->spread ? format_page(state_->spread->cell_report(), {})
+                                       : format_page(report(), state_->paths));
 }
 
-const Compiled& PlanAccess::compiled(const Plan& plan) { return *plan.state_->planned; }
+const Compiled* PlanAccess::compiled(const Plan& plan) { return plan.state_->planned.get(); }
 
-const Tensor& Plan::result() const { return state_->planned->result(); }
-const Report& Plan::report() const { return state_->planned->report(); }
+const Tensor& Plan::result() const { return state_->result(); }
+
+const Report& Plan::report() const {
+  return state_->spread ? state_->spread->report() : state_->planned->report();
+}
 
 Report Plan::run(const std::vector<Tensor>& operands, const Tensor& out,
                  const RunControl& control) const {
+  if (state_->spread) return state_->spread->run(operands, out, control);
   state_->check_count(operands.size());
+  if (out.is_block() || std::ranges::any_of(operands, &Tensor::is_block)) {
+    const Compiled& planned = *state_->planned;
+    return SpreadCall({planned.subscripts(), operands, &out, planned.options(), control.should_stop,
+                       &planned.outline(), update_of(control)})
+        .run(operands, out, control);
+  }
   const bool as_planned = state_->planned->matches(operands, out, update_of(control));
   if (!as_planned) {
     const auto fitted = fit_text_operands(state_->planned->subscripts(), operands);
@@ -143,6 +171,11 @@ Report Plan::run(std::span<const void* const> operands, void* out,
     tensors.pop_back();
     return use(tensors, result);
   };
+  const auto run_on_tensors = [&] {
+    return with_tensors(
+        [&](const auto& all, const Tensor& result) { return run(all, result, control); });
+  };
+  if (state.spread) return run_on_tensors();
   const Compiled* compiled = state.planned.get();
   if (compiled->is_forecast()) {
     const std::scoped_lock lock(state.mutex);
@@ -155,13 +188,15 @@ Report Plan::run(std::span<const void* const> operands, void* out,
   }
   state.note_arena(*compiled);
   if (Report report; compiled->try_replay(operands, out, control, report)) return report;
-  return with_tensors(
-      [&](const auto& all, const Tensor& result) { return run(all, result, control); });
+  return run_on_tensors();
 }
 
 Tensor describe_result(const Subscripts& subscripts, const std::vector<Tensor>& operands,
                        const Options& options) {
   const auto fitted = fit_text_operands(subscripts, operands);
+  if (std::ranges::any_of(operands, &Tensor::is_block)) {
+    return SpreadCall::describe({subscripts, fitted ? *fitted : operands, nullptr, options, {}});
+  }
   return make_request(subscripts, fitted ? *fitted : operands, nullptr, resolve_settings(options))
       .result;
 }

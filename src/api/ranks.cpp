@@ -10,9 +10,10 @@ namespace einfold {
 
 Ranks::Ranks(const Options& options) : group_(join_group(resolve_settings(options).comm)) {}
 
-bool Ranks::are_launched() {
+std::optional<int> Ranks::launched_as() {
   const std::optional<Launcher> launcher = find_launcher();
-  return launcher && (launcher->size > 1 || (launcher->size == 0 && !launcher->is_slurm));
+  if (!launcher || launcher->size == 1 || (launcher->size == 0 && launcher->is_slurm)) return {};
+  return launcher->rank;
 }
 
 int Ranks::rank() const { return group_->rank(); }

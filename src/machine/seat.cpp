@@ -186,6 +186,7 @@ void explain_shares(const Settings& settings, const std::function<void()>& work)
   try {
     work();
   } catch (const BudgetError& error) {
+    if (!settings.seat) throw;
     const bool of_gpu = std::string_view(error.what()).find("--device-memory") != std::string::npos;
     const int sharers = of_gpu ? settings.seat->device_sharers : settings.seat->host_sharers;
     if (sharers == 1 || error.needed() >= size_limit / sharers) throw;

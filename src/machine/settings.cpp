@@ -220,6 +220,13 @@ Settings resolve_settings(const Options& options) {
   return settings;
 }
 
+bool may_set(const Options& options, std::initializer_list<std::string_view> names) {
+  const std::string_view configured = config_variable();
+  return std::ranges::any_of(names, [&](std::string_view name) {
+    return options.values().contains(name) || configured.find(name) != std::string::npos;
+  });
+}
+
 void append_settings_key(const Options& options, std::string& key) {
   key.append(config_variable()).push_back('\0');
   for (const auto& [name, value] : options.values()) {

@@ -67,6 +67,9 @@ Settings resolve_settings(const Options& options);
 // What the variable EINFOLD_CONFIG sets.
 Options configured_options();
 
+// False if neither `options` nor EINFOLD_CONFIG sets any of these. It parses nothing.
+bool may_set(const Options& options, std::initializer_list<std::string_view> names);
+
 // Text that is equal for two calls only if their settings are.
 void append_settings_key(const Options& options, std::string& key);
 

@@ -28,28 +28,6 @@ constexpr double most_portion_seconds = 60;
 constexpr double pause_factor = 10;
 constexpr double sum_transfers = 4;
 
-File take_data_file(const std::string& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  const std::string path = folder + "/einfold.data";
-  File file(error ? -1 : open(path.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666), path);
-  if (file.descriptor() < 0) {
-    fail_setup("cannot write to --checkpoint ", folder, ": ",
-               error ? error.message() : system_reason(), ".");
-  }
-  // Where the file system has no locks, the run goes on without.
-  if (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    fail_setup("another run is using --checkpoint ", folder, ". Give each run its own folder.");
-  }
-  return file;
-}
-
-// Else a power cut could bring back an older state, whose data later stages have overwritten.
-void flush_folder(const std::string& folder) {
-  const File file(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), folder);
-  if (file.descriptor() >= 0) fsync(file.descriptor());
-}
-
 std::string devices_text(const Machine& machine) {
   if (machine.is_cpu()) return "the CPU";
   const std::string name = machine.devices.front().name();
@@ -66,6 +44,27 @@ void check_budget(Index needed, Index budget, std::string_view option, const std
 
 }  // namespace
 
+File take_data_file(const std::string& folder, std::string_view name) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  const std::string path = concat(folder, "/", name);
+  File file(error ? -1 : open(path.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666), path);
+  if (file.descriptor() < 0) {
+    fail_setup("cannot write to --checkpoint ", folder, ": ",
+               error ? error.message() : system_reason(), ".");
+  }
+  // Where the file system has no locks, the run goes on without.
+  if (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    fail_setup("another run is using --checkpoint ", folder, ". Give each run its own folder.");
+  }
+  return file;
+}
+
+void flush_folder(const std::string& folder) {
+  const File file(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), folder);
+  if (file.descriptor() >= 0) fsync(file.descriptor());
+}
+
 std::optional<CheckpointFile> find_checkpoint(const std::string& folder, const Job& job) {
   std::optional<CheckpointFile> found = read_checkpoint(folder);
   if (found && found->state.job_digest != digest_of_job(job)) {
@@ -79,7 +78,7 @@ Checkpoint::Checkpoint(std::shared_ptr<const Report::Outline> planned,
                        std::span<const Storage> storages, const RunControl& control)
     : outline_(std::move(planned)),
       folder_(outline_->machine.scratch),
-      data_(take_data_file(folder_)) {
+      data_(take_data_file(folder_, "einfold.data")) {
   const Job& job = outline_->job;
   const Machine& machine = outline_->machine;
   await_stream(storages, control.stream);

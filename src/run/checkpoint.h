@@ -13,6 +13,12 @@
 
 namespace einfold {
 
+// Makes the folder, and opens that file in it for this process alone.
+File take_data_file(const std::string& folder, std::string_view name);
+
+// Else a power cut could bring back an older state, whose data later stages have overwritten.
+void flush_folder(const std::string& folder);
+
 // The state in the folder, if any. Throws if it is of another job.
 std::optional<CheckpointFile> find_checkpoint(const std::string& folder, const Job& job);
 

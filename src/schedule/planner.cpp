@@ -161,7 +161,7 @@ class Planner {
     goal.model = {flops_per_position(EINFOLD_PRODUCT, job_.work_type) / rates.flops(job_.work_type),
                   static_cast<double>(size_of(job_.work_type)) / rates.memory_bandwidth,
                   1 / rates.launches};
-    goal.cost_per_second = machine_.device_count() / share;
+    goal.cost_per_second = machine_.device_count() * brief_.ranks / share;
     return goal;
   }
 

@@ -11,6 +11,7 @@ struct Brief {
   Demand demand;                      // the planner adds what follows from the job
   std::optional<Tree> tree;           // if it is given, and not to be searched for
   std::function<bool()> should_stop;  // polled during the search
+  int ranks = 1;                      // that will share the work, which so takes less time
 };
 
 Report::Outline plan_job(Job job, Brief brief);

@@ -119,7 +119,8 @@ std::vector<Box> gather_blocks(Group& group, const Shape& shape, const Box& own,
   group.roll_call();
   if (const Index elements = Box::whole(shape).volume(); held != elements) {
     fail_value("the blocks of ", owner, " hold ", held, " of the ", elements,
-               " elements of its whole shape ", format_shape(shape), ".");
+               " elements of its whole shape ", format_shape(shape), ".",
+               group.size() == 1 ? " To work with other ranks, give the option comm." : "");
   }
   return blocks;
 }

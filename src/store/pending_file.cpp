@@ -65,11 +65,16 @@ PendingFile::~PendingFile() {
   if (named_) unlink(temporary_.c_str());
 }
 
-void PendingFile::prepare() {
-  file_.flush();
+const std::string& PendingFile::give_name() {
   named_ = named_ || linkat(AT_FDCWD, descriptor_path(file_.descriptor()).c_str(), AT_FDCWD,
                             temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
   if (!named_) fail_setup("cannot write ", file_.name(), ": ", system_reason(), ".");
+  return temporary_;
+}
+
+void PendingFile::prepare() {
+  file_.flush();
+  give_name();
   prepared_ = true;
 }
 

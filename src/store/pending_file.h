@@ -22,6 +22,9 @@ class PendingFile {
   void prepare();
   void commit();
 
+  // A path by which other processes can open it until then.
+  const std::string& give_name();
+
  private:
   File create(const std::string& path);
 

@@ -112,7 +112,7 @@ Diagnosis doctor_with(const std::vector<OptionLayer>& layers) {
     for (const auto& [name, value] : layer.options.values()) options.set(name, value);
   }
   if (is_configured) settings = resolve_settings(options);
-  if (!given.contains("comm") && Ranks::are_launched()) settings.comm = world_comm;
+  if (!given.contains("comm") && Ranks::launched_as().has_value()) settings.comm = world_comm;
 
   examine_host(notes);
   examine_scratch(scratch_folder(settings), notes);

@@ -1,0 +1,48 @@
+#include "launch.h"
+
+#include <cstdlib>
+#include <iostream>
+#include <sstream>
+#include <thread>
+
+#include "arguments.h"
+#include "einfold/ranks.hpp"
+
+namespace einfold::cli {
+namespace {
+
+// Ranks that could not join cannot tell whether rank 0 has the same error. If it has, the launcher
+// ends them while they wait this long.
+constexpr std::chrono::seconds wait_for_rank_0{3};
+
+std::optional<int> joined_rank;
+
+}  // namespace
+
+void run_on_ranks(std::vector<std::string> words,
+                  const std::function<void(const std::vector<std::string>&)>& command) {
+  const char* configured = std::getenv("EINFOLD_CONFIG");
+  const bool is_configured =
+      configured != nullptr && std::string_view(configured).find("--comm") != std::string::npos;
+  Options options;
+  if (const auto comm = Arguments(words).take_value("--comm")) {
+    options.set("comm", *comm);
+  } else if (Ranks::launched_as() && !is_configured) {
+    options.set("comm", "world");
+    words.insert(words.begin(), "--comm=world");
+  }
+  const Ranks ranks(options);
+  joined_rank = ranks.rank();
+  if (!is_spokesman()) std::cout.rdbuf(new std::stringbuf);  // it lasts as long as the stream
+  ranks.together([&] { command(words); });
+}
+
+bool is_spokesman() { return joined_rank.value_or(0) == 0; }
+
+void show_error(const std::string& text) {
+  if (!joined_rank && Ranks::launched_as().value_or(0) > 0)
+    std::this_thread::sleep_for(wait_for_rank_0);
+  if (is_spokesman()) std::cerr << "einfold: " + text + "\n";
+}
+
+}  // namespace einfold::cli

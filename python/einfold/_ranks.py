@@ -1,0 +1,168 @@
+"""Calls that MPI ranks make together, and the blocks of tensors that each holds."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import numpy as np
+
+from einfold import _core
+from einfold._errors import to_status
+from einfold._options import merged, options, to_core
+
+_Result = TypeVar("_Result")
+_inside: ContextVar[bool] = ContextVar("einfold_collective", default=False)
+is_collective = _inside.get
+
+
+class Ranks:
+    """The ranks of an mpi4py communicator, or with "world" all of the job, even without mpi4py.
+
+    Outside an MPI job the world is this process alone. A communicator's first use is collective.
+    """
+
+    def __init__(self, comm: Any = "world") -> None:
+        self._core = _core.Ranks(to_core({"comm": comm}))
+        self.rank = self._core.rank()
+        self.size = self._core.size()
+
+    def block(self, shape: Sequence[int]) -> tuple[slice, ...]:
+        """The index of this rank's block, when a tensor of that shape is cut into even ones."""
+        return _index(*self._core.block_of(_extents(shape)))
+
+    def __repr__(self) -> str:
+        return f"<einfold.Ranks: rank {self.rank} of {self.size}>"
+
+
+class Shard:
+    """This rank's block of a tensor that no rank holds whole. `local` is used as it is.
+
+    `Shard(local, axis=0)` is collective: the blocks follow each other along that axis, in the order
+    of the ranks. `Shard(local, shape=..., origin=...)` places any box; together the ranks must hold
+    each element once. A call that has a Shard and no `comm` takes the Shard's, which by default is
+    that of the options in force, or else "world".
+    """
+
+    def __init__(
+        self,
+        local: Any,
+        axis: int | None = None,
+        *,
+        shape: Sequence[int] | None = None,
+        origin: Sequence[int] | None = None,
+        comm: Any = None,
+    ) -> None:
+        self.local = local if hasattr(local, "shape") else np.asarray(local)
+        self.comm = merged({"comm": comm}).get("comm", "world")
+        if shape is None and origin is None:
+            shape, origin = collectively(self.comm, lambda: self._stacked(axis or 0))
+        elif shape is None or origin is None or axis is not None:
+            raise TypeError("a Shard takes either an axis, or both a shape and an origin.")
+        self.shape = tuple(_extents(shape))
+        self.origin = tuple(_extents(origin))
+        if not self.shape:
+            raise ValueError("a scalar has no blocks. Pass it as it is, on every rank.")
+
+    def _stacked(self, axis: int) -> tuple[list[int], list[int]]:
+        return Ranks(self.comm)._core.stack(_extents(self.local.shape), operator.index(axis))
+
+    @property
+    def dtype(self) -> Any:
+        return self.local.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def index(self) -> tuple[slice, ...]:
+        """Where `local` is in the whole: `whole[shard.index]`."""
+        return _index(self.local.shape, self.origin)
+
+    def gather(self, **keywords: Any) -> Any:
+        """Collective: the whole tensor, on every rank. The keywords are options."""
+        from einfold._families import FAMILY_OF_TYPE
+        from einfold._options import dtype_name
+
+        def whole() -> Any:
+            family = FAMILY_OF_TYPE[type(self.local)]
+            made = family.empty(self.shape, dtype_name(self.dtype), self.local)
+            return self._copy_to(made, keywords)
+
+        return collectively(self.comm, whole)
+
+    def save(self, file: str | os.PathLike[str], **keywords: Any) -> None:
+        """Collective: each rank writes its block into one .npy file."""
+        self._copy_to(file, keywords)
+
+    def _copy_to(self, out: Any, keywords: Mapping[str, Any]) -> Any:
+        from einfold._einsum import einsum
+
+        return einsum("...->...", self, out=out, comm=self.comm, **keywords)
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("a Shard is one rank's block. Use its `local`, or gather() on every rank.")
+
+    def __repr__(self) -> str:
+        block = ", ".join(f"{part.start}:{part.stop}" for part in self.index)
+        return f"<einfold.Shard [{block}] of {self.dtype} of shape {self.shape}>"
+
+
+class BlockShape(tuple[int, ...]):
+    """The shape of a result that is a block. The core makes these."""
+
+    whole: Sequence[int]
+    origin: Sequence[int]
+
+
+def _extents(shape: Sequence[int]) -> list[int]:
+    return [operator.index(extent) for extent in shape]
+
+
+def _index(extents: Sequence[int], origin: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + n) for start, n in zip(origin, extents, strict=True))
+
+
+def comm_of(values: Mapping[str, Any], arrays: Iterable[Any]) -> Any:
+    """The `comm` with which a call must start again in collectively(), or else None."""
+    if _inside.get():
+        return None
+    if "comm" in values:
+        return None if values["comm"] == "none" else values["comm"]
+    for array in arrays:
+        if type(array) is Shard:
+            return array.comm
+    return _CONFIGURED if b"--comm" in _core.configuration() else None
+
+
+_CONFIGURED = object()
+
+
+def collectively(comm: Any, work: Callable[[], _Result]) -> _Result:
+    """Runs `work` with that `comm` in force. If it raises on any rank, this does on all."""
+    values = {} if comm is _CONFIGURED else {"comm": comm}
+    results: list[_Result] = []
+    errors: list[BaseException] = []
+
+    def guarded() -> tuple[int, bytes, int, int] | None:
+        token = _inside.set(True)
+        try:
+            with options(**values):
+                results.append(work())
+        except BaseException as error:
+            errors.append(error)
+            return to_status(error)
+        finally:
+            _inside.reset(token)
+        return None
+
+    try:
+        _core.Ranks(to_core(values)).together(guarded)
+    except Exception as shared:
+        own = errors.pop() if errors else None
+        if own is None or (isinstance(own, Exception) and str(own) != str(shared)):
+            raise shared from own
+        raise own from own.__cause__
+    return results.pop()

@@ -1,0 +1,253 @@
+#include "spread/pass_model.h"
+
+#include <cmath>
+
+#include "schedule/cost.h"
+
+namespace einfold {
+namespace {
+
+// For each rank: a 100 Gb/s link, and the roll calls and lists of boxes of one turn. Both are
+// assumed, not measured.
+constexpr double network_bandwidth = 12e9;
+constexpr double turn_latency = 3e-5;  // for each doubling of the ranks
+
+// Of a pass over host memory, to copy a box or add it to another.
+constexpr double host_bandwidth = 1e10;
+
+// Messages take memory bandwidth and a core, so this much of their time is not hidden.
+constexpr double overlap_loss = 0.25;
+
+// Named ranks get work unless that is clearly slower.
+constexpr double idle_penalty = 2e-3;
+
+// The others of a large tree count only for their launches.
+constexpr int most_steps = 256;
+constexpr int most_sliced_candidates = 24;
+
+double elements_in(const Shape& extents, const Labels& labels) {
+  double product = 1;
+  for (const Label label : labels) product *= static_cast<double>(extents[label]);
+  return product;
+}
+
+double bytes_in(const Shape& extents, const Holding& holding) {
+  return elements_in(extents, holding.labels) * static_cast<double>(size_of(holding.dtype));
+}
+
+void add_labels(Labels& list, std::span<const Label> labels) {
+  for (const Label label : labels) {
+    if (!has(list, label)) list.push_back(label);
+  }
+}
+
+// Exactly 0 if every rank has all of its way's box.
+double remote_share(const Holding& holding, const Grid& grid, const Shape& extents) {
+  if (holding.layout != Layout::blocks) return 0;
+  if (!grid.is_aligned()) return 1;
+  double largest = 0;
+  for (int rank = 0; rank < grid.active; ++rank) {
+    const Box box = project(grid.way(rank, extents), holding.labels);
+    if (holding.blocks[rank].contains(box)) continue;
+    const Index lacking = box.volume() - box.intersect(holding.blocks[rank]).volume();
+    largest = std::max(largest, static_cast<double>(lacking) / static_cast<double>(box.volume()));
+  }
+  return largest;
+}
+
+}  // namespace
+
+PassModel::PassModel(const SpreadJob& job, std::span<const Holding> tensors, const Pass& pass,
+                     Labels labels, const Holding* output)
+    : job_(job),
+      extents_(job.extents()),
+      labels_(std::move(labels)),
+      output_(output),
+      sliced_(pass.tree.sliced) {
+  for (const int input : pass.inputs) inputs_.push_back(&tensors[input]);
+  choose_steps(pass);
+  if (job.job.slice_range) candidates_.push_back(job.slice_label());
+  add_labels(candidates_,
+             std::span(sliced_).first(std::min(count_of(sliced_), most_sliced_candidates)));
+  add_labels(candidates_, labels_);
+  for (const Holding* input : inputs_) {
+    if (input->layout == Layout::blocks) add_labels(candidates_, input->labels);
+  }
+  add_labels(candidates_, steps_.front().all);
+  // A range of slices is numbered over the whole extents of the caller's sliced labels.
+  if (job.job.slice_range) {
+    std::erase_if(candidates_, [&](Label label) { return has(job.job.given_slices, label); });
+  }
+}
+
+void PassModel::choose_steps(const Pass& pass) {
+  Expression piece{{}, {labels_, {}}, extents_, {}};
+  for (const Holding* input : inputs_) piece.inputs.push_back({input->labels, {}});
+  LabelTracker tracker(piece);
+  for (const auto& [left, right] : pass.tree.pairs) {
+    steps_.push_back({tracker.step_labels(left, right), tracker.labels(left), tracker.labels(right),
+                      tracker.result_labels(left, right)});
+    tracker.consume(left, right);
+  }
+  // Each input is read whole, also where a label of it is summed before any pair.
+  for (const Holding* input : inputs_) {
+    if (pass.tree.pairs.empty() || inputs_.size() <= 8) {
+      steps_.push_back({input->labels, input->labels, {}, {}});
+    }
+  }
+  Shape slice = extents_;
+  for (const Label label : sliced_) slice[label] = 1;
+  std::ranges::stable_sort(steps_, std::greater{},
+                           [&](const Step& step) { return elements_in(slice, step.all); });
+  other_steps_ = std::max(count_of(steps_) - most_steps, 0);
+  steps_.resize(steps_.size() - other_steps_);
+}
+
+double PassModel::cell_seconds(Shape cell) const {
+  const Job& job = job_.job;
+  auto slices = static_cast<double>(cell[job_.slice_label()]);
+  for (const Label label : sliced_) {
+    if (!job.slice_range || !has(job.given_slices, label)) {
+      slices *= static_cast<double>(cell[label]);
+    }
+    cell[label] = 1;
+  }
+  const Rates& rates = job_.machine.rates;
+  double seconds = other_steps_ / rates.launches;
+  for (const Step& step : steps_) {
+    const double elements = elements_in(cell, step.left) + elements_in(cell, step.right) +
+                            elements_in(cell, step.result);
+    seconds += rates.step_seconds(
+        flops_per_position(EINFOLD_PRODUCT, job.work_type) * elements_in(cell, step.all),
+        elements * static_cast<double>(size_of(job.work_type)), job.work_type);
+  }
+  // What is hoisted out of the slices is made again in each cell. It is seldom more than a slice.
+  return seconds * (slices + (sliced_.empty() ? 0 : 0.5)) / job_.machine.device_count();
+}
+
+bool PassModel::is_summed(const Grid& grid, bool over_ways) const {
+  const auto sums = [&](const Cut& cut) {
+    return !has(labels_, cut.label) && cut.ways() * (over_ways ? 1 : cut.rounds) > 1;
+  };
+  return std::ranges::any_of(grid.cuts, sums);
+}
+
+PassModel::Footing PassModel::footing(const Grid& grid) const {
+  Footing found{{labels_, job_.job.work_type, Layout::blocks}, {}};
+  if (output_ != nullptr && output_->layout != Layout::shared && !job_.durable) {
+    found.target = *output_;
+  } else {
+    const bool follows = grid.is_aligned() && !is_summed(grid, true);
+    const Shape shape = project(Box::whole(extents_), labels_).extents;
+    for (int rank = 0; rank < job_.ranks; ++rank) {
+      found.target.blocks.push_back(!follows ? default_block(shape, rank, job_.ranks)
+                                    : rank < grid.active
+                                        ? project(grid.way(rank, extents_), labels_)
+                                        : Box::whole(Shape(shape.size())));
+    }
+  }
+  for (const Holding* input : inputs_) {
+    // Other ranks may resume a checkpoint, with other blocks, and must find room for the cells.
+    const bool may_move = job_.durable && input->layout == Layout::blocks;
+    found.remote.push_back(may_move ? 1 : remote_share(*input, grid, extents_));
+  }
+  found.remote.push_back(remote_share(found.target, grid, extents_));
+  return found;
+}
+
+PassModel::Estimate PassModel::evaluate(const Grid& grid, const Footing& footing,
+                                        Pass* pass) const {
+  const Machine& machine = job_.machine;
+  const Shape cell = grid.largest_cell(extents_);
+  const auto turns = static_cast<double>(grid.turns());
+  const auto moves = [&](Label label) {
+    const Cut* cut = grid.find(label);
+    return turns > 1 && cut != nullptr && (cut->rounds > 1 || !grid.is_aligned());
+  };
+  Estimate estimate;
+  double traffic = 0;  // these three are of one turn
+  double copied = 0;
+  double streaming = 0;
+  const auto stream = [&](const Holding& holding, double bytes, bool in_file) {
+    if (in_file) streaming += bytes / machine.rates.file_bandwidth;
+    if (machine.is_cpu() || holding.on_gpu) return;
+    streaming += bytes / machine.rates.link_bandwidth / machine.device_count();
+  };
+  for (int i = 0; i < count_of(inputs_); ++i) {
+    const double bytes = bytes_in(cell, *inputs_[i]);
+    stream(*inputs_[i], bytes, inputs_[i]->layout == Layout::shared);
+    const bool changes = footing.remote[i] > 0 && std::ranges::any_of(inputs_[i]->labels, moves);
+    const int slots = footing.remote[i] > 0 ? 1 + static_cast<int>(changes) : 0;
+    if (pass != nullptr) pass->input_slots.push_back(slots);
+    estimate.buffer_bytes += slots * bytes;
+    estimate.pressure += slots == 0 ? 0 : bytes;
+    traffic += footing.remote[i] * bytes / (changes ? 1 : turns);
+    copied += slots == 0 ? 0 : 2 * bytes / (changes ? 1 : turns);
+  }
+
+  const Holding& target = footing.target;
+  const bool summed = is_summed(grid, false);
+  const bool to_file = job_.durable || (output_ != nullptr && output_->layout == Layout::shared);
+  const bool in_file = to_file && !summed && (job_.durable || !job_.output_waits);
+  // A cell's program can add to its output, but for bool.
+  const bool can_add = !job_.durable && job_.job.work_type != DType::boolean;
+  const bool writes_target = in_file || (footing.remote.back() == 0 && (!summed || can_add));
+  const bool keeps_sum = summed && can_add && !writes_target && turns > 1 &&
+                         std::ranges::none_of(labels_, moves) && grid.is_aligned();
+  const double bytes =
+      elements_in(cell, labels_) *
+      static_cast<double>(std::max(size_of(target.dtype), size_of(job_.job.work_type)));
+  const bool cells_add = summed && (writes_target || keeps_sum);
+  stream(target, cells_add ? 2 * bytes : bytes, in_file);
+  if (cells_add && machine.is_cpu()) streaming += 3 * bytes / host_bandwidth;
+  if (!writes_target) {
+    const double deliveries = keeps_sum ? 1 / turns : 1;
+    estimate.buffer_bytes += (turns > 1 && !keeps_sum ? 2 : 1) * bytes;
+    estimate.pressure += bytes;
+    traffic += deliveries * footing.remote.back() * bytes;
+    copied += deliveries * (summed ? 3 : 2) * bytes;
+  }
+  const double whole = bytes_in(extents_, target);
+  const double others = 1 - (1.0 / job_.ranks);
+  const double last_traffic =
+      target.layout == Layout::copies ? (summed ? 2 : 1) * whole * others : 0;
+  double last_seconds = last_traffic / network_bandwidth;
+  if (to_file && !in_file) last_seconds += whole / job_.ranks / machine.rates.file_bandwidth;
+
+  const double arithmetic = cell_seconds(cell);
+  const double work = machine.is_cpu() ? arithmetic + streaming : std::max(arithmetic, streaming);
+  const double messages = (traffic / network_bandwidth) + (copied / host_bandwidth);
+  const double latency = turn_latency * (1 + std::log2(job_.ranks));
+  const double hidden = (1 - overlap_loss) * std::min(work, messages) * (turns - 1);
+  const double exposed = (turns * (messages + latency)) - hidden + last_seconds;
+  const double busy = std::min<double>(static_cast<double>(grid.cells()), grid.active) / job_.ranks;
+  estimate.cell_seconds = work;
+  estimate.score = (turns * work) + exposed + (idle_penalty * (1 - busy));
+  if (pass != nullptr) {
+    pass->grid = grid;
+    pass->target = in_file ? Holding{labels_, job_.job.work_type, Layout::shared} : target;
+    pass->is_summed = summed;
+    pass->writes_target = writes_target;
+    pass->keeps_sum = keeps_sum;
+    pass->seconds = estimate.score;
+    pass->network_seconds = exposed;
+    pass->bytes_sent = (turns * traffic * others) + last_traffic;
+  }
+  return estimate;
+}
+
+std::vector<Grid> PassModel::natural_grids() const {
+  std::vector<const Holding*> holdings = inputs_;
+  if (output_ != nullptr) holdings.push_back(output_);
+  std::ranges::stable_sort(holdings, std::greater{},
+                           [&](const Holding* holding) { return bytes_in(extents_, *holding); });
+  std::vector<Grid> grids;
+  for (const Holding* holding : holdings) {
+    const std::optional<Cut> cut = holding->as_cut(extents_);
+    if (cut && has(candidates_, cut->label) && grids.size() < 4)
+      grids.push_back({{*cut}, job_.ranks});
+  }
+  return grids;
+}
+
+}  // namespace einfold

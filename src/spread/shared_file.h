@@ -1,0 +1,29 @@
+// One .npy file that all ranks write, and that appears whole or not at all.
+#pragma once
+
+#include "spread/box.h"
+#include "store/pending_file.h"
+
+namespace einfold {
+
+// Both the constructor and commit() are collective. The ranks must write disjoint boxes.
+class SharedFile {
+ public:
+  SharedFile(Group& group, const std::string& path, DType dtype, const Shape& shape);
+
+  const TensorPart& part() const { return part_; }  // all of it, in C order
+  void commit();
+
+ private:
+  bool open_unnamed(const std::string& path);
+
+  Group& group_;
+  std::optional<PendingFile> pending_;  // on rank 0
+  std::optional<File> opened_;          // on the others
+  TensorPart part_;
+};
+
+// For a file that rank 0 has made. Errors call it `shown`.
+File open_shared(const std::string& path, const std::string& shown);
+
+}  // namespace einfold

@@ -1,0 +1,13 @@
+// The ranks search for a tree in parallel, each with a seed of its own, and all take the best.
+#pragma once
+
+#include "ranks/group.h"
+#include "schedule/planner.h"
+#include "spread/spread.h"
+
+namespace einfold {
+
+// Collective. `machine` is this rank's own.
+Tree find_shared_tree(Group& group, const SpreadJob& job, const Machine& machine, Brief brief);
+
+}  // namespace einfold

@@ -1,0 +1,30 @@
+// Runs a Spread. A thread runs each cell's program, while the caller's delivers the result of the
+// cell before and fetches the inputs of the next.
+#pragma once
+
+#include "einfold/einfold.hpp"
+#include "spread/rank_checkpoint.h"
+#include "spread/rank_plan.h"
+
+namespace einfold {
+
+struct SpreadRequest {
+  const SpreadJob& job;
+  const Spread& spread;
+  const RankPlan& plan;
+  std::span<const Storage> storages;  // of this rank's operands, then its output
+  const RunControl& control;
+
+  RankCheckpoint* checkpoint = nullptr;
+  std::optional<RankState> resumed{};
+};
+
+struct SpreadOutcome {
+  RankFigures figures;
+  bool is_gpu_aware;
+};
+
+// Collective.
+SpreadOutcome run_spread(Group& group, const SpreadRequest& request);
+
+}  // namespace einfold
