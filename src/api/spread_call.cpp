@@ -99,11 +99,6 @@ class SpreadCall::Planned {
   Planned(Group& group, const Call& call, const Settings& settings, const Planned* earlier)
       : survey(survey_call(group, call, settings)), job(survey.job) {
     const TraceSpan span("plan", "plan over ranks");
-    if (settings.strip_exponent) {
-      fail_value(
-          "--strip-exponent cannot be used with several ranks. Give each rank a range of "
-          "--slices with comm=none, and add their results.");
-    }
     for (const Tensor& operand : call.operands) layouts.push_back(layout_of(operand));
     Site site = site_for(group, call, settings, survey.result);
     is_forecast = site.demand.forecast;
@@ -321,13 +316,16 @@ Report SpreadCall::run(const std::vector<Tensor>& operands, const Tensor& out,
         run_spread(group, {planned->job, planned->spread, plan, storages, control,
                            checkpoint ? &*checkpoint : nullptr, planned->resumed});
     trace.finish();
-    if (file) file->commit();
-    if (checkpoint) checkpoint->remove();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    report = spread_report(
-        group, planned->job, planned->spread, plan, planned->sliced,
-        {outcome.figures, elapsed.count(), {{"gpu_aware_mpi", outcome.is_gpu_aware}}});
+    SpreadFigures figures{
+        outcome.figures, elapsed.count(), {{"gpu_aware_mpi", outcome.is_gpu_aware}}};
+    if (settings_.strip_exponent) figures.more.emplace_back("exponent", outcome.exponent);
+    report = spread_report(group, planned->job, planned->spread, plan, planned->sliced,
+                           std::move(figures));
+    if (settings_.strip_exponent) report.exponent = outcome.exponent;
     write_report(group, report, settings_.report_path);
+    if (file) file->commit();  // last, so that any failure leaves the older output
+    if (checkpoint) checkpoint->remove();
   });
   return report;
 }

@@ -164,7 +164,8 @@ Survey survey_call(Group& group, const Call& call, const Settings& settings) {
   const Tensor whole_out = out == nullptr ? Tensor{} : whole_of(*out);
   Request request = make_request(call.subscripts, wholes, out == nullptr ? nullptr : &whole_out,
                                  settings, call.update);
-  Survey survey{{std::move(request.job), {}, {}, false, false, 1, {}}, std::move(request.result)};
+  Survey survey{{std::move(request.job), {}, {}, false, false, false, 1, {}},
+                std::move(request.result)};
   SpreadJob& spread = survey.job;
   Job& job = spread.job;
   const Surveyor surveyor(group, settings, spread);
@@ -187,6 +188,8 @@ Survey survey_call(Group& group, const Call& call, const Settings& settings) {
   job.overlaps.clear();
   const bool overlaps = out != nullptr && !find_overlaps(call.operands, *out, false).empty();
   spread.output_waits = group.largest(overlaps ? 1 : 0) == 1 || call.update != Update::plain;
+  spread.strips_exponent = settings.strip_exponent;
+  spread.output_waits = spread.output_waits || settings.strip_exponent;
   spread.durable = !settings.checkpoint.empty() && std::ranges::count(spread.extents(), 0) == 0;
   const auto is_on_gpu = [](const Tensor& tensor) { return tensor.place >= Place::cuda; };
   if (group.least(std::ranges::all_of(call.operands, is_on_gpu) && is_on_gpu(result) ? 1 : 0) ==

@@ -186,11 +186,13 @@ PassModel::Estimate PassModel::evaluate(const Grid& grid, const Footing& footing
   }
 
   const Holding& target = footing.target;
-  const bool summed = is_summed(grid, false);
+  // Cells with exponents of their own are rescaled and added, even where they do not meet.
+  const bool summed = is_summed(grid, false) || job_.strips_exponent;
   const bool to_file = job_.durable || (output_ != nullptr && output_->layout == Layout::shared);
   const bool in_file = to_file && !summed && (job_.durable || !job_.output_waits);
   // A cell's program can add to its output, but for bool.
-  const bool can_add = !job_.durable && job_.job.work_type != DType::boolean;
+  const bool can_add =
+      !job_.durable && !job_.strips_exponent && job_.job.work_type != DType::boolean;
   const bool writes_target = in_file || (footing.remote.back() == 0 && (!summed || can_add));
   const bool keeps_sum = summed && can_add && !writes_target && turns > 1 &&
                          std::ranges::none_of(labels_, moves) && grid.is_aligned();

@@ -173,7 +173,7 @@ std::shared_ptr<const Report::Outline> RankPlan::plan_local(const std::vector<Si
   const Machine& machine = site_.machine;
   const auto held = static_cast<Index>(held_[pass].peak_host_bytes);
   Settings settings = site_.settings;
-  settings.checkpoint.clear();
+  settings.strip_exponent = settings.strip_exponent && is_cell;
   // The tree is given, and at most needs more slices.
   settings.search = {std::nullopt, 1, settings.search.seed, std::nullopt};
   settings.host_memory = {.bytes = std::max<Index>(machine.host_budget - held, 0)};

@@ -62,13 +62,13 @@ class PassBuilder {
     return spread;
   }
 
-  // Slices keep every intermediate small, and a cut would undo that.
+  // Slices keep every intermediate small, and a cut would undo that. Nor would it keep an exponent.
   std::vector<int> possible_cuts() const {
     std::vector<int> nodes;
+    if (!tree_.sliced.empty() || job_.job.slice_range || job_.strips_exponent) return nodes;
     const Machine& machine = job_.machine;
     const double room = std::min<double>(machine.host_budget + machine.scratch_budget, size_limit);
-    for (int node = operands_; node < root() && tree_.sliced.empty() && !job_.job.slice_range;
-         ++node) {
+    for (int node = operands_; node < root(); ++node) {
       if (2 * bytes_at(node) < std::min(room * job_.ranks, double{size_limit}))
         nodes.push_back(node);
     }

@@ -40,6 +40,7 @@ struct SpreadJob {
   Holding output;
   bool output_waits = false;  // it may only be written once the whole result is there
   bool durable = false;       // it has a checkpoint, and may be resumed by other ranks
+  bool strips_exponent = false;
 
   int ranks = 1;
   Machine machine;  // rank 0's, with the least budgets of any

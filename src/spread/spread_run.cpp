@@ -7,7 +7,9 @@
 #include "base/trace.h"
 #include "run/executor.h"
 #include "run/monitor.h"
+#include "run/rescaling.h"
 #include "run/workbench.h"
+#include "spread/common_exponent.h"
 
 namespace einfold {
 namespace {
@@ -95,12 +97,11 @@ class SpreadRun {
       control.stream = nullptr;
       control.should_stop = should_stop_;
       const Box& box = plan_.finished_box();
-      run_local(*finish, finish->program,
-                {parts_.back().window(box).storage, output().window(box).storage}, control,
+      run_local(*finish, {parts_.back().window(box).storage, output().window(box).storage}, control,
                 count_of(spread_.passes));
     }
     figures_.bytes_sent = mover_.bytes_sent();
-    return {figures_, mover_.is_gpu_aware()};
+    return {figures_, mover_.is_gpu_aware(), exponent_};
   }
 
  private:
@@ -109,6 +110,7 @@ class SpreadRun {
     Box cell;
     std::vector<Storage> storages{};
     std::optional<TensorPart> result{};
+    Index exponent = 0;
   };
 
   TensorPart part_at(const Holding& holding, const Home& home, Storage storage) const {
@@ -125,10 +127,14 @@ class SpreadRun {
     return part_at(holding, home, room.emplace(bytes, home, plan_.site().machine).storage());
   }
 
-  void run_local(const Report::Outline& plan, const Program& program, std::vector<Storage> storages,
-                 const RunControl& control, int pass) {
-    const Report counted = execute(program, plan.machine, std::move(storages), control);
-    figures_.add(figures_of(counted, program, plan_.held(pass)));
+  // Returns the result's exponent, if that is kept apart.
+  Index run_local(const Report::Outline& plan, const std::vector<Storage>& storages,
+                  const RunControl& control, int pass) {
+    const Report counted = plan.stepwise
+                               ? execute_rescaled(plan.job, *plan.stepwise, storages, control)
+                               : execute(plan.program, plan.machine, storages, control);
+    figures_.add(figures_of(counted, plan.program, plan_.held(pass)));
+    return counted.exponent.value_or(0);
   }
 
   TensorPart begin_target(int number, std::optional<Room>& room) {
@@ -189,6 +195,7 @@ class SpreadRun {
       mover_.redistribute(kept, {&target, 1}, count_of(target.strides), target.dtype, Arrival::add);
     }
     if (pass.is_summed && pass.target.layout == Layout::copies) mover_.sum(target);
+    if (request_.job.strips_exponent) exponent_ = common_.normalize(target);
     return target;
   }
 
@@ -225,6 +232,7 @@ class SpreadRun {
 
   void deliver(const Pass& pass, const Work& work, const TensorPart& target) {
     if (pass.cells_add()) return;
+    if (request_.job.strips_exponent) common_.align(work.result, work.exponent, target);
     const bool is_copied = pass.target.layout == Layout::copies;
     if (is_copied && pass.is_summed) {
       if (work.result) mover_.move(*work.result, target.window(work.result->box), Arrival::add);
@@ -235,19 +243,22 @@ class SpreadRun {
     }
   }
 
-  void run_cell(int number, const Work& work, const RunControl& control) {
+  void run_cell(int number, Work& work, const RunControl& control) {
     const auto plan = plan_.cell_plan(number, work.cell);
-    if (!plan->program.slice_range)
-      return run_local(*plan, plan->program, work.storages, control, number);
-    Program program = plan->program;
-    Span& slices = program.slice_range.value().slices;
+    if (!plan->job.slice_range) {
+      work.exponent = run_local(*plan, work.storages, control, number);
+      return;
+    }
+    Report::Outline ranged = *plan;
+    Span& slices = ranged.job.slice_range.value().slices;
     slices.begin += work.cell.origin.back();
     slices.end = slices.begin + work.cell.extents.back();
-    run_local(*plan, program, work.storages, control, number);
+    ranged.program.slice_range = ranged.job.slice_range;
+    work.exponent = run_local(ranged, work.storages, control, number);
   }
 
   // MPI and the caller's should_stop stay on this thread.
-  void run_beside(int number, const Work& work, const std::function<void()>& messages) {
+  void run_beside(int number, Work& work, const std::function<void()>& messages) {
     std::atomic<bool> abandoned{false};
     std::future<void> cell;  // it joins as it is destroyed
     const auto poll = [&] {
@@ -281,6 +292,8 @@ class SpreadRun {
   std::vector<std::optional<Room>> rooms_;
   std::vector<TensorPart> parts_;  // this rank's, of the tensors so far
   RankFigures figures_;
+  CommonExponent common_{group_, mover_};
+  Index exponent_ = 0;
 };
 
 }  // namespace

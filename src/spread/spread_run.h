@@ -22,6 +22,7 @@ struct SpreadRequest {
 struct SpreadOutcome {
   RankFigures figures;
   bool is_gpu_aware;
+  Index exponent;  // with --strip-exponent
 };
 
 // Collective.

@@ -1,6 +1,7 @@
 """Contraction on real ranks. Functions whose names start with `each_` run on every rank."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from support import (
 )
 
 import einfold
-from ranks import barrier, command_on_ranks, launch, run_on_ranks, shard_of
+from ranks import barrier, command_on_ranks, launch, launcher, run_on_ranks, shard_of
 
 WORLD = {"comm": "world"}
 LAUNCHES = [*((size, "openmpi") for size in range(1, 6)), (2, "mpich")]
@@ -149,11 +150,23 @@ def each_overlap_and_wider_output():
     assert_result(out, a.sum(0))
 
 
+def each_stripped_exponent():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(8, 12)), rng.normal(size=(12, 5))
+    scales = np.array([0] * 3 + [1e-290] * 3 + [1e296, 1e297, 1e298, 1e298, 1e299, 1e300])
+    for rows in (a * scales, shard_of(a * scales, axis=1)):
+        mantissa, exponent = einfold.einsum("ij,jk", rows, b * 1e300, strip_exponent=True, **WORLD)
+        mantissa = mantissa.gather() if isinstance(mantissa, einfold.Shard) else mantissa
+        assert 1 <= np.abs(mantissa).max() <= 10
+        np.testing.assert_allclose(mantissa * 10.0 ** (exponent - 600), a * (scales / 1e300) @ b)
+
+
 def each_of_the_named_jobs(folder):
     each_product_in_less_than_a_matrix()
     each_transform(folder)
     each_sliced_network()
     each_overlap_and_wider_output()
+    each_stripped_exponent()
 
 
 @pytest.mark.slow
@@ -203,6 +216,29 @@ def test_a_call_takes_the_callers_communicator_or_stays_local(size, mpi, tmp_pat
         (tmp_path / "libmpi.so.12").symlink_to(library)
     variables = {"MPI4PY_MPIABI": mpi, "LD_LIBRARY_PATH": str(tmp_path)}
     launch(size, [sys.executable, "-c", source], mpi=mpi, **variables)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("size", "mpi", "network"), [(4, "openmpi", ""), (2, "mpich", "gpu-aware")]
+)
+def test_a_c_program_passes_its_communicator_and_blocks_on_gpus(size, mpi, network, tmp_path):
+    compiler = launcher(size, mpi)[0].replace("mpiexec", "mpicc")
+    here, lib = Path(__file__).parent, Path(einfold.__file__).parent / "lib"
+    words = [
+        compiler,
+        here / "c_ranks.c",
+        "-I",
+        here.parents[1] / "include",
+        "-o",
+        tmp_path / "run",
+    ]
+    subprocess.run([*words, f"-L{lib}", f"-Wl,-rpath,{lib}", "-leinfold", "-ldl"], check=True)
+    program = [tmp_path / "run", lib / "einfold/sim.so"]
+    reports = launch(size, program, mpi=mpi, EINFOLD_SIM_NETWORK=network).stdout.splitlines()
+    assert len(reports) == size // 2
+    for report in map(json.loads, reports):
+        assert (report["ranks"], report["gpu_aware_mpi"]) == (2, bool(network))
 
 
 @pytest.mark.slow
