@@ -5,6 +5,7 @@ CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 1
 PREFIX ?= $(HOME)/.local
 
+ROCM := hipcc libamdhip64-dev rocm-device-libs
 VENV := $(CURDIR)/build/venv
 CONFIGURE = cmake -DPython_EXECUTABLE=$(VENV)/bin/python $(CMAKE_FLAGS) --preset
 PYTEST = PYTHONPATH=$(CURDIR)/build/dev/python $(VENV)/bin/python -m pytest
@@ -54,6 +55,7 @@ dev release: %: build/%/build.ninja
 
 build/%/build.ninja: | $(VENV)/ready
 	$(if $(filter release,$*),,scripts/install-packages libgtest-dev libgmock-dev hdf5-tools)
+	$(if $(filter dev,$*),scripts/install-packages $(ROCM) || echo "Going on without the hip plug-in.")
 	$(CONFIGURE) $*
 
 $(VENV)/ready: requirements-dev.txt

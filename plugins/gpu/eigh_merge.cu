@@ -3,7 +3,7 @@
 #include "gpu/eigh.h"
 #include "gpu/wide_math.cuh"
 #ifdef EINFOLD_NVIDIA
-#include "gpu/eigh_math.cuh"
+#include "gpu/nvidia/eigh_math.cuh"
 #endif
 
 namespace einfold::gpu::eigh {

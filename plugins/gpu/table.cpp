@@ -5,11 +5,12 @@
 
 #include "gpu/dense.h"
 #include "gpu/entry.h"
+#include "gpu/modules.h"
 #include "gpu/portable/dense.h"
 #include "gpu/probe.h"
 #include "gpu/sweep.h"
 #ifdef EINFOLD_NVIDIA
-#include "gpu/graphs.h"
+#include "gpu/nvidia/graphs.h"
 #endif
 
 namespace einfold::gpu {
@@ -231,7 +232,7 @@ constexpr einfold_device_table table{
     .kernel_launch = kernel_launch,
     .graphs = graphs,
     .dense = &dense,
-    .modules = nullptr,
+    .modules = &module_table,
     .probe = &probe_table,
     .arrays = &arrays,
 };

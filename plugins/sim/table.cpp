@@ -8,6 +8,7 @@
 #include "device/cpu/kernels.h"
 #include "device/gpu/dense_workspace.h"
 #include "sim/dense.h"
+#include "sim/modules.h"
 #include "sim/simulator.h"
 #include "sim/sweep.h"
 
@@ -205,6 +206,26 @@ constexpr einfold_dense_table dense{
     .unpin = [](int, void* memory) { locked([&] { simulator().pinned.forget(memory); }); },
 };
 
+Module& module_of(void* handle) { return *static_cast<Module*>(handle); }
+
+constexpr einfold_module_table modules{
+    .load = [](int ordinal, const ModuleImage* image,
+               void** module) { return create(module, [&] { return Module(ordinal, *image); }); },
+    .unload = destroy<Module>,
+    .find =
+        [](void* module, const char* name, void** kernel) {
+          return cpu::module_table.find(module_of(module).library(), name, kernel);
+        },
+    .launch =
+        [](void* queue, void* handle, void* kernel, const TileLaunch* launch) {
+          return locked([&] {
+            const Module& module = module_of(handle);
+            Queue& own = queue_on(queue, module.device(), "a module");
+            own.pending.push_back({.work = module.work(simulator(), kernel, *launch)});
+          });
+        },
+};
+
 int timed_event_create(int ordinal, void** event) {
   return create(event, [&] {
     return Event{ordinal, {}, std::make_shared<std::chrono::steady_clock::time_point>()};
@@ -295,7 +316,7 @@ constexpr einfold_device_table table{
     .kernel_launch = kernel_launch,
     .graphs = nullptr,
     .dense = &dense,
-    .modules = nullptr,
+    .modules = &modules,
     .probe = &probe,
     .arrays = &arrays,
 };

@@ -13,7 +13,8 @@ import numpy as np
 from einfold._errors import TracedError
 from einfold._ranks import BlockShape, Shard
 
-_HOST_DLPACK_TYPES = (1, 3)
+_HOST_DLPACK_TYPES = (1, 3, 11)
+_ROCM_DLPACK_TYPE = 10
 _LEGACY_DEFAULT_STREAM = 1
 
 
@@ -34,7 +35,8 @@ class Family:
         """What the core takes. einfold's own streams come after the default stream."""
         if self.gpu(array) is None:
             return array.__dlpack__()
-        return array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
+        is_amd = array.__dlpack_device__()[0] == _ROCM_DLPACK_TYPE  # whose default stream is 0
+        return array.__dlpack__(stream=0 if is_amd else _LEGACY_DEFAULT_STREAM)
 
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
         """For each, all but the address that adopt() and lend() depend on, or else None."""

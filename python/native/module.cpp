@@ -12,6 +12,7 @@
 #include "decompose.h"
 #include "doctor.h"
 #include "einfold/einfold.hpp"
+#include "kernels.h"
 #include "linalg.h"
 #include "ranks.h"
 #include "tensors.h"
@@ -184,6 +185,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   bind_arrays(module, interrupted);
   bind_decompose(module, interrupted);
   bind_doctor(module);
+  bind_kernels(module, interrupted);
   bind_xla(module);
   bind_ranks(module);
   module.def("read_network", [](const nb::bytes& path) {

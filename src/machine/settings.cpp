@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/errors.h"
+#include "device/plugins.h"
 #include "einfold/mpi_plugin.h"
 #include "machine/option_values.h"
 
@@ -30,7 +31,7 @@ std::optional<Index> comm_in(const OptionText& text) {
 }
 
 constexpr auto specs = std::to_array<OptionSpec>({
-    {"devices", "LIST", "auto, cpu, cuda, cuda:0,2 or sim:N",
+    {"devices", "LIST", "auto, cpu, cuda, hip, cuda:0,2 or sim:N",
      [](Settings& s, const OptionText& text) { s.devices = text.devices(); }},
     {"device-memory", "SIZE", "budget for each GPU, such as 7500MiB, 8g or 80%",
      [](Settings& s, const OptionText& text) { s.device_memory = text.memory(); }},
@@ -96,7 +97,8 @@ std::pair<std::string, std::string> translate_legate(const OptionText& text) {
   }
   std::vector<Index> ordinals;
   while (count_of(ordinals) < text.integer(0, 64)) ordinals.push_back(count_of(ordinals));
-  return {"devices", ordinals.empty() ? "cpu" : "cuda:" + join(ordinals, ",")};
+  return {"devices",
+          ordinals.empty() ? "cpu" : concat(backend_name(gpu_place()), ":", join(ordinals, ","))};
 }
 
 std::string canonical_name(std::string_view name) {

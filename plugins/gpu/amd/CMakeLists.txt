@@ -19,7 +19,7 @@ if(NOT (EINFOLD_HIPCC AND EINFOLD_HIP_INCLUDE AND EINFOLD_HIP_LIBRARY))
 endif()
 
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp ../portable/*.cpp)
-list(APPEND host_sources ../launcher.cpp ../table.cpp ../vendor.cpp)
+list(APPEND host_sources ../launcher.cpp ../modules.cpp ../table.cpp ../vendor.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS ../portable/*.cu)
 list(APPEND kernels ../copy.cu ../dense_elementwise.cu ../dot.cu ../eigh_merge.cu ../skinny.cu ../tiled.cu)
 

@@ -1,7 +1,7 @@
 // What gpu/vendor.h asks of NVIDIA's runtime.
 #include <cstring>
 
-#include "gpu/vendor.h"
+#include "gpu/nvidia/driver.h"
 
 namespace einfold::gpu {
 
@@ -20,12 +20,7 @@ std::string_view remedy_for(cudaError_t status) {
 
 bool is_started(int ordinal) {
   using GetState = int (*)(int, unsigned*, int*);
-  static const auto get_state = [] {
-    void* entry = nullptr;
-    cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &entry, 12000, cudaEnableDefault,
-                                     nullptr);
-    return reinterpret_cast<GetState>(entry);
-  }();
+  static const auto get_state = driver_function<GetState>("cuDevicePrimaryCtxGetState");
   unsigned flags = 0;
   int active = 1;
   return get_state == nullptr || get_state(ordinal, &flags, &active) != 0 || active != 0;

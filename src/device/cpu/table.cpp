@@ -10,6 +10,7 @@
 #include "device/cpu/formula_sweep.h"
 #include "device/cpu/host_memory.h"
 #include "device/cpu/kernels.h"
+#include "device/cpu/modules.h"
 
 namespace einfold::cpu {
 namespace {
@@ -97,7 +98,7 @@ const einfold_device_table& table() {
       .kernel_launch = kernel_launch,
       .graphs = nullptr,
       .dense = &dense_table,
-      .modules = nullptr,
+      .modules = &module_table,
       .probe = nullptr,
       .arrays = &array_table,
   };

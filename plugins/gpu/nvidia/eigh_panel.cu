@@ -2,7 +2,7 @@
 // column: one sum of that column against all others gives its norm, the update and a column of T.
 #include <cooperative_groups.h>
 
-#include "gpu/eigh_math.cuh"
+#include "gpu/nvidia/eigh_math.cuh"
 
 namespace einfold::gpu::eigh {
 namespace {

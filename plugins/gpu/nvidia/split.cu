@@ -2,8 +2,8 @@
 // starts from zero, adds its smallest products first, and joins the total by an ordinary addition.
 #include <cstddef>
 
-#include "gpu/split_pack.cuh"
-#include "gpu/warpgroup.cuh"
+#include "gpu/nvidia/split_pack.cuh"
+#include "gpu/nvidia/warpgroup.cuh"
 
 namespace einfold::gpu {
 namespace {

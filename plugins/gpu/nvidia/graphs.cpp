@@ -1,4 +1,4 @@
-#include "gpu/graphs.h"
+#include "gpu/nvidia/graphs.h"
 
 #include <span>
 #include <utility>

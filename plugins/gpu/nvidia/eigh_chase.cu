@@ -3,7 +3,7 @@
 // a lane has two rows.
 #include <climits>
 
-#include "gpu/eigh_math.cuh"
+#include "gpu/nvidia/eigh_math.cuh"
 
 namespace einfold::gpu::eigh {
 namespace {
