@@ -13,6 +13,7 @@ from einfold._families import FILE
 from einfold._like_numpy import in_subclass, is_tiny_single, narrowed, stand_in, widened
 from einfold._options import dtype_name, merged, to_core
 from einfold._paths import extents_of, is_shape
+from einfold._ranks import collectively, comm_of
 
 # By the numbers of einfold_linalg_operation.
 _OPERATIONS = (
@@ -113,7 +114,14 @@ def _outs(name: str, out: Any, count: int) -> list[Any]:
     return outs
 
 
+def _comm_for(operands: Sequence[Any], out: Any, keywords: Mapping[str, Any]) -> Any:
+    outs = out if isinstance(out, tuple | list) else [out]
+    return comm_of(merged({"comm": keywords.get("comm")}), (*operands, *outs))
+
+
 def rehearse(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> DryRun:
+    if (comm := _comm_for(operands, None, keywords)) is not None:
+        return collectively(comm, lambda: rehearse(name, operands, keywords))
     if name not in _OPERATIONS or name == "qr_r":
         raise ValueError(f"einfold.linalg has no factorization {name!r}.")
     problem = _problem(name, keywords)
@@ -131,6 +139,8 @@ def factorize(
     name: str, operands: Sequence[Any], out: Any, finish: Callable[..., Any], **keywords: Any
 ) -> Any:
     """`finish` of the results, with the status beside it if that is wanted."""
+    if (comm := _comm_for(operands, out, keywords)) is not None:
+        return collectively(comm, lambda: factorize(name, operands, out, finish, **keywords))
     with_status = keywords.get("on_failure") == "nan"
     like = operands[-1]
     widen = (

@@ -16,11 +16,14 @@ using linalg::Problem;
 
 // For each result: its shape, its type, and whether its matrices are best column-major.
 nb::list describe(const Problem& problem, const Tensors& operands, const Options& options) {
+  const std::vector<Tensor> results = [&] {
+    const nb::gil_scoped_release unlocked;  // ranks wait for each other
+    return linalg::describe_results(problem, operands.all(), options);
+  }();
   nb::list described;
-  for (const Tensor& result : linalg::describe_results(problem, operands.all(), options)) {
+  for (const Tensor& result : results) {
     const bool by_columns = !result.strides.empty() && result.strides.back() != 1;
-    described.append(
-        nb::make_tuple(nb::tuple(nb::cast(result.shape)), name_of(result.dtype), by_columns));
+    described.append(nb::make_tuple(shape_in_python(result), name_of(result.dtype), by_columns));
   }
   return described;
 }

@@ -9,6 +9,8 @@
 
 #include "api/bound_files.h"
 #include "api/linalg_driver.h"
+#include "api/linalg_ranks.h"
+#include "api/linalg_steps.h"
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -70,24 +72,7 @@ const Machine& recent_machine(const Settings& settings, const Demand& demand) {
 }
 
 Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
-  using enum Operation;
-  const Index p = task.operands.size() == 2 ? task.results[0].tensor.shape.back() : 0;
-  const auto order = static_cast<double>(std::min(task.m, task.n));
-  const double multiplications = order * order * static_cast<double>(std::max(task.m, task.n) + p);
-  Demand demand{.operand_gpu = first_gpu(task),
-                .small = multiplications < small_multiplications,
-                .forecast = forecast,
-                .kept_bytes = kept_bytes};
-  const Operation operation = task.problem.operation;
-  const bool is_svd =
-      operation == svd || operation == svdvals || operation == lstsq || operation == pinv;
-  if (is_svd && task.members() > 1 && std::max(task.m, task.n) <= small_svd_order &&
-      !settings.device_memory) {
-    demand.operand_gpu.reset();
-  }
-  for (const Role& result : task.results) {
-    if (lacks_pages(result.tensor)) demand.unallocated_result += byte_span(result.tensor).high;
-  }
+  const Demand demand = demand_of(task, settings, forecast);
   double bytes = 0;
   for (const auto* roles : {&task.operands, &task.results}) {
     for (const Role& role : *roles) {
@@ -101,59 +86,24 @@ Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
   return recent_machine(settings, demand);
 }
 
-std::string title_of(const Task& task) {
-  return concat(task.name(), " of ", name_of(task.dtype), " of shape ",
-                format_shape(task.operands[0].tensor.shape));
-}
-
 Usage rehearse(Session& session, const Task& task) {
   return session.rehearse([&] { drive(session, task, {}); });
-}
-
-// Finds the least budget that would do, to a few percent, by more dry runs.
-[[noreturn]] void refuse(const Task& task, Machine machine, const Shortage& shortage) {
-  const auto is_on_gpu = [](const Shortage& each) { return each.where.place >= Place::cuda; };
-  const bool on_gpu = is_on_gpu(shortage);
-  Index& budget = on_gpu ? machine.device_budget : machine.host_budget;
-  const Index given = budget;
-  std::vector<NamedBuffer> buffers;  // of the nearest miss
-  const auto suffices = [&](Index bytes) {
-    budget = bytes;
-    try {
-      Session session(machine, {}, true);
-      rehearse(session, task);
-      return true;
-    } catch (const Shortage& other) {
-      if (is_on_gpu(other) == on_gpu) buffers = other.buffers;
-      return is_on_gpu(other) != on_gpu;
-    }
-  };
-  suffices(given);
-  Index low = given;
-  Index high = std::max(2 * given, KiB);
-  while (high < size_limit && !suffices(high)) low = std::exchange(high, 2 * high);
-  while (high - low > high / 32) {
-    const Index middle = low + ((high - low) / 2);
-    (suffices(middle) ? high : low) = middle;
-  }
-  const std::string_view option = on_gpu ? "--device-memory" : "--host-memory";
-  const std::string typed = high > 10 * MiB ? concat(ceil_div(high, MiB), "MiB") : concat(high);
-  const std::string more_scratch =
-      concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
-             " free in ", machine.scratch);
-  throw BudgetError(
-      concat(title_of(task), " does not fit ", option, " ", format_bytes(given),
-             ": the least budget that would do is ", format_bytes(high), ".\n  Use ", option, " ",
-             typed, " or more", shortage.where.place == Place::file ? more_scratch : "", ".",
-             list_largest(buffers)),
-      high, given);
 }
 
 Usage rehearse_or_refuse(Session& session, const Task& task) {
   try {
     return rehearse(session, task);
   } catch (const Shortage& shortage) {
-    refuse(task, session.machine(), shortage);
+    refuse(task, session.machine(), shortage,
+           [&](const Machine& machine) -> std::optional<Shortage> {
+             try {
+               Session other(machine, {}, true);
+               rehearse(other, task);
+               return std::nullopt;
+             } catch (const Shortage& again) {
+               return again;
+             }
+           });
   }
 }
 
@@ -217,8 +167,72 @@ void await_caller(const Task& task, void* stream) {
 
 }  // namespace
 
+Demand demand_of(const Task& task, const Settings& settings, bool forecast) {
+  using enum Operation;
+  const Index p = task.operands.size() == 2 ? task.results[0].tensor.shape.back() : 0;
+  const auto order = static_cast<double>(std::min(task.m, task.n));
+  const double multiplications = order * order * static_cast<double>(std::max(task.m, task.n) + p);
+  Demand demand{.operand_gpu = first_gpu(task),
+                .small = multiplications < small_multiplications,
+                .forecast = forecast,
+                .kept_bytes = kept_bytes};
+  const Operation operation = task.problem.operation;
+  const bool is_svd =
+      operation == svd || operation == svdvals || operation == lstsq || operation == pinv;
+  if (is_svd && task.members() > 1 && std::max(task.m, task.n) <= small_svd_order &&
+      !settings.device_memory) {
+    demand.operand_gpu.reset();
+  }
+  for (const Role& result : task.results) {
+    if (lacks_pages(result.tensor)) demand.unallocated_result += byte_span(result.tensor).high;
+  }
+  return demand;
+}
+
+std::string title_of(const Task& task) {
+  return concat(task.name(), " of ", name_of(task.dtype), " of shape ",
+                format_shape(task.operands[0].tensor.shape));
+}
+
+void refuse(const Task& task, Machine machine, const Shortage& shortage, const Trial& try_on) {
+  const auto is_on_gpu = [](const Shortage& each) { return each.where.place >= Place::cuda; };
+  const bool on_gpu = is_on_gpu(shortage);
+  Index& budget = on_gpu ? machine.device_budget : machine.host_budget;
+  const Index given = budget;
+  std::vector<NamedBuffer> buffers;  // of the nearest miss
+  const auto suffices = [&](Index bytes) {
+    budget = bytes;
+    const std::optional<Shortage> other = try_on(machine);
+    if (!other || is_on_gpu(*other) != on_gpu) return true;
+    buffers = other->buffers;
+    return false;
+  };
+  suffices(given);
+  Index low = given;
+  Index high = std::max(2 * given, KiB);
+  while (high < size_limit && !suffices(high)) low = std::exchange(high, 2 * high);
+  while (high - low > high / 32) {
+    const Index middle = low + ((high - low) / 2);
+    (suffices(middle) ? high : low) = middle;
+  }
+  const std::string_view option = on_gpu ? "--device-memory" : "--host-memory";
+  const std::string typed = high > 10 * MiB ? concat(ceil_div(high, MiB), "MiB") : concat(high);
+  const std::string more_scratch =
+      concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
+             " free in ", machine.scratch);
+  throw BudgetError(
+      concat(title_of(task), " does not fit ", option, " ", format_bytes(given),
+             ": the least budget that would do is ", format_bytes(high), ".\n  Use ", option, " ",
+             typed, " or more", shortage.where.place == Place::file ? more_scratch : "", ".",
+             list_largest(buffers)),
+      high, given);
+}
+
 std::vector<Tensor> describe_results(const Problem& problem, const std::vector<Tensor>& operands,
                                      const Options& options) {
+  if (on_ranks::is_wanted(operands, {}, options)) {
+    return on_ranks::describe_results(problem, operands, options);
+  }
   std::vector<Tensor> tensors;
   for (Role& role : make_task(problem, operands, {}, resolve_settings(options)).results) {
     tensors.push_back(std::move(role.tensor));
@@ -228,6 +242,9 @@ std::vector<Tensor> describe_results(const Problem& problem, const std::vector<T
 
 Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
                const std::vector<Tensor>& results, const Options& options) {
+  if (on_ranks::is_wanted(operands, results, options)) {
+    return on_ranks::dry_run(problem, operands, results, options);
+  }
   const Settings settings = resolve_settings(options);
   const Task task = make_task(problem, operands, results, settings);
   const bool forecast = std::ranges::any_of(operands, is_description);
@@ -237,6 +254,9 @@ Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
 
 Report run(const Problem& problem, const std::vector<Tensor>& operands,
            const std::vector<Tensor>& results, const Options& options, const RunControl& control) {
+  if (on_ranks::is_wanted(operands, results, options)) {
+    return on_ranks::run(problem, operands, results, options, control);
+  }
   const auto start = std::chrono::steady_clock::now();
   const Settings settings = resolve_settings(options);
   if (control.scales()) fail_value("alpha and beta are for contractions, not for factorizations.");

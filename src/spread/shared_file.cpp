@@ -54,10 +54,16 @@ bool SharedFile::open_unnamed(const std::string& path) {
   return group_.least(opened_->descriptor() >= 0 ? 1 : 0) == 1;
 }
 
-void SharedFile::commit() {
+void SharedFile::prepare() {
   if (opened_) opened_->flush();
   opened_.reset();
   group_.roll_call();
+  if (pending_) pending_->prepare();
+  group_.roll_call();
+}
+
+void SharedFile::commit() {
+  prepare();
   if (pending_) pending_->commit();
   group_.roll_call();
 }

@@ -6,12 +6,13 @@
 
 namespace einfold {
 
-// Both the constructor and commit() are collective. The ranks must write disjoint boxes.
+// The constructor, prepare() and commit() are collective. The ranks must write disjoint boxes.
 class SharedFile {
  public:
   SharedFile(Group& group, const std::string& path, DType dtype, const Shape& shape);
 
   const TensorPart& part() const { return part_; }  // all of it, in C order
+  void prepare();                                   // as PendingFile's
   void commit();
 
  private:

@@ -1,0 +1,159 @@
+// The two-stage eigensolver of linalg/eigh, with its blocks dealt to the ranks.
+//
+// The owner of a block factors its strips and chases its sweeps, and keeps those reflectors. Only
+// the band and the tree of merges are on every rank. Each worker then makes slabs of eigenvectors,
+// while the reflectors pass. Whatever rounding could send another way is computed once, and
+// broadcast.
+#include <algorithm>
+#include <bit>
+
+#include "base/eigh_sizes.h"
+#include "linalg/eigh/tridiagonal.h"
+#include "linalg/ranks/columns.h"
+#include "linalg/ranks/drivers.h"
+
+namespace einfold::linalg::spmd {
+namespace {
+
+// The reduction holds about this many bands' widths of whole columns on each worker.
+constexpr Index bands_in_room = 18;
+
+// With more strips a run would seem to hang, out of what is likely a mistyped budget.
+constexpr Index most_strips = 256;
+
+Index power_within(Index most, Index low, Index high) {
+  return static_cast<Index>(std::bit_floor(static_cast<size_t>(std::clamp(most, low, high))));
+}
+
+// A block is one panel, so that the ranks' shares stay even as the matrix shrinks.
+two_stage::Plan plan_for(const Team& team, Index order, DType dtype) {
+  two_stage::Plan plan{order, dtype, {}, 0, 0, 0, 0, 1, false};
+  for (int turn = 0; turn < team.session().worker_count(); ++turn) {
+    plan.crew.push_back(&team.session().worker(turn));
+  }
+  const Index columns = team.terms().room / plan.column_bytes();
+  const Index share = order / team.worker_count();
+  const Index least = power_within(order / most_strips, 2, full_band);
+  plan.band = power_within(std::min(columns / bands_in_room, share / 4), least, full_band);
+  plan.panel = 2 * plan.band;
+  if (plan.band == full_band) {
+    plan.panel = power_within(std::min(columns / 16, share / 8), sweeps_per_pass, 1024);
+    plan.padding = 4;
+  }
+  plan.block = plan.panel;
+  const auto side = static_cast<Index>(std::sqrt(std::min(columns, share) * order));
+  plan.leaf = power_within(std::max(side / 4, 2 * least), 4, 256);
+  return plan;
+}
+
+class TeamPeers : public two_stage::Peers {
+ public:
+  TeamPeers(Team& team, const two_stage::Plan& plan) : team_(team), plan_(plan) {
+    if (plan.lead().is_cpu()) return;
+    relay_ =
+        team.session().allocate_home(plan.dtype, 2 * plan.band, std::max(plan.order, plan.band));
+  }
+
+  int count() const override { return team_.size(); }
+  bool owns(Index block) const override { return team_.owns(block); }
+
+  void share(const Matrix& held, Index block) override {
+    const Matrix home = home_for(held);
+    if (owns(block)) plan_.lead().finish(held, home);
+    team_.broadcast(home, team_.owner(block));
+    if (!owns(block)) plan_.lead().copy(home, held);
+  }
+
+  void sum(const Matrix& held) override {
+    const Matrix home = home_for(held);
+    plan_.lead().finish(held, home);
+    team_.sum(home);
+    plan_.lead().copy(home, held);
+  }
+
+  // For obtain(), until the innermost Scope ends.
+  void make_courier() {
+    courier_.emplace(team_, plan_.dtype, plan_.order * plan_.block_columns(0));
+  }
+
+  Matrix obtain(const Matrix& home, Index block) override {
+    return courier_->deliver(home, team_.owner(block));
+  }
+
+ private:
+  Matrix home_for(const Matrix& held) const {
+    return plan_.lead().is_cpu() ? held : relay_.reshaped(held.rows, held.columns);
+  }
+
+  Team& team_;
+  const two_stage::Plan& plan_;
+  Matrix relay_;
+  std::optional<Courier> courier_;
+};
+
+two_stage::Tridiagonal tridiagonal_of(const two_stage::Plan& plan,
+                                      const two_stage::Reflectors& reflectors) {
+  const Scope scope(plan.lead());
+  const auto load = [&](Worker& worker, Index first, const Matrix& block) {
+    worker.copy(reflectors.to_band[first / plan.block], block);
+  };
+  const Matrix band = plan.lead().allocate(plan.dtype, 2 * plan.band, plan.order);
+  reduce_to_band(plan, {plan.order, plan.dtype, {}, load}, band, reflectors);
+  return chase_bulges(plan, band, reflectors);
+}
+
+// The other ranks get a tree of the right shape from a matrix of zeros, which takes no time.
+two_stage::MergeTree agreed_tree(Team& team, const two_stage::Plan& plan,
+                                 two_stage::Tridiagonal matrix, bool for_vectors) {
+  if (team.rank() > 0) matrix = {std::vector<double>(plan.order), std::vector<double>(plan.order)};
+  two_stage::MergeTree tree = divide_and_conquer(plan, std::move(matrix), for_vectors);
+  team.broadcast(tree.values, 0);
+  if (!for_vectors) return tree;
+  team.broadcast(tree.numbers, 0);
+  team.broadcast(tree.nodes, 0);
+  team.broadcast(tree.leaves, 0);
+  team.broadcast(tree.tables, 0);
+  return tree;
+}
+
+Index vectors_in_slab(const Team& team, two_stage::Plan plan, Index count) {
+  plan.crew.resize(1);
+  const Index room = team.terms().room - (plan.block * plan.column_bytes());  // less the courier's
+  return plan.slab_columns(ceil_div(count, team.worker_count()), room, false);
+}
+
+}  // namespace
+
+std::vector<double> eigh(Team& team, Index order, DType dtype,
+                         const std::function<void(const Sharded&)>& load, Index first,
+                         const Sharded& v) {
+  Session& session = team.session();
+  const Scope scope(session);
+  session.note("two-stage eigh over ranks");
+  two_stage::Plan plan = plan_for(team, order, dtype);
+  TeamPeers peers(team, plan);
+  plan.peers = &peers;
+
+  const Cyclic a(team, dtype, order, order, plan.block, true);
+  load(a.whole);
+  const double factor = screen(team, a.whole, Part::lower, true);
+  const two_stage::Reflectors reflectors{
+      a.blocks, session.allocate_home(dtype, plan.panel, round_up(order, plan.panel)),
+      Cyclic(team, dtype, order, v.empty() ? 0 : order, plan.block, true).blocks};
+  two_stage::MergeTree tree = agreed_tree(team, plan, tridiagonal_of(plan, reflectors), !v.empty());
+  if (!v.empty()) {
+    peers.make_courier();
+    const auto work = [&](std::span<const Slab> own, Index) {
+      std::vector<Slab> slabs(own.begin(), own.end());
+      for (Slab& slab : slabs) slab.first += first;
+      expand(plan, tree, slabs);
+      undo_chase(plan, reflectors, slabs);
+      undo_reduction(plan, reflectors, slabs);
+    };
+    by_slabs(team, {}, v, vectors_in_slab(team, plan, v.columns), work);
+  }
+  for (double& value : tree.values) value /= factor;
+  return std::move(tree.values);
+}
+
+}  // namespace einfold::linalg::spmd

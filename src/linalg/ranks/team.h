@@ -1,0 +1,87 @@
+// A Session on each rank, and the collectives among them.
+//
+// Every rank runs the same driver. All that decides its collectives, such as the widths of blocks,
+// follows from shapes and from the Terms. So a dry run needs no messages, and the ranks are free to
+// differ in their devices and in where their homes are.
+#pragma once
+
+#include "linalg/ranks/sharded.h"
+#include "spread/mover.h"
+
+namespace einfold::linalg::spmd {
+
+// What every rank can promise.
+struct Terms {
+  Index room;     // bytes on each worker, whatever homes are allocated
+  int workers;    // on each rank
+  bool has_gpus;  // on any
+};
+
+// One even block of rows or columns on each rank.
+struct Dealt {
+  Sharded whole;
+  Matrix own;
+};
+
+// In a dry run the collectives leave their arguments as they are.
+class Team {
+ public:
+  // Only a dry run may lack the group and the mover.
+  Team(Session& session, const Terms& terms, int rank, int size, einfold::Group* group = nullptr,
+       Mover* mover = nullptr)
+      : session_(session), terms_(terms), rank_(rank), size_(size), group_(group), mover_(mover) {}
+
+  Session& session() const { return session_; }
+  const Terms& terms() const { return terms_; }
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  // Of all ranks.
+  Index worker_count() const { return Index{size_} * terms_.workers; }
+
+  // Blocks are dealt to the ranks in turn.
+  int owner(Index block) const { return static_cast<int>(block % size_); }
+  bool owns(Index block) const { return owner(block) == rank_; }
+
+  Dealt deal_rows(DType dtype, Index rows, Index columns) const;
+  Dealt deal_columns(DType dtype, Index rows, Index columns) const;
+
+  // Wherever a patch of one meets a patch of the other, on any ranks.
+  void move(const Sharded& from, const Sharded& to);
+
+  // The same for tensors. With `is_local`, every rank holds all that it wants.
+  void move(std::span<const TensorPart> held, std::span<const TensorPart> wanted, int dimensions,
+            DType dtype, bool is_local);
+
+  void broadcast(const Matrix& home, int root);
+  void sum(const Matrix& home);
+  void sum(std::vector<double>& values);
+  Index largest(Index value);
+  Index least(Index value) { return -largest(-value); }
+
+  template <class T>
+  void broadcast(std::vector<T>& values, int root) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    broadcast(host_matrix(values.data(), DType::uint8, std::ssize(values) * Index{sizeof(T)}),
+              root);
+  }
+
+  // In a dry run it is an estimate.
+  double bytes_sent() const { return session_.dry() ? planned_bytes_ : mover_->bytes_sent(); }
+
+ private:
+  void plan_to_send(Index bytes, double times);
+
+  Session& session_;
+  Terms terms_;
+  int rank_;
+  int size_;
+  einfold::Group* group_;
+  Mover* mover_;
+  double planned_bytes_ = 0;
+};
+
+// Of the first element of a matrix.
+Storage storage_at(const Matrix& matrix);
+
+}  // namespace einfold::linalg::spmd
