@@ -1,6 +1,7 @@
 """Contraction on real ranks. Functions whose names start with `each_` run on every rank."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -364,3 +365,34 @@ def test_four_ranks_share_a_real_gpu_and_its_budget():
     require_gpu()
     pytest.importorskip("torch")
     run_on_ranks(4, each_on_the_gpu, 64 * MiB, CUDA_VISIBLE_DEVICES="0")
+
+
+def test_hwloc_tells_which_gpu_is_on_a_ranks_socket(tmp_path):
+    plugin = Path(einfold.__file__).parent / "lib/einfold/hwloc.so"
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if not plugin.exists() or len(cores) < 2 or cores[1] >= 32:
+        pytest.skip("needs hwloc, and two cores")
+
+    def node(kind, number, cpus, memories, *children):
+        sets = "".join(
+            f' {prefix}cpuset="{cpus:#010x}" {prefix}nodeset="{memories:#010x}"'
+            for prefix in ("", "complete_")
+        )
+        return f'<object type="{kind}" os_index="{number}"{sets}>{"".join(children)}</object>'
+
+    def socket(number, core):
+        sets = 1 << core, 1 << number
+        gpu = f'pci_busid="0000:0{number + 1}:00.0" pci_type="0302 [10de:2330] [10de:16c1] a1"'
+        parts = node("NUMANode", number, *sets), node("PU", core, *sets)
+        return node("Package", number, *sets, *parts, f'<object type="PCIDevice" {gpu}/>')
+
+    machine = node("Machine", 0, sum(1 << core for core in cores), 3, *map(socket, (0, 1), cores))
+    (tmp_path / "node.xml").write_text(f'<topology version="2.0">{machine}</topology>')
+    source = (
+        f"import ctypes, os; os.sched_setaffinity(0, [{cores[1]}]); "
+        f"near = ctypes.CDLL('{plugin}').einfold_is_near; "
+        "print(*(near(b'0000:0%d:00.0' % bus) for bus in (1, 2, 9)))"
+    )
+    variables = os.environ | {"HWLOC_XMLFILE": str(tmp_path / "node.xml"), "HWLOC_THISSYSTEM": "1"}
+    found = subprocess.check_output([sys.executable, "-c", source], env=variables, text=True)
+    assert found.split() == ["0", "1", "1"]  # the last is unknown, and so counts as near
