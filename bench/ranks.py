@@ -95,7 +95,7 @@ def compare(launcher: str) -> None:
 
 
 def predict() -> None:
-    terms, shapes = lattice(14, 4)
+    terms, shapes = lattice(18, 4)
     network = [x for pair in zip(shapes, terms, strict=True) for x in pair]
     cases: dict[str, list[Any]] = {
         "product": ["ik,kj", (200_000, 200_000), (200_000, 200_000)],

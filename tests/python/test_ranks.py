@@ -53,7 +53,7 @@ def assert_shared_budgets(report, options):
         peaks = {}
         for rank in report["per_rank"]:
             for place in rank["devices"] if name == "device_memory" else ["host"]:
-                peaks[place] = peaks.get(place, 0) + rank[key]
+                peaks[rank["host"], place] = peaks.get((rank["host"], place), 0) + rank[key]
         assert max(peaks.values()) <= options.get(name, np.inf)
 
 
@@ -260,7 +260,8 @@ def each_long_reduction():
 
 @pytest.mark.slow
 def test_a_reduction_past_2_to_the_31_elements_is_exact():
-    require_memory(20 * GiB)
+    # It takes 17 GiB, and as a rule other checks run beside it.
+    require_memory((20 if "EINFOLD_TEST_ALONE" in os.environ else 32) * GiB)
     run_on_ranks(2, each_long_reduction)
 
 
@@ -384,7 +385,7 @@ def test_hwloc_tells_which_gpu_is_on_a_ranks_socket(tmp_path):
         sets = 1 << core, 1 << number
         gpu = f'pci_busid="0000:0{number + 1}:00.0" pci_type="0302 [10de:2330] [10de:16c1] a1"'
         parts = node("NUMANode", number, *sets), node("PU", core, *sets)
-        return node("Package", number, *sets, *parts, f'<object type="PCIDevice" {gpu}/>')
+        return node("Package", number, *sets, *parts, f'<object type="PCIDev" {gpu}/>')
 
     machine = node("Machine", 0, sum(1 << core for core in cores), 3, *map(socket, (0, 1), cores))
     (tmp_path / "node.xml").write_text(f'<topology version="2.0">{machine}</topology>')
