@@ -95,7 +95,7 @@ einfold_status einfold_linalg_describe(const einfold_context* context,
                                        const einfold_linalg_problem* problem, size_t operand_count,
                                        const einfold_tensor* operands, size_t* result_count,
                                        einfold_tensor* results) {
-  return guard([&] {
+  return guard(context, [&] {
     std::vector<einfold::Tensor> described = einfold::linalg::describe_results(
         problem_from(problem), from_c(operands, operand_count), options_of(context));
     const size_t room = std::exchange(*required(result_count, "result_count"), described.size());
@@ -110,7 +110,7 @@ einfold_status einfold_linalg_dry_run(const einfold_context* context,
                                       const einfold_linalg_problem* problem, size_t operand_count,
                                       const einfold_tensor* operands, size_t result_count,
                                       const einfold_tensor* results) {
-  return guard([&] {
+  return guard(context, [&] {
     last_report() =
         einfold::linalg::dry_run(problem_from(problem), from_c(operands, operand_count),
                                  from_c(results, result_count, true), options_of(context));

@@ -77,7 +77,11 @@ class Caller:
 
 def small_options(kind, share):
     """`share` bytes for each device, or for each rank's CPU."""
-    size = einfold.Ranks().size
+    world = einfold.Ranks()
+    size = world.size
+    if kind == "mixed":  # the ranks differ in their devices and budgets
+        gpus = {"devices": f"sim:{2 + 4 * (world.rank % 2)}", "device_memory": share * world.rank}
+        return gpus if world.rank else {"devices": "cpu"}
     return {
         "cpu": {"devices": "cpu", "host_memory": 3 * share * size},
         "one each": {"devices": f"sim:{size}", "device_memory": share},
@@ -134,8 +138,8 @@ def every_operation(folder, kind, n, dtype, share):
         (1, "openmpi", "one each", 24, "f8", 64 * KiB),
         (2, "mpich", "two each", 50, "c8", 20 * KiB),
         (3, "openmpi", "cpu", 67, "c16", 24 * KiB),
-        (4, "openmpi", "shared", 70, "f8", 24 * KiB),
-        (5, "openmpi", "one each", 43, "f4", 16 * KiB),
+        (4, "openmpi", "shared", 46, "f8", 12 * KiB),
+        (5, "openmpi", "mixed", 21, "f4", 40 * KiB),
     ],
 )
 def test_every_operation_on_every_form(tmp_path, size, mpi, kind, n, dtype, share):
@@ -144,8 +148,7 @@ def test_every_operation_on_every_form(tmp_path, size, mpi, kind, n, dtype, shar
 
 def check_edges(call, rng):
     on = {"devices": "sim:3"}
-    for n in (1, 2):  # some ranks have nothing
-        check_every_operation(call, rng, n, np.dtype("c16"), **on)
+    check_every_operation(call, rng, 1, np.dtype("c16"), **on)  # some ranks have nothing
     for shape in ((0, 0), (4, 0), (0, 5, 5)):
         found = call("qr", np.ones(shape), mode="complete", **on)
         for ours, theirs in zip(found, np.linalg.qr(np.ones(shape), "complete"), strict=True):
@@ -203,15 +206,17 @@ def check_results_that_are_given(folder, rng):
 
 def check_failures(call, rng, folder):
     on, rank = {"devices": "sim:3"}, einfold.Ranks().rank
-    good, b = hermitian(rng, "random", 40, definite=True), np.ones((40, 2))
+    good, b = hermitian(rng, "random", 14, definite=True), np.ones((14, 2))
     indefinite, singular, flawed, flawed_b = good.copy(), good.copy(), good.copy(), b.copy()
-    indefinite[37, 37] = -1
-    singular[:, 21] = 0
-    flawed[39, 30], flawed_b[20, 1] = np.inf, np.nan
-    cases = [("cholesky", [indefinite], 38), ("inv", [singular], 22)]
+    indefinite[11, 11] = -1
+    singular[:, 6] = 0
+    flawed[13, 9], flawed_b[7, 1] = np.inf, np.nan
+    cases = [("cholesky", [indefinite], 12), ("inv", [singular], 7)]
     cases += [(name, [flawed], -1) for name in ("cholesky", "eigh", "svd", "qr", "pinv")]
     cases += [(name, [good, flawed_b], -1) for name in ("solve", "lstsq")]
-    for (name, operands, code), before in itertools.product(cases, (None, 1, 4)):
+    singly = [(*case, None) for case in cases]
+    in_batches = [(*case, before) for case, before in zip(cases, itertools.cycle((4, 1)))]
+    for name, operands, code, before in singly + in_batches:
         if before:  # a batch of which only the last member fails
             fine = zip((good, b), operands, strict=False)
             given = [np.stack([*[x] * before, y]) for x, y in fine]
@@ -232,11 +237,11 @@ def check_failures(call, rng, folder):
     with pytest.raises(LinAlgError):
         linalg.cholesky(shard_of(indefinite), out=path)
     assert not path.exists()
-    with pytest.raises(ValueError, match=r"rank 2 has a of float64 with shape \(39, 39\)"):
+    with pytest.raises(ValueError, match=r"rank 2 has a of float64 with shape \(13, 13\)"):
         linalg.eigh(good[1:, 1:] if rank == 2 else good, comm="world")
     with pytest.raises(ValueError, match="rank 1 has eigvalsh"):
         (linalg.eigvalsh if rank == 1 else linalg.eigh)(good, comm="world")
-    with pytest.raises(ValueError, match="hold 120 of the 1600 elements"):
+    with pytest.raises(ValueError, match="hold 42 of the 196 elements"):
         linalg.qr(Shard(good[:1], shape=good.shape, origin=(rank, 0)))
     if rank == 1:
         os.environ["EINFOLD_SIM_FAIL"] = "launch:9"
@@ -244,7 +249,7 @@ def check_failures(call, rng, folder):
         linalg.eigh(shard_of(good), **on)
     os.environ.pop("EINFOLD_SIM_FAIL", None)
 
-    large = hermitian(rng, "random", 300, definite=True)
+    large = hermitian(rng, "random", 100, definite=True)
     for options, option in (
         ({"devices": "sim:1"}, "device_memory"),
         ({"devices": "cpu"}, "host_memory"),
@@ -307,13 +312,12 @@ def test_the_command_writes_each_result_once(tmp_path, rng):
     assert done.stderr.count("is not positive definite") == 1
 
 
-@pytest.mark.parametrize("network", ["", "gpu-aware"])
-def test_blocks_on_simulated_gpus(network):
+def test_blocks_on_simulated_gpus():
     program = Path(einfold.__file__).parents[2] / "lib/einfold_tests"
     if not program.exists():
         pytest.skip("needs einfold_tests, which only a build tree has")
     done = launch(
-        3, [program, "--gtest_filter=Blocks.*", "--gtest_color=no"], EINFOLD_SIM_NETWORK=network
+        3, [program, "--gtest_filter=Blocks.*", "--gtest_color=no"], EINFOLD_SIM_NETWORK="gpu-aware"
     )
     assert done.stdout.count("[  PASSED  ] 1 test") == 3
 

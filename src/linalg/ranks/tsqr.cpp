@@ -1,6 +1,8 @@
 // QR of a tall matrix. Each rank factors a block of rows as one process would, and the triangles
 // are merged in pairs, up a tree: [R_1; R_2] = Z R. On the way down, the Zs give each rank the
 // square that turns its own Q into its rows of the whole one.
+#include <ranges>
+
 #include "linalg/drivers.h"
 #include "linalg/ranks/drivers.h"
 #include "linalg/tiles.h"
@@ -47,14 +49,14 @@ class TreeQr : public FactoredQr {
     } else {
       team_.move(top, at_root(mixing));
     }
-    for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
+    for (const Level& level : std::views::reverse(levels_)) {
       const Scope step(session_);
-      const Matrix both = session_.allocate_home(dtype_, level->z.rows, n_);
-      if (is_parent(level->step)) {
-        linalg::multiply(session_, 1, level->z, mixing, 0, both);
+      const Matrix both = session_.allocate_home(dtype_, level.z.rows, n_);
+      if (is_parent(level.step)) {
+        linalg::multiply(session_, 1, level.z, mixing, 0, both);
         session_.host().copy(both.row_range(0, n_), mixing);
       }
-      team_.move(at_parents(level->step, both.row_range(n_)), at_children(level->step, mixing));
+      team_.move(at_parents(level.step, both.row_range(n_)), at_children(level.step, mixing));
     }
     const Dealt product = team_.deal_rows(dtype_, q.rows, n_);
     linalg::multiply(session_, 1, q_.own, mixing, 0, product.own);
