@@ -51,7 +51,8 @@ inline Operand write(Array array) { return {std::move(array), false, true}; }
 inline Operand update(Array array) { return {std::move(array), true, true}; }
 
 struct Parameter : einfold_tile_parameter {
-  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+  template <class T>
+    requires std::is_arithmetic_v<T>
   Parameter(T number) : einfold_tile_parameter{static_cast<double>(number), 0} {
     if (std::is_integral_v<T> || (real >= -0x1p63 && real < 0x1p63)) {
       integer = static_cast<std::int64_t>(number);
