@@ -2,8 +2,13 @@
 #include <cstdlib>
 
 #include "arguments.h"
+#include "device/plugins.h"
 #include "harness.h"
 #include "machine/settings.h"
+
+// --gpus asks which vendor's are here, which would load the plug-ins.
+einfold::Place einfold::gpu_place() { return Place::cuda; }
+std::string_view einfold::backend_name(Place /*place*/) { return "cuda"; }
 
 void einfold::fuzz::parse(std::string_view input) {
   const std::string text(input);
