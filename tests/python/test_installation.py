@@ -10,7 +10,7 @@ import pytest
 
 import einfold
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installation")]
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(einfold.__file__).absolute().parents[2]
