@@ -22,7 +22,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
 # GCC 12 sees overlapping and unbounded copies in ordinary std::string and std::vector code.
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
-if(EINFOLD_WERROR)
+# Clang sees deprecated calls inside GCC 12's std::stable_sort.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-deprecated-declarations>")
+# Warnings are the business of the build without sanitizers.
+if(EINFOLD_WERROR AND NOT EINFOLD_SANITIZE)
   add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Werror>)
 endif()
 if(EINFOLD_SANITIZE)

@@ -1,16 +1,24 @@
-# Each target does its own set-up: system packages on Debian or Ubuntu, and build/venv.
+# Each target does its own set-up: system packages on Debian or Ubuntu, and the rest under build/.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 1
 PREFIX ?= $(HOME)/.local
 
-ROCM := hipcc libamdhip64-dev rocm-device-libs
+BUILD_PACKAGES = g++ cmake ninja-build python3-dev python3-venv
+TEST_PACKAGES = libgtest-dev libgmock-dev pkg-config hdf5-tools \
+  libopenmpi-dev openmpi-bin libmpich-dev mpich libhwloc-dev
+ROCM_PACKAGES = hipcc libamdhip64-dev rocm-device-libs
+CLANG_PACKAGES = clang-22 libclang-rt-22-dev llvm-22
+LINT_PACKAGES = clang-format-19 clang-tidy-22
+
 VENV := $(CURDIR)/build/venv
 CONFIGURE = cmake -DPython_EXECUTABLE=$(VENV)/bin/python $(CMAKE_FLAGS) --preset
-PYTEST = PYTHONPATH=$(CURDIR)/build/dev/python $(VENV)/bin/python -m pytest
+PYTEST_WITH = PATH="$$PATH:$(CURDIR)/build/julia/bin" PYTHONPATH=$(CURDIR)/build/dev/python $(1) -m pytest
+PYTEST = $(call PYTEST_WITH,$(VENV)/bin/python)
 
-.PHONY: demo test quick sanitize fuzz lint format dev release install install-julia clean
+.PHONY: demo install install-julia test quick test-frameworks test-slurm test-network \
+  sanitize fuzz lint format release dev julia-for-tests check-packages clean
 
 demo: release
 	build/release/bin/einfold demo
@@ -21,7 +29,7 @@ install: release
 install-julia: install
 	julia $(PREFIX)/share/einfold/julia/install.jl
 
-test: dev
+test: dev julia-for-tests
 	ctest --preset dev -j $(JOBS)
 	$(PYTEST)
 
@@ -30,39 +38,83 @@ quick: dev
 	ctest --preset dev -j $(JOBS) --label-exclude slow
 	$(PYTEST) -q -m "not slow" -n $(JOBS)
 
+# The tests that `make test` skips for want of torch, JAX or quimb. It needs micromamba.
+test-frameworks: dev build/frameworks/ready
+	$(call PYTEST_WITH,build/frameworks/bin/python) -q \
+	  -k "(torch or autograd or jax or quimb or frameworks or backends) and not cuda and not gpu"
+
+# These two need root: a Slurm of one node on loopback, and two network namespaces.
+test-slurm: dev
+	scripts/install-packages slurmctld slurmd slurm-client munge
+	EINFOLD_TEST_SITES=slurm $(PYTEST) tests/python/test_sites.py
+
+test-network: dev
+	scripts/install-packages iproute2
+	EINFOLD_TEST_SITES=network $(PYTEST) tests/python/test_sites.py
+
 sanitize: build/sanitize/build.ninja
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS) --label-exclude slow
 
 # Each parser's fuzzer, from its seeds. For a long run: make fuzz FUZZ_SECONDS=600
 fuzz: $(VENV)/ready
-	scripts/install-packages clang-19 libclang-rt-19-dev
-	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-19
+	scripts/install-packages $(CLANG_PACKAGES)
+	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-22
 	cmake --build build/fuzz -j $(JOBS)
 	$(VENV)/bin/python tests/fuzz/seeds.py build/fuzz/corpus
 	tests/fuzz/run build/fuzz $(FUZZ_SECONDS)
 
-lint: build/dev/build.ninja
-	scripts/install-packages clang-format-19 clang-tidy-22
-	PATH=$(VENV)/bin:$$PATH scripts/lint
+lint: build/dev/build.ninja $(VENV)/ready
+	scripts/install-packages $(LINT_PACKAGES)
+	PATH="$(VENV)/bin:$$PATH" scripts/lint
 
 format: $(VENV)/ready
 	scripts/install-packages clang-format-19
-	PATH=$(VENV)/bin:$$PATH scripts/lint --fix
+	PATH="$(VENV)/bin:$$PATH" scripts/lint --fix
 
-dev release: %: build/%/build.ninja
-	cmake --build --preset $@ -j $(JOBS)
+release: build/release/build.ninja
+	cmake --build --preset release -j $(JOBS)
 
-build/%/build.ninja: | $(VENV)/ready
-	$(if $(filter release,$*),,scripts/install-packages libgtest-dev libgmock-dev hdf5-tools)
-	$(if $(filter dev,$*),scripts/install-packages $(ROCM) || echo "Going on without the hip plug-in.")
-	$(CONFIGURE) $*
+dev: build/dev/build.ninja $(VENV)/ready
+	cmake --build --preset dev -j $(JOBS)
 
-$(VENV)/ready: requirements-dev.txt
-	scripts/install-packages g++ cmake ninja-build python3-dev python3-venv
+build/release/build.ninja: | $(VENV)/made
+	$(CONFIGURE) release
+
+build/dev/build.ninja: | $(VENV)/ready
+	scripts/install-packages $(TEST_PACKAGES)
+	scripts/install-packages $(ROCM_PACKAGES) || echo "Going on without the hip plug-in."
+	$(CONFIGURE) dev
+
+build/sanitize/build.ninja: | $(VENV)/ready
+	scripts/install-packages libgtest-dev libgmock-dev $(CLANG_PACKAGES)
+	$(CONFIGURE) sanitize
+
+$(VENV)/made:
+	scripts/install-packages $(BUILD_PACKAGES)
 	$(PYTHON) -m venv $(VENV)
+	touch $@
+
+$(VENV)/ready: requirements-dev.txt | $(VENV)/made
 	$(VENV)/bin/python -m pip install --quiet -r requirements-dev.txt
 	touch $@
+
+# Debian has no Julia. With neither it nor micromamba on the path, its tests are skipped.
+julia-for-tests:
+	@command -v julia >/dev/null || [ -x build/julia/bin/julia ] || ! command -v micromamba >/dev/null || \
+	  micromamba create --quiet --yes --prefix $(CURDIR)/build/julia --channel conda-forge 'julia=1.12'
+
+# PyPI's torch brings gigabytes of CUDA along. The extension needs the Python that it was built for.
+build/frameworks/ready: | $(VENV)/made
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/frameworks --channel conda-forge pip \
+	  python=$$($(VENV)/bin/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
+	  'pytorch=*=cpu_generic*'
+	build/frameworks/bin/python -m pip install --quiet --no-compile pytest jax quimb
+	touch $@
+
+# What the checks beyond `make test` need, so that CI can install it while it compiles.
+check-packages:
+	scripts/install-packages $(CLANG_PACKAGES) $(LINT_PACKAGES)
 
 clean:
 	rm -rf build
