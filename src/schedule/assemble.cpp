@@ -170,7 +170,7 @@ class Assembler {
 }  // namespace
 
 std::optional<Program> assemble(const Job& job, const Machine& machine, const Housing& housing,
-                                const std::vector<Group>& groups, const Labels& kept_slices) {
+                                const std::vector<StepGroup>& groups, const Labels& kept_slices) {
   Assembler assembler(job, machine, housing.rest_bytes);
   for (int i = 0; i < count_of(groups); ++i) {
     const TilerEffort effort{.hints = {&groups[i].tiling, 1}, .share = 1.0 / count_of(groups)};

@@ -9,7 +9,7 @@ namespace einfold {
 // Nothing if a stage does not fit, or would overwrite an operand that is still to be read.
 // `kept_slices` are for the first stage.
 std::optional<Program> assemble(const Job& job, const Machine& machine, const Housing& housing,
-                                const std::vector<Group>& groups, const Labels& kept_slices);
+                                const std::vector<StepGroup>& groups, const Labels& kept_slices);
 
 // One stage with no loops but those over the slices, whatever memory that takes.
 Program assemble_untiled(const Job& job, const Machine& machine, const Piece& whole,

@@ -36,7 +36,7 @@ std::optional<Program> compile_in_stages(const Job& job, const Tree& tree, const
   std::optional<Program> best;
   for (const bool optimistic : {true, false}) {
     const CutRequest request{job, whole, machine, tree.sliced, final_copy, optimistic};
-    const std::optional<std::vector<Group>> groups = choose_cuts(request);
+    const std::optional<std::vector<StepGroup>> groups = choose_cuts(request);
     if (!groups) break;
     for (const Lodging lodging : {Lodging::shared_labels, Lodging::looped_labels, Lodging::none}) {
       const std::optional<Housing> housing = assign_homes(request, *groups, lodging);

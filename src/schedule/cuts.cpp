@@ -46,7 +46,7 @@ class Cutter {
     }
   }
 
-  std::optional<std::vector<Group>> run() {
+  std::optional<std::vector<StepGroup>> run() {
     const int root = count_of(whole_) - 1;
     const int top = request_.final_copy ? whole_[root].left : root;
     if (!homes_[top]) return std::nullopt;
@@ -60,14 +60,14 @@ class Cutter {
     if (best && request_.final_copy) best = tiled({{root}, {best}, best->score}, {});
     if (!best) return std::nullopt;
 
-    std::vector<Group> groups;
+    std::vector<StepGroup> groups;
     for (std::vector<CandidatePtr> pending{best}; !pending.empty();) {
       const CandidatePtr stage = pending.back();
       pending.pop_back();
       groups.push_back({stage->steps, stage->tiling});
       pending.insert(pending.end(), stage->feeders.begin(), stage->feeders.end());
     }
-    std::ranges::sort(groups, {}, [](const Group& group) { return group.steps.back(); });
+    std::ranges::sort(groups, {}, [](const StepGroup& group) { return group.steps.back(); });
     return groups;
   }
 
@@ -194,7 +194,7 @@ class Cutter {
 
 }  // namespace
 
-std::optional<std::vector<Group>> choose_cuts(const CutRequest& request) {
+std::optional<std::vector<StepGroup>> choose_cuts(const CutRequest& request) {
   return Cutter(request).run();
 }
 

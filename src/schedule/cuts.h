@@ -8,7 +8,7 @@
 namespace einfold {
 
 // The steps of a stage, ascending, with the tiling that justified it.
-struct Group {
+struct StepGroup {
   std::vector<int> steps;
   Tiling tiling;
 };
@@ -25,7 +25,7 @@ struct CutRequest {
 };
 
 // In the order in which they run, or nothing if the job does not fit.
-std::optional<std::vector<Group>> choose_cuts(const CutRequest& request);
+std::optional<std::vector<StepGroup>> choose_cuts(const CutRequest& request);
 
 // Of `working` bytes, those that tiles may take. The rest is for the workspaces of kernels.
 Index tile_memory(const Piece& piece, Index working, const Machine& machine);

@@ -22,10 +22,10 @@ struct Guest {
 
 class Host {
  public:
-  Host(const CutRequest& request, const std::vector<Group>& groups)
+  Host(const CutRequest& request, const std::vector<StepGroup>& groups)
       : request_(request), job_(request.job), groups_(groups), allowance_(request.machine) {
     std::vector<int> stage_of(request.whole.size());
-    for (const Group& group : groups) {
+    for (const StepGroup& group : groups) {
       const int stage = stage_of[group.steps.back()] = count_of(housing_.pieces);
       const Piece& piece = housing_.pieces.emplace_back(extract_piece(request.whole, group.steps));
       for (int i = 0; i < count_of(piece); ++i) {
@@ -116,7 +116,7 @@ class Host {
 
   const CutRequest& request_;
   const Job& job_;
-  const std::vector<Group>& groups_;
+  const std::vector<StepGroup>& groups_;
   Allowance allowance_;
   std::vector<Guest> guests_;
   Housing housing_;
@@ -124,7 +124,7 @@ class Host {
 
 }  // namespace
 
-std::optional<Housing> assign_homes(const CutRequest& request, const std::vector<Group>& groups,
+std::optional<Housing> assign_homes(const CutRequest& request, const std::vector<StepGroup>& groups,
                                     Lodging lodging) {
   return Host(request, groups).run(lodging);
 }

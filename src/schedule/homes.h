@@ -16,7 +16,7 @@ struct Housing {
 };
 
 // Nothing if an intermediate fits nowhere.
-std::optional<Housing> assign_homes(const CutRequest& request, const std::vector<Group>& groups,
+std::optional<Housing> assign_homes(const CutRequest& request, const std::vector<StepGroup>& groups,
                                     Lodging lodging);
 
 }  // namespace einfold
