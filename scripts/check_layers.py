@@ -1,4 +1,5 @@
-"""Checks that every #include follows the layers of docs/architecture.md."""
+"""Checks that every #include follows the layers of docs/architecture.md, and that no two of the
+library's headers define one type."""
 
 import re
 import sys
@@ -58,10 +59,26 @@ def faults_in(source: Path) -> Iterator[str]:
             yield f"{shown}: includes {name}, but {layer} may see only {', '.join(ALLOWED[layer])}."
 
 
+def types_defined_twice(sources: list[Path]) -> Iterator[str]:
+    """No compiler sees both, and the linker silently takes one's inline members for the other's."""
+    first_in: dict[tuple[str, str], Path] = {}
+    pattern = r"^namespace ([\w:]+)|^(?:struct|class|enum class) (?:EINFOLD_API )?(\w+) [{:f]"
+    for header in sources:
+        if header.suffix not in (".h", ".hpp") or is_inside(header, "plugins"):
+            continue
+        namespace = ""
+        for opened, name in re.findall(pattern, header.read_text(), re.MULTILINE):
+            namespace = opened or namespace
+            if name and (other := first_in.setdefault((namespace, name), header)) != header:
+                shown = header.relative_to(ROOT), other.relative_to(ROOT)
+                yield f"{shown[0]}: {namespace}::{name} is also defined in {shown[1]}."
+
+
 def main() -> int:
     folders = ("include", "src", "plugins", "cli", "python")
     sources = sorted(p for top in folders for p in (ROOT / top).rglob("*") if p.suffix in SUFFIXES)
     faults = [fault for source in sources for fault in faults_in(source)]
+    faults += types_defined_twice(sources)
     for fault in faults:
         print(fault)
     return 1 if faults else 0
