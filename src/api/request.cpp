@@ -127,7 +127,7 @@ class SelfOverlap {
   explicit SelfOverlap(const Tensor& tensor) {
     for (int axis = 0; axis < count_of(tensor.strides); ++axis) {
       if (tensor.shape[axis] < 2) continue;
-      axes_.push_back({std::abs(tensor.strides[axis]), tensor.shape[axis] - 1});
+      axes_.emplace_back(std::abs(tensor.strides[axis]), tensor.shape[axis] - 1);
       reach_ += axes_.back().first * axes_.back().second;
     }
     std::ranges::sort(axes_, std::greater{});
