@@ -174,13 +174,6 @@ std::optional<Cut> Holding::as_cut(const Shape& extents) const {
   return std::nullopt;
 }
 
-Shape SpreadJob::extents_of(const Job& job) {
-  Shape all = job.expression.extents;
-  all.push_back(1);
-  all.push_back(job.slice_range ? job.slice_range->slices.size() : 1);
-  return all;
-}
-
 BufferAllowance buffer_allowance(const SpreadJob& job) {
   const Shape extents = job.extents();
   double sharded = 0;

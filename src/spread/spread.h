@@ -48,7 +48,12 @@ struct SpreadJob {
   // Two labels follow the expression's: one of extent 1, and one that numbers --slices.
   Label unit_label() const { return count_of(job.expression.extents); }
   Label slice_label() const { return unit_label() + 1; }
-  static Shape extents_of(const Job& job);
+  static Shape extents_of(const Job& whole) {
+    Shape all = whole.expression.extents;
+    all.push_back(1);
+    all.push_back(whole.slice_range ? whole.slice_range->slices.size() : 1);
+    return all;
+  }
   Shape extents() const { return extents_of(job); }
 };
 

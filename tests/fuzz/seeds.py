@@ -51,7 +51,13 @@ SEEDS = {
         '{"inputs": ["aé", "éc", [1]], "output": "a", "path": [[0, 2], [0, 1]], "x": [true, NaN],'
         ' "size_dict": {"a": 1, "\\u00e9": 4.0, "c": 0, "1": 2, "\\ud83d\\ude00\\n": 3e0}}',
     ],
-    "checkpoint": [STATE, STATE.partition(b"\n")[2]],
+    "checkpoint": [
+        STATE,
+        STATE.partition(b"\n")[2],
+        'ranks"data": "1", "pass": 1, "done": 2, "sides": [1, 0], "cuts": [3], "sliced": [],'
+        ' "grids": [[], [{"label": 2, "edges": [0, 2, 6], "rounds": 3}]], "keeps_slices": false,'
+        ' "pairs": [0, 1, 3, 2]}',
+    ],
     "npy": [
         saved(np.save, REAL),
         saved(np.save, REAL.T.astype(">c8")),
