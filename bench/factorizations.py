@@ -6,6 +6,8 @@ Every result is checked. Errors are in units of n epsilon, where 30 is the limit
 """
 
 import argparse
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,12 +20,12 @@ from streaming import pinned, touched
 import einfold
 from einfold import linalg
 
-EPSILON = 2.0**-52
+NAMES = ("cholesky", "solve", "inv", "qr", "eigh", "svd")
 Rows = Iterator[tuple[Any, ...]]
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The best of up to five runs. One that takes over a second is not repeated."""
+def timed(work: Callable[[], Any], seconds: float = 0.03) -> tuple[float, Any]:
+    """The best of 3 to 100 runs, as `seconds` allow. One of over a second is not repeated."""
 
     def finished() -> Any:
         result = work()
@@ -31,21 +33,23 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
         return result
 
     times: list[float] = []
-    while not times or (len(times) < 5 and sum(times[1:]) < 0.3 and times[0] < 1):
+    while not times or (
+        times[0] < 1 and len(times) < 100 and (len(times) < 3 or sum(times[1:]) < seconds)
+    ):
         result = None
         torch.cuda.synchronize()
-        seconds, result = wall_seconds(finished)
-        times.append(seconds)
+        taken, result = wall_seconds(finished)
+        times.append(taken)
     return min(times), result
 
 
-def random(*shape: int) -> Any:
-    return torch.randn(shape, dtype=torch.float64, device="cuda")
+def random(*shape: int, dtype: Any = torch.float64) -> Any:
+    return torch.randn(shape, dtype=dtype, device="cuda")
 
 
-def definite(*shape: int) -> Any:
-    a = random(*shape)
-    a = a + a.mT
+def definite(*shape: int, dtype: Any = torch.float64) -> Any:
+    a = random(*shape, dtype=dtype)
+    a = a + a.mH
     a.diagonal(dim1=-2, dim2=-1).add_(4 * math.sqrt(shape[-1]) + 8)
     return a
 
@@ -54,7 +58,7 @@ def relative(found: Any, expected: Any) -> float:
     return float((found - expected).norm() / expected.norm())
 
 
-def error_of(name: str, a: Any, result: Any) -> float:
+def error_of(name: str, a: Any, result: Any, *sides: Any) -> float:
     """The worst of the residual and the loss of orthogonality, through random vectors."""
     x = random(*a.shape[:-2], a.shape[-1], 4).to(a)
 
@@ -72,22 +76,52 @@ def error_of(name: str, a: Any, result: Any) -> float:
     elif name == "cholesky":
         errors = [relative(result @ (result.mH @ x), a @ x)]
     else:
-        errors = [float((a @ (result @ x) - x).norm() / (a.norm() * (result @ x).norm()))]
-    error = max(errors) / (a.shape[-1] * EPSILON)
+        x, b = (result, sides[0]) if sides else (result @ x, x)
+        norm = torch.linalg.matrix_norm
+        errors = [float((norm(a @ x - b) / (norm(a) * norm(x))).max())]
+    return float(max(errors) / (a.shape[-1] * torch.finfo(a.dtype).eps))
+
+
+def checked(name: str, a: Any, result: Any, *sides: Any) -> float:
+    error = error_of(name, a, result, *sides)
     require_close(f"{name} of {tuple(a.shape)}", error, 30)
     return error
 
 
-def compare(name: str, a: Any, note: str = "") -> tuple[Any, ...]:
+def compare(name: str, a: Any, note: str = "", driver: str | None = "gesvd") -> tuple[Any, ...]:
+    sides = [random(*a.shape[:-1], 4, dtype=a.dtype)] if name == "solve" else []
     keywords = {"full_matrices": False} if name == "svd" else {}
-    driver = {"driver": "gesvd"} if name == "svd" and a.ndim == 2 else {}
-    theirs, result = timed(lambda: getattr(torch.linalg, name)(a, **keywords, **driver))
-    their_error = error_of(name, a, result)
+    chosen = {"driver": driver} if name == "svd" and a.ndim == 2 else {}
+    peer, function = getattr(torch.linalg, name), getattr(linalg, name)
+    theirs, result = timed(lambda: peer(a, *sides, **keywords, **chosen))
+    their_error = error_of(name, a, result, *sides)
     del result
-    ours, result = timed(lambda: getattr(linalg, name)(a, **keywords))
+    ours, result = timed(lambda: function(a, *sides, **keywords))
     work = f"{name}, {'x'.join(map(str, a.shape))}{note}"
     methods = "; ".join(einfold.last_report()["methods"])
-    return work, ours, theirs, theirs / ours, error_of(name, a, result), their_error, methods
+    return work, ours, theirs, theirs / ours, checked(name, a, result, *sides), their_error, methods
+
+
+def operand(name: str, *shape: int, dtype: Any = torch.float64) -> Any:
+    return (definite if name in ("cholesky", "eigh") else random)(*shape, dtype=dtype)
+
+
+def most_members(name: str, order: int) -> int:
+    """Beyond these torch fails, or takes the members one by one for seconds."""
+    if name in ("eigh", "svd") and order > 32:
+        return 20
+    return {"qr": 500, "eigh": 10000}.get(name, 100000)
+
+
+def sizes() -> Rows:
+    """Small and medium matrices, alone and in batches. torch's SVDs are by its default, gesvdj."""
+    alone = [(1, n) for n in (4, 16, 32, 64, 100, 128, 200, 512, 1024)]
+    many = [(100000, 4), (10000, 16), (20, 32), (5000, 32), (500, 64), (50, 200)]
+    types = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+    for name, (count, n), dtype in itertools.product(NAMES, alone + many, types):
+        batch = [min(count, most_members(name, n))] if count > 1 else []
+        note = ", " + str(dtype).removeprefix("torch.")
+        yield compare(name, operand(name, *batch, n, n, dtype=dtype), note, None)
 
 
 def in_core() -> Rows:
@@ -98,7 +132,7 @@ def in_core() -> Rows:
         ("eigh", (1024, 4096)),
     ):
         for n in orders:
-            yield compare(name, definite(n, n) if name in ("cholesky", "eigh") else random(n, n))
+            yield compare(name, operand(name, n, n))
 
 
 def tall() -> Rows:
@@ -125,7 +159,7 @@ def large_svd() -> Rows:
     seconds, result = timed(lambda: linalg.svd(a))
     require_close("the least singular value", -float(result.S.min()), 0)
     methods = "; ".join(einfold.last_report()["methods"])
-    yield "svd, 19000x19000", seconds, "", "", error_of("svd", a, result), "", methods
+    yield "svd, 19000x19000", seconds, "", "", checked("svd", a, result), "", methods
 
 
 def batches() -> Rows:
@@ -133,10 +167,13 @@ def batches() -> Rows:
         yield compare(name, definite(500, 64, 64))
     a = torch.complex(random(10000, 16, 16), random(10000, 16, 16))
     on_host = a.cpu().numpy()
-    alone = timed(lambda: linalg.svd(on_host, devices="cpu"))[0]
-    print(f"10^4 SVDs of complex128 16x16: {alone:.3g} s with devices='cpu',", end=" ")
-    print(f"{timed(lambda: linalg.svd(on_host))[0]:.3g} s by default,", end=" ")
-    print(f"{timed(lambda: np.linalg.svd(on_host))[0]:.3g} s in NumPy")
+    # In both orders, so that neither of the first two always runs after the other.
+    best = dict.fromkeys(("cpu", "auto", "cuda"), math.inf)
+    for devices in ["cpu", "auto", "cuda", "auto", "cpu", "cuda"] * 2:
+        seconds = timed(functools.partial(linalg.svd, on_host, devices=devices))[0]
+        best[devices] = min(best[devices], seconds)
+    times = ", ".join(f"{seconds:.3g} s on {devices}" for devices, seconds in best.items())
+    print(f"10^4 SVDs of complex128 16x16 from host memory: {times}")
     yield compare("svd", a, ", complex128")
 
 
@@ -153,7 +190,7 @@ def streamed() -> Rows:
         seconds, factor = wall_seconds(
             lambda: linalg.cholesky(source, devices="cuda", device_memory="8GiB", **keywords)
         )
-        error = error_of("cholesky", a, torch.from_numpy(factor).cuda())
+        error = checked("cholesky", a, torch.from_numpy(factor).cuda())
         return (
             f"the same under 8 GiB, {note}",
             seconds,
@@ -175,7 +212,8 @@ def streamed() -> Rows:
 
 
 PARTS = {
-    part.__name__: part for part in (in_core, tall, svd, deficient, large_svd, batches, streamed)
+    part.__name__: part
+    for part in (sizes, in_core, tall, svd, deficient, large_svd, batches, streamed)
 }
 
 
@@ -185,7 +223,7 @@ def main() -> None:
     parts = parser.parse_args().parts or list(PARTS)
     if unknown := set(parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
-    for name in ("cholesky", "inv", "qr", "eigh", "svd"):
+    for name in NAMES:
         compare(name, definite(256, 256))  # the libraries load their code on first use
     print(table(("work", "einfold, s", "torch, s", "speed-up", "error", "torch's", "methods"), []))
     for part in parts:

@@ -3,35 +3,55 @@
 #include <map>
 #include <mutex>
 
+#include "device/gpu/dense_workspace.h"
 #include "gpu/eigh.h"
 
 namespace einfold::gpu {
 
-bool is_small_batch(const DenseCall& call) {
-  constexpr Index least_members = 4;
-  constexpr Index most_extent = 512;
-  const DenseOperand& first = call.operands[0];
-  // The two halves of a solve must agree, since the batched ones keep their pivots otherwise.
-  const Index columns = call.routine == Dense::getrs ? first.rows : first.columns;
-  return call.members >= least_members && call.members <= INT32_MAX &&
-         std::max(first.rows, columns) <= most_extent;
+namespace {
+
+// All that the workspace of one of cuSOLVER's routines depends on.
+std::vector<Index> shapes_of(int ordinal, const DenseCall& call) {
+  std::vector<Index> key{ordinal,
+                         static_cast<Index>(call.routine),
+                         static_cast<Index>(call.dtype()),
+                         static_cast<Index>(call.part),
+                         call.vectors ? 1 : 0,
+                         call.members};
+  key.reserve(key.size() + (4 * call.operands.size()));
+  for (const DenseOperand& each : call.operands) {
+    key.insert(key.end(), {each.rows, each.columns, each.column_stride, each.member_stride});
+  }
+  return key;
 }
 
+}  // namespace
+
 DenseWorkspace dense_workspace(int ordinal, const DenseCall& call) {
+  if (call.routine >= Dense::small_cholesky || call.routine == Dense::admit) {
+    return {modelled_workspace(call, small::current_chip()), 0};
+  }
   if (is_batched_by_blas(call)) return {address_table_bytes(call), 0};
   if (call.routine <= Dense::swap_rows || call.routine >= Dense::band_panel) return {};
   // A handle of its own, since a queue's may be in a long call on another thread.
   static std::mutex mutex;
   static auto& solvers = *new std::map<int, Solver>;  // outlives the vendor's runtime
+  static auto& answers = *new std::map<std::vector<Index>, DenseWorkspace>;  // asking is slow
+  constexpr size_t most_answers = 4096;
+  std::vector<Index> key = shapes_of(ordinal, call);
   const std::scoped_lock lock(mutex);
-  return solvers[ordinal].workspace(call);
+  if (const auto found = answers.find(key); found != answers.end()) return found->second;
+  if (answers.size() >= most_answers) answers.clear();
+  return answers[std::move(key)] = solvers[ordinal].workspace(call);
 }
 
 void run_dense(Queue& queue, const DenseCall& call) {
+  if (call.routine >= Dense::small_cholesky) return small::run(call, queue.stream);
   if (call.routine >= Dense::band_panel) return eigh::run_stage(call, queue.stream);
   if (call.routine <= Dense::trmm || is_batched_by_blas(call)) return run_blas(queue, call);
   if (call.routine <= Dense::swap_rows) return run_elementwise(call, queue.stream);
   queue.solver.run(call, queue.stream);
+  if (call.routine == Dense::eigh) order_eigenpairs(call, queue.stream);
 }
 
 }  // namespace einfold::gpu

@@ -82,9 +82,11 @@ void factor_batch(const Caller& blas, const DenseCall& call, cudaStream_t stream
 
 bool is_batched_by_blas(const DenseCall& call) {
   const DenseOperand& first = call.operands[0];
-  const bool has_batched_form = call.routine == Dense::trsm || call.routine == Dense::getrs ||
-                                call.routine == Dense::geqrf ||
-                                (call.routine == Dense::getrf && first.rows == first.columns);
+  // On an H100, the batched QR takes as long as that of one member for each 1000 elements of it.
+  const bool has_batched_form =
+      call.routine == Dense::trsm || call.routine == Dense::getrs ||
+      (call.routine == Dense::geqrf && 1000 * call.members >= first.rows * first.columns) ||
+      (call.routine == Dense::getrf && first.rows == first.columns);
   return has_batched_form && is_small_batch(call);
 }
 

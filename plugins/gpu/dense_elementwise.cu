@@ -136,6 +136,55 @@ __global__ void __launch_bounds__(threads) measure(const __grid_constant__ Sweep
   }
 }
 
+// Where admit finds each row and column in `a`, and where it marks a member.
+struct Admission {
+  const int* rows;
+  const int* columns;
+  DenseOperand flaws;
+  int mark;
+};
+
+template <class T>
+__global__ void __launch_bounds__(threads)
+    admit(const __grid_constant__ Sweep sweep, const __grid_constant__ Admission admission) {
+  for (Index member = blockIdx.y; member < sweep.members; member += gridDim.y) {
+    bool is_flawed = false;
+    for (Index tile = blockIdx.x; tile < sweep.tiles_per_member; tile += gridDim.x) {
+      visit_tile(sweep, sweep.c, tile, [&](Index i, Index j) {
+        const auto source = [&](const int* sources, Index count, Index at) -> Index {
+          return sources == nullptr ? at : sources[member * count + at];
+        };
+        Number value = element<T>(sweep.a, member, source(admission.rows, sweep.c.rows, i),
+                                  source(admission.columns, sweep.c.columns, j));
+        if (admission.flaws.rows > 0 && !(isfinite(value.re) && isfinite(value.im))) {
+          value.re = value.im = 0;
+          is_flawed = true;
+        }
+        put(place<T>(sweep.c, member, i, j), value);
+      });
+    }
+    if (is_flawed) atomicCAS(place<int>(admission.flaws, member, 0, 0), 0, admission.mark);
+  }
+}
+
+// Each thread follows one line through all the exchanges, so none waits for another.
+template <class Pivot>
+__global__ void trace_pivots(int* sources, const Pivot* pivots, int count, Index members,
+                             bool forwards) {
+  const Index task = blockIdx.x * Index{blockDim.x} + threadIdx.x;
+  if (task >= count * members) return;
+  const Pivot* own = pivots + task / count * count;
+  int at = static_cast<int>(task % count);
+#pragma unroll 16
+  for (int step = 0; step < count; ++step) {
+    const int k = forwards ? step : count - 1 - step;
+    // A pivot can be out of range only after an overflow, which the result will show.
+    const int other = min(max(static_cast<int>(own[k]) - 1, 0), count - 1);
+    at = at == k ? other : at == other ? k : at;
+  }
+  sources[task] = at;
+}
+
 template <class T>
 __global__ void swap_rows(const DenseOperand a, const DenseOperand pivots, Index first,
                           Index members) {
@@ -179,6 +228,29 @@ Sweep make_sweep(DenseCall call, size_t lead) {
           call.members};
 }
 
+// Enqueues what must come before the copy. Pivots and flaws are dense.
+Admission prepare_admission(const DenseCall& call, const Sweep& sweep, cudaStream_t stream) {
+  const bool is_first = call.integers[0] == 0;
+  Admission admission{nullptr, nullptr, call.operands[2], is_first ? a_not_finite : b_not_finite};
+  if (is_first && admission.flaws.rows > 0) {
+    check(cudaMemsetAsync(admission.flaws.data, 0, call.members * sizeof(int), stream),
+          "cudaMemsetAsync");
+  }
+  const DenseOperand& pivots = call.operands[3];
+  if (pivots.rows == 0) return admission;
+  auto* sources = static_cast<int*>(call.workspace);
+  const auto trace = [&](const auto* first) {
+    constexpr int few = 128;
+    trace_pivots<<<ceil_div(pivots.rows * call.members, few), few, 0, stream>>>(
+        sources, first, static_cast<int>(pivots.rows), call.members, call.right);
+  };
+  is_small_batch(call) ? trace(pivots.member<int>(0)) : trace(pivots.member<Index>(0));
+  const DenseOperand& c = call.operands[0];
+  const bool is_transposed = sweep.c.rows != c.rows || sweep.c.row_stride != c.row_stride;
+  (call.right == is_transposed ? admission.rows : admission.columns) = sources;
+  return admission;
+}
+
 }  // namespace
 
 void** address_table(const DenseCall& call, size_t operand, size_t table, cudaStream_t stream) {
@@ -204,6 +276,11 @@ void run_elementwise(const DenseCall& call, cudaStream_t stream) {
     const Sweep sweep = make_sweep(call, lead);
     const Index across = std::min(sweep.tiles_per_member, most_blocks);
     const dim3 blocks(across, std::min(call.members, ceil_div(most_blocks, across)));
+    if (call.routine == Dense::admit) {
+      const Admission admission = prepare_admission(call, sweep, stream);
+      admit<T><<<blocks, threads, 0, stream>>>(sweep, admission);
+      return cudaGetLastError();
+    }
     const auto kernel = lead == 0 ? combine<T> : measure<T>;
     kernel<<<blocks, threads, 0, stream>>>(sweep);
     return cudaGetLastError();

@@ -5,7 +5,13 @@
 #include "gpu/dense.h"
 
 // The function of this name in the loaded library, and the check of what it returns.
-#define EINFOLD_SOLVER(name) Routine(solver_library().find<decltype(&(name))>(#name), #name)
+#define EINFOLD_SOLVER(name)                                                       \
+  Routine(                                                                         \
+      [] {                                                                         \
+        static const auto found = solver_library().find<decltype(&(name))>(#name); \
+        return found;                                                              \
+      }(),                                                                         \
+      #name)
 
 namespace einfold::gpu {
 namespace {
@@ -48,7 +54,9 @@ struct Routine {
 
 bool is_dense_batch(const DenseCall& call) {
   const DenseOperand& a = call.operands[0];
-  return is_small_batch(call) && a.member_stride == blas_form(a).leading * a.columns &&
+  // Past this order in double precision, the batched routine takes as long as 10 single ones.
+  const bool is_slow = a.rows > 128 && real_type_of(a.dtype) == DType::float64 && call.members < 10;
+  return is_small_batch(call) && !is_slow && a.member_stride == blas_form(a).leading * a.columns &&
          call.operands[2].member_stride == a.rows && call.members * a.member_stride <= INT32_MAX;
 }
 
@@ -144,6 +152,24 @@ bool is_batched_potrf(const DenseCall& call) {
          blas_form(call.operands[0]).leading <= INT32_MAX;
 }
 
+// It has only a 32-bit form. The rest are the workspace and the status, or a place for its count.
+template <class... Rest>
+void call_orgqr(cusolverDnHandle_t handle, const DenseCall& call, Index member, const char* suffix,
+                Rest... rest) {
+  const DenseOperand& a = call.operands[0];
+  const DenseOperand& tau = call.operands[2];
+  const Index leading = blas_form(a).leading;
+  if (leading * a.columns > INT32_MAX) fail_internal("orgqr takes no more than 2^31 elements");
+  const std::string name = concat("cusolverDn", "SDCZ"[static_cast<int>(a.dtype) - EINFOLD_FLOAT32],
+                                  kind_of(a.dtype) == Kind::complex ? "ungqr" : "orgqr", suffix);
+  using Function =
+      cusolverStatus_t (*)(cusolverDnHandle_t, int, int, int, void*, int, void*, Rest...);
+  const Index step = member * size_of(a.dtype);
+  Routine(solver_library().find<Function>(name.c_str()), name.c_str())(
+      handle, static_cast<int>(a.rows), static_cast<int>(a.columns), static_cast<int>(tau.rows),
+      a.member<std::byte>(step), static_cast<int>(leading), tau.member<std::byte>(step), rest...);
+}
+
 void write_adjoint_of_v(const DenseCall& call, Index member, cudaStream_t stream) {
   DenseCall adjoint{.routine = Dense::combine};
   DenseOperand& vh = adjoint.operands[0] = call.operands[4];
@@ -174,6 +200,11 @@ DenseWorkspace Solver::workspace(const DenseCall& call) {
   if (call.routine == Dense::getrs) return {alignment, 0};  // for its status
   if (is_batched_potrf(call)) return {address_table_bytes(call), 0};
   start();
+  if (call.routine == Dense::orgqr) {
+    int count = 0;
+    call_orgqr(handle_, call, 0, "_bufferSize", &count);
+    return {count * size_of(call.dtype()), 0};
+  }
   size_t device_bytes = 0;
   size_t host_bytes = 0;
   with_routine(call, 0, nullptr, [&](const auto& query, const auto&, auto... arguments) {
@@ -189,6 +220,12 @@ void Solver::run(const DenseCall& call, cudaStream_t stream) {
   const Index taken = private_bytes(call);
   const bool at_once = call.routine == Dense::eigh && is_dense_batch(call);
   for (Index member = 0; member < (at_once ? 1 : call.members); ++member) {
+    if (call.routine == Dense::orgqr) {
+      const auto count = static_cast<int>(call.workspace_size.device_bytes / size_of(call.dtype()));
+      call_orgqr(handle_, call, member, "", call.workspace, count,
+                 call.operands[1].member<int>(member));
+      continue;
+    }
     if (call.routine == Dense::getrs) {
       const DenseOperand& b = call.operands[0];
       const DenseOperand& lu = call.operands[1];

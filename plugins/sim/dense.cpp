@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "device/cpu/dense.h"
 #include "device/gpu/dense_workspace.h"
+#include "device/gpu/small/routines.h"
 
 namespace einfold::sim {
 namespace {
@@ -29,8 +30,37 @@ void check_addresses(const Allocations& memory, const DenseCall& call) {
   }
 }
 
+// A team of one thread, for the algorithms of the GPUs' small factorizations.
+struct Alone {
+  static constexpr int size = 1, lanes = 1, crews = 1;
+  static constexpr int rank = 0, lane = 0, crew = 0, size_bits = 0, lane_bits = 0;
+
+  void sync() const {}
+  void sync_crew() const {}
+  auto across(auto value, int) const { return value; }
+  auto largest(auto value) const { return value; }
+  auto anyone(auto condition) const { return condition; }
+};
+
+void factor_alone(const DenseCall& call) {
+  namespace small = gpu::small;
+  small::Job job = small::plan(call, small::simulated_chip);
+  for (small::Operand* each : {&job.a, &job.first, &job.second, &job.third}) each->width_shift = 0;
+  small::visit(call, [&]<Dense Routine, class T>() {
+    std::vector<T> chip(job.elements);
+    for (Index member = 0; member < call.members; ++member) {
+      T* memory = job.workspace == nullptr
+                      ? chip.data()
+                      : static_cast<T*>(job.workspace) + (member * job.elements);
+      std::memset(memory, 0xFF, job.elements * sizeof(T));
+      small::factor<Routine>(small::Member<T, Alone>{job, {}, member, false, memory});
+    }
+  });
+}
+
 // The CPU's routine has needs of its own, so the workspace that was given is only spoilt.
 void compute(DenseCall call) {
+  if (call.routine >= Dense::small_cholesky) return factor_alone(call);
   if (call.workspace_size.device_bytes > 0) {
     std::memset(call.workspace, 0xFF, call.workspace_size.device_bytes);
   }
@@ -47,8 +77,11 @@ std::function<void()> dense_work(Simulator& simulator, int device, const DenseCa
   simulator.fail_if_due("launch");
   check_addresses(simulator.memories.at(device), call);
   const bool is_fast = call.routine == Dense::svd_fast;
-  const bool diverges = ((is_fast || call.routine == Dense::svd_safe) && simulator.is_due("svd")) ||
-                        (call.routine == Dense::eigh && simulator.is_due("eigh"));
+  const bool is_svd =
+      is_fast || call.routine == Dense::svd_safe || call.routine == Dense::small_svd;
+  const bool is_eigh = call.routine == Dense::eigh || call.routine == Dense::small_eigh;
+  const bool diverges =
+      (is_svd && simulator.is_due("svd")) || (is_eigh && simulator.is_due("eigh"));
   const bool is_spoilt = is_fast && simulator.is_due("polar");
   return [=] {
     compute(call);

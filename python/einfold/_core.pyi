@@ -66,6 +66,12 @@ class Problem:
     def run(
         self, operands: Operands, outs: list[object], options: Options, stream: int, /
     ) -> Report: ...
+    def repeated(
+        self, operands: Operands, outs: list[object], options: Options, /
+    ) -> RepeatedProblem: ...
+
+class RepeatedProblem:
+    def run_at(self, sources: Sequence[object], stream: int, /) -> Report: ...
 
 class Decomposition:
     method: str | None

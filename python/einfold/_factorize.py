@@ -1,7 +1,9 @@
 """What the functions of einfold.linalg share: operands in, results out, and dry runs."""
 
+import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,14 @@ from einfold._like_numpy import in_subclass, is_tiny_single, narrowed, stand_in,
 from einfold._options import dtype_name, merged, to_core
 from einfold._paths import extents_of, is_shape
 from einfold._ranks import collectively, comm_of
+from einfold._repeat import Repeat, signature
 
 # By the numbers of einfold_linalg_operation.
 _OPERATIONS = (
     *("eigh", "eigvalsh", "svd", "svdvals", "qr", "qr_r"),
     *("cholesky", "solve", "lstsq", "inv", "pinv"),
 )
+_MOST_REPEATED = 256
 _SQUARE = ("eigh", "eigvalsh", "cholesky", "solve", "inv")
 
 
@@ -119,6 +123,49 @@ def _comm_for(operands: Sequence[Any], out: Any, keywords: Mapping[str, Any]) ->
     return comm_of(merged({"comm": keywords.get("comm")}), (*operands, *outs))
 
 
+def _maker_of(result: Any) -> Callable[[], Any]:
+    """Makes new arrays like one of NumPy's or torch's that is dense, in a single step."""
+    if isinstance(result, np.ndarray):
+        return functools.partial(np.ndarray, result.shape, result.dtype, strides=result.strides)
+    empty, layout = sys.modules["torch"].empty_strided, (tuple(result.shape), result.stride())
+    return functools.partial(empty, *layout, dtype=result.dtype, device=result.device)
+
+
+class _Repeated:
+    """Runs an earlier call again on operands of the same layouts, into new results."""
+
+    __slots__ = ("_call", "_family", "_gpu", "_makers")
+
+    def __init__(self, call: _core.RepeatedProblem, batch: Batch, results: Sequence[Any]) -> None:
+        self._call = call
+        self._family = batch.family
+        self._gpu = batch.family.gpu(batch.arrays[0])
+        self._makers = [_maker_of(result) for result in results]
+
+    def __call__(self, operands: Sequence[Any]) -> list[Any]:
+        family = self._family
+        results = [make() for make in self._makers]
+        stream = 0 if self._gpu is None else family.stream(self._gpu)
+        _thread.report = self._call.run_at(family.addresses((*operands, *results)), stream)
+        return results if stream else [family.finish(result) for result in results]
+
+
+_repeated: dict[Hashable, _Repeated] = {}
+
+
+def _recall(
+    name: str, operands: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[Hashable, _Repeated | None]:
+    """The call's key, or None if it cannot have one, and what is remembered under it."""
+    if (layouts := signature(operands, merged({}))) is None:
+        return None, None
+    key = name, layouts, *keywords.items(), *map(type, keywords.values())
+    try:
+        return key, _repeated.get(key)
+    except TypeError:  # a list among the keywords
+        return None, None
+
+
 def rehearse(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> DryRun:
     if (comm := _comm_for(operands, None, keywords)) is not None:
         return collectively(comm, lambda: rehearse(name, operands, keywords))
@@ -139,8 +186,20 @@ def factorize(
     name: str, operands: Sequence[Any], out: Any, finish: Callable[..., Any], **keywords: Any
 ) -> Any:
     """`finish` of the results, with the status beside it if that is wanted."""
-    if (comm := _comm_for(operands, out, keywords)) is not None:
+    with_status = keywords.get("on_failure") == "nan"
+    key, repeated = _recall(name, operands, keywords) if out is None else (None, None)
+    if repeated:
+        results = repeated(operands)
+    elif (comm := _comm_for(operands, out, keywords)) is not None:
         return collectively(comm, lambda: factorize(name, operands, out, finish, **keywords))
+    else:
+        results = _run(name, operands, out, keywords, key)
+    return (finish(*results[:-1]), results[-1]) if with_status else finish(*results)
+
+
+def _run(
+    name: str, operands: Sequence[Any], out: Any, keywords: dict[str, Any], key: Hashable
+) -> list[Any]:
     with_status = keywords.get("on_failure") == "nan"
     like = operands[-1]
     widen = (
@@ -178,5 +237,11 @@ def factorize(
         results = [narrowed(x) for x in results]
     if out is None and type(like) is not np.ndarray and isinstance(like, np.ndarray):
         results = in_subclass(name, results, like)
-    results = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in results]
-    return (finish(*results[:-1]), results[-1]) if with_status else finish(*results)
+    is_plain = not {"overwrite", "comm"} & {*values} and b"--comm" not in _core.configuration()
+    may_repeat = key is not None and is_plain and all(0 not in x.shape for x in results)
+    if may_repeat and Repeat.suits(batch, operands):
+        if len(_repeated) >= _MOST_REPEATED:
+            _repeated.clear()
+        call = problem.repeated(batch.operands, loans, core_options)
+        _repeated[key] = _Repeated(call, batch, results)
+    return [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in results]

@@ -28,6 +28,26 @@ nb::list describe(const Problem& problem, const Tensors& operands, const Options
   return described;
 }
 
+// A call but for its addresses.
+struct Repeated {
+  Problem problem;
+  std::vector<Tensor> operands, results;
+  Options options;
+};
+
+Tensors results_in(const nb::list& outs) {
+  Tensors results;
+  for (const nb::handle out : outs) results.add(out, true);
+  return results;
+}
+
+Report run_in(const Repeated& call, std::uintptr_t stream, bool (*interrupted)()) {
+  const nb::gil_scoped_release unlocked;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
+  const RunControl control{reinterpret_cast<void*>(stream), interrupted};
+  return linalg::run(call.problem, call.operands, call.results, call.options, control);
+}
+
 }  // namespace
 
 void bind_linalg(nb::module_& module, bool (*interrupted)()) {
@@ -52,12 +72,27 @@ void bind_linalg(nb::module_& module, bool (*interrupted)()) {
       .def("run",
            [interrupted](const Problem& problem, const Tensors& operands, const nb::list& outs,
                          const Options& options, std::uintptr_t stream) {
-             Tensors results;
-             for (const nb::handle out : outs) results.add(out, true);
-             const nb::gil_scoped_release unlocked;
-             // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
-             const RunControl control{reinterpret_cast<void*>(stream), interrupted};
-             return linalg::run(problem, operands.all(), results.all(), options, control);
+             const Tensors results = results_in(outs);
+             return run_in({problem, operands.all(), results.all(), options}, stream, interrupted);
+           })
+      .def("repeated", [](const Problem& problem, const Tensors& operands, const nb::list& outs,
+                          const Options& options) {
+        return Repeated{problem, operands.all(), results_in(outs).all(), options};
+      });
+
+  // The operands' addresses come first. Each call works on a copy, since threads share the
+  // original.
+  nb::class_<Repeated>(module, "RepeatedProblem")
+      .def("run_at",
+           [interrupted](Repeated call, const nb::sequence& sources, std::uintptr_t stream) {
+             const Addresses addresses(sources);
+             if (addresses.all().size() != call.operands.size() + call.results.size()) {
+               throw nb::value_error("a repeated call has another number of arrays.");
+             }
+             auto address = addresses.all().begin();
+             for (Tensor& operand : call.operands) operand.data = *address++;
+             for (Tensor& result : call.results) result.data = *address++;
+             return run_in(call, stream, interrupted);
            });
 }
 

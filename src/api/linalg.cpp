@@ -9,11 +9,13 @@
 
 #include "api/bound_files.h"
 #include "api/linalg_driver.h"
+#include "api/linalg_memo.h"
 #include "api/linalg_ranks.h"
 #include "api/linalg_steps.h"
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/parallel.h"
 #include "machine/discover.h"
 #include "run/call_trace.h"
 
@@ -23,9 +25,11 @@ namespace {
 // A CPU factors a matrix with this many multiplications sooner than the link and a GPU would.
 constexpr double small_multiplications = 1e8;
 
-// A GPU takes a batch of SVDs one at a time, and a millisecond or more for each. Up to this order
-// the CPU is faster even with the way there and back.
-constexpr Index small_svd_order = 128;
+// The same for a whole batch, for each thread. It takes about the second that starting a GPU does.
+constexpr double small_batch_multiplications = 4e9;
+
+// What the iterations of eigh and the SVD cost beside a product.
+constexpr double iteration_factor = 30;
 
 // Of operands and results, for a job that needs far less than the gigabyte that was free a moment
 // ago.
@@ -71,6 +75,21 @@ const Machine& recent_machine(const Settings& settings, const Demand& demand) {
   return machine;
 }
 
+bool suits_cpu(const Task& task, const Settings& settings) {
+  using enum Operation;
+  const Index p = task.operands.size() == 2 ? task.results[0].tensor.shape.back() : 0;
+  const auto order = static_cast<double>(std::min(task.m, task.n));
+  const double multiplications = order * order * static_cast<double>(std::max(task.m, task.n) + p);
+  const Operation operation = task.problem.operation;
+  const bool iterates = operation <= svdvals || operation == lstsq || operation == pinv;
+  if (!iterates || task.members() == 1) return multiplications < small_multiplications;
+  const double threads = settings.threads > 0 ? settings.threads : available_threads();
+  const double each =
+      iteration_factor * multiplications * (kind_of(task.dtype) == Kind::complex ? 4 : 1);
+  return multiplications < small_multiplications &&
+         each * static_cast<double>(task.members()) < small_batch_multiplications * threads;
+}
+
 Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
   const Demand demand = demand_of(task, settings, forecast);
   double bytes = 0;
@@ -107,15 +126,13 @@ Usage rehearse_or_refuse(Session& session, const Task& task) {
   }
 }
 
-Report report_of(const Task& task, const Machine& machine, const Usage& usage,
-                 std::optional<double> seconds) {
+Report report_of(const Task& task, const Machine& machine, const Usage& usage) {
   Report report;
   report.flops = std::round(usage.flops);
   report.peak_device_bytes = static_cast<double>(usage.device_bytes);
   report.peak_host_bytes = static_cast<double>(usage.host_bytes);
   report.bytes_to_device = usage.bytes_to_device;
   report.bytes_from_device = usage.bytes_from_device;
-  report.seconds = seconds;
   Json::Object members{{"operation", std::string(task.name())},
                        {"methods", Json::array_of(usage.methods)},
                        {"ssa_path", Json::Array{}},
@@ -128,7 +145,6 @@ Report report_of(const Task& task, const Machine& machine, const Usage& usage,
                        {"bytes_from_device", usage.bytes_from_device},
                        {"devices", Json::array_of(usage.devices)},
                        {"ranks", 1}};
-  if (seconds) members.emplace_back("seconds", *seconds);
   const auto add_budget = [&](const char* key, Index bytes) {
     if (bytes < size_limit) members.emplace_back(key, bytes);
   };
@@ -150,39 +166,45 @@ Report report_of(const Task& task, const Machine& machine, const Usage& usage,
       concat(format_bytes(usage.host_bytes), " of ", format_bytes(machine.host_budget)));
   row("scratch", usage.scratch_bytes == 0 ? "none" : format_bytes(usage.scratch_bytes));
   row("flops", format_number(usage.flops));
-  if (seconds) row("measured time", format_seconds(*seconds));
   report.summary =
       std::make_shared<const Report::Summary>(Report::Summary{Json(members).dump(), text});
   return report;
 }
 
-// Several queues take part, so the caller's earlier work is simply waited for.
-void await_caller(const Task& task, void* stream) {
-  const std::optional<DeviceId> gpu = first_gpu(task);
-  if (stream == nullptr || !gpu) return;
-  const Lease bench = lease_workbench(*gpu);
-  bench->begin(stream);
-  bench->synchronize();
+// All but the time is usually as in the last run.
+Report timed_report(Prepared& call, Usage usage, double seconds) {
+  if (!call.report.summary || usage != call.usage) {
+    call.report = report_of(call.task, call.machine, usage);
+    call.usage = std::move(usage);
+  }
+  Report report = call.report;
+  Report::Summary summary = *report.summary;
+  summary.json.insert(summary.json.size() - 1, ", \"seconds\": " + Json(seconds).dump());
+  summary.text += "measured time   " + format_seconds(seconds) + "\n";
+  report.summary = std::make_shared<const Report::Summary>(std::move(summary));
+  report.seconds = seconds;
+  return report;
+}
+
+std::unique_ptr<Prepared> prepare(const Problem& problem, const std::vector<Tensor>& operands,
+                                  const std::vector<Tensor>& results, const Options& options) {
+  Settings settings = resolve_settings(options);
+  if (results.empty()) fail_value("a factorization needs tensors for its results.");
+  Task task = make_task(problem, operands, results, settings);
+  check_addresses(task, settings);
+  Session session(machine_for(task, settings, false));
+  rehearse_or_refuse(session, task);
+  return std::make_unique<Prepared>(
+      Prepared{std::move(settings), std::move(task), session.machine(), session.rehearsal()});
 }
 
 }  // namespace
 
 Demand demand_of(const Task& task, const Settings& settings, bool forecast) {
-  using enum Operation;
-  const Index p = task.operands.size() == 2 ? task.results[0].tensor.shape.back() : 0;
-  const auto order = static_cast<double>(std::min(task.m, task.n));
-  const double multiplications = order * order * static_cast<double>(std::max(task.m, task.n) + p);
   Demand demand{.operand_gpu = first_gpu(task),
-                .small = multiplications < small_multiplications,
+                .small = suits_cpu(task, settings),
                 .forecast = forecast,
                 .kept_bytes = kept_bytes};
-  const Operation operation = task.problem.operation;
-  const bool is_svd =
-      operation == svd || operation == svdvals || operation == lstsq || operation == pinv;
-  if (is_svd && task.members() > 1 && std::max(task.m, task.n) <= small_svd_order &&
-      !settings.device_memory) {
-    demand.operand_gpu.reset();
-  }
   for (const Role& result : task.results) {
     if (lacks_pages(result.tensor)) demand.unallocated_result += byte_span(result.tensor).high;
   }
@@ -249,7 +271,7 @@ Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
   const Task task = make_task(problem, operands, results, settings);
   const bool forecast = std::ranges::any_of(operands, is_description);
   Session session(machine_for(task, settings, forecast), {}, forecast);
-  return report_of(task, session.machine(), rehearse_or_refuse(session, task), std::nullopt);
+  return report_of(task, session.machine(), rehearse_or_refuse(session, task));
 }
 
 Report run(const Problem& problem, const std::vector<Tensor>& operands,
@@ -258,19 +280,24 @@ Report run(const Problem& problem, const std::vector<Tensor>& operands,
     return on_ranks::run(problem, operands, results, options, control);
   }
   const auto start = std::chrono::steady_clock::now();
-  const Settings settings = resolve_settings(options);
   if (control.scales()) fail_value("alpha and beta are for contractions, not for factorizations.");
-  if (results.empty()) fail_value("a factorization needs tensors for its results.");
-  const Task task = make_task(problem, operands, results, settings);
-  check_addresses(task, settings);
+  const Memo memo(problem, operands, results, options);
+  std::unique_ptr<Prepared> call = memo.take();
+  if (call && std::ranges::none_of(results, lacks_pages)) {
+    check_addresses(call->task, call->settings);
+  } else {
+    call = prepare(problem, operands, results, options);
+  }
+  const Settings& settings = call->settings;
+  const Task& task = call->task;
   if (!settings.report_path.empty()) const PendingFile is_writable(settings.report_path);
 
   CallTrace trace(settings.trace_path, task.name());
   std::deque<BoundFiles> files;  // they outlive the session's work
-  Session session(machine_for(task, settings, false), control);
-  const Usage planned = rehearse_or_refuse(session, task);
+  Session session(call->machine, control);
+  session.recall(call->rehearsal);
   if (is_logged(EINFOLD_LOG_INFO)) {
-    log_info("planned ", trim(report_of(task, session.machine(), planned, std::nullopt).text()));
+    log_info("planned ", trim(report_of(task, call->machine, call->rehearsal.usage).text()));
   }
   const Decoding decoding{settings.scratch, session.machine().host_budget, control.should_stop};
   std::vector<Storage> storages;
@@ -282,14 +309,15 @@ Report run(const Problem& problem, const std::vector<Tensor>& operands,
             .storages();
     storages.insert(storages.end(), bound.begin(), bound.end());
   }
-  await_caller(task, control.stream);
-  const Usage usage = session.run([&] { drive(session, task, storages); });
+  Usage usage =
+      session.run([&] { drive(session, task, storages); }, first_gpu(task).value_or(DeviceId{}));
   for (BoundFiles& each : files) each.prepare();
   trace.finish();
 
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  Report report = report_of(task, session.machine(), usage, elapsed.count());
+  Report report = timed_report(*call, std::move(usage), elapsed.count());
   if (!settings.report_path.empty()) write_text_file(settings.report_path, report.json() + "\n");
+  memo.keep(std::move(call));
   for (BoundFiles& each : files) each.commit();  // last, so that a failure leaves all older ones
   return report;
 }

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
-#include "base/errors.h"
+#include "api/linalg_steps.h"
+#include "linalg/admission.h"
 #include "linalg/drivers.h"
+#include "linalg/small.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg {
@@ -88,17 +91,8 @@ class Group {
   Operation operation() const { return task_.problem.operation; }
   const Matrix& result(size_t i) const { return tensors_[task_.operands.size() + i]; }
 
-  [[noreturn]] void fail(Index member, std::string_view operand, std::string_view fault) const {
-    Shape index = task_.batch;
-    Index position = first_ + (member * step_);
-    for (int axis = count_of(index) - 1; axis >= 0; --axis) {
-      index[axis] = position % task_.batch[axis];
-      position /= task_.batch[axis];
-    }
-    throw Error(
-        EINFOLD_ERROR_NUMERICAL,
-        concat(task_.name(), ": ", operand,
-               index.empty() ? "" : concat(" of batch member ", format_shape(index)), " ", fault));
+  [[noreturn]] void fail(Index member, Index status, size_t operand = 0) const {
+    fail_member(task_, first_ + (member * step_), status, operand);
   }
 
   // Looks once at all entries that the driver will read.
@@ -110,27 +104,64 @@ class Group {
           sizes_of(session_, i == 0 ? a : tensors_[i], task_.dtype, part);
       for (Index member = 0; member < a.members; ++member) {
         const double factor = factor_for(sizes[member].largest, task_.dtype);
-        if (std::isnan(factor) && !task_.problem.with_status) {
-          fail(member, task_.operands[i].name,
-               concat("has an entry that is not finite in ", name_of(task_.dtype), "."));
-        }
+        if (std::isnan(factor) && !task_.problem.with_status) fail(member, EINFOLD_NOT_FINITE, i);
         if (std::isnan(factor) || (i == 0 && rescales)) factors_[member] = factor;
       }
     }
     return {a, factors_};
   }
 
+  // As one of the routines for small matrices would take it, if there is one.
+  std::optional<SmallProblem> as_small() const {
+    const Problem& problem = task_.problem;
+    const Matrix& a = tensors_.front();
+    const auto of = [&](Dense routine, const auto&... operands) {
+      return SmallProblem{routine, task_.dtype, operands...};
+    };
+    switch (operation()) {
+      case Operation::eigh:
+      case Operation::eigvalsh:
+        return of(Dense::small_eigh, problem.upper ? a.h() : a, result(0),
+                  operation() == Operation::eigh ? result(1) : Matrix{}, Matrix{},
+                  problem.subset ? problem.subset->first : 0);
+      case Operation::svd: return of(Dense::small_svd, a, result(1), result(0), result(2));
+      case Operation::svdvals: return of(Dense::small_svd, a, result(0));
+      case Operation::qr: return of(Dense::small_qr, a, result(1), result(0));
+      case Operation::qr_r: return of(Dense::small_qr, a, result(0));
+      case Operation::cholesky:
+        return problem.upper ? of(Dense::small_cholesky, a.t(), result(0).t())
+                             : of(Dense::small_cholesky, a, result(0));
+      case Operation::solve: return of(Dense::small_solve, a, result(0), tensors_[1]);
+      case Operation::inv: return of(Dense::small_solve, a, result(0));
+      default: return std::nullopt;
+    }
+  }
+
+  // No entry can make a QR hang. So a brief one does not wait for the screening, and is done again
+  // if that finds anything.
+  void factor_qr(const Matrix& q, const Matrix& r) {
+    constexpr Index most_elements = Index{1} << 18;
+    const Matrix& a = tensors_.front();
+    const auto screened = [&] { return screen(a, Part::full, true); };
+    const auto carefully = [&] { qr(session_, screened(), q, r); };
+    if (a.elements() > most_elements || !checks_while_loading(session_, task_.dtype, {a})) {
+      return carefully();
+    }
+    const auto hastily = [&] {
+      qr(session_, a, q, r);
+      return std::ranges::count(screened().factors, 1) == a.members;
+    };
+    session_.with_fallback(hastily, carefully);
+  }
+
   void factor() {
     const Problem& problem = task_.problem;
     const Matrix& a = tensors_.front();
     Matrix status = host_matrix(codes_.data(), DType::int32, 1, 1, a.members);
+    if (const auto small = as_small(); small && factor_small(session_, *small, status)) return;
     Matrix none = result(0).block(0, 0, 0, 0);
     none.dtype = task_.dtype;
-    const double epsilon = epsilon_of(task_.dtype);
-    double rcond =
-        problem.rcond.value_or(static_cast<double>(std::max(task_.m, task_.n)) * epsilon);
-    // LAPACK's gelsd takes half of epsilon. What it just keeps may come out a little smaller here.
-    if (rcond < 0) rcond = epsilon / 4;
+    const double rcond = rcond_of(task_);
     const auto whole = [&](bool rescales) { return screen(a, Part::full, rescales); };
     switch (operation()) {
       case Operation::eigh:
@@ -143,8 +174,8 @@ class Group {
         return svd(session_, whole(true), {task_.dtype, result(0), result(1), result(2), status});
       case Operation::svdvals:
         return svd(session_, whole(true), {task_.dtype, none, result(0), none, status});
-      case Operation::qr: return qr(session_, whole(true), result(0), result(1));
-      case Operation::qr_r: return qr(session_, whole(true), none, result(0));
+      case Operation::qr: return factor_qr(result(0), result(1));
+      case Operation::qr_r: return factor_qr(none, result(0));
       case Operation::cholesky: {
         if (a.empty()) return;
         // A = U^H U is conj(A) = U^T conj(U), so the transposes make the same problem.
@@ -156,8 +187,9 @@ class Group {
       case Operation::solve:
       case Operation::inv:
         if (result(0).empty()) return;
-        return solve(session_, whole(false), operation() == Operation::inv ? none : tensors_[1],
-                     result(0), status);
+        return solve(
+            session_, a, [&] { return whole(false); },
+            operation() == Operation::inv ? none : tensors_[1], result(0), status);
       case Operation::lstsq:
         return lstsq(session_, whole(true), tensors_[1], rcond,
                      {result(0), result(1), result(2), result(3), status});
@@ -169,23 +201,23 @@ class Group {
     const bool has_pivots = operation() == Operation::cholesky || operation() == Operation::solve ||
                             operation() == Operation::inv;
     const bool with_status = task_.problem.with_status;
+    const bool all_passed = std::reduce(codes_.begin(), codes_.end(), 0, std::bit_or{}) == 0;
+    if (all_passed && !with_status) return;
+    const std::array flaws{a_not_finite, b_not_finite};
+    for (size_t i = 0; i < flaws.size() && !with_status; ++i) {
+      const auto found = std::ranges::find(codes_, flaws[i]);
+      if (found != codes_.end()) fail(found - codes_.begin(), EINFOLD_NOT_FINITE, i);
+    }
     for (Index member = 0; member < std::ssize(codes_); ++member) {
       std::int32_t& code = codes_[member];
+      const bool is_flawed = code == a_not_finite || code == b_not_finite ||
+                             (!factors_.empty() && std::isnan(factors_[member]));
       if (code != 0 && !has_pivots) code = EINFOLD_NOT_CONVERGED;
-      if (!factors_.empty() && std::isnan(factors_[member])) code = EINFOLD_NOT_FINITE;
-      if (code != 0 && !with_status) fail(member, "a", describe_failure(code));
+      if (is_flawed) code = EINFOLD_NOT_FINITE;
+      if (code != 0 && !with_status) fail(member, code);
       if (code != 0 || (with_status && session_.dry() && member == 0)) void_results(member);
     }
     if (with_status) session_.host().send(codes_.data(), DType::int32, tensors_.back());
-  }
-
-  std::string describe_failure(Index code) const {
-    if (code < 0) return "made the iteration fail to converge. Try another --devices or --dtype.";
-    const std::string pivot = concat("pivot ", code, " of ", task_.n);
-    if (operation() == Operation::cholesky) {
-      return concat("is not positive definite: ", pivot, " is not positive.");
-    }
-    return concat("is singular: ", pivot, " is zero. lstsq and pinv take such matrices.");
   }
 
   void void_results(Index member) {

@@ -24,7 +24,8 @@ double rcond_of(const Task& task) {
   const double epsilon = epsilon_of(task.dtype);
   const double rcond =
       task.problem.rcond.value_or(static_cast<double>(std::max(task.m, task.n)) * epsilon);
-  return rcond < 0 ? epsilon / 2 : rcond;  // what LAPACK calls epsilon
+  // LAPACK's gelsd takes half of epsilon. What it just keeps may come out a little smaller here.
+  return rcond < 0 ? epsilon / 4 : rcond;
 }
 
 Shape member_index(const Shape& batch, Index position) {

@@ -24,6 +24,9 @@ enum class Dense : std::uint8_t {
   // Any strides, 0 among them.
   combine,  // c a b: c = alpha a * b + beta c by elements, in `part`; a and b may be absent or real
   measure,  // sizes a: two float64s take in `part` of alpha a: max(|re|, |im|), sum of squares
+  admit,    // c a flaws pivots: c = P a in `part`, or a P if `right`, with getrf's P if there are
+            // pivots. With flaws, one int32 each, entries that are not finite become 0 and are
+  // marked there: as a's, in fresh flaws, or if integers[0] is set as b's, where a had none
   swap_rows,  // a pivots: exchanges row i with row pivots[i] - 1, for i = 0, 1, ...
 
   // Column-major.
@@ -31,6 +34,7 @@ enum class Dense : std::uint8_t {
   getrf,     // a status pivots: a becomes L and U
   getrs,     // b lu pivots: b = a^-1 b
   geqrf,     // a status tau: a becomes R and the reflectors
+  orgqr,     // a status tau: a becomes the first columns of the Q of geqrf's reflectors in it
   eigh,      // a status w: from the lower part; with `vectors`, a becomes them
   svd_fast,  // a status s u vh: reduced, of an a that is not wide, and destroys it
   svd_safe,  // the same, slower and surer
@@ -46,7 +50,21 @@ enum class Dense : std::uint8_t {
   secular,     // table: solves a SecularTable, with alpha for rho
   secular_vectors,  // out table numbers: its eigenvectors, or those listed, from row integers[0] on
   undeflate,        // out table in: puts the rows back, and undoes integers[0] rotations
+
+  // Whole factorizations of small matrices in any strides, on GPUs only. They take any entries, and
+  // do not change `a`. Only the SVD can be run where it asks for a workspace. A sixth operand is
+  // one
+  // int32 for the whole batch, which is set if a status is not 0.
+  small_cholesky,  // a status l: from the lower part
+  small_solve,     // a status x b: an absent b is the identity
+  small_qr,        // a status r q: q may be absent
+  small_eigh,      // a status w v: from the lower part and value integers[0] on; v may be absent
+  small_svd,       // a status s u vh: of an a that is not wide; u and vh may be absent
 };
+
+// The statuses of a member with an entry that is not finite, where a routine looks for that.
+inline constexpr std::int32_t a_not_finite = -1;
+inline constexpr std::int32_t b_not_finite = -3;
 
 // `below` and `above` leave out the diagonal.
 enum class Part : std::uint8_t { full, lower, upper, below, above };

@@ -2,6 +2,7 @@
 // is loaded and stored once, and only finished columns are read again.
 #include <algorithm>
 
+#include "linalg/admission.h"
 #include "linalg/drivers.h"
 #include "linalg/routines.h"
 #include "linalg/tiles.h"
@@ -17,12 +18,12 @@ void cholesky_in_core(Worker& worker, const Input& a, const Matrix& l, const Mat
   const bool in_place =
       worker.holds(l) && l.is_row_major() && (worker.is_cpu() || a.matrix.is_same_view(l));
   const Matrix factor = in_place ? l : room_for(worker, l);
-  const Matrix info = worker.allocate(DType::int32, 1, 1, l.members);
-  a.load(worker, factor);
-  potrf(worker, factor, info);
+  const Admission admission(worker, a);
+  admission.load(factor, Part::lower);
+  potrf(worker, factor, admission.info());
   fill(worker, factor, 0, Part::above);
   worker.copy(factor, l);
-  worker.finish(info, status);
+  admission.finish(status);
 }
 
 // A block column from its diagonal down. It is dense by itself, and so crosses the link as it is.
@@ -129,8 +130,10 @@ void cholesky(Session& session, const Matrix& a, const std::function<Input()>& s
       cholesky_in_core(worker, input.of(chunk), chunk(l), chunk(status));
     };
   };
-  if (session.fits([&] { in_core(a)(session.worker(), {0, 1}); })) {
-    in_chunks(session, l, in_core(screen()));
+  const bool defers = checks_while_loading(session, l.dtype, {a});
+  const Input given = defers ? unscreened(a) : Input(a);
+  if (session.fits([&] { in_core(given)(session.worker(), {0, 1}); })) {
+    in_chunks(session, l, in_core(defers ? given : screen()));
     return;
   }
   session.note("streamed Cholesky");

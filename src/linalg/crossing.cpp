@@ -113,4 +113,17 @@ void Crossing::perform(Workbench& bench, const Queue& queue, std::span<std::byte
   }
 }
 
+bool Crossing::perform_briefly(Workbench& bench, std::span<std::byte> transit, int threads) const {
+  const Queue& queue = bench.queue(QueueKind::compute);
+  if (kind == OpKind::load || needs_transit()) {
+    perform(bench, queue, transit, threads);
+    return false;
+  }
+  // Asking whether the home is pinned would take longer than staging it.
+  const StoredTile target(home.storage, home.offset, home.dtype, tile.dtype,
+                          simplify(with_dense_tile(in_order_of_home(home, tile))));
+  bench.stager(kind).store(target, size_of(tile.dtype), tile.address(), queue);
+  return true;
+}
+
 }  // namespace einfold::linalg

@@ -21,6 +21,9 @@ struct Crossing {
   bool needs_transit() const;
   void perform(Workbench& bench, const Queue& queue, std::span<std::byte> transit,
                int threads) const;
+
+  // A small one, in the compute queue. Returns whether that is known to be idle now.
+  bool perform_briefly(Workbench& bench, std::span<std::byte> transit, int threads) const;
 };
 
 }  // namespace einfold::linalg

@@ -102,17 +102,15 @@ std::vector<Dispatcher::Wait> Dispatcher::find_waits(Lane* own, std::span<const 
 
 void Dispatcher::poll(Lock& lock) {
   if (failure_) std::rethrow_exception(failure_);
-  if (std::this_thread::get_id() != submitter_ || !should_stop_) return;
-  const auto now = std::chrono::steady_clock::now();
-  if (now - polled_ < Monitor::period) return;
-  polled_ = now;
+  if (std::this_thread::get_id() != submitter_) return;
   lock.unlock();
-  if (should_stop_()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+  tick_();
   lock.lock();
 }
 
 void Dispatcher::sleep_until(Lock& lock, const std::function<bool()>& is_ready) {
   for (poll(lock); !is_ready(); poll(lock)) {
+    if (failure_) std::rethrow_exception(failure_);  // it came while the poll was unlocked
     if (closing_) throw Error(EINFOLD_ERROR_INTERRUPTED, "abandoned.");
     changed_.wait_for(lock, Monitor::period);
   }

@@ -1,7 +1,6 @@
 // Runs tasks on the devices' queues, in an order that their reads and writes allow.
 #pragma once
 
-#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -32,7 +31,8 @@ using Work = std::function<void(const Queue&)>;
 // submitter: those that block, and those that must wait before they can even be put in the queue.
 class Dispatcher {
  public:
-  explicit Dispatcher(const std::function<bool()>& should_stop) : should_stop_(should_stop) {}
+  // The submitter calls `tick` often, also while it waits. It throws to stop the run.
+  explicit Dispatcher(std::function<void()> tick) : tick_(std::move(tick)) {}
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
 
@@ -82,9 +82,8 @@ class Dispatcher {
   void sleep_until(Lock& lock, const std::function<bool()>& is_ready);
   void poll(Lock& lock);
 
-  const std::function<bool()>& should_stop_;
+  std::function<void()> tick_;
   std::thread::id submitter_ = std::this_thread::get_id();
-  std::chrono::steady_clock::time_point polled_ = std::chrono::steady_clock::now();
   std::deque<Lane> lanes_;
   std::mutex mutex_;
   std::condition_variable changed_;

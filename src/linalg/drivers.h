@@ -10,13 +10,13 @@
 namespace einfold::linalg {
 
 // From the lower triangle; `l` may be `a` itself. It calls `screen` for the factors of `a`, at a
-// time when the devices have work.
+// time when the devices have work, unless it checks the entries itself and says so in `status`.
 void cholesky(Session& session, const Matrix& a, const std::function<Input()>& screen,
               const Matrix& l, const Matrix& status);
 
 // x = a^-1 b. With no columns in `b`, x = a^-1.
-void solve(Session& session, const Input& a, const Matrix& b, const Matrix& x,
-           const Matrix& status);
+void solve(Session& session, const Matrix& a, const std::function<Input()>& screen, const Matrix& b,
+           const Matrix& x, const Matrix& status);
 
 // `q` has as many columns as `r` has rows, min(m, n) or m; or none, if only `r` is wanted.
 void qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);

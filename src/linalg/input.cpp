@@ -21,8 +21,10 @@ constexpr Index most_panels = 256;
 }  // namespace
 
 Input Input::of(const Chunk& chunk) const {
-  const Matrix some = chunk(matrix);
-  return {some, factors.empty() ? factors : factors.subspan(chunk.first, some.members)};
+  Input some = *this;
+  some.matrix = chunk(matrix);
+  if (!factors.empty()) some.factors = factors.subspan(chunk.first, some.matrix.members);
+  return some;
 }
 
 void Input::load(Worker& worker, const Matrix& target) const {

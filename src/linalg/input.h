@@ -21,6 +21,9 @@ struct Input {
   // are safe; or NaN if one is not finite. Empty means that all are 1.
   std::span<const double> factors;
 
+  // False if nobody has looked yet. Only linalg/admission.h can load it then.
+  bool is_screened = true;
+
   double factor(Index member = 0) const { return factors.empty() ? 1 : factors[member]; }
   Input with(const Matrix& view) const { return {view, factors}; }
   Input of(const Chunk& chunk) const;
@@ -33,6 +36,12 @@ struct Input {
   // Undoes the factors in `part` of a result that the worker holds.
   void restore(Worker& worker, const Matrix& result, Part part = Part::full) const;
 };
+
+inline Input unscreened(const Matrix& matrix) {
+  Input input(matrix);
+  input.is_screened = false;
+  return input;
+}
 
 // An Input's factor, for a matrix whose largest entry is this.
 double factor_for(double largest, DType dtype);

@@ -12,6 +12,10 @@ inline constexpr Index most_order_for_host = 256;
 
 inline bool lacks_solver(const Worker& worker) { return gpu::is_portable(worker.id().place); }
 
+inline bool has_gpu_solver(const Worker& worker) {
+  return !worker.is_cpu() && !lacks_solver(worker);
+}
+
 // As heevd(), and as svd_in_core() for reduced results that the worker holds. Past that order they
 // throw Shortage, which makes a driver take fewer members at a time, or else stream.
 void heevd_on_host(Worker& worker, const Matrix& a, const Matrix& w, bool vectors,

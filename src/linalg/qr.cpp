@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "linalg/drivers.h"
+#include "linalg/no_solver.h"
 #include "linalg/routines.h"
 #include "linalg/tiles.h"
 
@@ -16,8 +17,12 @@ bool suits_cholesky_qr(const Matrix& a, const Matrix& r) {
 }
 
 // Reflectors are applied this many at a time. Wider blocks add flops, and narrower ones are slow.
-Index reflector_block(const Worker& worker, Index count) {
-  return std::clamp<Index>(round_up(count / 8, 32), 32, worker.is_cpu() ? 128 : 512);
+// On a GPU, a block's dozen launches take longer than the flops of a narrow one.
+Index reflector_block(const Worker& worker, Index count, Index members) {
+  if (worker.is_cpu()) return std::clamp<Index>(round_up(count / 8, 32), 32, 128);
+  const Index least = members > 1 ? 64 : 256;
+  return std::clamp<Index>(round_up(count / 8, 32),
+                           std::clamp<Index>(round_up(count / 4, 32), 32, least), 512);
 }
 
 }  // namespace
@@ -34,12 +39,23 @@ void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_c
 
   // Q = H_1 ... H_k I, from the last block back. Each needs only the columns from its own on.
   const Matrix q = work.column_range(0, q_columns);
+  // With its fewer launches, the vendor's routine is the faster up to here on an H100.
+  constexpr Index most_orgqr_elements = Index{1} << 20;
+  if (has_gpu_solver(worker) && q.members == 1 && count > 0 &&
+      q.column_stride * q_columns <= most_orgqr_elements) {
+    const auto by_vendor = [&] {
+      const Matrix status = worker.allocate(DType::int32, 1);
+      worker.run({Dense::orgqr}, {written(q), written(status), read(tau)},
+                 2 * elimination_flops(q));
+    };
+    if (worker.session().attempt(by_vendor)) return;
+  }
   const auto start_columns = [&](Index first, Index width) {
     fill(worker, q.column_range(first, width), 0);
     fill(worker, q.block(first, first, width, width).diagonal(), 1);
   };
   start_columns(count, q_columns - count);
-  const Index width = reflector_block(worker, count);
+  const Index width = reflector_block(worker, count, work.members);
   for (Index j = round_down(count - 1, width); j >= 0 && j < count; j -= width) {
     const Scope block(worker);
     const Matrix v = copy_of(worker, q.block(j, j, q.rows, std::min(width, count - j)), q.dtype);

@@ -58,13 +58,12 @@ void apply_triangle(Worker& worker, Dense routine, bool right, Triangle t, Matri
              {written(b), read(t.matrix)}, product_of(b.rows, b.columns, order));
 }
 
-// Of a factorization that takes each of min(m, n) columns off the rest.
+}  // namespace
+
 double elimination_flops(const Matrix& a) {
   const Index k = std::min(a.rows, a.columns);
   return product_of(std::max(a.rows, a.columns), k, k) - (product_of(k, k, k) / 3);
 }
-
-}  // namespace
 
 void gemm(Worker& worker, Scalar alpha, const Matrix& a, const Matrix& b, Scalar beta,
           const Matrix& c) {

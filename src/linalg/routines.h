@@ -56,6 +56,9 @@ void measure(Worker& worker, const Matrix& a, const Matrix& sizes, Part part = P
 
 void swap_rows(Worker& worker, const Matrix& a, const Matrix& pivots);
 
+// Of a factorization that takes each of min(m, n) columns off the rest.
+double elimination_flops(const Matrix& a);
+
 // Past this, cuSOLVER 12.0's getrf can pivot wrongly and still report success.
 inline constexpr Index most_getrf_elements = (Index{1} << 31) - 1;
 

@@ -1,6 +1,7 @@
 #include "linalg/session.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/log.h"
 #include "base/parallel.h"
@@ -11,6 +12,9 @@ namespace {
 
 // Pinning costs about one pass through the staging buffers.
 constexpr double passes_worth_pinning = 3;
+
+// The host gets no further ahead than this, so that it still notices Ctrl-C.
+constexpr int most_direct_tasks = Timeline::ring_size;
 
 // The system makes pages faster for many threads than for the one that pins them.
 void touch_pages(std::byte* memory, Index bytes, int threads) {
@@ -42,7 +46,7 @@ Session::Session(const Machine& machine, RunControl control, bool forecast)
 }
 
 Session::~Session() {
-  dispatcher_.reset();
+  abandon();
   for (void* memory : pinned_) {
     Device(worker().id()).table().dense->unpin(worker().id().ordinal, memory);
   }
@@ -82,9 +86,73 @@ Usage Session::rehearse(const Driver& driver) {
   return usage();
 }
 
-void Session::acquire() {
-  dispatcher_.emplace(control_.should_stop);
-  for (Worker& each : workers_) each.acquire();
+Rehearsal Session::rehearsal() {
+  Rehearsal found{usage(), {}, was_short_};
+  for (const Worker& each : workers_) {
+    found.workers.push_back({each.id(), each.pool_.peak, each.directions_});
+  }
+  return found;
+}
+
+void Session::recall(const Rehearsal& rehearsal) {
+  usage_ = rehearsal.usage;
+  was_short_ = rehearsal.was_short;
+  scratch_.peak = usage_.scratch_bytes;
+  for (size_t i = 0; i < workers_.size(); ++i) {
+    workers_[i].pool_.peak = rehearsal.workers.at(i).pool_bytes;
+    workers_[i].directions_ = rehearsal.workers.at(i).directions;
+  }
+}
+
+bool Rehearsal::is_in_hand() const {
+  const auto is_kept = [](const Needs& needs) {
+    const auto& [in, out] = needs.directions;
+    return needs.pool_bytes + in.transit_bytes + out.transit_bytes <= kept_bytes(needs.device);
+  };
+  return !was_short && usage.scratch_bytes == 0 && std::ranges::all_of(workers, is_kept);
+}
+
+// Where data decide, the run may take more flops than were planned.
+void Session::tick() { monitor_->tick(std::min(issued_flops_ / planned_flops_, 0.99)); }
+
+bool Session::can_skip_dispatcher() {
+  if (dispatcher_ || direct_tasks_ == most_direct_tasks) return false;
+  ++direct_tasks_;
+  tick();
+  return true;
+}
+
+Dispatcher& Session::dispatcher() {
+  if (!dispatcher_) {
+    dispatcher_.emplace([this] { tick(); });
+    for (Worker& each : workers_) each.join(*dispatcher_);
+    is_busy_ = false;
+  }
+  return *dispatcher_;
+}
+
+void Session::abandon() {
+  dispatcher_.reset();
+  if (!std::exchange(is_busy_, false)) return;
+  // A failure here is one that has been reported, or that the device's next use will report.
+  const Workbench& bench = *worker().bench_;
+  bench.device().table().queue_synchronize(bench.queue(QueueKind::compute).handle());
+}
+
+void Session::acquire(DeviceId stream_device) {
+  monitor_.emplace(control_.should_stop);
+  planned_flops_ = std::max(usage_.flops, 1.0);
+  void* stream = stream_device.is_cpu() ? nullptr : control_.stream;
+  for (Worker& each : workers_) {
+    each.acquire(each.id() == stream_device ? std::exchange(stream, nullptr) : nullptr);
+  }
+  if (stream != nullptr) {  // its GPU gets no work
+    const Lease bench = lease_workbench(stream_device);
+    bench->begin(stream);
+    bench->synchronize();
+  }
+  is_busy_ = !machine_.is_cpu();  // perhaps with the caller's work
+  if (worker_count() > 1 || was_short_) dispatcher();
   if (scratch_.peak > 0) {
     scratch_file_ = File::scratch(machine_.scratch, "the --scratch file");
     scratch_file_->reserve(scratch_.peak);
@@ -92,6 +160,7 @@ void Session::acquire() {
   }
   for (Pool* pool : pools()) pool->backed = pool->peak;
   dry_ = false;
+  if (worker().directions_[0].largest_bytes > 0) wait();  // the stream may yet write host memory
 
   const Pool& homes = host().pool_;
   const double traffic = usage_.bytes_to_device + usage_.bytes_from_device;
@@ -101,14 +170,14 @@ void Session::acquire() {
   }
 }
 
-Usage Session::run(const Driver& driver) {
-  acquire();
+Usage Session::run(const Driver& driver, DeviceId stream_device) {
+  acquire(stream_device);
   usage_ = {};
   try {
     driver();
     wait();
   } catch (...) {
-    dispatcher_.reset();
+    abandon();
     throw;
   }
   return usage();
@@ -172,10 +241,12 @@ void Session::rehearse_part(const Driver& route, bool keep_peaks) {
 }
 
 bool Session::fits(const Driver& route) {
+  if (!dry_ && !was_short_) return true;  // the dry run has asked, with no less in use
   try {
     rehearse_part(route, false);
     return true;
   } catch (const Shortage&) {
+    was_short_ = true;
     return false;
   }
 }
@@ -198,11 +269,15 @@ void Session::with_fallback(const std::function<bool()>& fast, const Driver& saf
 }
 
 void Session::wait(const Matrix& matrix) {
-  if (!dry_) dispatcher_->wait_for(std::array{Access(matrix, true)});
+  if (dry_ || !dispatcher_) return wait();
+  dispatcher_->wait_for(std::array{Access(matrix, true)});
 }
 
 void Session::wait() {
-  if (!dry_) dispatcher_->wait_for_all();
+  if (dry_) return;
+  if (dispatcher_) return dispatcher_->wait_for_all();
+  if (is_busy_) worker().bench_->queue(QueueKind::compute).synchronize();
+  is_busy_ = false;
 }
 
 void Session::note(std::string_view method) {

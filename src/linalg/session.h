@@ -9,6 +9,7 @@
 // given. So the real run may never hold more: where data decide, the dry run takes the worst case.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <optional>
@@ -16,6 +17,7 @@
 #include "einfold/einfold.hpp"
 #include "linalg/worker.h"
 #include "machine/machine.h"
+#include "run/monitor.h"
 
 namespace einfold::linalg {
 
@@ -28,6 +30,24 @@ struct Usage {
   Index scratch_bytes = 0;
   std::vector<std::string> devices{};  // those that get work
   std::vector<std::string> methods{};
+
+  bool operator==(const Usage&) const = default;
+};
+
+// What a dry run found. A later session on the same Machine can run the same driver from it.
+struct Rehearsal {
+  struct Needs {
+    DeviceId device;
+    Index pool_bytes;
+    std::array<Worker::Direction, 2> directions;
+  };
+
+  Usage usage;
+  std::vector<Needs> workers;
+  bool was_short;  // whether a route did not fit, so that budgets decided something
+
+  // Whether it holds whatever is free now, since its memory is still kept from an earlier run.
+  bool is_in_hand() const;
 };
 
 class Session {
@@ -40,9 +60,14 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session();
 
-  // The dry run, which throws Shortage if the driver does not fit; and then the real one.
+  // The dry run, which throws Shortage if the driver does not fit; and then the real one, which
+  // first waits for the control's stream if that is on a GPU.
   Usage rehearse(const Driver& driver);
-  Usage run(const Driver& driver);
+  Usage run(const Driver& driver, DeviceId stream_device = {});
+
+  // After a dry run; and in place of one.
+  Rehearsal rehearsal();
+  void recall(const Rehearsal& rehearsal);
 
   bool dry() const { return dry_; }
   const Machine& machine() const { return machine_; }
@@ -76,7 +101,7 @@ class Session {
 
   // Drops the work that has not started and waits for the rest, before its memory goes in a
   // failure.
-  void abandon() { dispatcher_.reset(); }
+  void abandon();
 
   // Names a method in the report.
   void note(std::string_view method);
@@ -88,19 +113,31 @@ class Session {
   std::vector<Pool*> pools();
   void rehearse_part(const Driver& route, bool keep_peaks);
   Index spare_host_bytes();
-  void acquire();
+  void acquire(DeviceId stream_device);
   Usage usage();
+  void tick();
+
+  // A brief run on one device needs one queue and no events, so its first tasks go straight there.
+  // The dispatcher starts with the first that needs another queue, or with a long run.
+  bool can_skip_dispatcher();
+  Dispatcher& dispatcher();
 
   Machine machine_;
   RunControl control_;
   bool forecast_;
   bool dry_ = true;
   bool sizes_buffers_ = true;  // false in a dry run that is to leave no trace
+  bool was_short_ = false;
   Usage usage_;
+  std::atomic<double> issued_flops_ = 0;
   Pool scratch_;
   std::optional<File> scratch_file_;
   std::deque<Worker> workers_;  // the CPU's is the last
   std::vector<void*> pinned_;
+  double planned_flops_ = 1;
+  int direct_tasks_ = 0;
+  bool is_busy_ = false;  // with tasks that skipped the dispatcher
+  std::optional<Monitor> monitor_;
   std::optional<Dispatcher> dispatcher_;
 };
 

@@ -2,28 +2,57 @@
 // columns stays on a device while the finished factors pass it in panels.
 #include <algorithm>
 
+#include "linalg/admission.h"
 #include "linalg/drivers.h"
+#include "linalg/no_solver.h"
 #include "linalg/routines.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg {
 namespace {
 
+// Turns the identity into the inverse of the unit lower triangle of `lu`. The zeros above the
+// diagonal save flops, once the halves are large enough to fill a GPU.
+void invert_lower(Worker& worker, const Matrix& lu, const Matrix& x) {
+  constexpr Index least_half = 256;
+  const Index half = round_down(lu.rows / 2, 128);
+  if (half < least_half) return trsm(worker, {lu, Part::below}, x);
+  const Matrix corner = x.block(0, 0, half, half);
+  invert_lower(worker, lu.block(0, 0, half, half), corner);
+  gemm(worker, -1, lu.block(half, 0, lu.rows, half), corner, 0, x.block(half, 0, x.rows, half));
+  trsm(worker, {lu.from(half, half), Part::below}, x.row_range(half));
+}
+
+// A GPU's getrs exchanges rows one after the other, so there the permutation goes into a copy that
+// is made anyway.
 void solve_in_core(Worker& worker, const Input& a, const Matrix& b, const Matrix& x,
                    const Matrix& status) {
-  const Matrix lu = a.loaded(worker, x.dtype);
-  const Matrix pivots = worker.allocate(DType::int64, x.rows, 1, x.members);
-  const Matrix info = worker.allocate(DType::int32, 1, 1, x.members);
+  const bool inverts = b.columns == 0;
+  const bool permutes =
+      has_gpu_solver(worker) && (inverts || (worker.holds(b) && b.dtype == x.dtype));
+  const Admission admission(worker, a);
   const Matrix solution = room_for(worker, x);
-  if (b.columns == 0) {
-    set_identity(worker, solution);
+  const Matrix square = worker.allocate(x.dtype, x.rows, x.rows, x.members);
+  const Matrix lu = permutes && inverts ? solution : square;
+  const Matrix pivots = worker.allocate(DType::int64, x.rows, 1, x.members);
+  admission.load(lu);
+  getrf(worker, lu, pivots, admission.info());
+  if (!permutes) {
+    inverts ? set_identity(worker, solution) : worker.copy(b, solution);
+    getrs(worker, lu, pivots, solution);
+  } else if (inverts) {  // A^-1 = U^-1 L^-1 P
+    set_identity(worker, square);
+    invert_lower(worker, lu, square);
+    trsm(worker, {lu, Part::upper}, square);
+    worker.run({.routine = Dense::admit, .right = true},
+               {written(solution), read(square), read({}), read(pivots)});
   } else {
-    worker.copy(b, solution);
+    admission.load_permuted(b, pivots, solution);
+    trsm(worker, {lu, Part::below}, solution);
+    trsm(worker, {lu, Part::upper}, solution);
   }
-  getrf(worker, lu, pivots, info);
-  getrs(worker, lu, pivots, solution);
   worker.copy(solution, x);
-  worker.finish(info, status);
+  admission.finish(status);
 }
 
 // Each slab of L stays in the order of rows that its own pivots gave it. Later pivots are applied
@@ -134,18 +163,22 @@ class StreamedLu {
 
 }  // namespace
 
-void solve(Session& session, const Input& a, const Matrix& b, const Matrix& x,
-           const Matrix& status) {
+void solve(Session& session, const Matrix& a, const std::function<Input()>& screen, const Matrix& b,
+           const Matrix& x, const Matrix& status) {
   const Index n = x.rows;
-  const auto in_core = [&](Worker& worker, const Chunk& chunk) {
-    if (!worker.is_cpu() && n * n > most_getrf_elements) throw Shortage(worker.id(), 0, 0);
-    session.note("LU");
-    solve_in_core(worker, a.of(chunk), chunk(b), chunk(x), chunk(status));
+  const auto in_core = [&](const Input& input) {
+    return [&, input](Worker& worker, const Chunk& chunk) {
+      if (!worker.is_cpu() && n * n > most_getrf_elements) throw Shortage(worker.id(), 0, 0);
+      session.note("LU");
+      solve_in_core(worker, input.of(chunk), chunk(b), chunk(x), chunk(status));
+    };
   };
-  in_core_or_streamed(session, a, in_core, [&](const Chunk& one) {
+  const bool defers = checks_while_loading(session, x.dtype, {a, b});
+  if (in_chunks(session, a, in_core(defers ? unscreened(a) : screen()))) return;
+  one_by_one(session, screen(), [&](const Chunk& one) {
     session.note("streamed LU");
     StreamedLu lu(session, x.dtype, n);
-    const Index pivot = lu.factor(one(a.matrix));
+    const Index pivot = lu.factor(one(a));
     if (pivot == 0) lu.solve(one(b), one(x));
     session.host().send(&pivot, DType::int64, one(status));
   });

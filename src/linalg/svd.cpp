@@ -9,6 +9,7 @@
 #include "linalg/qdwh_svd.h"
 #include "linalg/qr.h"
 #include "linalg/routines.h"
+#include "linalg/small.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg {
@@ -78,6 +79,11 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
   const Index n = a.matrix.columns;
   if (svd_by_eigh_wins(worker, a, results.dtype)) return svd_by_eigh(worker, a, results);
   if (lacks_solver(worker)) return svd_on_host(worker, a, results);
+  SmallProblem small{Dense::small_svd, results.dtype, a.matrix, results.s, results.u, results.vh};
+  if (small_wins(worker, small)) {
+    small.a = a.loaded(worker, results.dtype);
+    return run_small(worker, small, results.status);
+  }
   const auto vendor = [&](Dense driver, const SvdResults& found) {
     const Scope workspace(session);
     gesvd(worker, driver, a.loaded(worker, found.dtype), found.s, found.u, found.vh, found.status);
@@ -143,7 +149,10 @@ void svd_in_core(Worker& worker, const Input& a, const SvdResults& results) {
   const Scope scope(worker);
   const SvdResults held{dtype, room_for(worker, u), worker.allocate(s.dtype, n, 1, s.members),
                         room_for(worker, vh), worker.allocate(DType::int32, 1, 1, s.members)};
-  const bool is_tall = m >= std::max(2 * n, least_tall_rows);
+  const auto is_small = [&](Index rows) {
+    return small_wins(worker, {Dense::small_svd, dtype, a.matrix.row_range(0, rows), held.s});
+  };
+  const bool is_tall = m >= 2 * n && (m >= least_tall_rows || (!is_small(m) && is_small(n)));
   (is_tall || u.columns > n ? decompose_by_qr : decompose)(worker, a, held);
   a.restore(worker, held.s);
   worker.copy(held.u, u);

@@ -21,7 +21,7 @@ constexpr Index best_chunk_bytes = 2 * MiB;
 constexpr Index least_chunk_bytes = 64 * KiB;
 
 bool may_need_workspace(Dense routine, Index members) {
-  return routine > Dense::swap_rows || members > 1;
+  return routine > Dense::swap_rows || routine == Dense::admit || members > 1;
 }
 
 constexpr Index index_of(OpKind kind) { return kind == OpKind::load ? 0 : 1; }
@@ -52,10 +52,9 @@ StagingShape Worker::staging(OpKind kind) const {
                      std::min({threads, ceil_div(rounded, chunk), staging_limit_ / 2 / chunk}))};
 }
 
-void Worker::acquire() {
+void Worker::acquire(void* stream) {
   bench_ = lease_workbench(id());
-  bench_->begin(nullptr);
-  bench_->synchronize();
+  bench_->begin(stream);
   for (const OpKind kind : {OpKind::load, OpKind::store}) {
     if (staging(kind).workers == 0) continue;
     bench_->stager(kind).reshape(staging(kind), session_.machine().warn_on_pin_failure);
@@ -64,21 +63,32 @@ void Worker::acquire() {
   pool_.storage.memory = arena;
   directions_[0].transit = arena + pool_.peak;
   directions_[1].transit = directions_[0].transit + directions_[0].transit_bytes;
+}
+
+void Worker::join(Dispatcher& dispatcher) {
+  // Several queues take part, so earlier work, ours or the caller's, is simply waited for.
+  bench_->synchronize();
+  bench_->begin(nullptr);
   if (is_cpu()) return;
   const auto group = static_cast<int>(
       std::ranges::find(session_.workers_, this, [](Worker& each) { return &each; }) -
       session_.workers_.begin());
   for (const QueueKind kind : {QueueKind::compute, QueueKind::in, QueueKind::out}) {
-    const int lane = session_.dispatcher_->add_lane(bench_->device(), bench_->queue(kind),
-                                                    bench_->timeline(kind), group);
+    const int lane =
+        dispatcher.add_lane(bench_->device(), bench_->queue(kind), bench_->timeline(kind), group);
     if (kind == QueueKind::compute) first_lane_ = lane;
   }
 }
 
 void Worker::submit(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work) {
+  if (session_.can_skip_dispatcher() && (is_cpu() || queue == QueueKind::compute)) {
+    if (is_cpu()) session_.wait();
+    session_.is_busy_ = !is_cpu();
+    return work(bench_->queue(queue));
+  }
   std::vector<Access> accesses;
   for (const auto& [matrix, is_written] : arguments) accesses.emplace_back(matrix, is_written);
-  Dispatcher& dispatcher = *session_.dispatcher_;
+  Dispatcher& dispatcher = session_.dispatcher();
   if (is_cpu()) {
     dispatcher.wait_for(accesses);
     return work(bench_->queue(queue));
@@ -153,6 +163,11 @@ void Worker::cross(const Matrix& from, const Matrix& to, bool blocks,
   }
   if (direction.largest_bytes == 0) fail_internal("a factorization's dry run made no such copy");
   const std::span transit(direction.transit, direction.transit_bytes);
+  if (!is_cpu() && bytes <= best_chunk_bytes && session_.can_skip_dispatcher()) {
+    session_.is_busy_ = true;
+    session_.is_busy_ = !crossing.perform_briefly(*bench_, transit, session_.machine().threads);
+    return;
+  }
   submit(loads ? QueueKind::in : QueueKind::out, std::array{read(from), written(to)}, blocks,
          [this, crossing, transit, source = std::move(source)](const Queue& queue) {
            crossing.perform(*bench_, queue, transit, session_.machine().threads);
@@ -189,7 +204,8 @@ void Worker::send(const void* values, DType as, const Matrix& to) {
 DenseWorkspace Worker::workspace_for(const einfold_dense_call& call) const {
   if (!may_need_workspace(call.routine, call.members)) return {};
   if (session_.forecast_ && !is_cpu() && id().ordinal >= count_devices(id().place).count) {
-    return {gpu::modelled_workspace(call) + gpu::fixed_workspace(call), 0};
+    return {gpu::modelled_workspace(call, gpu::small::reference_chip) + gpu::fixed_workspace(call),
+            0};
   }
   const Device device(id());
   DenseWorkspace size;
@@ -201,16 +217,20 @@ DenseWorkspace Worker::workspace_for(const einfold_dense_call& call) const {
 }
 
 Index Worker::workspace_bytes(Dense routine, DType dtype, Index rows, Index columns) const {
-  einfold_dense_call call{{.routine = routine, .part = Part::lower}};
+  DenseCall call{.routine = routine, .part = Part::lower};
   call.operands[0] = {nullptr, rows, columns, 1, rows, 0, dtype};
-  return round_up(workspace_for(call).device_bytes, Pool::alignment);
+  return workspace_bytes(call);
+}
+
+Index Worker::workspace_bytes(const DenseCall& call) const {
+  return round_up(workspace_for({call}).device_bytes, Pool::alignment);
 }
 
 void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, double flops) {
   const Matrix& first = arguments.begin()->matrix;
   if (first.empty()) return;
-  session_.usage_.flops +=
-      flops * static_cast<double>(first.members) * (first.is_complex() ? 4 : 1);
+  flops *= static_cast<double>(first.members) * (first.is_complex() ? 4 : 1);
+  session_.usage_.flops += flops;
   if (session_.dry() && !may_need_workspace(routine.routine, first.members)) return;
   einfold_dense_call call{routine};
   call.members = first.members;
@@ -233,7 +253,10 @@ void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, d
       written(session_.host().allocate(DType::uint8, call.workspace_size.host_bytes)));
   call.host_workspace = touched.back().matrix.address();
   if (session_.dry()) return;
-  submit(routine_queue_, touched, false, [call](const Queue& queue) { queue.run(call); });
+  submit(routine_queue_, touched, false, [this, call, flops](const Queue& queue) {
+    queue.run(call);
+    session_.issued_flops_ += flops;
+  });
 }
 
 }  // namespace einfold::linalg

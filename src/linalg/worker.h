@@ -61,12 +61,10 @@ class Worker {
 
   // What a routine would take from its memory for a dense first operand of this shape.
   Index workspace_bytes(Dense routine, DType dtype, Index rows, Index columns) const;
+  Index workspace_bytes(const DenseCall& call) const;
 
   // Later routines go to this queue, where they may overlap those in the others.
   void use_queue(QueueKind queue) { routine_queue_ = queue; }
-
- private:
-  friend class Session;
 
   // The dry run finds how much of each kind of buffer the transfers in one direction can use.
   struct Direction {
@@ -75,13 +73,17 @@ class Worker {
     Index largest_bytes = 0;
   };
 
+ private:
+  friend class Session;
+
   void fetch(const Matrix& from, const Matrix& to);
   void copy_within(const Matrix& from, const Matrix& to);
   void copy_between_homes(const Matrix& from, const Matrix& to);
   void cross(const Matrix& from, const Matrix& to, bool blocks, std::shared_ptr<void> source = {});
   void submit(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work);
   Index arena_bytes() const;
-  void acquire();
+  void acquire(void* stream);
+  void join(Dispatcher& dispatcher);
   DenseWorkspace workspace_for(const einfold_dense_call& call) const;
   StagingShape staging(OpKind kind) const;
 

@@ -10,7 +10,7 @@
 namespace einfold {
 namespace {
 
-constexpr double quiet_seconds = 1;
+constexpr std::chrono::seconds quiet_time{1};
 constexpr int bar_width = 24;
 constexpr const char* clear_line = "\r\033[K";
 
@@ -19,38 +19,47 @@ void show(const std::string& text) { static_cast<void>(std::fputs(text.c_str(), 
 }  // namespace
 
 Monitor::Monitor(const Program& program, const std::function<bool()>& should_stop)
-    : program_(program), should_stop_(should_stop) {}
+    : program_(&program), should_stop_(should_stop) {}
+
+Monitor::Monitor(const std::function<bool()>& should_stop) : should_stop_(should_stop) {}
 
 Monitor::~Monitor() {
   if (drawn_) static_cast<void>(std::fputs(clear_line, stderr));
 }
 
-void Monitor::tick(int stage, double fraction_of_stage) {
+bool Monitor::is_time_to_draw() {
   const Clock::time_point now = Clock::now();
-  if (now < next_) return;
+  if (now < next_) return false;
   next_ = now + period;
   if (should_stop_ && should_stop_()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
-  const double elapsed = std::chrono::duration<double>(now - start_).count();
-  if (elapsed > quiet_seconds && isatty(STDERR_FILENO) != 0)
-    draw(stage, fraction_of_stage, elapsed);
+  return now - start_ > quiet_time && isatty(STDERR_FILENO) != 0;
 }
 
-void Monitor::draw(int stage, double fraction_of_stage, double elapsed) {
-  double done = fraction_of_stage * program_.stages[stage].cost.seconds;
+void Monitor::tick(int stage, double fraction_of_stage) {
+  if (!is_time_to_draw()) return;
+  const auto& stages = program_->stages;
+  double done = fraction_of_stage * stages[stage].cost.seconds;
   double total = 0;
-  for (int i = 0; i < count_of(program_.stages); ++i) {
-    total += program_.stages[i].cost.seconds;
-    if (i < stage) done += program_.stages[i].cost.seconds;
+  for (int i = 0; i < count_of(stages); ++i) {
+    total += stages[i].cost.seconds;
+    if (i < stage) done += stages[i].cost.seconds;
   }
-  const double fraction = done / total;
+  draw(done / total, concat("  stage ", stage + 1, " of ", stages.size()));
+}
+
+void Monitor::tick(double fraction) {
+  if (is_time_to_draw()) draw(fraction, "");
+}
+
+void Monitor::draw(double fraction, const std::string& note) {
+  const double elapsed = std::chrono::duration<double>(Clock::now() - start_).count();
   std::string bar(static_cast<size_t>(fraction * bar_width), '#');
   bar.resize(bar_width, '.');
   // A resumed run does not start at 0.
   const auto [first, then] = origin_.value_or(std::pair(fraction, elapsed));
   origin_ = {first, then};
   const double left = std::ceil((1 - fraction) * (elapsed - then) / (fraction - first));
-  show(concat(clear_line, "einfold [", bar, "] ", static_cast<int>(100 * fraction), "%  stage ",
-              stage + 1, " of ", program_.stages.size(),
+  show(concat(clear_line, "einfold [", bar, "] ", static_cast<int>(100 * fraction), "%", note,
               fraction > first && left > 0 ? concat(", ", format_seconds(left), " left") : ""));
   drawn_ = true;
 }

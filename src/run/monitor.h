@@ -15,17 +15,20 @@ class Monitor {
   static constexpr std::chrono::milliseconds period{100};
 
   Monitor(const Program& program, const std::function<bool()>& should_stop);
+  explicit Monitor(const std::function<bool()>& should_stop);  // for work that has no stages
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor();
 
   // Cheap when called more often than once a period. Throws if the caller wants to stop.
   void tick(int stage, double fraction_of_stage);
+  void tick(double fraction);
 
  private:
-  void draw(int stage, double fraction_of_stage, double elapsed);
+  bool is_time_to_draw();
+  void draw(double fraction, const std::string& note);
 
-  const Program& program_;
+  const Program* program_ = nullptr;
   const std::function<bool()>& should_stop_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point next_ = start_ + period;

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "linalg/drivers.h"
 #include "linalg/routines.h"
 #include "linalg/tiles.h"
 #include "support/testing.h"
@@ -111,6 +112,41 @@ TEST(Session, BlockReflectorsReduceAMatrixToItsR) {
     for (Index i = 0; i < 20; ++i)
       EXPECT_LT(std::abs(reduced(i, j) - (i > j ? 0 : r(i, j))), 1e-13);
   }
+}
+
+// Python cannot put operands on a simulated GPU.
+TEST(Session, OperandsOnTheDeviceAreCheckedAsTheyAreLoaded) {
+  constexpr Index n = 30;
+  Array a(n, n, true);
+  Array b(n, 2);
+  const Array x(n, 2);
+  const auto status_of = [&](bool by_cholesky) {
+    std::int32_t code = 0;
+    const Matrix status = host_matrix(&code, DType::int32, 1);
+    run(machine_of(Place::sim, 1, MiB), [&](Session& session) {
+      const Matrix held = copy_of(session.worker(), a.view, a.view.dtype);
+      const auto screen = [&] {
+        ADD_FAILURE() << "it was screened";
+        return Input(held);
+      };
+      if (by_cholesky) return cholesky(session, held, screen, held, status);
+      solve(session, held, screen, copy_of(session.worker(), b.view, b.view.dtype), x.view, status);
+    });
+    return code;
+  };
+  EXPECT_EQ(status_of(false), 0);
+  for (Index at = 0; at < 2 * n; ++at) {
+    Scalar sum = 0;
+    for (Index k = 0; k < n; ++k) sum += a(at % n, k) * x(k, at / n);
+    EXPECT_LT(std::abs(sum - b(at % n, at / n)), 1e-11);
+  }
+  b.values[7] = {0, HUGE_VAL};
+  EXPECT_EQ(status_of(false), b_not_finite);
+  a.values[1] = std::nan("");  // above the diagonal
+  EXPECT_EQ(status_of(false), a_not_finite);
+  EXPECT_GT(status_of(true), 0);
+  a.values[n] = std::nan("");
+  EXPECT_EQ(status_of(true), a_not_finite);
 }
 
 TEST(Session, ARouteThatDoesNotFitLeavesNoTrace) {

@@ -140,7 +140,7 @@ def test_tall_qr_is_by_cholesky_unless_its_check_fails(rng, on, dtype):
     assert methods() == ["Cholesky QR"]
     digits = -np.log10(np.finfo(dtype).eps)
     for share in (0.2, 0.4, 0.5, 0.55, 0.6, 1):
-        left, right = np.linalg.qr(normal(rng, (1200, 8)))[0], np.linalg.qr(normal(rng, (8, 8)))[0]
+        left, right = np.linalg.qr(normal(rng, (2100, 8)))[0], np.linalg.qr(normal(rng, (8, 8)))[0]
         matrices.check_qr((left * np.logspace(0, -share * digits, 8) @ right).astype(dtype), **on)
         assert share > 0.2 or methods() == ["Cholesky QR"]
     assert methods() == ["Cholesky QR, rejected", "Householder QR"]
@@ -150,7 +150,7 @@ def test_tall_qr_is_by_cholesky_unless_its_check_fails(rng, on, dtype):
 @pytest.mark.parametrize("n", [40, pytest.param(512, marks=pytest.mark.slow)])
 def test_the_safe_svd_takes_over_and_the_report_says_so(rng, monkeypatch, fault, n):
     a = general(rng, "clustered", (n, n), np.complex128)
-    linalg.svd(normal(rng, (9, 9)), devices="sim:1")
+    linalg.svd(normal(rng, (40, 40)), devices="sim:1")
     assert methods() == ["polar SVD"]
     monkeypatch.setenv("EINFOLD_SIM_FAIL", fault)
     matrices.check_svd(a, devices="sim:1")
@@ -282,10 +282,12 @@ def test_a_dry_run_needs_only_shapes():
 
 
 @pytest.mark.parametrize("name", ["eigvalsh", "eigh"])
-def test_lapack_workspaces_are_sized_in_64_bits(name):
-    n = 40000
-    report = linalg.dry_run(name, (n, n), dtype="f4", devices="cpu", host_memory="100GiB").report
-    assert report["peak_host_bytes"] >= (2 if name == "eigh" else 1) * 4 * n * n > 2**32
+@pytest.mark.parametrize(("n", "dtype"), [(32767, "f8"), (32767, "c16"), (40000, "f4")])
+def test_lapack_workspaces_are_sized_in_64_bits(name, n, dtype):
+    report = linalg.dry_run(name, (n, n), dtype=dtype, devices="cpu", host_memory="100GiB").report
+    assert report["methods"] == ["divide and conquer"]
+    copies = 2 if name == "eigh" else 1
+    assert report["peak_host_bytes"] >= copies * np.dtype(dtype).itemsize * n * n > 2**32
 
 
 def test_many_small_matrices_stay_on_the_cpu(rng):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import sys
 from pathlib import Path
 
 import matrices
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 from matrices import FLOATS, KINDS, general, half_of, hermitian, methods, normal
 from support import KiB, budget, require_gpu, run_command
+from test_long_runs import PATIENCE, showing_progress
 
 import einfold
 from einfold import linalg
@@ -107,19 +110,35 @@ def test_streamed_failures_are_those_in_core(rng, devices, n):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("devices", ["cpu", "sim:2"])
+@pytest.mark.parametrize("devices", ["cpu", "sim:2", "cuda"])
 @pytest.mark.parametrize(("shape", "dtype"), [((130, 90), np.complex128), ((90, 130), np.float64)])
 def test_least_squares_stream(rng, devices, shape, dtype):
+    if devices == "cuda":
+        require_gpu()
+        shape = (12 * shape[0], 12 * shape[1])
     a, b = general(rng, "deficient", shape, dtype), normal(rng, (shape[0], 3), dtype)
     options = budget(devices, 2 * a.nbytes)  # too little for the factors beside the matrix
     x, _, rank, s = matrices.call("lstsq", a, b, rcond=1e-9, **options)
     expected = np.linalg.lstsq(a, b, 1e-9)
-    assert rank == 30
+    assert rank == min(shape) // 3
     np.testing.assert_allclose(x, expected[0], atol=1e-10)
     np.testing.assert_allclose(s, expected[3], atol=1e-12)
     residuals = linalg.lstsq(a[None], b, 1e-9, **options)[1]
     np.testing.assert_allclose(residuals[0], (abs(a @ x - b) ** 2).sum(axis=0))
     np.testing.assert_allclose(linalg.pinv(a, 1e-9, **options) @ b, x, atol=1e-10)
+
+
+@pytest.mark.slow
+def test_lu_past_2_to_the_31_elements_on_a_gpu():
+    require_gpu()
+    torch = pytest.importorskip("torch")
+    n = 46400
+    if torch.cuda.mem_get_info()[0] < 43 * 2**30:
+        pytest.skip("needs 43 GiB on the GPU")
+    a, b = (torch.randn(n, columns, dtype=torch.float64, device="cuda") for columns in (n, 2))
+    x = linalg.solve(a, b)
+    assert methods() == ["streamed LU"]
+    assert (a @ x - b).norm() < n * 2.0**-52 * a.norm() * x.norm() / 30
 
 
 def test_cholesky_streams_in_place(rng, devices, n):
@@ -201,6 +220,32 @@ def test_a_failed_command_leaves_nothing_and_loses_nothing(tmp_path):
     assert "a.npy b.npy" in run_command("solve", source, "-o", earlier, status=2).stderr
     assert sorted(os.listdir(tmp_path)) == ["a.npy", "l.npy"]
     assert earlier.read_text() == "earlier"
+
+
+INTERRUPTED = """
+import sys, numpy as np
+from einfold import linalg
+_, devices, out = sys.argv
+a = np.broadcast_to(np.random.rand(1500, 1500), (400, 1500, 1500))
+options = {"devices": devices, "host_memory" if devices == "cpu" else "device_memory": "16MiB"}
+try:
+    linalg.solve(a, np.ones(1500), out=out, **options)
+except KeyboardInterrupt:
+    print("interrupted, then", linalg.inv([[4.0]], **options))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", ["cpu", "sim:2", "cuda"])
+def test_a_long_run_shows_progress_and_ctrl_c_stops_it(tmp_path, devices):
+    if devices == "cuda":
+        require_gpu()
+    with showing_progress(
+        [sys.executable, "-c", INTERRUPTED, devices, tmp_path / "x.npy"]
+    ) as child:
+        child.send_signal(signal.SIGINT)
+        assert child.communicate(timeout=PATIENCE)[0] == "interrupted, then [[0.25]]\n"
+    assert not os.listdir(tmp_path)
 
 
 def read_matrix_market(path):

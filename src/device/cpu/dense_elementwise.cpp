@@ -133,12 +133,45 @@ void swap_rows(const DenseCall& call, Index member, int threads) {
   });
 }
 
+// Only simulated GPUs ask for this.
+template <class T>
+void admit(const DenseCall& call, Index member) {
+  const DenseOperand& c = call.operands[0];
+  const DenseOperand& flaws = call.operands[2];
+  const DenseOperand& pivots = call.operands[3];
+  const auto at = [&](Index i, Index j) -> T& {
+    return c.member<T>(member)[(i * c.row_stride) + (j * c.column_stride)];
+  };
+  bool is_flawed = false;
+  for_each_run(c, call.part, 0, 1, c.rows, [&](Index j, Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const T value = element<T>(call.operands[1], member, i, j);
+      const bool passes =
+          flaws.rows == 0 || (std::isfinite(std::real(value)) && std::isfinite(std::imag(value)));
+      at(i, j) = passes ? value : T{};
+      is_flawed = is_flawed || !passes;
+    }
+  });
+  if (flaws.rows > 0) {
+    std::int32_t& flaw = *flaws.member<std::int32_t>(member);
+    if (call.integers[0] == 0) flaw = is_flawed ? a_not_finite : 0;
+    if (flaw == 0 && is_flawed) flaw = b_not_finite;
+  }
+  for (Index step = 0; step < pivots.rows; ++step) {
+    const Index k = call.right ? pivots.rows - 1 - step : step;
+    const Index other = pivots.member<Index>(member)[k] - 1;
+    for (Index i = 0; i < c.rows && call.right; ++i) std::swap(at(i, k), at(i, other));
+    for (Index j = 0; j < c.columns && !call.right; ++j) std::swap(at(k, j), at(other, j));
+  }
+}
+
 }  // namespace
 
 void run_elementwise(const DenseCall& call, Index member, int threads) {
   const size_t lead = call.routine == Dense::measure ? 1 : 0;
   visit_blas_type(call.operands[lead].dtype, [&]<class T>(T) {
     if (call.routine == Dense::swap_rows) return swap_rows<T>(call, member, threads);
+    if (call.routine == Dense::admit) return admit<T>(call, member);
     (lead == 0 ? combine<T> : measure<T>)(with_dense_rows(call, lead), member, threads);
   });
 }

@@ -66,6 +66,10 @@ Index call_routine(const DenseCall& call, Index member, const Arrays<T>& arrays)
     case Dense::geqrf:
       return EINFOLD_LAPACK(geqrf)(by_columns, m, n, a, lda, third.member<T>(member), arrays.work,
                                    arrays.work_count);
+    case Dense::orgqr:
+      return EINFOLD_LAPACK_AS(orgqr, ungqr)(by_columns, m, n, third.rows, a, lda,
+                                             third.member<T>(member), arrays.work,
+                                             arrays.work_count);
     case Dense::eigh:
       if constexpr (is_complex<T>) {
         return eigh(arrays.reals, arrays.real_count);

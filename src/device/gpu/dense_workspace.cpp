@@ -5,11 +5,14 @@
 namespace einfold::gpu {
 
 // The multiples of the matrix are those of cuSOLVER 12.0.4.
-Index modelled_workspace(const DenseCall& call) {
+Index modelled_workspace(const DenseCall& call, const small::Chip& chip) {
+  if (call.routine >= Dense::small_cholesky) return small::workspace_bytes(call, chip);
   const DenseOperand& a = call.operands[0];
   const Index line = std::min(a.rows, a.columns) * size_of(a.dtype);
   const Index matrix = line * std::max(a.rows, a.columns);
   switch (call.routine) {
+    case Dense::admit: return call.members * call.operands[3].rows * Index{sizeof(int)};
+    case Dense::orgqr: return matrix;
     case Dense::getrf:
     case Dense::geqrf: return (matrix / 25) + line;
     case Dense::eigh: return ((call.vectors ? 4 : 2) * matrix) + (16 * line);
@@ -21,7 +24,10 @@ Index modelled_workspace(const DenseCall& call) {
 
 Index fixed_workspace(const DenseCall& call) {
   if (call.routine == Dense::eigh) return 2 * MiB;
-  return call.routine == Dense::geqrf || call.routine == Dense::svd_fast ? 6 * MiB : 0;
+  return call.routine == Dense::geqrf || call.routine == Dense::orgqr ||
+                 call.routine == Dense::svd_fast
+             ? 6 * MiB
+             : 0;
 }
 
 }  // namespace einfold::gpu

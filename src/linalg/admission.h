@@ -1,0 +1,38 @@
+// Copies operands in for Cholesky and LU, and gathers each member's status.
+//
+// Screening before the work is a pass over the data and a wait for the device, which a
+// factorization of a millisecond cannot afford. So an unscreened Input is checked by the copy that
+// loads it, and what that finds comes home with the routine's own status.
+#pragma once
+
+#include "linalg/input.h"
+
+namespace einfold::linalg {
+
+// Whether these operands are where they can be taken unscreened, and so small that it pays.
+bool checks_while_loading(Session& session, DType dtype, std::initializer_list<Matrix> operands);
+
+class Admission {
+ public:
+  Admission(Worker& worker, const Input& a);
+
+  // Where the routine is to leave its status.
+  Matrix info() const { return marks_.reshaped(1, 1, marks_.rows); }
+
+  // `part` of a, and perhaps the rest.
+  void load(const Matrix& target, Part part = Part::full) const;
+
+  // target = P b, where P is the permutation of getrf's pivots. The worker holds `b`.
+  void load_permuted(const Matrix& b, const Matrix& pivots, const Matrix& target) const;
+
+  void finish(const Matrix& status) const;
+
+ private:
+  Matrix flaws() const;
+
+  Worker& worker_;
+  Input a_;
+  Matrix marks_;  // a column for the routine, and one for the copies if they check
+};
+
+}  // namespace einfold::linalg
