@@ -18,7 +18,7 @@ PYTEST_WITH = PATH="$$PATH:$(CURDIR)/build/julia/bin" PYTHONPATH=$(CURDIR)/build
 PYTEST = $(call PYTEST_WITH,$(VENV)/bin/python)
 
 .PHONY: demo install install-julia test quick test-frameworks test-slurm test-network \
-  sanitize fuzz lint format release dev julia-for-tests check-packages clean
+  sanitize tsan fuzz lint format release dev julia-for-tests check-packages clean
 
 demo: release
 	build/release/bin/einfold demo
@@ -55,6 +55,11 @@ test-network: dev
 sanitize: build/sanitize/build.ninja
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS) --label-exclude slow
+
+# The tests of all that runs on several threads. It takes minutes, so CI leaves it out.
+tsan: build/tsan/build.ninja
+	cmake --build --preset tsan -j $(JOBS)
+	ctest --preset tsan -j $(JOBS)
 
 # Each parser's fuzzer, from its seeds. For a long run: make fuzz FUZZ_SECONDS=600
 fuzz: $(VENV)/ready

@@ -9,6 +9,11 @@ target_link_libraries(einfold_tests PRIVATE einfold_core GTest::gmock GTest::gte
 target_compile_options(einfold_tests PRIVATE -O0)
 einfold_compile_in_units(einfold_tests)
 
+# support/faults.cpp makes these fail on demand. The last is operator new.
+foreach(function pwrite fallocate fdatasync linkat posix_memalign _Znwm)
+  target_link_options(einfold_tests PRIVATE LINKER:--wrap=${function})
+endforeach()
+
 # It holds the core, which looks for its plug-ins beside itself. So it goes where the library does.
 set_target_properties(einfold_tests PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

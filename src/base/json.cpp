@@ -194,6 +194,10 @@ const Json* Json::find(std::string_view key) const {
   return nullptr;
 }
 
+// GCC 12's own copy of a variant crashes if it runs out of memory.
+Json::Json(const Json& other)
+    : value_(std::visit([](const auto& value) { return decltype(value_)(value); }, other.value_)) {}
+
 std::string Json::dump() const {
   if (const auto* truth = as<bool>()) return *truth ? "true" : "false";
   if (const auto whole = whole_number()) return std::to_string(*whole);

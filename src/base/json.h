@@ -19,6 +19,12 @@ class Json {
   using Object = std::vector<std::pair<std::string, Json>>;
 
   Json() = default;
+  Json(const Json& other);
+  Json(Json&&) = default;
+  Json& operator=(const Json& other) { return *this = Json(other); }
+  Json& operator=(Json&&) = default;
+  ~Json() = default;
+
   Json(bool value) : value_(value) {}
   Json(std::integral auto value) : value_(static_cast<Index>(value)) {}
   Json(double value) : value_(value) {}

@@ -161,6 +161,7 @@ class Execution {
       }
     };
     std::vector<std::future<void>> threads;  // each joins as it is destroyed
+    threads.reserve(lanes.size());  // one that found no room would be joined before it is abandoned
     abandon_on_failure([&] {
       for (Lane& lane : lanes) {
         threads.push_back(std::async(std::launch::async, abandon_on_failure, [&lane] {
