@@ -80,7 +80,13 @@ void Body::size_value(int index, const Tiling& tiling) {
     if (child != no_value) placement.depth = std::max(placement.depth, placements_[child].depth);
   }
   if (placement.route == Route::copied && value.is_input()) {
-    placement.whole = placement.depth > 0 && full_elements_[index] <= whole_elements_;
+    // In place, the rest of it may be what other devices are writing.
+    const auto is_dealt = [&](Label label) {
+      return loop_of_[label] >= 0 && loop_of_[label] < tiling.output_loops;
+    };
+    const bool is_shared =
+        problem_.limits.in_place && devices_ > 1 && std::ranges::any_of(value.labels, is_dealt);
+    placement.whole = placement.depth > 0 && full_elements_[index] <= whole_elements_ && !is_shared;
     if (placement.whole) placement.elements = full_elements_[index];
   }
   if (placement.route == Route::copied && tiling.pipelined) {
