@@ -126,7 +126,8 @@ def _comm_for(operands: Sequence[Any], out: Any, keywords: Mapping[str, Any]) ->
 def _maker_of(result: Any) -> Callable[[], Any]:
     """Makes new arrays like one of NumPy's or torch's that is dense, in a single step."""
     if isinstance(result, np.ndarray):
-        return functools.partial(np.ndarray, result.shape, result.dtype, strides=result.strides)
+        shape, dtype, strides = result.shape, result.dtype, result.strides
+        return lambda: np.ndarray(shape, dtype, strides=strides)
     empty, layout = sys.modules["torch"].empty_strided, (tuple(result.shape), result.stride())
     return functools.partial(empty, *layout, dtype=result.dtype, device=result.device)
 

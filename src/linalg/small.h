@@ -17,10 +17,10 @@ struct SmallProblem {
 };
 
 // Whether it is the fastest way on this worker.
-bool small_wins(const Worker& worker, const SmallProblem& problem);
+bool small_wins(const Worker& worker, const SmallProblem& given);
 
 // `status` and `alarm` are with the worker.
-void run_small(Worker& worker, const SmallProblem& problem, const Matrix& status,
+void run_small(Worker& worker, const SmallProblem& given, const Matrix& status,
                const Matrix& alarm = {});
 
 // Deals the batch to the workers, or else does nothing and returns false.
