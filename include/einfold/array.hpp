@@ -5,7 +5,8 @@
 //   const double norm = std::sqrt(reduce(Reduction::sum, x * x).item<double>());
 //
 // Operations are put off until a value is needed, and then run in as few passes as they can. Any
-// thread may use any array. Failures throw einfold::Error.
+// thread may use any array. With the option comm, which is "world" under a launcher, all ranks make
+// the same calls. Failures throw einfold::Error.
 #pragma once
 
 #include <complex>
@@ -96,7 +97,7 @@ class EINFOLD_API Array {
   // The value is broadcast and cast. It may overlap this array.
   void assign(const Array& value) const;
 
-  // Copies the elements to memory of the same shape, and of any type.
+  // Copies the elements to memory of the same shape and of any type, or to this rank's block of it.
   void read(const Tensor& target) const;
 
   // Throws unless the host has the free memory for a copy of it.
@@ -140,7 +141,7 @@ EINFOLD_API Array full(const Extents& shape, const Array& value, DType dtype = D
 // 0, 1, 2, ... in C order, as int64. It is read-only, and takes no memory.
 EINFOLD_API Array positions(const Extents& shape);
 
-// A copy of a tensor in memory.
+// A copy of a tensor in memory, which may be in blocks on the ranks.
 EINFOLD_API Array from_tensor(const Tensor& tensor);
 
 // The caller's own memory, which `keeper` keeps alive. Operations on it are complete on return.
@@ -148,7 +149,7 @@ EINFOLD_API Array borrow(const Tensor& tensor, std::shared_ptr<void> keeper = {}
                          bool is_writable = true);
 
 // By default a .npy file is copied if it fits in memory, and else left where it is until the array
-// is first written. `read` always leaves it, and `update` writes to it.
+// is first written. `read` always leaves it, and `update` writes to it. Other formats are copied.
 enum class FileMode : std::uint8_t { copy, read, update };
 EINFOLD_API Array load(const std::string& path, FileMode mode = FileMode::copy);
 EINFOLD_API void save(const std::string& path, const Array& array);

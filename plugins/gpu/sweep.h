@@ -6,6 +6,6 @@
 
 namespace einfold::gpu {
 
-cudaError_t launch(const formula::Sweep& sweep, cudaStream_t stream);
+cudaError_t launch(formula::Sweep sweep, cudaStream_t stream);
 
 }  // namespace einfold::gpu

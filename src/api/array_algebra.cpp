@@ -1,42 +1,69 @@
 // Contractions and factorizations of arrays: the usual ones, on the arrays where they rest.
+#include "api/array_algebra.h"
+
 #include <sys/mman.h>
 
 #include <algorithm>
 
 #include "array/backlog.h"
+#include "array/shards.h"
 #include "array/tally.h"
 #include "base/errors.h"
+#include "machine/seat.h"
 
 namespace einfold::arrays {
 namespace {
 
-Tensor description_of(const Array& array) {
-  return {.dtype = array.dtype(), .shape = array.shape()};
+std::vector<Tensor> descriptions_of(const std::vector<Array>& arrays) {
+  std::vector<Tensor> tensors;
+  for (const Array& array : arrays)
+    tensors.push_back({.dtype = array.dtype(), .shape = array.shape()});
+  return tensors;
 }
 
 // Arrays as tensors. One in a file is mapped, since a tensor cannot be a part of a file.
 class Loans {
  public:
-  Loans(const Turn& turn, const Context& context, const std::vector<Array>& arrays,
-        bool are_written) {
+  explicit Loans(const Context& context) : context_(context), windows_(context) {}
+
+  std::vector<Tensor> lend(const std::vector<Array>& arrays, bool are_written) {
+    std::vector<Tensor> tensors;
     for (const Array& array : arrays) {
-      arrays_.push_back(view_of(array).store ? array : array.astype(array.dtype()));
-    }
-    for (const Array& array : arrays_) {
       const View& view = view_of(array);
-      settle(turn, view, are_written, context);
-      const Storage& storage = view.store->storage;
-      const bool is_file = storage.file != nullptr;
-      const DeviceId device = is_file ? DeviceId{} : storage.device;
-      const std::byte* memory = is_file ? map(*view.store, are_written) : storage.memory;
-      tensors.push_back({memory + view.offset, view.dtype, view.shape, view.strides, device.place,
-                         device.ordinal});
+      tensors.push_back(view.store->shard ? own_block({view, !are_written, are_written})
+                                          : whole(view, are_written));
     }
+    return tensors;
   }
 
-  std::vector<Tensor> tensors;
+  void take_back() { windows_.send_back(); }
 
  private:
+  Tensor own_block(const Window& window) {
+    const Region space{Extents(window.view.rank()), window.view.shape};
+    const Division division = divide_space(space, {&window, 1}, context_);
+    const View local = windows_.localize(window, division);
+    const std::optional<Region>& region = division.regions[context_.group->rank()];
+    Tensor block{.dtype = local.dtype, .shape = space.shape, .origin = space.origin};
+    block.shape[std::max(division.axis, 0)] = 0;
+    if (region) {
+      block = whole(local.cut(*region), window.is_written);
+      block.origin = region->origin;
+    }
+    block.whole_shape = space.shape;
+    return block;
+  }
+
+  Tensor whole(const View& view, bool is_written) {
+    kept_.push_back(view.store);
+    const Storage& storage = view.store->storage;
+    const DeviceId device = storage.file != nullptr ? DeviceId{} : storage.device;
+    const std::byte* memory =
+        storage.file != nullptr ? map(*view.store, is_written) : storage.memory;
+    return {memory + view.offset, view.dtype,   view.shape,
+            view.strides,         device.place, device.ordinal};
+  }
+
   const std::byte* map(const Store& store, bool is_written) {
     const Storage& storage = store.storage;
     const Index bytes = std::max<Index>(storage.file_offset + store.bytes, 1);
@@ -44,21 +71,26 @@ class Loans {
                         storage.file->descriptor(), 0);
     if (memory == MAP_FAILED)
       fail_setup("cannot map ", storage.file->name(), ": ", system_reason(), ".");
-    mappings_.emplace_back(memory, [bytes](void* address) { munmap(address, bytes); });
+    kept_.emplace_back(memory, [bytes](void* address) { munmap(address, bytes); });
     return static_cast<const std::byte*>(memory) + storage.file_offset;
   }
 
-  std::vector<Array> arrays_;
-  std::vector<std::shared_ptr<void>> mappings_;
+  const Context& context_;
+  LocalWindows windows_;
+  std::vector<std::shared_ptr<void>> kept_;
 };
 
 // Of a budget that was given, they get what arrays leave. Any other is a share of what is free.
 Options options_beside_arrays(const Context& context) {
   Options options = context.options;
+  const Seat seat = context.settings.seat ? *context.settings.seat : Seat{};
+  const auto set = [&](std::string_view name, Index bytes) {
+    options.set(name, concat(context.group ? context.group->least(bytes) : bytes));
+  };
   if (context.settings.device_memory && !context.machine.is_cpu()) {
-    options.set("device-memory", concat(context.device.working));
+    set("device-memory", context.device.working * seat.device_sharers);
   }
-  if (context.settings.host_memory) options.set("host-memory", concat(context.host.working));
+  if (context.settings.host_memory) set("host-memory", context.host.working * seat.host_sharers);
   return options;
 }
 
@@ -66,21 +98,31 @@ using Algebra =
     std::function<Report(const std::vector<Tensor>& operands, const std::vector<Tensor>& results,
                          const Options&, const RunControl&)>;
 
-void run_algebra(const std::vector<Array>& operands, const std::vector<Array>& results,
+void run_algebra(std::vector<Array> operands, const std::vector<Array>& results,
                  const Algebra& algebra) {
   const std::shared_ptr<const Context> context = current_context();
   const Turn turn;
-  const Loans read(turn, *context, operands, false);
-  const Loans written(turn, *context, results, true);
-  await_resident_queues();
-  const Options options = options_beside_arrays(*context);
-  const RunControl control{.should_stop = current_should_stop()};
+  for (Array& operand : operands) {
+    const bool has_no_blocks = context->group && (operand.rank() == 0 || operand.size() == 0);
+    if (!view_of(operand).store || has_no_blocks) operand = operand.astype(operand.dtype());
+  }
+  for (const Array& operand : operands) settle(turn, view_of(operand), false, *context);
+  for (const Array& result : results) settle(turn, view_of(result), true, *context);
   Report report;
+  const auto attempt = [&] {
+    Loans loans(*context);
+    const std::vector<Tensor> read = loans.lend(operands, false);
+    const std::vector<Tensor> written = loans.lend(results, true);
+    await_resident_queues();
+    report = algebra(read, written, options_beside_arrays(*context),
+                     {.should_stop = current_should_stop()});
+    loans.take_back();
+  };
   try {
-    report = algebra(read.tensors, written.tensors, options, control);
+    context->together(attempt);
   } catch (const BudgetError&) {
     release_kept_blocks();
-    report = algebra(read.tensors, written.tensors, options, control);
+    context->together(attempt);
   }
   tally().add_pass(*context, context->machine.devices, report.peak_device_bytes,
                    report.peak_host_bytes);
@@ -89,12 +131,25 @@ void run_algebra(const std::vector<Array>& operands, const std::vector<Array>& r
   tally().figures.bytes_from_device += report.bytes_from_device;
 }
 
+// Descriptions need no ranks.
+Options own_options() { return Options(current_context()->options).set("comm", "none"); }
+
 }  // namespace
 
+Array decode_file(const std::string& path) {
+  Tensor file;
+  current_context()->together([&] { file = input_file(path); });
+  Array result = empty(file.shape, file.dtype);
+  run_algebra(
+      {}, {result},
+      [&](const auto&, const auto& results, const Options& options, const RunControl& control) {
+        return einfold::einsum("...->...", {file}, results[0], options, control);
+      });
+  return result;
+}
+
 Array einsum(const Subscripts& subscripts, const std::vector<Array>& operands) {
-  std::vector<Tensor> described;
-  std::ranges::transform(operands, std::back_inserter(described), description_of);
-  const Tensor kind = describe_result(subscripts, described, current_context()->options);
+  const Tensor kind = describe_result(subscripts, descriptions_of(operands), own_options());
   Array result = empty(kind.shape, kind.dtype);
   run_algebra(operands, {result},
               [&](const auto& tensors, const auto& results, const Options& options,
@@ -105,13 +160,11 @@ Array einsum(const Subscripts& subscripts, const std::vector<Array>& operands) {
 }
 
 std::vector<Array> factorize(const linalg::Problem& problem, const std::vector<Array>& operands) {
-  std::vector<Tensor> described;
-  std::ranges::transform(operands, std::back_inserter(described), description_of);
   std::vector<Array> results;
   for (const Tensor& kind :
-       linalg::describe_results(problem, described, current_context()->options)) {
+       linalg::describe_results(problem, descriptions_of(operands), own_options())) {
     View view = view_of(empty(kind.shape, kind.dtype));
-    if (!kind.strides.empty()) view.strides = kind.strides;
+    if (!kind.strides.empty() && !current_context()->group) view.strides = kind.strides;
     results.push_back(ArrayAccess::wrap(std::move(view)));
   }
   run_algebra(operands, results,

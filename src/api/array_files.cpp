@@ -1,18 +1,21 @@
-// Arrays from and to .npy files.
+// Arrays from and to files.
+#include "api/array_algebra.h"
 #include "array/backlog.h"
 #include "array/evaluate.h"
 #include "base/errors.h"
+#include "spread/shared_file.h"
+#include "store/formats.h"
 #include "store/npy.h"
-#include "store/pending_file.h"
 
 namespace einfold::arrays {
+namespace {
 
-Array load(const std::string& path, FileMode mode) {
+View view_in_file(const std::string& path, FileMode mode) {
   File file = File::open(path, mode == FileMode::update);
   const NpyHeader header = read_npy_header(file);
-  if (header.swapped && mode == FileMode::update) {
+  if (header.swapped) {
     fail_value(path,
-               " has another machine's byte order, and cannot be updated in place. Load a copy.");
+               " has another machine's byte order, and cannot be used in place. Load a copy.");
   }
   View view = new_view(header.shape, header.dtype);
   view.strides = header.strides();
@@ -20,35 +23,42 @@ Array load(const std::string& path, FileMode mode) {
   Store& store = *view.store;
   store.storage = {.device = {Place::file},
                    .file = &store.file.emplace(std::move(file)),
-                   .file_offset = header.data_offset,
-                   .swapped = header.swapped};
-  if (mode == FileMode::update) {
-    store.is_shared = true;
-    return ArrayAccess::wrap(std::move(view));
-  }
-  store.loaded_at = modification_time(*store.file);
-  if (mode == FileMode::copy || header.swapped) {
-    const std::shared_ptr<const Context> context = current_context();
-    const Turn turn;
-    make_room(turn);
-    relocate(view.store, view.dtype, header.swapped ? Homes::any : Homes::memory, *context);
-  }
+                   .file_offset = header.data_offset};
+  store.is_shared = store.is_common = mode == FileMode::update;
+  if (mode != FileMode::update) store.loaded_at = modification_time(*store.file);
+  return view;
+}
+
+}  // namespace
+
+Array load(const std::string& path, FileMode mode) {
+  const std::shared_ptr<const Context> context = current_context();
+  const Turn turn;
+  make_room(turn);
+  View view;
+  context->together([&] {
+    if (mode != FileMode::copy || is_native_npy(path)) view = view_in_file(path, mode);
+  });
+  if (!view.store) return decode_file(path);
+  if (mode == FileMode::copy) relocate(view.store, view.dtype, Homes::memory, *context);
   return ArrayAccess::wrap(std::move(view));
 }
 
 void save(const std::string& path, const Array& array) {
-  const std::string header = format_npy_header(array.dtype(), array.shape());
+  check_output_name(path);
   const std::shared_ptr<const Context> context = current_context();
   const Turn turn;
   settle(turn, view_of(array), false, *context);
-  PendingFile pending(path);
-  const View target = new_view(array.shape(), array.dtype());
-  pending.file().reserve(count_of(header) + target.store->bytes);
-  pending.file().write(header.data(), count_of(header), 0);
-  target.store->storage = {
-      .device = {Place::file}, .file = &pending.file(), .file_offset = count_of(header)};
-  copy_now(view_of(array), target, *context);
-  pending.commit();
+  Group alone;
+  context->together([&] {
+    SharedFile file(context->group ? *context->group : alone, path, array.dtype(), array.shape());
+    const View target = new_view(array.shape(), array.dtype());
+    target.store->storage = file.part().storage;
+    target.store->storage.device = {Place::file};
+    target.store->is_common = true;
+    copy_now(view_of(array), target, *context);
+    file.commit();
+  });
 }
 
 }  // namespace einfold::arrays

@@ -1,12 +1,10 @@
-// Arrays as handles: how they are made, viewed and read.
+// Arrays as handles: how they are made and viewed.
 #include <algorithm>
 #include <numeric>
 
 #include "array/backlog.h"
-#include "array/evaluate.h"
 #include "array/tally.h"
 #include "base/errors.h"
-#include "machine/seat.h"
 
 namespace einfold::arrays {
 namespace {
@@ -160,68 +158,6 @@ Array Array::imag() const {
   return Array(dtype(), Constant{}.bytes.data()).broadcast_to(shape());
 }
 
-void Array::read(const Tensor& target) const {
-  if (target.shape != shape()) {
-    fail_value("an array of shape ", format_shape(shape()),
-               " cannot be read into a tensor of shape ", format_shape(target.shape), ".");
-  }
-  const std::shared_ptr<const Context> context = current_context();
-  const Turn turn;
-  settle(turn, *view_, false, *context);
-  copy_now(*view_, view_of(target), *context);
-}
-
-void Array::check_gather() const {
-  const Index bytes = size() * size_of(dtype());
-  if (bytes < 256 * MiB) return;  // asking the system would cost more than the copy
-  synchronize();
-  const std::shared_ptr<const Context> context = current_context();
-  const auto free_bytes = [&] {
-    return Device(DeviceId{}).describe().free_bytes /
-           (context->settings.seat ? context->settings.seat->host_sharers : 1);
-  };
-  context->together([&] {
-    if (bytes > free_bytes()) release_kept_blocks();
-    const Index free = free_bytes();
-    if (bytes <= free) return;
-    throw BudgetError(
-        concat("a copy of this array takes ", format_bytes(bytes), ", but the host has ",
-               format_bytes(free), " free.\n  Take a slice of it, or save it to a file."),
-        bytes, free);
-  });
-}
-
-Tensor Array::share() const {
-  if (!view_->store)
-    fail_value("this array takes no memory, and so has none to share. Copy it first.");
-  const std::shared_ptr<const Context> context = current_context();
-  const Turn turn;
-  settle(turn, *view_, false, *context);
-  Store& store = *view_->store;
-  if (store.shard)
-    fail_value(
-        "this array is in blocks on the ranks, and has no memory to share. Read a part of it.");
-  const Place place = store.storage.device.place;
-  if (place == Place::file && store.is_shared)
-    fail_value("an array that updates its file has no memory to share. Copy it first.");
-  if ((place == Place::file || place == Place::sim) && !store.is_shared &&
-      !relocate(view_->store, real_type(dtype()), Homes::host,
-                context->alone ? *context->alone : *context)) {
-    const Index room =
-        std::max<Index>(context->host.arrays - used_bytes(*context->host.account), 0);
-    throw BudgetError(
-        concat("an array of ", format_bytes(store.bytes),
-               " must be in memory to be shared, but the budget leaves ", format_bytes(room),
-               ".\n  Share a copy of a part of it, or use a larger --host-memory."),
-        store.bytes, room);
-  }
-  await_resident_queues();
-  store.is_shared = true;
-  return {
-      store.storage.memory + view_->offset, dtype(), shape(), strides(), store.storage.device.place,
-      store.storage.device.ordinal};
-}
-
 Array empty(const Extents& shape, DType dtype) {
   View view = new_view(shape, dtype);
   check_room(view.store->bytes, *current_context());
@@ -240,28 +176,6 @@ Array positions(const Extents& shape) {
                             .shape = shape,
                             .strides = c_order_strides(shape),
                             .is_writable = false});
-}
-
-Array from_tensor(const Tensor& tensor) {
-  const View source = view_of(tensor);
-  Array array = empty(tensor.shape, tensor.dtype);
-  const std::shared_ptr<const Context> context = current_context();
-  const Turn turn;
-  make_room(turn);
-  place(*view_of(array).store, *context);
-  copy_now(source, view_of(array), *context);
-  return array;
-}
-
-Array borrow(const Tensor& tensor, std::shared_ptr<void> keeper, bool is_writable) {
-  View view = view_of(tensor);
-  view.store->keeper = std::move(keeper);
-  view.store->is_shared = true;
-  view.is_writable = is_writable;
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.strides[axis] == 0 && view.shape[axis] > 1) view.is_writable = false;
-  }
-  return ArrayAccess::wrap(std::move(view));
 }
 
 void synchronize() {

@@ -178,6 +178,15 @@ View LocalWindows::localize(const Window& window, const Division& division) {
   return copy.local;
 }
 
+void LocalWindows::copy_block(const View& whole, const View& block, const Extents& origin,
+                              bool fetches) const {
+  Copy copy{whole, block, Region{origin, block.shape}};
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    copy.local.offset -= origin[axis] * block.strides[axis] * size_of(block.dtype);
+  }
+  exchange(copy, fetches);
+}
+
 void LocalWindows::send_back() {
   for (const Copy& copy : std::exchange(written_, {})) exchange(copy, false);
 }

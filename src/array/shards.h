@@ -28,6 +28,9 @@ class LocalWindows {
   // It has the window's shape, but only this rank's region of it, with the halo, may be touched.
   View localize(const Window& window, const Division& division);
 
+  // Between an array that is no broadcast and this rank's block of it, which begins at `origin`.
+  void copy_block(const View& whole, const View& block, const Extents& origin, bool fetches) const;
+
   // Takes what was written to the ranks that hold it.
   void send_back();
 

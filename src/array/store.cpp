@@ -78,9 +78,7 @@ View view_of(const Tensor& tensor) {
   if (tensor.place == Place::file || (tensor.data == nullptr && view.size() > 0)) {
     fail_value("an array can only be made from, or read into, a tensor with data in memory.");
   }
-  if (tensor.is_block() || tensor.conjugated) {
-    fail_value("a tensor for an array must be whole, and not conjugated.");
-  }
+  if (tensor.conjugated) fail_value("a tensor for an array must not be lazily conjugated.");
   const Span span = view.span();
   view.offset = -span.begin;
   view.store->bytes = span.size();

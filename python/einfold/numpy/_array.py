@@ -1,6 +1,7 @@
 """The array type, and the ways into and out of it."""
 
 import operator
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ import numpy as np
 from einfold import _core
 from einfold._einsum import _lend, _thread
 from einfold._families import FAMILY_OF_TYPE, FILE, NUMPY
-from einfold._options import _in_force, to_core
+from einfold._options import _in_force, file_name, to_core
 
 native: Any = _core.arrays
 native.follow_options(_in_force, to_core)
@@ -407,6 +408,9 @@ def deliver(result: ndarray, out: Any, casting: Any = "same_kind") -> Any:
         (out,) = out
     if out is None:
         return result
+    if isinstance(out, str | os.PathLike):
+        native.save(file_name(out), result._handle)
+        return out
     if out.shape != result.shape:
         raise ValueError(f"`out` has shape {out.shape}, but the result has shape {result.shape}.")
     if not np.can_cast(result.dtype, out.dtype, casting):

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from einfold._families import FAMILY_OF_TYPE
-from einfold._options import file_name
+from einfold._options import file_name, merged
+from einfold._ranks import Ranks, Shard
 from einfold.numpy._array import (
     as_array,
     lend,
@@ -38,7 +39,7 @@ __all__ = [
         "ones_like",
         "save",
     ),
-    *("synchronize", "tril", "triu", "zeros", "zeros_like"),
+    *("synchronize", "to_shard", "tril", "triu", "zeros", "zeros_like"),
 ]
 
 
@@ -79,6 +80,16 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> ndarray:
 def asnumpy(a: Any) -> np.ndarray[Any, Any]:
     """A copy in NumPy's memory, as numpy.asarray gives."""
     return np.asarray(a)
+
+
+def to_shard(a: Any) -> Shard:
+    """Collective: a copy of this rank's even block of the array, in NumPy's memory."""
+    array, comm = as_array(a), merged({}).get("comm", "world")
+    index = Ranks(comm).block(array.shape)
+    local = np.empty([part.stop - part.start for part in index], array.dtype)
+    shard = Shard(local, shape=array.shape, origin=[part.start for part in index], comm=comm)
+    array._handle.read(lend(shard))
+    return shard
 
 
 def from_dlpack(x: Any, *, copy: bool | None = None, device: Any = None) -> ndarray:
@@ -273,9 +284,10 @@ def load(file: Any, mmap_mode: str | None = None, allow_pickle: bool = False) ->
     if mmap_mode not in modes:
         raise not_covered(f"load with mmap_mode={mmap_mode!r}")
     path = _path("load", file)
-    os.stat(
-        path.decode(errors="surrogateescape")
-    )  # for Python's own errors, such as FileNotFoundError
+    if path.endswith(b".npz"):
+        raise not_covered("load of a whole .npz file (name one array, as 'a.npz:x')")
+    if b":" not in path:
+        os.stat(file)  # for Python's own errors, such as FileNotFoundError
     return ndarray(native.load(path, modes[mmap_mode]))
 
 
