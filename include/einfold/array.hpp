@@ -195,6 +195,8 @@ EINFOLD_API Array nonzero(const Array& array);
 EINFOLD_API Array take(const Array& array, const Array& indices);
 EINFOLD_API void put(const Array& array, const Array& indices, const Array& values);
 
+EINFOLD_API Array tensordot(const Array& a, const Array& b, std::vector<int> a_axes,
+                            std::vector<int> b_axes);
 EINFOLD_API Array einsum(const Subscripts& subscripts, const std::vector<Array>& operands);
 EINFOLD_API std::vector<Array> factorize(const linalg::Problem& problem,
                                          const std::vector<Array>& operands);
@@ -216,7 +218,8 @@ class EINFOLD_API Random {
 // Returns when all that was put off is done.
 EINFOLD_API void synchronize();
 
-// What the work since the last call of this cost, or nothing if there was none.
+// What the work since the last call of this cost, or nothing if there was none. It also goes to the
+// file of the option report.
 EINFOLD_API std::optional<Report> take_report();
 
 }  // namespace einfold::arrays

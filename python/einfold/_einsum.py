@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
+from einfold._arrays import arrays_package
 from einfold._batch import Batch, output_family
 from einfold._errors import TracedError
 from einfold._families import FAMILY_OF_TYPE, NUMPY
@@ -146,6 +147,8 @@ def einsum(
         if repeat := _repeats.get((arguments[0], order, optimize, key)):
             result, _thread.report = repeat(arguments[1:])
             return result
+    if arrays := arrays_package(arguments):
+        return arrays.einsum(*arguments, out=out, optimize=optimize, **options)
     if (comm := comm_of(values, (*arguments, out))) is not None:
         keywords = {"out": out, "order": order, "optimize": optimize} | options
         return collectively(comm, lambda: einsum(*arguments, **keywords))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
+from einfold._arrays import arrays_package
 from einfold._batch import Batch, output_family
 from einfold._einsum import _lend, _thread
 from einfold._families import FILE
@@ -191,6 +192,8 @@ def factorize(
     key, repeated = _recall(name, operands, keywords) if out is None else (None, None)
     if repeated:
         results = repeated(operands)
+    elif arrays := arrays_package(operands):
+        results = arrays.linalg._factorize(name, operands, out, keywords)
     elif (comm := _comm_for(operands, out, keywords)) is not None:
         return collectively(comm, lambda: factorize(name, operands, out, finish, **keywords))
     else:

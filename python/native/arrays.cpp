@@ -254,6 +254,7 @@ void bind_operations(nb::module_& module) {
   module.def("nonzero", arrays::nonzero, call);
   module.def("take", arrays::take, call);
   module.def("put", arrays::put, call);
+  module.def("tensordot", arrays::tensordot, call);
   module.def("einsum", arrays::einsum, call);
   module.def("factorize", arrays::factorize, call);
   module.def("synchronize", arrays::synchronize, call);

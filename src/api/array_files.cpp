@@ -37,7 +37,8 @@ Array load(const std::string& path, FileMode mode) {
   make_room(turn);
   View view;
   context->together([&] {
-    if (mode != FileMode::copy || is_native_npy(path)) view = view_in_file(path, mode);
+    if (mode != FileMode::copy || (!split_array_name(path).member && is_native_npy(path)))
+      view = view_in_file(path, mode);
   });
   if (!view.store) return decode_file(path);
   if (mode == FileMode::copy) relocate(view.store, view.dtype, Homes::memory, *context);

@@ -5,6 +5,7 @@
 #include "array/backlog.h"
 #include "array/tally.h"
 #include "base/errors.h"
+#include "store/pending_file.h"
 
 namespace einfold::arrays {
 namespace {
@@ -187,9 +188,11 @@ void synchronize() {
 std::optional<Report> take_report() {
   const Turn turn;
   const Tally taken = std::exchange(tally(), {});
-  return taken.figures.flops == 0 && taken.passes <= 1 && taken.tiles <= 1
-             ? std::nullopt
-             : std::optional(taken.report());
+  const bool is_one_small_copy = taken.figures.flops == 0 && taken.passes <= 1 && taken.tiles <= 1;
+  if (is_one_small_copy) return std::nullopt;
+  Report report = taken.report();
+  if (!taken.report_path.empty()) write_text_file(taken.report_path, report.json() + "\n");
+  return report;
 }
 
 }  // namespace einfold::arrays

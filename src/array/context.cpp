@@ -83,6 +83,7 @@ Context make_context(const Options& given) {
     for (Share* share : {&context->device, &context->host}) {
       share->arrays = std::max<Index>(share->arrays - (Wire::buffer_count * bytes), 0);
     }
+    context->rank = group->rank();
     context->ranks = group->size();
     context->alone = std::make_shared<const Context>(*context);
     context->mover = std::make_shared<Mover>(*group, context->settings, bytes,

@@ -30,6 +30,7 @@ struct Context {
   Share host{};
   StagingShape staging{};  // for each device and direction
 
+  int rank = 0;
   int ranks = 1;
 
   // These are null for one rank. `alone` is the same but for them: what is done under it is local.

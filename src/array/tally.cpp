@@ -11,6 +11,7 @@ void Tally::add_pass(const Context& context, std::span<const DeviceId> workers, 
                      double host_bytes) {
   if (passes++ == 0) start = std::chrono::steady_clock::now();
   ranks = std::max(ranks, context.ranks);
+  if (context.rank == 0) report_path = context.settings.report_path;
   const auto raise = [](double& peak, const Share& share, double beside) {
     if (share.account == nullptr) return;
     peak = std::max(peak, static_cast<double>(used_bytes(*share.account)) + beside);

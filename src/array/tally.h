@@ -13,6 +13,7 @@ struct Tally {
   int ranks = 1;
   double bytes_sent = 0;  // by this rank
   Report figures{};
+  std::string report_path{};
   std::vector<DeviceId> devices{};
   std::chrono::steady_clock::time_point start{};
 

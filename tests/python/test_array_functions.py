@@ -173,6 +173,12 @@ def test_a_long_sum_of_singles_keeps_its_digits(device):
     assert float(enp.full(30_000_000, 0.1, "f4").sum()) == pytest.approx(3e6, rel=1e-7)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "c16", "i1", "?"])
+def test_a_large_matrix_and_a_vector(device, dtype, rng):
+    a, v = (rng.integers(-1, 2, shape).astype(dtype) for shape in [(1030, 1030), 1030])
+    check(lambda m, x, y: (x @ y, y @ x, x[::-2] @ y, y @ y), a, v)
+
+
 def test_many_axes(device, rng):
     x = rng.integers(0, 9, (2,) * 11)
     check(lambda m, a: (a + a.T, (a * a.T).sum((0, 3, 5, 9)), a.T.argmax()), x)
@@ -220,6 +226,9 @@ m.linalg.lstsq(a.T, v)[:2]; m.linalg.pinv(a); m.linalg.matrix_power(s, 3); m.lin
 m.linalg.cond(s); abs(m.linalg.qr(a).R); m.result_type(i, 2.5).itemsize; m.shape(t); m.size(a)
 len(a); float(v[:1].sum()); bool(a); a.item(5); list(a); a.tolist(); a.nbytes; t.T.strides
 round(v.sum(), 2); m.isscalar(v.sum()); int(i.max())
+m.gradient(a); m.gradient(v, 0.5); m.gradient(i, 2, 3); m.cov(a); m.cov(a, rowvar=False); m.cov(v)
+m.corrcoef(v, a); m.polyval([1, -2, 3], v); m.float_power(i, 2); m.sqrt(2); m.tensordot(t, v, 1)
+m.tensordot(t, t, ([2, 0], [2, 0])); m.tensordot(v, a, 0); m.tensordot(a, a, ([0], [0, 1]))
 """
 
 

@@ -1,5 +1,6 @@
 """Arrays as a whole: programs, fusion, budgets, files, other libraries and failures."""
 
+import json
 import os
 import pickle
 import signal
@@ -221,6 +222,24 @@ def test_numpy_hands_its_functions_over():
     a += x
     assert a.tolist() == [0, 2, 4, 6]
     assert pickle.loads(pickle.dumps(x)).tolist() == [0, 1, 2, 3]
+
+
+def test_einfolds_own_functions_take_them(tmp_path):
+    a = np.arange(10_000.0).reshape(100, 100) % 7 + 500 * np.eye(100)
+    with einfold.options(devices="sim:1", report=tmp_path / "report.json"):
+        x = enp.asarray(a)
+        square, inverse = einfold.einsum("ij,jk", x, a), einfold.linalg.inv(x)
+        assert [y.device for y in (x, square, inverse)] == ["sim:0"] * 3
+        np.testing.assert_allclose(square @ inverse, a, atol=1e-9)
+        einfold.einsum("ij->ji", x, out=tmp_path / "t.npy")
+        assert_same(np.load(tmp_path / "t.npy"), a.T)
+        assert float(x.max()) == a.max()
+        assert json.loads((tmp_path / "report.json").read_text()) == einfold.last_report()
+
+
+def test_other_formats_are_loaded(tmp_path):
+    np.savez_compressed(tmp_path / "a.npz", x=np.arange(5), y=np.ones(2))
+    assert_same(np.asarray(enp.load(f"{tmp_path}/a.npz:x")), np.arange(5))
 
 
 def test_what_is_not_covered_is_named():

@@ -291,6 +291,11 @@ def load(file: Any, mmap_mode: str | None = None, allow_pickle: bool = False) ->
     return ndarray(native.load(path, modes[mmap_mode]))
 
 
+def as_operand(source: Any) -> ndarray:
+    """Contractions and factorizations also take the paths of files."""
+    return load(source) if isinstance(source, str | os.PathLike) else as_array(source)
+
+
 def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:
     """Write a .npy file, which appears whole or not at all."""
     path = _path("save", file)

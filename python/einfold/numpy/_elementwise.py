@@ -11,7 +11,7 @@ from einfold.numpy._array import as_array, deliver, missing, native, ndarray, no
 __all__ = [
     *("allclose", "angle", "around", "array_equal", "clip", "deg2rad", "degrees", "divmod"),
     *("heaviside", "imag", "isclose", "isneginf", "isposinf", "nan_to_num", "rad2deg", "radians"),
-    *("real", "round", "select", "sinc", "ufunc", "where"),
+    *("float_power", "polyval", "real", "round", "select", "sinc", "ufunc", "where"),
 ]
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
@@ -30,6 +30,7 @@ class ufunc:
     def __init__(self, name: str, arity: int) -> None:
         self.__name__ = name
         self.nin = arity
+        self._numpys = getattr(np, name, None)  # for plain numbers
 
     def __repr__(self) -> str:
         return f"<ufunc {self.__name__!r}>"
@@ -50,6 +51,8 @@ class ufunc:
             operands, out = operands[:-1], operands[-1]
         if isinstance(out, tuple):
             (out,) = out
+        if out is None and where is True and self._numpys and all(map(np.isscalar, operands)):
+            return self._numpys(*operands, dtype=dtype, casting=casting)
         if dtype is not None and call(self.__name__, *operands).dtype != dtype:
             operands = tuple(
                 as_array(x, dtype)
@@ -244,6 +247,18 @@ def sinc(x: Any) -> Any:
 def heaviside(x1: Any, x2: Any) -> Any:
     x = _floats(x1)
     return where(x == 0, x2, where(x < 0, 0, call("sign", x)))
+
+
+def float_power(x1: Any, x2: Any) -> Any:
+    return call("power", call("multiply", x1, np.float64(1)), x2)
+
+
+def polyval(p: Any, x: Any) -> Any:
+    points = as_array(x)
+    value = call("where", False, points, False)  # zeros
+    for coefficient in np.asarray(p):
+        value = value * points + coefficient
+    return value
 
 
 def isposinf(x: Any) -> Any:

@@ -1,16 +1,15 @@
-"""Products. Those with a vector are fused sums, and the others are einfold's contractions."""
+"""Products of vectors, matrices and tensors."""
 
 import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from einfold._options import options as with_options
 from einfold._paths import follow
 from einfold._subscripts import split_arguments
-from einfold.numpy._array import as_array, checked_axis, deliver, native, ndarray, note_report
+from einfold.numpy._array import as_array, deliver, native, ndarray, note_report, shape_of
+from einfold.numpy._creation import as_operand
 from einfold.numpy._elementwise import call
 from einfold.numpy._shapes import moveaxis, ravel, reshape, stack
 
@@ -33,7 +32,7 @@ def einsum(
 ) -> Any:
     """As einfold.einsum. The result is never a view."""
     subscripts, operands = split_arguments(arguments)
-    arrays = [as_array(x) for x in operands]
+    arrays = [as_operand(x) for x in operands]
     if not isinstance(optimize, bool):
         options = follow(subscripts, optimize, (array.shape for array in arrays)) | options
     with with_options(**options):
@@ -42,41 +41,15 @@ def einsum(
     return deliver(result, out, options.get("casting", "safe"))
 
 
-def _summed_product(a: ndarray, b: ndarray, axis: Any) -> Any:
-    dtype = np.result_type(a.dtype, b.dtype)
-    if dtype == np.float16:
-        return _summed_product(a.astype(np.float32), b.astype(np.float32), axis).astype(dtype)
-    return call("multiply", a, b).sum(axis, dtype)
-
-
-def _check_match(
-    name: str, a: ndarray, b: ndarray, axes: Sequence[int], others: Sequence[int]
-) -> None:
-    if [a.shape[axis] for axis in axes] != [b.shape[axis] for axis in others]:
-        raise ValueError(f"{name}: the shapes {a.shape} and {b.shape} are not aligned.")
+def _check_match(name: str, a: ndarray, b: ndarray, axis: int) -> None:
+    if a.shape[-1] != b.shape[axis]:
+        raise ValueError(f"the shapes {a.shape} and {b.shape} are not aligned for {name}.")
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    x, y = as_array(a), as_array(b)
-    given = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
-    mine, theirs = (
-        [
-            checked_axis(axis, array.ndim)
-            for axis in (each if isinstance(each, Sequence) else [each])
-        ]
-        for each, array in zip(given, (x, y), strict=True)
-    )
-    _check_match("a product", x, y, mine, theirs)
-    count = len(mine)
-    if count in (0, x.ndim, y.ndim):
-        x = moveaxis(x, mine, range(-count, 0))[(..., *[None] * (y.ndim - count))]
-        y = moveaxis(y, theirs, range(count))
-        return _summed_product(x, y, tuple(range(-y.ndim, count - y.ndim)))
-    labels = [
-        mine[theirs.index(axis)] if axis in theirs else x.ndim + axis for axis in range(y.ndim)
-    ]
-    kept = [label for label in (*range(x.ndim), *labels) if label not in mine]
-    return einsum(x, list(range(x.ndim)), y, labels, kept)
+    given = axes if isinstance(axes, Sequence) else (list(range(-axes, 0)), list(range(axes)))
+    handles = as_array(a)._handle, as_array(b)._handle
+    return ndarray(native.tensordot(*handles, *map(shape_of, given)), True)
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Any:
@@ -95,7 +68,7 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
         raise ValueError("matmul needs operands with at least one axis. For a number, use *.")
     if a.ndim == 1 or b.ndim == 1:
         return dot(a, b, out)
-    _check_match("matmul", a, b, [-1], [-2])
+    _check_match("matmul", a, b, -2)
     return deliver(einsum("...ik,...kj->...ij", a, b), out)
 
 
@@ -105,8 +78,9 @@ def vdot(a: Any, b: Any) -> Any:
 
 def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
     a, b = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
-    _check_match("vecdot", a, b, [-1], [-1])
-    return _summed_product(a.conj(), b, -1)
+    _check_match("vecdot", a, b, -1)
+    product = call("multiply", a.conj(), b)
+    return product.sum(-1, product.dtype)
 
 
 def outer(a: Any, b: Any, out: Any = None) -> Any:

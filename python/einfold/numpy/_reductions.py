@@ -6,11 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import as_array, checked_axis, deliver, native, ndarray, number_of
+from einfold.numpy._array import (
+    as_array,
+    checked_axis,
+    deliver,
+    native,
+    ndarray,
+    not_covered,
+    number_of,
+)
 from einfold.numpy._elementwise import UFUNCS, call
-from einfold.numpy._shapes import broadcast_to, concatenate, moveaxis
+from einfold.numpy._shapes import atleast_2d, broadcast_to, concatenate, moveaxis, squeeze
 
 __all__ = [
+    *("corrcoef", "cov", "cumulative_prod", "cumulative_sum", "gradient"),
     *("all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "cumprod"),
     *("cumsum", "diff", "max", "mean", "min", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd"),
     *("nansum", "nanvar", "prod", "ptp", "std", "sum", "trace", "trapezoid", "var"),
@@ -270,3 +279,48 @@ def trapezoid(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
     if x is not None:
         dx = diff(x if as_array(x).ndim == 1 else moveaxis(x, axis, -1))
     return sum(dx * (heights[..., 1:] + heights[..., :-1]) / 2.0, -1)
+
+
+def cumulative_sum(x: Any, *, axis: int | None = None, dtype: Any = None) -> Any:
+    return cumsum(x, axis, dtype)
+
+
+def cumulative_prod(x: Any, *, axis: int | None = None, dtype: Any = None) -> Any:
+    return cumprod(x, axis, dtype)
+
+
+def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
+    array = as_array(f) * 1.0
+    axes = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    if {np.ndim(spacing) for spacing in spacings} - {0}:
+        raise not_covered("gradient with coordinates")
+    slopes = []
+    for each, step in zip(
+        axes,
+        spacings * len(axes) if len(spacings) == 1 else spacings or [1] * len(axes),
+        strict=True,
+    ):
+        y = moveaxis(array, each, 0)
+        if len(y) < 2:
+            raise ValueError("a gradient needs at least 2 elements along each axis.")
+        rises = [y[1:2] - y[:1], (y[2:] - y[:-2]) / 2, y[-1:] - y[-2:-1]]
+        slopes.append(concatenate([moveaxis(rise / step, 0, each) for rise in rises], each))
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def cov(
+    m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+) -> Any:
+    given = [as_array(x) for x in (m, y) if x is not None]
+    rows = concatenate([atleast_2d(x if rowvar else x.T) for x in given]) * np.float64(1)
+    rows = rows - mean(rows, 1, keepdims=True)
+    return squeeze(
+        rows @ rows.T.conj() / (rows.shape[1] - (int(not bias) if ddof is None else ddof))
+    )
+
+
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    c = cov(x, y, rowvar)
+    spreads = call("sqrt", atleast_2d(c).diagonal().real)
+    result = squeeze(c / spreads[:, None] / spreads)
+    return result.clip(-1, 1) if result.dtype.kind == "f" else result

@@ -1,16 +1,26 @@
-"""numpy.linalg. The factorizations are einfold.linalg's, and take its keywords but for `out`."""
+"""numpy.linalg. The factorizations are einfold.linalg's, and take its keywords."""
 
+import functools
 import math
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from einfold._factorize import _check_matrices, _problem
+import einfold.linalg
+from einfold._factorize import _check_matrices, _outs, _problem
 from einfold._options import options as with_options
-from einfold.linalg import EighResult, QRResult, SVDResult
-from einfold.numpy._array import as_array, checked_axis, missing, native, ndarray, note_report
-from einfold.numpy._creation import eye
+from einfold.numpy._array import (
+    as_array,
+    checked_axis,
+    deliver,
+    missing,
+    native,
+    ndarray,
+    note_report,
+)
+from einfold.numpy._creation import as_operand, eye
 from einfold.numpy._elementwise import call
 from einfold.numpy._products import cross, matmul, outer, tensordot, vecdot
 from einfold.numpy._shapes import broadcast_to, expand_dims, matrix_transpose, moveaxis
@@ -27,66 +37,38 @@ def __getattr__(name: str) -> Any:
     raise missing("numpy.linalg", name, hasattr(np.linalg, name))
 
 
-def _factorize(name: str, *operands: Any, **keywords: Any) -> list[Any]:
-    arrays = [as_array(x) for x in operands]
-    _check_matrices(name, arrays[0])
+def _factorize(name: str, operands: Sequence[Any], out: Any, keywords: dict[str, Any]) -> list[Any]:
+    """What einfold.linalg does with these arrays."""
+    arrays = [as_operand(x) for x in operands]
+    _check_matrices(name, *arrays)
+    with_status = keywords.get("on_failure") == "nan"
     problem = _problem(name, keywords)
     with with_options(**keywords):
         results = native.factorize(problem, [array._handle for array in arrays])
+        outs = _outs(name, out, len(results) - with_status) + [None] * with_status
+        delivered = [deliver(ndarray(x, True), to) for x, to in zip(results, outs, strict=True)]
     note_report()
-    return [ndarray(result, True) for result in results]
+    return delivered
 
 
-def eigh(a: Any, UPLO: str = "L", **keywords: Any) -> Any:
-    return EighResult(*_factorize("eigh", a, UPLO=UPLO, **keywords))
+def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def wrapped(a: Any, *arguments: Any, **keywords: Any) -> Any:
+        return function(as_array(a), *arguments, **keywords)
+
+    return wrapped
 
 
-def eigvalsh(a: Any, UPLO: str = "L", **keywords: Any) -> Any:
-    return _factorize("eigvalsh", a, UPLO=UPLO, **keywords)[0]
-
-
-def svd(
-    a: Any,
-    full_matrices: bool = True,
-    compute_uv: bool = True,
-    hermitian: bool = False,
-    **keywords: Any,
-) -> Any:
-    results = _factorize("svd", a, full_matrices=full_matrices, compute_uv=compute_uv, **keywords)
-    return SVDResult(*results) if compute_uv else results[0]
-
-
-def svdvals(x: Any, **keywords: Any) -> Any:
-    return _factorize("svdvals", x, **keywords)[0]
-
-
-def qr(a: Any, mode: str = "reduced", **keywords: Any) -> Any:
-    results = _factorize("qr", a, mode=mode, **keywords)
-    return results[0] if mode == "r" else QRResult(*results)
-
-
-def cholesky(a: Any, **keywords: Any) -> Any:
-    return _factorize("cholesky", a, **keywords)[0]
-
-
-def solve(a: Any, b: Any, **keywords: Any) -> Any:
-    return _factorize("solve", a, b, **keywords)[0]
-
-
-def inv(a: Any, **keywords: Any) -> Any:
-    return _factorize("inv", a, **keywords)[0]
-
-
-def pinv(
-    a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None, **keywords: Any
-) -> Any:
-    return _factorize("pinv", a, rcond=rtol if rcond is None else rcond, **keywords)[0]
-
-
-def lstsq(a: Any, b: Any, rcond: Any = None, **keywords: Any) -> Any:
-    x, residuals, rank, s = _factorize("lstsq", a, b, rcond=rcond, **keywords)
-    rows, columns = np.shape(a)[-2:]
-    return x, residuals if rank.ndim or rows > columns == int(rank) else residuals[:0], rank, s
+cholesky = _on_arrays(einfold.linalg.cholesky)
+eigh = _on_arrays(einfold.linalg.eigh)
+eigvalsh = _on_arrays(einfold.linalg.eigvalsh)
+inv = _on_arrays(einfold.linalg.inv)
+lstsq = _on_arrays(einfold.linalg.lstsq)
+pinv = _on_arrays(einfold.linalg.pinv)
+qr = _on_arrays(einfold.linalg.qr)
+solve = _on_arrays(einfold.linalg.solve)
+svd = _on_arrays(einfold.linalg.svd)
+svdvals = _on_arrays(einfold.linalg.svdvals)
 
 
 def _inexact(x: Any) -> Any:

@@ -10,12 +10,13 @@
 #include "base/parallel.h"
 #include "base/table_guard.h"
 #include "device/cpu/formula_lanes.h"
+#include "device/cpu/isa.h"
 
 namespace einfold::cpu {
 namespace {
 
-// A dozen registers of this many lanes fit the first cache, and an instruction's cost is spread.
-constexpr Index block_lanes = 256;
+// Some registers of this many lanes fit the first cache, and an instruction's cost is spread.
+constexpr Index block_lanes = 512;
 
 // Instructions times positions: what a thread takes at a time, and what is worth waking one for.
 constexpr Index task_work = Index{1} << 17;
@@ -137,12 +138,24 @@ class Interpreter {
     for_each_run(operand, [&](Index offset, Index stride, Index lane, Index count) {
       const LaneMove row{origin + (offset * size), stride * size, lanes + (lane * width), count,
                          dtype};
+      if (loads && stride == 1 && count == count_) prefetch(operand, row.memory, size);
       if (is_verbatim && stride == 1 && count == count_) {
         registers_[instruction.out] = row.memory;
       } else {
         (loads ? loops_.load : loops_.store)(row);
       }
     });
+  }
+
+  // The hardware cannot guess the jump to the next row of a reduction.
+  void prefetch(const formula::Operand& operand, const std::byte* row, Index size) const {
+    if (lanes_are_reduced_ || sweep_.kept_axes == sweep_.axes) return;
+    const auto ahead =
+        reinterpret_cast<std::intptr_t>(row) + (2 * operand.strides[sweep_.kept_axes] * size);
+    for (Index at = 0; at < count_ * size; at += line_bytes) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the array's end.
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
+    }
   }
 
   void number(const formula::Instruction& instruction) {

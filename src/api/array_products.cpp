@@ -1,0 +1,74 @@
+// tensordot: a contraction, or else a sum of products that fuses with its neighbours.
+#include <algorithm>
+#include <numeric>
+
+#include "array/context.h"
+#include "array/view.h"
+#include "base/errors.h"
+
+namespace einfold::arrays {
+namespace {
+
+// From here on BLAS's kernels for a matrix and a vector make up for the cost of a planned call.
+constexpr Index least_contracted_elements = Index{1} << 20;
+
+// The other axes in their order, with these before them or after.
+std::vector<int> with_other_axes(const std::vector<int>& axes, int rank, bool before) {
+  std::vector<int> order;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (std::ranges::count(axes, axis) == 0) order.push_back(axis);
+  }
+  order.insert(before ? order.begin() : order.end(), axes.begin(), axes.end());
+  return order;
+}
+
+// It depends on no array's state, so that a product is always rounded alike.
+bool suits_contraction(const Array& a, const Array& b, int summed) {
+  if (summed == 0 || (summed == a.rank() && summed == b.rank())) return false;
+  if (summed < a.rank() && summed < b.rank()) return true;
+  const std::shared_ptr<const Context> context = current_context();
+  const Index elements = std::max(a.size(), b.size());
+  return !context->group && a.dtype() == b.dtype() && is_blas_type(a.dtype()) &&
+         elements >= least_contracted_elements &&
+         elements * size_of(a.dtype()) <=
+             context->share_of(context->machine.devices.front()).arrays;
+}
+
+}  // namespace
+
+Array tensordot(const Array& a, const Array& b, std::vector<int> a_axes, std::vector<int> b_axes) {
+  const int summed = count_of(a_axes);
+  bool are_aligned = a_axes.size() == b_axes.size();
+  for (int i = 0; i < summed && are_aligned; ++i) {
+    a_axes[i] = checked_axis(a_axes[i], a.rank());
+    b_axes[i] = checked_axis(b_axes[i], b.rank());
+    are_aligned = a.shape()[a_axes[i]] == b.shape()[b_axes[i]];
+  }
+  if (!are_aligned) {
+    fail_value("the shapes ", format_shape(a.shape()), " and ", format_shape(b.shape()),
+               " are not aligned for a product.");
+  }
+  // Of all the labels, a has the first and b the last, and the summed ones are in both.
+  Array left = a.transpose(with_other_axes(a_axes, a.rank(), false));
+  Array right = b.transpose(with_other_axes(b_axes, b.rank(), true));
+  const int first_summed = a.rank() - summed;
+  Subscripts::Term labels(first_summed + b.rank());
+  std::iota(labels.begin(), labels.end(), 0);
+  if (suits_contraction(a, b, summed)) {
+    Subscripts::Term kept = labels;
+    kept.erase(kept.begin() + first_summed, kept.begin() + a.rank());
+    const std::vector<Subscripts::Term> terms{{labels.begin(), labels.begin() + a.rank()},
+                                              {labels.begin() + first_summed, labels.end()}};
+    return einsum(Subscripts(terms, kept), {left, right});
+  }
+  const DType dtype = promote(std::array{a.dtype(), b.dtype()});
+  if (accumulator_of(dtype) != dtype) right = right.astype(accumulator_of(dtype));
+  Extents shape = left.shape();
+  shape.resize(labels.size(), 1);
+  const std::vector<int> axes(labels.begin() + first_summed, labels.begin() + a.rank());
+  const Array sum =
+      reduce(Reduction::sum, left.reshape(shape) * right, {axes, false, accumulator_of(dtype)});
+  return sum.dtype() == dtype ? sum : sum.astype(dtype);
+}
+
+}  // namespace einfold::arrays
