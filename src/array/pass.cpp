@@ -87,12 +87,8 @@ class Streamer {
     const auto is_at_hand = [&](const Window& window) { return is_held(window, workers_[0]); };
     const bool in_place = workers_.size() == 1 && std::ranges::all_of(pass_.windows, is_at_hand);
     if (!in_place) prepare();
-    auto polled = Monitor::Clock::time_point{};
     for (Index number = 0; number < tiles_; ++number) {
-      if (number > 0 && should_stop_ && Monitor::Clock::now() - polled > Monitor::period) {
-        if (should_stop_()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
-        polled = Monitor::Clock::now();
-      }
+      if (number > 0) tick();
       in_place ? run_in_place(number) : run_copied(number);
     }
     if (dispatcher_) dispatcher_->wait_for_all();
@@ -111,6 +107,8 @@ class Streamer {
     int slot = 0;
   };
 
+  void tick() { monitor_.tick(static_cast<double>(tiles_begun_) / static_cast<double>(tiles_)); }
+
   void prepare() {
     await_resident_queues();
     for (const Window& window : pass_.windows) {
@@ -122,7 +120,7 @@ class Streamer {
     const bool on_gpus = !workers_[0].is_cpu();
     slots_ = on_gpus && tiles_ > count_of(workers_) && 2 * tile_bytes_ <= room ? 2 : 1;
     contents_.assign(workers_.size(), std::vector<Content>(buffers_.size()));
-    if (on_gpus) dispatcher_.emplace(should_stop_);
+    if (on_gpus) dispatcher_.emplace([this] { tick(); });
     for (const DeviceId worker : workers_) {
       Workbench& bench = *benches_.emplace_back(lease_workbench(worker));
       bench.begin(nullptr);
@@ -159,6 +157,7 @@ class Streamer {
     }
     const Queue& queue = resident_queue(workers_[0]);
     if (number > 0) queue.synchronize();  // a long pass can then be interrupted
+    ++tiles_begun_;
     pass_.body(Device(workers_[0]), queue, tile);
   }
 
@@ -193,6 +192,7 @@ class Streamer {
     }
     submit(worker, QueueKind::compute, touched, false,
            [this, worker, tile = std::move(tile)](const Queue& queue) {
+             ++tiles_begun_;
              pass_.body(benches_[worker]->device(), queue, tile);
            });
     for (const auto& [transfer, slot] : stores) copy(worker, transfer, slot);
@@ -239,7 +239,8 @@ class Streamer {
 
   const Pass& pass_;
   const Context& context_;
-  const std::function<bool()>& should_stop_ = current_should_stop();
+  Monitor monitor_{current_should_stop()};
+  std::atomic<Index> tiles_begun_{0};
   Extents block_;
   std::vector<DeviceId> workers_;
   Index tiles_ = 1;

@@ -323,14 +323,15 @@ def test_a_half_done_update_is_never_read(monkeypatch):
                 int(x.sum())
 
 
-def test_a_signal_ends_a_long_pass():
+@pytest.mark.parametrize("name", ["cpu", "two-small-sims"])
+def test_a_signal_ends_a_long_pass(name):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    x = enp.arange(2**20, dtype="f4")
+    x = enp.asarray(np.arange(2**20, dtype="f4"))
     before = signal.signal(signal.SIGALRM, interrupt)
     try:
-        with einfold.options(devices="cpu"), pytest.raises(KeyboardInterrupt):
+        with einfold.options(**MACHINES[name]), pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, 0.05)
             float((x[:, None] * x).sum())
     finally:
