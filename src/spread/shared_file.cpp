@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/errors.h"
+#include "store/formats.h"
 #include "store/npy.h"
 
 namespace einfold {
@@ -26,6 +27,7 @@ File open_shared(const std::string& path, const std::string& shown) {
 
 SharedFile::SharedFile(Group& group, const std::string& path, DType dtype, const Shape& shape)
     : group_(group), part_(TensorPart::dense(Box::whole(shape), {}, dtype)) {
+  check_output_name(path);
   const std::string header = format_npy_header(dtype, shape);
   if (group.rank() == 0) {
     const File& file = pending_.emplace(path).file();
