@@ -31,8 +31,8 @@ int c_passes_structs_of_other_sizes(void) {
     einfold_tensor known;
     int64_t later;
   } newer = {{.size = sizeof newer, .data = &c, .dtype = EINFOLD_FLOAT64}, 0};
-  einfold_tensor* operands = (einfold_tensor*)(void*)old.tensors;
-  einfold_tensor* last = (einfold_tensor*)(void*)&old.tensors[1];
+  einfold_tensor* operands = (einfold_tensor*)old.tensors;
+  einfold_tensor* last = (einfold_tensor*)&old.tensors[1];
   CHECK(einfold_einsum(NULL, "i,i", 2, operands, &newer.known) == EINFOLD_OK && c == 5);
   newer.later = 1;
   CHECK(einfold_einsum(NULL, "i,i", 2, operands, &newer.known) == EINFOLD_ERROR_VALUE);

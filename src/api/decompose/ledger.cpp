@@ -13,7 +13,7 @@ constexpr Index unchecked_bytes = 16 * MiB;
 double figure(const Json& step, std::string_view key) {
   const Json* found = step.find(key);
   if (found == nullptr) return 0;
-  const double* real = found->as<double>();
+  const auto* real = found->as<double>();
   return real != nullptr ? *real : static_cast<double>(found->whole_number().value_or(0));
 }
 

@@ -15,10 +15,11 @@ std::string quoted(const Indices& labels) {
 // The terms on each side of the arrow, or nothing if there is more than labels and commas to them.
 std::vector<std::vector<Indices>> parse_sides(std::string_view text) {
   std::vector<std::vector<Indices>> sides{{Indices{}}};
-  for (std::string_view rest = text; !(rest = trim(rest)).empty();) {
+  for (std::string_view rest = trim(text); !rest.empty();) {
     const Index code = take_utf8(rest);
     if (code < 0) fail_value("the subscripts are not valid UTF-8.");
-    if (code == '-' && (rest = trim(rest)).starts_with('>')) {
+    rest = trim(rest);
+    if (code == '-' && rest.starts_with('>')) {
       rest.remove_prefix(1);
       sides.push_back({Indices{}});
     } else if (code == ',') {
