@@ -228,6 +228,7 @@ len(a); float(v[:1].sum()); bool(a); a.item(5); list(a); a.tolist(); a.nbytes; t
 round(v.sum(), 2); m.isscalar(v.sum()); int(i.max())
 m.gradient(a); m.gradient(v, 0.5); m.gradient(i, 2, 3); m.cov(a); m.cov(a, rowvar=False); m.cov(v)
 m.corrcoef(v, a); m.polyval([1, -2, 3], v); m.float_power(i, 2); m.sqrt(2); m.tensordot(t, v, 1)
+m.mgrid[0:2, 1:2:3j]; m.ogrid[:2, 1:7:2]; m.mgrid[:3]; a.flat[5]; a.T.flags['C_CONTIGUOUS']
 m.tensordot(t, t, ([2, 0], [2, 0])); m.tensordot(v, a, 0); m.tensordot(a, a, ([0], [0, 1]))
 """
 

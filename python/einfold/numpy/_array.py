@@ -74,6 +74,11 @@ def note_report() -> None:
         _thread.report = report
 
 
+class _Flags(SimpleNamespace):
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, {"C": "c_contiguous", "F": "f_contiguous"}.get(name, name.lower()))
+
+
 class ndarray:
     """An array within einfold's budgets. Its operators and methods are numpy.ndarray's.
 
@@ -124,8 +129,8 @@ class ndarray:
         return tuple(stride * self.itemsize for stride in self._handle.strides)
 
     @property
-    def flags(self) -> SimpleNamespace:
-        return SimpleNamespace(
+    def flags(self) -> _Flags:
+        return _Flags(
             c_contiguous=_is_dense(self.shape[::-1], self._handle.strides[::-1]),
             f_contiguous=_is_dense(self.shape, self._handle.strides),
             writeable=self._handle.is_writable,
@@ -136,6 +141,12 @@ class ndarray:
         """Where it rests: "cpu", "file", or a GPU such as "cuda:0"."""
         place, ordinal = self._handle.home()
         return _HOMES[place][0] + (f":{ordinal}" if place > 1 else "")
+
+    @property
+    def flat(self) -> "ndarray":
+        if not self.flags.c_contiguous:
+            raise not_covered("flat of an array that is not contiguous")
+        return ndarray(self._handle.reshape((self.size,)))
 
     @property
     def T(self) -> "ndarray":

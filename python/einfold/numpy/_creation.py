@@ -35,6 +35,8 @@ __all__ = [
         "load",
         "logspace",
         "meshgrid",
+        "mgrid",
+        "ogrid",
         "ones",
         "ones_like",
         "save",
@@ -127,7 +129,7 @@ def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None)
 
 
 def empty_like(
-    prototype: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+    prototype: Any, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
 ) -> ndarray:
     model = prototype if isinstance(prototype, ndarray | np.ndarray) else as_array(prototype)
     return empty(
@@ -136,18 +138,28 @@ def empty_like(
 
 
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
 ) -> ndarray:
     result = empty_like(a, dtype, order, shape=shape)
     result.fill(fill_value)
     return result
 
 
-def zeros_like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> ndarray:
+def zeros_like(
+    a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
+) -> ndarray:
     return full_like(a, 0, dtype, order, shape=shape)
 
 
-def ones_like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> ndarray:
+def ones_like(
+    a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
+) -> ndarray:
     return full_like(a, 1, dtype, order, shape=shape)
 
 
@@ -159,7 +171,9 @@ def _number(value: Any) -> Any:
     return value._value() if isinstance(value, ndarray) else value
 
 
-def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> ndarray:
+def arange(
+    start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+) -> ndarray:
     start, stop, step = map(_number, (start, stop, 1 if step is None else step))
     if stop is None:
         start, stop = 0, start
@@ -181,6 +195,8 @@ def linspace(
     endpoint: bool = True,
     retstep: bool = False,
     dtype: Any = None,
+    *,
+    device: Any = None,
 ) -> Any:
     start, stop, num = _number(start), _number(stop), operator.index(num)
     if np.ndim(start) or np.ndim(stop):
@@ -209,7 +225,9 @@ def _above_diagonal(rows: int, columns: int) -> Any:
     return _counting(columns) - _counting(rows, 1)
 
 
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> ndarray:
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, device: Any = None
+) -> ndarray:
     shape = (N, N if M is None else M)
     return full(shape, _above_diagonal(*shape) == k, np.dtype(dtype))
 
@@ -256,6 +274,29 @@ def meshgrid(
         for x, axis in zip(xi, axes, strict=True)
     ]
     return tuple(x.copy() if copy else x for x in (lines if sparse else broadcast_arrays(*lines)))
+
+
+class _Grid:
+    """mgrid and ogrid. A step such as 5j is a number of points."""
+
+    def __init__(self, is_sparse: bool) -> None:
+        self._is_sparse = is_sparse
+
+    def __getitem__(self, key: Any) -> Any:
+        lines = [
+            linspace(part.start or 0, part.stop, int(abs(part.step)))
+            if isinstance(part.step, complex)
+            else arange(part.start or 0, part.stop, part.step)
+            for part in (key if isinstance(key, tuple) else (key,))
+        ]
+        if not isinstance(key, tuple):
+            return lines[0]
+        dtype = np.result_type(*(line.dtype for line in lines))
+        grids = meshgrid(*(x.astype(dtype) for x in lines), sparse=self._is_sparse, indexing="ij")
+        return grids if self._is_sparse else stack(grids)
+
+
+mgrid, ogrid = _Grid(False), _Grid(True)
 
 
 def _grids(shape: Any, dtype: Any) -> tuple[ndarray, ...]:
