@@ -130,6 +130,11 @@ def test_a_gate_split_matches_the_svd_of_the_contraction(rng, bonds):
     assert_close(s, np.linalg.svdvals(whole.reshape(2 * first, -1))[: len(s)])
 
 
+def test_blanks_in_the_subscripts_are_ignored():
+    q, r = einfold.decompose(" i j -> i x , x j ", np.eye(3)[:, :2])
+    assert (q.shape, r.shape) == ((3, 2), (2, 2))
+
+
 def test_moving_the_centre_keeps_the_bond(rng):
     a, b = normal(rng, (4, 2, 3)), normal(rng, (3, 2, 4), "float32")
     q, r = einfold.contract_decompose("ijk,klm->ijk,klm", a, b)

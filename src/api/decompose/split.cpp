@@ -20,7 +20,7 @@ std::vector<std::vector<Indices>> parse_sides(std::string_view text) {
     if (code < 0) fail_value("the subscripts are not valid UTF-8.");
     rest = trim(rest);
     if (code == '-' && rest.starts_with('>')) {
-      rest.remove_prefix(1);
+      rest = trim(rest.substr(1));
       sides.push_back({Indices{}});
     } else if (code == ',') {
       sides.back().emplace_back();
