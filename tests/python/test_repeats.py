@@ -99,8 +99,7 @@ def test_torch_tensors_repeat_unless_their_flags_change(device, rng, monkeypatch
         check_torch(draw().T, draw(), draw())
         with torch.no_grad():
             check_torch(draw().requires_grad_(), draw(), draw())
-    with pytest.raises(TypeError, match="gradients"):
-        einfold.einsum(CHAIN, draw().requires_grad_(), draw(), draw())
+    assert einfold.einsum(CHAIN, draw().requires_grad_(), draw(), draw()).requires_grad
     forbid_the_general_way(monkeypatch)
     check_torch(draw(), draw(), draw())
     if device == "cuda":
