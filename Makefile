@@ -95,6 +95,10 @@ build/sanitize/build.ninja: | $(VENV)/ready
 	scripts/install-packages libgtest-dev libgmock-dev $(CLANG_PACKAGES)
 	$(CONFIGURE) sanitize
 
+build/tsan/build.ninja: | $(VENV)/ready
+	scripts/install-packages libgtest-dev libgmock-dev
+	$(CONFIGURE) tsan
+
 $(VENV)/made:
 	scripts/install-packages $(BUILD_PACKAGES)
 	$(PYTHON) -m venv $(VENV)
