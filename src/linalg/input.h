@@ -24,8 +24,16 @@ struct Input {
   // False if nobody has looked yet. Only linalg/admission.h can load it then.
   bool is_screened = true;
 
+  // Singular values below rounding are going to count. Jacobi's method can make them far smaller
+  // than LAPACK's does, so it is not used then.
+  bool keeps_noise = false;
+
   double factor(Index member = 0) const { return factors.empty() ? 1 : factors[member]; }
-  Input with(const Matrix& view) const { return {view, factors}; }
+  Input with(const Matrix& view) const {
+    Input other(view, factors);
+    other.keeps_noise = keeps_noise;
+    return other;
+  }
   Input of(const Chunk& chunk) const;
 
   // Copies it, times its factors. A member that is not finite is replaced by the identity, since

@@ -47,7 +47,8 @@ struct Site {
 };
 
 struct TruncatedSvd {
-  TruncatedSvd(const Site& site, const Input& a, DType dtype, double rcond, const Matrix& status) {
+  TruncatedSvd(const Site& site, Input a, DType dtype, double rcond, const Matrix& status) {
+    a.keeps_noise = rcond < epsilon_of(dtype) / 2;
     const Index members = a.matrix.members;
     const Index k = std::min(a.matrix.rows, a.matrix.columns);
     u = site.allocate(dtype, a.matrix.rows, k, members);

@@ -80,7 +80,7 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
   if (svd_by_eigh_wins(worker, a, results.dtype)) return svd_by_eigh(worker, a, results);
   if (lacks_solver(worker)) return svd_on_host(worker, a, results);
   SmallProblem small{Dense::small_svd, results.dtype, a.matrix, results.s, results.u, results.vh};
-  if (small_wins(worker, small)) {
+  if (!a.keeps_noise && small_wins(worker, small)) {
     small.a = a.loaded(worker, results.dtype);
     return run_small(worker, small, results.status);
   }
