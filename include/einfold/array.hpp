@@ -67,7 +67,8 @@ struct View;
 class EINFOLD_API Array {
  public:
   // A number takes the type of the array that it meets, as a Python number does in NumPy 2.
-  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+  template <class T>
+    requires std::is_arithmetic_v<T>
   Array(T number) : Array(weak(number)) {}
   Array(std::complex<double> number) : Array(DType::complex128, &number, true) {}
   Array(DType dtype, const void* number, bool is_weak = false);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 namespace einfold::arrays {
 
@@ -54,12 +55,12 @@ std::vector<Draft::Line> Draft::needed_lines() const {
     std::ranges::stable_sort(sorted, {}, &Line::section);
   std::vector<bool> is_read(words_);
   auto first = sorted.end();
-  for (auto line = sorted.rbegin(); line != sorted.rend(); ++line) {
-    if (line->op != Op::store && !is_read[line->out.first] && !is_read[line->out.second]) continue;
-    for (const Name word : line->in) {
+  for (const Line& line : std::views::reverse(sorted)) {
+    if (line.op != Op::store && !is_read[line.out.first] && !is_read[line.out.second]) continue;
+    for (const Name word : line.in) {
       if (word >= 0) is_read[word] = true;
     }
-    *--first = *line;
+    *--first = line;
   }
   sorted.erase(sorted.begin(), first);
   return sorted;

@@ -31,7 +31,7 @@ void submit_function(const Function& function, DType dtype, std::vector<View> in
 }
 
 // NumPy's own short cuts, which are also what makes x ** 2 exact and quick.
-const Function& simplify_power(const Function& power, DType dtype, std::vector<View>& inputs) {
+const Function& simplify_power(DType dtype, std::vector<View>& inputs) {
   const View& exponent = inputs[1];
   if (is_integral(dtype) && kind_of(exponent.dtype) == Kind::signed_integer &&
       exponent.size() > 0) {
@@ -41,7 +41,7 @@ const Function& simplify_power(const Function& power, DType dtype, std::vector<V
     if (least < 0 && inputs[0].size() > 0)
       fail_value("integers to negative integer powers are not allowed.");
   }
-  if (!exponent.constant) return power;
+  if (!exponent.constant) return find_function("power");
   const auto number = constant_as<std::complex<double>>(exponent, DType::complex128);
   for (const auto& [value, name] :
        {std::pair(2.0, "square"), {0.5, "sqrt"}, {-1.0, "reciprocal"}, {1.0, "positive"}}) {
@@ -49,7 +49,7 @@ const Function& simplify_power(const Function& power, DType dtype, std::vector<V
     inputs.pop_back();
     return find_function(name);
   }
-  return power;
+  return find_function("power");
 }
 
 Array apply_function(std::string_view name, const std::vector<Array>& operands, const Array* out) {
@@ -72,7 +72,7 @@ Array apply_function(std::string_view name, const std::vector<Array>& operands, 
                  " cannot hold a result of shape ", format_shape(shape), ".");
     }
   }
-  if (function->op == formula::Op::power) function = &simplify_power(*function, dtype, inputs);
+  if (function->op == formula::Op::power) function = &simplify_power(dtype, inputs);
   Array result = out != nullptr ? *out : ArrayAccess::wrap(new_view(shape, result_dtype));
   submit_function(*function, dtype, std::move(inputs), view_of(result));
   return result;

@@ -1,6 +1,7 @@
 #include "array/grouping.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/errors.h"
 #include "ranks/group.h"
@@ -129,18 +130,18 @@ std::vector<int> group_steps(std::vector<Step>& steps) {
   }
   for (Group* ranks : teams) agree_on_holders(steps, *ranks);
   std::vector<Batch> groups;
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    if (!is_read_from(*step->out.store, 0)) continue;
-    note_reads(*step, 0);
-    add_earlier_step(groups, *step);
+  for (Step& step : std::views::reverse(steps)) {
+    if (!is_read_from(*step.out.store, 0)) continue;
+    note_reads(step, 0);
+    add_earlier_step(groups, step);
   }
   std::vector<Step> ordered;
   ordered.reserve(steps.size());
   std::vector<int> ends;
   for (const Batch& group : groups) {
-    for (auto step = group.rbegin(); step != group.rend(); ++step) {
-      note_reads(**step, count_of(ordered));
-      ordered.push_back(std::move(**step));
+    for (Step* step : std::views::reverse(group)) {
+      note_reads(*step, count_of(ordered));
+      ordered.push_back(std::move(*step));
     }
     ends.push_back(count_of(ordered));
   }

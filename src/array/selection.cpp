@@ -47,7 +47,7 @@ Array checked_indices(const Array& array, const Array& indices) {
                      "indices must be integers, and the array must have an axis.");
   }
   const Index extent = array.shape()[0];
-  const Array flat = indices.astype(DType::int64).reshape({-1});
+  Array flat = indices.astype(DType::int64).reshape({-1});
   if (flat.size() == 0) return flat;
   for (const Array& bound : {reduce(Reduction::min, flat), reduce(Reduction::max, flat)}) {
     const auto index = bound.item<Index>();

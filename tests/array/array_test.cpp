@@ -43,7 +43,7 @@ TEST_P(Arrays, AChainEndsInReductions) {
   EXPECT_EQ(reduce(Reduction::argmin, distance).item<int>(), 5000);
   const Array columns = reduce(Reduction::max, x.transpose({1, 0}), {.axes = {{1}}});
   EXPECT_EQ(columns[{Slice::at(-1)}].item<int>(), (150 * 101) - 1);
-  const double total = reduce(Reduction::sum, apply("exp", {-x})).item<double>();
+  const auto total = reduce(Reduction::sum, apply("exp", {-x})).item<double>();
   EXPECT_NEAR(total, 1 / (1 - std::exp(-1.0)), 1e-14);
 }
 

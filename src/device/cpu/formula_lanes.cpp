@@ -146,6 +146,7 @@ void store_lanes(const LaneMove& move) {
 }
 
 // Each set gets copies of the loops above, inlined and so built with its own instructions.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define EINFOLD_LANE_LOOPS(Set, attribute, isa_letter, bytes)                            \
   struct Set {                                                                           \
     attribute static void compute(const LaneWork& work) {                                \
@@ -168,7 +169,6 @@ void store_lanes(const LaneMove& move) {
     static constexpr LaneLoops loops{compute, load, store};                              \
   }
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
 EINFOLD_LANE_LOOPS(BaselineLanes, [[gnu::flatten]], 'b', 16);
 #ifdef __x86_64__
 EINFOLD_LANE_LOOPS(Avx2Lanes, [[gnu::flatten]] [[gnu::target("avx2")]], 'd', 32);

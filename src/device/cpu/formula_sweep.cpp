@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/parallel.h"
@@ -39,7 +40,7 @@ class Interpreter {
         loops_(loops),
         file_(register_file()),
         lanes_are_reduced_(lanes_are_reduced) {
-    for (int i = 0; i <= formula::passing; ++i) registers_[i] = own(i);
+    for (int i = 0; i < count_of(registers_); ++i) registers_[i] = own(i);
     for (int i = 0; i < sweep.constant_count; ++i) {
       file_.reals[i].fill(sweep.constants[i]);
       file_.singles[i].fill(static_cast<std::uint32_t>(sweep.constants[i]));
@@ -75,14 +76,14 @@ class Interpreter {
 
   std::byte* own(int number) { return reinterpret_cast<std::byte*>(file_.own[number].data()); }
 
-  Lanes lanes(int number, bool is_single) const {
+  Lanes lanes(std::uint8_t number, bool is_single) const {
     if (number < formula::first_constant) return {registers_[number]};
     const int constant = number - formula::first_constant;
     const void* group = file_.reals[constant].data();
     return {static_cast<const std::byte*>(is_single ? file_.singles[constant].data() : group), 0};
   }
 
-  std::byte* target(int number) {
+  std::byte* target(std::uint8_t number) {
     if (number == formula::passing) turn_ ^= 1;
     std::byte* memory = own(number + (number == formula::passing ? turn_ : 0));
     registers_[number] = memory;
@@ -130,9 +131,9 @@ class Interpreter {
     DType dtype = operand.dtype;
     if (dtype >= DType::complex64) dtype = size == 8 ? DType::float32 : DType::float64;
     std::byte* origin = operand.data + (instruction.a2 * size / 2);
+    const std::byte* held = loads ? target(instruction.out) : registers_[instruction.a];
     // NOLINTNEXTLINE(*-const-cast): a store only reads its lanes.
-    auto* lanes =
-        loads ? target(instruction.out) : const_cast<std::byte*>(registers_[instruction.a]);
+    auto* lanes = const_cast<std::byte*>(held);
     const bool is_verbatim =
         size == width && dtype == operand.dtype && count_ % lane_group == 0 && !operand.is_written;
     for_each_run(operand, [&](Index offset, Index stride, Index lane, Index count) {
