@@ -147,6 +147,7 @@ TraceRecording::TraceRecording() {
   own_track();
   const std::scoped_lock lock(trace_state().mutex);
   first_ = trace_state().intervals.size();
+  dropped_before_ = trace_state().dropped;
   ++recordings;
 }
 
@@ -161,7 +162,7 @@ TraceRecording::~TraceRecording() {
 
 Index TraceRecording::dropped() const {
   const std::scoped_lock lock(trace_state().mutex);
-  return trace_state().dropped;
+  return trace_state().dropped - dropped_before_;
 }
 
 std::string TraceRecording::events(int process, const std::string& process_name) const {

@@ -43,6 +43,7 @@ class TraceRecording {
 
  private:
   size_t first_;
+  Index dropped_before_;
   double origin_ = trace_clock();
 };
 

@@ -3,7 +3,6 @@
 import json
 import re
 import resource
-import shutil
 
 import pytest
 from installations import (
@@ -19,12 +18,9 @@ from installations import (
 from support import GiB, require_gpu
 
 import einfold
+from ranks import OPEN_MPI_SETTINGS, launch, launcher
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-LAUNCHERS = {
-    "openmpi": ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "2"],
-    "mpich": ["mpirun.mpich", "-n", "2"],
-}
 
 
 def examine(*flags, command=NATIVE, status=0, **variables):
@@ -45,12 +41,6 @@ def outcomes(facts):
 
 def plugin(name, facts):
     return next(each for each in facts["plugins"] if each["name"] == name)
-
-
-def launcher(name):
-    if not shutil.which(LAUNCHERS[name][0]) or not (PACKAGE / f"lib/einfold/{name}.so").exists():
-        pytest.skip(f"needs {name} and its plug-in")
-    return LAUNCHERS[name]
 
 
 def test_a_machine_without_a_card_is_healthy():
@@ -171,9 +161,9 @@ def test_cuda_is_described_and_tested(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mpi", LAUNCHERS)
+@pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
 def test_ranks_give_one_table(mpi):
-    text = run(*launcher(mpi), *NATIVE, "doctor", "--devices", "sim:2").stdout
+    text = launch(2, [*NATIVE, "doctor", "--devices", "sim:2"], mpi=mpi).stdout
     assert text.count("Healthy.") == 1
     assert re.search(r"over 2 ranks on 1 node passed", text)
     assert re.search(r"rank +node +devices.*\n0 +(\S+) +sim:0 .*\n1 +\1 +sim:1 ", text)
@@ -183,23 +173,24 @@ def test_ranks_give_one_table(mpi):
 def test_the_first_rank_shows_the_fault_of_another():
     words = [*NATIVE, "doctor", "--json"]
     second = ["-n", "1", *words, "--scratch", "/no/such/folder"]
-    done = run(*launcher("mpich")[:-1], "1", *words, ":", *second, status=4, **NO_GPU)
+    done = run(*launcher(1, "mpich"), *words, ":", *second, status=4, **NO_GPU)
     (finding,) = (each for each in json.loads(done.stdout)["findings"] if "/no/" in each["problem"])
     assert finding["ranks"] == [1]
 
 
 @pytest.mark.slow
 def test_it_explains_an_mpi_that_cannot_be_loaded_or_matched(tmp_path):
-    command = [*launcher("mpich"), *NATIVE]
+    command = [*launcher(2, "mpich"), *NATIVE]
     facts = examine(command=command, status=4, EINFOLD_MPI_LIBRARY="/no/libmpi.so", **NO_GPU)
     assert "/no/libmpi.so: cannot open shared object file" in finding_on("mpi", facts)
     assert all(outcomes(facts).values())
 
-    command = [*launcher("openmpi"), *NATIVE]
-    facts = examine(command=command, status=4, EINFOLD_MPI_LIBRARY="libmpich.so.12", **NO_GPU)
+    command = [*launcher(2, "openmpi"), *NATIVE]
+    variables = OPEN_MPI_SETTINGS | NO_GPU | {"EINFOLD_MPI_LIBRARY": "libmpich.so.12"}
+    facts = examine(command=command, status=4, **variables)
     assert "do not match" in finding_on("mpi", facts)
 
     installation = Installation(tmp_path)
     installation.replace("mpich", (installation.plugins / "mpich.so").read_bytes()[:5000])
-    facts = examine(command=[*launcher("mpich"), installation.command], status=4, **NO_GPU)
+    facts = examine(command=[*launcher(2, "mpich"), installation.command], status=4, **NO_GPU)
     assert "mpich.so: the file is cut short" in finding_on("mpi", facts)

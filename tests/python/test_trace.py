@@ -25,6 +25,7 @@ from support import (
 )
 
 import einfold
+from ranks import launch
 
 
 def read_trace(path):
@@ -137,6 +138,26 @@ def test_ranks_that_work_apart_have_a_file_each(tmp_path, monkeypatch):
     einfold.einsum("i,i", np.ones(2), np.ones(2), trace=tmp_path / "run.json")
     assert {each["pid"] for each in read_trace(tmp_path / "run.rank3.json")} == {3}
     assert not (tmp_path / "run.json").exists()
+
+
+@pytest.mark.slow
+def test_ranks_that_work_together_have_one_file_with_their_messages(rng, tmp_path):
+    paths = save_all(tmp_path, [rng.random((4, 30000)), rng.random((30000, 4))])
+    path = tmp_path / "run.json"
+    words = ["contract", "ij,jk", *paths, "-o", tmp_path / "out.npy", "--devices", "sim:2"]
+    launch(2, [*NATIVE, *words, "--trace", path])
+    kinds = {(each["pid"], each["cat"]) for each in read_trace(path)}
+    assert kinds >= {(rank, kind) for rank in (0, 1) for kind in ("copy", "kernel", "message")}
+    assert list(tmp_path.glob("*.json")) == [path]
+
+
+def test_a_decomposition_is_one_trace(rng, tmp_path):
+    path = tmp_path / "trace.json"
+    einfold.decompose("abc->ax,xbc", rng.random((9, 5, 4)), method="svd", trace=path)
+    assert {each["name"] for each in read_trace(path) if each["cat"] == "call"} >= {
+        "decompose",
+        "svd",
+    }
 
 
 def test_cuda_gives_ranges_to_a_profiler(rng, tmp_path):

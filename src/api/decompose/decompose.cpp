@@ -6,6 +6,7 @@
 #include "api/request.h"
 #include "base/dense.h"
 #include "base/errors.h"
+#include "run/call_trace.h"
 #include "run/executor.h"
 #include "store/pending_file.h"
 
@@ -316,11 +317,14 @@ Decomposed decompose(std::string_view subscripts, const std::vector<Tensor>& ope
                      const Decomposition& how, const AllocateFactor& allocate,
                      const Options& options, const RunControl& control) {
   if (control.scales()) fail_value("alpha and beta are for contractions, not for decompose.");
+  const Settings settings = resolve_settings(options);
+  CallTrace trace(settings.trace_path, "decompose");
   splitting::Splitter splitter(subscripts, operands, how, options, control);
   const Storage home{.device = splitting::home_of(operands)};
   await_stream({&home, 1}, control.stream);
   const Decomposed done = splitter.run(allocate);
-  const std::string path = resolve_settings(options).report_path;
+  trace.finish();
+  const std::string& path = settings.report_path;
   if (!path.empty()) write_text_file(path, done.report.json() + "\n");
   return done;
 }

@@ -79,7 +79,7 @@ std::vector<DeviceId> take_seat(Settings& settings, Group& group, const Demand& 
   return devices;
 }
 
-std::optional<Machine> machine_with(std::vector<DeviceId> gpus, Settings settings,
+std::optional<Machine> machine_with(const std::vector<DeviceId>& gpus, Settings settings,
                                     const Demand& demand, Notes& notes) {
   settings.scratch = settings.checkpoint = "";  // the folder is examined by itself
   if (gpus.empty()) {

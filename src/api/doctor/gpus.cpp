@@ -43,9 +43,9 @@ class PluginExamination {
       notes_.row(name_, is_built ? "plug-in did not load" : "plug-in not built");
       // One that only lacks its vendor's runtime is what a machine without that GPU should have.
       const bool is_damaged = is_built && failure.find("Install that library") == std::string::npos;
+      const Severity if_unused = is_damaged ? Severity::warning : Severity::note;
       if (is_built || has_a_use()) {
-        notes_.find(has_a_use() ? severity() : (is_damaged ? Severity::warning : Severity::note),
-                    name_, failure, "");
+        notes_.find(has_a_use() ? severity() : if_unused, name_, failure, "");
       }
     } else if (const einfold_probe_table* probe = device_table(place_).probe) {
       examine_runtime(*probe);

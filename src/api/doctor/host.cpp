@@ -5,6 +5,7 @@
 
 #include <fstream>
 #include <thread>
+#include <utility>
 
 #include "api/doctor/steps.h"
 #include "base/errors.h"
@@ -107,7 +108,7 @@ void examine_scratch(const std::string& folder, Notes& notes) {
   struct statfs system{};
   statfs(folder.c_str(), &system);
   const auto free = static_cast<Index>(system.f_bavail * system.f_bsize);
-  const bool is_memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+  const bool is_memory = system.f_type == TMPFS_MAGIC || std::cmp_equal(system.f_type, RAMFS_MAGIC);
   notes.facts.emplace_back("scratch", Json::Object{{"folder", folder},
                                                    {"writable", is_writable},
                                                    {"free_bytes", free},
