@@ -106,10 +106,8 @@ class StreamedCholesky {
   }
 
   Index failure_before(Index column) {
-    const auto infos =
-        session_.host().fetch<Index>(infos_.row_range(0, ceil_div(column, width_)), DType::int64);
-    const auto failed = std::ranges::find_if(infos, [](Index info) { return info != 0; });
-    return failed == infos.end() ? 0 : ((failed - infos.begin()) * width_) + *failed;
+    return first_failed_pivot(session_.host(), infos_.row_range(0, ceil_div(column, width_)),
+                              width_);
   }
 
   Session& session_;

@@ -25,24 +25,6 @@ void require(bool condition, std::string_view routine) {
     fail_internal("the operands of ", routine, " have shapes or layouts that it lacks");
 }
 
-// Where the result is row-major, BLAS is given the transposed equation.
-void rank_update(Worker& worker, DenseCall call, Matrix a, Matrix b, Matrix c) {
-  const bool is_double = call.routine == Dense::her2k;
-  const auto is_direct = [&] {
-    return is_plain(c) && is_possible(a) && operation_of(a) != BlasForm::transpose &&
-           (!is_double || operation_of(a) == operation_of(b));
-  };
-  if (c.empty() || (a.empty() && call.beta[0] == 1)) return;
-  if (a.empty()) return add(worker, 0, {}, call.beta[0], c, call.part);
-  if (!is_direct()) {
-    std::tie(a, b, c) = std::tuple(a.conj(), b.conj(), c.t());
-    call.part = transposed(call.part);
-  }
-  require(is_direct() && a.rows == c.rows && c.rows == c.columns, "herk");
-  worker.run(call, {written(c), read(a), read(b)},
-             (is_double ? 2 : 1) * product_of(c.rows, c.rows, a.columns));
-}
-
 void apply_triangle(Worker& worker, Dense routine, bool right, Triangle t, Matrix b) {
   if (b.empty()) return;
   if (!is_plain(b) || !is_possible(t.matrix)) {
@@ -81,27 +63,21 @@ void gemm(Worker& worker, Scalar alpha, const Matrix& a, const Matrix& b, Scalar
           "gemm");
 }
 
+// Where the result is row-major, BLAS is given the transposed equation.
 void herk(Worker& worker, double alpha, const Matrix& a, double beta, const Matrix& c, Part part) {
-  rank_update(worker, {Dense::herk, {alpha, 0}, {beta, 0}, part}, a, {}, c);
-}
-
-void her2k(Worker& worker, double alpha, const Matrix& a, const Matrix& b, double beta,
-           const Matrix& c, Part part) {
-  rank_update(worker, {Dense::her2k, {alpha, 0}, {beta, 0}, part}, a, b, c);
-}
-
-void hemm(Worker& worker, Scalar alpha, const Matrix& h, const Matrix& b, Scalar beta,
-          const Matrix& c, Part part) {
-  if (c.empty()) return;
-  const bool flips = !(is_plain(h) && is_plain(b) && is_plain(c));
-  const auto view = [&](const Matrix& matrix) {
-    const Matrix seen = flips ? matrix.t() : matrix;
-    require(is_plain(seen) && matrix.rows == c.rows, "hemm");
-    return seen;
+  if (c.empty() || (a.empty() && beta == 1)) return;
+  if (a.empty()) return add(worker, 0, {}, beta, c, part);
+  const auto launch = [&](const Matrix& factor, const Matrix& result, Part stored) {
+    if (!is_plain(result) || !is_possible(factor) || operation_of(factor) == BlasForm::transpose) {
+      return false;
+    }
+    worker.run({Dense::herk, {alpha, 0}, {beta, 0}, stored},
+               {written(result), read(factor), read({})}, product_of(c.rows, c.rows, a.columns));
+    return true;
   };
-  worker.run({Dense::hemm, parts_of(alpha), parts_of(beta), flips ? transposed(part) : part, flips},
-             {written(view(c)), read(view(h)), read(view(b))},
-             2 * product_of(c.rows, c.rows, c.columns));
+  require(a.rows == c.rows && c.rows == c.columns &&
+              (launch(a, c, part) || launch(a.conj(), c.t(), transposed(part))),
+          "herk");
 }
 
 void trsm(Worker& worker, const Triangle& t, const Matrix& b) {
@@ -112,9 +88,6 @@ void trsm(Worker& worker, const Matrix& b, const Triangle& t) {
 }
 void trmm(Worker& worker, const Triangle& t, const Matrix& b) {
   apply_triangle(worker, Dense::trmm, false, t, b);
-}
-void trmm(Worker& worker, const Matrix& b, const Triangle& t) {
-  apply_triangle(worker, Dense::trmm, true, t, b);
 }
 
 void add(Worker& worker, Scalar alpha, const Matrix& a, Scalar beta, const Matrix& c, Part part) {
@@ -192,6 +165,12 @@ void gesvd(Worker& worker, Dense driver, const Matrix& a, const Matrix& s, const
   worker.run({.routine = driver, .vectors = !u.empty()},
              {written(a), written(status), written(s), written(u), written(vh)},
              (u.empty() ? 4 : 14) * elimination_flops(a));
+}
+
+Index first_failed_pivot(Worker& worker, const Matrix& statuses, Index width) {
+  const auto codes = worker.fetch<Index>(statuses, DType::int64);
+  const auto failed = std::ranges::find_if(codes, [](Index code) { return code != 0; });
+  return failed == codes.end() ? 0 : ((failed - codes.begin()) * width) + *failed;
 }
 
 // With S the part of v^H v above the diagonal and D = diag(tau), t^-1 = S + D^-1. As

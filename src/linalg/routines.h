@@ -16,15 +16,9 @@ using Scalar = std::complex<double>;
 void gemm(Worker& worker, Scalar alpha, const Matrix& a, const Matrix& b, Scalar beta,
           const Matrix& c);
 
-// c = alpha a a^H + beta c, and c = alpha (a b^H + b a^H) + beta c, in `part` of c.
+// c = alpha a a^H + beta c, in `part` of c.
 void herk(Worker& worker, double alpha, const Matrix& a, double beta, const Matrix& c,
           Part part = Part::lower);
-void her2k(Worker& worker, double alpha, const Matrix& a, const Matrix& b, double beta,
-           const Matrix& c, Part part = Part::lower);
-
-// c = alpha h b + beta c, where `part` of h stands for a Hermitian matrix.
-void hemm(Worker& worker, Scalar alpha, const Matrix& h, const Matrix& b, Scalar beta,
-          const Matrix& c, Part part = Part::lower);
 
 // A part of a square matrix. `below` and `above` have ones on the diagonal.
 struct Triangle {
@@ -38,7 +32,6 @@ struct Triangle {
 void trsm(Worker& worker, const Triangle& t, const Matrix& b);  // b = t^-1 b
 void trsm(Worker& worker, const Matrix& b, const Triangle& t);  // b = b t^-1
 void trmm(Worker& worker, const Triangle& t, const Matrix& b);  // b = t b
-void trmm(Worker& worker, const Matrix& b, const Triangle& t);  // b = b t
 
 // These work by elements, in `part` of c, with any strides. `a` and `factors` may be real.
 void fill(Worker& worker, const Matrix& c, Scalar value, Part part = Part::full);
@@ -72,6 +65,10 @@ void heevd(Worker& worker, const Matrix& a, const Matrix& w, bool vectors, const
 // `driver` is svd_fast or svd_safe. With an empty `u`, values only.
 void gesvd(Worker& worker, Dense driver, const Matrix& a, const Matrix& s, const Matrix& u,
            const Matrix& vh, const Matrix& status);
+
+// From the statuses of potrf or getrf on blocks of `width` columns: the first pivot of the whole
+// matrix that failed, or 0.
+Index first_failed_pivot(Worker& worker, const Matrix& statuses, Index width);
 
 // Turns what geqrf left in `v` into whole reflectors, erasing R, and makes the upper triangle `t`
 // with H_1 ... H_k = I - v t v^H. The rest of `t` is zero.

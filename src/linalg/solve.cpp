@@ -89,9 +89,7 @@ class StreamedLu {
       worker.copy(pivots, pivots_.row_range(j, slab_));
       worker.copy(slab, factors_.column_range(j, slab_));
     }
-    const auto found = session_.host().fetch<Index>(infos, DType::int64);
-    const auto failed = std::ranges::find_if(found, [](Index info) { return info != 0; });
-    return failed == found.end() ? 0 : ((failed - found.begin()) * slab_) + *failed;
+    return first_failed_pivot(session_.host(), infos, slab_);
   }
 
   void solve(const Matrix& b, const Matrix& x) {

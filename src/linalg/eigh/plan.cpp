@@ -26,10 +26,6 @@ constexpr Index most_slabs = 64;
 // For the rounding of a few allocations.
 constexpr Index slack = 8 * Pool::alignment;
 
-Index power_of_two(Index most, Index low, Index high) {
-  return static_cast<Index>(std::bit_floor(static_cast<size_t>(std::clamp(most, low, high))));
-}
-
 // Devices cannot reach each other's memory, so data on one of them decide who works.
 std::vector<Worker*> crew_for(Session& session, DeviceId device, const Matrix& vectors) {
   std::vector<Worker*> crew;
@@ -53,6 +49,10 @@ Index scratch_bytes(const Plan& plan, Index room) {
 }
 
 }  // namespace
+
+Index power_of_two(Index most, Index low, Index high) {
+  return static_cast<Index>(std::bit_floor(static_cast<size_t>(std::clamp(most, low, high))));
+}
 
 Index Plan::block_bytes(Index number) const {
   const Index elements = round_up(block_rows(number), padding) * block_columns(number);

@@ -5,7 +5,7 @@
 
 namespace einfold::linalg::two_stage {
 
-// The ranks among which the blocks are dealt in turn. As it stands, this is one process alone.
+// The ranks among which the blocks are dealt in turn. This base class is one process alone.
 // Every rank makes the same calls, and a block that is another's has a shape but no storage.
 class Peers {
  public:
@@ -60,6 +60,9 @@ struct Plan {
   Index slab_columns(Index count, Index room, bool in_place) const;
   Index least_slab() const;
 };
+
+// The largest power of two up to `most`, once that is brought within [low, high].
+Index power_of_two(Index most, Index low, Index high);
 
 // `device` is where the matrix is, and `vectors` may be empty.
 Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, const Matrix& vectors);

@@ -5,7 +5,7 @@
 // while the reflectors pass. Whatever rounding could send another way is computed once, and
 // broadcast.
 #include <algorithm>
-#include <bit>
+#include <cmath>
 
 #include "base/eigh_sizes.h"
 #include "linalg/eigh/tridiagonal.h"
@@ -15,15 +15,13 @@
 namespace einfold::linalg::spmd {
 namespace {
 
+using two_stage::power_of_two;
+
 // The reduction holds about this many bands' widths of whole columns on each worker.
 constexpr Index bands_in_room = 18;
 
 // With more strips a run would seem to hang, out of what is likely a mistyped budget.
 constexpr Index most_strips = 256;
-
-Index power_within(Index most, Index low, Index high) {
-  return static_cast<Index>(std::bit_floor(static_cast<size_t>(std::clamp(most, low, high))));
-}
 
 // A block is one panel, so that the ranks' shares stay even as the matrix shrinks.
 two_stage::Plan plan_for(const Team& team, Index order, DType dtype) {
@@ -33,16 +31,16 @@ two_stage::Plan plan_for(const Team& team, Index order, DType dtype) {
   }
   const Index columns = team.terms().room / plan.column_bytes();
   const Index share = order / team.worker_count();
-  const Index least = power_within(order / most_strips, 2, full_band);
-  plan.band = power_within(std::min(columns / bands_in_room, share / 4), least, full_band);
+  const Index least = power_of_two(order / most_strips, 2, full_band);
+  plan.band = power_of_two(std::min(columns / bands_in_room, share / 4), least, full_band);
   plan.panel = 2 * plan.band;
   if (plan.band == full_band) {
-    plan.panel = power_within(std::min(columns / 16, share / 8), sweeps_per_pass, 1024);
+    plan.panel = power_of_two(std::min(columns / 16, share / 8), sweeps_per_pass, 1024);
     plan.padding = 4;
   }
   plan.block = plan.panel;
   const auto side = static_cast<Index>(std::sqrt(std::min(columns, share) * order));
-  plan.leaf = power_within(std::max(side / 4, 2 * least), 4, 256);
+  plan.leaf = power_of_two(std::max(side / 4, 2 * least), 4, 256);
   return plan;
 }
 

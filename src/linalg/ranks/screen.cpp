@@ -6,6 +6,7 @@
 
 #include "einfold/linalg.h"
 #include "linalg/input.h"
+#include "linalg/routines.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg::spmd {
@@ -46,10 +47,8 @@ void PivotLog::record(Worker& worker, const Matrix& status, Index first_column) 
 }
 
 void PivotLog::check() {
-  const auto statuses = team_.session().host().fetch<Index>(statuses_, DType::int64);
-  const auto failed = std::ranges::find_if(statuses, [](Index status) { return status != 0; });
-  const Index pivot = team_.least(
-      failed == statuses.end() ? size_limit : ((failed - statuses.begin()) * width_) + *failed);
+  const Index own = first_failed_pivot(team_.session().host(), statuses_, width_);
+  const Index pivot = team_.least(own == 0 ? size_limit : own);
   if (pivot < size_limit) throw Failure(pivot);
 }
 
