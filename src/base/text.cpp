@@ -36,15 +36,16 @@ std::string format_bytes(double bytes) {
   constexpr std::array units{"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   int unit = 0;
   // Four digits are kept, since budgets are typed like 7500MiB.
-  for (; bytes >= 10000 && unit + 1 < count_of(units); ++unit) bytes /= 1024;
+  for (; bytes >= 9999.5 && unit + 1 < count_of(units); ++unit) bytes /= 1024;
   return concat(format_number(bytes, 4), " ", units[unit]);
 }
 
 std::string format_seconds(double seconds) {
   constexpr double hour = 3600;
   constexpr double day = 24 * hour;
-  if (seconds < 1e-3) return format_number(seconds * 1e6) + " us";
-  if (seconds < 1) return format_number(seconds * 1e3) + " ms";
+  // From 999.5 on, three digits would be written 1e+03.
+  if (seconds < 999.5e-6) return format_number(seconds * 1e6) + " us";
+  if (seconds < 999.5e-3) return format_number(seconds * 1e3) + " ms";
   if (seconds < 600) return format_number(seconds) + " s";
   if (seconds < 2 * hour) return format_number(seconds / 60) + " min";
   if (seconds < 3 * day) return format_number(seconds / hour) + " h";

@@ -93,6 +93,14 @@ TEST(Sizes, SharesAreEvenAndCoverTheTotal) {
   }
 }
 
+TEST(Text, AFigureThatRoundsUpTakesTheNextUnit) {
+  EXPECT_EQ(format_bytes(9999 * KiB), "9999 KiB");
+  EXPECT_EQ(format_bytes((10000 * KiB) - 1), "9.766 MiB");
+  EXPECT_EQ(format_seconds(999e-6), "999 us");
+  EXPECT_EQ(format_seconds(999.7e-6), "1 ms");
+  EXPECT_EQ(format_seconds(0.9997), "1 s");
+}
+
 TEST(Json, RoundTrips) {
   const std::string text =
       R"({"a": [1, -2.5, 9007199254740993, true, null], "\"\u000aé": {}, "c": []})";
