@@ -36,6 +36,7 @@ std::string text_of(const Task& own, const Settings& settings) {
                  tensor.is_block() ? " in blocks" : "", tensor.conjugated ? ", conjugated" : ""));
     }
   }
+  lines.push_back(concat("work in ", name_of(own.dtype)));  // real results do not tell it
   return join(lines, "\n");
 }
 

@@ -241,6 +241,8 @@ def check_failures(call, rng, folder):
         linalg.eigh(good[1:, 1:] if rank == 2 else good, comm="world")
     with pytest.raises(ValueError, match="rank 1 has eigvalsh"):
         (linalg.eigvalsh if rank == 1 else linalg.eigh)(good, comm="world")
+    with pytest.raises(ValueError, match="rank 1 has work in complex128"):
+        linalg.eigvalsh(good, dtype="c16" if rank == 1 else "f8", comm="world")
     with pytest.raises(ValueError, match="hold 42 of the 196 elements"):
         linalg.qr(Shard(good[:1], shape=good.shape, origin=(rank, 0)))
     if rank == 1:
