@@ -1,5 +1,6 @@
 """decompose and contract_decompose."""
 
+import json
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from support import GiB, KiB, MiB, environment, require_gpu
 
 import einfold
+from ranks import run_on_ranks
 
 TYPES = ["float32", "float64", "complex64", "complex128"]
 VALUES = [8, 4, 2, 1, 0.5, 0.25]
@@ -206,6 +208,31 @@ def test_bad_arguments_are_named(subscripts, keywords, message):
 def test_input_that_is_not_finite_is_an_error(method):
     with pytest.raises(np.linalg.LinAlgError):
         einfold.decompose("ij->ix,xj", np.full((30, 30), np.inf), method=method, max_extent=2)
+
+
+def test_only_a_whole_call_writes_the_report(tmp_path):
+    path = tmp_path / "report.json"
+    path.write_text("earlier")
+    with pytest.raises(np.linalg.LinAlgError):  # after the step that copies it into a matrix
+        einfold.decompose("ijk->jx,xik", np.full((3, 4, 5), np.nan), report=path)
+    assert path.read_text() == "earlier"
+    einfold.decompose("ijk->jx,xik", np.ones((3, 4, 5)), report=path)
+    assert json.loads(path.read_text())["operation"] == "decompose"
+
+
+def splits_together():
+    rank, tensor = einfold.Ranks().rank, normal(np.random.default_rng(0), (4, 5, 6))
+    with einfold.options(comm="world", devices="cpu"):
+        with pytest.raises(ValueError, match=r"rank 1 of 2.*at least 1"):
+            einfold.decompose("ijk->jx,xik", tensor, max_extent=1 - rank)
+        budget = {"host_memory": 8 * MiB} if rank == 1 else {}
+        q, r = einfold.decompose("ijk->jx,xik", tensor, **budget)
+        assert_close(np.einsum("jx,xik->ijk", q, r), tensor)
+
+
+@pytest.mark.slow
+def test_ranks_fail_together_and_may_differ_in_their_budgets():
+    run_on_ranks(2, splits_together)
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])

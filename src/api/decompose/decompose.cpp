@@ -6,8 +6,10 @@
 #include "api/request.h"
 #include "base/dense.h"
 #include "base/errors.h"
+#include "ranks/join.h"
 #include "run/call_trace.h"
 #include "run/executor.h"
+#include "spread/tally.h"
 #include "store/pending_file.h"
 
 namespace einfold {
@@ -316,22 +318,33 @@ class Splitter {
 Decomposed decompose(std::string_view subscripts, const std::vector<Tensor>& operands,
                      const Decomposition& how, const AllocateFactor& allocate,
                      const Options& options, const RunControl& control) {
-  if (control.scales()) fail_value("alpha and beta are for contractions, not for decompose.");
   const Settings settings = resolve_settings(options);
-  CallTrace trace(settings.trace_path, "decompose");
-  splitting::Splitter splitter(subscripts, operands, how, options, control);
-  const Storage home{.device = splitting::home_of(operands)};
-  await_stream({&home, 1}, control.stream);
-  const Decomposed done = splitter.run(allocate);
-  trace.finish();
-  const std::string& path = settings.report_path;
-  if (!path.empty()) write_text_file(path, done.report.json() + "\n");
+  const std::shared_ptr<Group> group = join_group(settings.comm);
+  Decomposed done{};
+  // A rank that fails between two steps must not leave the others waiting in the next.
+  group->together([&] {
+    if (control.scales()) fail_value("alpha and beta are for contractions, not for decompose.");
+    if (group->rank() == 0 && !settings.report_path.empty()) {
+      const PendingFile is_writable(settings.report_path);
+    }
+    CallTrace trace(settings.trace_path, "decompose", group.get());
+    splitting::Splitter splitter(subscripts, operands, how, options, control);
+    const Storage home{.device = splitting::home_of(operands)};
+    await_stream({&home, 1}, control.stream);
+    done = splitter.run(allocate);
+    trace.finish();
+    write_report(*group, done.report, settings.report_path);
+  });
   return done;
 }
 
 Report decompose_dry_run(std::string_view subscripts, const Tensor& operand,
                          const Decomposition& how, const Options& options) {
-  return splitting::Splitter(subscripts, {operand}, how, options, {}).dry_run();
+  Report report;
+  join_group(resolve_settings(options).comm)->together([&] {
+    report = splitting::Splitter(subscripts, {operand}, how, options, {}).dry_run();
+  });
+  return report;
 }
 
 }  // namespace einfold

@@ -34,6 +34,7 @@ Ledger::Ledger(Options options, const RunControl& control, DeviceId home, DType 
       home_(home),
       dtype_(dtype) {
   options_.set("dtype", name_of(dtype));
+  options_.set("report", "");  // the file is for the whole call's, and not for a step's
 }
 
 Tensor Ledger::describe(const Shape& shape, bool column_major) const {
@@ -56,11 +57,13 @@ Owned Ledger::allocate(Tensor description) {
 void Ledger::set_aside(double elements, linalg::Operation operation, const Tensor& matrix) {
   held_ = static_cast<Index>(
       std::min<double>(elements * static_cast<double>(size_of(dtype_)), size_limit));
-  if (held_ == 0 || (held_ < unchecked_bytes && !resolve_settings(options_).has_budget())) return;
+  // The forecast is collective, so ranks make it whether or not each has a budget.
+  const Settings settings = resolve_settings(options_);
+  if (!settings.comm && (held_ == 0 || (held_ < unchecked_bytes && !settings.has_budget()))) return;
   const Report forecast = linalg::dry_run({operation}, {matrix}, {}, options_);
   const auto budget = static_cast<Index>(
       figure(parse_json(forecast.json(), "a report"), memory() + "_budget_bytes"));
-  if (budget == 0) return;
+  if (held_ == 0 || budget == 0) return;
   if (held_ >= budget) {
     const Index needed = held_ + budget;  // the forecast shows that the steps fit the latter
     throw BudgetError(concat("the decomposition does not fit --", memory(), "-memory ", budget,
