@@ -19,6 +19,6 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
 std::optional<std::string> take_output(Arguments& arguments);
 std::vector<Tensor> input_files(std::span<const std::string> paths);
 std::vector<Tensor> described_files(const std::vector<std::vector<std::int64_t>>& shapes,
-                                    DType dtype);
+                                    const Options& options, DType usual);
 
 }  // namespace einfold::cli

@@ -5,28 +5,6 @@
 #include "launch.h"
 
 namespace einfold::cli {
-
-std::optional<std::string> take_output(Arguments& arguments) {
-  const std::optional<std::string> path = arguments.take_value("-o");
-  return path ? path : arguments.take_value("--output");
-}
-
-std::vector<Tensor> input_files(std::span<const std::string> paths) {
-  std::vector<Tensor> tensors;
-  for (const std::string& path : paths) tensors.push_back(input_file(path));
-  return tensors;
-}
-
-// They stand for files, since that is what `contract` runs on.
-std::vector<Tensor> described_files(const std::vector<std::vector<std::int64_t>>& shapes,
-                                    DType dtype) {
-  std::vector<Tensor> tensors;
-  for (const auto& shape : shapes) {
-    tensors.push_back({.dtype = dtype, .shape = shape, .place = Place::file});
-  }
-  return tensors;
-}
-
 namespace {
 
 // No subscripts have a lone '.', or a '/'.
@@ -79,10 +57,8 @@ void plan(Arguments arguments, const RunControl& control) {
     for (const std::string& word : shape_words.value_or(std::vector<std::string>{})) {
       network.shapes.push_back(parse_shape(word));
     }
-    const auto named = options.values().find("dtype");
-    const DType dtype =
-        named == options.values().end() ? network.dtype : parse_dtype(named->second);
-    return Plan(network.subscripts, described_files(network.shapes, dtype), options, &out, control);
+    return Plan(network.subscripts, described_files(network.shapes, options, network.dtype),
+                options, &out, control);
   };
   const Plan made = words.size() == 1
                         ? plan_on_shapes()

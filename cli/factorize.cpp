@@ -98,10 +98,8 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
   }
   std::vector<std::vector<std::int64_t>> extents;
   for (size_t i = 0; shapes && i < sources.size(); ++i) extents.push_back(parse_shape(sources[i]));
-  const auto named = options.values().find("dtype");
-  const DType dtype = named == options.values().end() ? DType::float64 : parse_dtype(named->second);
   const std::vector<Tensor> operands =
-      shapes ? described_files(extents, dtype) : input_files(words);
+      shapes ? described_files(extents, options, DType::float64) : input_files(words);
   const std::filesystem::path target = output.value_or("");
   std::vector<Tensor> results;
   for (const std::string& file : files) results.push_back(output_file(target / file));

@@ -1,6 +1,7 @@
 /* The hwloc plug-in, which tells whether a GPU is near the cores that this process may run on. */
 #include <hwloc.h>
 
+/* NOLINTNEXTLINE(misc-use-internal-linkage): the core finds it with dlsym. */
 __attribute__((visibility("default"))) int einfold_is_near(const char* bus_id);
 
 /* NULL if it cannot be read. It takes tens of milliseconds, so it is kept. */

@@ -83,13 +83,15 @@ static int finalize(void) {
   return FAILED(MPI_Finalized(&finalized)) || (!finalized && FAILED(MPI_Finalize()));
 }
 
-static int claims_cuda(void) {
 #if defined(MPIX_CUDA_AWARE_SUPPORT) || defined(MPIX_GPU_SUPPORT_CUDA)
-  return MPIX_Query_cuda_support() == 1;
-#else
-  return 0;
-#endif
+/* An extension is no part of an ABI, so the library that is loaded may lack it. */
+#pragma weak MPIX_Query_cuda_support
+static int claims_cuda(void) {
+  return MPIX_Query_cuda_support != NULL && MPIX_Query_cuda_support() == 1;
 }
+#else
+static int claims_cuda(void) { return 0; }
+#endif
 
 /* An error in a bad handle goes to the handler of one of these two, which by default aborts. */
 static int check_callers(MPI_Comm comm) {

@@ -1,11 +1,11 @@
 #include "api/bound_files.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "api/request.h"
 #include "base/errors.h"
 #include "expr/network.h"
+#include "machine/discover.h"
 #include "store/formats.h"
 #include "store/npy.h"
 #include "store/text_reader.h"
@@ -41,12 +41,6 @@ bool is_as_planned(const FoundArray& array, const Tensor& operand) {
   return layout.dtype == operand.dtype && same_shape &&
          long_strides(layout.shape, layout.strides()) ==
              long_strides(operand.shape, strides_of(operand));
-}
-
-std::string scratch_folder(const Decoding& decoding) {
-  if (!decoding.scratch.empty()) return decoding.scratch;
-  const char* system_folder = std::getenv("TMPDIR");
-  return system_folder != nullptr && *system_folder != '\0' ? system_folder : "/tmp";
 }
 
 }  // namespace
@@ -93,7 +87,7 @@ Storage BoundFiles::open_input(const Tensor& operand, const Decoding& decoding) 
 
 Storage BoundFiles::decode(const std::string& path, const FoundArray& array,
                            const Decoding& decoding) {
-  const std::string folder = scratch_folder(decoding);
+  const std::string folder = decoding.scratch.empty() ? scratch_folder({}) : decoding.scratch;
   if (!decoded_) decoded_ = File::scratch(folder, "the --scratch file of decoded inputs");
   const DecodedFile target{*decoded_, decoded_bytes_, array.layout.bytes(path), decoding};
   // Asked first, since a small sparse file can describe a matrix whose claim would fill any disk.

@@ -231,7 +231,6 @@ bool SpreadCall::resume_alone(const Call& call, const RunControl& control, Repor
     refuse_checkpoint(folder, "was begun by one process, on whole tensors and not on blocks");
   }
   RankFigures figures;
-  Machine machine{.devices = {DeviceId{}}};
   if (group.rank() == 0) {
     warn(concat("the checkpoint in ", folder,
                 " was begun without ranks, so rank 0 finishes it alone."));

@@ -77,10 +77,11 @@ const MpiLibrary& started_mpi() {
   return mpi;
 }
 
-// Open MPI would abort in MPI_Init, with advice that is not to the point.
+// With no process manager, Open MPI would abort in MPI_Init, with advice that is not to the point.
+// Under PMI-2 it is left to try, since a site may have built it for that.
 void check_slurm() {
   const std::optional<Launcher> launcher = find_launcher();
-  if (!launcher || !launcher->is_slurm || launcher->size <= 1 || launcher->abi == MpiAbi::openmpi ||
+  if (!launcher || !launcher->is_slurm || launcher->size <= 1 || launcher->abi != MpiAbi::unknown ||
       !load_mpi().version.starts_with("Open MPI") || registry().process != 0) {
     return;
   }
@@ -91,21 +92,21 @@ void check_slurm() {
 
 }  // namespace
 
-std::shared_ptr<Group> join_group(std::optional<Index> given) {
-  if (!given) return std::make_shared<Group>();
-  const Index comm = *given;
+std::shared_ptr<Group> join_group(std::optional<Index> comm) {
+  if (!comm) return std::make_shared<Group>();
+  const Index handle = *comm;
   Registry& state = registry();
   std::unique_lock lock(state.mutex);
   if (state.process == 0 && !is_mpi_job()) {
-    if (comm != world_comm) {
-      fail_value("the option comm is the handle ", comm, ", but this program has loaded no MPI.");
+    if (handle != world_comm) {
+      fail_value("the option comm is the handle ", handle, ", but this program has loaded no MPI.");
     }
     return std::make_shared<Group>();
   }
   check_slurm();
   const MpiLibrary& mpi = started_mpi();
   void* attached = nullptr;
-  if (mpi.table->find_attached(comm, &attached) != 0) {
+  if (mpi.table->find_attached(handle, &attached) != 0) {
     fail_value("the option comm cannot be used: ", mpi.table->last_error(), ".");
   }
   const auto found = std::ranges::find(state.groups, attached, &std::shared_ptr<Group>::get);
@@ -116,12 +117,12 @@ std::shared_ptr<Group> join_group(std::optional<Index> given) {
   einfold_mpi_handle own = 0;
   int rank = 0;
   int size = 0;
-  mpi.check(mpi.table->duplicate(comm, &own, &rank, &size));
+  mpi.check(mpi.table->duplicate(handle, &own, &rank, &size));
   auto group = std::make_shared<Group>(mpi, own, rank, size);
   lock.lock();
   std::erase_if(state.groups, [](const auto& earlier) { return earlier->has_left(false); });
   state.groups.push_back(group);
-  mpi.check(mpi.table->attach(comm, group.get(), leave_group));
+  mpi.check(mpi.table->attach(handle, group.get(), leave_group));
   return group;
 }
 

@@ -119,8 +119,9 @@ void Mover::run_kernel(einfold_operation operation, const TensorPart& from, cons
   const einfold_kernel_args args{from.storage.memory, nullptr, to.storage.memory, nullptr,
                                  operation == EINFOLD_SUM ? 1 : 0};
   if (!is_on_gpu(to)) return cpu::make_routine(spec)(args);
-  if (to.where() != gpu_) {
-    fail_value("a block is on ", to.where().name(), ", and another on ",
+  for (const DeviceId where : {from.where(), to.where()}) {
+    if (where == gpu_) continue;
+    fail_value("a block is on ", where.name(), ", and another on ",
                gpu_.value_or(DeviceId{}).name(), ". Keep each rank's blocks on one GPU.");
   }
   wire_.queue().launch(Kernel(Device(to.where()), spec), args);

@@ -31,10 +31,6 @@ double elements_in(const Shape& extents, const Labels& labels) {
   return product;
 }
 
-double bytes_in(const Shape& extents, const Holding& holding) {
-  return elements_in(extents, holding.labels) * static_cast<double>(size_of(holding.dtype));
-}
-
 void add_labels(Labels& list, std::span<const Label> labels) {
   for (const Label label : labels) {
     if (!has(list, label)) list.push_back(label);
@@ -140,10 +136,10 @@ PassModel::Footing PassModel::footing(const Grid& grid) const {
     const bool follows = grid.is_aligned() && !is_summed(grid, true);
     const Shape shape = project(Box::whole(extents_), labels_).extents;
     for (int rank = 0; rank < job_.ranks; ++rank) {
-      found.target.blocks.push_back(!follows ? default_block(shape, rank, job_.ranks)
-                                    : rank < grid.active
-                                        ? project(grid.way(rank, extents_), labels_)
-                                        : Box::whole(Shape(shape.size())));
+      Box block =
+          follows ? Box::whole(Shape(shape.size())) : default_block(shape, rank, job_.ranks);
+      if (follows && rank < grid.active) block = project(grid.way(rank, extents_), labels_);
+      found.target.blocks.push_back(std::move(block));
     }
   }
   for (const Holding* input : inputs_) {
@@ -174,7 +170,7 @@ PassModel::Estimate PassModel::evaluate(const Grid& grid, const Footing& footing
     streaming += bytes / machine.rates.link_bandwidth / machine.device_count();
   };
   for (int i = 0; i < count_of(inputs_); ++i) {
-    const double bytes = bytes_in(cell, *inputs_[i]);
+    const double bytes = inputs_[i]->bytes_in(cell);
     stream(*inputs_[i], bytes, inputs_[i]->layout == Layout::shared);
     const bool changes = footing.remote[i] > 0 && std::ranges::any_of(inputs_[i]->labels, moves);
     const int slots = footing.remote[i] > 0 ? 1 + static_cast<int>(changes) : 0;
@@ -209,7 +205,7 @@ PassModel::Estimate PassModel::evaluate(const Grid& grid, const Footing& footing
     traffic += deliveries * footing.remote.back() * bytes;
     copied += deliveries * (summed ? 3 : 2) * bytes;
   }
-  const double whole = bytes_in(extents_, target);
+  const double whole = target.bytes_in(extents_);
   const double others = 1 - (1.0 / job_.ranks);
   const double last_traffic =
       target.layout == Layout::copies ? (summed ? 2 : 1) * whole * others : 0;
@@ -242,7 +238,7 @@ std::vector<Grid> PassModel::natural_grids() const {
   std::vector<const Holding*> holdings = inputs_;
   if (output_ != nullptr) holdings.push_back(output_);
   std::ranges::stable_sort(holdings, std::greater{},
-                           [&](const Holding* holding) { return bytes_in(extents_, *holding); });
+                           [&](const Holding* holding) { return holding->bytes_in(extents_); });
   std::vector<Grid> grids;
   for (const Holding* holding : holdings) {
     const std::optional<Cut> cut = holding->as_cut(extents_);

@@ -30,16 +30,16 @@ Home dense_home(Place place, DType dtype, const Shape& extents) {
   return {.where = {place}, .dtype = dtype, .strides = c_order_strides(extents)};
 }
 
-Index wire_bytes_for(const SpreadJob& job, const Site& site) {
+Index wire_bytes_for(const SpreadJob& job, const Spread& spread, const Site& site) {
   Index bytes = std::min(most_wire_bytes, site.machine.host_budget / wire_parts);
   bytes = std::min(bytes, static_cast<Index>(buffer_allowance(job).usual / 4));
   if (site.demand.operand_gpu && !site.machine.is_cpu()) {
     bytes = std::min(bytes, site.machine.device_budget / wire_parts);
   }
   const bool has_blocks = std::ranges::count(job.operands, Layout::blocks, &Holding::layout) > 0;
-  if (!has_blocks && !job.durable) {
-    const Index elements = job.output.box_of(0, job.extents()).volume();
-    if (job.output.layout == Layout::copies) bytes = std::min(bytes, 16 * std::min(elements, MiB));
+  const bool only_output_moves = !has_blocks && !job.durable && spread.cuts.empty();
+  if (only_output_moves && job.output.layout == Layout::copies) {
+    bytes = std::min(bytes, 16 * std::min(job.output.box_of(0, job.extents()).volume(), MiB));
   }
   return round_up(std::max<Index>(bytes, 1), 16);
 }
@@ -60,7 +60,7 @@ RankPlan::RankPlan(const SpreadJob& job, const Spread& spread, Site site)
       spread_(spread),
       site_(std::move(site)),
       extents_(job.extents()),
-      wire_bytes_(wire_bytes_for(job, site_)),
+      wire_bytes_(wire_bytes_for(job, spread, site_)),
       output_(with_unit_stride(job.job.output)),
       plans_(spread.passes.size()) {
   for (const Home& home : job.job.operands) homes_.push_back(with_unit_stride(home));
@@ -234,9 +234,8 @@ void RankPlan::count(const std::shared_ptr<const Report::Outline>& plan, int pas
   for (const Stage& stage : plan->program.stages) seconds_ += times * stage.cost.seconds;
   if (!costliest_ || figures.flops > costliest_flops_) costliest_ = plan;
   costliest_flops_ = std::max(costliest_flops_, figures.flops);
-  const bool is_new = std::ranges::count(devices_, plan->program.devices.back().name()) == 0;
+  if (std::ranges::count(devices_, plan->program.devices.back().name()) > 0) return;
   for (const DeviceId device : plan->program.devices) {
-    if (!is_new) break;
     std::erase(devices_, device.name());
     devices_.push_back(device.name());
   }

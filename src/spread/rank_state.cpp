@@ -80,7 +80,8 @@ class RankStateReader {
     Grid grid;
     for (const Json& item : cuts) {
       const Index label = member<Index>(item, "label");
-      require(label >= 0 && label < count_of(extents) && !grid.find(static_cast<Label>(label)));
+      require(label >= 0 && label < count_of(extents) &&
+              grid.find(static_cast<Label>(label)) == nullptr);
       const Cut cut{static_cast<Label>(label), numbers<Index>(item, "edges", extents[label] + 1),
                     member<Index>(item, "rounds")};
       require(cut.ways() > 0 && cut.edges.front() == 0 && cut.edges.back() == extents[label] &&

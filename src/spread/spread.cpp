@@ -18,12 +18,6 @@ constexpr double least_buffer_bytes = MiB;
 constexpr int most_cuts = 8;
 constexpr int most_pairs_to_refine = 16;
 
-double bytes_of(const Holding& holding, const Shape& extents) {
-  auto bytes = static_cast<double>(size_of(holding.dtype));
-  for (const Label label : holding.labels) bytes *= static_cast<double>(extents[label]);
-  return bytes;
-}
-
 using GridSource = std::function<Grid(const PassModel& model, size_t pass)>;
 
 class PassBuilder {
@@ -159,6 +153,12 @@ Spread zeros(const SpreadJob& job, const Tree& tree) {
 
 }  // namespace
 
+double Holding::bytes_in(const Shape& extents) const {
+  auto bytes = static_cast<double>(size_of(dtype));
+  for (const Label label : labels) bytes *= static_cast<double>(extents[label]);
+  return bytes;
+}
+
 std::optional<Cut> Holding::as_cut(const Shape& extents) const {
   for (int axis = 0; axis < count_of(labels) && layout == Layout::blocks; ++axis) {
     Cut cut{labels[axis], {0}};
@@ -181,7 +181,7 @@ BufferAllowance buffer_allowance(const SpreadJob& job) {
   bool has_blocks = false;
   for (int i = 0; i <= count_of(job.operands); ++i) {
     const Holding& holding = i < count_of(job.operands) ? job.operands[i] : job.output;
-    const double bytes = holding.layout == Layout::copies ? 0 : bytes_of(holding, extents);
+    const double bytes = holding.layout == Layout::copies ? 0 : holding.bytes_in(extents);
     sharded += bytes;
     largest = std::max(largest, bytes);
     has_blocks = has_blocks || holding.layout == Layout::blocks;

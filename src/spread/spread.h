@@ -30,6 +30,7 @@ struct Holding {
     return layout == Layout::blocks ? blocks[rank] : project(Box::whole(extents), labels);
   }
 
+  double bytes_in(const Shape& extents) const;  // of a box with these extents of the job's labels
   // Where the blocks are slabs along one label, in the order of the ranks.
   std::optional<Cut> as_cut(const Shape& extents) const;
 };

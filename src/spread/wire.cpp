@@ -107,7 +107,7 @@ void Wire::cross(int number, Index bytes, bool to_device) const {
 
 // An MPI may claim it and still fail, as where Slurm hides the ranks' GPUs from each other. So each
 // rank sends a pattern from its GPU to the next.
-bool Wire::check_gpu_aware(Group& group, std::optional<DeviceId> gpu) {
+bool Wire::check_gpu_aware(Group& group, std::optional<DeviceId> gpu) const {
   const bool is_claimed = gpu && group.size() > 1 &&
                           (gpu->place == Place::sim ? is_simulated("gpu-aware")
                                                     : gpu->place == Place::cuda &&

@@ -35,7 +35,7 @@ class Wire {
 
  private:
   std::string register_memory(const Settings& settings);  // empty, or why it could not
-  bool check_gpu_aware(Group& group, std::optional<DeviceId> gpu);
+  bool check_gpu_aware(Group& group, std::optional<DeviceId> gpu) const;
 
   Index bytes_;
   Index locked_bytes_ = 0;

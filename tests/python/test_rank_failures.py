@@ -151,6 +151,26 @@ def test_a_launcher_whose_mpi_cannot_be_used_is_an_error_and_not_many_jobs(tmp_p
     assert not (tmp_path / "c.npy").exists()
 
 
+def test_open_mpi_is_asked_whether_it_can_join_under_pmi2():
+    launcher(1)
+    variables = {
+        "SLURM_STEP_NUM_TASKS": "2",
+        "PMI_RANK": "0",
+        "EINFOLD_MPI_LIBRARY": "libmpi.so.40",
+    }
+    done = command_on_ranks(1, "plan", "i->", "--shapes", 9, prefix=[], status=4, **variables)
+    assert "sees 1" in done.stderr
+
+
+@pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
+def test_a_plugin_loads_with_an_mpi_that_lacks_the_extensions(mpi):
+    launcher(1, mpi)
+    plugin = Path(einfold.__file__).parent / f"lib/einfold/{mpi}.so"
+    symbols = subprocess.check_output(["nm", "--dynamic", plugin], text=True)
+    assert " U MPI_Isend" in symbols
+    assert " U MPIX_" not in symbols
+
+
 def test_one_command_builds_the_plugin_for_another_mpi(tmp_path):
     launcher(2, "mpich")
     compiler = "mpicc.mpich" if shutil.which("mpicc.mpich") else "mpicc"

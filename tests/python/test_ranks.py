@@ -162,12 +162,24 @@ def each_stripped_exponent():
         np.testing.assert_allclose(mantissa * 10.0 ** (exponent - 600), a * (scales / 1e300) @ b)
 
 
+def each_scalar_of_large_intermediates(folder):
+    # No label is in all steps of this path, so intermediates must pass between the ranks.
+    a, b, c, d, e, f, g = integers(np.random.default_rng(0), (7, 400, 400), largest=1)
+    path = [(0, 1), *((0, last) for last in range(5, 0, -1))]
+    options = {"devices": "cpu", "optimize": path, "trace": f"{folder}/trace.json"}
+    found = einfold.einsum("ab,bc,ad,ce,df,eg,fg->", a, b, c, d, e, f, g, **options, **WORLD)
+    assert len(einfold.last_report()["passes"]) > 1
+    assert_result(found, np.asarray((e.T @ c.T @ a @ b @ d @ f * g).sum()))
+    assert 0 < Path(options["trace"]).read_text().count('"exchange"') < 1000
+
+
 def each_of_the_named_jobs(folder):
     each_product_in_less_than_a_matrix()
     each_transform(folder)
     each_sliced_network()
     each_overlap_and_wider_output()
     each_stripped_exponent()
+    each_scalar_of_large_intermediates(folder)
 
 
 @pytest.mark.slow
