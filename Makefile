@@ -1,6 +1,8 @@
 # Each target does its own set-up: system packages on Debian or Ubuntu, and the rest under build/.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+# Some tests take 9 GiB, or start several ranks.
+TEST_JOBS ?= 2
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 1
 PREFIX ?= $(HOME)/.local
@@ -31,7 +33,7 @@ install-julia: install
 
 test: dev julia-for-tests
 	ctest --preset dev -j $(JOBS)
-	$(PYTEST)
+	$(PYTEST) -n $(TEST_JOBS) --dist loadfile
 
 # The edit-and-test loop: all but the slow tests.
 quick: dev
