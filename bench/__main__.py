@@ -9,16 +9,10 @@ import argparse
 import importlib.util
 from pathlib import Path
 
+from measure import has_gpu
+
 GPU_SUITES = ("pairwise", "products", "networks")
 SUITES = (*GPU_SUITES, "calls", "cpu")
-
-
-def has_gpu() -> bool:
-    if importlib.util.find_spec("torch") is None:
-        return False
-    import torch
-
-    return bool(torch.cuda.is_available())
 
 
 def run(name: str, arguments: argparse.Namespace) -> str:

@@ -8,11 +8,12 @@ Every result is checked against the peer's.
 import argparse
 import functools
 import statistics
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import require_close, table, wall_seconds
+from measure import SPIN_SECONDS, require_close, table, wall_seconds
 
 import einfold
 import einfold.numpy as enp
@@ -28,6 +29,7 @@ def example(name: str, module: Any) -> dict[str, Any]:
 
 
 def median_seconds(work: Any, wait: Any, repeats: int = 5) -> tuple[float, Any]:
+    time.sleep(SPIN_SECONDS)
     times = []
     for _ in range(repeats + 1):
         result = None  # its memory is free for the next

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from measure import require_close, table
+from measure import has_gpu, require_close, table
 
 import einfold
 
@@ -54,6 +54,6 @@ def run_suite() -> str:
             lambda: np.einsum(CHAIN, *arrays, optimize=True),
         )
     ]
-    if importlib.util.find_spec("jax") and importlib.util.find_spec("torch"):
+    if importlib.util.find_spec("jax") and has_gpu():
         rows.append(on_gpu(arrays, expected))
     return table(["where; peer", "einfold, us", "peer, us", "speed-up"], rows)

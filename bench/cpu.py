@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import pytblis
-from measure import geometric_mean, require_close, table
+from measure import SPIN_SECONDS, geometric_mean, require_close, table
 
 import einfold
 
@@ -27,9 +27,6 @@ DEFAULT_DTYPES = ("float64", "float32")
 # A case is shrunk until it is within both.
 MOST_ELEMENTS = 2**23
 MOST_MULTIPLICATIONS = 2**30
-
-# After a call, OpenBLAS's threads spin for about this long and would slow the next contender.
-SPIN_SECONDS = 0.12
 
 
 @dataclass

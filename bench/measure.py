@@ -1,10 +1,22 @@
 """What the benchmarks share: timing, the machine's own rates, and tables."""
 
+import importlib.util
 import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+# After a call, OpenBLAS's threads spin for about this long and would slow the next contender.
+SPIN_SECONDS = 0.12
+
+
+def has_gpu() -> bool:
+    if importlib.util.find_spec("torch") is None:
+        return False
+    import torch
+
+    return bool(torch.cuda.is_available())
 
 
 def wall_seconds(work: Callable[[], Any]) -> tuple[float, Any]:

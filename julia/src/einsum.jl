@@ -39,7 +39,7 @@ Contracts any number of operands, in an order of its own choice and within the m
 
 `subscripts` is in NumPy's notation, such as `"ij,jk->ik"`, with a label for each of Julia's
 dimensions in turn. It may also be a pair of lists of any labels: `[(1, 2), (2, 3)] => (1, 3)`.
-An operand is an array, a number, or the path of a `.npy` file. Strided arrays, their views,
+An operand is an array, a number, or the path of a file. Strided arrays, their views,
 permutations, transposes and adjoints are not copied. The result is an `Array`, or a number.
 """
 function einsum(subscripts::Union{AbstractString,Pair}, @nospecialize(operands...); options...)

@@ -15,7 +15,7 @@ from einfold._arrays import arrays_package
 from einfold._batch import Batch, output_family
 from einfold._errors import TracedError
 from einfold._families import FAMILY_OF_TYPE, NUMPY
-from einfold._options import dtype_name, file_name, merged, to_core
+from einfold._options import dtype_name, file_name, may_overwrite, merged, to_core
 from einfold._paths import Path, cotengra_tree, described, follow, is_shape, linear_path, shape_of
 from einfold._ranks import Shard, collectively, comm_of, is_collective
 from einfold._repeat import MOST_REMEMBERED_BYTES, Repeat, Repeats, signature
@@ -69,7 +69,7 @@ def _overwritten(
     batch: Batch, subscripts: _core.Subscripts, values: Mapping[str, Any], options: _core.Options
 ) -> Any:
     """The operand's memory that the result is to take, or None."""
-    if str(values.get("overwrite")).lower() not in ("true", "1", "yes"):
+    if not may_overwrite(values):
         return None
     shape, dtype = _core.describe_result(subscripts, batch.operands, options)
     return batch.result_in_operand(shape, dtype) if shape else None
@@ -148,7 +148,7 @@ def einsum(
             result, _thread.report = repeat(arguments[1:])
             return result
     if arrays := arrays_package(arguments):
-        return arrays.einsum(*arguments, out=out, optimize=optimize, **options)
+        return arrays.einsum(*arguments, out=out, order=order, optimize=optimize, **options)
     if (comm := comm_of(values, (*arguments, out))) is not None:
         keywords = {"out": out, "order": order, "optimize": optimize} | options
         return collectively(comm, lambda: einsum(*arguments, **keywords))

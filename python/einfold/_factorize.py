@@ -14,7 +14,7 @@ from einfold._batch import Batch, output_family
 from einfold._einsum import _lend, _thread
 from einfold._families import FILE
 from einfold._like_numpy import in_subclass, is_tiny_single, narrowed, stand_in, widened
-from einfold._options import dtype_name, merged, to_core
+from einfold._options import dtype_name, may_overwrite, merged, to_core
 from einfold._paths import extents_of, is_shape
 from einfold._ranks import collectively, comm_of
 from einfold._repeat import Repeat, signature
@@ -102,7 +102,7 @@ def _new_result(batch: Batch, shape: tuple[int, ...], dtype: str, by_columns: bo
 def _may_replace(batch: Batch, dtype: str, values: Mapping[str, Any]) -> bool:
     family, a = batch.families[0], batch.arrays[0]
     return (
-        str(values.get("overwrite")).lower() in ("true", "1", "yes")
+        may_overwrite(values)
         and family is not FILE
         and family.is_writable(a)
         and dtype_name(a.dtype) == dtype

@@ -50,6 +50,10 @@ def merged(keywords: Mapping[str, Any]) -> Mapping[str, Any]:
     return {name: value for name, value in outer.items() if name not in given} | given
 
 
+def may_overwrite(values: Mapping[str, Any]) -> bool:
+    return str(values.get("overwrite")).lower() in ("true", "1", "yes")
+
+
 def to_core(values: Mapping[str, Any]) -> _core.Options:
     if not values:
         return _DEFAULTS

@@ -10,7 +10,7 @@ import numpy as np
 
 from einfold import _core
 from einfold._errors import to_status
-from einfold._options import merged, options, to_core
+from einfold._options import dtype_name, merged, options, to_core
 
 _Result = TypeVar("_Result")
 _inside: ContextVar[bool] = ContextVar("einfold_collective", default=False)
@@ -84,7 +84,6 @@ class Shard:
     def gather(self, **keywords: Any) -> Any:
         """Collective: the whole tensor, on every rank. The keywords are options."""
         from einfold._families import FAMILY_OF_TYPE
-        from einfold._options import dtype_name
 
         def whole() -> Any:
             family = FAMILY_OF_TYPE[type(self.local)]
@@ -100,7 +99,8 @@ class Shard:
     def _copy_to(self, out: Any, keywords: Mapping[str, Any]) -> Any:
         from einfold._einsum import einsum
 
-        return einsum("...->...", self, out=out, comm=self.comm, **keywords)
+        given = {"strip_exponent": False, **keywords}  # whatever the options in force
+        return einsum("...->...", self, out=out, comm=self.comm, **given)
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("a Shard is one rank's block. Use its `local`, or gather() on every rank.")

@@ -36,7 +36,6 @@ void bind_ranks(nb::module_& module) {
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Ranks>(module, "Ranks")
       .def(nb::init<const Options&>(), unlocked)
-      .def_static("launched_as", &Ranks::launched_as)
       .def("rank", &Ranks::rank)
       .def("size", &Ranks::size)
       .def("together", run_together)

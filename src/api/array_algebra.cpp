@@ -134,6 +134,16 @@ void run_algebra(std::vector<Array> operands, const std::vector<Array>& results,
 // Descriptions need no ranks.
 Options own_options() { return Options(current_context()->options).set("comm", "none"); }
 
+// Without those that would change the values.
+Options options_for_copy(const Options& given, DType dtype) {
+  Options options;
+  for (const auto& [name, value] : given.values()) {
+    if (name != "slices" && name != "strip-exponent") options.set(name, value);
+  }
+  options.set("dtype", name_of(dtype));
+  return options;
+}
+
 }  // namespace
 
 Array decode_file(const std::string& path) {
@@ -143,12 +153,16 @@ Array decode_file(const std::string& path) {
   run_algebra(
       {}, {result},
       [&](const auto&, const auto& results, const Options& options, const RunControl& control) {
-        return einfold::einsum("...->...", {file}, results[0], options, control);
+        return einfold::einsum("...->...", {file}, results[0],
+                               options_for_copy(options, file.dtype), control);
       });
   return result;
 }
 
 Array einsum(const Subscripts& subscripts, const std::vector<Array>& operands) {
+  if (current_context()->settings.strip_exponent) {
+    fail_value("--strip-exponent is not covered for arrays. Leave it out, or pass NumPy's arrays.");
+  }
   const Tensor kind = describe_result(subscripts, descriptions_of(operands), own_options());
   Array result = empty(kind.shape, kind.dtype);
   run_algebra(operands, {result},

@@ -11,6 +11,9 @@ namespace einfold::arrays {
 namespace {
 
 View view_in_file(const std::string& path, FileMode mode) {
+  if (split_array_name(path).member) {
+    fail_value(path, " is no .npy file, and cannot be used in place. Load a copy.");
+  }
   File file = File::open(path, mode == FileMode::update);
   const NpyHeader header = read_npy_header(file);
   if (header.swapped) {

@@ -4,11 +4,19 @@
 #include "array/backlog.h"
 #include "array/evaluate.h"
 #include "base/errors.h"
+#include "ranks/group.h"
 
 namespace einfold::arrays {
 namespace {
 
-Index piece_bytes() { return std::clamp(current_context()->host.working / 8, KiB, 64 * MiB); }
+// Reading a piece is collective, so ranks with different budgets must still cut alike.
+Index piece_bytes() {
+  const std::shared_ptr<const Context> context = current_context();
+  Index bytes = std::clamp(context->host.working / 8, KiB, 64 * MiB);
+  const Turn turn;
+  if (context->group) context->together([&] { bytes = context->group->least(bytes); });
+  return bytes;
+}
 
 // Some rows of an array, dense in host memory.
 class Rows {

@@ -92,3 +92,17 @@ def everything_else(folder):
 @pytest.mark.slow
 def test_views_products_files_and_failures(tmp_path):
     run_on_ranks(3, everything_else, tmp_path, EINFOLD_CONFIG="--devices cpu")
+
+
+def selection_under_unequal_budgets():
+    a = np.random.default_rng(0).random(20_000)
+    with einfold.options(host_memory=(1 + 3 * einfold.Ranks().rank) * MiB):
+        x = enp.asarray(a)
+        assert_same(np.asarray(x[x > 0.5]), a[a > 0.5])
+        x[x > 0.5] *= 2
+        assert_same(np.asarray(x), np.where(a > 0.5, 2 * a, a))
+
+
+@pytest.mark.slow
+def test_ranks_with_unequal_budgets_select_alike():
+    run_on_ranks(2, selection_under_unequal_budgets, EINFOLD_CONFIG="--devices cpu")

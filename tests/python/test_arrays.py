@@ -240,6 +240,45 @@ def test_einfolds_own_functions_take_them(tmp_path):
 def test_other_formats_are_loaded(tmp_path):
     np.savez_compressed(tmp_path / "a.npz", x=np.arange(5), y=np.ones(2))
     assert_same(np.asarray(enp.load(f"{tmp_path}/a.npz:x")), np.arange(5))
+    with pytest.raises(ValueError, match="cannot be used in place"):
+        enp.load(f"{tmp_path}/a.npz:x", "r")
+    np.savez(tmp_path / "one.npz", np.arange(5))
+    assert int(einfold.einsum("i,i", enp.arange(5), tmp_path / "one.npz")) == 30
+
+
+@pytest.mark.parametrize("a", [np.array([100.1, 300.7]), np.array([True, False])])
+@pytest.mark.parametrize(
+    "options", [{"strip_exponent": True}, {"dtype": "float32", "casting": "unsafe"}]
+)
+def test_options_change_no_loaded_value(a, options, tmp_path):
+    np.savez(tmp_path / "a.npz", x=a)
+    with einfold.options(**options):
+        assert_same(np.asarray(enp.load(f"{tmp_path}/a.npz:x")), a)
+
+
+def test_no_exponent_is_lost():
+    x = enp.full((2, 2), 100.0)
+    with pytest.raises(ValueError, match="strip-exponent"):
+        einfold.einsum("ij,jk", x, x, strip_exponent=True)
+
+
+def test_flat_indices_are_checked():
+    x = enp.arange(6).reshape(2, 3)
+    assert (x.item(-6), x.item(4), x.item(1, 2)) == (0, 4, 5)
+    assert [y.tolist() for y in enp.unravel_index(x[1], x.shape)] == [[1, 1, 1], [0, 1, 2]]
+    for index in (-7, 6):
+        with pytest.raises(IndexError, match="out of bounds"):
+            x.item(index)
+        with pytest.raises(ValueError, match="out of bounds"):
+            enp.unravel_index(enp.array([index]), x.shape)
+
+
+def test_rarer_keywords_mean_what_they_do_in_numpy():
+    x = enp.full((40, 50), 100, np.float16)
+    assert float(x.mean(where=x > 0)) == 100
+    assert einfold.einsum("ij->ij", x, order="F").flags.f_contiguous
+    assert enp.linalg.matrix_rank(enp.stack([enp.eye(2)] * 2), [0.5, 2]).tolist() == [2, 0]
+    assert enp.random.ParallelGenerator(0).random(None).shape == ()
 
 
 def test_what_is_not_covered_is_named():

@@ -200,11 +200,11 @@ class ndarray:
                 raise ValueError("can only convert an array of size 1 to a Python scalar")
             return self.__array__().item()
         key = index[0] if len(index) == 1 else index
-        return self[
-            key
-            if isinstance(key, tuple)
-            else np.unravel_index(key % self.size if key < 0 else key, self.shape)
-        ].item()
+        if not isinstance(key, tuple):
+            if not -self.size <= key < self.size:
+                raise IndexError(f"index {key} is out of bounds for size {self.size}")
+            key = np.unravel_index(key % self.size, self.shape)
+        return self[key].item()
 
     def tolist(self) -> Any:
         return self.__array__().tolist()

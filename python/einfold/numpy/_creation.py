@@ -28,20 +28,8 @@ from einfold.numpy._shapes import _with_rank, broadcast_arrays, diagonal, reshap
 __all__ = [
     *("arange", "array", "asanyarray", "asarray", "ascontiguousarray", "asnumpy", "astype", "copy"),
     *("diag", "empty", "empty_like", "eye", "from_dlpack", "fromfunction", "full", "full_like"),
-    *(
-        "identity",
-        "indices",
-        "linspace",
-        "load",
-        "logspace",
-        "meshgrid",
-        "mgrid",
-        "ogrid",
-        "ones",
-        "ones_like",
-        "save",
-    ),
-    *("synchronize", "to_shard", "tril", "triu", "zeros", "zeros_like"),
+    *("identity", "indices", "linspace", "load", "logspace", "meshgrid", "mgrid", "ogrid", "ones"),
+    *("ones_like", "save", "synchronize", "to_shard", "tril", "triu", "zeros", "zeros_like"),
 ]
 
 
@@ -313,6 +301,9 @@ def fromfunction(
     return function(*_grids(shape, dtype), **kwargs)
 
 
+_FILE_MODES = {None: 0, "c": 0, "r": 1, "r+": 2}  # the numbers of einfold::arrays::FileMode
+
+
 def _path(function: str, file: Any) -> bytes:
     if not isinstance(file, str | bytes | os.PathLike):
         raise not_covered(f"{function} with an open file")
@@ -320,21 +311,25 @@ def _path(function: str, file: Any) -> bytes:
 
 
 def load(file: Any, mmap_mode: str | None = None, allow_pickle: bool = False) -> ndarray:
-    """A .npy file. The array stays in it with `mmap_mode`, or if it does not fit in memory."""
-    modes = {None: 0, "c": 0, "r": 1, "r+": 2}  # the numbers of einfold::arrays::FileMode
-    if mmap_mode not in modes:
+    """An array from a file of any format that einsum reads.
+
+    It stays in a .npy file with `mmap_mode`, or if it does not fit in memory.
+    """
+    if mmap_mode not in _FILE_MODES:
         raise not_covered(f"load with mmap_mode={mmap_mode!r}")
     path = _path("load", file)
     if path.endswith(b".npz"):
         raise not_covered("load of a whole .npz file (name one array, as 'a.npz:x')")
     if b":" not in path:
         os.stat(file)  # for Python's own errors, such as FileNotFoundError
-    return ndarray(native.load(path, modes[mmap_mode]))
+    return ndarray(native.load(path, _FILE_MODES[mmap_mode]))
 
 
 def as_operand(source: Any) -> ndarray:
     """Contractions and factorizations also take the paths of files."""
-    return load(source) if isinstance(source, str | os.PathLike) else as_array(source)
+    if not isinstance(source, str | os.PathLike):
+        return as_array(source)
+    return ndarray(native.load(file_name(source), _FILE_MODES[None]))
 
 
 def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:

@@ -23,7 +23,13 @@ def flatnonzero(a: Any) -> ndarray:
 def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     if not getattr(indices, "ndim", 0):
         return tuple(np.unravel_index(np.asarray(indices), shape))
-    rest: Any = as_array(indices)
+    flat = as_array(indices)
+    if flat.size and not 0 <= int(flat.min()) <= int(flat.max()) < math.prod(shape):
+        raise ValueError(f"an index is out of bounds for an array of shape {tuple(shape)}.")
+    return _unraveled(flat, shape)
+
+
+def _unraveled(rest: Any, shape: Any) -> tuple[Any, ...]:
     digits = []
     for extent in shape[:0:-1]:
         rest, digit = divmod(rest, extent)
@@ -35,7 +41,7 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     array = as_array(a)
     if not array.ndim:
         raise ValueError("nonzero needs an array with at least one axis.")
-    return unravel_index(flatnonzero(array), array.shape)
+    return _unraveled(flatnonzero(array), array.shape)
 
 
 def argwhere(a: Any) -> ndarray:

@@ -37,6 +37,8 @@ def einsum(
         options = follow(subscripts, optimize, (array.shape for array in arrays)) | options
     with with_options(**options):
         result = ndarray(native.einsum(subscripts, [array._handle for array in arrays]), True)
+        if order in ("F", "f") and out is None:
+            result = result.copy("F")
     note_report()
     return deliver(result, out, options.get("casting", "safe"))
 

@@ -147,7 +147,8 @@ def mean(
     array = as_array(a)
     dtype = dtype or (array.dtype if array.dtype.kind in "fc" else np.float64)
     count = sum(broadcast_to(where, array.shape), axis, keepdims=keepdims)
-    total = sum(array, axis, dtype, None, keepdims, where=where)
+    wide = np.float32 if np.dtype(dtype) == np.float16 else dtype
+    total = sum(array, axis, wide, None, keepdims, where=where)
     return deliver((total / count).astype(dtype), out, "unsafe")
 
 

@@ -121,6 +121,8 @@ def matrix_rank(A: Any, tol: Any = None) -> Any:
     values = svdvals(matrix)
     if tol is None:
         tol = values[..., :1] * (max(matrix.shape[-2:]) * np.finfo(values.dtype).eps)
+    else:
+        tol = as_array(tol)[..., None]
     return (values > tol).sum(-1)
 
 

@@ -127,20 +127,20 @@ class ParallelGenerator:
             _fresh_seed() if seed is None else operator.index(seed) % 2**64
         )
 
-    def random(self, size: Any = (), dtype: Any = np.float64) -> Any:
-        return ndarray(self._source.uniform(shape_of(size), number_of(dtype)), True)
+    def random(self, size: Any = None, dtype: Any = np.float64) -> Any:
+        return ndarray(self._source.uniform(_shape(size), number_of(dtype)), True)
 
-    def standard_normal(self, size: Any = (), dtype: Any = np.float64) -> Any:
-        return ndarray(self._source.normal(shape_of(size), number_of(dtype)), True)
+    def standard_normal(self, size: Any = None, dtype: Any = np.float64) -> Any:
+        return ndarray(self._source.normal(_shape(size), number_of(dtype)), True)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        return low + (high - low) * self.random(_size(size, low, high))
+        return low + (high - low) * self.random(_shape(size, low, high))
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return loc + scale * self.standard_normal(_size(size, loc, scale))
+        return loc + scale * self.standard_normal(_shape(size, loc, scale))
 
     def integers(
-        self, low: int, high: int | None = None, size: Any = (), dtype: Any = np.int64
+        self, low: int, high: int | None = None, size: Any = None, dtype: Any = np.int64
     ) -> Any:
         """Each is 64 random bits modulo the range, so its bias is below the range over 2**64."""
         low, high = (0, int(low)) if high is None else (int(low), int(high))
@@ -149,12 +149,12 @@ class ParallelGenerator:
             raise ValueError(
                 f"the range from {low} to {high} is empty, or not within {limits.dtype}."
             )
-        bits: Any = ndarray(self._source.bits(shape_of(size)), True)
+        bits: Any = ndarray(self._source.bits(_shape(size)), True)
         return ((bits % (high - low) if high - low < 2**64 else bits) + low % 2**64).astype(dtype)
 
 
-def _size(size: Any, *parameters: Any) -> Any:
-    return np.broadcast_shapes(*map(np.shape, parameters)) if size is None else size
+def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
+    return np.broadcast_shapes(*map(np.shape, parameters)) if size is None else shape_of(size)
 
 
 @functools.cache

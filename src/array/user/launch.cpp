@@ -5,7 +5,6 @@
 #include "array/user/module.h"
 #include "base/errors.h"
 #include "base/parallel.h"
-#include "ranks/group.h"
 
 namespace einfold::kernels {
 namespace {
@@ -175,10 +174,9 @@ void launch(const Module& module, const std::string& kernel, const std::vector<O
   const std::shared_ptr<const arrays::Context> context = arrays::current_context();
   const std::vector<DeviceId>& devices = context->machine.devices;
   std::vector<LoadedKernel> loaded;
-  const auto load = [&] {
+  context->together([&] {
     for (const DeviceId device : devices) loaded.emplace_back(module, kernel, device);
-  };
-  context->group ? context->group->together(load) : load();
+  });
   const int threads = context->machine.threads;
   const bool is_cut = context->machine.is_cpu() && geometry.tile.empty();
   run_tiles(
