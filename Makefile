@@ -1,8 +1,8 @@
 # Each target does its own set-up: system packages on Debian or Ubuntu, and the rest under build/.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
-# Some tests take 9 GiB, or start several ranks.
-TEST_JOBS ?= 2
+# Processes for the Python tests, of which some take 9 GiB, or all of a GPU. 0 runs them in turn.
+TEST_JOBS ?= 0
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 1
 PREFIX ?= $(HOME)/.local

@@ -1,5 +1,7 @@
 """`backend="einfold"` in opt_einsum, cotengra and quimb."""
 
+import importlib.util
+
 import numpy as np
 import pytest
 from support import TINY, assert_same, assert_within_budgets, integers
@@ -59,8 +61,9 @@ def test_cotengra_with_slices_and_exponents(operands):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("quimb"), reason="needs quimb")
 def test_quimb():
-    tensor = pytest.importorskip("quimb.tensor")
+    tensor = importlib.import_module("quimb.tensor")
     network = tensor.TN2D_rand(3, 3, 3, seed=0, dtype="complex128")
     expected = network.contract(optimize="greedy")
     assert network.contract(backend="einfold", optimize="greedy") == pytest.approx(expected)

@@ -1,6 +1,7 @@
 """A failure explains itself, leaves inputs and files as they were, and the next call works."""
 
 import contextlib
+import os
 import re
 import subprocess
 import sys
@@ -273,6 +274,8 @@ HOG = """if True:
 
 @contextlib.contextmanager
 def another_process_leaving(size):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("it would take the GPU from the tests that run beside it")
     words = [sys.executable, "-c", HOG, str(size)]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as hog:
         assert hog.stdout.readline() == b"taken\n"

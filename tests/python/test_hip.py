@@ -40,7 +40,9 @@ def test_the_plugin_loads_and_finds_no_device(plugin, devices):
 def test_the_plugin_holds_code_for_amd_and_needs_no_blas(plugin):
     image = PLUGIN.read_bytes()
     assert b"amdgcn-amd-amdhsa--gfx" in image
-    assert not any(name in image for name in (b"librocblas", b"libhipblas", b"libcublas"))
+    # As a dependency, or as a routine to be looked up. The doctor knows the libraries' bare names.
+    for name in (b"blas.so", b"rocblas_", b"hipblasCreate", b"cublasCreate"):
+        assert name not in image
 
 
 def test_a_plan_for_an_absent_amd_gpu_keeps_its_budget():
