@@ -19,7 +19,7 @@ CONFIGURE = cmake -DPython_EXECUTABLE=$(VENV)/bin/python $(CMAKE_FLAGS) --preset
 PYTEST_WITH = PATH="$$PATH:$(CURDIR)/build/julia/bin" PYTHONPATH=$(CURDIR)/build/dev/python $(1) -m pytest
 PYTEST = $(call PYTEST_WITH,$(VENV)/bin/python)
 
-.PHONY: demo install install-julia test quick test-frameworks test-slurm test-network \
+.PHONY: demo install install-julia test quick test-gpu-plugins test-frameworks test-slurm test-network \
   sanitize tsan fuzz lint format release dev julia-for-tests check-packages clean
 
 demo: release
@@ -39,6 +39,13 @@ test: dev julia-for-tests
 quick: dev
 	ctest --preset dev -j $(JOBS) --label-exclude slow
 	$(PYTEST) -q -m "not slow" -n $(JOBS)
+
+# Builds the plug-ins for cuda and hip, if they were left out, and runs the tests that load them.
+test-gpu-plugins: build/dev/build.ninja
+	scripts/install-packages $(ROCM_PACKAGES)
+	$(CONFIGURE) dev -DEINFOLD_CUDA=AUTO -DEINFOLD_HIP=ON
+	cmake --build --preset dev -j $(JOBS)
+	$(PYTEST) -q $(patsubst %,tests/python/test_%.py,hip doctor failures options)
 
 # The tests that `make test` skips for want of torch, JAX or quimb. It needs micromamba.
 test-frameworks: dev build/frameworks/ready
@@ -125,7 +132,7 @@ build/frameworks/ready: | $(VENV)/made
 
 # What the checks beyond `make test` need, so that CI can install it while it compiles.
 check-packages:
-	scripts/install-packages $(CLANG_PACKAGES) $(LINT_PACKAGES)
+	scripts/install-packages $(ROCM_PACKAGES) $(CLANG_PACKAGES) $(LINT_PACKAGES)
 
 clean:
 	rm -rf build

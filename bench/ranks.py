@@ -45,14 +45,14 @@ def lattice(side: int, extent: int) -> tuple[list[list[int]], list[tuple[int, ..
 
 
 def sliced() -> dict[str, float]:
-    terms, shapes = lattice(9, 4)
+    terms, shapes = lattice(12, 4)
     rng = np.random.default_rng(0)
     pairs = [
         x for term, shape in zip(terms, shapes, strict=True) for x in (rng.random(shape), term)
     ]
     # The same tree on any number of ranks.
     alone = OPTIONS | {"comm": "none"}
-    tree = einfold.plan(*pairs, [], max_intermediate=4**8, search_trials=4, **alone)
+    tree = einfold.plan(*pairs, [], max_intermediate=4**10, search_trials=4, **alone)
     plan = einfold.plan(*pairs, [], optimize=tree, **OPTIONS)
     seconds, value = best_of(lambda: plan(*pairs[::2]))
     error = abs(value / einfold.einsum(*pairs, [], search_trials=1, **alone) - 1)

@@ -132,6 +132,7 @@ def test_ctrl_c_stops_a_search():
     subscripts, shapes = lattice(12, 12)
     program = f"""
 import os, signal, threading, einfold
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 einfold.plan({subscripts!r}, *{shapes}, search_seconds=1000)
 """
