@@ -82,8 +82,10 @@ EINFOLD_ELEMENT bool visit_ordered(Op op, const Visit& visit) {
   switch (op) {
     case Op::less: return visit(T{}, [](T x, T y) -> Integer { return x < y; });
     case Op::less_equal: return visit(T{}, [](T x, T y) -> Integer { return x <= y; });
-    case Op::minimum: return visit(T{}, [](T x, T y) { return x < y || is_nan(x) ? x : y; });
-    case Op::maximum: return visit(T{}, [](T x, T y) { return x > y || is_nan(x) ? x : y; });
+    // NOLINTNEXTLINE(*-nested-conditional-operator)
+    case Op::minimum: return visit(T{}, [](T x, T y) { return is_nan(x) ? x : (x < y ? x : y); });
+    // NOLINTNEXTLINE(*-nested-conditional-operator)
+    case Op::maximum: return visit(T{}, [](T x, T y) { return is_nan(x) ? x : (x > y ? x : y); });
     case Op::to_single: return visit(T{}, [](T x, T) { return static_cast<float>(x); });
     case Op::to_real: return visit(T{}, [](T x, T) { return static_cast<double>(x); });
     default: return false;
@@ -145,7 +147,8 @@ EINFOLD_ELEMENT T floored_division(bool wants_quotient, T x, T y) {
   const T cut = std::fmod(x, y);
   if (y == 0) return wants_quotient ? x / y : cut;
   const bool wraps = cut != 0 && (y < 0) != (cut < 0);
-  if (!wants_quotient) return std::copysign(wraps ? cut + y : cut, y);
+  // NOLINTNEXTLINE(*-nested-conditional-operator)
+  if (!wants_quotient) return cut == 0 ? std::copysign(T{0}, y) : (wraps ? cut + y : cut);
   const T near = ((x - cut) / y) - (wraps ? 1 : 0);
   if (near == 0) return std::copysign(T{0}, x / y);
   const T below = std::floor(near);

@@ -132,9 +132,8 @@ EINFOLD_ELEMENT Pair first_best(bool wants_least, Pair a, Pair b) {
   const T x = from_word<T>(a.first);
   const T y = from_word<T>(b.first);
   const bool tie = x == y || (is_nan(x) && is_nan(y));
-  if (tie) return a.second < b.second ? a : b;
-  const bool is_better = wants_least ? x < y : x > y;
-  return is_better || is_nan(x) ? a : b;
+  // NOLINTNEXTLINE(*-nested-conditional-operator)
+  return (tie ? a.second < b.second : is_nan(x) || (wants_least ? x < y : x > y)) ? a : b;
 }
 
 EINFOLD_ELEMENT Pair evaluate_pair(Op op, Type type, Pair a, Pair b) {
