@@ -265,9 +265,12 @@ def each_long_reduction():
     pattern = np.arange(1, 5, dtype=np.float32) * (rank + 1)
     rows = np.lib.stride_tricks.as_strided(pattern, (1, count // 4, 4), (0, 0, 4))
     out = einfold.einsum("rij->ij", einfold.Shard(rows), out=np.empty((count // 4, 4), np.float32))
-    assert einfold.last_report()["bytes_sent"] == out.nbytes
-    assert_same(out.min(0), np.arange(3, 13, 3, dtype=np.float32))
-    assert_same(out.max(0), out.min(0))
+    assert all(each["bytes_sent"] == out.nbytes for each in einfold.last_report()["per_rank"])
+    sums = np.arange(3, 13, 3, dtype=np.float32)
+    assert_same(out[-2:], np.tile(sums, (2, 1)))
+    wide = out[:-2].reshape(-1, 4096)  # NumPy is slow along short rows
+    for extreme in (wide.min(0), wide.max(0)):
+        assert_same(extreme, np.tile(sums, 1024))
 
 
 @pytest.mark.slow
