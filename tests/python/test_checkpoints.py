@@ -201,6 +201,7 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
     (file,) = save_all(tmp_path, [np.ones((3000, 3000), np.int8)])
     words = ["contract", "ab,ac,ad,bc,bd,cd->", *[file] * 6, "-o", tmp_path / "out.npy"]
     words += ["--devices", "cpu", "--host-memory", "8MiB", "--checkpoint", tmp_path]
+    words += ["--max-intermediate", "10000000"]  # or it takes tens of gigabytes of scratch
     with start(words) as child:
         try:
             await_progress(child, tmp_path)
