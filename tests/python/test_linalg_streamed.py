@@ -91,6 +91,34 @@ def test_any_order_of_the_queues_will_do(rng, monkeypatch, order):
         matrices.check_eigh(np.stack([a[i : i + 9, i : i + 9] for i in range(60)]), **options)
 
 
+@pytest.mark.parametrize("share", [0.2, 0.35, 0.55, 0.9])
+def test_cholesky_is_right_whatever_share_of_it_the_first_corner_is(rng, devices, n, share):
+    a = hermitian(rng, "random", n, np.complex128, definite=True)
+    expected = np.linalg.cholesky(a)
+    a[np.triu_indices(n, 1)] = np.nan
+    options = budget(devices, int(share * a.nbytes))
+    for order in "CF":
+        for keywords in ({"out": np.full_like(a, np.nan, order=order)}, {"overwrite": True}):
+            found = linalg.cholesky(np.array(a, order=order), **keywords, **options)
+            np.testing.assert_allclose(found, expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("place", [(0, 0), (0.2, 0.1), (0.95, 0.1), (0.95, 0.9), (1, 1)])
+def test_streamed_cholesky_finds_a_fault_anywhere(rng, devices, n, place):
+    a = hermitian(rng, "random", n, definite=True)
+    options = half_of(a, devices)
+    i, j = (int(share * (n - 1)) for share in place)
+    a[i, i] = -1
+    with pytest.raises(np.linalg.LinAlgError, match=f"pivot {i + 1} of {n}"):
+        linalg.cholesky(a, **options)
+    a[i, j] = np.inf
+    kept = a.copy()
+    for overwrite in (False, True):
+        with pytest.raises(np.linalg.LinAlgError, match="not finite"):
+            linalg.cholesky(a, overwrite=overwrite, **options)
+        np.testing.assert_array_equal(a, kept)
+
+
 def test_streamed_failures_are_those_in_core(rng, devices, n):
     a = np.stack([hermitian(rng, "random", n, definite=True)] * 3)
     options = half_of(a[0], devices)
