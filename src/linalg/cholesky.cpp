@@ -15,6 +15,9 @@ namespace {
 // Only products of this depth hide the link. The triangular solves, which are slower, grow with it.
 constexpr Index best_block = 1024;
 
+// The updates from this many columns take an H100 as long as a block takes to arrive.
+constexpr size_t early_blocks = 4;
+
 void cholesky_in_core(Worker& worker, const Input& a, const Matrix& l, const Matrix& status) {
   // cuSOLVER is slower on the upper triangle, which is what a row-major matrix would give it.
   const bool in_place =
@@ -34,18 +37,23 @@ struct Block {
   Index column;
   Matrix tile;
 
-  Matrix rows(Index from, Index count = size_limit) const {
-    return tile.row_range(from - row, count);
-  }
+  bool has_diagonal() const { return row == column; }
+  Matrix below_diagonal() const { return tile.row_range(has_diagonal() ? tile.columns : 0); }
+  Matrix rows(Index from, Index count) const { return tile.row_range(from - row, count); }
 };
 
-// A(i:, j) -= L(i:, k) L(j, k)^H. `finished` has the rows from i on, and `across` has row j.
-void update(Worker& worker, const Block& block, const Block& finished, const Block& across) {
-  const Matrix factor = across.rows(block.column, block.tile.columns);
-  const Index on_diagonal = block.row == block.column ? factor.rows : 0;
-  if (on_diagonal > 0) herk(worker, -1, factor, 1, block.tile.row_range(0, on_diagonal));
-  gemm(worker, -1, finished.rows(block.row + on_diagonal), factor.h(), 1,
-       block.tile.row_range(on_diagonal));
+// A(i:, j) -= L(i:, k) L(j, k)^H. `finished` has the rows from i on, and `head` any above its own.
+void update(Worker& worker, const Block& block, const Block& finished, const Block& head) {
+  const Matrix factor =
+      (block.column < finished.row ? head : finished).rows(block.column, block.tile.columns);
+  const Matrix rest = block.below_diagonal();
+  if (block.has_diagonal()) herk(worker, -1, factor, 1, block.tile.row_range(0, factor.rows));
+  gemm(worker, -1, finished.tile.row_range(finished.tile.rows - rest.rows), factor.h(), 1, rest);
+}
+
+void update_all(Worker& worker, std::span<const Block> blocks, const Block& finished,
+                const Block& head) {
+  for (const Block& block : blocks) update(worker, block, finished, head);
 }
 
 class StreamedCholesky {
@@ -63,7 +71,10 @@ class StreamedCholesky {
     std::vector<Index> ends{corner_};
     for (Index first = 0; corner_ < n_ && first < n_; first = ends.back()) {
       ends.push_back(factor_slab(session_.worker(std::ssize(ends)), first));
-      // The host looks at older slabs while the devices are busy.
+      // The host's own work comes while the devices are busy, and so does its look at older slabs.
+      for (Index j = first; j < ends.back(); j += width_) {
+        fill_home(session_, l_.block(corner_, j, j - corner_, width_), 0);
+      }
       const Index settled = std::ssize(ends) - 1 - session_.worker_count();
       if (const Index pivot = settled < 0 ? 0 : failure_before(ends[settled])) return pivot;
     }
@@ -98,7 +109,7 @@ class StreamedCholesky {
     return {row, column, Slots(worker, l_.dtype, home.elements(), 1, l_.is_row_major()).load(home)};
   }
 
-  // Returns whether the whole of A is finite.
+  // Returns whether the whole of A is finite. If it is not, nothing has been written.
   bool factor_corner(Worker& worker) {
     const Scope scope(session_);
     const Matrix infos = worker.allocate(DType::int32, infos_.rows);
@@ -107,22 +118,26 @@ class StreamedCholesky {
     corner_ = corner_order(worker);
     std::vector<Block> blocks;
     for (Index j = 0; j < corner_; j += width_) {
-      blocks.push_back(load_block(worker, j, j, corner_));
-      measure(worker, blocks.back().tile, sizes, Part::lower);
+      const size_t finished = std::min(blocks.size(), early_blocks);
+      const Block& block = blocks.emplace_back(load_block(worker, j, j, corner_));
+      measure(worker, block.tile, sizes, Part::lower);  // which spares the host a pass
+      for (size_t k = 0; k < finished; ++k) update(worker, block, blocks[k], blocks[k]);
+      if (finished < early_blocks) finish(worker, block, block, infos);
     }
-    // The device has seen the corner, which spares the host's memory a pass over it.
-    const auto is_finite = [&] {
-      const auto passes = [&](const Matrix& home, Part part) {
-        return std::isfinite(sizes_of(session_, home, l_.dtype, part).front().largest);
-      };
-      return passes(a_.block(corner_, 0, n_, corner_), Part::full) &&
-             passes(a_.block(corner_, corner_, n_, n_), Part::lower) &&
-             std::isfinite(worker.fetch<double>(sizes, DType::float64).front());
-    };
-    const bool overwrites = a_.is_same_view(l_);
-    if (overwrites && !is_finite()) return false;  // while it is whole
-    factor_blocks(worker, blocks, nullptr, infos);
-    return overwrites || is_finite();
+    for (size_t k = early_blocks; k < blocks.size(); ++k) {
+      finish(worker, blocks[k], blocks[k], infos);
+      update_all(worker, std::span(blocks).subspan(k + 1), blocks[k], blocks[k]);
+    }
+
+    if (!is_finite(a_.block(corner_, 0, n_, corner_), Part::full) ||
+        !is_finite(a_.from(corner_, corner_), Part::lower) ||
+        std::isinf(worker.fetch<double>(sizes, DType::float64).front())) {
+      return false;
+    }
+    // The zeros come first: they cost little in pages that the system has only just cleared.
+    fill_home(session_, l_.row_range(0, corner_), 0, Part::above);
+    for (const Block& block : blocks) store(worker, block, infos);
+    return true;
   }
 
   // The rows below the corner, of as many columns as fit. Returns the column at which they end.
@@ -131,6 +146,9 @@ class StreamedCholesky {
     const Matrix infos = worker.allocate(DType::int32, infos_.rows);
     Slots slots(worker, l_.dtype, (first == 0 ? corner_ : n_ - first) * width_, 2,
                 l_.is_row_major());
+    const auto load_finished = [&](Index row, Index column, Index bottom) {
+      return Block{row, column, slots.load(l_.block(row, column, bottom - row, width_))};
+    };
     const Index spare = spare_bytes(worker);
     std::vector<Block> blocks;
     Index end = first;
@@ -141,37 +159,41 @@ class StreamedCholesky {
              block_bytes(n_ - std::max(end, corner_)) + spare <= worker.available());
 
     for (Index k = 0; k < first; k += width_) {
-      const Block finished{first, k, slots.load(l_.block(first, k, n_, width_))};
-      for (const Block& block : blocks) update(worker, block, finished, finished);
+      const Block finished = load_finished(first, k, n_);
+      update_all(worker, blocks, finished, finished);
     }
-    factor_blocks(worker, blocks, &slots, infos);
+    for (size_t k = 0; k < blocks.size(); ++k) {
+      const Block& block = blocks[k];
+      const Block head =
+          block.has_diagonal() ? block : load_finished(block.column, block.column, corner_);
+      finish(worker, block, head, infos);
+      store(worker, block, infos);
+      update_all(worker, std::span(blocks).subspan(k + 1), block, head);
+    }
     return end;
   }
 
-  // Finishes blocks that lack only each other's updates. The corner's columns come through `slots`.
-  void factor_blocks(Worker& worker, std::span<const Block> blocks, Slots* slots,
-                     const Matrix& infos) {
-    for (auto block = blocks.begin(); block != blocks.end(); ++block) {
-      // L(j, j) L(j, j)^H = A(j, j), and L(j+1:, j) = A(j+1:, j) L(j, j)^-H
-      const auto& [row, j, tile] = *block;
-      const Block head =
-          row == j ? *block : Block{j, j, slots->load(l_.block(j, j, row - j, width_))};
-      const Matrix diagonal = head.rows(j, tile.columns);
-      if (row == j) {
-        const Matrix info = infos.row_range(j / width_, 1);
-        potrf(worker, diagonal, info);
-        fill(worker, diagonal, 0, Part::above);
-        worker.copy(info, infos_.row_range(j / width_, 1));
-      }
-      trsm(worker, tile.row_range(row == j ? diagonal.rows : 0),
-           Triangle{diagonal, Part::lower}.h());
-      worker.copy(tile, l_.block(row, j, tile.rows, width_));
-      for (auto later = block + 1; later != blocks.end(); ++later) {
-        update(worker, *later, *block, later->column < row ? head : *block);
-      }
-      // The host's own work comes while the devices are busy, but after the result's first touch.
-      if (row + tile.rows == n_) fill_home(session_, l_.block(j, j + tile.columns, width_, n_), 0);
+  // L(j, j) L(j, j)^H = A(j, j), and L(i:, j) = A(i:, j) L(j, j)^-H. `head` has row j.
+  void finish(Worker& worker, const Block& block, const Block& head, const Matrix& infos) const {
+    const Matrix diagonal = head.rows(block.column, block.tile.columns);
+    if (block.has_diagonal()) {
+      potrf(worker, diagonal, info_of(block, infos));
+      fill(worker, diagonal, 0, Part::above);
     }
+    trsm(worker, block.below_diagonal(), Triangle{diagonal, Part::lower}.h());
+  }
+
+  void store(Worker& worker, const Block& block, const Matrix& infos) const {
+    worker.copy(block.tile, l_.block(block.row, block.column, block.tile.rows, width_));
+    if (block.has_diagonal()) worker.copy(info_of(block, infos), info_of(block, infos_));
+  }
+
+  Matrix info_of(const Block& block, const Matrix& infos) const {
+    return infos.row_range(block.column / width_, 1);
+  }
+
+  bool is_finite(const Matrix& home, Part part) {
+    return std::isfinite(sizes_of(session_, home, l_.dtype, part).front().largest);
   }
 
   Index failure_before(Index column) {

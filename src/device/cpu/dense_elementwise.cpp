@@ -1,6 +1,7 @@
 // The helpers of base/dense.h that touch each element once.
 #include <algorithm>
 #include <mutex>
+#include <span>
 
 #include "base/parallel.h"
 #include "device/cpu/dense.h"
@@ -57,6 +58,9 @@ void combine(const DenseCall& call, Index member, int threads) {
   const auto run = [&](Index j, Index begin, Index end) {
     T* column = c.member<T>(member) + (j * c.column_stride);
     if (a.rows == 0 && beta == T{} && c.row_stride == 1) {
+      // The C library clears lines without reading them first.
+      const auto bytes = std::as_writable_bytes(std::span(column + begin, column + end));
+      if (alpha == T{}) return std::fill(bytes.data(), bytes.data() + bytes.size(), std::byte{0});
       return std::fill(column + begin, column + end, alpha);
     }
     for (Index i = begin; i < end; ++i) {
