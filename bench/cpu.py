@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pytblis
 from measure import SPIN_SECONDS, geometric_mean, require_close, table
+from tccg import read_tccg
 
 import einfold
 
@@ -55,13 +56,11 @@ class Timing:
 
 def tccg_cases() -> Iterator[Contraction]:
     """The longest extent is lowered by 4, until the case fits."""
-    with (Path(__file__).parent / "tccg.csv").open() as file:
-        for row in csv.DictReader(file):
-            extents = {item[0]: int(item[2:]) for item in row["extents"].split()}
-            case = Contraction(row["family"], row["subscripts"], extents)
-            while not case.fits():
-                extents[max(extents, key=extents.__getitem__)] -= 4
-            yield case
+    for _, family, subscripts, extents in read_tccg():
+        case = Contraction(family, subscripts, extents)
+        while not case.fits():
+            extents[max(extents, key=extents.__getitem__)] -= 4
+        yield case
 
 
 def random_case(generator: random.Random, family: str) -> Contraction:

@@ -1,6 +1,5 @@
 """The 48 contractions of TCCG (Springer and Bientinesi) on the GPU, beside torch and the floor."""
 
-import csv
 import math
 import random
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 
 import torch
 from measure import copy_rate, geometric_mean, gpu_seconds, product_rate, require_close, table
+from tccg import read_tccg
 
 import einfold
 
@@ -34,12 +34,10 @@ class Case:
 def read_cases(ragged_seed: int | None = None) -> list[Case]:
     generator = random.Random(ragged_seed)
     cases = []
-    with (Path(__file__).parent / "tccg.csv").open() as file:
-        for row in csv.DictReader(file):
-            extents = {item[0]: int(item[2:]) for item in row["extents"].split()}
-            if ragged_seed is not None:
-                extents = {label: n - generator.randint(0, 3) for label, n in extents.items()}
-            cases.append(Case(row["name"], row["family"], row["subscripts"], extents))
+    for name, family, subscripts, extents in read_tccg():
+        if ragged_seed is not None:
+            extents = {label: n - generator.randint(0, 3) for label, n in extents.items()}
+        cases.append(Case(name, family, subscripts, extents))
     return cases
 
 
