@@ -17,8 +17,10 @@ std::vector<Tensor> input_files(std::span<const std::string> paths) {
 // They stand for files, since that is what `contract` runs on.
 std::vector<Tensor> described_files(const std::vector<std::vector<std::int64_t>>& shapes,
                                     const Options& options, DType usual) {
-  const auto named = options.values().find("dtype");
-  const DType dtype = named == options.values().end() ? usual : parse_dtype(named->second);
+  DType dtype = usual;
+  for (const Options& layer : {Options::configured(), options}) {
+    if (layer.values().contains("dtype")) dtype = parse_dtype(layer.values().at("dtype"));
+  }
   std::vector<Tensor> tensors;
   for (const auto& shape : shapes) {
     tensors.push_back({.dtype = dtype, .shape = shape, .place = Place::file});

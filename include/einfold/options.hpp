@@ -22,6 +22,9 @@ class EINFOLD_API Options {
   Options() = default;
   Options(std::initializer_list<std::pair<std::string_view, std::string_view>> values);
 
+  // What EINFOLD_CONFIG sets.
+  static Options configured();
+
   // `name` is like "device-memory" or "device_memory". A bad name or value throws.
   Options& set(std::string_view name, std::string_view value);
 

@@ -6,8 +6,8 @@
 #include "base/axes.h"
 #include "gpu/portable/scratch.h"
 #ifdef EINFOLD_NVIDIA
-#include "gpu/blas.h"
-#include "gpu/solver.h"
+#include "gpu/nvidia/blas.h"
+#include "gpu/nvidia/solver.h"
 #endif
 
 namespace einfold::gpu {

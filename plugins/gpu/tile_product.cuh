@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/elements.cuh"
-#include "gpu/nvidia.cuh"
+#include "gpu/instructions.cuh"
 
 namespace einfold::gpu {
 

@@ -7,8 +7,11 @@ namespace einfold::gpu {
 void check(cudaError_t status, std::string_view routine) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // so that the next launch is not blamed for it
-  const std::string text =
-      concat(routine, ": ", cudaGetErrorString(status), ".", remedy_for(status));
+  std::string name(routine);
+#ifndef EINFOLD_NVIDIA
+  if (name.starts_with("cuda")) name.replace(0, 4, "hip");  // as runtime.h does
+#endif
+  const std::string text = concat(name, ": ", cudaGetErrorString(status), ".", remedy_for(status));
   if (status == cudaErrorMemoryAllocation) throw BudgetError(text, 0, 0);
   fail_setup(text);
 }

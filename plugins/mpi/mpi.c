@@ -19,6 +19,7 @@ static _Thread_local char error_text[MPI_MAX_ERROR_STRING + 100];
 static void (*on_ending)(void);
 static void (*on_freed)(void*);
 static int attachment_key = MPI_KEYVAL_INVALID;
+static MPI_Op narrow_sum;
 
 static int refuse(const char* reason) {
   (void)snprintf(error_text, sizeof error_text, "%s", reason);
@@ -62,6 +63,17 @@ static int deleted(MPI_Comm comm, int key, void* value, void* state) {
   return MPI_SUCCESS;
 }
 
+/* Open MPI's own sums of 8 and 16 bits saturate where it has AVX, and NumPy's wrap around. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): the signature is MPI's. */
+static void add_narrow(void* terms, void* sums, int* count, MPI_Datatype* type) {
+  const int length = *count;
+  if (*type == MPI_UINT8_T) {
+    for (int i = 0; i < length; ++i) ((uint8_t*)sums)[i] += ((const uint8_t*)terms)[i];
+  } else {
+    for (int i = 0; i < length; ++i) ((uint16_t*)sums)[i] += ((const uint16_t*)terms)[i];
+  }
+}
+
 static int start(void (*ending)(void), int* started_here, int* world_size) {
   int initialized = 0;
   int finalized = 0;
@@ -73,6 +85,7 @@ static int start(void (*ending)(void), int* started_here, int* world_size) {
   on_ending = ending;
   return (!initialized && FAILED(MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level))) ||
          FAILED(MPI_Comm_size(MPI_COMM_WORLD, world_size)) ||
+         FAILED(MPI_Op_create(add_narrow, 1, &narrow_sum)) ||
          FAILED(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, deleted, &attachment_key, NULL)) ||
          FAILED(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, deleted, &ending_key, NULL)) ||
          FAILED(MPI_Comm_set_attr(MPI_COMM_SELF, ending_key, NULL));
@@ -148,7 +161,7 @@ static int reduce(einfold_mpi_handle comm, void* data, int count, einfold_mpi_re
                   einfold_mpi_handle* request) {
   const MPI_Datatype types[] = {MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T,
                                 MPI_FLOAT,   MPI_DOUBLE,   MPI_UINT8_T,  MPI_INT64_T};
-  MPI_Op operation = MPI_SUM;
+  MPI_Op operation = reduction <= EINFOLD_MPI_SUM_16 ? narrow_sum : MPI_SUM;
   if (reduction == EINFOLD_MPI_OR_8) operation = MPI_BOR;
   if (reduction == EINFOLD_MPI_MAX_INT64) operation = MPI_MAX;
   Handle made = {0};

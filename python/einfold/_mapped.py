@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from einfold import _core
 from einfold._einsum import einsum
 from einfold._options import merged
 from einfold._paths import shape_of
@@ -25,8 +26,8 @@ def mapped(path: str | os.PathLike[str], keywords: Mapping[str, Any]) -> Any:
     if _is_npy(path):
         return np.load(path, mmap_mode="r")
     options = {name: keywords[name] for name in ("scratch", "host_memory") if name in keywords}
-    scratch = merged(options).get("scratch")
-    with tempfile.TemporaryDirectory(prefix="einfold-", dir=scratch) as folder:
+    scratch = merged(options).get("scratch") or os.fsdecode(_core.Options.configured("scratch"))
+    with tempfile.TemporaryDirectory(prefix="einfold-", dir=scratch or None) as folder:
         copy = os.path.join(folder, "copy.npy")
         einsum("...", path, out=copy, devices="cpu", **options)
         return np.load(copy, mmap_mode="r")

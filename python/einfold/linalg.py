@@ -10,6 +10,7 @@ the last two are a batch. Results have the operands' array type and device. All 
 - options, such as `devices="cuda"`, `device_memory="8g"` and `dtype="float32"`.
 """
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -146,8 +147,8 @@ def lstsq(a: Any, b: Any, rcond: float | None = None, *, out: Any = None, **opti
     """The least x that minimizes |b - a x|, with the squared residuals, the rank and `svdvals(a)`.
 
     Singular values up to `rcond` times the largest count as 0. The default is max(m, n) times the
-    type's epsilon, and a negative one means epsilon / 4. For a single matrix the residuals are
-    empty unless it is tall and of full rank.
+    type's epsilon, and as in NumPy one that is not between 0 and 1 means epsilon / 2. For a single
+    matrix the residuals are empty unless it is tall and of full rank.
     """
 
     def finish(x: Any, residuals: Any, rank: Any, s: Any) -> tuple[Any, ...]:
@@ -181,4 +182,10 @@ def dry_run(name: str, *operands: Any, **keywords: Any) -> DryRun:
     then be for devices and budgets that this machine lacks. The memory that it reports is a bound
     that the real call keeps, whatever the data. Raises BudgetError if the call cannot fit.
     """
-    return rehearse(name, operands, keywords)
+    function = globals().get(name) if name in __all__ and name != "dry_run" else None
+    if not inspect.isfunction(function):
+        raise ValueError(f"einfold.linalg has no factorization {name!r}.")
+    given = inspect.signature(function).bind(*operands, **keywords).arguments
+    keywords = given.pop("options", {})
+    matrices = [given.pop(each) for each in ("a", "b") if each in given]
+    return rehearse(name, matrices, given | keywords)

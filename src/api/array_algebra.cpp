@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "array/backlog.h"
 #include "array/shards.h"
@@ -94,6 +95,24 @@ Options options_beside_arrays(const Context& context) {
   return options;
 }
 
+// The figures of a refusal are those of the working share.
+[[noreturn]] void refuse_beside_arrays(const BudgetError& error, const Context& context) {
+  const auto blames = [&](const char* option) {
+    return std::strstr(error.what(), option) != nullptr;
+  };
+  const bool of_gpu = blames("fit --device-memory");
+  const auto& given = of_gpu ? context.settings.device_memory : context.settings.host_memory;
+  const Seat seat = context.settings.seat ? *context.settings.seat : Seat{};
+  const Index sharers = of_gpu ? seat.device_sharers : seat.host_sharers;
+  const Index each = ceil_div(error.needed(), sharers);
+  const Index budget = budget_for_working(each);
+  if (!given || budget == each || !(of_gpu || blames("fit --host-memory"))) throw error;
+  const Index needed = std::min(budget, size_limit / sharers) * sharers;
+  throw BudgetError(concat(error.what(), "\n  Arrays keep the rest of that budget, so in all give ",
+                           "the option ", needed, " bytes or more."),
+                    needed, given->bytes);
+}
+
 using Algebra =
     std::function<Report(const std::vector<Tensor>& operands, const std::vector<Tensor>& results,
                          const Options&, const RunControl&)>;
@@ -122,7 +141,11 @@ void run_algebra(std::vector<Array> operands, const std::vector<Array>& results,
     context->together(attempt);
   } catch (const BudgetError&) {
     release_kept_blocks();
-    context->together(attempt);
+    try {
+      context->together(attempt);
+    } catch (const BudgetError& error) {
+      refuse_beside_arrays(error, *context);
+    }
   }
   tally().add_pass(*context, context->machine.devices, report.peak_device_bytes,
                    report.peak_host_bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/bound_files.h"
+#include "api/side_files.h"
 #include "base/errors.h"
 #include "base/log.h"
 #include "run/call_trace.h"
@@ -69,8 +70,7 @@ Compiled::Compiled(const Call& call)
   for (int i = 0; i <= count_of(layouts_); ++i) {
     const Tensor& tensor = i < count_of(layouts_) ? layouts_[i] : result_;
     spans_.push_back(tensor.place == Place::file ? Reach{} : byte_span(tensor));
-    const bool by_parts = tensor.place == Place::host && kind_of(tensor.dtype) == Kind::complex;
-    alignments_.push_back(size_of(tensor.dtype) / (by_parts ? 2 : 1));
+    alignments_.push_back(alignment_of(tensor));
   }
   if (call.out == nullptr) unallocated_result_ = spans_.back().high;
 
@@ -124,9 +124,7 @@ inline void Compiled::check_address(int storage, const void* data) const {
 void Compiled::reject_address(int storage, const void* data) const {
   const std::string owner =
       storage < count_of(layouts_) ? concat("operand ", storage) : "the output";
-  if (data == nullptr) fail_value(owner, " has no data.");
-  fail_value("the address of ", owner, " is not a multiple of ", alignments_[storage],
-             ", as its type requires. Pass an aligned copy.");
+  einfold::reject_address(data, static_cast<Index>(alignments_[storage]), owner);
 }
 
 void Compiled::finish(Report& report, Clock::time_point start) const {
@@ -185,7 +183,8 @@ Report Compiled::run(const std::vector<Tensor>& operands, const Tensor& out,
   check_factors(control, outline().job.work_type);
 
   const Clock::time_point start = Clock::now();
-  if (!settings_.report_path.empty()) const PendingFile is_writable(settings_.report_path);
+  check_side_files(settings_, operands, {&out, 1});
+  probe_report_file(settings_);
   CallTrace trace(settings_.trace_path, "einsum");
   BoundFiles files(operands, out, result_, !outline().job.overlaps.empty(),
                    {settings_.scratch, outline().machine.host_budget, control.should_stop});

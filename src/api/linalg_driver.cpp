@@ -106,6 +106,7 @@ class Group {
         const double factor = factor_for(sizes[member].largest, task_.dtype);
         if (std::isnan(factor) && !task_.problem.with_status) fail(member, EINFOLD_NOT_FINITE, i);
         if (std::isnan(factor) || (i == 0 && rescales)) factors_[member] = factor;
+        if (i == 1 && rescales) b_factors_.push_back(factor);
       }
     }
     return {a, factors_};
@@ -190,9 +191,11 @@ class Group {
         return solve(
             session_, a, [&] { return whole(false); },
             operation() == Operation::inv ? none : tensors_[1], result(0), status);
-      case Operation::lstsq:
-        return lstsq(session_, whole(true), tensors_[1], rcond,
+      case Operation::lstsq: {
+        const Input screened = whole(true);
+        return lstsq(session_, screened, {tensors_[1], b_factors_}, rcond,
                      {result(0), result(1), result(2), result(3), status});
+      }
       case Operation::pinv: return pinv(session_, whole(true), rcond, result(0), status);
     }
   }
@@ -237,7 +240,7 @@ class Group {
   Index first_;  // in the batch's C order
   Index step_;
   std::vector<std::int32_t> codes_;
-  std::vector<double> factors_;
+  std::vector<double> factors_, b_factors_;
 };
 
 }  // namespace

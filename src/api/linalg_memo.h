@@ -12,6 +12,7 @@ struct Prepared {
   Settings settings;
   Task task;
   Machine machine;
+  Machine narrowed;  // with the budgets that the rehearsal is for
   Rehearsal rehearsal;
 
   // Of the last run, without its time.

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "api/bound_files.h"
+#include "api/linalg_machine.h"
+#include "api/linalg_report.h"
 #include "api/linalg_steps.h"
 #include "api/linalg_team.h"
+#include "api/side_files.h"
 #include "api/spread_call.h"
 #include "base/errors.h"
 #include "base/log.h"
@@ -204,9 +207,8 @@ Report run(const Problem& problem, const std::vector<Tensor>& operands,
     if (results.empty()) fail_value("a factorization needs tensors for its results.");
     const SharedTask task = survey_task(group, problem, operands, results, settings);
     check_addresses(task.own, settings);
-    if (group.rank() == 0 && !settings.report_path.empty()) {
-      const PendingFile is_writable(settings.report_path);
-    }
+    check_side_files(settings, operands, results);
+    if (group.rank() == 0) probe_report_file(settings);
     CallTrace trace(settings.trace_path, task.whole.name(), &group);
     RankCall call(group, task, settings, false, control);
     if (group.largest(is_logged(EINFOLD_LOG_INFO) ? 1 : 0) == 1) {

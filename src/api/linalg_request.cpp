@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "api/bound_files.h"
 #include "base/dense.h"
 #include "base/errors.h"
+#include "store/file.h"
 
 namespace einfold::linalg {
 namespace {
@@ -149,20 +149,7 @@ bool share_storage(const Tensor& first, const Tensor& second) {
   if (first.place != Place::file) {
     return spans_overlap(first.data, byte_span(first), second.data, byte_span(second));
   }
-  std::error_code ignored;
-  return std::filesystem::weakly_canonical(std::filesystem::absolute(first.path), ignored) ==
-         std::filesystem::weakly_canonical(std::filesystem::absolute(second.path), ignored);
-}
-
-void check_data(const Role& role) {
-  const Tensor& tensor = role.tensor;
-  if (is_description(tensor)) fail_value(role.name, " has no data.");
-  const Index unit =
-      size_of(tensor.place == Place::host ? real_type_of(tensor.dtype) : tensor.dtype);
-  if (reinterpret_cast<std::uintptr_t>(tensor.data) % unit != 0 && byte_span(tensor).high > 0) {
-    fail_value("the address of ", role.name, " is not a multiple of ", unit,
-               ", as its type requires. Pass an aligned copy.");
-  }
+  return same_place(first.path, second.path);
 }
 
 }  // namespace
@@ -223,10 +210,10 @@ Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
 }
 
 void check_addresses(const Task& task, const Settings& settings) {
-  for (const Role& operand : task.operands) check_data(operand);
+  for (const Role& operand : task.operands) check_data(operand.tensor, operand.name);
   for (auto result = task.results.begin(); result != task.results.end(); ++result) {
     const Tensor& out = result->tensor;
-    check_data(*result);
+    check_data(result->tensor, result->name);
     for (auto earlier = task.results.begin(); earlier != result; ++earlier) {
       if (!share_storage(earlier->tensor, out)) continue;
       fail_value("the results ", earlier->name, " and ", result->name, " overlap.");

@@ -1,6 +1,8 @@
-// Those that concern one member. linalg.cpp has the others.
 #include "api/linalg_steps.h"
 
+#include <bit>
+
+#include "api/linalg_report.h"
 #include "base/errors.h"
 
 namespace einfold::linalg {
@@ -20,12 +22,54 @@ std::string describe_status(const Task& task, Index status) {
 
 }  // namespace
 
+Index round_budget(Index bytes) {
+  const auto top = static_cast<Index>(std::bit_floor(static_cast<size_t>(bytes)));
+  return round_down(bytes, std::max<Index>(top / 8, 1));
+}
+
+void refuse(const Task& task, Machine machine, const Shortage& shortage, const Trial& try_on) {
+  const auto is_on_gpu = [](const Shortage& each) { return each.where.place >= Place::cuda; };
+  const bool on_gpu = is_on_gpu(shortage);
+  Index& budget = on_gpu ? machine.device_budget : machine.host_budget;
+  const Index given = budget;
+  std::vector<NamedBuffer> buffers;  // of the nearest miss
+  const auto suffices = [&](Index bytes) {
+    budget = bytes;
+    const std::optional<Shortage> other = try_on(machine);
+    if (!other || is_on_gpu(*other) != on_gpu) return true;
+    buffers = other->buffers;
+    return false;
+  };
+  suffices(given);
+  Index low = given;
+  Index high = round_budget(std::max(2 * given, KiB));
+  while (high < size_limit && !suffices(high)) low = std::exchange(high, 2 * high);
+  while (round_budget(high - 1) > low) {
+    const Index halfway = round_budget(low + ((high - low) / 2));
+    const Index middle = halfway > low ? halfway : round_budget(high - 1);
+    (suffices(middle) ? high : low) = middle;
+  }
+  const std::string_view option = on_gpu ? "--device-memory" : "--host-memory";
+  const std::string typed = high > 10 * MiB ? concat(ceil_div(high, MiB), "MiB") : concat(high);
+  const std::string more_scratch =
+      concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
+             " free in ", machine.scratch);
+  throw BudgetError(
+      concat(title_of(task), " does not fit ", option, " ", format_bytes(given),
+             ": the least budget that would do is ", format_bytes(high), ".\n  Use ", option, " ",
+             typed, " or more", shortage.where.place == Place::file ? more_scratch : "", ".",
+             list_largest(buffers)),
+      high, given);
+}
+
 double rcond_of(const Task& task) {
   const double epsilon = epsilon_of(task.dtype);
   const double rcond =
       task.problem.rcond.value_or(static_cast<double>(std::max(task.m, task.n)) * epsilon);
-  // LAPACK's gelsd takes half of epsilon. What it just keeps may come out a little smaller here.
-  return rcond < 0 ? epsilon / 4 : rcond;
+  // As in NumPy, whose lstsq is LAPACK's gelsd.
+  const bool is_usable =
+      task.problem.operation == Operation::lstsq ? rcond > 0 && rcond < 1 : rcond >= 0;
+  return is_usable ? rcond : epsilon / 2;
 }
 
 Shape member_index(const Shape& batch, Index position) {

@@ -3,18 +3,18 @@
 
 #include "api/linalg_request.h"
 #include "linalg/pool.h"
-#include "machine/discover.h"
+#include "machine/machine.h"
 
 namespace einfold::linalg {
-
-Demand demand_of(const Task& task, const Settings& settings, bool forecast);
-
-std::string title_of(const Task& task);
 
 // Makes a dry run on that machine, and returns what it lacks, if anything.
 using Trial = std::function<std::optional<Shortage>(const Machine&)>;
 
-// Finds the least budget that would do, to a few percent, and throws a BudgetError with it.
+// The largest number up to `bytes` that has four significant bits. A call whose budget fails tries
+// the round ones below it, so that any budget above one that a refusal names will do.
+Index round_budget(Index bytes);
+
+// Finds the least round budget that would do, and throws a BudgetError with it.
 [[noreturn]] void refuse(const Task& task, Machine machine, const Shortage& shortage,
                          const Trial& try_on);
 

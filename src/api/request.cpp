@@ -198,6 +198,25 @@ void check_cast(DType from, DType to, std::string_view what, Casting casting) {
             can_cast(from, to, Casting::same_kind) ? "same_kind" : "unsafe", "'.");
 }
 
+Index alignment_of(const Tensor& tensor) {
+  const bool by_parts = tensor.place == Place::host && kind_of(tensor.dtype) == Kind::complex;
+  return size_of(tensor.dtype) / (by_parts ? 2 : 1);
+}
+
+void check_data(const Tensor& tensor, std::string_view owner) {
+  const Index alignment = alignment_of(tensor);
+  const bool is_aligned = reinterpret_cast<Index>(tensor.data) % alignment == 0;
+  if (is_description(tensor) || (!is_aligned && byte_span(tensor).high > 0)) {
+    reject_address(tensor.data, alignment, owner);
+  }
+}
+
+void reject_address(const void* data, Index alignment, std::string_view owner) {
+  if (data == nullptr) fail_value(owner, " has no data.");
+  fail_value("the address of ", owner, " is not a multiple of ", alignment,
+             ", as its type requires. Pass an aligned copy.");
+}
+
 void check_output(const Tensor& out, const Shape& shape, std::string_view owner) {
   check_layout(out, owner);
   if (out.shape != shape) {

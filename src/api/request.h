@@ -16,6 +16,13 @@ bool is_description(const Tensor& tensor);
 // Throws unless the strides match the shape, and everything is within the limits.
 void check_layout(const Tensor& tensor, std::string_view owner);
 
+// A GPU loads a complex number whole, and the host its parts.
+Index alignment_of(const Tensor& tensor);
+
+// Throws unless it has a path, or data that are aligned, or no elements.
+void check_data(const Tensor& tensor, std::string_view owner);
+[[noreturn]] void reject_address(const void* data, Index alignment, std::string_view owner);
+
 void check_cast(DType from, DType to, std::string_view what, Casting casting);
 
 // Throws unless a result of this shape can be written to it.

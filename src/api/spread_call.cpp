@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "api/bound_files.h"
+#include "api/side_files.h"
 #include "api/spread_survey.h"
 #include "base/errors.h"
 #include "base/log.h"
@@ -39,15 +40,6 @@ bool is_laid_out_as(const Tensor& given, const Tensor& planned) {
                       tensor.whole_shape, tensor.origin, tensor.conjugated);
   };
   return fields(given) == fields(planned);
-}
-
-void check_data(const Tensor& tensor, std::string_view owner) {
-  if (is_description(tensor)) fail_value(owner, " has no data.");
-  const bool by_parts = tensor.place == Place::host && kind_of(tensor.dtype) == Kind::complex;
-  const Index alignment = size_of(tensor.dtype) / (by_parts ? 2 : 1);
-  if (reinterpret_cast<Index>(tensor.data) % alignment == 0 || byte_span(tensor).high == 0) return;
-  fail_value("the address of ", owner, " is not a multiple of ", alignment,
-             ", as its type requires. Pass an aligned copy.");
 }
 
 Site site_for(Group& group, const Call& call, const Settings& settings, const Tensor& result) {
@@ -279,6 +271,7 @@ Report SpreadCall::run(const std::vector<Tensor>& operands, const Tensor& out,
       check_data(operands[i], concat("operand ", i));
     }
     check_data(out, "the output");
+    check_side_files(settings_, operands, {&out, 1});
     const Call call{subscripts_, operands,          &out, options_, control.should_stop,
                     nullptr,     update_of(control)};
     std::optional<RankCheckpoint> checkpoint;
@@ -295,9 +288,7 @@ Report SpreadCall::run(const std::vector<Tensor>& operands, const Tensor& out,
                                                " + ", format_number(control.alpha.imag, 17),
                                                "i and beta ", format_number(control.beta.real, 17),
                                                " + ", format_number(control.beta.imag, 17), "i"));
-    if (group.rank() == 0 && !settings_.report_path.empty()) {
-      const PendingFile is_writable(settings_.report_path);
-    }
+    if (group.rank() == 0) probe_report_file(settings_);
 
     CallTrace trace(settings_.trace_path, "einsum", &group);
     const Tensor& result = planned->survey.result;

@@ -16,6 +16,7 @@ namespace einfold::arrays {
 namespace {
 
 constexpr size_t most_contexts = 64;
+constexpr Index ample_working_bytes = 32 * MiB;
 
 thread_local const Scope* current_scope = nullptr;
 
@@ -36,7 +37,7 @@ bool is_local(const std::pair<const std::string, std::shared_ptr<const Context>>
 
 // Default budgets differ only by what was free at the time, so they share one account.
 Share divide(DeviceId device, Index budget, const std::optional<MemoryAmount>& given) {
-  const Index working = std::max(std::min(budget / 2, std::max(budget / 8, 32 * MiB)),
+  const Index working = std::max(std::min(budget / 2, std::max(budget / 8, ample_working_bytes)),
                                  std::min(budget, least_tiled_bytes));
   return {&account_for(device, given ? given->bytes : 0), budget - working, working};
 }
@@ -127,6 +128,11 @@ std::shared_ptr<const Context> current_context() {
 const std::function<bool()>& current_should_stop() {
   static const std::function<bool()> never;
   return current_scope != nullptr ? current_scope->should_stop() : never;
+}
+
+Index budget_for_working(Index bytes) {
+  if (bytes <= least_tiled_bytes) return bytes;
+  return std::min(bytes, size_limit / 8) * (bytes <= ample_working_bytes ? 2 : 8);
 }
 
 void release_array_memory() {

@@ -49,6 +49,9 @@ struct Context {
 std::shared_ptr<const Context> current_context();
 const std::function<bool()>& current_should_stop();
 
+// The least budget whose working share has this many bytes.
+Index budget_for_working(Index bytes);
+
 // Frees what arrays keep between calls, and forgets how much memory was free.
 void release_array_memory();
 

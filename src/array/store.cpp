@@ -125,6 +125,10 @@ void place(Store& store, const Context& context) {
     fail_value(store.file->name(), " has changed since it was loaded, and the array was still in ",
                "it.\n  Load it again, and copy the array before the file is next rewritten.");
   }
+  if (store.file && store.file->is_inherited()) {
+    fail_value("this array is in a scratch file of the parent process, which fork() does not copy.",
+               "\n  Save it there, and load it here.");
+  }
   if (!store.has_home() && !try_place(store, context, Homes::any)) {
     reject_size(store.bytes, free_scratch(context), context);
   }

@@ -31,8 +31,8 @@ Index volume_of(std::span<const Axis> axes);
 Index elements_of(std::span<const Axis> axes, StrideOf tensor);
 Reach reach_of(std::span<const Axis> axes, StrideOf tensor);
 
-// The axes of c = a * b by their role: c[batch, m, n] = sum over k of a[batch, m, k] b[batch, k,
-// n].
+// The axes of c = a * b by their role:
+// c[batch, m, n] = sum over k of a[batch, m, k] b[batch, k, n].
 struct Groups {
   Axes batch, m, n, k;
 };

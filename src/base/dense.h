@@ -14,19 +14,17 @@ namespace einfold {
 // routine did not converge. `pivots` are int64 and count from 1, as in LAPACK.
 enum class Dense : std::uint8_t {
   // The result is column-major, and the other operands have a blas_form().
-  gemm,   // c a b: c = alpha a b + beta c
-  herk,   // c a: c = alpha a a^H + beta c, in `part` of c
-  her2k,  // c a b: c = alpha a b^H + conj(alpha) b a^H + beta c, in `part` of c
-  hemm,   // c h b: c = alpha h b + beta c, or b h if `right`; `part` of h is read
-  trsm,   // b t: b = alpha t^-1 b, or b t^-1 if `right`; `part` of t is read
-  trmm,   // b t: b = alpha t b, or b t if `right`
+  gemm,  // c a b: c = alpha a b + beta c
+  herk,  // c a: c = alpha a a^H + beta c, in `part` of c
+  trsm,  // b t: b = alpha t^-1 b, or b t^-1 if `right`; `part` of t is read
+  trmm,  // b t: b = alpha t b, or b t if `right`
 
   // Any strides, 0 among them.
   combine,  // c a b: c = alpha a * b + beta c by elements, in `part`; a and b may be absent or real
   measure,  // sizes a: two float64s take in `part` of alpha a: max(|re|, |im|), sum of squares
-  admit,    // c a flaws pivots: c = P a in `part`, or a P if `right`, with getrf's P if there are
-            // pivots. With flaws, one int32 each, entries that are not finite become 0 and are
-  // marked there: as a's, in fresh flaws, or if integers[0] is set as b's, where a had none
+  // With flaws, one int32 each, entries that are not finite become 0 and are marked there: as a's,
+  // in fresh flaws, or if integers[0] is set as b's, where a had none.
+  admit,  // c a flaws pivots: c = P a in `part`, or a P if `right`, with getrf's P if it is given
   swap_rows,  // a pivots: exchanges row i with row pivots[i] - 1, for i = 0, 1, ...
 
   // Column-major.
@@ -40,8 +38,7 @@ enum class Dense : std::uint8_t {
   svd_safe,  // the same, slower and surer
 
   // The stages of linalg/eigh, for one column-major member. `work` is as in base/eigh_sizes.h. A
-  // band
-  // of half-width w has 2 w rows, with element (i, j) in row i - j; the spare rows take the bulges.
+  // band of half-width w has 2 w rows, with element (i, j) in row i - j; spare rows take bulges.
   band_panel,  // a band t work: a is a square above a panel. The panel becomes the whole reflectors
                // of its QR, Q = I - a t a^H, while the square and R move to the band's columns
   chase,       // band v work: makes integers[0] columns tridiagonal and real. Column s of v, if
@@ -53,8 +50,7 @@ enum class Dense : std::uint8_t {
 
   // Whole factorizations of small matrices in any strides, on GPUs only. They take any entries, and
   // do not change `a`. Only the SVD can be run where it asks for a workspace. A sixth operand is
-  // one
-  // int32 for the whole batch, which is set if a status is not 0.
+  // one int32 for the whole batch, which is set if a status is not 0.
   small_cholesky,  // a status l: from the lower part
   small_solve,     // a status x b: an absent b is the identity
   small_qr,        // a status r q: q may be absent

@@ -1,6 +1,7 @@
 // Cholesky. Streamed, it is left-looking over slabs as wide as a device holds, so that each entry
-// is loaded and stored once, and only finished columns are read again. The first slab is the leading
-// corner, which has the most arithmetic for its bytes: that hides the first touch of a new result.
+// is loaded and stored once, and only finished columns are read again. The first slab is the
+// leading corner, which has the most arithmetic for its bytes: that hides the first touch of a new
+// result.
 #include <algorithm>
 #include <cmath>
 

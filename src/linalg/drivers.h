@@ -43,7 +43,7 @@ void svd_in_core(Worker& worker, const Input& a, const SvdResults& results);
 struct LstsqResults {
   Matrix x, residuals, rank, s, status;
 };
-void lstsq(Session& session, const Input& a, const Matrix& b, double rcond,
+void lstsq(Session& session, const Input& a, const Input& b, double rcond,
            const LstsqResults& results);
 void pinv(Session& session, const Input& a, double rcond, const Matrix& x, const Matrix& status);
 

@@ -20,6 +20,12 @@ constexpr Index most_panels = 256;
 
 }  // namespace
 
+Input Input::with_result(const Matrix& restored) const {
+  Input other = with(restored);
+  if (stays_scaled) other.factors = {};
+  return other;
+}
+
 Input Input::of(const Chunk& chunk) const {
   Input some = *this;
   some.matrix = chunk(matrix);
@@ -45,6 +51,7 @@ Matrix Input::loaded(Worker& worker, DType dtype) const {
 }
 
 void Input::restore(Worker& worker, const Matrix& result, Part part) const {
+  if (stays_scaled) return;
   for (Index member = 0; member < std::ssize(factors); ++member) {
     if (factors[member] == 1 || std::isnan(factors[member])) continue;
     add(worker, 0, {}, 1 / factors[member], result.member_range(member), part);
@@ -99,7 +106,7 @@ Blocking choose_blocking(Session& session, Dense routine, DType dtype, Index row
     return (room - (width * ((panels * rows) + (4 * width)))) / (rows + (products * width) + 2);
   };
   const Index least = std::max(least_panel, std::min(rows, columns) / most_panels);
-  Index panel = std::min(best_panel, rows);
+  Index panel = std::clamp<Index>(rows, 1, best_panel);
   while (panel > least && slab_beside(panel) < std::min(4 * panel, columns)) panel /= 2;
   const Index share = round_up(ceil_div(columns, session.worker_count()), panel);
   Index slab = std::clamp(round_down(slab_beside(panel), panel), panel, std::max(share, panel));

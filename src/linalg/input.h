@@ -24,16 +24,20 @@ struct Input {
   // False if nobody has looked yet. Only linalg/admission.h can load it then.
   bool is_screened = true;
 
-  // Singular values below rounding are going to count. Jacobi's method can make them far smaller
-  // than LAPACK's does, so it is not used then.
+  // Singular values at the level of rounding are going to count. They depend on the method, so the
+  // steps of LAPACK's gelsd are taken then, which give NumPy's ranks.
   bool keeps_noise = false;
+
+  // Results keep the factors, where they might overflow without.
+  bool stays_scaled = false;
 
   double factor(Index member = 0) const { return factors.empty() ? 1 : factors[member]; }
   Input with(const Matrix& view) const {
-    Input other(view, factors);
-    other.keeps_noise = keeps_noise;
+    Input other = *this;
+    other.matrix = view;
     return other;
   }
+  Input with_result(const Matrix& restored) const;  // such as the R of its QR
   Input of(const Chunk& chunk) const;
 
   // Copies it, times its factors. A member that is not finite is replaced by the identity, since

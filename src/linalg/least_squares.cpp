@@ -1,78 +1,52 @@
 // Least squares and pseudoinverses, from the SVD.
 #include <algorithm>
+#include <ranges>
 
+#include "linalg/cutoff.h"
 #include "linalg/drivers.h"
-#include "linalg/routines.h"
+#include "linalg/site.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg {
 namespace {
 
-// Where the steps are taken: all on one worker, or else streamed between homes.
-struct Site {
-  Session& session;
-  Worker* worker;
-
-  Worker& near() const { return worker != nullptr ? *worker : session.host(); }
-
-  Matrix allocate(DType dtype, Index rows, Index columns, Index members) const {
-    return worker != nullptr ? worker->allocate(dtype, rows, columns, members)
-                             : session.allocate_home(dtype, rows, columns);
-  }
-
-  void product(double alpha, const Matrix& a, const Matrix& b, double beta, const Matrix& c) const {
-    if (worker == nullptr) return multiply(session, alpha, a, b, beta, c);
-    const Scope scope(session);
-    const Matrix result = room_for(*worker, c);
-    gemm(*worker, alpha, a, b, beta, result);
-    worker->copy(result, c);
-  }
-
-  // That takes too few flops to be worth a trip to a GPU.
-  void weigh_rows(const Matrix& c, const std::vector<double>& weights) const {
-    const Scope scope(session);
-    Worker& at = near();
-    const Matrix factors = at.allocate(real_type_of(c.dtype), c.rows, 1, c.members);
-    at.send(weights.data(), DType::float64, factors);
-    if (at.holds(c) || c.empty()) return scale_rows(at, c, factors);
-    const Index room = std::min(at.available(), 32 * MiB) / size_of(c.dtype);
-    const Index width = std::max<Index>(room / c.rows, 1);
-    for (Index j = 0; j < c.columns; j += width) {
-      const Scope slab_scope(session);
-      const Matrix slab = copy_of(at, c.column_range(j, width), c.dtype);
-      scale_rows(at, slab, factors);
-      at.copy(slab, c.column_range(j, width));
-    }
-  }
-};
-
-struct TruncatedSvd {
-  TruncatedSvd(const Site& site, Input a, DType dtype, double rcond, const Matrix& status) {
-    a.keeps_noise = rcond < epsilon_of(dtype) / 2;
+// Of the matrix times its factors.
+struct ScaledSvd {
+  ScaledSvd(const Site& site, Input a, DType dtype, double rcond, const Matrix& status) {
+    a.keeps_noise = rcond <= epsilon_of(dtype) / 2;
+    a.stays_scaled = true;
     const Index members = a.matrix.members;
     const Index k = std::min(a.matrix.rows, a.matrix.columns);
     u = site.allocate(dtype, a.matrix.rows, k, members);
     vh = site.allocate(dtype, k, a.matrix.columns, members);
-    s = site.near().allocate(real_type_of(dtype), k, 1, members);
-    if (site.worker != nullptr) {
-      svd_in_core(*site.worker, a, {dtype, u, s, vh, status});
+    const Matrix s = site.near().allocate(real_type_of(dtype), k, 1, members);
+    if (site.only != nullptr) {
+      svd_in_core(*site.only, a, {dtype, u, s, vh, status});
     } else {
       svd(site.session, a, {dtype, u, s, vh, status});
     }
-    const auto values = site.near().fetch<double>(s, DType::float64);
-    ranks.resize(members);
-    for (Index i = 0; i < std::ssize(values); ++i) {
-      const bool counts = values[i] > rcond * values[round_down(i, k)];
-      kept.push_back(counts ? 1 : 0);
-      reciprocals.push_back(counts ? 1 / values[i] : 0);
-      ranks[i / k] += counts ? 1 : 0;
-    }
+    values = site.near().fetch<double>(s, DType::float64);
   }
 
-  Matrix u, s, vh;
-  std::vector<double> kept, reciprocals;
-  std::vector<Index> ranks;
+  Matrix u, vh;
+  std::vector<double> values;
 };
+
+// Multiplies each member by the ratio of its factors in two inputs.
+void rescale(const Site& site, const Matrix& home, const Input& over, const Input& under) {
+  const bool is_needed =
+      !std::ranges::all_of(std::views::iota(Index{0}, home.members),
+                           [&](Index i) { return over.factor(i) == under.factor(i); });
+  if (!is_needed && !site.session.dry()) return;
+  for (const int step : {0, 1}) {
+    std::vector<double> weights;
+    for (Index member = 0; member < home.members && is_needed; ++member) {
+      weights.insert(weights.end(), home.rows,
+                     split_ratio(over.factor(member), under.factor(member))[step]);
+    }
+    weigh_rows(site.near(), home, weights);
+  }
+}
 
 void at_best_site(Session& session, const Input& a,
                   const std::function<void(const Site&, const Chunk&)>& body) {
@@ -84,37 +58,48 @@ void at_best_site(Session& session, const Input& a,
 }  // namespace
 
 // x = V S^+ U^H b, and what is left of b is b - U U^H b.
-void lstsq(Session& session, const Input& a, const Matrix& b, double rcond,
+void lstsq(Session& session, const Input& a, const Input& b, double rcond,
            const LstsqResults& results) {
   const DType dtype = results.x.dtype;
+  const Index rows = b.matrix.rows;
+  const Index columns = b.matrix.columns;
   at_best_site(session, a, [&](const Site& site, const Chunk& chunk) {
-    const TruncatedSvd svd(site, a.of(chunk), dtype, rcond, chunk(results.status));
-    const Index members = svd.s.members;
-    const Matrix left = site.allocate(dtype, b.rows, b.columns, members);
-    const Matrix projected = site.allocate(dtype, svd.s.rows, b.columns, members);
-    site.near().copy(chunk(b), left);
+    const Input own_a = a.of(chunk);
+    const Input own_b = b.of(chunk);
+    ScaledSvd svd(site, own_a, dtype, rcond, chunk(results.status));
+    const Index members = own_a.matrix.members;
+    const Index k = svd.u.columns;
+    const Cutoff cutoff(svd.values, k, members, rcond);
+    const Matrix left = site.allocate(dtype, rows, columns, members);
+    const Matrix projected = site.allocate(dtype, k, columns, members);
+    site.near().copy(own_b.matrix, left);
+    rescale(site, left, own_b, left);
     site.product(1, svd.u.h(), left, 0, projected);
-    site.weigh_rows(projected, svd.kept);
+    weigh_rows(site.near(), projected, cutoff.kept);
     site.product(-1, svd.u, projected, 1, left);
-    site.weigh_rows(projected, svd.reciprocals);
+    weigh_rows(site.near(), projected, cutoff.reciprocals);
+    rescale(site, projected, own_a, own_b);
     site.product(1, svd.vh.h(), projected, 0, chunk(results.x));
 
     std::vector<double> squares;
-    for (const Sizes& sizes :
-         sizes_of(session, left.reshaped(b.rows, 1, b.columns * members), dtype)) {
-      squares.push_back(sizes.squares);
+    for (const Sizes& sizes : sizes_of(session, left.reshaped(rows, 1, columns * members), dtype)) {
+      const double factor = own_b.factor(std::ssize(squares) / columns);
+      squares.push_back(sizes.squares / factor / factor);
     }
+    for (Index i = 0; i < std::ssize(svd.values); ++i) svd.values[i] /= own_a.factor(i / k);
     site.near().send(squares.data(), DType::float64, chunk(results.residuals));
-    site.near().send(svd.ranks.data(), DType::int64, chunk(results.rank));
-    site.near().copy(svd.s, chunk(results.s));
+    site.near().send(cutoff.ranks.data(), DType::int64, chunk(results.rank));
+    site.near().send(svd.values.data(), DType::float64, chunk(results.s));
   });
 }
 
 // x = V S^+ U^H
 void pinv(Session& session, const Input& a, double rcond, const Matrix& x, const Matrix& status) {
   at_best_site(session, a, [&](const Site& site, const Chunk& chunk) {
-    const TruncatedSvd svd(site, a.of(chunk), x.dtype, rcond, chunk(status));
-    site.weigh_rows(svd.vh, svd.reciprocals);
+    const ScaledSvd svd(site, a.of(chunk), x.dtype, rcond, chunk(status));
+    const Cutoff cutoff(svd.values, svd.vh.rows, svd.vh.members, rcond);
+    weigh_rows(site.near(), svd.vh, cutoff.reciprocals);
+    rescale(site, svd.vh, a.of(chunk), svd.vh);
     site.product(1, svd.vh.h(), svd.u.h(), 0, chunk(x));
   });
 }

@@ -55,14 +55,6 @@ void halley_step(Worker& worker, const Matrix& x, const Weights& weights, const 
   add(worker, a - (b / c), solved, b / c, x);
 }
 
-// One factor for each column of each member.
-void scale_columns(Worker& worker, const Matrix& c, const std::vector<double>& factors) {
-  const Scope scope(worker);
-  const Matrix held = worker.allocate(real_type_of(c.dtype), c.columns, 1, c.members);
-  worker.send(factors.data(), DType::float64, held);
-  scale_rows(worker, c.t(), held);
-}
-
 }  // namespace
 
 void qdwh_svd(Worker& worker, const Input& a, const SvdResults& results) {
@@ -74,7 +66,7 @@ void qdwh_svd(Worker& worker, const Input& a, const SvdResults& results) {
   for (const Sizes& sizes : sizes_of(worker.session(), polar, dtype)) {
     factors.insert(factors.end(), n, sizes.squares > 0 ? 1 / std::sqrt(sizes.squares) : 1);
   }
-  scale_columns(worker, polar, factors);
+  weigh_rows(worker, polar.t(), factors);
   const double epsilon = epsilon_of(dtype);
   for (double low = epsilon / std::sqrt(static_cast<double>(n)); 1 - low > 2 * epsilon;) {
     const Weights weights(low);
@@ -98,7 +90,7 @@ void qdwh_svd(Worker& worker, const Input& a, const SvdResults& results) {
   const auto diagonal =
       worker.fetch<Scalar>(copy_of(worker, vh.diagonal(), dtype), DType::complex128);
   std::ranges::transform(diagonal, factors.begin(), [](Scalar r) { return r.real() < 0 ? -1 : 1; });
-  scale_columns(worker, u, factors);
+  weigh_rows(worker, u.t(), factors);
   add(worker, 1, v.h(), 0, vh);
 }
 

@@ -83,7 +83,12 @@ Usage Session::rehearse(const Driver& driver) {
   const Scope scope(*this);
   usage_ = {};
   driver();
-  return usage();
+  Usage needed = usage();
+  // Staging buffers have a least size, which no pool counts.
+  if (needed.host_bytes > machine_.host_budget) {
+    throw Shortage({}, needed.host_bytes, machine_.host_budget);
+  }
+  return needed;
 }
 
 Rehearsal Session::rehearsal() {

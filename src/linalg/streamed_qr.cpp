@@ -151,7 +151,7 @@ bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Mat
     if (!q.empty()) worker.copy(work, block_of(q, i));
   });
   const Matrix mixing = session.allocate_home(r.dtype, stack.rows, q.columns);
-  qr(session, a.with(stack), mixing, r);
+  qr(session, a.with_result(stack), mixing, r);
   if (q.empty()) return true;
   for_each_block(4, [&](Worker& worker, Index i, Slots& tall, Slots& square) {
     const Matrix home = block_of(q, i);

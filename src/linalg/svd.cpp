@@ -112,6 +112,7 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
     vendor(Dense::svd_safe, results);
   };
   if (worker.is_cpu()) return session.with_fallback(checked("divide and conquer SVD", fast), safe);
+  if (a.keeps_noise && n < least_qdwh_order) return safe();  // the polar method adds its own
   const auto polar = [&] {
     const bool is_probed =
         n >= least_probed_order && a.matrix.members == 1 && m * n <= most_getrf_elements;
@@ -132,7 +133,7 @@ void decompose_by_qr(Worker& worker, const Input& a, const SvdResults& results) 
   const Matrix r = worker.allocate(dtype, std::max(u.columns, n), n, s.members);
   qr_in_core(worker, a, q, r);
   const Matrix mixing = worker.allocate(dtype, n, u.empty() ? 0 : n, s.members);
-  if (n > 0) decompose(worker, a.with(r.row_range(0, n)), {dtype, mixing, s, vh, status});
+  if (n > 0) decompose(worker, a.with_result(r.row_range(0, n)), {dtype, mixing, s, vh, status});
   if (u.empty()) return;
   gemm(worker, 1, q.column_range(0, n), mixing, 0, u.column_range(0, n));
   worker.copy(q.column_range(n), u.column_range(n));
@@ -152,7 +153,9 @@ void svd_in_core(Worker& worker, const Input& a, const SvdResults& results) {
   const auto is_small = [&](Index rows) {
     return small_wins(worker, {Dense::small_svd, dtype, a.matrix.row_range(0, rows), held.s});
   };
-  const bool is_tall = m >= 2 * n && (m >= least_tall_rows || (!is_small(m) && is_small(n)));
+  const bool is_tall = a.keeps_noise
+                           ? m > n && m >= n * 8 / 5
+                           : m >= 2 * n && (m >= least_tall_rows || (!is_small(m) && is_small(n)));
   (is_tall || u.columns > n ? decompose_by_qr : decompose)(worker, a, held);
   a.restore(worker, held.s);
   worker.copy(held.u, u);

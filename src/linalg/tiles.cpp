@@ -154,6 +154,24 @@ void fill_home(Session& session, const Matrix& home, double value, Part part) {
   });
 }
 
+void weigh_rows(Worker& worker, const Matrix& home, const std::vector<double>& weights) {
+  if (home.empty()) return;
+  const Scope scope(worker);
+  const Matrix factors = worker.allocate(real_type_of(home.dtype), home.rows, 1, home.members);
+  worker.send(weights.data(), DType::float64, factors);
+  if (worker.holds(home)) return scale_rows(worker, home, factors);
+  const bool by_rows = home.is_row_major();
+  const Matrix lines = by_rows ? home.t() : home;
+  const Index room = std::min(worker.available(), pass_bytes) / size_of(home.dtype);
+  const Index width = std::max<Index>(room / lines.rows / lines.members, 1);
+  for (Index j = 0; j < lines.columns; j += width) {
+    const Scope step(worker);
+    const Matrix slab = copy_of(worker, lines.column_range(j, width), home.dtype);
+    scale_rows(worker, by_rows ? slab.t() : slab, by_rows ? factors.row_range(j, width) : factors);
+    worker.copy(slab, lines.column_range(j, width));
+  }
+}
+
 std::vector<Sizes> sizes_of(Session& session, const Matrix& home, DType dtype, Part part) {
   std::vector<Sizes> all(home.members);
   if (home.empty()) return all;

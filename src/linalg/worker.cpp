@@ -115,7 +115,7 @@ void Worker::copy_within(const Matrix& from, const Matrix& to) {
         EINFOLD_CONVERT,           from.dtype, to.dtype, simplify(axes_of(from, to)), 0,
         session_.machine().threads};
     const einfold_kernel_args args{from.address(), nullptr, to.address(), nullptr, 0};
-    submit(routine_queue_, std::array{read(from), written(to)}, false,
+    submit(QueueKind::compute, std::array{read(from), written(to)}, false,
            [this, spec, args](const Queue& queue) {
              queue.launch(Kernel(bench_->device(), spec), args);
            });
@@ -253,7 +253,7 @@ void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, d
       written(session_.host().allocate(DType::uint8, call.workspace_size.host_bytes)));
   call.host_workspace = touched.back().matrix.address();
   if (session_.dry()) return;
-  submit(routine_queue_, touched, false, [this, call, flops](const Queue& queue) {
+  submit(QueueKind::compute, touched, false, [this, call, flops](const Queue& queue) {
     queue.run(call);
     session_.issued_flops_ += flops;
   });

@@ -63,9 +63,6 @@ class Worker {
   Index workspace_bytes(Dense routine, DType dtype, Index rows, Index columns) const;
   Index workspace_bytes(const DenseCall& call) const;
 
-  // Later routines go to this queue, where they may overlap those in the others.
-  void use_queue(QueueKind queue) { routine_queue_ = queue; }
-
   // The dry run finds how much of each kind of buffer the transfers in one direction can use.
   struct Direction {
     std::byte* transit = nullptr;
@@ -92,7 +89,6 @@ class Worker {
   Index staging_limit_;
   Index transit_limit_;
   std::array<Direction, 2> directions_;  // in and out
-  QueueKind routine_queue_ = QueueKind::compute;
   Lease bench_;
   int first_lane_ = 0;
 };

@@ -148,7 +148,7 @@ std::vector<std::string> split_words(std::string_view text) {
 
 }  // namespace
 
-Options configured_options() {
+Options Options::configured() {
   Options options;
   try {
     const std::vector<std::string> rest = options.parse(split_words(config_variable()));
@@ -214,7 +214,7 @@ std::string Options::help() {
 
 Settings resolve_settings(const Options& options) {
   Settings settings;
-  for (const Options& layer : {configured_options(), options}) {
+  for (const Options& layer : {Options::configured(), options}) {
     for (const auto& [name, value] : layer.values()) find_spec(name).apply(settings, {name, value});
   }
   // A run that is killed while it overwrites an input could not be resumed.

@@ -64,9 +64,6 @@ struct Settings {
 
 Settings resolve_settings(const Options& options);
 
-// What the variable EINFOLD_CONFIG sets.
-Options configured_options();
-
 // False if neither `options` nor EINFOLD_CONFIG sets any of these. It parses nothing.
 bool may_set(const Options& options, std::initializer_list<std::string_view> names);
 

@@ -134,13 +134,13 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
   const std::string more_scratch =
       concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
              " free in ", machine.scratch);
-  if (machine.is_cpu() || tiles_fit) {
+  Machine ample = machine;
+  ample.host_budget = size_limit;
+  if (machine.is_cpu() || tiles_fit || try_compile(job, tree, ample)) {
     const bool could_spill = tiles_fit && machine.host_budget >= least_tiled_bytes;
     refuse_for(machine, Rest::host, could_spill ? more_scratch : "");
   }
   refuse_for(machine, Rest::device, "");
-  Machine ample = machine;
-  ample.host_budget = size_limit;
   refuse_for(ample, Rest::device, ", and a larger --host-memory");
   throw BudgetError("the job fits no budget: its intermediates are larger than 2^61 bytes.",
                     size_limit, machine.host_budget);

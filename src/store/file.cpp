@@ -43,13 +43,22 @@ File File::open(const std::string& path, bool writable) {
 File File::scratch(const std::string& folder, const std::string& role) {
   std::string path = folder + "/einfold-XXXXXX";
   File file(mkostemp(path.data(), O_CLOEXEC), concat(role, " in ", folder));
-  if (file.descriptor_ < 0) fail_setup("cannot create ", file.name_, ": ", system_reason(), ".");
+  if (file.descriptor_ < 0) {
+    fail_setup("cannot create ", file.name_, ": ", system_reason(), ".",
+               errno == EMFILE
+                   ? "\n  Each array there takes one. Raise `ulimit -n`, or --host-memory."
+                   : "");
+  }
   unlink(path.c_str());
+  file.maker_ = getpid();
   return file;
 }
 
+bool File::is_inherited() const { return is_scratch() && maker_ != getpid(); }
+
 File& File::operator=(File&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
+  std::swap(maker_, other.maker_);
   std::swap(name_, other.name_);
   return *this;
 }
@@ -108,6 +117,15 @@ void File::reserve(Index bytes) const {
 
 void File::flush() const {
   if (fdatasync(descriptor_) != 0) fail_to_write("write", name_);
+}
+
+bool same_place(const std::string& first, const std::string& second) {
+  const auto resolved = [](const std::string& path) {
+    std::error_code error;
+    const auto place = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+    return error ? std::filesystem::path(path) : place;
+  };
+  return resolved(first) == resolved(second);
 }
 
 bool same_file(const std::string& first, const std::string& second) {

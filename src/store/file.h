@@ -17,7 +17,9 @@ class File {
 
   File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
   File(File&& other) noexcept
-      : descriptor_(std::exchange(other.descriptor_, -1)), name_(std::move(other.name_)) {}
+      : descriptor_(std::exchange(other.descriptor_, -1)),
+        maker_(other.maker_),
+        name_(std::move(other.name_)) {}
   File& operator=(File&& other) noexcept;
   File(const File&) = delete;
   File& operator=(const File&) = delete;
@@ -25,6 +27,8 @@ class File {
 
   const std::string& name() const { return name_; }
   int descriptor() const { return descriptor_; }
+  bool is_scratch() const { return maker_ != 0; }
+  bool is_inherited() const;  // a scratch file, which this process got by fork()
   Index size() const;
   Index free_space() const;  // of its file system, or size_limit if that does not tell
 
@@ -37,11 +41,15 @@ class File {
 
  private:
   int descriptor_;
+  int maker_ = 0;  // the process that made a scratch file
   std::string name_;
 };
 
 // Whether both paths exist and lead to one file.
 bool same_file(const std::string& first, const std::string& second);
+
+// Whether writing a file at one path would replace that at the other, though neither need exist.
+bool same_place(const std::string& first, const std::string& second);
 
 // Throws if it is too large to be read whole.
 void check_text_size(const File& file);

@@ -1,5 +1,8 @@
 #include "store/storage.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -12,6 +15,10 @@ namespace {
 
 // Rows that are strided or converted pass through a buffer of this size on the stack.
 constexpr Index span_bytes = 32 * KiB;
+
+// Mapping a part of a file costs about as much as writing this many elements one at a time.
+constexpr Index least_mapped_elements = 16;
+constexpr Index mapped_bytes = MiB;
 
 // The memory of a GPU that does not take part is reached like a file: a piece at a time, waiting.
 void copy_with_device(DeviceId id, std::byte* memory, std::byte* host, Index bytes, bool writing) {
@@ -102,6 +109,32 @@ void StoredTile::read_row(Index offset, Index count, std::byte* dense) const {
   }
 }
 
+// Only a scratch file: the pages of another may be shared with ranks on other nodes.
+Index StoredTile::write_mapped(Index offset, Index count, const std::byte* dense) const {
+  const Index stride = axes_.front().a;
+  const Index page = sysconf(_SC_PAGESIZE);
+  const Index step = std::abs(stride) * stored_size_;
+  const bool is_close = stride != 1 && step > 0 && step <= page / 4;
+  if (storage_.file == nullptr || !storage_.file->is_scratch() || !is_close) return 0;
+  Index done = 0;
+  while (count - done >= least_mapped_elements) {
+    const Index length = std::min(mapped_bytes / step, count - done);
+    Reach reach;
+    reach.extend(length, stride);
+    const Index start = storage_.file_offset + offset + (done * stride * stored_size_);
+    const Index begin = round_down(start + (reach.low * stored_size_), page);
+    const Index bytes = start + ((reach.high + 1) * stored_size_) - begin;
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED,
+                        storage_.file->descriptor(), begin);
+    if (memory == MAP_FAILED) break;
+    to_stored_(dense + (done * dense_size_), 1, static_cast<std::byte*>(memory) + (start - begin),
+               stride, length);
+    munmap(memory, bytes);
+    done += length;
+  }
+  return done;
+}
+
 void StoredTile::write_row(Index offset, Index count, const std::byte* dense) const {
   const Index stride = axes_.front().a;
   if (storage_.in_host_memory()) {
@@ -116,7 +149,7 @@ void StoredTile::write_row(Index offset, Index count, const std::byte* dense) co
   // The gaps of a strided row belong to other tiles, so its elements go one at a time.
   std::array<std::byte, span_bytes> span;
   const Index per_write = stride == 1 ? span_bytes / stored_size_ : 1;
-  for (Index first = 0; first < count; first += per_write) {
+  for (Index first = write_mapped(offset, count, dense); first < count; first += per_write) {
     const Index length = std::min(per_write, count - first);
     to_stored_(dense + (first * dense_size_), 1, span.data(), 1, length);
     move_bytes(offset + (first * stride * stored_size_), length * stored_size_, span.data(), true);

@@ -34,6 +34,7 @@ class StoredTile {
  private:
   void read_row(Index offset, Index count, std::byte* dense) const;
   void write_row(Index offset, Index count, const std::byte* dense) const;
+  Index write_mapped(Index offset, Index count, const std::byte* dense) const;  // returns how many
   void move_bytes(Index offset, Index bytes, std::byte* host, bool writing) const;
 
   Storage storage_;

@@ -33,6 +33,12 @@ class TableReader {
     while (reader_.next_line()) {
       const std::string_view line = reader_.ahead();
       const std::string_view start = trim(line);
+      if (rows_ > 0 && start.starts_with("# name: ")) {
+        reader_.fail(" starts a second of Octave's variables. Save each in a file of its own.");
+      }
+      if (start.starts_with("# ndims: ")) {
+        reader_.fail(": Octave writes such an array as a list. Save it with -hdf5 or -ascii.");
+      }
       if (start.starts_with('%') || start.starts_with("```") || is_rest_empty(line, line)) continue;
       if (rows_ > 0 || !take_header(line)) read_row();
     }

@@ -106,6 +106,23 @@ def check_solve(a, b, **keywords):
     assert_small(wide(a) @ x - b, _norm(a) * _norm(x), a)
 
 
+def check_least_squares_at_any_scale(rng, shape, dtype, **keywords):
+    """Powers of two change nothing but exponents, even where a product of them would overflow."""
+    a, b = normal(rng, shape, dtype), normal(rng, (shape[0], 2), dtype)
+    x, residuals, _, s = np.linalg.lstsq(wide(a), wide(b))
+    limits = np.finfo(dtype)
+    close = {"rtol": 0, "atol": 300 * max(shape) * limits.eps}
+    huge, tiny, mild = (2.0**n for n in (limits.maxexp - 7, limits.minexp + 7, limits.maxexp // 4))
+    for of_a, of_b in ((huge, huge), (tiny, tiny), (1, huge), (mild, 1 / mild)):
+        found = call("lstsq", a * of_a, b * of_b, **keywords)
+        assert found[2] == min(shape)
+        np.testing.assert_allclose(wide(found[0]) * (of_a / of_b), x, **close)
+        np.testing.assert_allclose(wide(found[3]) / of_a, s, **close)
+    np.testing.assert_allclose(wide(found[1]) / of_b**2, residuals, rtol=close["atol"])
+    inverse = call("pinv", a * tiny, **keywords)
+    np.testing.assert_allclose(wide(inverse) * tiny, np.linalg.pinv(wide(a)), **close)
+
+
 def check_inv(a, **keywords):
     x = call("inv", a, **keywords)
     assert_small(wide(a) @ x - np.eye(a.shape[-1]), _norm(a) * _norm(x), a)

@@ -260,3 +260,19 @@ def test_the_example_matches_a_state_vector_unless_it_truncates():
     done = subprocess.run(words, env=environment(), capture_output=True, text=True, check=True)
     whole, truncated = map(float, re.findall(r"error (\S+)", done.stdout))
     assert whole < 1e-12 and 1e-6 < truncated < 0.5
+
+
+@pytest.mark.parametrize("option", ["host_memory", "device_memory"])
+def test_a_refusal_names_a_budget_that_works(rng, option):
+    tensor = normal(rng, (20, 20, 20), "float64")
+    options = {"max_extent": 3, "devices": "cpu" if option == "host_memory" else "sim:1"}
+    with pytest.raises(einfold.BudgetError) as refusal:
+        einfold.decompose("ijk->jx,xik", tensor, **options, **{option: 1000})
+    assert refusal.value.available == 1000
+    assert ("untruncated" in str(refusal.value)) == (option == "host_memory")
+    einfold.decompose("ijk->jx,xik", tensor, **options, **{option: refusal.value.needed})
+
+
+def test_a_singular_value_that_overflows_is_an_error():
+    with pytest.raises(np.linalg.LinAlgError, match="overflows float32"):
+        einfold.decompose("ij->ix,xj", np.full((40, 40), 2.5e37, "f4"), normalization="L2")

@@ -362,3 +362,13 @@ def with_blocks_on_a_gpu(folder, n):
 def test_four_ranks_share_a_cuda_gpu(tmp_path):
     require_gpu()
     run_on_ranks(4, with_blocks_on_a_gpu, tmp_path, 2048)
+
+
+def each_scale_of_least_squares(folder):
+    Caller(folder)
+    for dtype in (np.float32, np.complex128):
+        matrices.check_least_squares_at_any_scale(np.random.default_rng(0), (70, 20), dtype)
+
+
+def test_least_squares_at_the_ends_of_the_range(tmp_path):
+    run_on_ranks(2, each_scale_of_least_squares, tmp_path)

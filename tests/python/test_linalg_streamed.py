@@ -312,3 +312,36 @@ def test_a_collection_of_matrices(rng, path, devices):
             matrices.check_cholesky(a, **options)
         matrices.check_eigh(a, **options)
     matrices.check_svd(a, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_least_squares_stream_at_the_ends_of_the_range(rng, dtype):
+    options = {"devices": "sim:2", "device_memory": 5 * KiB * np.dtype(dtype).itemsize}
+    for shape in ((90, 70), (900, 9)):
+        matrices.check_least_squares_at_any_scale(rng, shape, dtype, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "devices"),
+    [
+        *(("svd", shape, "sim:1") for shape in ((4, 119), (16, 2000))),
+        ("inv", (13, 13), "sim:1"),
+        ("pinv", (70, 7), "cpu"),
+        *(("qr", shape, "cpu") for shape in ((0, 3), (3, 0), (0, 0))),
+    ],
+)
+def test_any_budget_above_the_one_that_is_named_will_do(name, shape, devices):
+    least = 200
+    try:
+        linalg.dry_run(name, np.ones(shape), **budget(devices, least))
+    except einfold.BudgetError as refusal:
+        least = refusal.needed
+    for size in np.geomspace(least, 2e6, 150):
+        linalg.dry_run(name, np.ones(shape), **budget(devices, round(size)))
+    getattr(linalg, name)(np.eye(*shape), **budget(devices, least))
+
+
+def test_staging_counts_against_a_tiny_host_budget():
+    with pytest.raises(einfold.BudgetError, match="fit --host-memory") as refusal:
+        linalg.inv(np.eye(8), devices="sim:1", host_memory=100)
+    matrices.check_inv(np.eye(8), devices="sim:1", host_memory=refusal.value.needed)

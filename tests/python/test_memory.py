@@ -172,3 +172,16 @@ def test_intermediates_spill_to_scratch_and_leave_nothing_there(devices, rng, tm
     assert_within_budgets(options)
     assert einfold.last_report()["scratch_bytes"] >= tensor.nbytes
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("size", [10, 1000, 100_000])
+def test_two_refusals_mend_two_budgets(size):
+    options = {"device_memory": 1000, "host_memory": 1}
+    for _ in range(2):
+        try:
+            einfold.plan("i,i->i", (size,), (size,), devices="sim:1", **options)
+        except einfold.BudgetError as refusal:
+            options["host_memory" if "fit --host" in str(refusal) else "device_memory"] = (
+                refusal.needed
+            )
+    check("i,i->i", np.ones(size), np.ones(size), devices="sim:1", **options)

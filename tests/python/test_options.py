@@ -1,12 +1,16 @@
 """Where options come from, and how bad ones are refused."""
 
+import functools
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+from support import run_command
 
 import einfold
+from einfold._mapped import mapped
 
 
 def devices_used(**options):
@@ -105,3 +109,26 @@ def test_the_report_goes_to_a_file(tmp_path, monkeypatch):
     monkeypatch.setenv("EINFOLD_CONFIG", f"--report '{path}'")
     devices_used()
     assert json.loads(path.read_text()) == einfold.last_report()
+
+
+@pytest.mark.parametrize("option", ["report", "trace"])
+def test_a_report_or_trace_replaces_no_other_file_of_the_call(option, tmp_path):
+    a, out = tmp_path / "a.npy", tmp_path / "out.npy"
+    np.save(a, np.eye(2))
+    (tmp_path / "link").symlink_to(a)
+    for function in (functools.partial(einfold.einsum, "ij"), einfold.linalg.inv):
+        for path, role in ((a, "an input"), (tmp_path / "link", "an input"), (out, "an output")):
+            with pytest.raises(ValueError, match=f"--{option} .* is also {role}"):
+                function(a, out=out, **{option: path})
+        with pytest.raises(ValueError, match="is also the --trace"):
+            function(a, report=out, trace=out)
+    np.testing.assert_array_equal(np.load(a), np.eye(2))
+    assert not out.exists()
+
+
+def test_the_variable_reaches_shapes_and_decoded_files(tmp_path, monkeypatch):
+    words = ("cholesky", "--dry-run", "--shapes", "9x9")
+    assert "float32" in run_command(*words, EINFOLD_CONFIG="--dtype float32").stdout
+    (tmp_path / "a.txt").write_text("1 2\n3 4\n")
+    monkeypatch.setenv("EINFOLD_CONFIG", f"--scratch {tmp_path}")
+    assert tmp_path in Path(mapped(tmp_path / "a.txt", {}).filename).parents

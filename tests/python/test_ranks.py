@@ -412,3 +412,16 @@ def test_hwloc_tells_which_gpu_is_on_a_ranks_socket(tmp_path):
     variables = os.environ | {"HWLOC_XMLFILE": str(tmp_path / "node.xml"), "HWLOC_THISSYSTEM": "1"}
     found = subprocess.check_output([sys.executable, "-c", source], env=variables, text=True)
     assert found.split() == ["0", "1", "1"]  # the last is unknown, and so counts as near
+
+
+def each_narrow_sum():
+    for dtype in ("i1", "u1", "i2", "u2"):
+        a = np.full((einfold.Ranks().size, 500), np.iinfo(dtype).max - 3, dtype)
+        a[:, ::2] = np.array(-4).astype(dtype)
+        found = einfold.einsum("ij->j", shard_of(a), out=np.empty(500, dtype), devices="cpu")
+        assert_same(found, np.einsum("ij->j", a))
+
+
+@pytest.mark.slow
+def test_sums_of_narrow_integers_wrap_around():
+    run_on_ranks(3, each_narrow_sum)

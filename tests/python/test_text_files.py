@@ -106,6 +106,8 @@ def test_special_values_are_read(write):
         ("0,1,2\n0.5,1.0,2.0\n", "the header that pandas writes"),
         ("x,y,z\n1,2,\n3,4,\n", "the header above it names 3 columns"),
         ('"a" "b"\n"1" 2 3\n', "the header above it names 2 columns"),
+        ("# name: a\n 1 2\n\n# name: b\n 3 4\n", "line 4 starts a second of Octave's"),
+        ("# name: a\n# ndims: 3\n 2 1 1\n 1\n 2\n", "line 2: Octave writes such an array"),
         ("1" * 5000, "is not a number"),
     ],
     ids=lambda text: repr(text[:20]),

@@ -6,7 +6,7 @@
 // window is held transposed in tiles of 16 by 8, so that one product's result is the next one's
 // operand with no exchange between lanes. A tile's 16 rows are 16 real columns, or both parts of 8
 // complex ones.
-#include "gpu/nvidia.cuh"
+#include "gpu/instructions.cuh"
 #include "gpu/nvidia/eigh_math.cuh"
 #include "gpu/portable/kernels.h"
 

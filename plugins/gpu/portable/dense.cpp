@@ -116,15 +116,6 @@ void run_dense(Queue& queue, const DenseCall& call) {
     case Dense::gemm: return multiply(batch, {{a}, {b}, c, call.alpha, call.beta});
     case Dense::herk:
       return multiply(batch, {{a}, {adjoint(a)}, c, call.alpha, call.beta, call.part});
-    case Dense::her2k:
-      multiply(batch, {{a}, {adjoint(b)}, c, call.alpha, call.beta, call.part});
-      return multiply(batch,
-                      {{b}, {adjoint(a)}, c, {call.alpha[0], -call.alpha[1]}, {1, 0}, call.part});
-    case Dense::hemm: {
-      const Factor h{a, Factor::hermitian, call.part == Part::upper};
-      return multiply(batch, {call.right ? Factor{b} : h, call.right ? h : Factor{b}, c, call.alpha,
-                              call.beta});
-    }
     case Dense::trsm:
     case Dense::trmm: return run_triangular(batch, call);
     case Dense::combine:

@@ -14,10 +14,10 @@ struct Batch {
   Index members = 1;
 };
 
-// An operand of a product. A triangle may stand for a Hermitian matrix, or for reflectors, which
-// have ones on the diagonal and zeros beyond it.
+// An operand of a product. A triangle may stand for reflectors, which have ones on the diagonal and
+// zeros beyond it.
 struct Factor {
-  enum Form : std::uint8_t { general, hermitian, reflectors };
+  enum Form : std::uint8_t { general, reflectors };
 
   Matrix matrix;
   Form form = general;

@@ -91,15 +91,12 @@ class Fetch {
   }
 
   __device__ __forceinline__ T element(Index i, Index j) const {
-    const bool is_special = factor_.form != Factor::general;
-    const bool is_beyond = is_special && (factor_.is_upper ? i > j : i < j);
-    if (factor_.form == Factor::reflectors && (is_beyond || i == j)) {
+    if (factor_.form == Factor::reflectors && (factor_.is_upper ? i >= j : i <= j)) {
       return narrow<T>(Wide<T>(i == j ? 1.0 : 0.0));
     }
-    T value = elements_.at(is_beyond ? j : i, is_beyond ? i : j);
+    T value = elements_.at(i, j);
     if constexpr (is_complex<T>) {
-      if (elements_.conjugated != is_beyond) value.im = -value.im;
-      if (is_special && i == j) value.im = 0;
+      if (elements_.conjugated) value.im = -value.im;
     }
     return value;
   }

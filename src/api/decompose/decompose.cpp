@@ -1,16 +1,18 @@
 // The steps of a decomposition: shrink the operands, make the matrix, factor, truncate, expand.
 #include "einfold/decompose.hpp"
 
+#include <cmath>
+
 #include "api/decompose/randomized.h"
 #include "api/decompose/truncation.h"
 #include "api/request.h"
+#include "api/side_files.h"
 #include "base/dense.h"
 #include "base/errors.h"
 #include "ranks/join.h"
 #include "run/call_trace.h"
 #include "run/executor.h"
 #include "spread/tally.h"
-#include "store/pending_file.h"
 
 namespace einfold {
 namespace splitting {
@@ -283,6 +285,11 @@ class Splitter {
                                ledger_)
                  : ledger_.factor(Operation::svd, matrix.tensor);
     const std::vector<double> found = read_values(factors[1].tensor);
+    if (!found.empty() && std::isinf(found.front())) {
+      throw Error(EINFOLD_ERROR_NUMERICAL,
+                  concat("decompose: the largest singular value overflows ",
+                         name_of(factors[1].tensor.dtype), ". Scale the operands down."));
+    }
     const bool has_unseen = sketches && found.front() > 0;
     const Kept kept = truncate(
         found, how_, has_unseen ? relative_square_norm(matrix.tensor, found.front(), ledger_) : 0);
@@ -324,9 +331,8 @@ Decomposed decompose(std::string_view subscripts, const std::vector<Tensor>& ope
   // A rank that fails between two steps must not leave the others waiting in the next.
   group->together([&] {
     if (control.scales()) fail_value("alpha and beta are for contractions, not for decompose.");
-    if (group->rank() == 0 && !settings.report_path.empty()) {
-      const PendingFile is_writable(settings.report_path);
-    }
+    check_side_files(settings, operands, {});
+    if (group->rank() == 0) probe_report_file(settings);
     CallTrace trace(settings.trace_path, "decompose", group.get());
     splitting::Splitter splitter(subscripts, operands, how, options, control);
     const Storage home{.device = splitting::home_of(operands)};

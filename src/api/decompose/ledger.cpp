@@ -60,7 +60,8 @@ void Ledger::set_aside(double elements, linalg::Operation operation, const Tenso
   // The forecast is collective, so ranks make it whether or not each has a budget.
   const Settings settings = resolve_settings(options_);
   if (!settings.comm && (held_ == 0 || (held_ < unchecked_bytes && !settings.has_budget()))) return;
-  const Report forecast = linalg::dry_run({operation}, {matrix}, {}, options_);
+  const Report forecast =
+      counting_held([&] { return linalg::dry_run({operation}, {matrix}, {}, options_); }, 0);
   const auto budget = static_cast<Index>(
       figure(parse_json(forecast.json(), "a report"), memory() + "_budget_bytes"));
   if (held_ == 0 || budget == 0) return;
@@ -74,19 +75,23 @@ void Ledger::set_aside(double elements, linalg::Operation operation, const Tenso
   options_.set(memory() + "-memory", concat(budget - held_));
 }
 
-void Ledger::record(const std::function<Report()>& step) {
+Report Ledger::counting_held(const std::function<Report()>& step, Index withheld) const {
   try {
-    const Report report = step();
-    steps_.push_back(parse_json(report.json(), "a report"));
-    is_copy_.push_back(false);
-    if (report.summary) last_factorization_ = report;
+    return step();
   } catch (const BudgetError& error) {
     const std::string_view text = error.what();
-    if (held_ == 0 || text.find(concat("--", memory(), "-memory")) == std::string::npos) throw;
+    if (held_ == 0 || text.find(concat("fit --", memory(), "-memory")) == std::string::npos) throw;
     throw BudgetError(concat(text, "\n  Add ", held_,
                              " bytes to that, for the matrix and its untruncated factors."),
-                      error.needed() + held_, error.available() + held_);
+                      error.needed() + held_, error.available() + withheld);
   }
+}
+
+void Ledger::record(const std::function<Report()>& step) {
+  const Report report = counting_held(step, held_);
+  steps_.push_back(parse_json(report.json(), "a report"));
+  is_copy_.push_back(false);
+  if (report.summary) last_factorization_ = report;
 }
 
 void Ledger::run_einsum(const std::vector<Labelled>& operands, const Labelled& out,

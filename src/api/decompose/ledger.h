@@ -50,6 +50,9 @@ class Ledger {
   std::string memory() const { return home_.is_cpu() ? "host" : "device"; }
   void run_einsum(const std::vector<Labelled>& operands, const Labelled& out,
                   std::vector<std::vector<Index>> path, Options options);
+
+  // A refusal's figures get the tensors between the steps. The step's budget lacks `withheld`.
+  Report counting_held(const std::function<Report()>& step, Index withheld) const;
   void record(const std::function<Report()>& step);
 
   Options options_;

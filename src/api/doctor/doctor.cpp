@@ -104,7 +104,7 @@ Diagnosis doctor_with(const std::vector<OptionLayer>& layers) {
   GivenOptions given;
   Settings settings;
   const bool is_configured = notes.attempt("options", "Correct EINFOLD_CONFIG, or unset it.", [&] {
-    add_layer({"EINFOLD_CONFIG", configured_options()}, given);
+    add_layer({"EINFOLD_CONFIG", Options::configured()}, given);
   });
   Options options;
   for (const OptionLayer& layer : layers) {

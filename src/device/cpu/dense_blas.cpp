@@ -55,16 +55,6 @@ void run_typed(const DenseCall& call, Index member) {
                             scipy_cblas_zherk64_)(CblasColMajor, triangle_of(call.part),
                                                   operation_of(a_form), n, k, std::real(alpha), a,
                                                   a_form.leading, std::real(beta), c, ldc);
-    case Dense::her2k:
-      return version_for<T>(scipy_cblas_ssyr2k64_, scipy_cblas_dsyr2k64_, scipy_cblas_cher2k64_,
-                            scipy_cblas_zher2k64_)(
-          CblasColMajor, triangle_of(call.part), operation_of(a_form), n, k, passed(alpha), a,
-          a_form.leading, b, b_form.leading, std::real(beta), c, ldc);
-    case Dense::hemm:
-      return version_for<T>(scipy_cblas_ssymm64_, scipy_cblas_dsymm64_, scipy_cblas_chemm64_,
-                            scipy_cblas_zhemm64_)(CblasColMajor, side, triangle_of(call.part), m, n,
-                                                  passed(alpha), a, a_form.leading, b,
-                                                  b_form.leading, passed(beta), c, ldc);
     case Dense::trsm:
       return triangular(version_for<T>(scipy_cblas_strsm64_, scipy_cblas_dtrsm64_,
                                        scipy_cblas_ctrsm64_, scipy_cblas_ztrsm64_));

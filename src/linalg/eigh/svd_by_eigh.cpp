@@ -4,29 +4,11 @@
 
 #include "linalg/eigh/two_stage.h"
 #include "linalg/routines.h"
+#include "linalg/site.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg {
 namespace {
-
-// Where the working copies and the work are: with one worker, or else at homes and with all.
-struct Site {
-  Session& session;
-  Worker* only;
-
-  Worker& worker() const { return only != nullptr ? *only : session.worker(); }
-
-  Matrix allocate(DType dtype, Index rows, Index columns) const {
-    return only != nullptr ? only->allocate(dtype, rows, columns)
-                           : session.allocate_home(dtype, rows, columns);
-  }
-  void factor(const Input& a, const Matrix& q, const Matrix& r) const {
-    only != nullptr ? qr_in_core(*only, a, q, r) : qr(session, a, q, r);
-  }
-  void product(const Matrix& a, const Matrix& b, const Matrix& c) const {
-    only != nullptr ? gemm(*only, 1, a, b, 0, c) : multiply(session, 1, a, b, 0, c);
-  }
-};
 
 // [0 A^H; A 0], whose lowest eigenvalues are minus the largest singular values.
 Hermitian augmented(const Input& a, DType dtype, DeviceId device) {
@@ -39,20 +21,6 @@ Hermitian augmented(const Input& a, DType dtype, DeviceId device) {
           }};
 }
 
-void scale_columns(Worker& worker, const Matrix& home, const std::vector<double>& factors) {
-  const Scope scope(worker);
-  const Index room = std::min(worker.available() / 2, 256 * MiB) / size_of(home.dtype);
-  const Index width = std::clamp<Index>(room / home.rows, 1, home.columns);
-  for (Index j = 0; j < home.columns; j += width) {
-    const Scope step(worker);
-    const Matrix tile = bring(worker, home.column_range(j, width), home.dtype);
-    const Matrix some = worker.allocate(real_type_of(home.dtype), tile.columns);
-    worker.send(&factors[j], DType::float64, some);
-    scale_rows(worker, tile.t(), some);
-    worker.copy(tile, home.column_range(j, width));
-  }
-}
-
 // The halves of the eigenvectors i and j are orthogonal only to eps / (sigma_i + sigma_j), and
 // those of a null space not at all. QR mends both. Taken from the largest sigma down, it moves
 // column j by eps / sigma_j at most, which moves the product U S V^H by eps.
@@ -62,11 +30,11 @@ void split_vectors(const Site& site, const Matrix& pairs, const Matrix& u, const
   std::vector<double> signs(n, -1);  // the eigenvectors are (v, -u)
   for (const auto& [half, q] :
        {std::pair(pairs.row_range(0, n).conj(), vh.t()), std::pair(pairs.row_range(n), u)}) {
-    site.factor(half, q, r);
+    site.factor_qr(half, q, r);
     const auto diagonal = site.worker().fetch<Scalar>(r.diagonal(), DType::complex128);
     for (Index j = 0; j < n; ++j) signs[j] *= diagonal[j].real() < 0 ? -1 : 1;
   }
-  scale_columns(site.worker(), u, signs);
+  weigh_rows(site.worker(), u.t(), signs);
 }
 
 // The values, with the factor of `a`.
@@ -78,11 +46,12 @@ std::vector<double> decompose(const Site& site, const Input& a, DType dtype, con
     // A = Q R and R = U_R S V^H give U = Q U_R. A square U has the rest of Q beside that.
     const Matrix q = site.allocate(dtype, a.matrix.rows, u.columns);
     const Matrix r = site.allocate(dtype, std::max(u.columns, n), n);
-    site.factor(a, q, r);
+    site.factor_qr(a, q, r);
     const Matrix mixing = site.allocate(dtype, n, u.empty() ? 0 : n);
-    std::vector<double> values = decompose(site, a.with(r.row_range(0, n)), dtype, mixing, vh);
+    std::vector<double> values =
+        decompose(site, a.with_result(r.row_range(0, n)), dtype, mixing, vh);
     if (u.empty()) return values;
-    site.product(q.column_range(0, n), mixing, u.column_range(0, n));
+    site.product(1, q.column_range(0, n), mixing, 0, u.column_range(0, n));
     site.worker().copy(q.column_range(n), u.column_range(n));
     return values;
   }
@@ -105,7 +74,7 @@ void streamed_svd(Session& session, const Input& a, const SvdResults& results) {
   }
   session.note("SVD by eigh");
   std::vector<double> values = decompose({session, nullptr}, a, dtype, u, vh);
-  for (double& value : values) value /= a.factor();
+  for (double& value : values) value /= a.stays_scaled ? 1 : a.factor();
   session.worker().send(values.data(), DType::float64, s);
 }
 

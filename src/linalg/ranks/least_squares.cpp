@@ -1,6 +1,10 @@
 // Least squares and pseudoinverses over ranks, from the SVD.
 #include <algorithm>
+#include <cmath>
 
+#include "einfold/linalg.h"
+#include "linalg/cutoff.h"
+#include "linalg/input.h"
 #include "linalg/ranks/drivers.h"
 #include "linalg/tiles.h"
 
@@ -11,23 +15,35 @@ struct CutSvd {
   CutSvd(Team& team, const Sharded& a, DType dtype, double rcond)
       : u(team.deal_rows(dtype, a.rows, std::min(a.rows, a.columns)).whole),
         vh(team.deal_columns(dtype, u.columns, a.columns).whole),
-        values(svd(team, a, dtype, u, vh)) {
-    for (const double value : values) {
-      const bool counts = value > rcond * values.front();
-      kept.push_back(counts ? 1 : 0);
-      reciprocals.push_back(counts ? 1 / value : 0);
-    }
+        values(svd(team, a, dtype, u, vh)),
+        factor(factor_for(values.empty() ? 0 : values.front(), dtype)),
+        cutoff(scaled_values(), u.columns, 1, rcond) {
+    if (std::isnan(factor)) throw Failure(EINFOLD_NOT_CONVERGED);  // the largest has overflowed
+  }
+
+  std::vector<double> scaled_values() const {
+    std::vector<double> scaled = values;
+    for (double& value : scaled) value *= factor;
+    return scaled;
+  }
+
+  // Divides each row by its singular value, and by the factor that the rows have.
+  void divide_rows(Session& session, const Sharded& rows, double rows_factor) const {
+    weigh_patch_rows(session, rows, cutoff.reciprocals);
+    for (const double step : split_ratio(factor, rows_factor)) scale_patches(session, rows, step);
   }
 
   Sharded u, vh;
-  std::vector<double> values, kept, reciprocals;
+  std::vector<double> values;
+  double factor;
+  Cutoff cutoff;
 };
 
-std::vector<double> squares_of_columns(Team& team, const Dealt& rows) {
+std::vector<double> squares_of_columns(Team& team, const Dealt& rows, double factor) {
   const Matrix columns = rows.own.reshaped(rows.own.rows, 1, rows.own.columns);
   std::vector<double> squares;
   for (const Sizes& sizes : sizes_of(team.session(), columns, columns.dtype)) {
-    squares.push_back(sizes.squares);
+    squares.push_back(sizes.squares / factor / factor);
   }
   team.sum(squares);
   return squares;
@@ -44,19 +60,20 @@ Fit lstsq(Team& team, const Sharded& a, const Sharded& b, double rcond, const Sh
   const Dealt left = team.deal_rows(x.dtype, b.rows, b.columns);
   const Sharded projected = team.deal_rows(x.dtype, cut.u.columns, b.columns).whole;
   team.move(b, left.whole);
+  const double b_factor = screen(team, left.whole, Part::full, true);
   multiply(team, 1, cut.u.h(), left.whole, 0, projected);
-  weigh_patch_rows(session, projected, cut.kept);
+  weigh_patch_rows(session, projected, cut.cutoff.kept);
   multiply(team, -1, cut.u, projected, 1, left.whole);
-  weigh_patch_rows(session, projected, cut.reciprocals);
+  cut.divide_rows(session, projected, b_factor);
   multiply(team, 1, cut.vh.h(), projected, 0, x);
-  return {squares_of_columns(team, left), std::ranges::count(cut.kept, 1), cut.values};
+  return {squares_of_columns(team, left, b_factor), cut.cutoff.ranks.front(), cut.values};
 }
 
 // x = V S^+ U^H
 void pinv(Team& team, const Sharded& a, double rcond, const Sharded& x) {
   const Scope scope(team.session());
   const CutSvd cut(team, a, x.dtype, rcond);
-  weigh_patch_rows(team.session(), cut.vh, cut.reciprocals);
+  cut.divide_rows(team.session(), cut.vh, 1);
   multiply(team, 1, cut.vh.h(), cut.u.h(), 0, x);
 }
 

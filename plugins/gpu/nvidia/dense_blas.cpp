@@ -128,15 +128,6 @@ void run_blas(Queue& queue, const DenseCall& call) {
         blas("herk_v2_64", triangle_of(call.part), operation_of(a), c.rows, a.columns,
              alpha.address(), at(a), leading(a), beta.address(), at(c), leading(c));
         break;
-      case Dense::her2k:
-        blas("her2k_v2_64", triangle_of(call.part), operation_of(a), c.rows, a.columns,
-             alpha.address(), at(a), leading(a), at(b), leading(b), beta.address(), at(c),
-             leading(c));
-        break;
-      case Dense::hemm:
-        blas("hemm_v2_64", side, triangle_of(call.part), c.rows, c.columns, alpha.address(), at(a),
-             leading(a), at(b), leading(b), beta.address(), at(c), leading(c));
-        break;
       case Dense::trsm: triangular("trsm_v2_64", at(a), at(c)); break;
       default: triangular("trmm_v2_64", at(a), at(c), at(c), leading(c));
     }

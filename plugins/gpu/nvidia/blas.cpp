@@ -1,4 +1,4 @@
-#include "gpu/blas.h"
+#include "gpu/nvidia/blas.h"
 
 #include <cublas_v2.h>
 

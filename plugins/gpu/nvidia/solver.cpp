@@ -1,4 +1,4 @@
-#include "gpu/solver.h"
+#include "gpu/nvidia/solver.h"
 
 #include <cusolverDn.h>
 
