@@ -229,6 +229,15 @@ round(v.sum(), 2); m.isscalar(v.sum()); int(i.max())
 m.gradient(a); m.gradient(v, 0.5); m.gradient(i, 2, 3); m.cov(a); m.cov(a, rowvar=False); m.cov(v)
 m.corrcoef(v, a); m.polyval([1, -2, 3], v); m.float_power(i, 2); m.sqrt(2); m.tensordot(t, v, 1)
 m.mgrid[0:2, 1:2:3j]; m.ogrid[:2, 1:7:2]; m.mgrid[:3]; a.flat[5]; a.T.flags['C_CONTIGUOUS']
+m.sum(m.full(9, 100, 'i1'), out=m.empty((), 'f8')); m.prod(m.full(30, 9), out=m.empty(()))
+m.cumsum(m.full(9, 1e38, 'f4'), out=m.empty(9)); m.cumsum(v, out=m.empty(4, int)); a == None
+m.einsum('i,i', *[m.full(9, 100, 'i1')] * 2, out=m.empty((), int)); [1] * abs(i).max(); a != None
+m.mean(m.arange(2.0**24, 2.0**24 + 7, 2, 'f4'), out=m.empty(())); a.ravel('f'); a.ravel('X')
+a.T.flatten('A'); a.T.tobytes('A') == a.tobytes(); m.select([a > 0], [1], m.int8(2))
+m.select([a > 1, a > 0], [a.astype('f4'), 2.5]); m.array([m.ones(1, 'u8'), [2**63 - 1]], 'u8') % 2
+m.concatenate([v, v], dtype=int); m.take_along_axis(a, m.array([0]), 1); m.cov(a, ddof=9)
+m.linalg.cond(0 * s); m.linalg.cond(0 * s, 1); m.linalg.cond(s, 1); m.linalg.cond(a, -2)
+m.linalg.matrix_rank(s, rtol=0.9); m.atleast_2d(v, a); m.gradient(a, axis=[1])
 m.tensordot(t, t, ([2, 0], [2, 0])); m.tensordot(v, a, 0); m.tensordot(a, a, ([0], [0, 1]))
 """
 
@@ -267,6 +276,8 @@ a[[0, 2]] = v; a.T[[0, 3], [1, 1]] = 5, 6; a[:, [1, 1]] = a[:, :2]; a[::2, ::3][
 a[[7]] = 0; i[...] = a; i += a; i //= 2; i[0] = 2.9; a[0] = a; a[0] = v[None]; a.fill(3)
 a @= m.eye(4) * 2; m.fill_diagonal(a, 9); m.copyto(a, v, where=i > 0); m.putmask(a, i > 0, v)
 m.exp(a[::-1], a); m.broadcast_to(v, (2, 4))[0] = 1; a.diagonal()[0] = 1; a.reshape(-1)[5] = 1
+a.flat[:][0] = 9; a.flat[1:3] = 9; a.flat = 3; a.flags.writeable = False\\na[0] = 1; a[0] = 1j
+i[0] = m.inf; i[0] = m.nan; i[0, 0] = 1e20; m.copyto(i, 2.5); m.fill_diagonal(a, [1, 2])
 a.T.reshape(-1)[5] = 1; p = q = v.sum()\\nq += 1\\na[0] = p; p = a[0, 0]\\na[0] = 5\\na[1] = p
 """
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -376,3 +377,82 @@ def test_a_signal_ends_a_long_pass(name):
     finally:
         signal.signal(signal.SIGALRM, before)
     assert x[7] == 7
+
+
+def test_an_argument_that_only_numpy_takes_is_named():
+    with pytest.raises(enp.NotCoveredError, match=r"std with these arguments.*'where'"):
+        enp.std(enp.ones(3), where=True)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'wehre'") as typo:
+        enp.std(enp.ones(3), wehre=True)
+    assert not isinstance(typo.value, enp.NotCoveredError)
+
+
+def test_draws_from_large_arrays_gather_none(rng, monkeypatch):
+    means = rng.normal(size=(3, 100_000))
+
+    def draws(m):
+        source, x = m.random.default_rng(5), m.asarray(means)
+        return [
+            source.normal(x, scale=abs(x[0])),
+            source.integers(0, (x > 0) + 5, (2, 3, 100_000)),
+            source.choice(x.ravel(), 7, replace=False),
+            source.permuted(x[0, :9], out=x[1, :9]),
+        ]
+
+    gather = enp.ndarray.__array__
+    with monkeypatch.context() as patch:
+        sizes = []
+        patch.setattr(
+            enp.ndarray, "__array__", lambda x, *a, **k: sizes.append(x.size) or gather(x, *a, **k)
+        )
+        found = draws(enp)
+    assert max(sizes) < means.size
+    for own, expected in zip(found, draws(np), strict=True):
+        assert_same(np.asarray(own), expected)
+
+
+@pytest.mark.parametrize("step", [2, -3, 100, 1000])
+def test_strided_writes_to_a_scratch_file_keep_the_gaps(machine, step):
+    expected = np.arange(300_001.0)
+    x = enp.asarray(expected)
+    x[::step] = expected[::step] = -np.arange(expected[::step].size)
+    assert_same(np.asarray(x), expected)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_child_cannot_change_an_array_in_a_scratch_file():
+    with einfold.options(**MACHINES["cpu-and-scratch"]):
+        x = enp.ones(100_000)
+        assert x.device == "file"
+        x += 1  # which both processes have yet to do
+        if (child := os.fork()) == 0:
+            try:
+                float(x.sum())
+            except ValueError as error:
+                os._exit(0 if "parent process" in str(error) else 1)
+            finally:
+                os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+        assert float(x.sum()) == 200_000
+
+
+def test_too_many_arrays_in_files_get_a_remedy():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 9, limits[1]))
+    try:
+        with einfold.options(**MACHINES["cpu-and-scratch"]):
+            arrays = [enp.ones(20_000) for _ in range(99)]
+            with pytest.raises(einfold.SetupError, match="ulimit -n"):
+                float(arrays[-1].sum())
+    finally:
+        arrays.clear()
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_refusal_counts_what_arrays_keep(rng):
+    a = rng.normal(size=(300, 300))
+    refused = pytest.raises(einfold.BudgetError, match="Arrays keep the rest")
+    with einfold.options(devices="cpu", host_memory=20 * KiB), refused as refusal:
+        enp.linalg.svd(a)
+    with einfold.options(devices="cpu", host_memory=refusal.value.needed):
+        enp.linalg.svd(a)

@@ -6,6 +6,7 @@ names it.
 """
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as _numpy
@@ -20,13 +21,18 @@ from einfold.numpy import (
     linalg,
     random,
 )
-from einfold.numpy._array import NotCoveredError, as_array, missing, ndarray
+from einfold.numpy._array import NotCoveredError, as_array, covering, missing, ndarray
 
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(module, name)
     for module in (_creation, _elementwise, _indexing, _products, _reductions, _shapes)
     for name in module.__all__
 } | _elementwise.UFUNCS
+_FUNCTIONS |= {
+    name: covering(function, getattr(_numpy, name))
+    for name, function in _FUNCTIONS.items()
+    if isinstance(function, FunctionType) and hasattr(_numpy, name)
+}
 
 # What has nothing to do with the elements of an array is NumPy's own.
 _SHARED = """
@@ -83,7 +89,7 @@ def _add_methods() -> None:
     methods = {name: _FUNCTIONS[name] for name in names.split()} | {
         "reshape": lambda a, *shape, **more: _shapes.reshape(a, one_or_many(shape), **more),
         "transpose": lambda a, *axes: _shapes.transpose(a, one_or_many(axes) if axes else None),
-        "flatten": lambda a, order="C": _shapes.ravel(a.copy(), order),
+        "flatten": lambda a, order="C": _shapes.ravel(a, order).copy(),
         "__matmul__": _products.matmul,
         "__rmatmul__": lambda a, b: _products.matmul(b, a),
         "__imatmul__": multiply_in_place,

@@ -1,5 +1,7 @@
 """The array type, and the ways into and out of it."""
 
+import functools
+import inspect
 import operator
 import os
 import sys
@@ -50,6 +52,41 @@ def missing(owner: str, name: str, in_numpy: bool) -> Exception:
     return AttributeError(f"{owner} has no attribute {name!r}")
 
 
+def covering(function: Callable[..., Any], numpys: Any) -> Callable[..., Any]:
+    """The function, with an error that says so for the arguments that only NumPy's takes."""
+
+    def misfit(of: Any, arguments: Any, keywords: Any) -> Exception | None:
+        try:
+            inspect.signature(of).bind(*arguments, **keywords)
+        except TypeError as error:
+            return error
+        except ValueError:  # older NumPy has no signatures for what is written in C
+            pass
+        return None
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except TypeError:
+            error = misfit(function, arguments, keywords)
+            if error is None or misfit(numpys, arguments, keywords):
+                raise
+        raise not_covered(f"{function.__name__} with these arguments ({error})")
+
+    return call
+
+
+def checked_order(order: Any, array: "ndarray") -> str:
+    """One of "C", "F" and "K"."""
+    letter = "C" if order is None else str(order).upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
+    if letter == "A":
+        return "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+    return letter
+
+
 def number_of(dtype: Any) -> int:
     number = _NUMBERS.get(np.dtype(dtype))
     if number is None:
@@ -77,6 +114,13 @@ def note_report() -> None:
 class _Flags(SimpleNamespace):
     def __getitem__(self, name: str) -> Any:
         return getattr(self, {"C": "c_contiguous", "F": "f_contiguous"}.get(name, name.lower()))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "writeable" or (value and not self.writeable):
+            raise not_covered(f"setting the flag {name} to {value}")
+        if not value:  # a view that is broadcast is read-only
+            self._owner._handle = self._owner._handle.broadcast_to(self._owner.shape)
+        super().__setattr__(name, bool(value))
 
 
 class ndarray:
@@ -131,6 +175,7 @@ class ndarray:
     @property
     def flags(self) -> _Flags:
         return _Flags(
+            _owner=self,
             c_contiguous=_is_dense(self.shape[::-1], self._handle.strides[::-1]),
             f_contiguous=_is_dense(self.shape, self._handle.strides),
             writeable=self._handle.is_writable,
@@ -146,7 +191,14 @@ class ndarray:
     def flat(self) -> "ndarray":
         if not self.flags.c_contiguous:
             raise not_covered("flat of an array that is not contiguous")
-        return ndarray(self._handle.reshape((self.size,)))
+        return _Flat(self._handle.reshape((self.size,)))
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        given = as_array(values, self.dtype)
+        if given.size not in (1, self.size):
+            raise not_covered("repeating values through flat")
+        self[...] = given.reshape(self.shape if given.size > 1 else ())
 
     @property
     def T(self) -> "ndarray":
@@ -179,7 +231,7 @@ class ndarray:
             raise TypeError(f"cannot cast {self.dtype} to {np.dtype(dtype)} under {casting!r}.")
         if not copy and self.dtype == dtype:
             return self
-        if order == "F":
+        if order != "K" and checked_order(order, self) == "F":
             return self.T.astype(dtype).T
         return ndarray(self._handle.astype(number_of(dtype)), self._is_result)
 
@@ -210,7 +262,7 @@ class ndarray:
         return self.__array__().tolist()
 
     def tobytes(self, order: Any = "C") -> bytes:
-        return self.__array__().tobytes(order)
+        return (self.T if checked_order(order, self) == "F" else self).__array__().tobytes()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
@@ -304,6 +356,9 @@ class ndarray:
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._value(), digits)
 
+    def __trunc__(self) -> int:
+        return int(self)
+
     def __hash__(self) -> int:
         if self.ndim:
             raise TypeError("unhashable type: 'einfold.numpy.ndarray'")
@@ -352,6 +407,15 @@ class ndarray:
     __mul__: Callable[..., Any]
 
 
+class _Flat(ndarray):
+    """Writes reach the array, and what is read is a copy."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        return ndarray.__getitem__(self, key).copy()
+
+
 def _is_dense(shape: Shape, strides: Shape) -> bool:
     expected = 1
     for extent, stride in zip(shape, strides, strict=True):
@@ -387,7 +451,7 @@ def as_array(source: Any, dtype: Any = None) -> ndarray:
     if isinstance(source, ndarray):
         array = source
     elif _holds_arrays(source):
-        rows = [as_array(row)[None]._handle for row in source]
+        rows = [as_array(row, dtype)[None]._handle for row in source]
         array = ndarray(native.concatenate(rows, 0))
     elif FAMILY_OF_TYPE[type(source)] in (NUMPY, FILE):
         values = np.asarray(source, dtype)
@@ -411,6 +475,14 @@ def operand(source: Any) -> Any:
     if isinstance(source, np.generic) and source.dtype in _NUMBERS:
         return native.constant(np.asarray(source))
     return as_array(source)._handle
+
+
+def dtype_beside(out: Any, *arrays: ndarray) -> Any:
+    """The type in which NumPy sums these if `out` is an array, and otherwise None."""
+    target = out[0] if isinstance(out, tuple) else out
+    if not isinstance(target, ndarray | np.ndarray):
+        return None
+    return np.result_type(target.dtype, *(array.dtype for array in arrays))
 
 
 def deliver(result: ndarray, out: Any, casting: Any = "same_kind") -> Any:

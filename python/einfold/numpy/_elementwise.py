@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import as_array, deliver, missing, native, ndarray, not_covered, operand
+from einfold.numpy._array import (
+    as_array,
+    deliver,
+    dtype_beside,
+    missing,
+    native,
+    ndarray,
+    not_covered,
+    operand,
+)
 
 __all__ = [
     *("allclose", "angle", "around", "array_equal", "clip", "deg2rad", "degrees", "divmod"),
@@ -81,9 +90,9 @@ class ufunc:
     def accumulate(self, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
         source = as_array(array)
         if dtype is None and self.__name__ in ("add", "multiply"):
-            dtype = np.zeros(0, source.dtype).sum().dtype
+            dtype = dtype_beside(out, source) or np.zeros(0, source.dtype).sum().dtype
         handle = native.accumulate(self.__name__, as_array(source, dtype)._handle, axis)
-        return deliver(ndarray(handle), out)
+        return deliver(ndarray(handle), out, "unsafe")
 
     def outer(self, a: Any, b: Any, **keywords: Any) -> Any:
         second = as_array(b)
@@ -107,8 +116,12 @@ def _yields_to(other: Any) -> bool:
 
 def _binary(name: str, is_reflected: bool) -> Callable[[ndarray, Any], Any]:
     def method(self: ndarray, other: Any) -> Any:
-        if type(other) is not ndarray and _yields_to(other):
-            return NotImplemented
+        if type(other) is not ndarray:
+            if other is None and name in ("equal", "not_equal"):
+                return call("where", False, self.astype(bool), name == "not_equal")
+            is_count = name == "multiply" and self._is_result and not self.ndim
+            if _yields_to(other) or (is_count and isinstance(other, list | tuple)):
+                return NotImplemented
         pair = (operand(other), self._handle) if is_reflected else (self._handle, operand(other))
         return ndarray(native.apply(name, pair), True)
 
@@ -166,9 +179,13 @@ def where(condition: Any, *choices: Any) -> Any:
 
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = where(condition, choice, default)
-    return default
+    choices = [
+        x if type(x) in (int, float, complex) else as_array(x) for x in (*choicelist, default)
+    ]
+    result = as_array(choices[-1], np.result_type(*(getattr(x, "dtype", x) for x in choices)))
+    for condition, choice in reversed(list(zip(condlist, choices[:-1], strict=True))):
+        result = where(condition, choice, result)
+    return result
 
 
 def clip(

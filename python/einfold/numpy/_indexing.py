@@ -153,6 +153,8 @@ def _set(self: ndarray, key: Any, value: Any) -> None:
     found, _ = _resolve(self, key)
     if isinstance(value, list | tuple):
         value = as_array(value, self.dtype)
+    elif type(value) is complex or (type(value) is float and self.dtype.kind in "iu"):
+        np.empty(1, self.dtype)[0] = value  # for NumPy's errors
     if not isinstance(found, _Selection):
         found.assign(operand(value))
         return
@@ -193,7 +195,9 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
         ndarray(native.positions((extent,) + (1,) * (array.ndim - 1 - number)))
         for number, extent in enumerate(array.shape)
     ]
-    key[checked_axis(axis or 0, array.ndim)] = as_array(indices)
+    chosen = key[checked_axis(axis or 0, array.ndim)] = as_array(indices)
+    if chosen.ndim != array.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
     return array[tuple(key)]
 
 
@@ -206,7 +210,10 @@ def extract(condition: Any, arr: Any) -> Any:
 
 
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    if type(src) not in (bool, int, float, complex):
+    if type(src) in (bool, int, float, complex):
+        np.copyto(converted := np.empty((), dst.dtype), src, casting)
+        src = converted[()]
+    else:
         src = as_array(src).astype(dst.dtype, casting=casting, copy=False)
     if where is not True:
         src = ndarray(native.apply("where", (operand(where), operand(src), operand(dst))))
@@ -226,4 +233,7 @@ def fill_diagonal(a: ndarray, val: Any) -> None:
     view = a._handle
     for _ in range(max(a.ndim - 1, 1)):
         view = view.diagonal(0, 0, 1)
-    view.assign(operand(val))
+    given = as_array(val, a.dtype).ravel()
+    if given.size not in (1, view.size):
+        given = given[operator.mod(ndarray(native.positions(view.shape)), given.size)]
+    view.assign(given._handle)

@@ -5,10 +5,19 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from einfold._options import merged
 from einfold._options import options as with_options
 from einfold._paths import follow
 from einfold._subscripts import split_arguments
-from einfold.numpy._array import as_array, deliver, native, ndarray, note_report, shape_of
+from einfold.numpy._array import (
+    as_array,
+    deliver,
+    dtype_beside,
+    native,
+    ndarray,
+    note_report,
+    shape_of,
+)
 from einfold.numpy._creation import as_operand
 from einfold.numpy._elementwise import call
 from einfold.numpy._shapes import moveaxis, ravel, reshape, stack
@@ -35,6 +44,8 @@ def einsum(
     arrays = [as_operand(x) for x in operands]
     if not isinstance(optimize, bool):
         options = follow(subscripts, optimize, (array.shape for array in arrays)) | options
+    if out is not None and "dtype" not in merged(options):
+        options["dtype"] = dtype_beside(out, *arrays)
     with with_options(**options):
         result = ndarray(native.einsum(subscripts, [array._handle for array in arrays]), True)
         if order in ("F", "f") and out is None:

@@ -1,5 +1,6 @@
 """Reductions, running sums and differences."""
 
+import builtins
 import math
 import operator
 from typing import Any
@@ -10,10 +11,12 @@ from einfold.numpy._array import (
     as_array,
     checked_axis,
     deliver,
+    dtype_beside,
     native,
     ndarray,
     not_covered,
     number_of,
+    shape_of,
 )
 from einfold.numpy._elementwise import UFUNCS, call
 from einfold.numpy._shapes import atleast_2d, broadcast_to, concatenate, moveaxis, squeeze
@@ -52,6 +55,8 @@ def _reduce(
     array = as_array(a)
     if kind in ("min", "max") and initial is not None and not array.size:
         return deliver((sum(array, axis, array.dtype, None, keepdims, initial)), out, "unsafe")
+    if dtype is None and (kind in ("sum", "prod") or (kind == "mean" and array.dtype.kind in "fc")):
+        dtype = dtype_beside(out, array)
     if where is not True:
         filler = initial if kind in ("min", "max") else kind in ("prod", "all")
         if filler is None:
@@ -194,6 +199,8 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
         return mean(a, axis, keepdims=keepdims)
     array, given = as_array(a), as_array(weights)
     if given.shape != array.shape:
+        if isinstance(axis, tuple):
+            raise not_covered("average over several axes with weights of another shape")
         given = given[(..., *[None] * (array.ndim - 1 - checked_axis(axis, array.ndim)))]
     given = broadcast_to(given, array.shape)
     return sum(array * 1.0 * given, axis, keepdims=keepdims) / sum(
@@ -292,7 +299,7 @@ def cumulative_prod(x: Any, *, axis: int | None = None, dtype: Any = None) -> An
 
 def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
     array = as_array(f) * 1.0
-    axes = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = range(array.ndim) if axis is None else shape_of(axis)
     if {np.ndim(spacing) for spacing in spacings} - {0}:
         raise not_covered("gradient with coordinates")
     slopes = []
@@ -315,9 +322,8 @@ def cov(
     given = [as_array(x) for x in (m, y) if x is not None]
     rows = concatenate([atleast_2d(x if rowvar else x.T) for x in given]) * np.float64(1)
     rows = rows - mean(rows, 1, keepdims=True)
-    return squeeze(
-        rows @ rows.T.conj() / (rows.shape[1] - (int(not bias) if ddof is None else ddof))
-    )
+    freedom = builtins.max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    return squeeze(rows @ rows.T.conj() / freedom)
 
 
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from einfold.numpy._array import (
     as_array,
     checked_axis,
+    checked_order,
     deliver,
     native,
     ndarray,
@@ -41,6 +42,7 @@ def _along(array: ndarray, axis: int, start: Any, stop: Any, step: Any = None) -
 
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> ndarray:
     array = as_array(a)
+    order = checked_order(order, array)
     if order == "F":
         return reshape(array.T, shape_of(shape)[::-1], copy=copy).T
     if order != "C" and not array.flags.c_contiguous:
@@ -105,12 +107,12 @@ def _with_rank(a: Any, rank: int) -> ndarray:
     return reshape(array, (1,) * (rank - array.ndim) + array.shape) if array.ndim < rank else array
 
 
-def atleast_1d(a: Any) -> ndarray:
-    return _with_rank(a, 1)
+def atleast_1d(*arys: Any) -> Any:
+    return _with_rank(arys[0], 1) if len(arys) == 1 else tuple(map(atleast_1d, arys))
 
 
-def atleast_2d(a: Any) -> ndarray:
-    return _with_rank(a, 2)
+def atleast_2d(*arys: Any) -> Any:
+    return _with_rank(arys[0], 2) if len(arys) == 1 else tuple(map(atleast_2d, arys))
 
 
 def broadcast_to(array: Any, shape: Any) -> ndarray:
@@ -143,10 +145,19 @@ def fliplr(m: Any) -> ndarray:
     return flip(m, 1)
 
 
-def concatenate(arrays: Any, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    parts = [as_array(x, dtype) for x in arrays]
+def concatenate(
+    arrays: Any,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    parts = [as_array(x) for x in arrays]
+    if dtype is not None:
+        parts = [x.astype(dtype, casting=casting, copy=False) for x in parts]
     handles = [(ravel(x) if axis is None else x)._handle for x in parts]
-    return deliver(ndarray(native.concatenate(handles, axis or 0)), out)
+    return deliver(ndarray(native.concatenate(handles, axis or 0)), out, casting)
 
 
 concat = concatenate

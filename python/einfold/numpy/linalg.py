@@ -21,7 +21,7 @@ from einfold.numpy._array import (
     note_report,
 )
 from einfold.numpy._creation import as_operand, eye
-from einfold.numpy._elementwise import call
+from einfold.numpy._elementwise import call, nan_to_num
 from einfold.numpy._products import cross, matmul, outer, tensordot, vecdot
 from einfold.numpy._shapes import broadcast_to, expand_dims, matrix_transpose, moveaxis
 
@@ -114,23 +114,29 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     return expand_dims(result, axes) if keepdims else result
 
 
-def matrix_rank(A: Any, tol: Any = None) -> Any:
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     matrix = as_array(A)
     if matrix.ndim < 2:
         return matrix.any().astype(np.intp)
     values = svdvals(matrix)
     if tol is None:
-        tol = values[..., :1] * (max(matrix.shape[-2:]) * np.finfo(values.dtype).eps)
+        default = max(matrix.shape[-2:]) * np.finfo(values.dtype).eps
+        tol = values[..., :1] * (default if rtol is None else as_array(rtol)[..., None])
     else:
         tol = as_array(tol)[..., None]
     return (values > tol).sum(-1)
 
 
 def cond(x: Any, p: Any = None) -> Any:
-    if p not in (None, 2):
-        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
-    values = svdvals(x)
-    return call("divide", values[..., 0], values[..., -1])
+    if p in (None, 2, -2):
+        values = svdvals(x)
+        ends = values[..., 0], values[..., -1]
+        ratio = call("divide", *(ends[::-1] if p == -2 else ends))
+    else:
+        inverse, status = inv(x, on_failure="nan")
+        norms = (matrix_norm(each, ord=p) for each in (x, nan_to_num(inverse)))
+        return call("where", status > 0, math.inf, call("multiply", *norms))
+    return call("where", call("isnan", ratio), math.inf, ratio)  # of a singular matrix
 
 
 def matrix_power(a: Any, n: int) -> Any:

@@ -8,13 +8,14 @@ import functools
 import math
 import operator
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from einfold.numpy._array import as_array, missing, native, ndarray, number_of, shape_of
 from einfold.numpy._creation import empty
+from einfold.numpy._shapes import broadcast_to
 
 _PIECE = 2**18
 
@@ -35,28 +36,48 @@ def _for_numpy(value: Any) -> Any:
 
 def _draw(method: Callable[..., Any], name: str, *given: Any, **named: Any) -> Any:
     if (out := named.pop("out", None)) is not None:
-        out[...] = _draw(method, name, *given, **{"size": out.shape} | named)
+        sized = {"size": out.shape} if name in _PARAMETERS else {}
+        out[...] = _draw(method, name, *given, **sized | named)
         return out
-    arguments = [_for_numpy(value) for value in given]
-    keywords = {key: _for_numpy(value) for key, value in named.items()}
-    place = _PARAMETERS.get(name, len(arguments))
-    size = arguments[place] if place < len(arguments) else keywords.get("size")
-    others = [*arguments[:place], *(value for key, value in keywords.items() if key != "size")]
+    if (
+        name in _PARAMETERS
+        and (result := _in_pieces(method, _PARAMETERS[name], given, named)) is not None
+    ):
+        return result
+    values = method(*map(_for_numpy, given), **{key: _for_numpy(x) for key, x in named.items()})
+    return as_array(values) if isinstance(values, np.ndarray) else values
 
-    def draw(count: int) -> Any:
-        if place < len(arguments):
-            return method(*arguments[:place], count, *arguments[place + 1 :], **keywords)
-        return method(*arguments, **keywords | {"size": count})
 
-    is_plain = name in _PARAMETERS and size is not None and not any(map(np.ndim, others))
-    # Narrow integers share one draw of the generator, so pieces of them would give other numbers.
-    if not is_plain or math.prod(shape_of(size)) <= _PIECE or draw(0).itemsize < 4:
-        values = method(*arguments, **keywords)
-        return as_array(values) if isinstance(values, np.ndarray) else values
-    result = empty(size, draw(0).dtype)
+def _in_pieces(
+    method: Callable[..., Any], place: int, given: Sequence[Any], named: dict[str, Any]
+) -> Any:
+    """None for a draw that is small, or whose pieces would give other numbers."""
+    values: dict[Any, Any] = dict(enumerate(given)) | named
+    size_key = place if place in values else "size"
+    arrays = {
+        key: x
+        for key, x in values.items()
+        if key not in (size_key, place + 1, "dtype") and np.ndim(x)
+    }
+    shape = _shape(values.get(size_key), *arrays.values())
+    if math.prod(shape) <= _PIECE:
+        return None
+    lines = {key: broadcast_to(x, shape).reshape(-1) for key, x in arrays.items()}
+
+    def draw(first: int, count: int) -> Any:
+        own = (
+            values | {key: x[first : first + count] for key, x in lines.items()} | {size_key: count}
+        )
+        own = {key: _for_numpy(x) for key, x in own.items()}
+        return method(*[own.pop(number) for number in range(len(given))], **own)
+
+    dtype = draw(0, 0).dtype
+    if dtype.itemsize < 4:  # narrow integers share one draw of the generator
+        return None
+    result = empty(shape, dtype)
     flat = result.reshape(-1)
     for first in range(0, flat.size, _PIECE):
-        flat[first : first + _PIECE] = draw(min(_PIECE, flat.size - first))
+        flat[first : first + _PIECE] = draw(first, min(_PIECE, flat.size - first))
     return result
 
 
@@ -69,6 +90,11 @@ class _Stream:
             raise AttributeError(name)
         found = getattr(self._source, name)
         return functools.partial(_draw, found, name) if callable(found) else found
+
+    def choice(self, a: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not (isinstance(a, ndarray) and a.ndim == 1):
+            return _draw(self._source.choice, "choice", a, *arguments, **keywords)
+        return a[self.choice(len(a), *arguments, **keywords)]
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         if not isinstance(x, ndarray):
@@ -96,8 +122,10 @@ class RandomState(_Stream):
     """numpy.random.RandomState, for these arrays."""
 
     def __init__(self, seed: Any = None) -> None:
-        super().__init__(np.random.RandomState(0))
-        self.seed(seed)
+        is_generator = isinstance(seed, np.random.BitGenerator)
+        super().__init__(np.random.RandomState(seed if is_generator else 0))
+        if not is_generator:
+            self.seed(seed)
 
     def seed(self, seed: Any = None) -> None:
         self._source.seed(divmod(_fresh_seed(), 2**32) if seed is None else _for_numpy(seed))
