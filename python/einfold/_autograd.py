@@ -72,13 +72,21 @@ class _Einsum(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def jvp(context: Any, _terms: None, _like: Any, *tangents: Any) -> Any:
-        operands = _Einsum._operands(context)
-        parts = (
-            _Einsum.apply(context.terms, context.like, *operands[:n], tangent, *operands[n + 1 :])
-            for n, tangent in enumerate(tangents)
-            if tangent is not None
-        )
-        return functools.reduce(operator.add, parts)
+        # torch turns forward mode off here, which would lose the tangents of outer transforms.
+        forward_ad = torch.autograd.forward_ad
+        with forward_ad._set_fwd_grad_enabled(True):
+            operands = [
+                forward_ad.unpack_dual(x).primal if torch.is_tensor(x) else x
+                for x in _Einsum._operands(context)
+            ]
+            parts = (
+                _Einsum.apply(
+                    context.terms, context.like, *operands[:n], tangent, *operands[n + 1 :]
+                )
+                for n, tangent in enumerate(tangents)
+                if tangent is not None
+            )
+            return functools.reduce(operator.add, parts)
 
     @staticmethod
     def vmap(_info: Any, axes: Any, terms: Terms, like: Any, *operands: Any) -> tuple[Any, int]:

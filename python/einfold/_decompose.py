@@ -7,6 +7,7 @@ from typing import Any
 
 from einfold import _core
 from einfold._batch import Batch
+from einfold._dynamo import is_compiling, uncompiled
 from einfold._einsum import _thread
 from einfold._factorize import DryRun
 from einfold._mapped import mapped
@@ -51,6 +52,8 @@ def _new_factor(batch: Batch, shape: list[int], strides: list[int], dtype: str) 
 def _run(
     subscripts: str, operands: Sequence[Any], keywords: dict[str, Any], contracts: bool
 ) -> Any:
+    if is_compiling():
+        return uncompiled(_run)(subscripts, operands, keywords, contracts)
     how = _decomposition(subscripts, keywords)
     how.contracts = contracts
     return_info = keywords.pop("return_info", False)

@@ -13,6 +13,7 @@ import numpy as np
 from einfold import _core
 from einfold._arrays import arrays_package
 from einfold._batch import Batch, output_family
+from einfold._dynamo import is_compiling, uncompiled
 from einfold._errors import TracedError
 from einfold._families import FAMILY_OF_TYPE, NUMPY
 from einfold._options import dtype_name, file_name, may_overwrite, merged, to_core
@@ -43,6 +44,7 @@ def _lend(array: Any) -> tuple[Any, object]:
 
 def _run_into(planned: _core.Plan, batch: Batch, out: Any, lent: tuple[Any, object]) -> Any:
     target, loan = lent
+    FAMILY_OF_TYPE[type(out)].mark_written(out)
     _thread.report = planned.run(batch.operands, loan, batch.stream)
     # For a subclass of NumPy's array the target is a view, and has nothing to copy back.
     is_view = output_family(out) is NUMPY and target.base is not None
@@ -138,6 +140,8 @@ def einsum(
 
     Raises BudgetError, before anything is allocated, if the job cannot fit.
     """
+    if is_compiling():
+        return uncompiled(einsum)(*arguments, out=out, order=order, optimize=optimize, **options)
     order = "K" if order == "K" else _checked_order(order)
     values = merged(options)
     key = None
@@ -265,6 +269,8 @@ class Plan:
 
     def __call__(self, *operands: Any, out: Any = None, slices: Any = None) -> Any:
         """With `slices`, such as `range(4, 8)`, the sum of only those of `report["slices"]`."""
+        if is_compiling():
+            return uncompiled(Plan.__call__)(self, *operands, out=out, slices=slices)
         if slices is not None:
             return self._restricted_to(slices)(*operands, out=out)
         if (comm := comm_of(self._values, (*operands, out))) is not None:

@@ -11,6 +11,7 @@ import numpy as np
 from einfold import _core
 from einfold._arrays import arrays_package
 from einfold._batch import Batch, output_family
+from einfold._dynamo import is_compiling, uncompiled
 from einfold._einsum import _lend, _thread
 from einfold._families import FILE
 from einfold._like_numpy import in_subclass, is_tiny_single, narrowed, stand_in, widened
@@ -171,8 +172,10 @@ def _recall(
 def rehearse(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> DryRun:
     if (comm := _comm_for(operands, None, keywords)) is not None:
         return collectively(comm, lambda: rehearse(name, operands, keywords))
-    if name not in _OPERATIONS or name == "qr_r":
-        raise ValueError(f"einfold.linalg has no factorization {name!r}.")
+    for without_cost in ("out", "hermitian", "rtol"):
+        keywords.pop(without_cost, None)
+    if name == "qr" and keywords.get("mode") == "raw":
+        del keywords["mode"]
     problem = _problem(name, keywords)
     values = merged(keywords)
     dtype = dtype_name(values.get("dtype", "float64"))
@@ -188,6 +191,8 @@ def factorize(
     name: str, operands: Sequence[Any], out: Any, finish: Callable[..., Any], **keywords: Any
 ) -> Any:
     """`finish` of the results, with the status beside it if that is wanted."""
+    if is_compiling():
+        return uncompiled(factorize)(name, operands, out, finish, **keywords)
     with_status = keywords.get("on_failure") == "nan"
     key, repeated = _recall(name, operands, keywords) if out is None else (None, None)
     if repeated:
@@ -235,6 +240,7 @@ def _run(
                 raise ValueError("`out` is unaligned, byte-swapped or lazily conjugated.")
             if family.gpu(target) is not None:
                 family.make_ready(target)
+            family.mark_written(given)
         loans.append(family.lend(target))
     _thread.report = problem.run(batch.operands, loans, core_options, batch.stream)
     if widen:

@@ -72,6 +72,9 @@ class Family:
     def is_writable(self, array: Any) -> bool:
         return True
 
+    def mark_written(self, array: Any) -> None:
+        """Tell the library that the caller's array is about to change."""
+
     def finish(self, result: Any) -> Any:
         return result
 
@@ -145,6 +148,14 @@ def _may_transform(torch: Any) -> bool:
     return bool(is_dual or torch._C._are_functorch_transforms_active())
 
 
+def _is_recording(torch: Any) -> bool:
+    """Whether torch is noting its operations to replay them. It would miss einfold's."""
+    core = torch._C
+    if core._len_torch_dispatch_stack():
+        return core._get_dispatch_mode(core._TorchDispatchModeKey.PROXY) is not None
+    return bool(core._is_tracing())
+
+
 class _Torch(Family):
     has_strides = True
 
@@ -153,6 +164,11 @@ class _Torch(Family):
 
     def adopt_operand(self, array: Any) -> Any:
         torch = sys.modules["torch"]
+        if _is_recording(torch):
+            raise TypeError(
+                "einfold cannot be a part of a graph that torch records, as in jit.trace, make_fx "
+                "and func.linearize. Call it outside, or use torch.compile or func.jvp."
+            )
         if (array.requires_grad and torch.is_grad_enabled()) or (
             _may_transform(torch)
             and (
@@ -174,7 +190,8 @@ class _Torch(Family):
 
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
         torch = sys.modules["torch"]
-        plain = () if _may_transform(torch) else (torch.Tensor, torch.nn.Parameter)
+        is_traced = _may_transform(torch) or _is_recording(torch)
+        plain = () if is_traced else (torch.Tensor, torch.nn.Parameter)
         layouts = [
             (x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg())
             if type(x) in plain and not (x.requires_grad and torch.is_grad_enabled())
@@ -213,6 +230,10 @@ class _Torch(Family):
             backwards = range(array.ndim)[::-1]
             return bool(array.stride(0) == 1 and self.transposed(array, backwards).is_contiguous())
         return bool(array.is_contiguous())
+
+    def mark_written(self, array: Any) -> None:
+        if not array.is_inference():  # or else a gradient could be taken from the new values
+            sys.modules["torch"].autograd.graph.increment_version(array)
 
 
 class _CuPy(_Flagged):
@@ -293,6 +314,10 @@ class _Sharded(Family):
     def is_writable(self, array: Any) -> bool:
         family, local = self._inner(array)
         return family.is_writable(local)
+
+    def mark_written(self, array: Any) -> None:
+        family, local = self._inner(array)
+        family.mark_written(local)
 
     def finish(self, result: Any) -> Any:
         return result if type(result) is Shard else FAMILY_OF_TYPE[type(result)].finish(result)

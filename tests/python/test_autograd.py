@@ -121,3 +121,56 @@ def test_what_has_no_gradient_is_refused(leaf):
     before = x.detach().clone()
     einfold.einsum("ij,jk", x, x, overwrite=True)
     assert torch.equal(x, before)
+
+
+def test_forward_mode_nests(leaf):
+    x = leaf((3,)).detach()
+
+    def derivatives(einsum):
+        first = torch.func.jacfwd(lambda x: einsum("i,i,j->j", x, x, x.sin()))
+        return first(x), torch.func.jacfwd(first)(x), torch.func.jacrev(first)(x)
+
+    torch.testing.assert_close(derivatives(einfold.einsum), derivatives(torch.einsum))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_graph_is_recorded_without_the_work(leaf):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = leaf((2, 2)).detach()
+    for function in (lambda x: einfold.einsum("ij,jk", x, x), lambda x: einfold.linalg.inv(x)):
+        function(x)  # which is then remembered
+        for record in (torch.jit.trace, torch.func.linearize, lambda f, x: make_fx(f)(x)):
+            with pytest.raises(TypeError, match=r"graph that torch records|only for the operands"):
+                record(function, x)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_compiled_function_calls_it(leaf):
+    plan = einfold.plan("ij,jk", *[leaf((2, 2)).detach()] * 2)
+
+    def both(x):
+        q, r = einfold.decompose("ij->ix,xj", x + 1)
+        product = einfold.einsum("ij,jk", plan(q, r), x) + einfold.contract("ij,jk", x + 1, x)
+        return product + einfold.linalg.inv(einfold.tensordot(x, x, 1)) @ x
+
+    compiled = torch.compile(both, backend="eager")
+    for _ in range(3):
+        x = leaf((2, 2)).detach()
+        torch.testing.assert_close(compiled(x), (x + 1) @ x * 2 + x.inverse())
+
+
+def test_autograd_notices_a_write_to_a_tensor_that_it_saved(leaf):
+    x = leaf((2, 2))
+    for write in (
+        lambda y: einfold.einsum("ij", y.T.clone(), out=y),
+        lambda y: einfold.einsum("ij,jk", y, y, overwrite=True),
+        lambda y: einfold.linalg.inv(y.clone(), out=y),
+        lambda y: einfold.linalg.cholesky(y, overwrite=True),
+    ):
+        saved = 4 * torch.eye(2, dtype=x.dtype, device=x.device)
+        loss = (x * saved).sum()
+        write(saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()

@@ -73,6 +73,12 @@ def test_least_squares_match_numpy(rng, on, shape, dtype):
                     np.testing.assert_allclose(ours, theirs, atol=1e-9, strict=True)
 
 
+@pytest.mark.parametrize("rcond", [-1, 0, 1, 2, 1e-30, 1e-16])
+def test_an_rcond_out_of_range_means_what_it_does_to_numpy(on, rcond):
+    a, b = np.diag([1, 1.3e-16, 8e-17, 1e-20]), np.ones(4)
+    assert linalg.lstsq(a, b, rcond, **on)[2] == np.linalg.lstsq(a, b, rcond)[2]
+
+
 def test_only_the_named_triangle_is_read(rng, on):
     a = hermitian(rng, "random", 20, np.complex128, definite=True)
     lower = np.where(np.tri(20, dtype=bool), a, np.nan)
@@ -329,3 +335,22 @@ def test_results_have_the_operands_type_and_device(rng, package, place):
         u, s, vh, q, r = (np.array(y.tolist()) for y in results)
         np.testing.assert_allclose(u * s[..., None, :] @ vh, a, atol=1e-4)
         np.testing.assert_allclose(q @ r, a, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_least_squares_at_the_ends_of_the_range(rng, on, dtype):
+    matrices.check_least_squares_at_any_scale(rng, (70, 20), dtype, **on)
+    a = np.full((60, 20), np.finfo(dtype).max / 2, dtype)  # whose singular value overflows
+    np.testing.assert_allclose(call("lstsq", a, a[:, 0], **on)[0], 1 / 20, rtol=1e-5)
+    a = np.diag([1e-300, 1e-309])
+    np.testing.assert_allclose(call("lstsq", a, a.diagonal(), **on)[0], 1, rtol=1e-12)
+
+
+def test_a_dry_run_takes_all_arguments_of_its_function():
+    def cost(*arguments, **keywords):
+        return linalg.dry_run(*arguments, devices="cpu", **keywords).report["flops"]
+
+    shape = (90, 40)
+    assert cost("qr", shape, "r") == cost("qr", shape, mode="r") < cost("qr", shape, "raw")
+    assert cost("svd", shape, hermitian=True, out=None) == cost("svd", shape)
+    assert cost("pinv", shape, rtol=0.1) == cost("pinv", shape)
