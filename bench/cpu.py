@@ -1,7 +1,6 @@
 """Pairwise contractions on the CPU, beside numpy.einsum and pytblis, with results in C order."""
 
 import argparse
-import csv
 import math
 import os
 import random
@@ -11,7 +10,6 @@ import timeit
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np

@@ -68,8 +68,8 @@ def _in_pieces(
         own = (
             values | {key: x[first : first + count] for key, x in lines.items()} | {size_key: count}
         )
-        own = {key: _for_numpy(x) for key, x in own.items()}
-        return method(*[own.pop(number) for number in range(len(given))], **own)
+        plain: dict[Any, Any] = {key: _for_numpy(x) for key, x in own.items()}
+        return method(*[plain.pop(number) for number in range(len(given))], **plain)
 
     dtype = draw(0, 0).dtype
     if dtype.itemsize < 4:  # narrow integers share one draw of the generator
