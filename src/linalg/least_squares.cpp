@@ -1,6 +1,5 @@
 // Least squares and pseudoinverses, from the SVD.
 #include <algorithm>
-#include <ranges>
 
 #include "linalg/cutoff.h"
 #include "linalg/drivers.h"
@@ -33,18 +32,12 @@ struct ScaledSvd {
 };
 
 // Multiplies each member by the ratio of its factors in two inputs.
-void rescale(const Site& site, const Matrix& home, const Input& over, const Input& under) {
-  const bool is_needed =
-      !std::ranges::all_of(std::views::iota(Index{0}, home.members),
-                           [&](Index i) { return over.factor(i) == under.factor(i); });
-  if (!is_needed && !site.session.dry()) return;
-  for (const int step : {0, 1}) {
-    std::vector<double> weights;
-    for (Index member = 0; member < home.members && is_needed; ++member) {
-      weights.insert(weights.end(), home.rows,
-                     split_ratio(over.factor(member), under.factor(member))[step]);
+void rescale(Session& session, const Matrix& home, const Input& over, const Input& under) {
+  for (Index member = 0; member < (session.dry() ? 1 : home.members); ++member) {
+    if (over.factor(member) == under.factor(member) && !session.dry()) continue;
+    for (const double step : split_ratio(over.factor(member), under.factor(member))) {
+      scale_home(session, home.member_range(member), step);
     }
-    weigh_rows(site.near(), home, weights);
   }
 }
 
@@ -73,12 +66,12 @@ void lstsq(Session& session, const Input& a, const Input& b, double rcond,
     const Matrix left = site.allocate(dtype, rows, columns, members);
     const Matrix projected = site.allocate(dtype, k, columns, members);
     site.near().copy(own_b.matrix, left);
-    rescale(site, left, own_b, left);
+    rescale(session, left, own_b, left);
     site.product(1, svd.u.h(), left, 0, projected);
     weigh_rows(site.near(), projected, cutoff.kept);
     site.product(-1, svd.u, projected, 1, left);
     weigh_rows(site.near(), projected, cutoff.reciprocals);
-    rescale(site, projected, own_a, own_b);
+    rescale(session, projected, own_a, own_b);
     site.product(1, svd.vh.h(), projected, 0, chunk(results.x));
 
     std::vector<double> squares;
@@ -99,7 +92,7 @@ void pinv(Session& session, const Input& a, double rcond, const Matrix& x, const
     const ScaledSvd svd(site, a.of(chunk), x.dtype, rcond, chunk(status));
     const Cutoff cutoff(svd.values, svd.vh.rows, svd.vh.members, rcond);
     weigh_rows(site.near(), svd.vh, cutoff.reciprocals);
-    rescale(site, svd.vh, a.of(chunk), svd.vh);
+    rescale(session, svd.vh, a.of(chunk), svd.vh);
     site.product(1, svd.vh.h(), svd.u.h(), 0, chunk(x));
   });
 }

@@ -154,6 +154,20 @@ void fill_home(Session& session, const Matrix& home, double value, Part part) {
   });
 }
 
+void scale_home(Session& session, const Matrix& home, double factor) {
+  if (home.empty() || (factor == 1 && !session.dry())) return;  // a dry run cannot know the factor
+  Worker& worker = worker_near(session, home);
+  if (worker.holds(home)) return scale(worker, home, factor);
+  const Scope scope(session);
+  const Matrix buffer = pass_buffer(worker, home, home.dtype);
+  for_each_tile(home, Part::full, buffer.rows, [&](const Matrix& piece, Index, Part) {
+    const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
+    worker.copy(piece, tile);
+    scale(worker, tile, factor);
+    worker.copy(tile, piece);
+  });
+}
+
 void weigh_rows(Worker& worker, const Matrix& home, const std::vector<double>& weights) {
   if (home.empty()) return;
   const Scope scope(worker);

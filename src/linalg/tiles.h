@@ -42,6 +42,8 @@ void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, 
 // Sets `part` of a matrix at any home. The diagonal is that of its element (0, 0).
 void fill_home(Session& session, const Matrix& home, double value, Part part = Part::full);
 
+void scale_home(Session& session, const Matrix& home, double factor);
+
 // Scales the rows of a matrix at any home, with one weight for each row of each member.
 void weigh_rows(Worker& worker, const Matrix& home, const std::vector<double>& weights);
 

@@ -345,3 +345,17 @@ def test_staging_counts_against_a_tiny_host_budget():
     with pytest.raises(einfold.BudgetError, match="fit --host-memory") as refusal:
         linalg.inv(np.eye(8), devices="sim:1", host_memory=100)
     matrices.check_inv(np.eye(8), devices="sim:1", host_memory=refusal.value.needed)
+
+
+def test_no_column_of_a_tall_least_squares_problem_need_fit(rng):
+    options = {"devices": "cpu", "host_memory": 256 * KiB}
+    a, b = normal(rng, (100_000, 2), np.float64), normal(rng, 100_000, np.float64)
+    found = matrices.call("lstsq", a, b * 2.0**900, **options)[0]
+    np.testing.assert_allclose(found / 2.0**900, np.linalg.lstsq(a, b)[0], rtol=1e-10)
+
+
+def test_members_of_a_batch_have_scales_of_their_own(rng):
+    a, b = normal(rng, (3, 9, 4), np.float64), normal(rng, (3, 9, 2), np.float64)
+    of_a, of_b = (2.0 ** np.reshape(n, (3, 1, 1)) for n in ([0, 900, -900], [500, 0, -800]))
+    found = matrices.call("lstsq", a * of_a, b * of_b, devices="sim:2")[0]
+    np.testing.assert_allclose(found * of_a / of_b, np.linalg.pinv(a) @ b, rtol=1e-9)
