@@ -21,7 +21,8 @@ from einfold.numpy import (
     linalg,
     random,
 )
-from einfold.numpy._array import NotCoveredError, as_array, covering, missing, ndarray
+from einfold.numpy._array import as_array, ndarray
+from einfold.numpy._coverage import NotCoveredError, covering, missing
 
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(module, name)

@@ -1,7 +1,5 @@
 """The array type, and the ways into and out of it."""
 
-import functools
-import inspect
 import operator
 import os
 import sys
@@ -15,6 +13,7 @@ from einfold import _core
 from einfold._einsum import _lend, _thread
 from einfold._families import FAMILY_OF_TYPE, FILE, NUMPY
 from einfold._options import _in_force, file_name, to_core
+from einfold.numpy._coverage import missing, not_covered
 
 native: Any = _core.arrays
 native.follow_options(_in_force, to_core)
@@ -29,52 +28,6 @@ _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 
 # By the numbers of einfold_place, with DLPack's for where a loan of it would be.
 _HOMES = (("cpu", 1), ("file", 1), ("cuda", 2), ("sim", 1), ("hip", 10))
-
-
-class NotCoveredError(NotImplementedError, TypeError):
-    """NumPy has it, and einfold.numpy does not."""
-
-
-class _MissingError(NotImplementedError, AttributeError):
-    pass
-
-
-def not_covered(what: str, kind: type[Exception] = NotCoveredError) -> Exception:
-    return kind(
-        f"{what} is not covered by einfold.numpy. "
-        "If the array fits in memory, numpy.asarray(array) gives a copy that NumPy can work on."
-    )
-
-
-def missing(owner: str, name: str, in_numpy: bool) -> Exception:
-    if in_numpy and not name.startswith("_"):
-        return not_covered(f"{owner}.{name}", _MissingError)
-    return AttributeError(f"{owner} has no attribute {name!r}")
-
-
-def covering(function: Callable[..., Any], numpys: Any) -> Callable[..., Any]:
-    """The function, with an error that says so for the arguments that only NumPy's takes."""
-
-    def misfit(of: Any, arguments: Any, keywords: Any) -> Exception | None:
-        try:
-            inspect.signature(of).bind(*arguments, **keywords)
-        except TypeError as error:
-            return error
-        except ValueError:  # older NumPy has no signatures for what is written in C
-            pass
-        return None
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return function(*arguments, **keywords)
-        except TypeError:
-            error = misfit(function, arguments, keywords)
-            if error is None or misfit(numpys, arguments, keywords):
-                raise
-        raise not_covered(f"{function.__name__} with these arguments ({error})")
-
-    return call
 
 
 def checked_order(order: Any, array: "ndarray") -> str:

@@ -16,12 +16,12 @@ from einfold.numpy._array import (
     lend,
     native,
     ndarray,
-    not_covered,
     note_report,
     number_of,
     operand,
     shape_of,
 )
+from einfold.numpy._coverage import not_covered
 from einfold.numpy._elementwise import call
 from einfold.numpy._shapes import _with_rank, broadcast_arrays, diagonal, reshape, stack
 

@@ -6,16 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import (
-    as_array,
-    deliver,
-    dtype_beside,
-    missing,
-    native,
-    ndarray,
-    not_covered,
-    operand,
-)
+from einfold.numpy._array import as_array, deliver, dtype_beside, native, ndarray, operand
+from einfold.numpy._coverage import missing, not_covered
 
 __all__ = [
     *("allclose", "angle", "around", "array_equal", "clip", "deg2rad", "degrees", "divmod"),

@@ -14,10 +14,10 @@ from einfold.numpy._array import (
     dtype_beside,
     native,
     ndarray,
-    not_covered,
     number_of,
     shape_of,
 )
+from einfold.numpy._coverage import not_covered
 from einfold.numpy._elementwise import UFUNCS, call
 from einfold.numpy._shapes import atleast_2d, broadcast_to, concatenate, moveaxis, squeeze
 

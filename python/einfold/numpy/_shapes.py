@@ -15,9 +15,9 @@ from einfold.numpy._array import (
     deliver,
     native,
     ndarray,
-    not_covered,
     shape_of,
 )
+from einfold.numpy._coverage import not_covered
 
 __all__ = [
     *("append", "array_split", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to"),

@@ -11,15 +11,8 @@ import numpy as np
 import einfold.linalg
 from einfold._factorize import _check_matrices, _outs, _problem
 from einfold._options import options as with_options
-from einfold.numpy._array import (
-    as_array,
-    checked_axis,
-    deliver,
-    missing,
-    native,
-    ndarray,
-    note_report,
-)
+from einfold.numpy._array import as_array, checked_axis, deliver, native, ndarray, note_report
+from einfold.numpy._coverage import missing
 from einfold.numpy._creation import as_operand, eye
 from einfold.numpy._elementwise import call, nan_to_num
 from einfold.numpy._products import cross, matmul, outer, tensordot, vecdot

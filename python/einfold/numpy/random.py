@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import as_array, missing, native, ndarray, number_of, shape_of
+from einfold.numpy._array import as_array, native, ndarray, number_of, shape_of
+from einfold.numpy._coverage import missing
 from einfold.numpy._creation import empty
 from einfold.numpy._shapes import broadcast_to
 
