@@ -449,6 +449,7 @@ def test_too_many_arrays_in_files_get_a_remedy():
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
+@pytest.mark.slow
 def test_a_refusal_counts_what_arrays_keep(rng):
     a = rng.normal(size=(300, 300))
     refused = pytest.raises(einfold.BudgetError, match="Arrays keep the rest")

@@ -100,6 +100,7 @@ def test_plan_reads_a_network(tmp_path):
     assert 'output[0] has the label "z"' in run_command("plan", path, status=2).stderr
 
 
+@pytest.mark.slow
 def test_plan_reports_on_a_network_that_is_too_costly_to_run(tmp_path):
     edges = {f"{i}-{j}": (i, j) for i in range(24) for j in range(i)}
     inputs = [[name for name, ends in edges.items() if node in ends] for node in range(24)]

@@ -81,6 +81,7 @@ def test_a_given_path_is_followed(rng):
 
 @pytest.mark.parametrize("devices", ["cpu", "sim:1", "sim:3", "cuda"], indirect=True)
 @pytest.mark.parametrize("tight", [False, True])
+@pytest.mark.slow
 def test_a_chain_of_thousands_of_operands(devices, rng, tight):
     matrices = [np.eye(4)[rng.permutation(4)] * rng.choice([-1, 1], 4) for _ in range(3000)]
     arguments = [x for i, matrix in enumerate(matrices) for x in (matrix, [i, i + 1])]

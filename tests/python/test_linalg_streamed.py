@@ -92,6 +92,7 @@ def test_any_order_of_the_queues_will_do(rng, monkeypatch, order):
 
 
 @pytest.mark.parametrize("share", [0.2, 0.35, 0.55, 0.9])
+@pytest.mark.slow
 def test_cholesky_is_right_whatever_share_of_it_the_first_corner_is(rng, devices, n, share):
     a = hermitian(rng, "random", n, np.complex128, definite=True)
     expected = np.linalg.cholesky(a)
@@ -212,6 +213,7 @@ def test_files_larger_than_both_budgets(rng, tmp_path, devices):
         np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_commands(rng, tmp_path):
     a, b = hermitian(rng, "random", 20, np.complex128, definite=True), normal(rng, 20)
     source, folder = tmp_path / "a.npy", tmp_path / "new" / "folder"
@@ -315,6 +317,7 @@ def test_a_collection_of_matrices(rng, path, devices):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.slow
 def test_least_squares_stream_at_the_ends_of_the_range(rng, dtype):
     options = {"devices": "sim:2", "device_memory": 5 * KiB * np.dtype(dtype).itemsize}
     for shape in ((90, 70), (900, 9)):
