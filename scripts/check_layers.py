@@ -18,12 +18,13 @@ CORE = [
     "device",
     "ranks",
     "machine",
-    "schedule",
     "store",
-    "run",
-    "spread",
+    "runtime",
+    "contract",
     "linalg",
+    "decompose",
     "array",
+    "doctor",
     "api",
 ]
 LAYERS = [PUBLIC, *(f"src/{name}" for name in CORE)]

@@ -9,6 +9,7 @@
 #include "einfold/error.hpp"
 #include "einfold/options.hpp"
 #include "einfold/report.hpp"
+#include "einfold/store.hpp"
 #include "einfold/subscripts.hpp"
 #include "einfold/tensor.hpp"
 

@@ -1,7 +1,9 @@
-// A view of the caller's data: in host memory, on a GPU, or in a file. It owns nothing.
+// A view of the caller's data: in host memory, on a GPU, in a file or in a store. It owns
+// none of the data.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -33,6 +35,10 @@ struct Tensor {
   std::vector<std::int64_t> origin{};
 
   bool conjugated = false;  // an operand that stands for its complex conjugate
+
+  // For Place::file with no path: what holds the elements. tensor_of() in store.hpp sets it.
+  struct Backing;
+  std::shared_ptr<const Backing> backing{};
 
   bool is_block() const { return !whole_shape.empty(); }
 };

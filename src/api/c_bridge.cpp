@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "api/request.h"
+#include "contract/request.h"
 #include "einfold/ranks.hpp"
 #include "machine/settings.h"
 

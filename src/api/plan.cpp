@@ -3,16 +3,16 @@
 #include <atomic>
 #include <mutex>
 
-#include "api/bound_files.h"
-#include "api/plan_cache.h"
-#include "api/spread_call.h"
-#include "api/spread_survey.h"
 #include "array/context.h"
 #include "base/errors.h"
+#include "contract/plan_cache.h"
+#include "contract/schedule/page.h"
+#include "contract/spread_plan.h"
+#include "contract/spread_request.h"
 #include "einfold/einfold.hpp"
 #include "expr/network.h"
-#include "run/workbench.h"
-#include "schedule/page.h"
+#include "runtime/open_tensors.h"
+#include "runtime/queues.h"
 #include "store/pending_file.h"
 
 namespace einfold {
@@ -20,7 +20,7 @@ namespace einfold {
 struct Plan::State {
   // One of these two.
   std::shared_ptr<const Compiled> planned;
-  std::unique_ptr<const SpreadCall> spread;
+  std::unique_ptr<const SpreadPlan> spread;
 
   std::vector<std::string> paths;  // if there are files: of each operand, and last of the output
 
@@ -89,8 +89,8 @@ Plan::Plan(const Subscripts& subscripts, const std::vector<Tensor>& operands,
   const auto fitted = fit_text_operands(subscripts, operands);
   const Call call{subscripts, fitted ? *fitted : operands, out, options, control.should_stop,
                   nullptr,    update_of(control)};
-  if (SpreadCall::is_wanted(operands, out, options)) {
-    state_->spread = std::make_unique<const SpreadCall>(call);
+  if (SpreadPlan::is_wanted(operands, out, options)) {
+    state_->spread = std::make_unique<const SpreadPlan>(call);
   } else {
     state_->planned = find_or_compile(call);
   }
@@ -121,7 +121,7 @@ Plan Plan::load(const std::string& path, const std::vector<Tensor>& operands,
 
 std::string Plan::json() const {
   if (state_->spread) return state_->spread->json();
-  const Report::Outline& outline = state_->planned->outline();
+  const Schedule& outline = state_->planned->outline();
   return format_saved_plan(outline.job.expression, outline.job.output.dtype, outline.tree.pairs,
                            sliced_labels(outline));
 }
@@ -147,7 +147,7 @@ Report Plan::run(const std::vector<Tensor>& operands, const Tensor& out,
   state_->check_count(operands.size());
   if (out.is_block() || std::ranges::any_of(operands, &Tensor::is_block)) {
     const Compiled& planned = *state_->planned;
-    return SpreadCall({planned.subscripts(), operands, &out, planned.options(), control.should_stop,
+    return SpreadPlan({planned.subscripts(), operands, &out, planned.options(), control.should_stop,
                        &planned.outline(), update_of(control)})
         .run(operands, out, control);
   }
@@ -195,7 +195,7 @@ Tensor describe_result(const Subscripts& subscripts, const std::vector<Tensor>& 
                        const Options& options) {
   const auto fitted = fit_text_operands(subscripts, operands);
   if (std::ranges::any_of(operands, &Tensor::is_block)) {
-    return SpreadCall::describe({subscripts, fitted ? *fitted : operands, nullptr, options, {}});
+    return SpreadPlan::describe({subscripts, fitted ? *fitted : operands, nullptr, options, {}});
   }
   return make_request(subscripts, fitted ? *fitted : operands, nullptr, resolve_settings(options))
       .result;
@@ -208,7 +208,7 @@ Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands,
 
 void release_memory() {
   clear_plan_cache();
-  release_idle_workbenches();
+  release_idle_queues();
   arrays::release_array_memory();
 }
 

@@ -4,7 +4,7 @@
 #include "machine/settings.h"
 #include "ranks/join.h"
 #include "ranks/launcher.h"
-#include "spread/box.h"
+#include "runtime/box.h"
 
 namespace einfold {
 

@@ -66,7 +66,7 @@ class Runner {
 
   bool attempt(std::span<Step> steps, int end) {
     const std::shared_ptr<const Context> context = steps[0].context;
-    const auto is_wanted = [&](const Store& store) { return is_read_from(store, end); };
+    const auto is_wanted = [&](const ArrayData& store) { return is_read_from(store, end); };
     const auto has_no_values = [](const Step& step) { return step.out.store->failure != nullptr; };
     std::vector<Step> sound;
     for (const Step& step : steps) find_homes(step, is_wanted(*step.out.store), *context);
@@ -145,7 +145,7 @@ void submit(Step step) {
   for (const View& input : step.inputs) check_ranks(input, *context);
   if (step.out.store->loaded_at) settle(turn, step.out, true, *context);
   const bool is_urgent = touches_shared(step);
-  const std::shared_ptr<Store> written = step.out.store;
+  const std::shared_ptr<ArrayData> written = step.out.store;
   std::vector<Step>& steps = backlog().steps;
   const auto crosses = [&](const View& input) {
     return step.out.may_overlap(input) && !step.out.is_aligned_with(input);
@@ -184,7 +184,7 @@ void make_room(const Turn& turn) {
   int abandoned = 0;
   for (const Step& step : backlog().steps) {
     for (const View& input : step.inputs) {
-      const Store* read = input.store.get();
+      const ArrayData* read = input.store.get();
       if (read != nullptr && (read->holders == 0 || step.context->group) && read->has_home() &&
           read->bytes >= least_abandoned_bytes)
         ++abandoned;

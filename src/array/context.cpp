@@ -4,13 +4,13 @@
 #include <map>
 #include <mutex>
 
+#include "contract/schedule/allowance.h"
 #include "machine/discover.h"
-#include "machine/seat.h"
+#include "machine/node_share.h"
 #include "ranks/join.h"
 #include "ranks/launcher.h"
-#include "run/workbench.h"
-#include "schedule/allowance.h"
-#include "spread/mover.h"
+#include "runtime/queues.h"
+#include "runtime/redistributor.h"
 
 namespace einfold::arrays {
 namespace {
@@ -77,19 +77,19 @@ Context make_context(const Options& given) {
   if (group->size() == 1) return local_context(options, settings, demand);
   std::optional<Context> context;
   group->together([&] {
-    context = local_context(options, seated(settings, *group, demand), demand);
+    context = local_context(options, with_node_share(settings, *group, demand), demand);
     const DeviceId first = context->machine.devices.front();
     const Index room = std::min(context->share_of(first).working, context->host.working);
     const Index bytes = std::clamp(round_down(room / 32, 256), Index{256}, 4 * MiB);
     for (Share* share : {&context->device, &context->host}) {
-      share->arrays = std::max<Index>(share->arrays - (Wire::buffer_count * bytes), 0);
+      share->arrays = std::max<Index>(share->arrays - (MessageBuffers::buffer_count * bytes), 0);
     }
     context->rank = group->rank();
     context->ranks = group->size();
     context->alone = std::make_shared<const Context>(*context);
-    context->mover = std::make_shared<Mover>(*group, context->settings, bytes,
-                                             first.is_cpu() ? std::nullopt : std::optional(first),
-                                             context->machine.threads);
+    context->redistributor = std::make_shared<Redistributor>(
+        *group, context->settings, bytes, first.is_cpu() ? std::nullopt : std::optional(first),
+        context->machine.threads);
     context->group = group;
   });
   return std::move(*context);

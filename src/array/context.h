@@ -4,14 +4,14 @@
 #include <memory>
 
 #include "array/heap.h"
+#include "contract/schedule/program.h"
 #include "einfold/array.hpp"
 #include "machine/machine.h"
 #include "machine/settings.h"
-#include "schedule/program.h"
 
 namespace einfold {
 class Group;
-class Mover;
+class Redistributor;
 }  // namespace einfold
 
 namespace einfold::arrays {
@@ -35,7 +35,7 @@ struct Context {
 
   // These are null for one rank. `alone` is the same but for them: what is done under it is local.
   std::shared_ptr<Group> group{};
-  std::shared_ptr<Mover> mover{};
+  std::shared_ptr<Redistributor> redistributor{};
   std::shared_ptr<const Context> alone{};
 
   // With ranks, an error on one is thrown on all.

@@ -219,7 +219,7 @@ bool evaluate(Fusion fusion, const Context& context, bool on_host) {
   if (!context.group) return evaluate_here(std::move(fusion), context, on_host);
   if (!fits_a_kernel(fusion)) return false;
   const bool is_local = std::ranges::none_of(fusion.windows, [](const Window& window) {
-    const Store* store = window.view.store.get();
+    const ArrayData* store = window.view.store.get();
     return window.is_folded ||
            (store != nullptr && (store->shard || (store->is_common && window.is_written)));
   });
@@ -238,12 +238,12 @@ void copy_now(const View& from, const View& to, const Context& context) {
     return bytes > most_fetched_bytes || bytes != view.span().size();
   };
   const Step step{nullptr, &copy_function, to.dtype, {from}, to};
-  evaluate(fuse({&step, 1}, [](const Store&) { return true; }), context,
+  evaluate(fuse({&step, 1}, [](const ArrayData&) { return true; }), context,
            !needs_gpu(from) && !needs_gpu(to));
   await_resident_queues();
 }
 
-bool relocate(const std::shared_ptr<Store>& store, DType dtype, Homes homes,
+bool relocate(const std::shared_ptr<ArrayData>& store, DType dtype, Homes homes,
               const Context& context) {
   const View target = new_view({store->bytes / size_of(dtype)}, dtype);
   target.store->rows = store->rows;

@@ -5,8 +5,8 @@
 #include "array/evaluate.h"
 #include "array/shards.h"
 #include "base/errors.h"
-#include "machine/seat.h"
-#include "spread/box.h"
+#include "machine/node_share.h"
+#include "runtime/box.h"
 
 namespace einfold::arrays {
 namespace {
@@ -63,7 +63,7 @@ void Array::check_gather() const {
   const std::shared_ptr<const Context> context = current_context();
   const auto free_bytes = [&] {
     return Device(DeviceId{}).describe().free_bytes /
-           (context->settings.seat ? context->settings.seat->host_sharers : 1);
+           (context->settings.node_share ? context->settings.node_share->host_sharers : 1);
   };
   context->together([&] {
     if (bytes > free_bytes()) release_kept_blocks();
@@ -82,7 +82,7 @@ Tensor Array::share() const {
   const std::shared_ptr<const Context> context = current_context();
   const Turn turn;
   settle(turn, *view_, false, *context);
-  Store& store = *view_->store;
+  ArrayData& store = *view_->store;
   if (store.shard)
     fail_value(
         "this array is in blocks on the ranks, and has no memory to share. Read a part of it.");

@@ -131,7 +131,7 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(std::span<const Step> steps, const std::function<bool(const Store&)>& is_wanted) {
+Fusion fuse(std::span<const Step> steps, const std::function<bool(const ArrayData&)>& is_wanted) {
   Fuser fuser(steps.front().out.shape);
   for (size_t i = 0; i < steps.size(); ++i) {
     const View& out = steps[i].out;

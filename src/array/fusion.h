@@ -37,7 +37,7 @@ struct Fusion {
 
 // Only the results that are wanted go to memory. Any two views of a store that is written must be
 // aligned or apart.
-Fusion fuse(std::span<const Step> steps, const std::function<bool(const Store&)>& is_wanted);
+Fusion fuse(std::span<const Step> steps, const std::function<bool(const ArrayData&)>& is_wanted);
 
 // Joins partial results along the reduced axes, on which `target` has the stride 0.
 Fusion fuse_partials(const Fold& fold, const View& partials, AxisSet reduced, const View& target);

@@ -95,11 +95,11 @@ void for_each_store(const Step& step, const Visit& visit) {
 
 // Ranks must agree on what is stored, though each collects its garbage when it likes.
 void agree_on_holders(std::span<const Step> steps, Group& ranks) {
-  std::vector<Store*> stores;
+  std::vector<ArrayData*> stores;
   std::string flags;
   for (const Step& step : steps) {
     if (step.context->group.get() != &ranks) continue;
-    for_each_store(step, [&](Store& store) {
+    for_each_store(step, [&](ArrayData& store) {
       stores.push_back(&store);
       flags += store.is_held ? '+' : '-';
     });
@@ -121,7 +121,7 @@ void agree_on_holders(std::span<const Step> steps, Group& ranks) {
 std::vector<int> group_steps(std::vector<Step>& steps) {
   std::vector<Group*> teams;
   for (const Step& step : steps) {
-    for_each_store(step, [](Store& store) {
+    for_each_store(step, [](ArrayData& store) {
       store.last_reader = -1;
       store.is_held = store.holders > 0;
     });

@@ -10,7 +10,7 @@ namespace einfold::arrays {
 std::vector<int> group_steps(std::vector<Step>& steps);
 
 // Whether someone may read the store after the steps before `end`.
-inline bool is_read_from(const Store& store, int end) {
+inline bool is_read_from(const ArrayData& store, int end) {
   return store.is_held || store.is_shared || store.last_reader >= end;
 }
 

@@ -5,9 +5,9 @@
 
 #include "array/tally.h"
 #include "array/tiles.h"
-#include "linalg/dispatcher.h"
-#include "run/monitor.h"
-#include "run/transfer.h"
+#include "runtime/dispatcher.h"
+#include "runtime/progress.h"
+#include "runtime/transfer.h"
 
 namespace einfold::arrays {
 namespace {
@@ -107,7 +107,9 @@ class Streamer {
     int slot = 0;
   };
 
-  void tick() { monitor_.tick(static_cast<double>(tiles_begun_) / static_cast<double>(tiles_)); }
+  void tick() {
+    progress_bar_.tick(static_cast<double>(tiles_begun_) / static_cast<double>(tiles_));
+  }
 
   void prepare() {
     await_resident_queues();
@@ -122,16 +124,16 @@ class Streamer {
     contents_.assign(workers_.size(), std::vector<Content>(buffers_.size()));
     if (on_gpus) dispatcher_.emplace([this] { tick(); });
     for (const DeviceId worker : workers_) {
-      Workbench& bench = *benches_.emplace_back(lease_workbench(worker));
-      bench.begin(nullptr);
-      bench.synchronize();
-      arenas_.push_back(bench.reserve_arena(slots_ * tile_bytes_, room));
+      QueueSet& queues = *queue_sets_.emplace_back(lease_queues(worker));
+      queues.begin(nullptr);
+      queues.synchronize();
+      arenas_.push_back(queues.reserve_arena(slots_ * tile_bytes_, room));
       if (!on_gpus) continue;
       for (const OpKind kind : {OpKind::load, OpKind::store})
-        bench.stager(kind).reshape(context_.staging, context_.machine.warn_on_pin_failure);
+        queues.stager(kind).reshape(context_.staging, context_.machine.warn_on_pin_failure);
       for (const QueueKind kind : {QueueKind::compute, QueueKind::in, QueueKind::out}) {
-        dispatcher_->add_lane(bench.device(), bench.queue(kind), bench.timeline(kind),
-                              count_of(benches_));
+        dispatcher_->add_lane(queues.device(), queues.queue(kind), queues.timeline(kind),
+                              count_of(queue_sets_));
       }
     }
   }
@@ -193,7 +195,7 @@ class Streamer {
     submit(worker, QueueKind::compute, touched, false,
            [this, worker, tile = std::move(tile)](const Queue& queue) {
              ++tiles_begun_;
-             pass_.body(benches_[worker]->device(), queue, tile);
+             pass_.body(queue_sets_[worker]->device(), queue, tile);
            });
     for (const auto& [transfer, slot] : stores) copy(worker, transfer, slot);
   }
@@ -211,13 +213,13 @@ class Streamer {
     }
     submit(worker, loads ? QueueKind::in : QueueKind::out, std::array{linalg::Access(slot, loads)},
            tiles_ > 1, [this, worker, transfer](const Queue& queue) {
-             perform(transfer, *benches_[worker], queue, context_.machine.threads);
+             perform(transfer, *queue_sets_[worker], queue, context_.machine.threads);
            });
   }
 
   void submit(int worker, QueueKind kind, std::span<const linalg::Access> touched, bool blocks,
               linalg::Work work) {
-    if (!dispatcher_) return work(benches_[worker]->queue(kind));
+    if (!dispatcher_) return work(queue_sets_[worker]->queue(kind));
     dispatcher_->submit((worker * queue_count) + static_cast<int>(kind), touched, blocks,
                         std::move(work));
   }
@@ -225,9 +227,9 @@ class Streamer {
   void count() const {
     const auto arena = static_cast<double>(slots_ * tile_bytes_);
     double host = dispatcher_ ? 0 : arena;
-    for (const Lease& bench : benches_) {
+    for (const QueueLease& queues : queue_sets_) {
       for (const OpKind kind : {OpKind::load, OpKind::store}) {
-        if (dispatcher_ && bench->stager(kind).was_used())
+        if (dispatcher_ && queues->stager(kind).was_used())
           host += static_cast<double>(context_.staging.bytes());
       }
     }
@@ -239,7 +241,7 @@ class Streamer {
 
   const Pass& pass_;
   const Context& context_;
-  Monitor monitor_{current_should_stop()};
+  Progress progress_bar_{current_should_stop()};
   std::atomic<Index> tiles_begun_{0};
   Extents block_;
   std::vector<DeviceId> workers_;
@@ -249,7 +251,7 @@ class Streamer {
   Index tile_bytes_ = 0;
   int slots_ = 1;
   std::vector<std::vector<Content>> contents_;
-  std::vector<Lease> benches_;
+  std::vector<QueueLease> queue_sets_;
   std::vector<std::byte*> arenas_;
   std::optional<linalg::Dispatcher> dispatcher_;  // the last, since its threads use the rest
 };

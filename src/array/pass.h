@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "array/store.h"
+#include "array/data.h"
 
 namespace einfold::arrays {
 

@@ -4,7 +4,7 @@
 
 #include "array/tally.h"
 #include "base/errors.h"
-#include "spread/mover.h"
+#include "runtime/redistributor.h"
 
 namespace einfold::arrays {
 namespace {
@@ -71,7 +71,7 @@ View in_own_shard(View view, int rank) {
   return view;
 }
 
-TensorPart part_of(const View& view, const Region& region) {
+TensorView part_of(const View& view, const Region& region) {
   Storage storage = view.store->storage;
   const Index offset = view.cut(region).offset;
   if (storage.file != nullptr) {
@@ -79,8 +79,8 @@ TensorPart part_of(const View& view, const Region& region) {
   } else {
     storage.memory += offset;
   }
-  TensorPart part{{region.origin, region.shape}, storage, view.dtype, view.strides};
-  if (view.rank() == 0) part = TensorPart::dense(Box::whole({1}), storage, view.dtype);
+  TensorView part{{region.origin, region.shape}, storage, view.dtype, view.strides};
+  if (view.rank() == 0) part = TensorView::dense(Box::whole({1}), storage, view.dtype);
   return part;
 }
 
@@ -195,7 +195,7 @@ void LocalWindows::exchange(const Copy& copy, bool fetches) const {
   const View& view = copy.whole;
   const int own = context_.group->rank();
   const Region whole = touched_by({view}, {Extents(view.rank()), view.shape});
-  std::vector<TensorPart> at_home;
+  std::vector<TensorView> at_home;
   if (is_sharded(view)) {
     std::vector<Region> regions;
     find_regions(view, whole, view.store->bytes_of_rank(own), regions);
@@ -204,14 +204,14 @@ void LocalWindows::exchange(const Copy& copy, bool fetches) const {
   } else {
     at_home.push_back(part_of(view, whole));
   }
-  std::vector<TensorPart> at_work;
+  std::vector<TensorView> at_work;
   if (copy.region) at_work.push_back(part_of(copy.local, *copy.region));
   await_resident_queues();
-  Mover& mover = *context_.mover;
-  const double before = mover.bytes_sent();
-  mover.redistribute(fetches ? at_home : at_work, fetches ? at_work : at_home,
-                     std::max(view.rank(), 1), view.dtype);
-  tally().bytes_sent += mover.bytes_sent() - before;
+  Redistributor& redistributor = *context_.redistributor;
+  const double before = redistributor.bytes_sent();
+  redistributor.redistribute(fetches ? at_home : at_work, fetches ? at_work : at_home,
+                             std::max(view.rank(), 1), view.dtype);
+  tally().bytes_sent += redistributor.bytes_sent() - before;
 }
 
 void stream_on_ranks(const Pass& pass, const Context& context) {

@@ -1,8 +1,8 @@
 // One operation on arrays, as it waits to be run.
 #pragma once
 
+#include "array/data.h"
 #include "array/functions.h"
-#include "array/store.h"
 
 namespace einfold::arrays {
 

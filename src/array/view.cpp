@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "array/store.h"
+#include "array/data.h"
 #include "base/errors.h"
 #include "device/cpu/convert.h"
 

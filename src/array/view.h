@@ -22,7 +22,7 @@ struct Region {
   Extents shape{};
 };
 
-struct Store;
+struct ArrayData;
 
 struct Constant {
   alignas(8) std::array<std::byte, 16> bytes{};
@@ -31,7 +31,7 @@ struct Constant {
 
 // With no store, its elements are all one constant, or else they are their own offsets in elements.
 struct View {
-  std::shared_ptr<Store> store{};
+  std::shared_ptr<ArrayData> store{};
   Index offset = 0;  // in bytes
   DType dtype = DType::float64;
   Extents shape{};

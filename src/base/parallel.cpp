@@ -30,12 +30,12 @@ bool spin_until(const Done& done) {
 
 struct Loop {
   Index tasks;
-  int seats;
+  int workers;
   TaskFunction function;
   const void* context;
   std::atomic<Index> next{0};
   std::atomic<int> helpers{0};
-  int seats_taken = 1;
+  int workers_joined = 1;
   std::atomic<bool> failed{false};
   std::exception_ptr error{};
 
@@ -49,12 +49,12 @@ struct Loop {
   }
 };
 
-class Pool {
+class ThreadPool {
  public:
   void run(Loop& loop) {
     {
       const std::scoped_lock lock(mutex_);
-      grow(loop.seats - 1);
+      grow(loop.workers - 1);
       open_.push_back(&loop);
       open_count_ = count_of(open_);
     }
@@ -89,9 +89,9 @@ class Pool {
       spin_until([&] { return open_count_ > 0; });
       std::unique_lock lock(mutex_);
       wake_.wait(lock, [&] { return !open_.empty(); });
-      Loop& loop = **std::ranges::min_element(open_, {}, &Loop::seats_taken);
-      const int worker = loop.seats_taken++;
-      if (loop.seats_taken == loop.seats) close(loop);
+      Loop& loop = **std::ranges::min_element(open_, {}, &Loop::workers_joined);
+      const int worker = loop.workers_joined++;
+      if (loop.workers_joined == loop.workers) close(loop);
       ++loop.helpers;
       lock.unlock();
       loop.work(worker);
@@ -112,10 +112,10 @@ class Pool {
 
 // Never destroyed, since its threads outlive main. A forked child has none of them, and starts
 // anew.
-Pool& pool() {
-  static Pool* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new Pool; });
-    return new Pool;
+ThreadPool& pool() {
+  static ThreadPool* current = [] {
+    pthread_atfork(nullptr, nullptr, [] { current = new ThreadPool; });
+    return new ThreadPool;
   }();
   return *current;
 }

@@ -84,13 +84,13 @@ class StreamedCholesky {
 
  private:
   Index block_bytes(Index rows) const {
-    return round_up(rows * width_ * size_of(l_.dtype), Pool::alignment);
+    return round_up(rows * width_ * size_of(l_.dtype), Stack::alignment);
   }
 
   // What the blocks must leave of a worker's memory: for potrf, and for passes over the homes.
   Index spare_bytes(const Worker& worker) const {
     return worker.workspace_bytes(Dense::potrf, l_.dtype, width_, width_) +
-           (worker.available() / 128) + (2 * Pool::alignment);
+           (worker.available() / 128) + (2 * Stack::alignment);
   }
 
   Index most_columns() const {

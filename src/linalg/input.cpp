@@ -99,7 +99,7 @@ void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_
 Blocking choose_blocking(Session& session, Dense routine, DType dtype, Index rows, Index columns) {
   const Worker& worker = session.worker();
   // Some is left for vectors and for rounding.
-  const Index room = (worker.available() - (4 * Pool::alignment)) / size_of(dtype) / 50 * 49;
+  const Index room = (worker.available() - (4 * Stack::alignment)) / size_of(dtype) / 50 * 49;
   const Index panels = worker.is_cpu() ? 3 : 2;  // one for small homes still to come
   const Index products = routine == Dense::geqrf ? 2 : 0;
   const auto slab_beside = [&](Index width) {

@@ -3,7 +3,7 @@
 
 #include "linalg/cutoff.h"
 #include "linalg/drivers.h"
-#include "linalg/site.h"
+#include "linalg/residence.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg {
@@ -11,20 +11,20 @@ namespace {
 
 // Of the matrix times its factors.
 struct ScaledSvd {
-  ScaledSvd(const Site& site, Input a, DType dtype, double rcond, const Matrix& status) {
+  ScaledSvd(const Residence& residence, Input a, DType dtype, double rcond, const Matrix& status) {
     a.keeps_noise = rcond <= epsilon_of(dtype) / 2;
     a.stays_scaled = true;
     const Index members = a.matrix.members;
     const Index k = std::min(a.matrix.rows, a.matrix.columns);
-    u = site.allocate(dtype, a.matrix.rows, k, members);
-    vh = site.allocate(dtype, k, a.matrix.columns, members);
-    const Matrix s = site.near().allocate(real_type_of(dtype), k, 1, members);
-    if (site.only != nullptr) {
-      svd_in_core(*site.only, a, {dtype, u, s, vh, status});
+    u = residence.allocate(dtype, a.matrix.rows, k, members);
+    vh = residence.allocate(dtype, k, a.matrix.columns, members);
+    const Matrix s = residence.near().allocate(real_type_of(dtype), k, 1, members);
+    if (residence.only != nullptr) {
+      svd_in_core(*residence.only, a, {dtype, u, s, vh, status});
     } else {
-      svd(site.session, a, {dtype, u, s, vh, status});
+      svd(residence.session, a, {dtype, u, s, vh, status});
     }
-    values = site.near().fetch<double>(s, DType::float64);
+    values = residence.near().fetch<double>(s, DType::float64);
   }
 
   Matrix u, vh;
@@ -42,7 +42,7 @@ void rescale(Session& session, const Matrix& home, const Input& over, const Inpu
 }
 
 void at_best_site(Session& session, const Input& a,
-                  const std::function<void(const Site&, const Chunk&)>& body) {
+                  const std::function<void(const Residence&, const Chunk&)>& body) {
   in_core_or_streamed(
       session, a, [&](Worker& worker, const Chunk& chunk) { body({session, &worker}, chunk); },
       [&](const Chunk& one) { body({session, nullptr}, one); });
@@ -56,23 +56,23 @@ void lstsq(Session& session, const Input& a, const Input& b, double rcond,
   const DType dtype = results.x.dtype;
   const Index rows = b.matrix.rows;
   const Index columns = b.matrix.columns;
-  at_best_site(session, a, [&](const Site& site, const Chunk& chunk) {
+  at_best_site(session, a, [&](const Residence& residence, const Chunk& chunk) {
     const Input own_a = a.of(chunk);
     const Input own_b = b.of(chunk);
-    ScaledSvd svd(site, own_a, dtype, rcond, chunk(results.status));
+    ScaledSvd svd(residence, own_a, dtype, rcond, chunk(results.status));
     const Index members = own_a.matrix.members;
     const Index k = svd.u.columns;
     const Cutoff cutoff(svd.values, k, members, rcond);
-    const Matrix left = site.allocate(dtype, rows, columns, members);
-    const Matrix projected = site.allocate(dtype, k, columns, members);
-    site.near().copy(own_b.matrix, left);
+    const Matrix left = residence.allocate(dtype, rows, columns, members);
+    const Matrix projected = residence.allocate(dtype, k, columns, members);
+    residence.near().copy(own_b.matrix, left);
     rescale(session, left, own_b, left);
-    site.product(1, svd.u.h(), left, 0, projected);
-    weigh_rows(site.near(), projected, cutoff.kept);
-    site.product(-1, svd.u, projected, 1, left);
-    weigh_rows(site.near(), projected, cutoff.reciprocals);
+    residence.product(1, svd.u.h(), left, 0, projected);
+    weigh_rows(residence.near(), projected, cutoff.kept);
+    residence.product(-1, svd.u, projected, 1, left);
+    weigh_rows(residence.near(), projected, cutoff.reciprocals);
     rescale(session, projected, own_a, own_b);
-    site.product(1, svd.vh.h(), projected, 0, chunk(results.x));
+    residence.product(1, svd.vh.h(), projected, 0, chunk(results.x));
 
     std::vector<double> squares;
     for (const Sizes& sizes : sizes_of(session, left.reshaped(rows, 1, columns * members), dtype)) {
@@ -80,20 +80,20 @@ void lstsq(Session& session, const Input& a, const Input& b, double rcond,
       squares.push_back(sizes.squares / factor / factor);
     }
     for (Index i = 0; i < std::ssize(svd.values); ++i) svd.values[i] /= own_a.factor(i / k);
-    site.near().send(squares.data(), DType::float64, chunk(results.residuals));
-    site.near().send(cutoff.ranks.data(), DType::int64, chunk(results.rank));
-    site.near().send(svd.values.data(), DType::float64, chunk(results.s));
+    residence.near().send(squares.data(), DType::float64, chunk(results.residuals));
+    residence.near().send(cutoff.ranks.data(), DType::int64, chunk(results.rank));
+    residence.near().send(svd.values.data(), DType::float64, chunk(results.s));
   });
 }
 
 // x = V S^+ U^H
 void pinv(Session& session, const Input& a, double rcond, const Matrix& x, const Matrix& status) {
-  at_best_site(session, a, [&](const Site& site, const Chunk& chunk) {
-    const ScaledSvd svd(site, a.of(chunk), x.dtype, rcond, chunk(status));
+  at_best_site(session, a, [&](const Residence& residence, const Chunk& chunk) {
+    const ScaledSvd svd(residence, a.of(chunk), x.dtype, rcond, chunk(status));
     const Cutoff cutoff(svd.values, svd.vh.rows, svd.vh.members, rcond);
-    weigh_rows(site.near(), svd.vh, cutoff.reciprocals);
+    weigh_rows(residence.near(), svd.vh, cutoff.reciprocals);
     rescale(session, svd.vh, a.of(chunk), svd.vh);
-    site.product(1, svd.vh.h(), svd.u.h(), 0, chunk(x));
+    residence.product(1, svd.vh.h(), svd.u.h(), 0, chunk(x));
   });
 }
 

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/parallel.h"
-#include "schedule/allowance.h"
+#include "contract/schedule/allowance.h"
 
 namespace einfold::linalg {
 namespace {
@@ -42,7 +42,7 @@ Session::Session(const Machine& machine, RunControl control, bool forecast)
   scratch_.storage.device = {Place::file};
   scratch_.capacity = machine.scratch_budget;
   if (!forecast) return;
-  for (Pool* pool : pools()) pool->itemizes = true;
+  for (Stack* stack : stacks()) stack->itemizes = true;
 }
 
 Session::~Session() {
@@ -51,15 +51,15 @@ Session::~Session() {
     Device(worker().id()).table().dense->unpin(worker().id().ordinal, memory);
   }
   for (Worker& each : workers_) {
-    if (each.bench_ && each.bench_->arena_bytes() > modest_arena_bytes(each.id())) {
-      each.bench_->release_arena();
+    if (each.queues_ && each.queues_->arena_bytes() > modest_arena_bytes(each.id())) {
+      each.queues_->release_arena();
     }
   }
 }
 
-std::vector<Pool*> Session::pools() {
-  std::vector<Pool*> all{&scratch_};
-  for (Worker& each : workers_) all.push_back(&each.pool_);
+std::vector<Stack*> Session::stacks() {
+  std::vector<Stack*> all{&scratch_};
+  for (Worker& each : workers_) all.push_back(&each.stack_);
   return all;
 }
 
@@ -79,7 +79,7 @@ Usage Session::usage() {
   return total;
 }
 
-Usage Session::rehearse(const Driver& driver) {
+Usage Session::run_dry(const Driver& driver) {
   const Scope scope(*this);
   usage_ = {};
   driver();
@@ -91,34 +91,34 @@ Usage Session::rehearse(const Driver& driver) {
   return needed;
 }
 
-Rehearsal Session::rehearsal() {
-  Rehearsal found{usage(), {}, was_short_};
+DryRun Session::dry_run_result() {
+  DryRun found{usage(), {}, was_short_};
   for (const Worker& each : workers_) {
-    found.workers.push_back({each.id(), each.pool_.peak, each.directions_});
+    found.workers.push_back({each.id(), each.stack_.peak, each.directions_});
   }
   return found;
 }
 
-void Session::recall(const Rehearsal& rehearsal) {
-  usage_ = rehearsal.usage;
-  was_short_ = rehearsal.was_short;
+void Session::adopt(const DryRun& dry_run_result) {
+  usage_ = dry_run_result.usage;
+  was_short_ = dry_run_result.was_short;
   scratch_.peak = usage_.scratch_bytes;
   for (size_t i = 0; i < workers_.size(); ++i) {
-    workers_[i].pool_.peak = rehearsal.workers.at(i).pool_bytes;
-    workers_[i].directions_ = rehearsal.workers.at(i).directions;
+    workers_[i].stack_.peak = dry_run_result.workers.at(i).stack_bytes;
+    workers_[i].directions_ = dry_run_result.workers.at(i).directions;
   }
 }
 
-bool Rehearsal::is_in_hand() const {
+bool DryRun::is_in_hand() const {
   const auto is_kept = [](const Needs& needs) {
     const auto& [in, out] = needs.directions;
-    return needs.pool_bytes + in.transit_bytes + out.transit_bytes <= kept_bytes(needs.device);
+    return needs.stack_bytes + in.transit_bytes + out.transit_bytes <= kept_bytes(needs.device);
   };
   return !was_short && usage.scratch_bytes == 0 && std::ranges::all_of(workers, is_kept);
 }
 
 // Where data decide, the run may take more flops than were planned.
-void Session::tick() { monitor_->tick(std::min(issued_flops_ / planned_flops_, 0.99)); }
+void Session::tick() { progress_bar_->tick(std::min(issued_flops_ / planned_flops_, 0.99)); }
 
 bool Session::can_skip_dispatcher() {
   if (dispatcher_ || direct_tasks_ == most_direct_tasks) return false;
@@ -140,21 +140,21 @@ void Session::abandon() {
   dispatcher_.reset();
   if (!std::exchange(is_busy_, false)) return;
   // A failure here is one that has been reported, or that the device's next use will report.
-  const Workbench& bench = *worker().bench_;
-  bench.device().table().queue_synchronize(bench.queue(QueueKind::compute).handle());
+  const QueueSet& queues = *worker().queues_;
+  queues.device().table().queue_synchronize(queues.queue(QueueKind::compute).handle());
 }
 
 void Session::acquire(DeviceId stream_device) {
-  monitor_.emplace(control_.should_stop);
+  progress_bar_.emplace(control_.should_stop);
   planned_flops_ = std::max(usage_.flops, 1.0);
   void* stream = stream_device.is_cpu() ? nullptr : control_.stream;
   for (Worker& each : workers_) {
     each.acquire(each.id() == stream_device ? std::exchange(stream, nullptr) : nullptr);
   }
   if (stream != nullptr) {  // its GPU gets no work
-    const Lease bench = lease_workbench(stream_device);
-    bench->begin(stream);
-    bench->synchronize();
+    const QueueLease queues = lease_queues(stream_device);
+    queues->begin(stream);
+    queues->synchronize();
   }
   is_busy_ = !machine_.is_cpu();  // perhaps with the caller's work
   if (worker_count() > 1 || was_short_) dispatcher();
@@ -163,11 +163,11 @@ void Session::acquire(DeviceId stream_device) {
     scratch_file_->reserve(scratch_.peak);
     scratch_.storage.file = &*scratch_file_;
   }
-  for (Pool* pool : pools()) pool->backed = pool->peak;
+  for (Stack* stack : stacks()) stack->backed = stack->peak;
   dry_ = false;
   if (worker().directions_[0].largest_bytes > 0) wait();  // the stream may yet write host memory
 
-  const Pool& homes = host().pool_;
+  const Stack& homes = host().stack_;
   const double traffic = usage_.bytes_to_device + usage_.bytes_from_device;
   if (homes.peak > 0 && traffic > passes_worth_pinning * static_cast<double>(homes.peak)) {
     touch_pages(homes.storage.memory, homes.peak, machine_.threads);
@@ -190,7 +190,7 @@ Usage Session::run(const Driver& driver, DeviceId stream_device) {
 
 // The host needs room of its own: for tiles if it does the work, and else for copies.
 Index Session::spare_host_bytes() {
-  const Index capacity = host().pool_.capacity;
+  const Index capacity = host().stack_.capacity;
   return machine_.is_cpu() ? std::min(capacity / 2, 4 * GiB) : std::min(capacity / 8, 64 * MiB);
 }
 
@@ -199,9 +199,9 @@ Index Session::room_beside_homes() {
 }
 
 Matrix Session::allocate_home(DType dtype, Index rows, Index columns) {
-  Pool& pool = host().pool_;
+  Stack& stack = host().stack_;
   const Index bytes = checked_volume(std::array{rows, columns}, size_of(dtype), "a matrix");
-  return (bytes <= pool.available() - spare_host_bytes() ? pool : scratch_)
+  return (bytes <= stack.available() - spare_host_bytes() ? stack : scratch_)
       .allocate(dtype, rows, columns, 1);
 }
 
@@ -221,21 +221,21 @@ void Session::pin(const Matrix& matrix) {
   }
 }
 
-void Session::rehearse_part(const Driver& route, bool keep_peaks) {
-  std::vector<Pool> before;
-  for (const Pool* pool : pools()) before.push_back(*pool);
+void Session::run_part_dry(const Driver& route, bool keep_peaks) {
+  std::vector<Stack> before;
+  for (const Stack* stack : stacks()) before.push_back(*stack);
   const std::tuple state(usage_, dry_, sizes_buffers_);
   const auto restore = [&] {
     std::tie(usage_, dry_, sizes_buffers_) = state;
     auto old = before.begin();
-    for (Pool* pool : pools()) {
-      if (keep_peaks) old->peak = pool->peak;
-      *pool = *old++;
+    for (Stack* stack : stacks()) {
+      if (keep_peaks) old->peak = stack->peak;
+      *stack = *old++;
     }
   };
   dry_ = true;
   sizes_buffers_ = sizes_buffers_ && keep_peaks;
-  for (Pool* pool : pools()) pool->backed = size_limit;
+  for (Stack* stack : stacks()) stack->backed = size_limit;
   try {
     route();
   } catch (...) {
@@ -248,7 +248,7 @@ void Session::rehearse_part(const Driver& route, bool keep_peaks) {
 bool Session::fits(const Driver& route) {
   if (!dry_ && !was_short_) return true;  // the dry run has asked, with no less in use
   try {
-    rehearse_part(route, false);
+    run_part_dry(route, false);
     return true;
   } catch (const Shortage&) {
     was_short_ = true;
@@ -268,7 +268,7 @@ void Session::with_fallback(const std::function<bool()>& fast, const Driver& saf
     const Scope scope(*this);
     return fast();
   }();
-  if (dry_) return rehearse_part(safe, true);
+  if (dry_) return run_part_dry(safe, true);
   const Scope scope(*this);
   if (!succeeded) safe();
 }
@@ -281,7 +281,7 @@ void Session::wait(const Matrix& matrix) {
 void Session::wait() {
   if (dry_) return;
   if (dispatcher_) return dispatcher_->wait_for_all();
-  if (is_busy_) worker().bench_->queue(QueueKind::compute).synchronize();
+  if (is_busy_) worker().queues_->queue(QueueKind::compute).synchronize();
   is_busy_ = false;
 }
 
@@ -290,11 +290,11 @@ void Session::note(std::string_view method) {
 }
 
 Scope::Scope(Session& session) {
-  for (Pool* pool : session.pools()) marks_.emplace_back(pool, pool->used);
+  for (Stack* stack : session.stacks()) marks_.emplace_back(stack, stack->used);
 }
 
 Scope::~Scope() {
-  for (const auto& [pool, used] : marks_) pool->used = used;
+  for (const auto& [stack, used] : marks_) stack->used = used;
 }
 
 }  // namespace einfold::linalg

@@ -17,7 +17,7 @@
 #include "einfold/einfold.hpp"
 #include "linalg/worker.h"
 #include "machine/machine.h"
-#include "run/monitor.h"
+#include "runtime/progress.h"
 
 namespace einfold::linalg {
 
@@ -35,10 +35,10 @@ struct Usage {
 };
 
 // What a dry run found. A later session on the same Machine can run the same driver from it.
-struct Rehearsal {
+struct DryRun {
   struct Needs {
     DeviceId device;
-    Index pool_bytes;
+    Index stack_bytes;
     std::array<Worker::Direction, 2> directions;
   };
 
@@ -62,12 +62,12 @@ class Session {
 
   // The dry run, which throws Shortage if the driver does not fit; and then the real one, which
   // first waits for the control's stream if that is on a GPU.
-  Usage rehearse(const Driver& driver);
+  Usage run_dry(const Driver& driver);
   Usage run(const Driver& driver, DeviceId stream_device = {});
 
   // After a dry run; and in place of one.
-  Rehearsal rehearsal();
-  void recall(const Rehearsal& rehearsal);
+  DryRun dry_run_result();
+  void adopt(const DryRun& dry_run_result);
 
   bool dry() const { return dry_; }
   const Machine& machine() const { return machine_; }
@@ -110,8 +110,8 @@ class Session {
   friend class Worker;
   friend class Scope;
 
-  std::vector<Pool*> pools();
-  void rehearse_part(const Driver& route, bool keep_peaks);
+  std::vector<Stack*> stacks();
+  void run_part_dry(const Driver& route, bool keep_peaks);
   Index spare_host_bytes();
   void acquire(DeviceId stream_device);
   Usage usage();
@@ -130,14 +130,14 @@ class Session {
   bool was_short_ = false;
   Usage usage_;
   std::atomic<double> issued_flops_ = 0;
-  Pool scratch_;
+  Stack scratch_;
   std::optional<File> scratch_file_;
   std::deque<Worker> workers_;  // the CPU's is the last
   std::vector<void*> pinned_;
   double planned_flops_ = 1;
   int direct_tasks_ = 0;
   bool is_busy_ = false;  // with tasks that skipped the dispatcher
-  std::optional<Monitor> monitor_;
+  std::optional<Progress> progress_bar_;
   std::optional<Dispatcher> dispatcher_;
 };
 
@@ -152,7 +152,7 @@ class Scope {
   ~Scope();
 
  private:
-  std::vector<std::pair<Pool*, Index>> marks_;
+  std::vector<std::pair<Stack*, Index>> marks_;
 };
 
 }  // namespace einfold::linalg

@@ -111,7 +111,7 @@ bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Mat
   // Two blocks come and two go, beside the squares. A workspace can take the place of the fourth.
   const Index row_bytes = n * size_of(r.dtype);
   const Index room =
-      ((session.room_beside_homes() - (10 * Pool::alignment)) / row_bytes) - (10 * n);
+      ((session.room_beside_homes() - (10 * Stack::alignment)) / row_bytes) - (10 * n);
   Index tallest = std::min({room / 4, m, std::max(ample_block_bytes / row_bytes, 8 * n)});
   while (tallest >= least_aspect * n &&
          session.worker().workspace_bytes(Dense::geqrf, r.dtype, tallest, n) / row_bytes >

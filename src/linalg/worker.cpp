@@ -7,8 +7,8 @@
 #include "base/errors.h"
 #include "device/gpu/dense_workspace.h"
 #include "device/plugins.h"
-#include "linalg/crossing.h"
 #include "linalg/routines.h"
+#include "linalg/tile_copy.h"
 
 namespace einfold::linalg {
 namespace {
@@ -31,14 +31,14 @@ constexpr Index index_of(OpKind kind) { return kind == OpKind::load ? 0 : 1; }
 Worker::Worker(Session& session, DeviceId id, Index capacity, Index staging_bytes)
     : session_(session),
       staging_limit_(staging_bytes / 2),
-      transit_limit_(std::clamp(round_down(capacity / 128, Pool::alignment), Pool::alignment,
+      transit_limit_(std::clamp(round_down(capacity / 128, Stack::alignment), Stack::alignment,
                                 id.is_cpu() ? 4 * MiB : most_transit_bytes)) {
-  pool_.storage.device = id;
-  pool_.capacity = std::max<Index>(capacity - (2 * transit_limit_), 0);
+  stack_.storage.device = id;
+  stack_.capacity = std::max<Index>(capacity - (2 * transit_limit_), 0);
 }
 
 Index Worker::arena_bytes() const {
-  return pool_.peak + directions_[0].transit_bytes + directions_[1].transit_bytes;
+  return stack_.peak + directions_[0].transit_bytes + directions_[1].transit_bytes;
 }
 
 StagingShape Worker::staging(OpKind kind) const {
@@ -46,36 +46,36 @@ StagingShape Worker::staging(OpKind kind) const {
   if (largest == 0 || is_cpu()) return {};
   const auto rounded = static_cast<Index>(std::bit_ceil(static_cast<size_t>(largest)));
   const Index chunk = std::min(std::clamp(rounded, least_chunk_bytes, best_chunk_bytes),
-                               round_down(staging_limit_ / 2, Pool::alignment));
+                               round_down(staging_limit_ / 2, Stack::alignment));
   const Index threads = ceil_div(session_.machine().threads, session_.worker_count());
   return {chunk, static_cast<int>(
                      std::min({threads, ceil_div(rounded, chunk), staging_limit_ / 2 / chunk}))};
 }
 
 void Worker::acquire(void* stream) {
-  bench_ = lease_workbench(id());
-  bench_->begin(stream);
+  queues_ = lease_queues(id());
+  queues_->begin(stream);
   for (const OpKind kind : {OpKind::load, OpKind::store}) {
     if (staging(kind).workers == 0) continue;
-    bench_->stager(kind).reshape(staging(kind), session_.machine().warn_on_pin_failure);
+    queues_->stager(kind).reshape(staging(kind), session_.machine().warn_on_pin_failure);
   }
-  std::byte* arena = bench_->reserve_arena(arena_bytes(), pool_.capacity + (2 * transit_limit_));
-  pool_.storage.memory = arena;
-  directions_[0].transit = arena + pool_.peak;
+  std::byte* arena = queues_->reserve_arena(arena_bytes(), stack_.capacity + (2 * transit_limit_));
+  stack_.storage.memory = arena;
+  directions_[0].transit = arena + stack_.peak;
   directions_[1].transit = directions_[0].transit + directions_[0].transit_bytes;
 }
 
 void Worker::join(Dispatcher& dispatcher) {
   // Several queues take part, so earlier work, ours or the caller's, is simply waited for.
-  bench_->synchronize();
-  bench_->begin(nullptr);
+  queues_->synchronize();
+  queues_->begin(nullptr);
   if (is_cpu()) return;
   const auto group = static_cast<int>(
       std::ranges::find(session_.workers_, this, [](Worker& each) { return &each; }) -
       session_.workers_.begin());
   for (const QueueKind kind : {QueueKind::compute, QueueKind::in, QueueKind::out}) {
-    const int lane =
-        dispatcher.add_lane(bench_->device(), bench_->queue(kind), bench_->timeline(kind), group);
+    const int lane = dispatcher.add_lane(queues_->device(), queues_->queue(kind),
+                                         queues_->timeline(kind), group);
     if (kind == QueueKind::compute) first_lane_ = lane;
   }
 }
@@ -84,14 +84,14 @@ void Worker::submit(QueueKind queue, std::span<const Argument> arguments, bool b
   if (session_.can_skip_dispatcher() && (is_cpu() || queue == QueueKind::compute)) {
     if (is_cpu()) session_.wait();
     session_.is_busy_ = !is_cpu();
-    return work(bench_->queue(queue));
+    return work(queues_->queue(queue));
   }
   std::vector<Access> accesses;
   for (const auto& [matrix, is_written] : arguments) accesses.emplace_back(matrix, is_written);
   Dispatcher& dispatcher = session_.dispatcher();
   if (is_cpu()) {
     dispatcher.wait_for(accesses);
-    return work(bench_->queue(queue));
+    return work(queues_->queue(queue));
   }
   // Vendors' routines may block, which must not keep other devices from their work.
   dispatcher.submit(first_lane_ + static_cast<int>(queue), accesses,
@@ -117,7 +117,7 @@ void Worker::copy_within(const Matrix& from, const Matrix& to) {
     const einfold_kernel_args args{from.address(), nullptr, to.address(), nullptr, 0};
     submit(QueueKind::compute, std::array{read(from), written(to)}, false,
            [this, spec, args](const Queue& queue) {
-             queue.launch(Kernel(bench_->device(), spec), args);
+             queue.launch(Kernel(queues_->device(), spec), args);
            });
   }
   if (from.conjugated != to.conjugated) add(*this, 1, to.conj(), 0, to);
@@ -146,31 +146,31 @@ void Worker::copy_between_homes(const Matrix& from, const Matrix& to) {
 void Worker::cross(const Matrix& from, const Matrix& to, bool blocks,
                    std::shared_ptr<void> source) {
   const bool loads = holds(to);
-  const Crossing crossing{loads ? OpKind::load : OpKind::store, loads ? from : to,
-                          loads ? to : from};
-  const Index bytes = crossing.tile.bytes();
+  const TileCopy tile_copy{loads ? OpKind::load : OpKind::store, loads ? from : to,
+                           loads ? to : from};
+  const Index bytes = tile_copy.tile.bytes();
   Usage& usage = session_.usage_;
   if (!is_cpu())
     (loads ? usage.bytes_to_device : usage.bytes_from_device) += static_cast<double>(bytes);
-  Direction& direction = directions_[index_of(crossing.kind)];
+  Direction& direction = directions_[index_of(tile_copy.kind)];
   if (session_.dry()) {
     if (!session_.sizes_buffers_) return;
     direction.largest_bytes = std::max(direction.largest_bytes, bytes);
-    const Index transit = crossing.needs_transit() ? std::min(bytes, transit_limit_) : 0;
+    const Index transit = tile_copy.needs_transit() ? std::min(bytes, transit_limit_) : 0;
     direction.transit_bytes =
-        std::max({direction.transit_bytes, round_up(transit, Pool::alignment), Pool::alignment});
+        std::max({direction.transit_bytes, round_up(transit, Stack::alignment), Stack::alignment});
     return;
   }
   if (direction.largest_bytes == 0) fail_internal("a factorization's dry run made no such copy");
   const std::span transit(direction.transit, direction.transit_bytes);
   if (!is_cpu() && bytes <= best_chunk_bytes && session_.can_skip_dispatcher()) {
     session_.is_busy_ = true;
-    session_.is_busy_ = !crossing.perform_briefly(*bench_, transit, session_.machine().threads);
+    session_.is_busy_ = !tile_copy.perform_briefly(*queues_, transit, session_.machine().threads);
     return;
   }
   submit(loads ? QueueKind::in : QueueKind::out, std::array{read(from), written(to)}, blocks,
-         [this, crossing, transit, source = std::move(source)](const Queue& queue) {
-           crossing.perform(*bench_, queue, transit, session_.machine().threads);
+         [this, tile_copy, transit, source = std::move(source)](const Queue& queue) {
+           tile_copy.perform(*queues_, queue, transit, session_.machine().threads);
          });
 }
 
@@ -223,7 +223,7 @@ Index Worker::workspace_bytes(Dense routine, DType dtype, Index rows, Index colu
 }
 
 Index Worker::workspace_bytes(const DenseCall& call) const {
-  return round_up(workspace_for({call}).device_bytes, Pool::alignment);
+  return round_up(workspace_for({call}).device_bytes, Stack::alignment);
 }
 
 void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, double flops) {

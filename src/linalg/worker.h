@@ -4,9 +4,9 @@
 #include <initializer_list>
 #include <span>
 
-#include "linalg/dispatcher.h"
-#include "linalg/pool.h"
-#include "run/workbench.h"
+#include "linalg/stack.h"
+#include "runtime/dispatcher.h"
+#include "runtime/queues.h"
 
 namespace einfold::linalg {
 
@@ -24,7 +24,7 @@ class Worker {
   Worker(Session& session, DeviceId id, Index capacity, Index staging_bytes);
 
   Session& session() const { return session_; }
-  DeviceId id() const { return pool_.storage.device; }
+  DeviceId id() const { return stack_.storage.device; }
   bool is_cpu() const { return id().is_cpu(); }
 
   // Whether its routines can address the matrix where it is.
@@ -32,9 +32,9 @@ class Worker {
 
   // Dense and column-major, until the innermost Scope ends. Throws Shortage past the budget.
   Matrix allocate(DType dtype, Index rows, Index columns = 1, Index members = 1) {
-    return pool_.allocate(dtype, rows, columns, members);
+    return stack_.allocate(dtype, rows, columns, members);
   }
-  Index available() const { return pool_.available(); }
+  Index available() const { return stack_.available(); }
 
   // Between any homes, strides, types and conjugations; the two must not overlap. It is fastest
   // when the side that this worker holds is dense, and in the other side's order.
@@ -85,11 +85,11 @@ class Worker {
   StagingShape staging(OpKind kind) const;
 
   Session& session_;
-  Pool pool_;
+  Stack stack_;
   Index staging_limit_;
   Index transit_limit_;
   std::array<Direction, 2> directions_;  // in and out
-  Lease bench_;
+  QueueLease queues_;
   int first_lane_ = 0;
 };
 

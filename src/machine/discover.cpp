@@ -8,7 +8,7 @@
 #include "base/parallel.h"
 #include "device/plugins.h"
 #include "device/presence.h"
-#include "machine/seat.h"
+#include "machine/node_share.h"
 
 namespace einfold {
 namespace {
@@ -37,20 +37,21 @@ std::vector<DeviceId> automatic_devices(const Settings& settings, const Demand& 
 
 bool exists(DeviceId device) { return device.ordinal < count_devices(device.place).count; }
 
-Seat seat_for(const Settings& settings, const Demand& demand) {
+NodeShare share_for(const Settings& settings, const Demand& demand) {
   const bool stays_on_cpu =
       !settings.devices.place && !demand.operand_gpu && demand.small && !settings.device_memory;
-  if (settings.seat) {
-    Seat seat = *settings.seat;
-    if (stays_on_cpu) seat.devices = {DeviceId{}};
-    return seat;
+  if (settings.node_share) {
+    NodeShare node_share = *settings.node_share;
+    if (stays_on_cpu) node_share.devices = {DeviceId{}};
+    return node_share;
   }
   std::vector<DeviceId> visible =
       stays_on_cpu ? std::vector{DeviceId{}} : visible_devices(settings, demand);
   if (demand.forecast) return {std::move(visible)};
-  Seat seat = seat_by_launcher(std::move(visible), settings, demand);
-  if (!settings.devices.place && !demand.operand_gpu) seat.devices = usable_or_cpu(seat.devices);
-  return seat;
+  NodeShare node_share = share_by_launcher(std::move(visible), settings, demand);
+  if (!settings.devices.place && !demand.operand_gpu)
+    node_share.devices = usable_or_cpu(node_share.devices);
+  return node_share;
 }
 
 Index checked_budget(const MemoryAmount& amount, Index free, std::string_view option,
@@ -72,14 +73,14 @@ Index free_beside_result(DeviceId device, Index free, const Demand& demand) {
       demand.unallocated_result, free);
 }
 
-void describe_gpus(const Settings& settings, const Demand& demand, const Seat& seat,
+void describe_gpus(const Settings& settings, const Demand& demand, const NodeShare& node_share,
                    Machine& machine) {
   for (const DeviceId device : machine.devices) {
     const bool real = exists(device);
     const einfold_device_info info = real ? Device(device).describe() : reference_gpu();
     const Index sharers = std::ranges::count(machine.devices, device);
-    const Index free = seat.device_free.value_or(info.free_bytes + demand.kept_bytes(device));
-    const Index takers = sharers * (seat.device_free ? 1 : seat.device_sharers);
+    const Index free = node_share.device_free.value_or(info.free_bytes + demand.kept_bytes(device));
+    const Index takers = sharers * (node_share.device_free ? 1 : node_share.device_sharers);
     const std::string owner =
         concat(device.name(), " (", std::data(info.model), ")", sharers > 1 ? ", each time," : "");
     const Index budget =
@@ -156,20 +157,22 @@ Index free_bytes(DeviceId device, const Demand& demand) {
 }
 
 Machine discover_machine(const Settings& settings, const Demand& demand) {
-  const Seat seat = seat_for(settings, demand);
-  Machine machine{.devices = seat.devices};
-  machine.threads = settings.threads > 0 ? settings.threads
-                                         : std::max(available_threads() / seat.thread_sharers, 1);
+  const NodeShare node_share = share_for(settings, demand);
+  Machine machine{.devices = node_share.devices};
+  machine.threads = settings.threads > 0
+                        ? settings.threads
+                        : std::max(available_threads() / node_share.thread_sharers, 1);
   machine.warn_on_pin_failure = settings.warn_on_pin_failure;
   machine.rates = cpu_rates(machine.threads);
-  if (!machine.is_cpu()) describe_gpus(settings, demand, seat, machine);
+  if (!machine.is_cpu()) describe_gpus(settings, demand, node_share, machine);
 
   const Index free = free_beside_result(
-      DeviceId{}, seat.host_free ? *seat.host_free : free_bytes(DeviceId{}, demand), demand);
+      DeviceId{}, node_share.host_free ? *node_share.host_free : free_bytes(DeviceId{}, demand),
+      demand);
   machine.host_budget =
       settings.host_memory
           ? checked_budget(*settings.host_memory, free, "host-memory", "the host", demand)
-          : default_host_share.of(free / (seat.host_free ? 1 : seat.host_sharers));
+          : default_host_share.of(free / (node_share.host_free ? 1 : node_share.host_sharers));
   describe_scratch(settings, demand, machine);
   return machine;
 }

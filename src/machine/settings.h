@@ -35,7 +35,7 @@ struct SearchSettings {
   std::optional<double> max_intermediate;  // in elements
 };
 
-struct Seat;
+struct NodeShare;
 
 struct Settings {
   DeviceChoice devices;
@@ -57,7 +57,7 @@ struct Settings {
 
   std::optional<Index> comm;  // as for join_group(); without it, a call stays local
   int forecast_ranks = 0;
-  std::shared_ptr<const Seat> seat;  // once the ranks have divided their nodes
+  std::shared_ptr<const NodeShare> node_share;  // once the ranks have divided their nodes
 
   bool has_budget() const { return device_memory || host_memory; }
 };

@@ -39,7 +39,7 @@ void Watch::run(int tasks, const std::function<void(int)>& body) {
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
   in_tasks_ = true;
-  parallel_for(std::min(tasks, threads_), threads_, [&](Index /*seat*/, int worker) {
+  parallel_for(std::min(tasks, threads_), threads_, [&](Index /*task*/, int worker) {
     try {
       for (int task = next++; task < tasks; task = next++, ++done) body(task);
       for (; worker == 0 && done < tasks; poll()) std::this_thread::sleep_for(idle_nap);

@@ -50,12 +50,12 @@ double starting_point(double hottest, double coolest, double sweeps, Generator& 
 
 // The number of entrants in each rung. Against a clock, no thread is left idle.
 std::vector<int> plan_rungs(const Expression& expression, Effort effort, int threads) {
-  const int seats = std::isfinite(effort.seconds) ? threads : 1;
-  const double affordable = effort.expected_work() * seats / work_per_trial(expression);
+  const int workers = std::isfinite(effort.seconds) ? threads : 1;
+  const double affordable = effort.expected_work() * workers / work_per_trial(expression);
   std::vector<int> counts;
   auto count = std::clamp<double>(affordable, builders.size(), max_starts);
   for (; count >= finalists; count *= survivors) {
-    counts.push_back(static_cast<int>(round_up(std::lround(count), seats)));
+    counts.push_back(static_cast<int>(round_up(std::lround(count), workers)));
   }
   return counts;
 }

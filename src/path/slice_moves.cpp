@@ -32,7 +32,7 @@ double SliceMover::slice_cost() const {
   return peak + std::log2(total);
 }
 
-void SliceMover::survey() {
+void SliceMover::score_labels() {
   effects_.assign(tree_.bits().size(), {});
   const double total = slice_cost();
   const double least =
@@ -61,7 +61,7 @@ void SliceMover::move(double temperature, double penalty, Generator& random) {
   if (!tree_.sliced().empty() && random.uniform() > addition_chance) {
     tree_.unslice(tree_.sliced()[random.below(count_of(tree_.sliced()))]);
   }
-  survey();
+  score_labels();
   Label chosen = no_label;
   double lowest = -temperature * random.gumbel();
   for (Label label = 0; label < count_of(effects_); ++label) {
@@ -79,7 +79,7 @@ void SliceMover::move(double temperature, double penalty, Generator& random) {
 
 void SliceMover::fit() {
   for (int added = 0; added < max_fitted; ++added) {
-    survey();
+    score_labels();
     Label chosen = no_label;
     double best = 0;
     for (Label label = 0; label < count_of(effects_); ++label) {

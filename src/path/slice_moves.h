@@ -27,7 +27,7 @@ class SliceMover {
   };
 
   double slice_cost() const;  // in bits
-  void survey();
+  void score_labels();
   double overhead(Label label) const;
 
   RotatingTree& tree_;

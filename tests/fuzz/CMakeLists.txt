@@ -16,7 +16,8 @@ set(parsers
   src/base/dtype src/base/json src/base/sizes src/base/text
   src/expr/expression src/expr/network src/expr/subscripts
   src/machine/option_values src/machine/settings cli/arguments
-  src/run/checkpoint_file src/run/digest src/spread/grid src/spread/rank_state
+  src/contract/checkpoint/checkpoint_file src/contract/checkpoint/digest
+  src/contract/spread/grid src/contract/spread/rank_state
   src/store/array src/store/byte_stream src/store/file src/store/formats src/store/inflater
   src/store/matrix_market src/store/npy src/store/npz src/store/scatter src/store/text_dialect
   src/store/text_matrix src/store/text_number src/store/text_reader)

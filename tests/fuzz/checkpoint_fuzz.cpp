@@ -1,9 +1,9 @@
 // A checkpoint's state. Input that starts with its JSON is given a first line with the right
 // digest. After "ranks" comes the JSON of a checkpoint of ranks, but for its job.
+#include "contract/checkpoint/checkpoint_file.h"
+#include "contract/checkpoint/digest.h"
+#include "contract/spread/rank_checkpoint.h"
 #include "harness.h"
-#include "run/checkpoint_file.h"
-#include "run/digest.h"
-#include "spread/rank_checkpoint.h"
 
 namespace einfold::fuzz {
 namespace {

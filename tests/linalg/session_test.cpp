@@ -39,7 +39,7 @@ struct Array {
 
 Usage run(const Machine& machine, const std::function<void(Session&)>& driver) {
   Session session(machine);
-  const Usage planned = session.rehearse([&] { driver(session); });
+  const Usage planned = session.run_dry([&] { driver(session); });
   const Usage used = session.run([&] { driver(session); });
   EXPECT_EQ(used.flops, planned.flops);
   EXPECT_EQ(used.bytes_to_device, planned.bytes_to_device);

@@ -32,7 +32,7 @@ struct Setting {
 
 void rehearse_and_run(const Machine& machine, const std::function<void(Session&)>& driver) {
   Session session(machine);
-  const Usage planned = session.rehearse([&] { driver(session); });
+  const Usage planned = session.run_dry([&] { driver(session); });
   const Usage used = session.run([&] { driver(session); });
   EXPECT_LE(used.flops, planned.flops);
   EXPECT_LE(planned.device_bytes, machine.device_budget);

@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <map>
 
+#include "contract/spread/grid.h"
 #include "machine/binding.h"
-#include "machine/seat.h"
+#include "machine/node_share.h"
 #include "ranks/launcher.h"
-#include "spread/grid.h"
 
 namespace einfold {
 namespace {
@@ -35,10 +35,10 @@ std::vector<int> taken_of(int visible) {
   std::vector<DeviceId> gpus;
   gpus.reserve(visible);
   for (int ordinal = 0; ordinal < visible; ++ordinal) gpus.push_back({Place::cuda, ordinal});
-  const Seat seat = seat_by_launcher(gpus, {}, {});
+  const NodeShare node_share = share_by_launcher(gpus, {}, {});
   std::vector<int> numbers;
-  for (const DeviceId device : seat.devices) numbers.push_back(device.ordinal);
-  numbers.push_back(seat.device_sharers);
+  for (const DeviceId device : node_share.devices) numbers.push_back(device.ordinal);
+  numbers.push_back(node_share.device_sharers);
   return numbers;
 }
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/text.h"
-#include "run/workbench.h"
+#include "runtime/queues.h"
 #include "store/npy.h"
 #include "support/jobs.h"
 #include "support/testing.h"
@@ -151,8 +151,8 @@ TEST(Executor, GetsTheMemoryThatEarlierRunsKept) {
   const ScopedVariable capacity("EINFOLD_SIM_MEMORY", concat(256 * KiB));
   {
     // What two threads leave behind.
-    const std::array benches{lease_workbench({Place::sim, 0}), lease_workbench({Place::sim, 0})};
-    for (const Lease& bench : benches) bench->reserve_arena(120 * KiB, size_limit);
+    const std::array benches{lease_queues({Place::sim, 0}), lease_queues({Place::sim, 0})};
+    for (const QueueLease& queues : benches) queues->reserve_arena(120 * KiB, size_limit);
   }
   TensorStore store;
   const Tensor matrix = store.dense(DType::float64, {100, 100});

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "device/plugins.h"
 #include "einfold/linalg.hpp"
-#include "run/workbench.h"
+#include "runtime/queues.h"
 #include "store/npy.h"
 #include "support/faults.h"
 #include "support/jobs.h"
@@ -101,7 +101,7 @@ class SweptJob {
 
 // Open files, and all that the simulated GPUs have handed out. ASan looks after the heap.
 std::pair<Index, Index> held_resources() {
-  release_idle_workbenches();
+  release_idle_queues();
   return {std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd")),
           device_table(Place::sim).probe->count_handles()};
 }

@@ -1,4 +1,4 @@
-#include "schedule/precedence.h"
+#include "contract/schedule/precedence.h"
 
 #include <set>
 

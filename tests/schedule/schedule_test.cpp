@@ -3,10 +3,10 @@
 #include <map>
 
 #include "base/text.h"
-#include "run/executor.h"
-#include "schedule/arena.h"
-#include "schedule/in_place.h"
-#include "schedule/lower.h"
+#include "contract/run/executor.h"
+#include "contract/schedule/arena.h"
+#include "contract/schedule/in_place.h"
+#include "contract/schedule/lower.h"
 #include "support/jobs.h"
 #include "support/testing.h"
 
@@ -42,8 +42,8 @@ class PinnedJob {
   }
 
   // The job as one stage with these loops, outermost first, whatever the planner would choose.
-  Report::Outline looped_over(std::string_view letters) const {
-    Report::Outline outline = planned_;
+  Schedule looped_over(std::string_view letters) const {
+    Schedule outline = planned_;
     const Expression& expression = outline.job.expression;
     Tiling tiling;
     for (const char letter : letters) {
@@ -61,7 +61,7 @@ class PinnedJob {
     return outline;
   }
 
-  bool goes_wrong_in_some_order(const Report::Outline& outline) const {
+  bool goes_wrong_in_some_order(const Schedule& outline) const {
     return std::ranges::any_of(
         std::array{"012", "021", "102", "120", "201", "210"}, [&](auto order) {
           const ScopedVariable priorities("EINFOLD_SIM_ORDER", order);
@@ -84,7 +84,7 @@ class PinnedJob {
   std::vector<Storage> storages_;
   Tensor out_;
   std::vector<double> expected_;
-  Report::Outline planned_;
+  Schedule planned_;
 };
 
 struct Deletions {
@@ -94,11 +94,11 @@ struct Deletions {
   int between_buffers = 0;  // of those needed: two buffers share memory
 };
 
-void delete_each_wait(const PinnedJob& job, const Report::Outline& whole, Deletions& deletions) {
+void delete_each_wait(const PinnedJob& job, const Schedule& whole, Deletions& deletions) {
   const std::vector<Op>& ops = whole.program.stages.front().ops;
   for (int op = 0; op < count_of(ops); ++op) {
     for (int i = 0; i < count_of(ops[op].waits); ++i) {
-      Report::Outline changed = whole;
+      Schedule changed = whole;
       std::vector<Wait>& waits = changed.program.stages.front().ops[op].waits;
       const Wait wait = waits[i];
       waits.erase(waits.begin() + i);
@@ -128,7 +128,7 @@ TEST(Waits, DeletingANeededOneIsCaughtByTheVerifierAndByTheSimulator) {
     const PinnedJob job(contraction);
     for (const std::string& nest : nests) {
       SCOPED_TRACE(concat(contraction.subscripts(), " in loops over ", nest));
-      const Report::Outline outline = job.looped_over(nest);
+      const Schedule outline = job.looped_over(nest);
       ASSERT_EQ(fault_in(outline), "");
       ASSERT_FALSE(job.goes_wrong_in_some_order(outline));
       delete_each_wait(job, outline, deletions);
@@ -144,7 +144,7 @@ TEST(Waits, DeletingANeededOneIsCaughtByTheVerifierAndByTheSimulator) {
 
 class Verifier : public testing::Test {
  protected:
-  Report::Outline outline = PinnedJob({{"ab", "bc"}, "ac", {}}).looped_over("acb");
+  Schedule outline = PinnedJob({{"ab", "bc"}, "ac", {}}).looped_over("acb");
   Stage& stage = outline.program.stages.front();
 
   Op& first(OpKind kind) { return *std::ranges::find(stage.ops, kind, &Op::kind); }

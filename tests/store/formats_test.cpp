@@ -1,6 +1,6 @@
 #include "store/formats.h"
 
-#include "api/bound_files.h"
+#include "runtime/open_tensors.h"
 #include "support/testing.h"
 
 namespace einfold {

@@ -6,7 +6,7 @@
 
 #include "base/scalars.h"
 #include "base/text.h"
-#include "schedule/verify.h"
+#include "contract/schedule/verify.h"
 
 namespace einfold {
 namespace {
@@ -133,7 +133,7 @@ Tensor TensorStore::scrambled(Random& random, DType dtype, const Shape& shape) {
   return {base - (reach.low * size_of(dtype)), dtype, shape, strides};
 }
 
-std::string fault_in(const Report::Outline& outline) {
+std::string fault_in(const Schedule& outline) {
   return verify(outline.program, outline.job, outline.machine).value_or("");
 }
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "contract/schedule/report.h"
 #include "einfold/einfold.hpp"
-#include "schedule/report.h"
 
 namespace einfold {
 
@@ -54,6 +54,6 @@ class TensorStore {
 };
 
 // The verifier's verdict on a plan's program; empty if it finds no fault.
-std::string fault_in(const Report::Outline& outline);
+std::string fault_in(const Schedule& outline);
 
 }  // namespace einfold

@@ -25,7 +25,7 @@ class Expansion {
     const Index rows = round_up(plan.order, plan.padding);
     const Index half = ceil_div(plan.order, 2);
     const Index for_node = plan.order * SecularTable::columns * size_of(DType::float64);
-    const Index room = worker.available() - (8 * Pool::alignment) -
+    const Index room = worker.available() - (8 * Stack::alignment) -
                        std::max(for_node, plan.leaf * plan.leaf * size_of(real));
     const Index most = std::min(merge_columns, std::max(plan.order / 8, merge_columns / 4));
     const Index fitting = room / (((2 * rows) + half + 2) * size_of(real));

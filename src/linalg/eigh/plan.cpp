@@ -24,7 +24,7 @@ constexpr Index most_blocks = 128;
 constexpr Index most_slabs = 64;
 
 // For the rounding of a few allocations.
-constexpr Index slack = 8 * Pool::alignment;
+constexpr Index slack = 8 * Stack::alignment;
 
 // Devices cannot reach each other's memory, so data on one of them decide who works.
 std::vector<Worker*> crew_for(Session& session, DeviceId device, const Matrix& vectors) {
@@ -56,7 +56,7 @@ Index power_of_two(Index most, Index low, Index high) {
 
 Index Plan::block_bytes(Index number) const {
   const Index elements = round_up(block_rows(number), padding) * block_columns(number);
-  return round_up(elements * size_of(dtype), Pool::alignment);
+  return round_up(elements * size_of(dtype), Stack::alignment);
 }
 
 Index Plan::triangle_bytes() const {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "linalg/eigh/two_stage.h"
+#include "linalg/residence.h"
 #include "linalg/routines.h"
-#include "linalg/site.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg {
@@ -24,44 +24,47 @@ Hermitian augmented(const Input& a, DType dtype, DeviceId device) {
 // The halves of the eigenvectors i and j are orthogonal only to eps / (sigma_i + sigma_j), and
 // those of a null space not at all. QR mends both. Taken from the largest sigma down, it moves
 // column j by eps / sigma_j at most, which moves the product U S V^H by eps.
-void split_vectors(const Site& site, const Matrix& pairs, const Matrix& u, const Matrix& vh) {
+void split_vectors(const Residence& residence, const Matrix& pairs, const Matrix& u,
+                   const Matrix& vh) {
   const Index n = pairs.columns;
-  const Matrix r = site.allocate(pairs.dtype, n, n);
+  const Matrix r = residence.allocate(pairs.dtype, n, n);
   std::vector<double> signs(n, -1);  // the eigenvectors are (v, -u)
   for (const auto& [half, q] :
        {std::pair(pairs.row_range(0, n).conj(), vh.t()), std::pair(pairs.row_range(n), u)}) {
-    site.factor_qr(half, q, r);
-    const auto diagonal = site.worker().fetch<Scalar>(r.diagonal(), DType::complex128);
+    residence.factor_qr(half, q, r);
+    const auto diagonal = residence.worker().fetch<Scalar>(r.diagonal(), DType::complex128);
     for (Index j = 0; j < n; ++j) signs[j] *= diagonal[j].real() < 0 ? -1 : 1;
   }
-  weigh_rows(site.worker(), u.t(), signs);
+  weigh_rows(residence.worker(), u.t(), signs);
 }
 
 // The values, with the factor of `a`.
-std::vector<double> decompose(const Site& site, const Input& a, DType dtype, const Matrix& u,
-                              const Matrix& vh) {
-  const Scope scope(site.session);
+std::vector<double> decompose(const Residence& residence, const Input& a, DType dtype,
+                              const Matrix& u, const Matrix& vh) {
+  const Scope scope(residence.session);
   const Index n = a.matrix.columns;
   if (a.matrix.rows > n) {
     // A = Q R and R = U_R S V^H give U = Q U_R. A square U has the rest of Q beside that.
-    const Matrix q = site.allocate(dtype, a.matrix.rows, u.columns);
-    const Matrix r = site.allocate(dtype, std::max(u.columns, n), n);
-    site.factor_qr(a, q, r);
-    const Matrix mixing = site.allocate(dtype, n, u.empty() ? 0 : n);
+    const Matrix q = residence.allocate(dtype, a.matrix.rows, u.columns);
+    const Matrix r = residence.allocate(dtype, std::max(u.columns, n), n);
+    residence.factor_qr(a, q, r);
+    const Matrix mixing = residence.allocate(dtype, n, u.empty() ? 0 : n);
     std::vector<double> values =
-        decompose(site, a.with_result(r.row_range(0, n)), dtype, mixing, vh);
+        decompose(residence, a.with_result(r.row_range(0, n)), dtype, mixing, vh);
     if (u.empty()) return values;
-    site.product(1, q.column_range(0, n), mixing, 0, u.column_range(0, n));
-    site.worker().copy(q.column_range(n), u.column_range(n));
+    residence.product(1, q.column_range(0, n), mixing, 0, u.column_range(0, n));
+    residence.worker().copy(q.column_range(n), u.column_range(n));
     return values;
   }
   if (n == 0) return {};
-  const Matrix pairs = site.allocate(dtype, 2 * n, u.columns);
-  const DeviceId device = site.only != nullptr ? site.only->id() : a.matrix.storage.device;
-  std::vector<double> values = two_stage_eigh(site.session, augmented(a, dtype, device), 0, pairs);
+  const Matrix pairs = residence.allocate(dtype, 2 * n, u.columns);
+  const DeviceId device =
+      residence.only != nullptr ? residence.only->id() : a.matrix.storage.device;
+  std::vector<double> values =
+      two_stage_eigh(residence.session, augmented(a, dtype, device), 0, pairs);
   values.resize(n);
   for (double& value : values) value = value < 0 ? -value : 0;
-  if (!u.empty()) split_vectors(site, pairs, u, vh);
+  if (!u.empty()) split_vectors(residence, pairs, u, vh);
   return values;
 }
 

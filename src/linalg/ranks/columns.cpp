@@ -24,7 +24,7 @@ constexpr Index most_cyclic_blocks = 65536;
 Index room_beside_panels(const Team& team, DType dtype, Index rows, Index width) {
   const Index elements = width * ((9 * rows / 4) + (6 * std::min(width, rows)));
   return team.terms().room - (elements * size_of(dtype)) - (rows * size_of(DType::int64)) -
-         (12 * Pool::alignment);
+         (12 * Stack::alignment);
 }
 
 // Blocks never grow from left to right, so the first of each worker_count() stands for them.
@@ -32,7 +32,7 @@ Index end_of_round(const Team& team, const Cyclic& a, Index begin) {
   Index room = room_beside_panels(team, a.whole.dtype, a.whole.rows, a.width);
   Index end = begin;
   while (end < a.count()) {
-    room -= round_up(a.blocks[end].bytes(), Pool::alignment);
+    room -= round_up(a.blocks[end].bytes(), Stack::alignment);
     if (room < 0 && end > begin) break;
     end += team.worker_count();
   }

@@ -5,7 +5,7 @@
 namespace einfold::linalg::spmd {
 namespace {
 
-TensorPart tensor_part_of(const Patch& patch) {
+TensorView tensor_part_of(const Patch& patch) {
   const Matrix& matrix = patch.matrix;
   return {{{patch.row, patch.column}, {matrix.rows, matrix.columns}},
           storage_at(matrix),
@@ -14,8 +14,8 @@ TensorPart tensor_part_of(const Patch& patch) {
 }
 
 // Once no work on them is left.
-std::vector<TensorPart> settled_parts(Session& session, const Sharded& matrix) {
-  std::vector<TensorPart> parts;
+std::vector<TensorView> settled_parts(Session& session, const Sharded& matrix) {
+  std::vector<TensorView> parts;
   for (const Patch& patch : matrix.patches) {
     session.wait(patch.matrix);
     parts.push_back(tensor_part_of(patch));
@@ -63,15 +63,16 @@ void Team::move(const Sharded& from, const Sharded& to) {
   if (from.conjugated) conjugate_patches(session_, to);
 }
 
-void Team::move(std::span<const TensorPart> held, std::span<const TensorPart> wanted,
+void Team::move(std::span<const TensorView> held, std::span<const TensorView> wanted,
                 int dimensions, DType dtype, bool is_local) {
-  if (!session_.dry() && !is_local) return mover_->redistribute(held, wanted, dimensions, dtype);
-  for (const TensorPart& to : wanted) {
+  if (!session_.dry() && !is_local)
+    return redistributor_->redistribute(held, wanted, dimensions, dtype);
+  for (const TensorView& to : wanted) {
     if (!is_local) plan_to_send(to.box.volume() * size_of(dtype), 1.0 / size_);
     if (session_.dry()) continue;
-    for (const TensorPart& from : held) {
+    for (const TensorView& from : held) {
       const Box common = from.box.intersect(to.box);
-      mover_->move(from.window(common), to.window(common));
+      redistributor_->move(from.window(common), to.window(common));
     }
   }
 }
@@ -79,13 +80,13 @@ void Team::move(std::span<const TensorPart> held, std::span<const TensorPart> wa
 void Team::broadcast(const Matrix& home, int root) {
   if (session_.dry()) return plan_to_send(home.bytes(), root == rank_ ? 1 : 0);
   session_.wait(home);
-  mover_->broadcast(tensor_part_of({0, 0, home.t()}), root);
+  redistributor_->broadcast(tensor_part_of({0, 0, home.t()}), root);
 }
 
 void Team::sum(const Matrix& home) {
   if (session_.dry()) return plan_to_send(home.bytes(), 2.0 / size_);
   session_.wait(home);
-  mover_->sum(tensor_part_of({0, 0, home.t()}));
+  redistributor_->sum(tensor_part_of({0, 0, home.t()}));
 }
 
 // MPI does not promise every rank the same rounding.

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "linalg/ranks/sharded.h"
-#include "spread/mover.h"
+#include "runtime/redistributor.h"
 
 namespace einfold::linalg::spmd {
 
@@ -28,8 +28,13 @@ class Team {
  public:
   // Only a dry run may lack the group and the mover.
   Team(Session& session, const Terms& terms, int rank, int size, einfold::Group* group = nullptr,
-       Mover* mover = nullptr)
-      : session_(session), terms_(terms), rank_(rank), size_(size), group_(group), mover_(mover) {}
+       Redistributor* redistributor = nullptr)
+      : session_(session),
+        terms_(terms),
+        rank_(rank),
+        size_(size),
+        group_(group),
+        redistributor_(redistributor) {}
 
   Session& session() const { return session_; }
   const Terms& terms() const { return terms_; }
@@ -50,7 +55,7 @@ class Team {
   void move(const Sharded& from, const Sharded& to);
 
   // The same for tensors. With `is_local`, every rank holds all that it wants.
-  void move(std::span<const TensorPart> held, std::span<const TensorPart> wanted, int dimensions,
+  void move(std::span<const TensorView> held, std::span<const TensorView> wanted, int dimensions,
             DType dtype, bool is_local);
 
   void broadcast(const Matrix& home, int root);
@@ -67,7 +72,9 @@ class Team {
   }
 
   // In a dry run it is an estimate.
-  double bytes_sent() const { return session_.dry() ? planned_bytes_ : mover_->bytes_sent(); }
+  double bytes_sent() const {
+    return session_.dry() ? planned_bytes_ : redistributor_->bytes_sent();
+  }
 
  private:
   void plan_to_send(Index bytes, double times);
@@ -77,7 +84,7 @@ class Team {
   int rank_;
   int size_;
   einfold::Group* group_;
-  Mover* mover_;
+  Redistributor* redistributor_;
   double planned_bytes_ = 0;
 };
 

@@ -1,0 +1,24 @@
+// Fingerprints that tell one job, or one set of data, from another. They guard against accidents,
+// not forgery. Checkpoints store them, so what they compute is part of that format.
+#pragma once
+
+#include <functional>
+
+#include "contract/schedule/program.h"
+#include "store/storage.h"
+
+namespace einfold {
+
+std::string digest_of_text(std::string_view text);
+
+// The labels, extents and types, and which slices are to be summed.
+std::string digest_of_job(const Job& job);
+
+// The elements of all operands, and the order of their dimensions in memory.
+std::string digest_of_data(const Job& job, std::span<const Storage> storages, int threads,
+                           const std::function<bool()>& should_stop);
+
+// The loops of each stage, their shares, and where its result goes.
+std::string digest_of_program(const Program& program);
+
+}  // namespace einfold

@@ -1,0 +1,47 @@
+#include "contract/run/graph_cache.h"
+
+#include <algorithm>
+
+namespace einfold {
+namespace {
+
+constexpr size_t capacity = 8;
+
+Handle capture(const Device& device, const Queue& queue, const std::function<void()>& record) {
+  const einfold_graph_table& graphs = *device.table().graphs;
+  void* graph = nullptr;
+  device.check(graphs.capture_begin(queue.handle()), "record a graph");
+  try {
+    record();
+  } catch (...) {
+    if (graphs.capture_end(queue.handle(), &graph) == 0) graphs.destroy(graph);
+    throw;
+  }
+  device.check(graphs.capture_end(queue.handle(), &graph), "record a graph");
+  return {graph, graphs.destroy};
+}
+
+}  // namespace
+
+bool GraphCache::try_run(const Device& device, const Queue& queue,
+                         std::span<const void* const> operands, const void* arena,
+                         const std::function<void()>& record) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.arena == arena && std::ranges::equal(entry.operands, operands);
+  });
+  if (found == entries_.end()) {
+    if (entries_.size() < capacity) entries_.emplace_back();
+    entries_.splice(entries_.begin(), entries_, std::prev(entries_.end()));
+    entries_.front().operands.assign(operands.begin(), operands.end());
+    entries_.front().arena = arena;
+    entries_.front().graph.reset();
+    return false;
+  }
+  entries_.splice(entries_.begin(), entries_, found);
+  if (!found->graph) found->graph = capture(device, queue, record);
+  device.check(device.table().graphs->launch(queue.handle(), found->graph.get()), "run a graph");
+  return true;
+}
+
+}  // namespace einfold

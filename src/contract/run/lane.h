@@ -1,0 +1,64 @@
+// Feeds one device's share of a stage to one of its queues, or to all of them.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "base/factors.h"
+#include "contract/schedule/walker.h"
+#include "runtime/queues.h"
+
+namespace einfold {
+
+struct Counters {
+  double flops = 0;
+  double bytes_in = 0;
+  double bytes_out = 0;
+};
+
+// What all lanes of a stage have in common.
+struct StageContext {
+  const Program& program;
+  const Stage& stage;
+  std::span<const Storage> storages;
+  Factors factors;
+  std::atomic<Index> iterations_done{0};
+  std::atomic<bool> abandoned{false};
+};
+
+class Lane {
+ public:
+  // With `only`, the other queues are fed by other threads.
+  Lane(StageContext& context, int device, Span iterations, QueueSet& queues, std::byte* arena,
+       std::optional<QueueKind> only);
+
+  // Issues the next operation of this lane. False at the end, or once the stage is abandoned.
+  bool step();
+
+  const Counters& counters() const { return counters_; }
+
+ private:
+  struct Variant {
+    std::vector<Index> extents;
+    Kernel kernel;
+  };
+
+  bool keep_pace();
+  bool wait();
+  void launch(const Queue& queue);
+  void transfer(const Queue& queue);
+  std::byte* address(const Access& access) const;
+  double volume() const;
+
+  StageContext& context_;
+  QueueSet& queues_;
+  std::byte* arena_;
+  std::optional<QueueKind> only_;
+  Walker walker_;
+  Index iterations_issued_ = 0;
+  std::vector<Index> extents_;
+  std::vector<std::vector<Variant>> kernels_;  // for each operation: whole and ragged tiles
+  Counters counters_;
+};
+
+}  // namespace einfold

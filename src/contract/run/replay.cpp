@@ -1,0 +1,114 @@
+#include "contract/run/replay.h"
+
+#include <algorithm>
+
+#include "contract/run/executor.h"
+#include "contract/schedule/precedence.h"
+#include "contract/schedule/walker.h"
+#include "runtime/queues.h"
+
+namespace einfold {
+namespace {
+
+// Longer work must show progress and heed Ctrl-C.
+constexpr double brief_seconds = 0.25;
+
+// Launching a graph costs about as much as this many kernels.
+constexpr size_t least_graph_launches = 3;
+
+constexpr Index stack_arena_bytes = 16 * KiB;
+
+}  // namespace
+
+bool Replay::suits(const Program& program) {
+  if (program.stages.size() != 1 || program.slice_range) return false;
+  const Stage& stage = program.stages.front();
+  // A graph holds all launches but the last, and so neither the output's address nor the factors.
+  const auto update = std::ranges::find(stage.ops, EINFOLD_UPDATE, &Op::operation);
+  if (stage.ops.end() - update > 1 && !program.on_cpu()) return false;
+  return stage.tiling.loops.empty() && stage.cost.seconds < brief_seconds &&
+         std::ranges::all_of(stage.ops, [](const Op& op) { return op.kind == OpKind::kernel; });
+}
+
+Replay::Replay(const Program& program, const Machine& machine, int operands)
+    : device_(program.devices.front()),
+      arena_bytes_(program.arena_bytes),
+      arena_allowance_(arena_allowance(program, machine)),
+      workspace_offset_(std::min(program.stages.front().workspace_offset, arena_bytes_)) {
+  std::vector<std::vector<int>> predecessors = predecessors_in(program.stages.front());
+  for (Walker walker(program.stages.front(), 0); walker.next();) {
+    const Op& op = walker.op();
+    const auto address = [&](const Access& access) {
+      if (!access.used()) return Address{};
+      return Address{access.buffer == no_buffer ? access.storage : operands + 1,
+                     walker.byte_offset(access)};
+    };
+    launches_.push_back(
+        {Kernel(device_, kernel_spec(op, full_extents(op), program.threads, program.allow_tf32)),
+         {address(op.a), address(op.b), address(op.c)},
+         std::move(predecessors[launches_.size()]),
+         op.operation == EINFOLD_UPDATE});
+  }
+  if (program.on_cpu() && arena_bytes_ <= stack_arena_bytes) cpu_queue_.emplace(device_);
+}
+
+void Replay::launch(const Queue& queue, std::span<const Launch> launches,
+                    const Bases& bases) const {
+  const int operands = count_of(bases.operands);
+  const auto written = [&](const Address& address) {
+    return (address.base == operands ? static_cast<std::byte*>(bases.out) : bases.arena) +
+           address.offset;
+  };
+  const auto read = [&](const Address& address) -> const std::byte* {
+    if (address.base < 0) return nullptr;
+    if (address.base >= operands) return written(address);
+    return static_cast<const std::byte*>(bases.operands[address.base]) + address.offset;
+  };
+  for (const auto& [kernel, tensors, after, updates] : launches) {
+    const void* second = read(tensors[1]);
+    if (updates) second = &bases.factors;
+    queue.launch_unobserved(kernel, {read(tensors[0]), second, written(tensors[2]),
+                                     bases.arena + workspace_offset_, 0});
+  }
+}
+
+void Replay::launch_all(const Queue& queue, const Bases& bases) const {
+  const std::span<const Launch> all = launches_;
+  if (all.size() <= least_graph_launches || device_.table().graphs == nullptr) {
+    return launch(queue, all, bases);
+  }
+  // Only the last launch writes the output, so the graph of the others serves any output.
+  const auto record = [&] {
+    for (const Launch& step : all.first(all.size() - 1)) {
+      device_.check(device_.table().graphs->capture_step(queue.handle(), step.after.data(),
+                                                         count_of(step.after)),
+                    "record a graph");
+      launch(queue, {&step, 1}, bases);
+    }
+  };
+  const bool ran = graphs_.try_run(device_, queue, bases.operands, bases.arena, std::cref(record));
+  launch(queue, ran ? all.last(1) : all, bases);
+}
+
+void Replay::run(std::span<const void* const> operands, void* out, void* stream,
+                 const Factors& factors) const {
+  const TraceSpan span("call", "einsum");
+  if (cpu_queue_) {
+    alignas(64) std::array<std::byte, stack_arena_bytes> arena;
+    return launch(*cpu_queue_, launches_, {operands, out, arena.data(), factors});
+  }
+  const QueueLease queues = lease_queues(device_.id());
+  std::byte* arena = queues->reserve_arena(arena_bytes_, arena_allowance_);
+  const Queue& queue = queues->queue(QueueKind::compute);
+  queues->begin(stream);
+  try {
+    launch_all(queue, {operands, out, arena, factors});
+  } catch (...) {
+    device_.table().queue_synchronize(queue.handle());
+    throw;
+  }
+  if (stream != nullptr) return queues->leave_running();
+  queue.synchronize();
+}
+
+}  // namespace einfold

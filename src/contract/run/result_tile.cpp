@@ -1,0 +1,78 @@
+#include "contract/run/result_tile.h"
+
+#include <algorithm>
+#include <array>
+
+#include "contract/schedule/walker.h"
+
+namespace einfold {
+namespace {
+
+// Pieces are on the stack, which no budget counts.
+struct alignas(64) Bytes {
+  std::array<std::byte, 64 * KiB> bytes;
+};
+
+// The last operation is the one that writes to the home.
+StoredTile find_tile(const Stage& stage, int device, Index iteration,
+                     std::span<const Storage> storages) {
+  Walker walker(stage, device, {iteration, iteration + 1});
+  while (walker.next() && walker.op_index() + 1 < count_of(stage.ops)) {
+  }
+  std::vector<Index> extents;
+  walker.extents(extents);
+  const Access& home = walker.op().c;
+  Axes axes;
+  for (int i = count_of(home.dimensions) - 1; i >= 0; --i) {
+    axes.push_back({extents[home.dimensions[i]], home.strides[i], 0, 0});
+  }
+  return {storages[home.storage], walker.byte_offset(home), home.dtype, home.dtype, simplify(axes)};
+}
+
+}  // namespace
+
+ResultTile::ResultTile(const Stage& stage, int device, Index iteration,
+                       std::span<const Storage> storages)
+    : dtype_(stage.ops.back().c.dtype), tile_(find_tile(stage, device, iteration, storages)) {}
+
+template <class Visit>
+void ResultTile::for_each_piece(const Visit& visit) const {
+  const Index size = size_of(dtype_);
+  const Index length = Index{sizeof(Bytes)} / size;
+  for (Index begin = 0; begin < tile_.elements(); begin += length) {
+    const Index end = std::min(begin + length, tile_.elements());
+    visit(Span{begin, end}, begin * size, (end - begin) * size);
+  }
+}
+
+void ResultTile::clear() const {
+  static const Bytes zeros{};
+  for_each_piece([&](Span piece, Index /*at*/, Index /*bytes*/) {
+    tile_.write(piece.begin, piece.end, zeros.bytes.data());
+  });
+}
+
+void ResultTile::copy_to(const File& file, Index offset) const {
+  Bytes own;
+  for_each_piece([&](Span piece, Index at, Index bytes) {
+    tile_.read(piece.begin, piece.end, own.bytes.data());
+    file.write(own.bytes.data(), bytes, offset + at);
+  });
+}
+
+void ResultTile::add_from(const File& file, Index offset) const {
+  const Device cpu(DeviceId{});
+  const Queue queue(cpu);
+  Bytes own;
+  Bytes added;
+  for_each_piece([&](Span piece, Index at, Index bytes) {
+    tile_.read(piece.begin, piece.end, own.bytes.data());
+    file.read(added.bytes.data(), bytes, offset + at);
+    const Kernel sum(cpu, {EINFOLD_SUM, dtype_, dtype_, simplify(Axes{{piece.size(), 1, 0, 1}})});
+    queue.launch(sum, {added.bytes.data(), nullptr, own.bytes.data(), nullptr, 1});
+    queue.synchronize();
+    tile_.write(piece.begin, piece.end, own.bytes.data());
+  });
+}
+
+}  // namespace einfold

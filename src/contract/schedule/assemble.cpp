@@ -1,0 +1,191 @@
+#include "contract/schedule/assemble.h"
+
+#include <algorithm>
+
+#include "contract/schedule/in_place.h"
+#include "contract/schedule/lower.h"
+
+namespace einfold {
+namespace {
+
+// A chunk of this size is long enough for the link, and short enough to stay in a core's cache.
+constexpr Index best_chunk_bytes = MiB;
+constexpr Index chunk_alignment = 256;
+
+StagingShape staging_for(const Program& program, OpKind kind, Index allowed) {
+  Index largest = 0;
+  for (const Stage& stage : program.stages) {
+    for (const Op& op : stage.ops) {
+      if (op.kind != kind) continue;
+      const int buffer = kind == OpKind::load ? op.c.buffer : op.a.buffer;
+      largest = std::max(largest, stage.buffers[buffer].slot_bytes);
+    }
+  }
+  if (largest == 0 || program.on_cpu()) return {};
+  const Index chunk = std::min({round_up(largest, chunk_alignment), best_chunk_bytes,
+                                round_down(allowed / 2, chunk_alignment)});
+  const Index threads = ceil_div(program.threads, count_of(program.devices));
+  return {chunk,
+          static_cast<int>(std::min({threads, ceil_div(largest, chunk), allowed / 2 / chunk}))};
+}
+
+class Assembler {
+ public:
+  Assembler(const Job& job, const Machine& machine, const std::array<Index, rest_count>& rest_bytes)
+      : job_(job),
+        machine_(machine),
+        allowance_(machine),
+        extents_(job.expression.extents),
+        program_{.threads = machine.threads,
+                 .allow_tf32 = job.allow_tf32,
+                 .rest_bytes = rest_bytes,
+                 .scratch = machine.scratch,
+                 .slice_range = job.slice_range},
+        working_(allowance_.working - program_.rest(allowance_.beside_work)),
+        partials_offset_(round_up(program_.rest(allowance_.partials), chunk_alignment)) {}
+
+  bool add(const Piece& piece, const TilerEffort& effort, const Labels& sliced) {
+    if (clobbered_ &&
+        std::ranges::any_of(piece, [&](const Value& v) { return overlap_of(v).has_value(); })) {
+      return false;
+    }
+    return add_tiled(piece, effort,
+                     std::max<Index>(allowance_.of(allowance_.partials) - partials_offset_, 0),
+                     sliced);
+  }
+
+  void add_untiled(const Piece& piece, const Labels& sliced) {
+    const Problem problem{piece, extents_, machine_, job_.work_type, {}};
+    const Tiling slices = slice_loops(job_.expression, sliced);
+    const Tiled tiled{slices, TilingModel(problem).evaluate(slices)};
+    // Offsets could not be counted, and there is no machine to use them.
+    const bool absurd = tiled.cost.memory > static_cast<double>(size_limit) / 4;
+    push(absurd ? Stage{.tiling = slices, .cost = tiled.cost}
+                : lower_stage(problem, tiled, working_, job_.allow_tf32),
+         problem);
+  }
+
+  Program finish() {
+    int devices = 1;
+    for (const Stage& stage : program_.stages) devices = std::max(devices, stage.cost.devices);
+    program_.devices.assign(machine_.devices.begin(), machine_.devices.begin() + devices);
+    program_.staging_in = staging_for(program_, OpKind::load, allowance_.staging / 2);
+    program_.staging_out = staging_for(program_, OpKind::store, allowance_.staging / 2);
+    return std::move(program_);
+  }
+
+ private:
+  // How an input shares storage with the output, if it does.
+  std::optional<Overlap> overlap_of(const Value& value) const {
+    if (!value.is_input() || !value.home) return std::nullopt;
+    const auto found = std::ranges::find(job_.overlaps, value.home->storage, &Overlap::operand);
+    return found == job_.overlaps.end() ? std::nullopt : std::optional(*found);
+  }
+
+  bool in_output(const Value& value) const {
+    return value.home && value.home->storage == job_.output_storage();
+  }
+
+  std::optional<Labels> in_place_labels(const Piece& piece) const {
+    if (!in_output(piece.back())) return std::nullopt;
+    std::optional<Labels> allowed;
+    for (const Value& value : piece) {
+      const std::optional<Overlap> overlap = overlap_of(value);
+      if (!value.is_input() || (!overlap && !in_output(value))) continue;
+      Labels safe;
+      if (!overlap || overlap->same_origin) safe = separating_labels(value, piece.back(), extents_);
+      if (allowed) std::erase_if(safe, [&](Label label) { return !has(*allowed, label); });
+      allowed = safe;
+    }
+    return allowed;
+  }
+
+  bool add_tiled(const Piece& piece, const TilerEffort& effort, Index partial_bytes,
+                 const Labels& sliced = {}) {
+    Limits limits{tile_memory(piece, working_, machine_), partial_bytes, in_place_labels(piece),
+                  sliced};
+    for (;;) {
+      const std::optional<Tiled> tiled =
+          find_tiling({piece, extents_, machine_, job_.work_type, limits}, effort);
+      if (!tiled) return false;
+      Piece computed = piece;
+      if (tiled->cost.parts > 1) computed.back().home = partials_home(piece.back().labels);
+      const Problem problem{computed, extents_, machine_, job_.work_type, limits};
+      Stage stage = lower_stage(problem, *tiled, working_, job_.allow_tf32);
+      if (stage.arena_bytes <= working_) {
+        push(std::move(stage), problem);
+        return tiled->cost.parts == 1 || add_reduction(piece.back(), tiled->cost.parts);
+      }
+      const double excess = static_cast<double>(stage.arena_bytes) / static_cast<double>(working_);
+      limits.memory = static_cast<Index>(tiled->cost.memory / std::max(excess, 1.05));
+    }
+  }
+
+  Home partials_home(const Labels& labels) const {
+    Shape shape;
+    for (const Label label : labels) shape.push_back(extents_[label]);
+    return {location_of(allowance_.partials, machine_), job_.work_type,
+            job_.rest_storage(allowance_.partials), partials_offset_, c_order_strides(shape)};
+  }
+
+  // Devices that shared units have each left a partial result. A stage like any other sums them.
+  bool add_reduction(Value result, int parts) {
+    Index bytes = parts * size_of(job_.work_type);
+    for (const Label label : result.labels) bytes *= extents_[label];
+    Index& rest = program_.rest_bytes[static_cast<size_t>(allowance_.partials)];
+    rest = std::max(rest, partials_offset_ + bytes);
+
+    Labels labels = result.labels;
+    labels.insert(labels.begin(), count_of(extents_));
+    extents_.push_back(parts);
+    result.operation = EINFOLD_SUM;
+    result.left = 0;
+    result.right = no_value;
+    return add_tiled({Value{.labels = labels, .home = partials_home(labels)}, result}, {}, 0);
+  }
+
+  void push(Stage stage, const Problem& problem) {
+    const Value& result = problem.piece.back();
+    stage.profile = TilingModel(problem).profile(stage.tiling);
+    stage.result_home = result.home ? result.home->where : DeviceId{};
+    stage.result_in_output = in_output(result);
+    stage.result_labels = result.labels;
+    clobbered_ = clobbered_ || stage.result_in_output;
+    program_.arena_bytes = std::max(program_.arena_bytes, stage.arena_bytes);
+    program_.stages.push_back(std::move(stage));
+  }
+
+  const Job& job_;
+  const Machine& machine_;
+  Allowance allowance_;
+  std::vector<Index> extents_;
+  Program program_;
+  Index working_;
+  Index partials_offset_;
+
+  // The output has been written, and with it the operands that it overlaps.
+  bool clobbered_ = false;
+};
+
+}  // namespace
+
+std::optional<Program> assemble(const Job& job, const Machine& machine, const Homes& homes,
+                                const std::vector<StepGroup>& groups, const Labels& kept_slices) {
+  Assembler assembler(job, machine, homes.rest_bytes);
+  for (int i = 0; i < count_of(groups); ++i) {
+    const TilerEffort effort{.hints = {&groups[i].tiling, 1}, .share = 1.0 / count_of(groups)};
+    if (!assembler.add(homes.pieces[i], effort, i == 0 ? kept_slices : Labels{}))
+      return std::nullopt;
+  }
+  return assembler.finish();
+}
+
+Program assemble_untiled(const Job& job, const Machine& machine, const Piece& whole,
+                         const Labels& kept_slices) {
+  Assembler assembler(job, machine, {});
+  if (job.expression.volume(job.expression.output.labels) > 0)
+    assembler.add_untiled(whole, kept_slices);
+  return assembler.finish();
+}
+
+}  // namespace einfold

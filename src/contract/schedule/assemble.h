@@ -1,0 +1,18 @@
+// Pieces with their homes -> a program: tiles each for good, lowers it, and sizes the memories.
+#pragma once
+
+#include "contract/schedule/homes.h"
+#include "contract/schedule/program.h"
+
+namespace einfold {
+
+// Nothing if a stage does not fit, or would overwrite an operand that is still to be read.
+// `kept_slices` are for the first stage.
+std::optional<Program> assemble(const Job& job, const Machine& machine, const Homes& homes,
+                                const std::vector<StepGroup>& groups, const Labels& kept_slices);
+
+// One stage with no loops but those over the slices, whatever memory that takes.
+Program assemble_untiled(const Job& job, const Machine& machine, const Piece& whole,
+                         const Labels& kept_slices);
+
+}  // namespace einfold

@@ -1,0 +1,91 @@
+// What a tiling means for each value of a piece: when it is made, and the buffer that holds it.
+// The cost model and the lowering both read this, so that they cannot disagree.
+#pragma once
+
+#include "contract/schedule/piece.h"
+#include "contract/schedule/tiling.h"
+#include "machine/machine.h"
+
+namespace einfold {
+
+// A piece with all that is needed to judge a tiling of it.
+struct Problem {
+  const Piece& piece;
+  const std::vector<Index>& extents;
+  const Machine& machine;
+  DType work_type;
+  Limits limits;
+};
+
+// How a value gets from or to its home.
+enum class Route : std::uint8_t {
+  none,       // an intermediate has no home
+  direct,     // kernels use it where it is
+  converted,  // a kernel copies between the home and a buffer
+  copied,     // a transfer does
+};
+
+struct Placement {
+  Route route = Route::none;
+
+  // It changes with the first `depth` loops, and is made again only when one of them moves.
+  int depth = 0;
+  bool whole = false;  // an input so small that it is loaded once, although its labels are looped
+
+  // A result that updates a home which kernels cannot use. Half of each slot is then for its sum,
+  // and half for the home's tile.
+  bool paired = false;
+
+  double elements = 0;    // of the largest tile
+  double slot_bytes = 0;  // 0 without a buffer
+  int slots = 1;
+  int position = 0;  // in the body
+  int first = 0;     // the buffer is live from this position of the body
+  int last = 0;      // to this one
+
+  int made_at() const { return whole ? 0 : depth; }
+};
+
+class Body {
+ public:
+  explicit Body(const Problem& problem);
+
+  // Reuses its memory, since the search calls it thousands of times.
+  void arrange(const Tiling& tiling);
+
+  const std::vector<int>& order() const { return order_; }
+  const Placement& operator[](int value) const { return placements_[value]; }
+  int loop_of(Label label) const { return loop_of_[label]; }  // -1 if it is not looped
+  int parts() const { return parts_; }                        // devices that share each unit
+  int devices() const { return devices_; }                    // that get work
+  double full_elements(int value) const { return full_elements_[value]; }
+  double peak_bytes() const { return peak_bytes_; }
+  double live_bytes(int value) const { return live_[placements_[value].position]; }
+
+ private:
+  void deal(const Tiling& tiling);
+  void size_value(int index, const Tiling& tiling);
+  void sink_large_values(double max_bytes);
+  void sort_by_depth(int loops);
+  void find_lifetimes();
+
+  const Problem& problem_;
+  std::vector<double> full_elements_;
+  std::vector<Route> routes_;
+  double whole_elements_ = 0;
+
+  std::vector<Placement> placements_;
+  std::vector<int> order_;
+  std::vector<int> loop_of_;
+  Labels looped_;
+  std::vector<int> depth_starts_;
+  std::vector<double> live_;  // bytes, at each position of the body
+  int parts_ = 1;
+  int devices_ = 1;
+  double peak_bytes_ = 0;
+};
+
+// Large buffers are aligned for vector loads and vendors' libraries. Small ones must pack tightly.
+constexpr Index buffer_alignment(double bytes) { return bytes >= 4096 ? 256 : 16; }
+
+}  // namespace einfold

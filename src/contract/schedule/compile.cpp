@@ -1,0 +1,168 @@
+#include "contract/schedule/compile.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.h"
+#include "contract/schedule/assemble.h"
+#include "contract/schedule/buffers.h"
+
+namespace einfold {
+namespace {
+
+// A job that fits and is modelled to take less than this is not worth a search for loops.
+constexpr double brief_seconds = 2e-3;
+
+// Obtaining and first touching host memory for an intermediate, in bytes a second.
+constexpr double fresh_host_memory = 4e9;
+
+// Planning a tree with more pairs than this can take a second.
+constexpr int many_pairs = 100;
+
+Labels kept_slices(const Job& job, const Tree& tree) {
+  return job.keeps_slices ? tree.sliced : Labels{};
+}
+
+bool fits(const Program& program, const Machine& machine) {
+  const auto counted = [](const Stage& stage) { return !stage.ops.empty(); };
+  return std::ranges::all_of(program.stages, counted) &&
+         program.device_bytes() <= machine.usable_device_bytes() &&
+         program.host_bytes() <= machine.host_budget;
+}
+
+std::optional<Program> compile_in_stages(const Job& job, const Tree& tree, const Machine& machine,
+                                         bool final_copy) {
+  const Piece whole = whole_piece(job, tree, final_copy);
+  std::optional<Program> best;
+  for (const bool optimistic : {true, false}) {
+    const CutRequest request{job, whole, machine, tree.sliced, final_copy, optimistic};
+    const std::optional<std::vector<StepGroup>> groups = choose_cuts(request);
+    if (!groups) break;
+    for (const OutputReuse reuse :
+         {OutputReuse::shared_labels, OutputReuse::looped_labels, OutputReuse::none}) {
+      const std::optional<Homes> homes = assign_homes(request, *groups, reuse);
+      if (!homes || homes->reuses_output != (reuse != OutputReuse::none)) continue;
+      std::optional<Program> program =
+          assemble(job, machine, *homes, *groups, kept_slices(job, tree));
+      if (!program || !fits(*program, machine)) continue;
+      if (!best || score_of(*program) < score_of(*best)) best = std::move(program);
+    }
+    if (best) break;
+  }
+  return best;
+}
+
+std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machine& machine) {
+  const bool reads_nothing = std::ranges::count(job.expression.extents, 0) > 0;
+  const bool overlaps = !job.overlaps.empty() && !reads_nothing;
+  const bool may_tile = Allowance(machine).working >= least_tiled_bytes;
+  // A range of slices clears the tiles that it does not reach, so it cannot add to the output.
+  const bool adds_range = job.slice_range && job.output.update == Update::added;
+  if ((machine.durable || adds_range) && !reads_nothing) {
+    return may_tile ? compile_in_stages(job, tree, machine, true) : std::nullopt;
+  }
+  if (!overlaps) {
+    Program untiled = compile_untiled(job, tree, machine);
+    const bool brief = score_of(untiled) < brief_seconds && machine.device_count() == 1;
+    if (fits(untiled, machine) && (brief || !may_tile || untiled.stages.empty())) return untiled;
+  }
+  if (!may_tile) return std::nullopt;
+  std::optional<Program> best;
+  if (!overlaps || job.may_overwrite) best = compile_in_stages(job, tree, machine, false);
+  if (overlaps && (!best || best->stages.size() == 1)) {
+    // The result is finished elsewhere before any of it replaces an operand.
+    std::optional<Program> copied = compile_in_stages(job, tree, machine, true);
+    if (copied && (!best || score_of(*copied) < score_of(*best))) best = std::move(copied);
+  }
+  return best;
+}
+
+struct Need {
+  Index bytes;
+  std::string buffers;  // what takes them
+};
+
+// The least value of one budget with which the job fits, or nothing if none will do.
+std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machine, Rest memory) {
+  constexpr std::array budgets{&Machine::device_budget, &Machine::host_budget,
+                               &Machine::scratch_budget};
+  const auto budget = budgets.at(static_cast<size_t>(memory));
+  Program tightest;
+  const auto suffices = [&](Index bytes) {
+    machine.*budget = bytes;
+    std::optional<Program> program = try_compile(job, tree, machine);
+    if (program) tightest = std::move(*program);
+    return program.has_value();
+  };
+  Index low = machine.*budget;
+  if (!suffices(size_limit)) return std::nullopt;
+  Index high = std::max(2 * low, least_tiled_bytes);
+  for (; !suffices(high); high = std::min(high, size_limit / 4) * 4) low = high;
+  // Exact for small budgets. Each trial of a larger one takes longer, the more so for a large tree.
+  const Index precision = count_of(tree.pairs) > many_pairs ? 2 : 100;
+  while (high - low > (high <= least_tiled_bytes ? 1 : high / precision)) {
+    const bool at_floor = high == least_tiled_bytes;
+    const Index middle = at_floor ? high - 1 : low + ((high - low) / 2);
+    (suffices(middle) ? high : low) = middle;
+  }
+  return Need{high, list_largest(buffers_in(memory, job, tightest))};
+}
+
+[[noreturn]] void refuse(const Job& job, const Tree& tree, const Machine& machine) {
+  const auto refuse_for = [&](const Machine& assumed, Rest memory, std::string_view other_remedy) {
+    const std::optional<Need> need = least_budget(job, tree, assumed, memory);
+    if (!need) return;
+    const auto& [least, buffers] = *need;
+    const Index given = memory == Rest::host ? machine.host_budget : machine.device_budget;
+    const std::string_view option = memory == Rest::host ? "--host-memory" : "--device-memory";
+    const std::string typed =
+        least > 10 * MiB ? concat(ceil_div(least, MiB), "MiB") : std::to_string(least);
+    throw BudgetError(
+        concat("the job does not fit ", option, " ", format_bytes(given),
+               ": the least budget that would do is ", format_bytes(least), ".\n  Use ", option,
+               " ", typed, " or more", other_remedy, ".", buffers),
+        least, given);
+  };
+  const bool tiles_fit = Allowance(machine).working >= least_tiled_bytes;
+  if (const auto need =
+          machine.durable ? least_budget(job, tree, machine, Rest::scratch) : std::nullopt) {
+    throw BudgetError(
+        concat("--checkpoint ", machine.scratch, " has ", format_bytes(machine.scratch_budget),
+               " free, but the job needs ", format_bytes(need->bytes),
+               " there.\n  Name a folder on a larger disk.", need->buffers),
+        need->bytes, machine.scratch_budget);
+  }
+  const std::string more_scratch =
+      concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
+             " free in ", machine.scratch);
+  Machine ample = machine;
+  ample.host_budget = size_limit;
+  if (machine.is_cpu() || tiles_fit || try_compile(job, tree, ample)) {
+    const bool could_spill = tiles_fit && machine.host_budget >= least_tiled_bytes;
+    refuse_for(machine, Rest::host, could_spill ? more_scratch : "");
+  }
+  refuse_for(machine, Rest::device, "");
+  refuse_for(ample, Rest::device, ", and a larger --host-memory");
+  throw BudgetError("the job fits no budget: its intermediates are larger than 2^61 bytes.",
+                    size_limit, machine.host_budget);
+}
+
+}  // namespace
+
+double score_of(const Program& program) {
+  double score = static_cast<double>(program.rest(Rest::host)) / fresh_host_memory;
+  for (const Stage& stage : program.stages) score += stage.cost.score;
+  return score;
+}
+
+Program compile(const Job& job, const Tree& tree, const Machine& machine) {
+  std::optional<Program> program = try_compile(job, tree, machine);
+  if (!program) refuse(job, tree, machine);
+  return std::move(*program);
+}
+
+Program compile_untiled(const Job& job, const Tree& tree, const Machine& machine) {
+  return assemble_untiled(job, machine, whole_piece(job, tree, false), kept_slices(job, tree));
+}
+
+}  // namespace einfold

@@ -1,0 +1,19 @@
+// Job + Tree + Machine -> Program. A pure function: it touches no device and no data.
+#pragma once
+
+#include "contract/schedule/program.h"
+#include "path/tree.h"
+
+namespace einfold {
+
+// Throws BudgetError, with the least budget that would do, if the job does not fit.
+Program compile(const Job& job, const Tree& tree, const Machine& machine);
+
+// The job as one stage with no loops but over the slices that it keeps, whatever the budgets: what
+// it takes to run in core.
+Program compile_untiled(const Job& job, const Tree& tree, const Machine& machine);
+
+// The modelled seconds, with penalties for what else is undesirable.
+double score_of(const Program& program);
+
+}  // namespace einfold

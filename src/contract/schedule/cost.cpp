@@ -1,0 +1,202 @@
+#include "contract/schedule/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace einfold {
+namespace {
+
+// Starting a new run of contiguous bytes costs as much as moving this many: a cache miss, a row of
+// a strided transfer, or a system call.
+constexpr double memory_run_cost = 64;
+constexpr double link_run_cost = 512;
+constexpr double file_run_cost = 8192;
+
+// With both directions busy an H100's link moves 48 GB/s, against 41 and 34 one way.
+constexpr double duplex_gain = 1.3;
+
+// Overlap is never perfect. This also gives the search a slope where the maximum is flat.
+constexpr double interference = 0.05;
+
+// Progress and Ctrl-C are only seen between kernels, so longer ones are discouraged.
+constexpr double patient_seconds = 0.5;
+constexpr double impatience = 0.02;
+
+// About this much working memory is kept between runs, and costs nothing to obtain.
+double kept_bytes(const Machine& machine) {
+  return static_cast<double>(
+      std::max(128 * MiB, machine.is_cpu() ? 0 : machine.device_budget / 16));
+}
+
+}  // namespace
+
+// Seconds are those of the busiest device.
+struct TilingModel::Totals {
+  Cost cost;
+  double compute = 0;
+  double longest_kernel = 0;
+  double in = 0;
+  double out = 0;
+  double ramp = 0;    // the first loads and the last store, which nothing hides
+  double serial = 0;  // transfers with one slot
+};
+
+double flops_per_position(einfold_operation operation, DType dtype) {
+  const bool complex = kind_of(dtype) == Kind::complex;
+  if (operation == EINFOLD_PRODUCT) return complex ? 8 : 2;
+  if (operation == EINFOLD_SUM) return complex ? 2 : 1;
+  return 0;
+}
+
+TilingModel::TilingModel(const Problem& problem)
+    : problem_(problem),
+      element_bytes_(static_cast<double>(size_of(problem.work_type))),
+      body_(problem) {
+  for (const Value& value : problem.piece) {
+    step_labels_.push_back(value.is_input() ? Labels{} : labels_in_step(problem.piece, value));
+  }
+}
+
+double TilingModel::mean_elements(const Labels& labels, int depth) const {
+  double elements = 1;
+  for (const Label label : labels) {
+    const int loop = body_.loop_of(label);
+    elements *= loop >= 0 && loop < depth ? mean_blocks_[loop]
+                                          : static_cast<double>(problem_.extents[label]);
+  }
+  return elements;
+}
+
+// The contiguous bytes of a tile at its home. A layout that is undecided will suit the loops.
+double TilingModel::run_bytes(int index) const {
+  const Value& value = problem_.piece[index];
+  if (!value.home || value.home->strides.empty()) return body_[index].elements * element_bytes_;
+  double run = 1;
+  for (int i = count_of(value.labels) - 1; i >= 0; --i) {
+    if (static_cast<double>(std::abs(value.home->strides[i])) != run) break;
+    const int loop = body_[index].whole ? -1 : body_.loop_of(value.labels[i]);
+    run *= loop < 0 ? static_cast<double>(problem_.extents[value.labels[i]]) : mean_blocks_[loop];
+    if (loop >= 0) break;
+  }
+  return run * static_cast<double>(size_of(value.home->dtype));
+}
+
+// The bytes that a kernel moves to read or write one tile of the value.
+double TilingModel::traffic_of(int value) const {
+  const double bytes =
+      mean_elements(problem_.piece[value].labels, body_[value].depth) * element_bytes_;
+  return body_[value].route == Route::direct ? bytes * (1 + (memory_run_cost / run_bytes(value)))
+                                             : bytes;
+}
+
+void TilingModel::add_step(int index, Totals& totals) const {
+  const Value& step = problem_.piece[index];
+  const Rates& rates = problem_.machine.rates;
+  const int depth = body_[index].depth;
+  const double flops =
+      mean_elements(step_labels_[index], depth) *
+      flops_per_position(step.operation.value_or(EINFOLD_ZERO), problem_.work_type);
+  double bytes = traffic_of(index);
+  if (step.home && sums_in_loops_) bytes *= 2;  // a running sum is read again
+  for (const int child : {step.left, step.right}) {
+    if (child != no_value) bytes += traffic_of(child);
+  }
+  const double seconds = rates.step_seconds(flops, bytes, problem_.work_type);
+  totals.compute += seconds * on_one_[depth];
+  if (depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
+  totals.longest_kernel = std::max(totals.longest_kernel, seconds);
+  totals.cost.flops += flops * on_all_[depth];
+}
+
+void TilingModel::add_transfer(int index, Totals& totals) const {
+  const Value& value = problem_.piece[index];
+  const Placement& placement = body_[index];
+  const Rates& rates = problem_.machine.rates;
+  const bool is_file = value.home && value.home->is_file();
+  int depth = placement.made_at();
+  if (!value.is_input()) {
+    depth = 0;
+    for (const Label label : value.labels) depth = std::max(depth, body_.loop_of(label) + 1);
+  }
+  const double bytes = mean_elements(value.labels, depth) * element_bytes_;
+  if (placement.route == Route::converted) {
+    const double traffic = bytes * (2 + (memory_run_cost / run_bytes(index)));
+    totals.compute += ((traffic / rates.memory_bandwidth) + (1 / rates.launches)) * on_one_[depth];
+    return;
+  }
+  const double seconds =
+      (bytes * (1 + ((is_file ? file_run_cost : link_run_cost) / run_bytes(index))) /
+       (is_file ? rates.file_bandwidth : rates.link_bandwidth)) +
+      (1 / rates.launches);
+  (value.is_input() ? totals.cost.bytes_in : totals.cost.bytes_out) += bytes * on_all_[depth];
+  if (placement.paired && value.home->update == Update::added) {
+    totals.cost.bytes_in += bytes * on_all_[depth];
+    (placement.slots == 1 ? totals.serial : totals.in) += seconds * on_one_[depth];
+  }
+  if (value.is_input() && depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
+  if (placement.slots == 1) {
+    totals.serial += seconds * on_one_[depth];
+    return;
+  }
+  (value.is_input() ? totals.in : totals.out) += seconds * on_one_[depth];
+  totals.ramp += seconds;
+}
+
+Cost TilingModel::evaluate(const Tiling& tiling) {
+  body_.arrange(tiling);
+  const double devices = body_.devices();
+  const double portions = tiling.units() * body_.parts();
+  const double busiest_share = std::ceil(portions / devices) / portions;
+  on_one_.assign(1, 1);
+  on_all_.assign(1, devices);
+  mean_blocks_.clear();
+  sums_in_loops_ = count_of(tiling.loops) > tiling.output_loops;
+  double positions = 1;
+  for (const Loop& loop : tiling.loops) {
+    positions *= static_cast<double>(loop.count());
+    on_one_.push_back(std::ceil(positions * busiest_share * (1 - 1e-12)));
+    on_all_.push_back(std::max(positions, devices));
+    mean_blocks_.push_back(static_cast<double>(loop.extent) / static_cast<double>(loop.count()));
+  }
+
+  Totals totals{
+      .cost = {.memory = body_.peak_bytes(), .devices = body_.devices(), .parts = body_.parts()}};
+  for (int value = 0; value < count_of(problem_.piece); ++value) {
+    const Placement& placement = body_[value];
+    if (!problem_.piece[value].is_input()) add_step(value, totals);
+    if (placement.route >= Route::converted) add_transfer(value, totals);
+    totals.cost.pressure += placement.slot_bytes * placement.slot_bytes;
+  }
+
+  const Rates& rates = problem_.machine.rates;
+  Cost& cost = totals.cost;
+  const double link = std::max({totals.in, totals.out, (totals.in + totals.out) / duplex_gain});
+  cost.seconds = totals.serial + (interference * std::min(totals.compute, link)) +
+                 std::max(totals.compute + totals.ramp,
+                          link + (totals.compute / on_one_.back()) + (totals.ramp / 2)) +
+                 (std::max(0.0, cost.memory - kept_bytes(problem_.machine)) / rates.fresh_memory);
+  if (cost.parts > 1) {
+    const double bytes = body_.full_elements(count_of(problem_.piece) - 1) * element_bytes_;
+    cost.seconds += (cost.parts + 1) * bytes / rates.link_bandwidth / devices;
+  }
+  // Idle devices count against a tiling, since those that are named are to get the work.
+  cost.score =
+      cost.seconds * std::sqrt(problem_.machine.device_count() / devices) *
+      (1 + (impatience * std::log2(std::max(1.0, totals.longest_kernel / patient_seconds))));
+  return cost;
+}
+
+std::vector<StepCost> TilingModel::profile(const Tiling& tiling) {
+  evaluate(tiling);
+  std::vector<StepCost> steps;
+  for (const int index : body_.order()) {
+    if (problem_.piece[index].is_input()) continue;
+    Totals totals;
+    add_step(index, totals);
+    steps.push_back({problem_.piece[index].number, totals.cost.flops, totals.compute,
+                     body_[index].elements * element_bytes_, body_.live_bytes(index)});
+  }
+  return steps;
+}
+
+}  // namespace einfold

@@ -1,0 +1,71 @@
+// The model of time and memory by which tilings and cuts are judged.
+#pragma once
+
+#include "contract/schedule/body.h"
+
+namespace einfold {
+
+struct Cost {
+  double seconds = 0;
+  double score = 0;  // the seconds, with penalties for what else is undesirable
+  double memory = 0;
+
+  // A smooth stand-in for the memory: it falls whenever a large tile shrinks, as a peak need not.
+  double pressure = 0;
+
+  double flops = 0;
+  double bytes_in = 0;
+  double bytes_out = 0;
+  int devices = 1;
+  int parts = 1;
+
+  // One pass over the steps and loads that the innermost loop does not repeat.
+  double hoisted_seconds = 0;
+};
+
+// One step of a stage, over all iterations.
+struct StepCost {
+  int number;  // of its value in the whole tree
+  double flops;
+  double seconds;
+  double bytes;       // of one tile of its result
+  double live_bytes;  // of all buffers while it runs
+};
+
+class TilingModel {
+ public:
+  explicit TilingModel(const Problem& problem);
+
+  Cost evaluate(const Tiling& tiling);
+
+  // In the order in which the steps run.
+  std::vector<StepCost> profile(const Tiling& tiling);
+
+  // As arranged by the latest evaluate().
+  const Body& body() const { return body_; }
+
+ private:
+  struct Totals;
+
+  double mean_elements(const Labels& labels, int depth) const;
+  double run_bytes(int index) const;
+  double traffic_of(int value) const;
+  void add_step(int index, Totals& totals) const;
+  void add_transfer(int index, Totals& totals) const;
+
+  const Problem& problem_;
+  double element_bytes_;
+  Body body_;
+  std::vector<Labels> step_labels_;
+
+  // For each depth: how often work at that depth is done on the busiest device, and on all.
+  std::vector<double> on_one_;
+  std::vector<double> on_all_;
+  std::vector<double> mean_blocks_;
+  bool sums_in_loops_ = false;
+};
+
+// Real operations for each position of a step's labels.
+double flops_per_position(einfold_operation operation, DType dtype);
+
+}  // namespace einfold

@@ -1,0 +1,207 @@
+#include "contract/schedule/cuts.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <memory>
+
+namespace einfold {
+namespace {
+
+// Up to this many steps, several ways to end each subtree are kept, and each is tiled afresh.
+constexpr int few_steps = 10;
+constexpr int wide_beam = 3;
+
+// A stage that has grown to this many steps is not worth evaluating again and again.
+constexpr int many_steps = 200;
+
+// A subtree whose values add up to less than this share of the memory is never cut.
+constexpr double light_share = 1.0 / 8;
+
+// A way to compute a subtree: its topmost stage, which can still grow, and the stages that feed it.
+struct Candidate {
+  std::vector<int> steps;
+  std::vector<std::shared_ptr<const Candidate>> feeders;
+  double feeder_score = 0;
+  Tiling tiling{};
+  double score = HUGE_VAL;  // with the feeders'; infinite until the stage has been tiled
+};
+using CandidatePtr = std::shared_ptr<const Candidate>;
+
+class Cutter {
+ public:
+  explicit Cutter(const CutRequest& request)
+      : request_(request),
+        whole_(request.whole),
+        allowance_(request.machine),
+        thorough_(std::ranges::count_if(whole_, std::not_fn(&Value::is_input)) <= few_steps),
+        beams_(whole_.size()) {
+    for (const Value& value : whole_) {
+      homes_.push_back(value.home ? value.home : likely_home(value));
+      double weight = bytes_of(value);
+      for (const int child : {value.left, value.right}) {
+        if (child != no_value) weight += weights_[child];
+      }
+      weights_.push_back(weight);
+    }
+  }
+
+  std::optional<std::vector<StepGroup>> run() {
+    const int root = count_of(whole_) - 1;
+    const int top = request_.final_copy ? whole_[root].left : root;
+    if (!homes_[top]) return std::nullopt;
+    CandidatePtr best = uncut(top);
+    if (!keeps_slices() && (!best || worth_cutting(*best))) {
+      for (int value = 0; value <= top; ++value) extend(value, value == top);
+      for (const CandidatePtr& other : beams_[top]) {
+        if (other->score < (best ? best->score : HUGE_VAL)) best = other;
+      }
+    }
+    if (best && request_.final_copy) best = tiled({{root}, {best}, best->score}, {});
+    if (!best) return std::nullopt;
+
+    std::vector<StepGroup> groups;
+    for (std::vector<CandidatePtr> pending{best}; !pending.empty();) {
+      const CandidatePtr stage = pending.back();
+      pending.pop_back();
+      groups.push_back({stage->steps, stage->tiling});
+      pending.insert(pending.end(), stage->feeders.begin(), stage->feeders.end());
+    }
+    std::ranges::sort(groups, {}, [](const StepGroup& group) { return group.steps.back(); });
+    return groups;
+  }
+
+ private:
+  bool keeps_slices() const { return request_.job.keeps_slices && !request_.sliced.empty(); }
+
+  double bytes_of(const Value& value) const {
+    return request_.job.expression.volume(value.labels) *
+           static_cast<double>(size_of(request_.job.work_type));
+  }
+
+  // Where the value would rest if the tree were cut above it. Others may rest there with it.
+  std::optional<Home> likely_home(const Value& value) const {
+    const Job& job = request_.job;
+    const double bytes = bytes_of(value);
+    const bool reuses_output = job.output.update != Update::added && request_.optimistic &&
+                               !request_.machine.durable && bytes <= bytes_of(whole_.back());
+    for (const Rest place : {Rest::device, Rest::host, Rest::scratch}) {
+      const double company = request_.optimistic && place != Rest::device ? 1 : 3;
+      if (place == Rest::scratch && reuses_output) return Home{job.output.where, job.work_type};
+      if (bytes * company > static_cast<double>(allowance_.of(place))) continue;
+      return Home{location_of(place, request_.machine), job.work_type};
+    }
+    return std::nullopt;
+  }
+
+  // Null if the stage does not fit.
+  CandidatePtr tiled(Candidate candidate, const TilerEffort& effort) const {
+    Piece piece = extract_piece(whole_, candidate.steps);
+    for (Value& value : piece) {
+      if (value.is_input() || &value == &piece.back()) value.home = homes_[value.number];
+    }
+    const Limits limits{tile_memory(piece, allowance_.working, request_.machine),
+                        allowance_.of(allowance_.partials) / 2};
+    const std::optional<Tiled> found = find_tiling(
+        {piece, request_.job.expression.extents, request_.machine, request_.job.work_type, limits},
+        effort);
+    if (!found) return nullptr;
+    candidate.tiling = found->tiling;
+    candidate.score = candidate.feeder_score + found->cost.score;
+    return std::make_shared<const Candidate>(std::move(candidate));
+  }
+
+  CandidatePtr uncut(int top) const {
+    Candidate all;
+    for (int value = 0; value <= top; ++value) {
+      if (!whole_[value].is_input()) all.steps.push_back(value);
+    }
+    if (keeps_slices()) {
+      all.score = 0;  // there is nothing to compare it with
+      return std::make_shared<const Candidate>(std::move(all));
+    }
+    const Tiling slices = slice_loops(request_.job.expression, request_.sliced);
+    const bool hinted = !slices.loops.empty();
+    return tiled(std::move(all), {.hints = {&slices, hinted ? 1U : 0U}, .hints_only = hinted});
+  }
+
+  // Cuts can only pay where the memory forces loops, or to keep several devices busy.
+  bool worth_cutting(const Candidate& all) const {
+    if (all.steps.size() == 1) return false;
+    return thorough_ ? !all.tiling.loops.empty() || request_.machine.device_count() > 1
+                     : !all.tiling.loops.empty() && !is_light(all.steps.back());
+  }
+
+  bool is_light(int value) const {
+    return !thorough_ && weights_[value] <= light_share * static_cast<double>(allowance_.working);
+  }
+
+  // What a parent's stage can take from this child: one of its open stages, or its finished value.
+  std::vector<Candidate> choices(int child) {
+    if (child == no_value || whole_[child].is_input()) return {Candidate{}};
+    const std::vector<CandidatePtr> beam = std::move(beams_[child]);
+    std::vector<Candidate> options;
+    const bool finished = !beam.empty() && std::isfinite(beam.front()->score);
+    if (finished) options.push_back({{}, {beam.front()}, beam.front()->score});
+    for (const CandidatePtr& open : beam) {
+      if (!finished || count_of(open->steps) < many_steps) options.push_back(*open);
+    }
+    return options;
+  }
+
+  static Candidate join(const Candidate& left, const Candidate& right, int step) {
+    Candidate joined{{}, left.feeders, left.feeder_score + right.feeder_score};
+    std::ranges::merge(left.steps, right.steps, std::back_inserter(joined.steps));
+    joined.steps.push_back(step);
+    joined.feeders.insert(joined.feeders.end(), right.feeders.begin(), right.feeders.end());
+    return joined;
+  }
+
+  void extend(int value, bool is_top) {
+    if (whole_[value].is_input()) return;
+    const std::vector<Candidate> lefts = choices(whole_[value].left);
+    const std::vector<Candidate> rights = choices(whole_[value].right);
+    std::vector<CandidatePtr>& beam = beams_[value];
+    for (const Candidate& left : lefts) {
+      for (const Candidate& right : rights) {
+        Candidate joined = join(left, right, value);
+        const std::array hints{left.tiling, right.tiling};
+        if (!homes_[value] || (!is_top && is_light(value) && joined.steps.size() < many_steps)) {
+          // It cannot end here, so there is nothing to judge yet: keep the fewest cuts.
+          joined.tiling = hints[hints[0].loops.size() < hints[1].loops.size() ? 1 : 0];
+          beam.assign(1, std::make_shared<const Candidate>(std::move(joined)));
+          continue;
+        }
+        TilerEffort effort{.hints = hints,
+                           .hints_only = !thorough_,
+                           .share = 1.0 / (thorough_ ? few_steps : many_steps)};
+        if (!beam.empty()) effort.worst_score = beam.front()->score - joined.feeder_score;
+        if (CandidatePtr found = tiled(std::move(joined), effort)) beam.push_back(std::move(found));
+        std::ranges::stable_sort(beam, {}, &Candidate::score);
+      }
+    }
+    beam.resize(std::min(count_of(beam), thorough_ ? wide_beam : 1));
+  }
+
+  const CutRequest& request_;
+  const Piece& whole_;
+  Allowance allowance_;
+  bool thorough_;
+  std::vector<std::optional<Home>> homes_;
+  std::vector<double> weights_;  // the bytes of all values in each subtree
+  std::vector<std::vector<CandidatePtr>> beams_;
+};
+
+}  // namespace
+
+std::optional<std::vector<StepGroup>> choose_cuts(const CutRequest& request) {
+  return Cutter(request).run();
+}
+
+Index tile_memory(const Piece& piece, Index working, const Machine& machine) {
+  const auto may_permute = [](const Value& value) { return value.labels.size() > 2; };
+  if (!std::ranges::any_of(piece, may_permute)) return working - std::min(working / 64, 32 * MiB);
+  return working - std::min(working / 8, machine.is_cpu() ? 2 * MiB * machine.threads : GiB);
+}
+
+}  // namespace einfold

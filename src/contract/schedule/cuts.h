@@ -1,0 +1,33 @@
+// Cuts the tree into stages. A cut costs the traffic of an intermediate; no cut costs the
+// recomputation that one loop nest forces on steps that lack its labels.
+#pragma once
+
+#include "contract/schedule/allowance.h"
+#include "contract/schedule/tiler.h"
+
+namespace einfold {
+
+// The steps of a stage, ascending, with the tiling that justified it.
+struct StepGroup {
+  std::vector<int> steps;
+  Tiling tiling;
+};
+
+struct CutRequest {
+  const Job& job;
+  const Piece& whole;
+  const Machine& machine;
+  const Labels& sliced;  // as the path search suggests
+  bool final_copy;       // the last step has to be a stage by itself
+
+  // Assume that an intermediate can have all of the output's storage, or all of the scratch space.
+  bool optimistic;
+};
+
+// In the order in which they run, or nothing if the job does not fit.
+std::optional<std::vector<StepGroup>> choose_cuts(const CutRequest& request);
+
+// Of `working` bytes, those that tiles may take. The rest is for the workspaces of kernels.
+Index tile_memory(const Piece& piece, Index working, const Machine& machine);
+
+}  // namespace einfold

@@ -1,0 +1,135 @@
+#include "contract/schedule/homes.h"
+
+#include <algorithm>
+
+#include "contract/schedule/arena.h"
+#include "contract/schedule/in_place.h"
+
+namespace einfold {
+namespace {
+
+bool is_looped(const Tiling& tiling, Label label) {
+  return std::ranges::count(tiling.loops, label, &Loop::label) > 0;
+}
+
+// An intermediate on its way from one stage to another.
+struct Intermediate {
+  int producer;
+  int consumer;
+  int input;  // its place in the consumer's piece
+  Index bytes;
+};
+
+class HomeChooser {
+ public:
+  HomeChooser(const CutRequest& request, const std::vector<StepGroup>& groups)
+      : request_(request), job_(request.job), groups_(groups), allowance_(request.machine) {
+    std::vector<int> stage_of(request.whole.size());
+    for (const StepGroup& group : groups) {
+      const int stage = stage_of[group.steps.back()] = count_of(homes_.pieces);
+      const Piece& piece = homes_.pieces.emplace_back(extract_piece(request.whole, group.steps));
+      for (int i = 0; i < count_of(piece); ++i) {
+        if (!piece[i].is_input() || piece[i].home) continue;
+        const auto elements = static_cast<Index>(job_.expression.volume(piece[i].labels));
+        intermediates_.push_back(
+            {stage_of[piece[i].number], stage, i, elements * size_of(job_.work_type)});
+      }
+    }
+    std::ranges::stable_sort(intermediates_, std::greater{}, &Intermediate::bytes);
+  }
+
+  std::optional<Homes> run(OutputReuse reuse) {
+    const bool is_vacant = !request_.final_copy && job_.output.update != Update::added;
+    if (reuse != OutputReuse::none && is_vacant && job_.output.dtype == job_.work_type) {
+      place_in_output(reuse);
+    }
+    std::array arenas{ArenaLayout(allowance_.rest[0]), ArenaLayout(allowance_.rest[1]),
+                      ArenaLayout(allowance_.rest[2])};
+    for (const Intermediate& intermediate : intermediates_) {
+      if (!place_elsewhere(intermediate, arenas)) return std::nullopt;
+    }
+    std::ranges::transform(arenas, homes_.rest_bytes.begin(), &ArenaLayout::size);
+    return std::move(homes_);
+  }
+
+ private:
+  Value& value_of(const Intermediate& intermediate) {
+    return homes_.pieces[intermediate.consumer][intermediate.input];
+  }
+
+  // Looped labels go outermost, so that the tiles of both stages are long runs.
+  Labels layout_of(const Intermediate& intermediate) {
+    Labels labels = value_of(intermediate).labels;
+    for (const int stage : {intermediate.consumer, intermediate.producer}) {
+      std::ranges::stable_partition(
+          labels, [&](Label label) { return is_looped(groups_[stage].tiling, label); });
+    }
+    return labels;
+  }
+
+  void assign(const Intermediate& intermediate, const Labels& labels, const Home& home) {
+    const Value placed = value_at(labels, home);
+    for (Value* value : {&value_of(intermediate), &homes_.pieces[intermediate.producer].back()}) {
+      value->labels = placed.labels;
+      value->home = placed.home;
+    }
+  }
+
+  // Follows the chain of largest inputs down from the last stage, for as long as each fits.
+  void place_in_output(OutputReuse reuse) {
+    for (int stage = count_of(groups_) - 1;;) {
+      const auto intermediate = std::ranges::find(intermediates_, stage, &Intermediate::consumer);
+      if (intermediate == intermediates_.end()) return;
+      const Value& result = homes_.pieces[stage].back();
+      const Labels labels = layout_of(*intermediate);
+      Labels pinned = labels;
+      std::erase_if(pinned, [&](Label label) {
+        return !has(result.labels, label) ||
+               (reuse == OutputReuse::looped_labels && !is_looped(groups_[stage].tiling, label));
+      });
+      const auto strides = strides_inside(result, labels, pinned, job_.expression.extents);
+      if (!strides) return;
+      Home home = job_.output;
+      home.strides = *strides;
+      home.update = Update::plain;
+      assign(*intermediate, labels, home);
+      homes_.reuses_output = true;
+      stage = intermediate->producer;
+      intermediates_.erase(intermediate);
+    }
+  }
+
+  bool place_elsewhere(const Intermediate& intermediate,
+                       std::array<ArenaLayout, rest_count>& arenas) {
+    for (const Rest place : {Rest::device, Rest::host, Rest::scratch}) {
+      const auto offset = arenas[static_cast<size_t>(place)].place(
+          intermediate.bytes, buffer_alignment(static_cast<double>(intermediate.bytes)),
+          intermediate.producer, intermediate.consumer);
+      if (!offset) continue;
+      const Labels labels = layout_of(intermediate);
+      Shape shape;
+      for (const Label label : labels) shape.push_back(job_.expression.extents[label]);
+      assign(intermediate, labels,
+             {location_of(place, request_.machine), job_.work_type, job_.rest_storage(place),
+              *offset, c_order_strides(shape)});
+      return true;
+    }
+    return false;
+  }
+
+  const CutRequest& request_;
+  const Job& job_;
+  const std::vector<StepGroup>& groups_;
+  Allowance allowance_;
+  std::vector<Intermediate> intermediates_;
+  Homes homes_;
+};
+
+}  // namespace
+
+std::optional<Homes> assign_homes(const CutRequest& request, const std::vector<StepGroup>& groups,
+                                  OutputReuse reuse) {
+  return HomeChooser(request, groups).run(reuse);
+}
+
+}  // namespace einfold

@@ -1,0 +1,22 @@
+// Gives each intermediate between two stages its home and its layout.
+#pragma once
+
+#include "contract/schedule/cuts.h"
+
+namespace einfold {
+
+// Whether a stage's largest input may rest in the output's own storage, and which of its labels
+// then keep the output's strides.
+enum class OutputReuse : std::uint8_t { none, shared_labels, looped_labels };
+
+struct Homes {
+  std::vector<Piece> pieces;  // one for each group, with every home decided
+  std::array<Index, rest_count> rest_bytes{};
+  bool reuses_output = false;
+};
+
+// Nothing if an intermediate fits nowhere.
+std::optional<Homes> assign_homes(const CutRequest& request, const std::vector<StepGroup>& groups,
+                                  OutputReuse reuse);
+
+}  // namespace einfold

@@ -1,0 +1,65 @@
+// One einsum as the planner sees it: the expression, and where its tensors live. No addresses.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "contract/schedule/slice_range.h"
+#include "device/device.h"
+#include "expr/expression.h"
+
+namespace einfold {
+
+// How the result gets into the output. The factors themselves are given to each run.
+enum class Update : std::uint8_t {
+  plain,   // out = result
+  scaled,  // out = alpha * result
+  added,   // out = alpha * result + beta * out
+};
+
+// Where a tensor rests between stages.
+struct Home {
+  DeviceId where{};  // Place::file for a file
+  DType dtype = DType::float64;
+  int storage = -1;
+  Index offset = 0;               // in bytes
+  std::vector<Index> strides{};   // for each of the tensor's labels; empty while undecided
+  bool conjugated = false;        // of an operand
+  Update update = Update::plain;  // of the output
+
+  bool is_file() const { return where.place == Place::file; }
+};
+
+// An operand that shares memory, or a file, with the output.
+struct Overlap {
+  int operand;
+  bool same_origin;  // both start at one address, and have one element size
+
+  bool operator==(const Overlap&) const = default;
+};
+
+// Storages are numbered: the operands, the output, then these, which hold the intermediates.
+enum class Rest : std::uint8_t { device, host, scratch };
+inline constexpr int rest_count = 3;
+
+struct Job {
+  Expression expression;
+  DType work_type = DType::float64;  // of every kernel and intermediate
+  std::vector<Home> operands{};
+  Home output{};
+  std::vector<Overlap> overlaps{};
+  bool may_overwrite = false;
+  bool allow_tf32 = false;
+
+  // The tree's sliced labels are no mere suggestion: it runs as one stage, a slice at a time.
+  bool keeps_slices = false;
+
+  // The labels that the caller has sliced, and which of their slices to sum if not all.
+  Labels given_slices{};
+  std::optional<SliceRange> slice_range{};
+
+  int output_storage() const { return count_of(operands); }
+  int rest_storage(Rest rest) const { return output_storage() + 1 + static_cast<int>(rest); }
+};
+
+}  // namespace einfold

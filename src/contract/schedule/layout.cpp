@@ -1,0 +1,159 @@
+#include "contract/schedule/layout.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "device/gpu/route.h"
+
+namespace einfold {
+namespace {
+
+// A value with fewer elements stays in the cache in any order, and is not worth a search.
+constexpr double least_elements = 1 << 16;
+
+// Beyond this a step will never run whole.
+constexpr double most_volume = 0x1p44;
+
+// Adjacent threads, or a vector, cover this many elements.
+constexpr double run_elements = 32;
+
+class LayoutChooser {
+ public:
+  LayoutChooser(Piece& whole, const Job& job, const Labels& sliced)
+      : whole_(whole),
+        job_(job),
+        extents_(job.expression.extents),
+        consumers_(whole.size(), no_value),
+        last_use_(extents_.size()) {
+    for (const Label label : sliced) extents_[label] = 1;
+    for (int i = 0; i < count_of(whole); ++i) {
+      for (const int child : {whole[i].left, whole[i].right}) {
+        if (child != no_value) consumers_[child] = i;
+      }
+      for (const Label label : whole[i].labels) last_use_[label] = i;
+    }
+  }
+
+  void run() {
+    for (int i = 0; i < count_of(whole_); ++i) {
+      if (!whole_[i].home) choose(i);
+    }
+  }
+
+ private:
+  double volume(const Labels& labels) const {
+    double product = 1;
+    for (const Label label : labels) product *= static_cast<double>(extents_[label]);
+    return product;
+  }
+
+  // A step's labels that come from its larger operand, in their order there, and the others. The
+  // last label that the step sums came after `gap` of the former.
+  struct Parts {
+    Labels old, fresh;
+    std::ptrdiff_t gap = 0;
+
+    Labels with_fresh_at(std::ptrdiff_t position) const {
+      Labels order = old;
+      order.insert(order.begin() + position, fresh.begin(), fresh.end());
+      return order;
+    }
+  };
+
+  Parts parts_of(const Value& step) const {
+    const Labels none;
+    const Labels* large = &whole_[step.left].labels;
+    const Labels* small = step.right == no_value ? &none : &whole_[step.right].labels;
+    if (volume(*small) > volume(*large)) std::swap(large, small);
+    Parts parts;
+    for (const Label label : *large) {
+      if (has(step.labels, label)) {
+        parts.old.push_back(label);
+      } else {
+        parts.gap = count_of(parts.old);
+      }
+    }
+    for (const Label label : *small) {
+      if (has(step.labels, label) && !has(*large, label)) parts.fresh.push_back(label);
+    }
+    return parts;
+  }
+
+  // Putting the fresh labels in the gap makes the step a matrix product, if any order does.
+  std::vector<Labels> candidates(int index) const {
+    Parts parts = parts_of(whole_[index]);
+    std::vector<Labels> orders{parts.with_fresh_at(parts.gap)};
+    if (volume(orders.front()) < least_elements) return orders;
+    const auto dying_first = [&](Labels labels, std::ptrdiff_t spared) {
+      std::ranges::stable_sort(labels.begin(), labels.end() - spared, {},
+                               [&](Label label) { return last_use_[label]; });
+      return labels;
+    };
+    parts.fresh = dying_first(parts.fresh, 0);
+    std::ptrdiff_t inner = 0;
+    for (double run = 1; run < run_elements && inner < count_of(parts.old);) {
+      run *= static_cast<double>(extents_[parts.old.rbegin()[inner++]]);
+    }
+    // Labels that are summed soon go outermost, where they interrupt no run. Sparing the innermost
+    // keeps this step's reads and writes in step.
+    const Labels fresh_outside = parts.with_fresh_at(0);
+    orders.insert(orders.begin(),
+                  {dying_first(fresh_outside, 0), dying_first(fresh_outside, inner)});
+    orders.push_back(fresh_outside);
+    orders.push_back(parts.with_fresh_at(count_of(parts.old)));
+    return orders;
+  }
+
+  // The GPU's model serves the CPU too, which favours the same things.
+  double seconds(const Value& step) const {
+    const Labels labels = labels_in_step(whole_, step);
+    if (step.operation == EINFOLD_CONVERT || volume(labels) > most_volume) return 0;
+    Axes axes;
+    for (const Label label : labels) axes.push_back({extents_[label], 0, 0, 0});
+    const auto lay_out = [&](const Value& value, StrideOf tensor) {
+      Index stride = 1;
+      for (const Label label : std::views::reverse(value.labels)) {
+        axes[std::ranges::find(labels, label) - labels.begin()].*tensor = stride;
+        stride *= extents_[label];
+      }
+    };
+    lay_out(whole_[step.left], &Axis::a);
+    if (step.right != no_value) lay_out(whole_[step.right], &Axis::b);
+    lay_out(step, &Axis::c);
+    return gpu::modelled_seconds(
+        {step.operation.value_or(EINFOLD_SUM), job_.work_type, job_.work_type, simplify(axes)});
+  }
+
+  void choose(int index) {
+    const std::vector<Labels> orders = candidates(index);
+    size_t best = 0;
+    double least = HUGE_VAL;
+    for (size_t i = 0; i < orders.size() && orders.size() > 1; ++i) {
+      if (std::ranges::find(orders, orders[i]) != orders.begin() + static_cast<std::ptrdiff_t>(i))
+        continue;
+      whole_[index].labels = orders[i];
+      Value consumer = whole_[consumers_[index]];
+      if (!consumer.home) consumer.labels = parts_of(consumer).with_fresh_at(0);
+      const double total = seconds(whole_[index]) + seconds(consumer);
+      if (total >= least) continue;
+      least = total;
+      best = i;
+    }
+    whole_[index].labels = orders[best];
+  }
+
+  Piece& whole_;
+  const Job& job_;
+  std::vector<Index> extents_;  // within one slice
+  std::vector<int> consumers_;
+  std::vector<int> last_use_;  // for each label, the last value that has it
+};
+
+}  // namespace
+
+void choose_layouts(Piece& whole, const Job& job, const Labels& sliced) {
+  LayoutChooser(whole, job, sliced).run();
+}
+
+}  // namespace einfold

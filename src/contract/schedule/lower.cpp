@@ -1,0 +1,207 @@
+#include "contract/schedule/lower.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "contract/schedule/arena.h"
+#include "contract/schedule/waits.h"
+
+namespace einfold {
+namespace {
+
+constexpr Index workspace_alignment = 256;
+
+// A step with a result of this size is too brief to fill a GPU.
+constexpr double small_buffer_bytes = 256 * KiB;
+
+class Lowering {
+ public:
+  Lowering(const Problem& problem, const Tiled& tiled)
+      : problem_(problem),
+        piece_(problem.piece),
+        body_(problem),
+        stage_{.tiling = tiled.tiling, .cost = tiled.cost},
+        buffer_of_(piece_.size(), no_buffer) {
+    body_.arrange(tiled.tiling);
+  }
+
+  Stage run(Index working, bool allow_tf32) {
+    place_buffers(working);
+    for (const int value : body_.order()) {
+      if (!piece_[value].is_input()) {
+        add_step(value);
+      } else if (body_[value].route != Route::direct) {
+        add_load(value);
+      }
+    }
+    if (body_[result()].route != Route::direct) add_store();
+    place_workspace(working, allow_tf32);
+    derive_waits(stage_);
+    return std::move(stage_);
+  }
+
+ private:
+  int result() const { return count_of(piece_) - 1; }
+
+  // Small buffers that share no memory let a graph run independent steps at once.
+  bool can_keep_small_buffers_apart(Index working) const {
+    if (problem_.machine.is_cpu() || !stage_.tiling.loops.empty()) return false;
+    double bytes = body_.peak_bytes();
+    for (int value = 0; value <= result(); ++value) {
+      if (body_[value].slot_bytes <= small_buffer_bytes) bytes += body_[value].slot_bytes;
+    }
+    return 2 * bytes <= static_cast<double>(working);
+  }
+
+  void place_buffers(Index working) {
+    const bool apart = can_keep_small_buffers_apart(working);
+    std::vector<int> values(piece_.size());
+    std::iota(values.begin(), values.end(), 0);
+    std::ranges::stable_sort(values, std::greater{},
+                             [&](int i) { return body_[i].slot_bytes * body_[i].slots; });
+    ArenaLayout arena;
+    for (const int value : values) {
+      const Placement& placement = body_[value];
+      if (placement.route == Route::direct) continue;
+      const auto slot_bytes = static_cast<Index>(placement.slot_bytes);
+      const bool alone = apart && placement.slot_bytes <= small_buffer_bytes;
+      const auto offset =
+          arena.place(slot_bytes * placement.slots, buffer_alignment(placement.slot_bytes),
+                      alone ? 0 : placement.first, alone ? result() : placement.last);
+      buffer_of_[value] = count_of(stage_.buffers);
+      stage_.buffers.push_back(
+          {offset.value_or(size_limit), slot_bytes, placement.slots,
+           value == result() ? stage_.tiling.output_loops : placement.made_at()});
+      stage_.arena_bytes = std::max(stage_.arena_bytes, stage_.buffers.back().end());
+      if (!placement.paired) continue;
+      Buffer& first_half = stage_.buffers.back();
+      first_half.slot_bytes /= 2;
+      Buffer second_half = first_half;
+      second_half.offset = first_half.end();
+      stage_.buffers.push_back(second_half);
+    }
+  }
+
+  Op op_over(const Labels& labels, int depth) const {
+    Op op{.depth = depth};
+    for (const Label label : labels) {
+      const int loop = body_.loop_of(label);
+      op.dimensions.push_back(loop >= 0 && loop < depth
+                                  ? Dimension{stage_.tiling.loops[loop].block, loop}
+                                  : Dimension{problem_.extents[label]});
+    }
+    return op;
+  }
+
+  Access access(int index, const Labels& op_labels, bool at_home) const {
+    const Value& value = piece_[index];
+    Access access{.dtype = problem_.work_type};
+    Shape shape;
+    for (const Label label : value.labels) {
+      access.dimensions.push_back(
+          static_cast<int>(std::ranges::find(op_labels, label) - op_labels.begin()));
+      shape.push_back(problem_.extents[label]);
+    }
+    if (value.home && (at_home || body_[index].route == Route::direct)) {
+      access.storage = value.home->storage;
+      access.offset = value.home->offset;
+      access.dtype = value.home->dtype;
+      access.strides = value.home->strides;
+    } else {
+      access.buffer = buffer_of_[index];
+      if (body_[index].whole) access.strides = c_order_strides(shape);
+    }
+    return access;
+  }
+
+  void add_step(int index) {
+    const Value& step = piece_[index];
+    const Labels labels = labels_in_step(piece_, step);
+    Op op = op_over(labels, body_[index].depth);
+    op.operation = step.operation.value_or(EINFOLD_ZERO);
+    op.accumulates = index == result();
+    if (step.left != no_value) op.a = access(step.left, labels, false);
+    if (step.right != no_value) op.b = access(step.right, labels, false);
+    op.c = access(index, labels, false);
+    stage_.ops.push_back(std::move(op));
+    ++stage_.steps;
+  }
+
+  // A kernel on all of a value's tile.
+  Op op_on(int index, einfold_operation operation, const Access& from, const Access& to) const {
+    Op op = op_over(piece_[index].labels, body_[index].made_at());
+    op.operation = operation;
+    op.at_unit_end = index == result();
+    op.a = from;
+    op.c = to;
+    return op;
+  }
+
+  // Between a value's home and a buffer.
+  void add_move(int index, const Access& from, const Access& to) {
+    const bool inward = from.buffer == no_buffer;
+    Op op = op_on(index, EINFOLD_CONVERT, from, to);
+    if (body_[index].route == Route::copied) op.kind = inward ? OpKind::load : OpKind::store;
+    if (body_[index].slots > 1) op.queue = inward ? QueueKind::in : QueueKind::out;
+    stage_.ops.push_back(std::move(op));
+  }
+
+  void add_load(int index) {
+    const Value& value = piece_[index];
+    const Access home = access(index, value.labels, true);
+    const Access buffer = access(index, value.labels, false);
+    if (!value.home->conjugated) return add_move(index, home, buffer);
+    const bool at_once = body_[index].route == Route::converted && home.dtype == buffer.dtype;
+    if (!at_once) add_move(index, home, buffer);
+    stage_.ops.push_back(op_on(index, EINFOLD_CONJUGATE, at_once ? home : buffer, buffer));
+  }
+
+  void add_store() {
+    const int index = result();
+    const Value& value = piece_[index];
+    Access home = access(index, value.labels, true);
+    const Access sum = access(index, value.labels, false);
+    if (stage_.cost.parts > 1) {
+      home.part_stride = static_cast<Index>(body_.full_elements(index)) * size_of(home.dtype);
+    }
+    if (value.home->update == Update::plain) return add_move(index, sum, home);
+    if (!body_[index].paired) return stage_.ops.push_back(op_on(index, EINFOLD_UPDATE, sum, home));
+    Access tile = sum;
+    ++tile.buffer;
+    if (value.home->update == Update::added) add_move(index, home, tile);
+    stage_.ops.push_back(op_on(index, EINFOLD_UPDATE, sum, tile));
+    add_move(index, tile, home);
+  }
+
+  // Kernels run one after another, so one region serves them all.
+  void place_workspace(Index working, bool allow_tf32) {
+    const Machine& machine = problem_.machine;
+    stage_.workspace_offset = round_up(stage_.arena_bytes, workspace_alignment);
+    const Index room = std::max<Index>(working - stage_.workspace_offset, 0);
+    for (Op& op : stage_.ops) {
+      if (op.kind != OpKind::kernel) continue;
+      const std::vector<Index> extents = full_extents(op);
+      const double volume = std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies{});
+      if (volume > static_cast<double>(size_limit)) continue;  // only a forecast has such steps
+      const KernelSpec spec = kernel_spec(op, extents, machine.threads, allow_tf32);
+      op.workspace_bytes = std::min(room, wanted_workspace(machine.devices.front().place, spec));
+      if (op.workspace_bytes == 0) continue;
+      stage_.arena_bytes =
+          std::max(stage_.arena_bytes, stage_.workspace_offset + op.workspace_bytes);
+    }
+  }
+
+  const Problem& problem_;
+  const Piece& piece_;
+  Body body_;
+  Stage stage_;
+  std::vector<int> buffer_of_;
+};
+
+}  // namespace
+
+Stage lower_stage(const Problem& problem, const Tiled& tiled, Index working, bool allow_tf32) {
+  return Lowering(problem, tiled).run(working, allow_tf32);
+}
+
+}  // namespace einfold

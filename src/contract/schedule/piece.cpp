@@ -1,0 +1,151 @@
+#include "contract/schedule/piece.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "contract/schedule/layout.h"
+
+namespace einfold {
+namespace {
+
+// Children come before their parents, but not yet in the order of evaluation.
+Piece values_of(const Job& job, const Tree& tree) {
+  LabelTracker tracker(job.expression);
+  Piece values;
+  std::vector<int> value_of_tensor;
+  for (int i = 0; i < count_of(job.operands); ++i) {
+    values.push_back(value_at(job.expression.inputs[i].labels, job.operands[i]));
+    const int input = count_of(values) - 1;
+    if (tracker.labels(i).size() < values[input].labels.size()) {
+      values.push_back({.labels = tracker.labels(i), .operation = EINFOLD_SUM, .left = input});
+    }
+    value_of_tensor.push_back(count_of(values) - 1);
+  }
+  for (const auto& [left, right] : tree.pairs) {
+    values.push_back({.labels = tracker.labels(tracker.contract(left, right)),
+                      .operation = EINFOLD_PRODUCT,
+                      .left = value_of_tensor[left],
+                      .right = value_of_tensor[right]});
+    value_of_tensor.push_back(count_of(values) - 1);
+  }
+  return values;
+}
+
+// Depth first, and of two children first the one that needs more memory beyond its own result.
+std::vector<int> evaluation_order(const Piece& values, const Expression& expression) {
+  std::vector<double> size;
+  std::vector<double> peak;
+  std::vector<std::array<int, 2>> children;
+  for (const Value& value : values) {
+    int first = value.left;
+    int second = value.right;
+    if (second != no_value && peak[second] - size[second] > peak[first] - size[first]) {
+      std::swap(first, second);
+    }
+    double held = 0;
+    double highest = 0;
+    for (const int child : {first, second}) {
+      if (child == no_value) continue;
+      highest = std::max(highest, held + peak[child]);
+      held += size[child];
+    }
+    size.push_back(expression.volume(value.labels));
+    peak.push_back(std::max(highest, held + size.back()));
+    children.push_back({first, second});
+  }
+  std::vector<int> order;
+  for (std::vector<int> pending{count_of(values) - 1}; !pending.empty();) {
+    order.push_back(pending.back());
+    pending.pop_back();
+    for (const int child : children[order.back()]) {
+      if (child != no_value) pending.push_back(child);
+    }
+  }
+  std::ranges::reverse(order);
+  return order;
+}
+
+// `chosen` is renumbered from 0. A step whose operands are not chosen becomes an input.
+Piece select(const Piece& values, std::span<const int> chosen) {
+  std::vector<int> place(values.size(), no_value);
+  Piece piece;
+  piece.reserve(chosen.size());
+  for (const int i : chosen) {
+    place[i] = count_of(piece);
+    Value& value = piece.emplace_back(values[i]);
+    if (value.left == no_value) continue;
+    value.left = place[value.left];
+    value.right = value.right == no_value ? no_value : place[value.right];
+    if (value.left == no_value) value.operation.reset();
+  }
+  return piece;
+}
+
+}  // namespace
+
+Value value_at(const Labels& labels, const Home& home) {
+  std::vector<int> order(labels.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](int i) {
+    return home.strides[i] == 0 ? size_limit : std::abs(home.strides[i]);
+  });
+  Labels sorted;
+  Home sorted_home = home;
+  for (int i = 0; i < count_of(order); ++i) {
+    sorted.push_back(labels[order[i]]);
+    sorted_home.strides[i] = home.strides[order[i]];
+  }
+  return {.labels = sorted, .home = sorted_home};
+}
+
+Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy) {
+  Value output = value_at(job.expression.output.labels, job.output);
+  if (std::ranges::count(job.expression.extents, 0) > 0) {
+    output.operation = EINFOLD_ZERO;
+    output.number = 0;
+    return {output};
+  }
+  Piece values = values_of(job, tree);
+  const auto append_copy = [&] {
+    values.push_back(
+        {.labels = output.labels, .operation = EINFOLD_CONVERT, .left = count_of(values) - 1});
+  };
+  if (values.back().is_input()) append_copy();
+  if (final_copy) append_copy();
+  values.back().labels = output.labels;
+  values.back().home = output.home;
+
+  Piece whole = select(values, evaluation_order(values, job.expression));
+  for (int i = 0; i < count_of(whole); ++i) whole[i].number = i;
+  return whole;
+}
+
+Piece whole_piece(const Job& job, const Tree& tree, bool final_copy) {
+  Piece whole = whole_piece_unarranged(job, tree, final_copy);
+  choose_layouts(whole, job, tree.sliced);
+  return whole;
+}
+
+Piece extract_piece(const Piece& whole, std::span<const int> steps) {
+  std::vector<int> chosen{steps.back()};
+  for (const int step : steps) {
+    for (const int child : {whole[step].left, whole[step].right}) {
+      if (child != no_value) chosen.push_back(child);
+    }
+  }
+  std::ranges::sort(chosen);
+  return select(whole, chosen);
+}
+
+Labels labels_in_step(const Piece& piece, const Value& step) {
+  Labels labels = step.labels;
+  for (const int child : {step.left, step.right}) {
+    if (child == no_value) continue;
+    for (const Label label : piece[child].labels) {
+      if (std::ranges::find(labels, label) == labels.end()) labels.push_back(label);
+    }
+  }
+  return labels;
+}
+
+}  // namespace einfold

@@ -1,0 +1,45 @@
+// The tree as a list of values, and connected pieces of it.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "contract/schedule/job.h"
+#include "path/tree.h"
+
+namespace einfold {
+
+inline constexpr int no_value = -1;
+
+// An input, or a step that computes from earlier values.
+struct Value {
+  Labels labels;  // in the order of its layout, outermost first
+  std::optional<einfold_operation> operation{};
+  int left = no_value;
+  int right = no_value;
+  std::optional<Home> home{};  // of an input, and of the last value
+  int number = no_value;       // its place in the whole tree
+
+  bool is_input() const { return !operation; }
+};
+
+// In the order of evaluation. Each value but the last has one consumer.
+using Piece = std::vector<Value>;
+
+// A tensor at its home, with its labels put in the order of its strides.
+Value value_at(const Labels& labels, const Home& home);
+
+// With `final_copy`, the last step only copies the finished result to the output.
+Piece whole_piece(const Job& job, const Tree& tree, bool final_copy);
+
+// The same, with the labels of intermediates in no useful order. It is much quicker to make.
+Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy);
+
+// The part of `whole` that `steps` (ascending) compute. Other steps that they read become inputs.
+// Those and the last step get their homes from the caller.
+Piece extract_piece(const Piece& whole, std::span<const int> steps);
+
+// Every label of a step's operands and result, once.
+Labels labels_in_step(const Piece& piece, const Value& step);
+
+}  // namespace einfold

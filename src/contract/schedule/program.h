@@ -1,0 +1,126 @@
+// What the executor runs: for each stage a loop nest around one body of copies and kernels, with
+// every buffer's offset decided. Loops are never unrolled.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "contract/schedule/cost.h"
+
+namespace einfold {
+
+inline constexpr int no_buffer = -1;
+
+struct Buffer {
+  Index offset = 0;  // in the device's arena
+  Index slot_bytes = 0;
+  int slots = 1;
+  int depth = 0;  // it moves to its next slot when one of this many outer loops moves
+
+  Index end() const { return offset + (slot_bytes * slots); }
+};
+
+// One label of an operation. Under a loop, the last block may be shorter than `extent`.
+struct Dimension {
+  Index extent;
+  int loop = -1;
+};
+
+// A tile that an operation reads or writes, in a buffer or else in a storage.
+struct Access {
+  int buffer = no_buffer;
+  int storage = -1;
+  Index offset = 0;       // in bytes, within the storage
+  Index part_stride = 0;  // in bytes, from one device's partial result to the next
+  DType dtype = DType::float64;
+  std::vector<int> dimensions{};  // outermost first
+
+  // With strides, the tile is a window that the loops move over a whole tensor. Without, it is
+  // dense.
+  std::vector<Index> strides{};
+
+  bool used() const { return buffer != no_buffer || storage >= 0; }
+};
+
+// Before it runs, an operation waits for the latest earlier run of `op`: if there is a `buffer`,
+// the latest that used the slot which is current now.
+struct Wait {
+  int op;
+  int buffer = no_buffer;
+};
+
+enum class OpKind : std::uint8_t { load, store, kernel };
+enum class QueueKind : std::uint8_t { compute, in, out };
+inline constexpr int queue_count = 3;
+
+// c = operation(a, b). A load or a store copies a to c.
+struct Op {
+  OpKind kind = OpKind::kernel;
+  einfold_operation operation = EINFOLD_CONVERT;
+  QueueKind queue = QueueKind::compute;
+  int depth = 0;             // it runs when one of this many outer loops has moved,
+  bool at_unit_end = false;  // or instead only in the last iteration of each unit
+  bool accumulates = false;  // it adds to c in all but the first iteration of a unit
+  std::vector<Dimension> dimensions{};
+  Access a{}, b{}, c{};
+  Index workspace_bytes = 0;
+  std::vector<Wait> waits{};
+};
+
+struct Stage {
+  Tiling tiling;
+  Cost cost;
+  std::vector<Buffer> buffers{};
+  std::vector<Op> ops{};
+  Index workspace_offset = 0;
+  Index arena_bytes = 0;  // the workspace included
+
+  // For the report.
+  int steps = 0;
+  DeviceId result_home{};
+  bool result_in_output = false;
+  Labels result_labels{};
+  std::vector<StepCost> profile{};
+};
+
+// The pinned host memory of one device's transfers in one direction: two chunks for each worker.
+struct StagingShape {
+  Index chunk_bytes = 0;
+  int workers = 0;
+
+  Index bytes() const { return 2 * chunk_bytes * workers; }
+  bool operator==(const StagingShape&) const = default;
+};
+
+struct Program {
+  std::vector<DeviceId> devices{};  // those that get work
+  int threads = 1;
+  bool allow_tf32 = false;
+  std::vector<Stage> stages{};
+
+  Index arena_bytes = 0;  // on each device
+  std::array<Index, rest_count> rest_bytes{};
+  StagingShape staging_in{};
+  StagingShape staging_out{};
+  std::string scratch{};
+  std::optional<SliceRange> slice_range{};  // of the first stage, if not all of it is to run
+
+  bool on_cpu() const { return devices.front().is_cpu(); }
+  Index rest(Rest place) const { return rest_bytes[static_cast<size_t>(place)]; }
+  Index device_bytes() const { return on_cpu() ? 0 : arena_bytes + rest(Rest::device); }
+  Index host_bytes() const {
+    const Index staging = (staging_in.bytes() + staging_out.bytes()) * count_of(devices);
+    return rest(Rest::host) + (on_cpu() ? arena_bytes : staging);
+  }
+};
+
+// The axes of an operation on tiles of these extents, one for each dimension.
+Axes axes_of(const Op& op, std::span<const Index> extents);
+
+// The extents of its largest tile.
+std::vector<Index> full_extents(const Op& op);
+
+KernelSpec kernel_spec(const Op& op, std::span<const Index> extents, int threads, bool allow_tf32);
+
+}  // namespace einfold

@@ -1,0 +1,153 @@
+#include "contract/schedule/stepwise.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/errors.h"
+#include "contract/schedule/allowance.h"
+#include "contract/schedule/arena.h"
+#include "contract/schedule/compile.h"
+
+namespace einfold {
+namespace {
+
+constexpr double countable_bytes = static_cast<double>(size_limit) / 4;
+
+Labels unsliced(Labels labels, const Labels& sliced) {
+  std::erase_if(labels, [&](Label label) { return has(sliced, label); });
+  return labels;
+}
+
+// The least bytes that the values need. `ratings` gets, for each label, the size of its values.
+double place_values(const Job& job, const Piece& whole, const Labels& sliced, Stepwise& stepwise,
+                    std::vector<double>& ratings) {
+  const int count = count_of(whole);
+  const auto element = static_cast<double>(size_of(job.work_type));
+  std::vector<int> last_use(count, count);
+  double total = 0;
+  stepwise.entries.clear();
+  ratings.assign(job.expression.extents.size(), 0);
+  for (const Value& value : whole) {
+    for (const int child : {value.left, value.right}) {
+      if (child != no_value) last_use[child] = value.number;
+    }
+    Stepwise::Entry& entry = stepwise.entries.emplace_back(Stepwise::Entry{value});
+    entry.value.labels = unsliced(value.labels, sliced);
+    const double elements = job.expression.volume(entry.value.labels);
+    for (const Label label : entry.value.labels) ratings[label] += elements;
+    total += elements * element;
+    if (total < countable_bytes) entry.elements = static_cast<Index>(elements);
+  }
+  if (total >= countable_bytes) return total;
+
+  ArenaLayout arena;
+  const auto place = [&](Index elements, int first, int last) {
+    const Index bytes = elements * size_of(job.work_type);
+    return arena.place(bytes, buffer_alignment(static_cast<double>(bytes)), first, last)
+        .value_or(0);
+  };
+  stepwise.sum_offset = place(stepwise.entries.back().elements, 0, count);
+  std::vector<int> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{},
+                           [&](int i) { return stepwise.entries[i].elements; });
+  for (const int i : order) {
+    stepwise.entries[i].offset = place(stepwise.entries[i].elements, i, last_use[i]);
+  }
+  stepwise.arena_bytes = arena.size();
+  return static_cast<double>(arena.size());
+}
+
+// The label that relieves the most, and of those the one that makes the fewest slices.
+Label best_to_slice(const std::vector<double>& ratings, const std::vector<Index>& extents) {
+  Label best = no_label;
+  const auto merit = [&](Label label) { return std::pair(ratings[label], -extents[label]); };
+  for (Label label = 0; label < count_of(ratings); ++label) {
+    if (ratings[label] > 0 && (best == no_label || merit(label) > merit(best))) best = label;
+  }
+  return best;
+}
+
+Program compile_step(const Job& job, const Stepwise& stepwise, const Value& step) {
+  Job small{.expression = {{}, {}, job.expression.extents, {}},
+            .work_type = job.work_type,
+            .allow_tf32 = job.allow_tf32};
+  const auto home_of = [&](const Labels& labels) {
+    Shape shape;
+    for (const Label label : labels) shape.push_back(job.expression.extents[label]);
+    return Home{DeviceId{}, job.work_type, count_of(small.operands), 0, c_order_strides(shape)};
+  };
+  for (const int child : {step.left, step.right}) {
+    if (child == no_value) continue;
+    const Labels& labels = stepwise.entries[child].value.labels;
+    small.expression.inputs.push_back({labels, labels});
+    small.operands.push_back(home_of(labels));
+  }
+  small.expression.output = {step.labels, step.labels};
+  small.output = home_of(step.labels);
+  return compile(small, step.right == no_value ? Tree{} : Tree{{{0, 1}}}, stepwise.machine);
+}
+
+}  // namespace
+
+Index stepwise_room(const Machine& machine) {
+  const Index for_steps = std::max(least_tiled_bytes, std::min(machine.host_budget / 4, GiB));
+  return std::max(machine.host_budget - for_steps, machine.host_budget / 2);
+}
+
+Stepwise compile_stepwise(const Job& job, Tree& tree, const Machine& machine) {
+  const Expression& expression = job.expression;
+  const Piece whole = whole_piece(job, tree, false);
+  Stepwise stepwise{.entries = {}, .slices = {}, .machine = machine};
+  for (std::vector<double> ratings;;) {
+    const double bytes = place_values(job, whole, tree.sliced, stepwise, ratings);
+    if (bytes <= static_cast<double>(stepwise_room(machine))) break;
+    const Label label = best_to_slice(ratings, expression.extents);
+    if (label == no_label) {
+      const Index needed = 2 * stepwise.arena_bytes;
+      throw BudgetError(
+          concat("--strip-exponent does not fit --host-memory ", format_bytes(machine.host_budget),
+                 ".\n  Use --host-memory ", needed, " or more."),
+          needed, machine.host_budget);
+    }
+    tree.sliced.push_back(label);
+  }
+  put_output_first(tree.sliced, expression);
+  stepwise.slices = slice_loops(expression, tree.sliced);
+  stepwise.machine.host_budget -= stepwise.arena_bytes;
+  for (Stepwise::Entry& entry : stepwise.entries) {
+    if (!entry.value.is_input()) entry.program = compile_step(job, stepwise, entry.value);
+  }
+  return stepwise;
+}
+
+Program summary_of(const Stepwise& stepwise) {
+  const Machine& machine = stepwise.machine;
+  const double slices = stepwise.slices.iterations();
+  Program summary{.devices = {machine.devices.front()}, .scratch = machine.scratch};
+  Index host_bytes = 0;
+  for (const Stepwise::Entry& entry : stepwise.entries) {
+    const Program& program = entry.program;
+    if (program.stages.empty()) continue;
+    if (program.devices.size() > summary.devices.size()) summary.devices = program.devices;
+    summary.arena_bytes =
+        std::max(summary.arena_bytes, program.arena_bytes + program.rest(Rest::device));
+    host_bytes =
+        std::max(host_bytes, program.host_bytes() - (program.on_cpu() ? program.arena_bytes : 0));
+    for (Stage stage : program.stages) {
+      Cost& cost = stage.cost;
+      for (double* figure : {&cost.seconds, &cost.flops, &cost.bytes_in, &cost.bytes_out}) {
+        *figure *= slices;
+      }
+      const double bytes = stage.profile.back().bytes;
+      stage.profile = {{entry.value.number, cost.flops, cost.seconds, bytes, cost.memory}};
+      stage.result_in_output = &entry == &stepwise.entries.back();
+      summary.stages.push_back(std::move(stage));
+    }
+  }
+  summary.rest_bytes[static_cast<size_t>(Rest::host)] = stepwise.arena_bytes + host_bytes;
+  return summary;
+}
+
+}  // namespace einfold

@@ -1,0 +1,33 @@
+// A job as one small program for each step, run a slice at a time on values in host memory. That is
+// slower than a stage, but lets the host rescale every value before it is used.
+#pragma once
+
+#include "contract/schedule/program.h"
+
+namespace einfold {
+
+struct Stepwise {
+  struct Entry {
+    Value value;  // its labels are those of one slice
+    Index elements = 1;
+    Index offset = 0;   // in the arena
+    Program program{};  // of a step: it reads the storages of its operands, and writes the next
+  };
+
+  std::vector<Entry> entries;  // in the order of evaluation
+  Tiling slices;
+  Index sum_offset = 0;  // of the running sum of the last value
+  Index arena_bytes = 0;
+  Machine machine;  // with the budgets that the arena leaves
+};
+
+// Of the host's budget, the bytes that the values may take.
+Index stepwise_room(const Machine& machine);
+
+// Slices more of the tree's labels until the values fit. Throws BudgetError if they never do.
+Stepwise compile_stepwise(const Job& job, Tree& tree, const Machine& machine);
+
+// All steps of all slices as the stages of one program, which is to be reported and not run.
+Program summary_of(const Stepwise& stepwise);
+
+}  // namespace einfold

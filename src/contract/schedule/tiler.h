@@ -1,0 +1,32 @@
+// Searches for the loops, their order and their blocks with which a piece fits and runs fastest.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <span>
+
+#include "contract/schedule/cost.h"
+
+namespace einfold {
+
+struct Tiled {
+  Tiling tiling;
+  Cost cost;
+};
+
+struct TilerEffort {
+  // Tilings of similar pieces, to start from. Their loops need not apply to this one.
+  std::span<const Tiling> hints{};
+  bool hints_only = false;
+
+  // A tiling with a higher score is of no use to the caller.
+  double worst_score = std::numeric_limits<double>::infinity();
+
+  // This search's part of the effort that one job may spend on improving tilings that fit.
+  double share = 1;
+};
+
+// Nothing if no tiling fits. The result depends on the arguments alone, never on a clock.
+std::optional<Tiled> find_tiling(const Problem& problem, const TilerEffort& effort = {});
+
+}  // namespace einfold

@@ -1,0 +1,54 @@
+#include "contract/schedule/waits.h"
+
+#include <algorithm>
+
+namespace einfold {
+namespace {
+
+// The wait that `waiter` needs for `other`, if one writes memory that the other touches.
+std::optional<Wait> hazard(const Stage& stage, const Op& waiter, int other) {
+  const Op& op = stage.ops[other];
+  std::optional<Wait> wait;
+  for (const Access* mine : {&waiter.a, &waiter.b, &waiter.c}) {
+    for (const Access* theirs : {&op.a, &op.b, &op.c}) {
+      if (mine->buffer == no_buffer || theirs->buffer == no_buffer) continue;
+      if (mine != &waiter.c && theirs != &op.c) continue;
+      const Buffer& first = stage.buffers[mine->buffer];
+      const Buffer& second = stage.buffers[theirs->buffer];
+      if (first.end() <= second.offset || second.end() <= first.offset) continue;
+      // Only the uses of one buffer are kept apart by its slots.
+      if (mine->buffer != theirs->buffer || wait) return Wait{other};
+      wait = Wait{other, mine->buffer};
+    }
+  }
+  return wait;
+}
+
+}  // namespace
+
+void derive_waits(Stage& stage) {
+  std::array<std::vector<int>, queue_count> members;
+  for (int i = 0; i < count_of(stage.ops); ++i) {
+    members[static_cast<size_t>(stage.ops[i].queue)].push_back(i);
+  }
+  for (const std::vector<int>& waiters : members) {
+    for (const std::vector<int>& others : members) {
+      if (&waiters == &others) continue;
+      // Queues run in order, so a wait for a preceding operation covers all that precede that one.
+      int covered = -1;
+      for (const int index : waiters) {
+        Op& waiter = stage.ops[index];
+        for (auto other = others.rbegin(); other != others.rend() && *other > covered; ++other) {
+          // What runs once, before the loops, has no earlier iteration to wait for.
+          if (*other > index && waiter.depth == 0) continue;
+          const std::optional<Wait> wait = hazard(stage, waiter, *other);
+          if (!wait) continue;
+          waiter.waits.push_back(*wait);
+          if (*other < index) covered = *other;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace einfold

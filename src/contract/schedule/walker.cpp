@@ -1,0 +1,96 @@
+#include "contract/schedule/walker.h"
+
+#include <algorithm>
+
+#include "contract/schedule/shares.h"
+
+namespace einfold {
+
+Walker::Walker(const Stage& stage, int device) : Walker(stage, device, full_share(stage, device)) {}
+
+Walker::Walker(const Stage& stage, int device, Span iterations)
+    : stage_(stage),
+      unit_length_(stage.tiling.unit_length()),
+      part_(device % stage.cost.parts),
+      begin_(iterations.begin),
+      end_(iterations.end),
+      iteration_(begin_),
+      digits_(stage.tiling.loops.size()),
+      ends_unit_((begin_ + 1) % unit_length_ == 0 || total() == 1),
+      slots_(stage.buffers.size()),
+      waits_for_(stage.ops.size()) {
+  Index rest = begin_;
+  for (int loop = count_of(digits_) - 1; loop >= 0; --loop) {
+    digits_[loop] = rest % stage.tiling.loops[loop].count();
+    rest /= stage.tiling.loops[loop].count();
+  }
+
+  for (const Op& op : stage.ops) {
+    first_watch_.push_back(count_of(watches_));
+    for (const Wait& wait : op.waits) {
+      waits_for_[wait.op].push_back(count_of(watches_));
+      watches_.push_back({wait.buffer});
+    }
+  }
+}
+
+void Walker::begin_iteration() {
+  for (moved_ = count_of(digits_) - 1; ++digits_[moved_] == stage_.tiling.loops[moved_].count();) {
+    digits_[moved_--] = 0;
+  }
+  starts_unit_ = ends_unit_;
+  ends_unit_ = (iteration_ + 1) % unit_length_ == 0 || iteration_ + 1 == end_;
+  for (int i = 0; i < count_of(slots_); ++i) {
+    if (stage_.buffers[i].depth > moved_) slots_[i] = (slots_[i] + 1) % stage_.buffers[i].slots;
+  }
+  // Operations are sorted by depth, and those of the loops that stood still are skipped.
+  const auto hoisted = [&](const Op& op) { return op.depth <= moved_; };
+  op_ = static_cast<int>(std::ranges::partition_point(stage_.ops, hoisted) - stage_.ops.begin());
+}
+
+Ticket& Walker::ticket(Watch& watch) const {
+  return watch.by_slot[watch.buffer == no_buffer ? 0 : slots_[watch.buffer]];
+}
+
+bool Walker::next() {
+  ++op_;
+  while (op_ == count_of(stage_.ops) || (op().at_unit_end && !ends_unit_)) {
+    if (++iteration_ == end_) return false;
+    begin_iteration();
+  }
+  waits_.clear();
+  for (int i = 0; i < count_of(op().waits); ++i) {
+    const Ticket& awaited = ticket(watches_[first_watch_[op_] + i]);
+    if (awaited.number > 0) waits_.push_back(awaited);
+  }
+  if (signals()) {
+    const Ticket own{op().queue, ++signalled_[static_cast<size_t>(op().queue)]};
+    for (const int watch : waits_for_[op_]) ticket(watches_[watch]) = own;
+  }
+  return true;
+}
+
+void Walker::extents(std::vector<Index>& result) const {
+  result.clear();
+  for (const Dimension& dimension : op().dimensions) {
+    const int loop = dimension.loop;
+    result.push_back(loop < 0 ? dimension.extent
+                              : std::min(dimension.extent, stage_.tiling.loops[loop].extent -
+                                                               (digits_[loop] * dimension.extent)));
+  }
+}
+
+Index Walker::byte_offset(const Access& access) const {
+  Index elements = 0;
+  for (int i = 0; i < count_of(access.strides); ++i) {
+    const Dimension& dimension = op().dimensions[access.dimensions[i]];
+    if (dimension.loop >= 0)
+      elements += digits_[dimension.loop] * dimension.extent * access.strides[i];
+  }
+  const Index window = elements * size_of(access.dtype);
+  if (access.buffer == no_buffer) return access.offset + (part_ * access.part_stride) + window;
+  const Buffer& buffer = stage_.buffers[access.buffer];
+  return buffer.offset + (slots_[access.buffer] * buffer.slot_bytes) + window;
+}
+
+}  // namespace einfold

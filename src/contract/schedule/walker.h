@@ -1,0 +1,71 @@
+// Unrolls one device's share of a stage, an operation at a time.
+#pragma once
+
+#include "contract/schedule/program.h"
+
+namespace einfold {
+
+// The `number`-th operation, from 1, that signals on a queue. Number 0 stands for none.
+struct Ticket {
+  QueueKind queue = QueueKind::compute;
+  Index number = 0;
+};
+
+// The sequence is the same for every walker of one share, so each queue can have its own.
+class Walker {
+ public:
+  Walker(const Stage& stage, int device);
+
+  // Some iterations alone. It begins and ends a sum at their ends, also in the middle of a unit.
+  Walker(const Stage& stage, int device, Span iterations);
+
+  // Moves to the next operation; false after the last.
+  bool next();
+
+  int op_index() const { return op_; }
+  const Op& op() const { return stage_.ops[op_]; }
+  std::span<const Ticket> waits() const { return waits_; }
+  bool signals() const { return !waits_for_[op_].empty(); }
+  bool accumulates() const { return op().accumulates && !starts_unit_; }
+
+  // Iterations of this share: those before the current one, and all.
+  Index done() const { return iteration_ - begin_; }
+  Index total() const { return end_ - begin_; }
+
+  void extents(std::vector<Index>& result) const;
+  int slot(int buffer) const { return slots_[buffer]; }
+
+  // From the start of the arena or the storage.
+  Index byte_offset(const Access& access) const;
+
+ private:
+  struct Watch {
+    int buffer;
+    std::array<Ticket, 2> by_slot{};
+  };
+
+  void begin_iteration();
+  Ticket& ticket(Watch& watch) const;
+
+  const Stage& stage_;
+  Index unit_length_;
+  Index part_;
+  Index begin_;
+  Index end_;
+
+  Index iteration_;
+  std::vector<Index> digits_;
+  int moved_ = -1;  // the outermost loop that moved to reach this iteration
+  bool starts_unit_ = true;
+  bool ends_unit_;
+  int op_ = -1;
+  std::vector<int> slots_;
+
+  std::vector<Watch> watches_;               // one for each wait, in the order of the operations
+  std::vector<int> first_watch_;             // for each operation, of its own waits
+  std::vector<std::vector<int>> waits_for_;  // for each operation, the watches on it
+  std::array<Index, queue_count> signalled_{};
+  std::vector<Ticket> waits_;
+};
+
+}  // namespace einfold

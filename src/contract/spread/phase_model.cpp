@@ -1,0 +1,252 @@
+#include "contract/spread/phase_model.h"
+
+#include <cmath>
+
+#include "contract/schedule/cost.h"
+
+namespace einfold {
+namespace {
+
+// For each rank: a 100 Gb/s link, and the roll calls and lists of boxes of one wave. Both are
+// assumed, not measured.
+constexpr double network_bandwidth = 12e9;
+constexpr double wave_latency = 3e-5;  // for each doubling of the ranks
+
+// Of a pass over host memory, to copy a box or add it to another.
+constexpr double host_bandwidth = 1e10;
+
+// Messages take memory bandwidth and a core, so this much of their time is not hidden.
+constexpr double overlap_loss = 0.25;
+
+// Named ranks get work unless that is clearly slower.
+constexpr double idle_penalty = 2e-3;
+
+// The others of a large tree count only for their launches.
+constexpr int most_steps = 256;
+constexpr int most_sliced_candidates = 24;
+
+double elements_in(const Shape& extents, const Labels& labels) {
+  double product = 1;
+  for (const Label label : labels) product *= static_cast<double>(extents[label]);
+  return product;
+}
+
+void add_labels(Labels& list, std::span<const Label> labels) {
+  for (const Label label : labels) {
+    if (!has(list, label)) list.push_back(label);
+  }
+}
+
+// Exactly 0 if every rank has all of its way's box.
+double remote_share(const Distribution& distribution, const Grid& grid, const Shape& extents) {
+  if (distribution.layout != Layout::blocks) return 0;
+  if (!grid.is_aligned()) return 1;
+  double largest = 0;
+  for (int rank = 0; rank < grid.active; ++rank) {
+    const Box box = project(grid.way(rank, extents), distribution.labels);
+    if (distribution.blocks[rank].contains(box)) continue;
+    const Index lacking = box.volume() - box.intersect(distribution.blocks[rank]).volume();
+    largest = std::max(largest, static_cast<double>(lacking) / static_cast<double>(box.volume()));
+  }
+  return largest;
+}
+
+}  // namespace
+
+PhaseModel::PhaseModel(const SpreadJob& job, std::span<const Distribution> tensors,
+                       const Phase& phase, Labels labels, const Distribution* output)
+    : job_(job),
+      extents_(job.extents()),
+      labels_(std::move(labels)),
+      output_(output),
+      sliced_(phase.tree.sliced) {
+  for (const int input : phase.inputs) inputs_.push_back(&tensors[input]);
+  choose_steps(phase);
+  if (job.job.slice_range) candidates_.push_back(job.slice_label());
+  add_labels(candidates_,
+             std::span(sliced_).first(std::min(count_of(sliced_), most_sliced_candidates)));
+  add_labels(candidates_, labels_);
+  for (const Distribution* input : inputs_) {
+    if (input->layout == Layout::blocks) add_labels(candidates_, input->labels);
+  }
+  add_labels(candidates_, steps_.front().all);
+  // A range of slices is numbered over the whole extents of the caller's sliced labels.
+  if (job.job.slice_range) {
+    std::erase_if(candidates_, [&](Label label) { return has(job.job.given_slices, label); });
+  }
+}
+
+void PhaseModel::choose_steps(const Phase& phase) {
+  Expression piece{{}, {labels_, {}}, extents_, {}};
+  for (const Distribution* input : inputs_) piece.inputs.push_back({input->labels, {}});
+  LabelTracker tracker(piece);
+  for (const auto& [left, right] : phase.tree.pairs) {
+    steps_.push_back({tracker.step_labels(left, right), tracker.labels(left), tracker.labels(right),
+                      tracker.result_labels(left, right)});
+    tracker.consume(left, right);
+  }
+  // Each input is read whole, also where a label of it is summed before any pair.
+  for (const Distribution* input : inputs_) {
+    if (phase.tree.pairs.empty() || inputs_.size() <= 8) {
+      steps_.push_back({input->labels, input->labels, {}, {}});
+    }
+  }
+  Shape slice = extents_;
+  for (const Label label : sliced_) slice[label] = 1;
+  std::ranges::stable_sort(steps_, std::greater{},
+                           [&](const Step& step) { return elements_in(slice, step.all); });
+  other_steps_ = std::max(count_of(steps_) - most_steps, 0);
+  steps_.resize(steps_.size() - other_steps_);
+}
+
+double PhaseModel::cell_seconds(Shape cell) const {
+  const Job& job = job_.job;
+  auto slices = static_cast<double>(cell[job_.slice_label()]);
+  for (const Label label : sliced_) {
+    if (!job.slice_range || !has(job.given_slices, label)) {
+      slices *= static_cast<double>(cell[label]);
+    }
+    cell[label] = 1;
+  }
+  const Rates& rates = job_.machine.rates;
+  double seconds = other_steps_ / rates.launches;
+  for (const Step& step : steps_) {
+    const double elements = elements_in(cell, step.left) + elements_in(cell, step.right) +
+                            elements_in(cell, step.result);
+    seconds += rates.step_seconds(
+        flops_per_position(EINFOLD_PRODUCT, job.work_type) * elements_in(cell, step.all),
+        elements * static_cast<double>(size_of(job.work_type)), job.work_type);
+  }
+  // What is hoisted out of the slices is made again in each cell. It is seldom more than a slice.
+  return seconds * (slices + (sliced_.empty() ? 0 : 0.5)) / job_.machine.device_count();
+}
+
+bool PhaseModel::is_summed(const Grid& grid, bool over_ways) const {
+  const auto sums = [&](const Cut& cut) {
+    return !has(labels_, cut.label) && cut.ways() * (over_ways ? 1 : cut.rounds) > 1;
+  };
+  return std::ranges::any_of(grid.cuts, sums);
+}
+
+PhaseModel::Footing PhaseModel::footing(const Grid& grid) const {
+  Footing found{{labels_, job_.job.work_type, Layout::blocks}, {}};
+  if (output_ != nullptr && output_->layout != Layout::shared && !job_.durable) {
+    found.target = *output_;
+  } else {
+    const bool follows = grid.is_aligned() && !is_summed(grid, true);
+    const Shape shape = project(Box::whole(extents_), labels_).extents;
+    for (int rank = 0; rank < job_.ranks; ++rank) {
+      Box block =
+          follows ? Box::whole(Shape(shape.size())) : default_block(shape, rank, job_.ranks);
+      if (follows && rank < grid.active) block = project(grid.way(rank, extents_), labels_);
+      found.target.blocks.push_back(std::move(block));
+    }
+  }
+  for (const Distribution* input : inputs_) {
+    // Other ranks may resume a checkpoint, with other blocks, and must find room for the cells.
+    const bool may_move = job_.durable && input->layout == Layout::blocks;
+    found.remote.push_back(may_move ? 1 : remote_share(*input, grid, extents_));
+  }
+  found.remote.push_back(remote_share(found.target, grid, extents_));
+  return found;
+}
+
+PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Footing& footing,
+                                          Phase* phase) const {
+  const Machine& machine = job_.machine;
+  const Shape cell = grid.largest_cell(extents_);
+  const auto waves = static_cast<double>(grid.waves());
+  const auto moves = [&](Label label) {
+    const Cut* cut = grid.find(label);
+    return waves > 1 && cut != nullptr && (cut->rounds > 1 || !grid.is_aligned());
+  };
+  Estimate estimate;
+  double traffic = 0;  // these three are of one wave
+  double copied = 0;
+  double streaming = 0;
+  const auto stream = [&](const Distribution& distribution, double bytes, bool in_file) {
+    if (in_file) streaming += bytes / machine.rates.file_bandwidth;
+    if (machine.is_cpu() || distribution.on_gpu) return;
+    streaming += bytes / machine.rates.link_bandwidth / machine.device_count();
+  };
+  for (int i = 0; i < count_of(inputs_); ++i) {
+    const double bytes = inputs_[i]->bytes_in(cell);
+    stream(*inputs_[i], bytes, inputs_[i]->layout == Layout::shared);
+    const bool changes = footing.remote[i] > 0 && std::ranges::any_of(inputs_[i]->labels, moves);
+    const int slots = footing.remote[i] > 0 ? 1 + static_cast<int>(changes) : 0;
+    if (phase != nullptr) phase->input_slots.push_back(slots);
+    estimate.buffer_bytes += slots * bytes;
+    estimate.pressure += slots == 0 ? 0 : bytes;
+    traffic += footing.remote[i] * bytes / (changes ? 1 : waves);
+    copied += slots == 0 ? 0 : 2 * bytes / (changes ? 1 : waves);
+  }
+
+  const Distribution& target = footing.target;
+  // Cells with exponents of their own are rescaled and added, even where they do not meet.
+  const bool summed = is_summed(grid, false) || job_.strips_exponent;
+  const bool to_file = job_.durable || (output_ != nullptr && output_->layout == Layout::shared);
+  const bool in_file = to_file && !summed && (job_.durable || !job_.output_waits);
+  // A cell's program can add to its output, but for bool.
+  const bool can_add =
+      !job_.durable && !job_.strips_exponent && job_.job.work_type != DType::boolean;
+  const bool writes_target = in_file || (footing.remote.back() == 0 && (!summed || can_add));
+  const bool keeps_sum = summed && can_add && !writes_target && waves > 1 &&
+                         std::ranges::none_of(labels_, moves) && grid.is_aligned();
+  const double bytes =
+      elements_in(cell, labels_) *
+      static_cast<double>(std::max(size_of(target.dtype), size_of(job_.job.work_type)));
+  const bool cells_add = summed && (writes_target || keeps_sum);
+  stream(target, cells_add ? 2 * bytes : bytes, in_file);
+  if (cells_add && machine.is_cpu()) streaming += 3 * bytes / host_bandwidth;
+  if (!writes_target) {
+    const double deliveries = keeps_sum ? 1 / waves : 1;
+    estimate.buffer_bytes += (waves > 1 && !keeps_sum ? 2 : 1) * bytes;
+    estimate.pressure += bytes;
+    traffic += deliveries * footing.remote.back() * bytes;
+    copied += deliveries * (summed ? 3 : 2) * bytes;
+  }
+  const double whole = target.bytes_in(extents_);
+  const double others = 1 - (1.0 / job_.ranks);
+  const double last_traffic =
+      target.layout == Layout::copies ? (summed ? 2 : 1) * whole * others : 0;
+  double last_seconds = last_traffic / network_bandwidth;
+  if (to_file && !in_file) last_seconds += whole / job_.ranks / machine.rates.file_bandwidth;
+
+  const double arithmetic = cell_seconds(cell);
+  const double work = machine.is_cpu() ? arithmetic + streaming : std::max(arithmetic, streaming);
+  const double messages = (traffic / network_bandwidth) + (copied / host_bandwidth);
+  const double latency = wave_latency * (1 + std::log2(job_.ranks));
+  const double hidden = (1 - overlap_loss) * std::min(work, messages) * (waves - 1);
+  const double exposed = (waves * (messages + latency)) - hidden + last_seconds;
+  const double busy = std::min<double>(static_cast<double>(grid.cells()), grid.active) / job_.ranks;
+  estimate.cell_seconds = work;
+  estimate.score = (waves * work) + exposed + (idle_penalty * (1 - busy));
+  if (phase != nullptr) {
+    phase->grid = grid;
+    phase->target = in_file ? Distribution{labels_, job_.job.work_type, Layout::shared} : target;
+    phase->is_summed = summed;
+    phase->writes_target = writes_target;
+    phase->keeps_sum = keeps_sum;
+    phase->seconds = estimate.score;
+    phase->network_seconds = exposed;
+    phase->bytes_sent = (waves * traffic * others) + last_traffic;
+  }
+  return estimate;
+}
+
+std::vector<Grid> PhaseModel::natural_grids() const {
+  std::vector<const Distribution*> holdings = inputs_;
+  if (output_ != nullptr) holdings.push_back(output_);
+  std::ranges::stable_sort(holdings, std::greater{}, [&](const Distribution* distribution) {
+    return distribution->bytes_in(extents_);
+  });
+  std::vector<Grid> grids;
+  for (const Distribution* distribution : holdings) {
+    const std::optional<Cut> cut = distribution->as_cut(extents_);
+    if (cut && has(candidates_, cut->label) && grids.size() < 4)
+      grids.push_back({{*cut}, job_.ranks});
+  }
+  return grids;
+}
+
+}  // namespace einfold

@@ -1,0 +1,298 @@
+#include "contract/spread/rank_plan.h"
+
+#include "base/errors.h"
+#include "contract/schedule/allowance.h"
+#include "runtime/message_buffers.h"
+
+namespace einfold {
+namespace {
+
+// Messages of this size reach a network's full rate. A buffer takes at most a part of a budget.
+constexpr Index most_message_bytes = 4 * MiB;
+constexpr Index message_parts = 16;
+
+// Intermediates take at most this part of the budget, and else go to the scratch folder. With the
+// wire and the buffers for cells, that leaves over a quarter to a cell's own program.
+constexpr Index intermediate_parts = 3;
+constexpr Index cell_parts = 4;
+
+constexpr Index most_starved_rounds = 64;
+
+// Cells differ only by the rounding of their edges, so the first of a rank's stand for them all.
+constexpr Index sampled_waves = 1024;
+
+Home with_unit_stride(Home home) {
+  home.strides.insert(home.strides.begin(), 0);
+  return home;
+}
+
+Home dense_home(Place place, DType dtype, const Shape& extents) {
+  return {.where = {place}, .dtype = dtype, .strides = c_order_strides(extents)};
+}
+
+Index message_bytes_for(const SpreadJob& job, const Spread& spread, const RankSetup& setup) {
+  Index bytes = std::min(most_message_bytes, setup.machine.host_budget / message_parts);
+  bytes = std::min(bytes, static_cast<Index>(buffer_allowance(job).usual / 4));
+  if (setup.demand.operand_gpu && !setup.machine.is_cpu()) {
+    bytes = std::min(bytes, setup.machine.device_budget / message_parts);
+  }
+  const bool has_blocks =
+      std::ranges::count(job.operands, Layout::blocks, &Distribution::layout) > 0;
+  const bool only_output_moves = !has_blocks && !job.durable && spread.cuts.empty();
+  if (only_output_moves && job.output.layout == Layout::copies) {
+    bytes = std::min(bytes, 16 * std::min(job.output.box_of(0, job.extents()).volume(), MiB));
+  }
+  return round_up(std::max<Index>(bytes, 1), 16);
+}
+
+}  // namespace
+
+RankFigures figures_of(const Report& report, const Program& program, const RankFigures& held) {
+  return {report.flops,
+          report.peak_device_bytes + held.peak_device_bytes,
+          report.peak_host_bytes + held.peak_host_bytes,
+          static_cast<double>(program.rest(Rest::scratch)) + held.scratch_bytes,
+          report.bytes_to_device,
+          report.bytes_from_device};
+}
+
+RankPlan::RankPlan(const SpreadJob& job, const Spread& spread, RankSetup setup)
+    : job_(job),
+      spread_(spread),
+      setup_(std::move(setup)),
+      extents_(job.extents()),
+      message_bytes_(message_bytes_for(job, spread, setup_)),
+      output_(with_unit_stride(job.job.output)),
+      plans_(spread.phases.size()) {
+  for (const Home& home : job.job.operands) homes_.push_back(with_unit_stride(home));
+  place_results();
+  for (int phase = 0; phase < count_of(spread.phases); ++phase) plan_phase(phase);
+  if (!spread.ends_in_output) plan_finish();
+  if (!devices_.empty()) return;
+  for (const DeviceId device : setup_.machine.devices) devices_.push_back(device.name());
+}
+
+Index RankPlan::slot_bytes(int phase, const Distribution& distribution) const {
+  const Box cell = Box::whole(spread_.phases[phase].grid.largest_cell(extents_));
+  return checked_volume(project(cell, distribution.labels).extents, size_of(distribution.dtype),
+                        "a cell");
+}
+
+void RankPlan::place_results() {
+  const Machine& machine = setup_.machine;
+  const auto messages = static_cast<double>(MessageBuffers::buffer_count * message_bytes_);
+  RankFigures live{.peak_device_bytes = gpu() ? messages : 0, .peak_host_bytes = messages};
+  std::vector<Index> bytes(homes_.size());  // that each tensor holds until it has been read
+  const auto charge = [&](const Home& home, Index amount) {
+    (home.is_file() ? live.scratch_bytes : live.peak_host_bytes) += static_cast<double>(amount);
+  };
+  const auto place = [&](const Distribution& distribution) {
+    const Shape shape = distribution.box_of(setup_.rank, extents_).extents;
+    const bool is_own = distribution.layout != Layout::shared;
+    bytes.push_back(is_own ? checked_volume(shape, size_of(distribution.dtype), "an intermediate")
+                           : 0);
+    const bool fits = static_cast<Index>(live.peak_host_bytes - messages) + bytes.back() <=
+                      machine.host_budget / intermediate_parts;
+    homes_.push_back(
+        dense_home(is_own && fits ? Place::host : Place::file, distribution.dtype, shape));
+    charge(homes_.back(), bytes.back());
+  };
+  for (int number = 0; number < count_of(spread_.phases); ++number) {
+    const Phase& phase = spread_.phases[number];
+    if (spread_.ends_in_output && &phase == &spread_.phases.back()) {
+      homes_.push_back(output_);
+    } else {
+      place(phase.target);
+    }
+    targets_.push_back(homes_.back());
+    Index buffers = phase.result_slots() * slot_bytes(number, phase.target);
+    for (int i = 0; i < count_of(phase.inputs); ++i) {
+      if (phase.input_slots[i] == 0) continue;
+      buffers += phase.input_slots[i] * slot_bytes(number, spread_.tensors[phase.inputs[i]]);
+    }
+    held_.push_back(live);
+    held_.back().peak_host_bytes += static_cast<double>(buffers);
+    for (const int input : phase.inputs) charge(homes_[input], -bytes[input]);
+    if (!job_.durable) continue;
+    charge(homes_.back(), -bytes.back());
+    homes_.pop_back();
+    bytes.pop_back();
+    place(spread_.tensors[homes_.size()]);
+  }
+  if (spread_.phases.empty()) place(spread_.tensors.back());
+  held_.push_back(live);
+  for (const RankFigures& held : held_) figures_.add(held);
+
+  const auto scratch = static_cast<Index>(figures_.scratch_bytes);
+  if (scratch <= job_.machine.scratch_budget) return;
+  throw BudgetError(
+      concat(
+          "the job does not fit --host-memory ", format_bytes(machine.host_budget), ": ",
+          format_bytes(scratch), " of intermediates would go to ", machine.scratch, ", where ",
+          format_bytes(job_.machine.scratch_budget),
+          " are free.\n  Use more ranks, a larger budget, or a --scratch folder with more room."),
+      std::min(scratch, size_limit / intermediate_parts) * intermediate_parts, machine.host_budget);
+}
+
+std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& inputs,
+                                                     const Side& output, const Shape& extents,
+                                                     Tree tree, int phase) const {
+  const bool is_cell = phase < count_of(spread_.phases);
+  Job local{.expression = {}, .work_type = job_.job.work_type, .allow_tf32 = job_.job.allow_tf32};
+  std::vector<Label> numbers(extents.size(), no_label);
+  const auto add = [&](const Side& side, Term& term) {
+    Home home = side.home;
+    home.storage = count_of(local.operands);
+    home.offset = 0;
+    home.strides.clear();
+    for (int axis = 0; axis < count_of(side.labels); ++axis) {
+      const Label label = side.labels[axis];
+      if (extents[label] == 1) continue;
+      if (numbers[label] == no_label) {
+        numbers[label] = count_of(local.expression.extents);
+        local.expression.extents.push_back(extents[label]);
+        local.expression.names.push_back(job_.job.expression.names[label]);
+      }
+      term.labels.push_back(numbers[label]);
+      home.strides.push_back(side.home.strides[axis]);
+    }
+    term.axes = term.labels;
+    return home;
+  };
+  for (const Side& input : inputs) {
+    local.operands.push_back(add(input, local.expression.inputs.emplace_back()));
+  }
+  local.output = add(output, local.expression.output);
+  const auto renumber = [&](Labels labels) {
+    for (Label& label : labels) label = numbers[label];
+    std::erase(labels, no_label);
+    return labels;
+  };
+  tree.sliced = renumber(tree.sliced);
+  local.keeps_slices = is_cell && job_.job.keeps_slices;
+  if (is_cell) local.given_slices = renumber(job_.job.given_slices);
+  if (is_cell) local.slice_range = job_.job.slice_range;
+
+  const Machine& machine = setup_.machine;
+  const auto held = static_cast<Index>(held_[phase].peak_host_bytes);
+  Settings settings = setup_.settings;
+  settings.strip_exponent = settings.strip_exponent && is_cell;
+  // The tree is given, and at most needs more slices.
+  settings.search = {std::nullopt, 1, settings.search.seed, std::nullopt};
+  settings.host_memory = {.bytes = std::max<Index>(machine.host_budget - held, 0)};
+  if (gpu() && !machine.is_cpu()) {
+    settings.device_memory = {.bytes = machine.device_budget -
+                                       (MessageBuffers::buffer_count * message_bytes_)};
+  }
+  Demand demand = setup_.demand;
+  demand.unallocated_result = 0;
+  try {
+    return std::make_shared<const Schedule>(
+        plan_job(std::move(local), {settings, demand, std::move(tree), {}}));
+  } catch (const BudgetError& error) {
+    // Its figure leaves out what the rank holds beside it.
+    const bool of_host = error.available() == settings.host_memory->bytes &&
+                         std::string_view(error.what()).starts_with("the job does not fit --host");
+    const bool of_gpu = gpu() && !machine.is_cpu() && !of_host;
+    if (!of_host && !of_gpu) throw;
+    const Index least = std::min(error.needed(), size_limit / cell_parts);
+    const Index needed = of_gpu ? 2 * least : std::max(cell_parts * least, held + least);
+    const Index given = of_gpu ? machine.device_budget : machine.host_budget;
+    const std::string_view option = of_gpu ? "--device-memory" : "--host-memory";
+    throw BudgetError(
+        concat("the job does not fit ", option, " ", format_bytes(given),
+               ", with the buffers for messages.\n  Use ", option, " ", needed, " or more."),
+        needed, given);
+  }
+}
+
+std::shared_ptr<const Schedule> RankPlan::cell_plan(int phase, const Box& cell) const {
+  if (const auto found = plans_[phase].find(cell.extents); found != plans_[phase].end()) {
+    return found->second;
+  }
+  const Phase& work = spread_.phases[phase];
+  const auto side = [&](const Distribution& distribution, Home home, bool is_buffered) {
+    if (is_buffered) {
+      home.where = {};
+      home.strides = c_order_strides(project(cell, distribution.labels).extents);
+    }
+    return Side{distribution.labels, std::move(home)};
+  };
+  std::vector<Side> inputs;
+  inputs.reserve(work.inputs.size());
+  for (int i = 0; i < count_of(work.inputs); ++i) {
+    const int tensor = work.inputs[i];
+    inputs.push_back(side(spread_.tensors[tensor], homes_[tensor], work.input_slots[i] > 0));
+  }
+  Side output = side(work.target, targets_[phase], !work.writes_target);
+  if (work.cells_add()) output.home.update = Update::added;
+  return plan_local(inputs, output, cell.extents, work.tree, phase);
+}
+
+void RankPlan::count(const std::shared_ptr<const Schedule>& plan, int phase, double times) {
+  RankFigures figures = figures_of(planned_report(plan), plan->program, held_[phase]);
+  for (double* total : {&figures.flops, &figures.bytes_to_device, &figures.bytes_from_device}) {
+    *total *= times;
+  }
+  figures_.add(figures);
+  for (const Stage& stage : plan->program.stages) seconds_ += times * stage.cost.seconds;
+  if (!costliest_ || figures.flops > costliest_flops_) costliest_ = plan;
+  costliest_flops_ = std::max(costliest_flops_, figures.flops);
+  if (std::ranges::count(devices_, plan->program.devices.back().name()) > 0) return;
+  for (const DeviceId device : plan->program.devices) {
+    std::erase(devices_, device.name());
+    devices_.push_back(device.name());
+  }
+}
+
+void RankPlan::plan_phase(int phase) {
+  const Phase& work = spread_.phases[phase];
+  const Grid& grid = work.grid;
+  // As for a stage's tiles, smaller cells would make a run that seems to hang of a mistyped budget.
+  if (const Index budget = setup_.machine.host_budget;
+      budget < least_tiled_bytes && grid.rounds() > most_starved_rounds) {
+    throw BudgetError(concat("the job does not fit --host-memory ", format_bytes(budget),
+                             ", with the buffers for messages.\n  Use --host-memory ",
+                             cell_parts * least_tiled_bytes, " or more."),
+                      cell_parts * least_tiled_bytes, budget);
+  }
+  seconds_ += work.network_seconds;
+  figures_.bytes_sent += work.bytes_sent;
+  if (setup_.rank >= std::min<Index>(grid.active, grid.cells())) return;
+  const Index own = ceil_div(grid.cells() - setup_.rank, grid.active);
+  const Index sampled = std::min(own, sampled_waves);
+  std::map<Shape, double> counts;
+  for (Index wave = 0; wave < sampled; ++wave) {
+    const Box cell = grid.cell((wave * grid.active) + setup_.rank, extents_);
+    if (!cell.empty())
+      counts[cell.extents] += static_cast<double>(own) / static_cast<double>(sampled);
+  }
+  // A cell's program is costed for all the slices.
+  const std::optional<SliceRange>& range = job_.job.slice_range;
+  const auto slices = static_cast<double>(range ? range->output_slices * range->summed_slices : 1);
+  for (const auto& [extents, times] : counts) {
+    const auto plan = cell_plan(phase, Box::whole(extents));
+    plans_[phase][extents] = plan;
+    count(plan, phase, times * static_cast<double>(extents.back()) / slices);
+  }
+}
+
+void RankPlan::plan_finish() {
+  const Distribution& last = spread_.tensors.back();
+  const Distribution& output = job_.output;
+  finished_box_ = (output.layout == Layout::shared ? last : output).box_of(setup_.rank, extents_);
+  if (output.layout == Layout::shared && last.layout == Layout::shared) {
+    finished_box_ = default_block(finished_box_.extents, setup_.rank, job_.ranks);
+  }
+  if (finished_box_.empty()) return;
+  Shape extents = extents_;
+  for (int axis = 0; axis < count_of(last.labels); ++axis) {
+    extents[last.labels[axis]] = finished_box_.extents[axis];
+  }
+  const int phase = count_of(spread_.phases);
+  finish_ =
+      plan_local({{last.labels, homes_.back()}}, {output.labels, output_}, extents, {}, phase);
+  count(finish_, phase, 1);
+}
+
+}  // namespace einfold

@@ -1,0 +1,88 @@
+// One rank's side of a Spread: where its parts rest, and the programs of its cells.
+#pragma once
+
+#include <map>
+
+#include "contract/schedule/planner.h"
+#include "contract/spread/spread.h"
+#include "runtime/report.h"
+
+namespace einfold {
+
+struct RankSetup {
+  int rank;
+  Settings settings;  // with this rank's shares of the budgets
+  Demand demand;
+  Machine machine;
+};
+
+// The homes in SpreadJob::job are those of this rank's own parts. Homes here have a stride for the
+// unit label too.
+class RankPlan {
+ public:
+  // Throws BudgetError if this rank's work does not fit.
+  RankPlan(const SpreadJob& job, const Spread& spread, RankSetup setup);
+
+  const RankSetup& setup() const { return setup_; }
+  Index message_bytes() const { return message_bytes_; }
+  std::optional<DeviceId> gpu() const { return setup_.demand.operand_gpu; }
+
+  const Home& tensor_home(int tensor) const { return homes_[tensor]; }
+  const Home& target_home(int phase) const { return targets_[phase]; }
+  const Home& output_home() const { return output_; }
+
+  // Of the largest box of a tensor in a cell of that phase.
+  Index slot_bytes(int phase, const Distribution& distribution) const;
+
+  // What it holds beside the memory of a cell's own program, or of the last copy's.
+  RankFigures held(int phase) const { return held_[phase]; }
+
+  // The boxes have a dimension for every label. Its operands are the phase's inputs.
+  std::shared_ptr<const Schedule> cell_plan(int phase, const Box& cell) const;
+
+  // What this rank copies from the last tensor to the output, and how. Null for nothing.
+  const Box& finished_box() const { return finished_box_; }
+  const Schedule* finish_plan() const { return finish_.get(); }
+
+  const RankFigures& figures() const { return figures_; }
+  const std::vector<std::string>& devices() const { return devices_; }
+  double seconds() const { return seconds_; }
+  const Schedule* costliest_plan() const { return costliest_.get(); }
+
+ private:
+  struct Side {
+    const Labels& labels;
+    Home home;
+  };
+
+  void place_results();
+  void plan_phase(int phase);
+  void plan_finish();
+  std::shared_ptr<const Schedule> plan_local(const std::vector<Side>& inputs, const Side& output,
+                                             const Shape& extents, Tree tree, int phase) const;
+  void count(const std::shared_ptr<const Schedule>& plan, int phase, double times);
+
+  const SpreadJob& job_;
+  const Spread& spread_;
+  RankSetup setup_;
+  Shape extents_;
+  Index message_bytes_;
+  std::vector<Home> homes_;
+  std::vector<Home> targets_;
+  Home output_;
+  std::vector<RankFigures> held_;  // for each phase, then for the last copy
+  std::vector<std::map<Shape, std::shared_ptr<const Schedule>>> plans_;
+  Box finished_box_;
+  std::shared_ptr<const Schedule> finish_;
+
+  RankFigures figures_;
+  std::vector<std::string> devices_;
+  double seconds_ = 0;
+  std::shared_ptr<const Schedule> costliest_;
+  double costliest_flops_ = -1;
+};
+
+// The figures of a program, planned or counted, with what the rank holds beside it.
+RankFigures figures_of(const Report& report, const Program& program, const RankFigures& held);
+
+}  // namespace einfold

@@ -1,0 +1,51 @@
+#include "contract/spread/shared_tree.h"
+
+#include "contract/schedule/compile.h"
+#include "path/search.h"
+
+namespace einfold {
+namespace {
+
+// Up to this many, the quick tree is optimal in flops, and nothing is sliced unless asked for.
+constexpr int few_shared_operands = 8;
+
+template <class T>
+void share_list(Group& group, std::vector<T>& list, int root) {
+  list.resize(group.gather(list.size())[root]);
+  group.broadcast(list.data(), std::ssize(list) * static_cast<Index>(sizeof(T)), root).wait();
+}
+
+}  // namespace
+
+Tree find_shared_tree(Group& group, const SpreadJob& job, const Machine& machine,
+                      PlanRequest brief) {
+  Job whole = job.job;
+  if (count_of(whole.operands) <= few_shared_operands && !whole.keeps_slices) {
+    return brief.tree ? *brief.tree : quick_tree(whole.expression);
+  }
+  // It is planned as one rank's job. Where no rank could hold that, it is a forecast with its
+  // budgets.
+  Settings settings = brief.settings;
+  settings.search.seed += group.rank();
+  settings.checkpoint.clear();
+  whole.output.update = Update::plain;
+  const auto is_sharded = [](const Distribution& distribution) {
+    return distribution.layout == Layout::blocks;
+  };
+  if (std::ranges::any_of(job.operands, is_sharded) || is_sharded(job.output)) {
+    brief.demand.forecast = true;
+  }
+  settings.host_memory = {.bytes = machine.host_budget};
+  brief.demand.unallocated_result = 0;
+  const Schedule outline =
+      plan_job(std::move(whole),
+               {settings, brief.demand, std::move(brief.tree), brief.should_stop, job.ranks});
+  const std::vector<double> scores = group.gather(score_of(outline.program));
+  const auto best = static_cast<int>(std::ranges::min_element(scores) - scores.begin());
+  Tree tree = outline.tree;
+  share_list(group, tree.pairs, best);
+  share_list(group, tree.sliced, best);
+  return tree;
+}
+
+}  // namespace einfold

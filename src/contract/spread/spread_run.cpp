@@ -1,0 +1,310 @@
+#include "contract/spread/spread_run.h"
+
+#include <atomic>
+#include <deque>
+#include <future>
+
+#include "base/trace.h"
+#include "contract/run/executor.h"
+#include "contract/run/rescaling.h"
+#include "contract/spread/common_exponent.h"
+#include "runtime/progress.h"
+#include "runtime/queues.h"
+
+namespace einfold {
+namespace {
+
+// Memory or a scratch file of this rank's own.
+class Room {
+ public:
+  Room(Index bytes, const Home& home, const Machine& machine) {
+    if (!home.is_file()) {
+      if (bytes > 0) memory_ = allocate_making_room(Device(DeviceId{}), bytes);
+      return;
+    }
+    file_ = std::make_unique<File>(File::scratch(machine.scratch, "the --scratch file"));
+    if (bytes > 0) file_->reserve(bytes);
+  }
+
+  Storage storage() const { return {.memory = memory_.get(), .file = file_.get()}; }
+
+ private:
+  Memory memory_;
+  std::unique_ptr<File> file_;
+};
+
+// The buffers that the boxes of one tensor take in turn.
+class BoxSlots {
+ public:
+  BoxSlots(int count, Index bytes, DType dtype, const Machine& machine)
+      : room_(count * bytes, {}, machine), count_(count), bytes_(bytes), dtype_(dtype) {}
+
+  const std::optional<TensorView>& current() const { return current_; }
+
+  const TensorView& next(const Box& box) {
+    const Storage slot{room_.storage().memory + (wave_++ % count_ * bytes_)};
+    return current_.emplace(TensorView::dense(box, slot, dtype_));
+  }
+
+ private:
+  Room room_;
+  int count_;
+  Index bytes_;
+  DType dtype_;
+  Index wave_ = 0;
+  std::optional<TensorView> current_;
+};
+
+class SpreadRun {
+ public:
+  SpreadRun(Group& group, const SpreadRequest& request)
+      : group_(group),
+        request_(request),
+        spread_(request.spread),
+        plan_(request.plan),
+        extents_(request.job.extents()),
+        should_stop_(group.or_alarmed(request.control.should_stop)),
+        redistributor_(group, plan_.setup().settings, plan_.message_bytes(), plan_.gpu(),
+                       plan_.setup().machine.threads),
+        rooms_(spread_.tensors.size()) {
+    await_stream(request.storages, request.control.stream);
+    for (int i = 0; i < count_of(request.job.operands); ++i) {
+      parts_.push_back(part_at(spread_.tensors[i], plan_.tensor_home(i), request.storages[i]));
+    }
+  }
+
+  SpreadOutcome run() {
+    RankCheckpoint* checkpoint = request_.checkpoint;
+    if (checkpoint != nullptr) {
+      checkpoint->begin(request_.job, spread_, request_.resumed, parts_, redistributor_,
+                        should_stop_);
+    }
+    for (int phase = 0; phase < count_of(spread_.phases); ++phase) {
+      const size_t result = parts_.size();
+      if (checkpoint == nullptr) {
+        parts_.push_back(run_phase(phase, rooms_[result]));
+      } else {
+        if (std::optional<Room> sum; phase >= checkpoint->phase()) run_phase(phase, sum);
+        parts_.push_back(checkpoint->part(phase));
+      }
+      for (const int input : spread_.phases[phase].inputs) rooms_[input].reset();
+    }
+    if (spread_.phases.empty()) {
+      const Home& home = plan_.tensor_home(count_of(parts_));
+      redistributor_.clear(
+          parts_.emplace_back(allocated(spread_.tensors.back(), home, rooms_.back())));
+    }
+    if (const Schedule* finish = plan_.finish_plan()) {
+      RunControl control = request_.control;
+      control.stream = nullptr;
+      control.should_stop = should_stop_;
+      const Box& box = plan_.finished_box();
+      run_local(*finish, {parts_.back().window(box).storage, output().window(box).storage}, control,
+                count_of(spread_.phases));
+    }
+    figures_.bytes_sent = redistributor_.bytes_sent();
+    return {figures_, redistributor_.is_gpu_aware(), exponent_};
+  }
+
+ private:
+  // A cell, with the parts that its program reads and writes.
+  struct Work {
+    Box cell;
+    std::vector<Storage> storages{};
+    std::optional<TensorView> result{};
+    Index exponent = 0;
+  };
+
+  TensorView part_at(const Distribution& distribution, const Home& home, Storage storage) const {
+    if (storage.memory != nullptr) storage.memory += home.offset;
+    return {distribution.box_of(group_.rank(), extents_), storage, home.dtype, home.strides};
+  }
+
+  TensorView output() const {
+    return part_at(request_.job.output, plan_.output_home(), request_.storages.back());
+  }
+
+  TensorView allocated(const Distribution& distribution, const Home& home,
+                       std::optional<Room>& room) const {
+    const Index bytes = distribution.box_of(group_.rank(), extents_).volume() * size_of(home.dtype);
+    return part_at(distribution, home, room.emplace(bytes, home, plan_.setup().machine).storage());
+  }
+
+  // Returns the result's exponent, if that is kept apart.
+  Index run_local(const Schedule& plan, const std::vector<Storage>& storages,
+                  const RunControl& control, int phase) {
+    const Report counted = plan.stepwise
+                               ? execute_rescaled(plan.job, *plan.stepwise, storages, control)
+                               : execute(plan.program, plan.machine, storages, control);
+    figures_.add(figures_of(counted, plan.program, plan_.held(phase)));
+    return counted.exponent.value_or(0);
+  }
+
+  TensorView begin_target(int number, std::optional<Room>& room) {
+    const Phase& phase = spread_.phases[number];
+    const RankCheckpoint* checkpoint = request_.checkpoint;
+    if (checkpoint != nullptr && !phase.is_summed) return checkpoint->part(number);
+    TensorView target = spread_.ends_in_output && &phase == &spread_.phases.back()
+                            ? output()
+                            : allocated(phase.target, plan_.target_home(number), room);
+    if (checkpoint != nullptr && checkpoint->done() > 0) {
+      redistributor_.move(checkpoint->part(number).window(target.box), target);
+    } else if (phase.is_summed) {
+      redistributor_.clear(target);
+    }
+    return target;
+  }
+
+  TensorView run_phase(int number, std::optional<Room>& room) {
+    const TraceSpan span("stage", "pass over ranks");
+    const Phase& phase = spread_.phases[number];
+    const Machine& machine = plan_.setup().machine;
+    figures_.add(plan_.held(number));
+    TensorView target = begin_target(number, room);
+    std::deque<BoxSlots> slots;  // the result's are the last
+    for (int i = 0; i <= count_of(phase.inputs); ++i) {
+      const bool is_input = i < count_of(phase.inputs);
+      const Distribution& distribution = is_input ? spread_.tensors[phase.inputs[i]] : phase.target;
+      const int count = is_input ? phase.input_slots[i] : phase.result_slots();
+      slots.emplace_back(count, count == 0 ? 0 : plan_.slot_bytes(number, distribution),
+                         distribution.dtype, machine);
+    }
+    std::vector<TensorView> kept;
+    if (phase.keeps_sum && group_.rank() < phase.grid.active) {
+      const Box way = project(phase.grid.way(group_.rank(), extents_), phase.target.labels);
+      redistributor_.clear(kept.emplace_back(slots.back().next(way)));
+    }
+    RankCheckpoint* checkpoint = request_.checkpoint;
+    const Index cells = phase.grid.cells();
+    Index first = checkpoint != nullptr ? checkpoint->done() : 0;
+    Work work = fetch(phase, first, true, slots, target);
+    std::optional<Work> undelivered;
+    for (; first < cells; first += phase.grid.active) {
+      const Index later = first + phase.grid.active;
+      std::optional<Work> next;
+      run_beside(number, work, [&] {
+        if (undelivered) deliver(phase, *undelivered, target);
+        if (later < cells) next = fetch(phase, later, false, slots, target);
+      });
+      undelivered = std::move(work);
+      work = std::move(next).value_or(Work{});
+      if (later < cells && (checkpoint == nullptr || !checkpoint->is_due())) continue;
+      deliver(phase, *undelivered, target);
+      undelivered.reset();
+      if (checkpoint != nullptr)
+        checkpoint->save(later, phase.is_summed ? &target : nullptr, redistributor_);
+    }
+    if (phase.keeps_sum) {
+      redistributor_.redistribute(kept, {&target, 1}, count_of(target.strides), target.dtype,
+                                  Arrival::add);
+    }
+    if (phase.is_summed && phase.target.layout == Layout::copies) redistributor_.sum(target);
+    if (request_.job.strips_exponent) exponent_ = common_.normalize(target);
+    return target;
+  }
+
+  // For the wave whose first cell is `first`.
+  Work fetch(const Phase& phase, Index first, bool is_first_wave, std::deque<BoxSlots>& slots,
+             const TensorView& target) {
+    const bool has_cell =
+        group_.rank() < phase.grid.active && first + group_.rank() < phase.grid.cells();
+    Work work{has_cell ? phase.grid.cell(first + group_.rank(), extents_)
+                       : Box::whole(Shape(extents_.size()))};
+    for (int i = 0; i < count_of(phase.inputs); ++i) {
+      const TensorView& own = parts_[phase.inputs[i]];
+      const Box box = project(work.cell, spread_.tensors[phase.inputs[i]].labels);
+      const int count = phase.input_slots[i];
+      const std::optional<TensorView>& current = slots[i].current();
+      if (count == 2 || (count == 1 && is_first_wave)) {
+        std::vector<TensorView> wanted;
+        if (!box.empty() && (!current || current->box != box)) wanted = {slots[i].next(box)};
+        redistributor_.redistribute({&own, 1}, wanted, count_of(box.extents), own.dtype);
+      }
+      if (work.cell.empty()) continue;
+      work.storages.push_back(count == 0 ? own.window(box).storage : current.value().storage);
+    }
+    if (work.cell.empty()) return work;
+    const Box box = project(work.cell, phase.target.labels);
+    if (phase.keeps_sum) {
+      work.result = slots.back().current();
+    } else {
+      work.result = phase.writes_target ? target.window(box) : slots.back().next(box);
+    }
+    work.storages.push_back(work.result.value().storage);
+    return work;
+  }
+
+  void deliver(const Phase& phase, const Work& work, const TensorView& target) {
+    if (phase.cells_add()) return;
+    if (request_.job.strips_exponent) common_.align(work.result, work.exponent, target);
+    const bool is_copied = phase.target.layout == Layout::copies;
+    if (is_copied && phase.is_summed) {
+      if (work.result)
+        redistributor_.move(*work.result, target.window(work.result->box), Arrival::add);
+    } else if (is_copied || !phase.writes_target) {
+      redistributor_.redistribute({work.result ? &*work.result : nullptr, work.result ? 1U : 0U},
+                                  {&target, 1}, count_of(target.strides), target.dtype,
+                                  phase.is_summed ? Arrival::add : Arrival::replace);
+    }
+  }
+
+  void run_cell(int number, Work& work, const RunControl& control) {
+    const auto plan = plan_.cell_plan(number, work.cell);
+    if (!plan->job.slice_range) {
+      work.exponent = run_local(*plan, work.storages, control, number);
+      return;
+    }
+    Schedule ranged = *plan;
+    Span& slices = ranged.job.slice_range.value().slices;
+    slices.begin += work.cell.origin.back();
+    slices.end = slices.begin + work.cell.extents.back();
+    ranged.program.slice_range = ranged.job.slice_range;
+    work.exponent = run_local(ranged, work.storages, control, number);
+  }
+
+  // MPI and the caller's should_stop stay on this thread.
+  void run_beside(int number, Work& work, const std::function<void()>& messages) {
+    std::atomic<bool> abandoned{false};
+    std::future<void> cell;  // it joins as it is destroyed
+    const auto poll = [&] {
+      if (should_stop_()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+    };
+    if (!work.cell.empty()) {
+      cell = std::async(std::launch::async, [&] {
+        const double beta = spread_.phases[number].cells_add() ? 1 : 0;
+        run_cell(number, work,
+                 {.should_stop = [&] { return abandoned.load(); }, .beta = {beta, 0}});
+      });
+    }
+    try {
+      messages();
+      poll();
+      while (cell.valid() && cell.wait_for(Progress::period) != std::future_status::ready) poll();
+    } catch (...) {
+      abandoned = true;
+      throw;
+    }
+    if (cell.valid()) cell.get();
+  }
+
+  Group& group_;
+  const SpreadRequest& request_;
+  const Spread& spread_;
+  const RankPlan& plan_;
+  Shape extents_;
+  std::function<bool()> should_stop_;
+  Redistributor redistributor_;
+  std::vector<std::optional<Room>> rooms_;
+  std::vector<TensorView> parts_;  // this rank's, of the tensors so far
+  RankFigures figures_;
+  CommonExponent common_{group_, redistributor_};
+  Index exponent_ = 0;
+};
+
+}  // namespace
+
+SpreadOutcome run_spread(Group& group, const SpreadRequest& request) {
+  return SpreadRun(group, request).run();
+}
+
+}  // namespace einfold

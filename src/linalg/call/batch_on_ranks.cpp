@@ -1,0 +1,155 @@
+#include "linalg/call/batch_on_ranks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "linalg/call/drive.h"
+#include "linalg/call/refusal.h"
+#include "linalg/tiles.h"
+
+namespace einfold::linalg {
+namespace {
+
+// A round's copies take about this much. They may go to the scratch file, so that a small budget
+// need not mean countless rounds.
+constexpr Index ample_round_bytes = 256 * MiB;
+constexpr Index most_rounds = 64;
+
+// The members from `first` to before `end`, as few boxes that follow each other.
+std::vector<Box> boxes_of_members(const Shape& batch, Index first, Index end) {
+  if (batch.empty()) return std::vector<Box>(end - first);
+  std::vector<Box> boxes;
+  while (first < end) {
+    Box box{member_index(batch, first), Shape(batch.size(), 1)};
+    Index inner = 1;
+    size_t axis = batch.size() - 1;
+    for (; axis > 0 && box.origin[axis] == 0 && first + (inner * batch[axis]) <= end; --axis) {
+      box.extents[axis] = batch[axis];
+      inner *= batch[axis];
+    }
+    box.extents[axis] = std::min((end - first) / inner, batch[axis] - box.origin[axis]);
+    first += box.volume();
+    boxes.push_back(std::move(box));
+  }
+  return boxes;
+}
+
+// This rank's members of one round, as a task of their own on dense copies.
+class BatchRound {
+ public:
+  BatchRound(spmd::Team& team, const Task& task, std::span<const HeldTensor> tensors, Index first,
+             Index end)
+      : team_(team),
+        task_(task),
+        tensors_(tensors),
+        first_(first),
+        boxes_(boxes_of_members(task.batch, first, end)),
+        own_(task) {
+    own_.batch = {end - first};
+    if (!std::exchange(own_.problem.with_status, true)) {
+      own_.results.push_back({"status", 0, {.dtype = DType::int32}});
+    }
+    for (auto* roles : {&own_.operands, &own_.results}) {
+      for (Role& role : *roles) make_room(role);
+    }
+  }
+
+  void run() {
+    Session& session = team_.session();
+    const size_t operands = own_.operands.size();
+    session.wait();
+    for (size_t i = 0; i < operands; ++i) {
+      const TensorView& part = tensors_[i].part;
+      team_.move({&part, 1}, parts_of(i), count_of(part.strides), part.dtype,
+                 !tensors_[i].is_block);
+    }
+    std::vector<Storage> storages;
+    std::ranges::transform(homes_, std::back_inserter(storages), spmd::storage_at);
+    drive(session, own_, storages);
+    if (!task_.problem.with_status) throw_first_failure();
+    session.wait();
+    for (size_t i = operands; i < tensors_.size(); ++i) {
+      const TensorView& part = tensors_[i].part;
+      team_.move(parts_of(i), {&part, 1}, count_of(part.strides), part.dtype,
+                 tensors_[i].is_file());
+    }
+  }
+
+ private:
+  void make_room(Role& role) {
+    Shape shape(role.tensor.shape.end() - role.core_ndim, role.tensor.shape.end());
+    const Matrix home =
+        team_.session().allocate_home(role.tensor.dtype, Box::whole(shape).volume(), own_.batch[0]);
+    shape.insert(shape.begin(), own_.batch[0]);
+    role.tensor = {.dtype = home.dtype,
+                   .shape = shape,
+                   .strides = c_order_strides(shape),
+                   .place = home.storage.device.place,
+                   .conjugated = role.tensor.conjugated};
+    homes_.push_back(home);
+  }
+
+  std::vector<TensorView> parts_of(size_t tensor) const {
+    const Shape& core = tensors_[tensor].core;
+    std::vector<TensorView> parts;
+    Index done = 0;
+    for (Box box : boxes_) {
+      const Matrix home = homes_[tensor].column_range(done, box.volume());
+      done += box.volume();
+      box.extents.insert(box.extents.end(), core.begin(), core.end());
+      box.origin.resize(box.extents.size());
+      parts.push_back(TensorView::dense(box, spmd::storage_at(home), home.dtype));
+    }
+    return parts;
+  }
+
+  // Every rank throws that of the first member that failed on any.
+  void throw_first_failure() {
+    Session& session = team_.session();
+    const std::vector<Index> codes = session.host().fetch<Index>(homes_.back(), DType::int64);
+    const auto failed = std::ranges::find_if(codes, [](Index code) { return code != 0; });
+    const Index member = failed - codes.begin();
+    const Index position = team_.least(failed == codes.end() ? size_limit : first_ + member);
+    const bool is_own = failed != codes.end() && position == first_ + member;
+    bool is_a_finite = false;
+    if (own_.operands.size() == 2 && (is_own || session.dry())) {
+      const Matrix a = homes_[0].column_range(is_own ? member : 0, 1);
+      is_a_finite = std::isfinite(sizes_of(session, a, task_.dtype)[0].largest);
+    }
+    if (position == size_limit) return;
+    const Index code = team_.least(is_own ? *failed : size_limit);
+    const Index operand = team_.largest(code == EINFOLD_NOT_FINITE && is_a_finite ? 1 : 0);
+    fail_member(task_, position, code, operand);
+  }
+
+  spmd::Team& team_;
+  const Task& task_;
+  std::span<const HeldTensor> tensors_;
+  Index first_;
+  std::vector<Box> boxes_;
+  Task own_;
+  std::vector<Matrix> homes_;  // each has a column for each member
+};
+
+}  // namespace
+
+void deal_members(spmd::Team& team, const Task& task, std::span<const HeldTensor> tensors) {
+  team.session().note("batch dealt to ranks");
+  Index member_bytes = 1;
+  for (const HeldTensor& tensor : tensors) {
+    member_bytes += Box::whole(tensor.core).volume() * size_of(tensor.part.dtype);
+  }
+  const Index most = ceil_div(task.members(), team.size());
+  const Index count = std::max(std::min(team.terms().room / 2, ample_round_bytes) / member_bytes,
+                               ceil_div(most, most_rounds));
+  const Index begin = share_begin(task.members(), team.size(), team.rank());
+  const Index end = share_begin(task.members(), team.size(), team.rank() + 1);
+  for (Index done = 0; done < most; done += count) {
+    const Scope scope(team.session());
+    BatchRound(team, task, tensors, std::min(begin + done, end),
+               std::min(begin + done + count, end))
+        .run();
+  }
+}
+
+}  // namespace einfold::linalg

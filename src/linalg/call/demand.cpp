@@ -1,0 +1,110 @@
+#include "linalg/call/demand.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/parallel.h"
+#include "runtime/queues.h"
+
+namespace einfold::linalg {
+namespace {
+
+// A CPU factors a matrix with this many multiplications sooner than the link and a GPU would.
+constexpr double small_multiplications = 1e8;
+
+// The same for a whole batch, for each thread. It takes about the second that starting a GPU does.
+constexpr double small_batch_multiplications = 4e9;
+
+// What the iterations of eigh and the SVD cost beside a product.
+constexpr double iteration_factor = 30;
+
+// Of operands and results, for a job that needs far less than the gigabyte that was free a moment
+// ago.
+constexpr double negligible_bytes = 16 * MiB;
+
+// Asking the system what is free takes longer than a small factorization, which does not depend on
+// it.
+const Machine& recent_machine(const Settings& settings, const Demand& demand) {
+  using Clock = std::chrono::steady_clock;
+  const std::tuple key(settings.devices.place, settings.devices.ordinals, settings.threads,
+                       settings.scratch, settings.warn_on_pin_failure, demand.operand_gpu,
+                       demand.small);
+  thread_local std::remove_const_t<decltype(key)> asked;
+  thread_local Clock::time_point expiry;
+  thread_local Machine machine;
+  if (key != asked || Clock::now() >= expiry) {
+    machine = discover_machine(settings, demand);
+    asked = key;
+    const bool is_ample = std::min(machine.device_budget, machine.host_budget) >= GiB;
+    expiry = is_ample ? Clock::now() + std::chrono::milliseconds(100) : Clock::time_point{};
+  }
+  return machine;
+}
+
+bool suits_cpu(const Task& task, const Settings& settings) {
+  using enum Operation;
+  const Index p = task.operands.size() == 2 ? task.results[0].tensor.shape.back() : 0;
+  const auto order = static_cast<double>(std::min(task.m, task.n));
+  const double multiplications = order * order * static_cast<double>(std::max(task.m, task.n) + p);
+  const Operation operation = task.problem.operation;
+  const bool iterates = operation <= svdvals || operation == lstsq || operation == pinv;
+  if (!iterates || task.members() == 1) return multiplications < small_multiplications;
+  const double threads = settings.threads > 0 ? settings.threads : available_threads();
+  const double each =
+      iteration_factor * multiplications * (kind_of(task.dtype) == Kind::complex ? 4 : 1);
+  return multiplications < small_multiplications &&
+         each * static_cast<double>(task.members()) < small_batch_multiplications * threads;
+}
+
+}  // namespace
+
+bool lacks_pages(const Tensor& tensor) {
+  const Reach span = byte_span(tensor);
+  if (tensor.place != Place::host || span.high - span.low < 64 * MiB) return false;
+  if (tensor.data == nullptr) return true;
+  const auto middle = reinterpret_cast<Index>(tensor.data) + ((span.low + span.high) / 2);
+  unsigned char resident = 1;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  mincore(reinterpret_cast<void*>(round_down(middle, sysconf(_SC_PAGESIZE))), 1, &resident);
+  return (resident & 1U) == 0;
+}
+
+std::optional<DeviceId> first_gpu(const Task& task) {
+  for (const auto* roles : {&task.operands, &task.results}) {
+    for (const Role& role : *roles) {
+      if (role.tensor.place >= Place::cuda) return location_of(role.tensor);
+    }
+  }
+  return std::nullopt;
+}
+
+Demand demand_of(const Task& task, const Settings& settings, bool forecast) {
+  Demand demand{.operand_gpu = first_gpu(task),
+                .small = suits_cpu(task, settings),
+                .forecast = forecast,
+                .kept_bytes = kept_bytes};
+  for (const Role& result : task.results) {
+    if (lacks_pages(result.tensor)) demand.unallocated_result += byte_span(result.tensor).high;
+  }
+  return demand;
+}
+
+Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
+  const Demand demand = demand_of(task, settings, forecast);
+  double bytes = 0;
+  for (const auto* roles : {&task.operands, &task.results}) {
+    for (const Role& role : *roles) {
+      bytes +=
+          static_cast<double>(checked_volume(role.tensor.shape, size_of(task.dtype), role.name));
+    }
+  }
+  if (forecast || settings.has_budget() || bytes > negligible_bytes) {
+    return discover_machine(settings, demand);
+  }
+  return recent_machine(settings, demand);
+}
+
+}  // namespace einfold::linalg

@@ -1,0 +1,18 @@
+// Which devices and budgets a factorization gets.
+#pragma once
+
+#include "linalg/call/task.h"
+#include "machine/discover.h"
+
+namespace einfold::linalg {
+
+// A large array that was never written has no pages yet, so free memory does not allow for it.
+bool lacks_pages(const Tensor& tensor);
+
+// Of those that hold an operand or a result.
+std::optional<DeviceId> first_gpu(const Task& task);
+
+Demand demand_of(const Task& task, const Settings& settings, bool forecast);
+Machine machine_for(const Task& task, const Settings& settings, bool forecast);
+
+}  // namespace einfold::linalg

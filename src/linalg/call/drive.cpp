@@ -1,0 +1,283 @@
+#include "linalg/call/drive.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "linalg/admission.h"
+#include "linalg/call/refusal.h"
+#include "linalg/drivers.h"
+#include "linalg/small.h"
+#include "linalg/tiles.h"
+
+namespace einfold::linalg {
+namespace {
+
+// What is kept for each member is not in the budgets, so it is kept for only so many at a time.
+constexpr Index most_members = Index{1} << 18;
+
+// A dimension of the batch: its stride in each tensor, and last in the batch's own C order.
+struct BatchAxis {
+  Index extent;
+  std::vector<Index> strides;
+};
+
+// Those that follow each other in every tensor are fused. The longest is first.
+std::vector<BatchAxis> batch_axes(const Shape& batch, const std::vector<const Role*>& roles) {
+  std::vector<BatchAxis> axes{{1, std::vector<Index>(roles.size() + 1)}};
+  Index position = 1;
+  for (int back = 1; back <= count_of(batch); ++back) {
+    BatchAxis axis{batch.end()[-back], {}};
+    if (axis.extent == 1) continue;
+    for (const Role* role : roles) {
+      const int at = count_of(role->tensor.shape) - role->core_ndim - back;
+      axis.strides.push_back(at < 0 || role->tensor.shape[at] == 1 ? 0 : role->tensor.strides[at]);
+    }
+    axis.strides.push_back(position);
+    position *= axis.extent;
+    BatchAxis& inner = axes.back();
+    const auto follows = [&](Index outer, Index stride) { return outer == stride * inner.extent; };
+    if (std::ranges::equal(axis.strides, inner.strides, follows)) {
+      inner.extent *= axis.extent;
+    } else {
+      axes.push_back(std::move(axis));
+    }
+  }
+  std::ranges::stable_sort(axes, std::greater{}, &BatchAxis::extent);
+  return axes;
+}
+
+Matrix first_member(const Role& role, const Storage& storage, int owner) {
+  const Tensor& tensor = role.tensor;
+  Matrix matrix{storage, 0, tensor.dtype, 1, 1};
+  matrix.storage.device = location_of(tensor);
+  matrix.owner = owner;
+  matrix.conjugated = tensor.conjugated && matrix.is_complex();
+  if (role.core_ndim > 0) {
+    matrix.rows = tensor.shape.end()[-role.core_ndim];
+    matrix.row_stride = tensor.strides.end()[-role.core_ndim];
+  }
+  if (role.core_ndim > 1) {
+    matrix.columns = tensor.shape.back();
+    matrix.column_stride = tensor.strides.back();
+  }
+  return matrix;
+}
+
+// Members that lie at equal steps in every tensor, and so can go to a driver together.
+class Group {
+ public:
+  Group(Session& session, const Task& task, std::vector<Matrix> tensors, Index first, Index step)
+      : session_(session),
+        task_(task),
+        tensors_(std::move(tensors)),
+        first_(first),
+        step_(step),
+        codes_(tensors_.front().members) {}
+
+  void run() {
+    try {
+      factor();
+      session_.wait();
+    } catch (...) {
+      session_.abandon();  // work under way may write to codes_
+      throw;
+    }
+    conclude();
+  }
+
+ private:
+  Operation operation() const { return task_.problem.operation; }
+  const Matrix& result(size_t i) const { return tensors_[task_.operands.size() + i]; }
+
+  [[noreturn]] void fail(Index member, Index status, size_t operand = 0) const {
+    fail_member(task_, first_ + (member * step_), status, operand);
+  }
+
+  // Looks once at all entries that the driver will read.
+  Input screen(const Matrix& a, Part part, bool rescales) {
+    if (!factors_.empty()) return {a, factors_};
+    factors_.assign(a.members, 1);
+    for (size_t i = 0; i < task_.operands.size(); ++i) {
+      const std::vector<Sizes> sizes =
+          sizes_of(session_, i == 0 ? a : tensors_[i], task_.dtype, part);
+      for (Index member = 0; member < a.members; ++member) {
+        const double factor = factor_for(sizes[member].largest, task_.dtype);
+        if (std::isnan(factor) && !task_.problem.with_status) fail(member, EINFOLD_NOT_FINITE, i);
+        if (std::isnan(factor) || (i == 0 && rescales)) factors_[member] = factor;
+        if (i == 1 && rescales) b_factors_.push_back(factor);
+      }
+    }
+    return {a, factors_};
+  }
+
+  // As one of the routines for small matrices would take it, if there is one.
+  std::optional<SmallProblem> as_small() const {
+    const Problem& problem = task_.problem;
+    const Matrix& a = tensors_.front();
+    const auto of = [&](Dense routine, const auto&... operands) {
+      return SmallProblem{routine, task_.dtype, operands...};
+    };
+    switch (operation()) {
+      case Operation::eigh:
+      case Operation::eigvalsh:
+        return of(Dense::small_eigh, problem.upper ? a.h() : a, result(0),
+                  operation() == Operation::eigh ? result(1) : Matrix{}, Matrix{},
+                  problem.subset ? problem.subset->first : 0);
+      case Operation::svd: return of(Dense::small_svd, a, result(1), result(0), result(2));
+      case Operation::svdvals: return of(Dense::small_svd, a, result(0));
+      case Operation::qr: return of(Dense::small_qr, a, result(1), result(0));
+      case Operation::qr_r: return of(Dense::small_qr, a, result(0));
+      case Operation::cholesky:
+        return problem.upper ? of(Dense::small_cholesky, a.t(), result(0).t())
+                             : of(Dense::small_cholesky, a, result(0));
+      case Operation::solve: return of(Dense::small_solve, a, result(0), tensors_[1]);
+      case Operation::inv: return of(Dense::small_solve, a, result(0));
+      default: return std::nullopt;
+    }
+  }
+
+  // No entry can make a QR hang. So a brief one does not wait for the screening, and is done again
+  // if that finds anything.
+  void factor_qr(const Matrix& q, const Matrix& r) {
+    constexpr Index most_elements = Index{1} << 18;
+    const Matrix& a = tensors_.front();
+    const auto screened = [&] { return screen(a, Part::full, true); };
+    const auto carefully = [&] { qr(session_, screened(), q, r); };
+    if (a.elements() > most_elements || !checks_while_loading(session_, task_.dtype, {a})) {
+      return carefully();
+    }
+    const auto hastily = [&] {
+      qr(session_, a, q, r);
+      return std::ranges::count(screened().factors, 1) == a.members;
+    };
+    session_.with_fallback(hastily, carefully);
+  }
+
+  void factor() {
+    const Problem& problem = task_.problem;
+    const Matrix& a = tensors_.front();
+    Matrix status = host_matrix(codes_.data(), DType::int32, 1, 1, a.members);
+    if (const auto small = as_small(); small && factor_small(session_, *small, status)) return;
+    Matrix none = result(0).block(0, 0, 0, 0);
+    none.dtype = task_.dtype;
+    const double rcond = rcond_of(task_);
+    const auto whole = [&](bool rescales) { return screen(a, Part::full, rescales); };
+    switch (operation()) {
+      case Operation::eigh:
+      case Operation::eigvalsh:
+        if (a.empty()) return;
+        return eigh(session_, screen(problem.upper ? a.h() : a, Part::lower, true),
+                    problem.subset ? problem.subset->first : 0, result(0),
+                    operation() == Operation::eigh ? result(1) : none, status);
+      case Operation::svd:
+        return svd(session_, whole(true), {task_.dtype, result(0), result(1), result(2), status});
+      case Operation::svdvals:
+        return svd(session_, whole(true), {task_.dtype, none, result(0), none, status});
+      case Operation::qr: return factor_qr(result(0), result(1));
+      case Operation::qr_r: return factor_qr(none, result(0));
+      case Operation::cholesky: {
+        if (a.empty()) return;
+        // A = U^H U is conj(A) = U^T conj(U), so the transposes make the same problem.
+        const Matrix lower = problem.upper ? a.t() : a;
+        return cholesky(
+            session_, lower, [&] { return screen(lower, Part::lower, false); },
+            problem.upper ? result(0).t() : result(0), status);
+      }
+      case Operation::solve:
+      case Operation::inv:
+        if (result(0).empty()) return;
+        return solve(
+            session_, a, [&] { return whole(false); },
+            operation() == Operation::inv ? none : tensors_[1], result(0), status);
+      case Operation::lstsq: {
+        const Input screened = whole(true);
+        return lstsq(session_, screened, {tensors_[1], b_factors_}, rcond,
+                     {result(0), result(1), result(2), result(3), status});
+      }
+      case Operation::pinv: return pinv(session_, whole(true), rcond, result(0), status);
+    }
+  }
+
+  void conclude() {
+    const bool has_pivots = operation() == Operation::cholesky || operation() == Operation::solve ||
+                            operation() == Operation::inv;
+    const bool with_status = task_.problem.with_status;
+    const bool all_passed = std::reduce(codes_.begin(), codes_.end(), 0, std::bit_or{}) == 0;
+    if (all_passed && !with_status) return;
+    const std::array flaws{a_not_finite, b_not_finite};
+    for (size_t i = 0; i < flaws.size() && !with_status; ++i) {
+      const auto found = std::ranges::find(codes_, flaws[i]);
+      if (found != codes_.end()) fail(found - codes_.begin(), EINFOLD_NOT_FINITE, i);
+    }
+    for (Index member = 0; member < std::ssize(codes_); ++member) {
+      std::int32_t& code = codes_[member];
+      const bool is_flawed = code == a_not_finite || code == b_not_finite ||
+                             (!factors_.empty() && std::isnan(factors_[member]));
+      if (code != 0 && !has_pivots) code = EINFOLD_NOT_CONVERGED;
+      if (is_flawed) code = EINFOLD_NOT_FINITE;
+      if (code != 0 && !with_status) fail(member, code);
+      if (code != 0 || (with_status && session_.dry() && member == 0)) void_results(member);
+    }
+    if (with_status) session_.host().send(codes_.data(), DType::int32, tensors_.back());
+  }
+
+  void void_results(Index member) {
+    for (size_t i = 0; i + 1 < task_.results.size(); ++i) {
+      const Matrix one = result(i).member_range(member);
+      if (const std::int32_t zero = 0; one.dtype == DType::int32) {
+        session_.host().send(&zero, DType::int32, one);
+      } else {
+        fill_home(session_, one, std::nan(""));
+      }
+    }
+  }
+
+  Session& session_;
+  const Task& task_;
+  std::vector<Matrix> tensors_;
+  Index first_;  // in the batch's C order
+  Index step_;
+  std::vector<std::int32_t> codes_;
+  std::vector<double> factors_, b_factors_;
+};
+
+}  // namespace
+
+void drive(Session& session, const Task& task, std::span<const Storage> storages) {
+  if (task.members() == 0) return;
+  std::vector<const Role*> roles;
+  for (const Role& role : task.operands) roles.push_back(&role);
+  for (const Role& role : task.results) roles.push_back(&role);
+  std::vector<Matrix> origins;
+  for (size_t i = 0; i < roles.size(); ++i) {
+    const void* data = roles[i]->tensor.data;
+    const bool replaces_a = i == 1 && data != nullptr && data == roles[0]->tensor.data;
+    origins.push_back(first_member(*roles[i], storages.empty() ? Storage{} : storages[i],
+                                   replaces_a ? 1 : static_cast<int>(i) + 1));
+  }
+  const std::vector<BatchAxis> axes = batch_axes(task.batch, roles);
+  const BatchAxis& inner = axes.front();
+  for (Index outer = 0; outer < task.members() / inner.extent; ++outer) {
+    for (Index first = 0; first < inner.extent; first += most_members) {
+      std::vector<Index> offsets(inner.strides.size());
+      Index rest = outer;
+      for (const BatchAxis& axis : axes) {
+        const Index at =
+            &axis == &inner ? first : std::exchange(rest, rest / axis.extent) % axis.extent;
+        for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += at * axis.strides[i];
+      }
+      std::vector<Matrix> tensors = origins;
+      for (size_t i = 0; i < tensors.size(); ++i) {
+        tensors[i].offset = offsets[i] * size_of(tensors[i].dtype);
+        tensors[i].members = std::min(most_members, inner.extent - first);
+        tensors[i].member_stride = inner.strides[i];
+      }
+      const Scope scope(session);
+      Group(session, task, std::move(tensors), offsets.back(), inner.strides.back()).run();
+    }
+  }
+}
+
+}  // namespace einfold::linalg

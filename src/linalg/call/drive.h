@@ -1,0 +1,13 @@
+// A Task on its storages -> the calls of the drivers, and what became of each member.
+#pragma once
+
+#include "linalg/call/task.h"
+#include "linalg/session.h"
+
+namespace einfold::linalg {
+
+// `storages` are the operands' and then the results'. A dry run needs none. A member that fails
+// throws, unless the task has a status.
+void drive(Session& session, const Task& task, std::span<const Storage> storages);
+
+}  // namespace einfold::linalg

@@ -1,0 +1,92 @@
+#include "linalg/call/refusal.h"
+
+#include <bit>
+
+#include "base/errors.h"
+#include "linalg/call/report.h"
+
+namespace einfold::linalg {
+namespace {
+
+std::string describe_status(const Task& task, Index status) {
+  if (status == EINFOLD_NOT_FINITE) {
+    return concat("has an entry that is not finite in ", name_of(task.dtype), ".");
+  }
+  if (status < 0) return "made the iteration fail to converge. Try another --devices or --dtype.";
+  const std::string pivot = concat("pivot ", status, " of ", task.n);
+  if (task.problem.operation == Operation::cholesky) {
+    return concat("is not positive definite: ", pivot, " is not positive.");
+  }
+  return concat("is singular: ", pivot, " is zero. lstsq and pinv take such matrices.");
+}
+
+}  // namespace
+
+Index round_budget(Index bytes) {
+  const auto top = static_cast<Index>(std::bit_floor(static_cast<size_t>(bytes)));
+  return round_down(bytes, std::max<Index>(top / 8, 1));
+}
+
+void refuse(const Task& task, Machine machine, const Shortage& shortage, const Trial& try_on) {
+  const auto is_on_gpu = [](const Shortage& each) { return each.where.place >= Place::cuda; };
+  const bool on_gpu = is_on_gpu(shortage);
+  Index& budget = on_gpu ? machine.device_budget : machine.host_budget;
+  const Index given = budget;
+  std::vector<NamedBuffer> buffers;  // of the nearest miss
+  const auto suffices = [&](Index bytes) {
+    budget = bytes;
+    const std::optional<Shortage> other = try_on(machine);
+    if (!other || is_on_gpu(*other) != on_gpu) return true;
+    buffers = other->buffers;
+    return false;
+  };
+  suffices(given);
+  Index low = given;
+  Index high = round_budget(std::max(2 * given, KiB));
+  while (high < size_limit && !suffices(high)) low = std::exchange(high, 2 * high);
+  while (round_budget(high - 1) > low) {
+    const Index halfway = round_budget(low + ((high - low) / 2));
+    const Index middle = halfway > low ? halfway : round_budget(high - 1);
+    (suffices(middle) ? high : low) = middle;
+  }
+  const std::string_view option = on_gpu ? "--device-memory" : "--host-memory";
+  const std::string typed = high > 10 * MiB ? concat(ceil_div(high, MiB), "MiB") : concat(high);
+  const std::string more_scratch =
+      concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
+             " free in ", machine.scratch);
+  throw BudgetError(
+      concat(title_of(task), " does not fit ", option, " ", format_bytes(given),
+             ": the least budget that would do is ", format_bytes(high), ".\n  Use ", option, " ",
+             typed, " or more", shortage.where.place == Place::file ? more_scratch : "", ".",
+             list_largest(buffers)),
+      high, given);
+}
+
+double rcond_of(const Task& task) {
+  const double epsilon = epsilon_of(task.dtype);
+  const double rcond =
+      task.problem.rcond.value_or(static_cast<double>(std::max(task.m, task.n)) * epsilon);
+  // As in NumPy, whose lstsq is LAPACK's gelsd.
+  const bool is_usable =
+      task.problem.operation == Operation::lstsq ? rcond > 0 && rcond < 1 : rcond >= 0;
+  return is_usable ? rcond : epsilon / 2;
+}
+
+Shape member_index(const Shape& batch, Index position) {
+  Shape index = batch;
+  for (int axis = count_of(index) - 1; axis >= 0; --axis) {
+    index[axis] = position % batch[axis];
+    position /= batch[axis];
+  }
+  return index;
+}
+
+void fail_member(const Task& task, Index position, Index status, size_t operand) {
+  const Shape index = member_index(task.batch, position);
+  throw Error(EINFOLD_ERROR_NUMERICAL,
+              concat(task.name(), ": ", task.operands[operand].name,
+                     index.empty() ? "" : concat(" of batch member ", format_shape(index)), " ",
+                     describe_status(task, status)));
+}
+
+}  // namespace einfold::linalg

@@ -1,0 +1,235 @@
+#include "linalg/call/task.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/dense.h"
+#include "base/errors.h"
+#include "runtime/open_tensors.h"
+#include "store/file.h"
+
+namespace einfold::linalg {
+namespace {
+
+bool is_one_of(Operation operation, std::initializer_list<Operation> set) {
+  return std::ranges::count(set, operation) > 0;
+}
+
+void check_problem(const Task& task) {
+  using enum Operation;
+  const Problem& problem = task.problem;
+  const auto require = [&](bool given, std::string_view what,
+                           std::initializer_list<Operation> set) {
+    if (given && !is_one_of(problem.operation, set))
+      fail_value(task.name(), " takes no '", what, "'.");
+  };
+  require(problem.upper, "upper", {eigh, eigvalsh, cholesky});
+  require(problem.full, "full", {svd, qr});
+  require(problem.subset.has_value(), "subset", {eigh, eigvalsh});
+  require(problem.rcond.has_value(), "rcond", {lstsq, pinv});
+  if (problem.rcond && std::isnan(*problem.rcond)) fail_value("rcond is not a number.");
+  if (task.m != task.n && is_one_of(problem.operation, {eigh, eigvalsh, cholesky, solve, inv})) {
+    fail_value(task.name(), " needs square matrices, but a has shape ",
+               format_shape(task.operands[0].tensor.shape), ".");
+  }
+  const auto [first, last] = problem.subset.value_or(std::pair<Index, Index>{});
+  if (problem.subset && (first < 0 || last < first || last >= task.n)) {
+    fail_value("the eigenvalues ", first, " to ", last,
+               " were asked for, but they count from 0 to ", task.n - 1,
+               ", and the first comes first.");
+  }
+}
+
+// As in NumPy, integers and booleans count as float64.
+DType work_type(const Task& task, const Settings& settings) {
+  std::vector<DType> dtypes;
+  for (const Role& operand : task.operands) {
+    const DType dtype = operand.tensor.dtype;
+    dtypes.push_back(kind_of(dtype) < Kind::real ? DType::float64 : dtype);
+  }
+  const DType dtype = settings.dtype.value_or(promote(dtypes));
+  if (!is_blas_type(dtype)) {
+    fail_type(task.name(), " cannot work in ", name_of(dtype),
+              ", which is unsupported in linalg. Set the option dtype to float32, float64, "
+              "complex64 or complex128.");
+  }
+  for (const Role& operand : task.operands) {
+    check_cast(operand.tensor.dtype, dtype, operand.name, settings.casting);
+  }
+  return dtype;
+}
+
+Shape broadcast_batch(const Task& task) {
+  Shape batch;
+  for (const Role& operand : task.operands) {
+    const Shape& shape = operand.tensor.shape;
+    const Index rank = std::ssize(shape) - operand.core_ndim;
+    if (rank > std::ssize(batch)) batch.insert(batch.begin(), rank - std::ssize(batch), 1);
+    for (Index axis = 0; axis < rank; ++axis) {
+      Index& extent = batch[std::ssize(batch) - rank + axis];
+      if (extent == 1) extent = shape[axis];
+      if (shape[axis] == 1 || shape[axis] == extent) continue;
+      fail_value("the batches of a, of shape ", format_shape(task.operands[0].tensor.shape),
+                 ", and of b, of shape ", format_shape(shape), ", do not broadcast.");
+    }
+  }
+  return batch;
+}
+
+std::vector<Role> described_results(const Task& task) {
+  using enum Operation;
+  const auto& [problem, dtype, batch, m, n, operands, none] = task;
+  const Tensor& a = operands.front().tensor;
+  const auto on_gpu = [](const Role& role) { return role.tensor.place >= Place::cuda; };
+  const auto lead = std::ranges::find_if(operands, on_gpu);
+  const DeviceId where = lead == operands.end() ? DeviceId{} : location_of(lead->tensor);
+  std::vector<Role> results;
+  const auto add = [&](const char* name, DType type, const Shape& core, bool by_rows = false) {
+    Shape shape = task.batch;
+    shape.insert(shape.end(), core.begin(), core.end());
+    checked_volume(shape, size_of(type), name);
+    std::vector<Index> strides = c_order_strides(shape);
+    if (core.size() == 2 && !by_rows) {
+      strides.end()[-2] = 1;
+      strides.back() = std::max<Index>(core[0], 1);
+    }
+    results.push_back(
+        {name, count_of(core), {nullptr, type, shape, strides, where.place, where.ordinal}});
+  };
+  const DType real = real_type_of(dtype);
+  const Index k = std::min(m, n);
+  const Operation operation = problem.operation;
+  const Index count = problem.subset ? problem.subset->second - problem.subset->first + 1 : n;
+  if (operation == eigh || operation == eigvalsh) add("w", real, {count});
+  if (operation == eigh) add("v", dtype, {n, count});
+  // A wide matrix's SVD is that of its transpose.
+  if (operation == svd) add("u", dtype, {m, problem.full ? m : k}, m < n);
+  if (operation == svd || operation == svdvals) add("s", real, {k});
+  if (operation == svd) add("vh", dtype, {problem.full ? n : k, n}, m < n);
+  if (operation == qr) add("q", dtype, {m, problem.full ? m : k});
+  if (operation == qr || operation == qr_r) add("r", dtype, {problem.full ? m : k, n});
+  // A GPU transposes for next to nothing, and elsewhere the factor takes the operand's order.
+  if (operation == cholesky) {
+    add("l", dtype, {n, n}, where.is_cpu() ? std::abs(a.strides.back()) == 1 : problem.upper);
+  }
+  if (operation == inv || operation == pinv) add("x", dtype, {n, m});
+  if (operands.size() == 2) {
+    const Shape columns =
+        operands[1].core_ndim == 1 ? Shape{} : Shape{operands[1].tensor.shape.back()};
+    add("x", dtype, columns.empty() ? Shape{n} : Shape{n, columns[0]});
+    if (operation == lstsq) {
+      add("residuals", real, columns.empty() ? Shape{1} : columns);
+      add("rank", DType::int32, {});
+      add("s", real, {k});
+    }
+  }
+  if (problem.with_status) add("status", DType::int32, {});
+  return results;
+}
+
+void adopt_result(Role& role, const Tensor& given) {
+  Tensor& tensor = role.tensor;
+  if (given.conjugated) fail_value("only an operand may be marked as conjugated.");
+  if (given.place == Place::file) {
+    tensor = {nullptr, tensor.dtype, tensor.shape, c_order_strides(tensor.shape), Place::file,
+              0,       given.path};
+    return;
+  }
+  check_output(given, tensor.shape, concat("the result ", role.name));
+  if (given.dtype != tensor.dtype) {
+    fail_type("the result ", role.name, " must be ", name_of(tensor.dtype), ", not ",
+              name_of(given.dtype), ".");
+  }
+  tensor = given;
+  tensor.strides = strides_of(given);
+}
+
+bool share_storage(const Tensor& first, const Tensor& second) {
+  if (location_of(first) != location_of(second)) return false;
+  if (first.place != Place::file) {
+    return spans_overlap(first.data, byte_span(first), second.data, byte_span(second));
+  }
+  return same_place(first.path, second.path);
+}
+
+}  // namespace
+
+std::string_view Task::name() const {
+  constexpr std::array names{"eigh",     "eigvalsh", "svd",   "svdvals", "qr",  "qr",
+                             "cholesky", "solve",    "lstsq", "inv",     "pinv"};
+  return names.at(static_cast<size_t>(problem.operation));
+}
+
+Index Task::members() const { return checked_volume(batch, 1, "the batch"); }
+
+Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
+               const std::vector<Tensor>& results, const Settings& settings) {
+  if (!settings.checkpoint.empty() || settings.slices || settings.strip_exponent) {
+    fail_value(
+        "--checkpoint, --slices and --strip-exponent are for contractions. Leave them out of a "
+        "factorization.");
+  }
+  if (problem.operation > Operation::pinv) fail_value("there is no such operation.");
+  Task task{problem, {}, {}, 0, 0, {}, {}};
+  const size_t wanted = is_one_of(problem.operation, {Operation::solve, Operation::lstsq}) ? 2 : 1;
+  if (operands.size() != wanted) {
+    fail_value(task.name(), " takes ", counted(wanted, "operand"), ", not ", operands.size(), ".");
+  }
+  if (operands.front().shape.size() < 2 || operands.back().shape.empty()) {
+    const Subscripts least_ndims(operands.back().shape.empty() ? "ij,i" : "ij,...");
+    const auto fitted = fit_text_operands(least_ndims, operands);
+    if (fitted) return make_task(problem, *fitted, results, settings);
+  }
+  for (const Tensor& given : operands) {
+    const bool is_first = task.operands.empty();
+    Role& role = task.operands.emplace_back(
+        Role{is_first ? "a" : "b", !is_first && given.shape.size() <= 1 ? 1 : 2, given});
+    check_layout(given, role.name);
+    role.tensor.strides = strides_of(given);
+    if (count_of(given.shape) < role.core_ndim) {
+      fail_value(role.name, " has shape ", format_shape(given.shape), ", but ", task.name(),
+                 " needs at least ", counted(role.core_ndim, "dimension"), " there.");
+    }
+  }
+  task.m = operands[0].shape.end()[-2];
+  task.n = operands[0].shape.back();
+  check_problem(task);
+  if (wanted == 2 && operands[1].shape.end()[-task.operands[1].core_ndim] != task.m) {
+    fail_value("a has shape ", format_shape(operands[0].shape), ", so b needs ",
+               counted(task.m, "row"), ", but it has shape ", format_shape(operands[1].shape), ".");
+  }
+  task.dtype = work_type(task, settings);
+  task.batch = broadcast_batch(task);
+  task.results = described_results(task);
+  if (!results.empty() && results.size() != task.results.size()) {
+    fail_value("this ", task.name(), " has ", counted(count_of(task.results), "result"), ", not ",
+               results.size(), ".");
+  }
+  for (size_t i = 0; i < results.size(); ++i) adopt_result(task.results[i], results[i]);
+  return task;
+}
+
+void check_addresses(const Task& task, const Settings& settings) {
+  for (const Role& operand : task.operands) check_data(operand.tensor, operand.name);
+  for (auto result = task.results.begin(); result != task.results.end(); ++result) {
+    const Tensor& out = result->tensor;
+    check_data(result->tensor, result->name);
+    for (auto earlier = task.results.begin(); earlier != result; ++earlier) {
+      if (!share_storage(earlier->tensor, out)) continue;
+      fail_value("the results ", earlier->name, " and ", result->name, " overlap.");
+    }
+    for (const Role& operand : task.operands) {
+      const Tensor& in = operand.tensor;
+      if (out.place == Place::file || !share_storage(in, out)) continue;
+      const bool can_replace = task.problem.operation == Operation::cholesky &&
+                               in.data == out.data && in.dtype == out.dtype &&
+                               in.strides == out.strides && !in.conjugated;
+      if (can_replace && settings.overwrite) continue;
+      fail_value("the result ", result->name, " overlaps ", operand.name,
+                 can_replace ? ". To factor it in place, set the option overwrite."
+                             : ". Give it memory of its own.");
+    }
+  }
+}
+
+}  // namespace einfold::linalg

@@ -1,0 +1,154 @@
+#include "runtime/box.h"
+
+#include <cstring>
+#include <numeric>
+
+#include "base/errors.h"
+
+namespace einfold {
+
+Index Box::volume() const {
+  return empty() ? 0 : std::reduce(extents.begin(), extents.end(), Index{1}, std::multiplies{});
+}
+
+bool Box::contains(const Box& inner) const { return inner.empty() || intersect(inner) == inner; }
+
+Box Box::intersect(const Box& other) const {
+  Box common = *this;
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    common.origin[axis] = std::max(origin[axis], other.origin[axis]);
+    const Index end =
+        std::min(origin[axis] + extents[axis], other.origin[axis] + other.extents[axis]);
+    common.extents[axis] = std::max<Index>(end - common.origin[axis], 0);
+  }
+  return common;
+}
+
+std::string Box::text() const {
+  std::vector<std::string> ranges;
+  ranges.reserve(extents.size());
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    ranges.push_back(concat(origin[axis], ":", origin[axis] + extents[axis]));
+  }
+  return concat("[", join(ranges, ", "), "]");
+}
+
+Chunks::Chunks(Box box, Index elements) : box_(std::move(box)), count_(box_.empty() ? 0 : 1) {
+  Index inner = 1;
+  for (int axis = count_of(box_.extents) - 1; axis >= 0 && count_ > 0; --axis) {
+    const Index extent = box_.extents[axis];
+    if (axis_ >= 0) {
+      count_ *= extent;
+    } else if (extent > elements / inner) {
+      axis_ = axis;
+      step_ = std::max<Index>(elements / inner, 1);
+      count_ = ceil_div(extent, step_);
+    } else {
+      inner *= extent;
+    }
+  }
+}
+
+Box Chunks::operator[](Index number) const {
+  Box chunk = box_;
+  for (int axis = axis_; axis >= 0; --axis) {
+    const Index step = axis == axis_ ? step_ : 1;
+    const Index positions = ceil_div(box_.extents[axis], step);
+    const Index skipped = number % positions * step;
+    number /= positions;
+    chunk.origin[axis] += skipped;
+    chunk.extents[axis] = std::min(step, box_.extents[axis] - skipped);
+  }
+  return chunk;
+}
+
+Box default_block(const Shape& shape, int rank, int size) {
+  Box block = Box::whole(shape);
+  if (shape.empty()) return block;
+  auto extent = std::ranges::find_if(shape, [&](Index each) { return each >= size; });
+  if (extent == shape.end()) extent = std::ranges::max_element(shape);
+  const auto axis = extent - shape.begin();
+  block.origin[axis] = share_begin(*extent, size, rank);
+  block.extents[axis] = share_begin(*extent, size, rank + 1) - block.origin[axis];
+  return block;
+}
+
+std::vector<std::vector<Box>> gather_boxes(Group& group, std::span<const Box> own, int dimensions) {
+  const size_t shape_bytes = dimensions * sizeof(Index);
+  std::string bytes;
+  for (const Box& box : own) {
+    bytes += '[';  // so that a box with no dimensions takes room too
+    for (const Shape* shape : {&box.origin, &box.extents}) {
+      bytes.append(reinterpret_cast<const char*>(shape->data()), shape_bytes);
+    }
+  }
+  std::vector<std::vector<Box>> all;
+  for (const std::string& text : group.gather_text(bytes)) {
+    std::vector<Box>& boxes = all.emplace_back();
+    for (size_t at = 1; at <= text.size(); at += 1 + (2 * shape_bytes)) {
+      Box& box = boxes.emplace_back(Box::whole(Shape(dimensions)));
+      text.copy(reinterpret_cast<char*>(box.origin.data()), shape_bytes, at);
+      text.copy(reinterpret_cast<char*>(box.extents.data()), shape_bytes, at + shape_bytes);
+    }
+  }
+  return all;
+}
+
+std::vector<Box> gather_blocks(Group& group, const Shape& shape, const Box& own,
+                               std::string_view owner) {
+  bool is_inside = own.origin.size() == shape.size() && own.extents.size() == shape.size();
+  for (size_t axis = 0; is_inside && axis < shape.size(); ++axis) {
+    is_inside = own.origin[axis] >= 0 && own.origin[axis] <= shape[axis] - own.extents[axis];
+  }
+  if (!is_inside) {
+    fail_value("the block of ", owner, ", of shape ", format_shape(own.extents), " from ",
+               format_shape(own.origin), " on, is not inside its whole shape ", format_shape(shape),
+               ".");
+  }
+  std::vector<Box> blocks;
+  Index held = 0;
+  for (std::vector<Box>& boxes : gather_boxes(group, {&own, 1}, count_of(shape))) {
+    const Box common = own.intersect(boxes.front());
+    if (count_of(blocks) < group.rank() && !common.empty()) {
+      fail_value("its block of ", owner, " overlaps that of rank ", blocks.size(), " in ",
+                 common.text(), ". Each element must be on one rank.");
+    }
+    held = std::min(held + boxes.front().volume(), size_limit);
+    blocks.push_back(std::move(boxes.front()));
+  }
+  group.roll_call();
+  if (const Index elements = Box::whole(shape).volume(); held != elements) {
+    fail_value("the blocks of ", owner, " hold ", held, " of the ", elements,
+               " elements of its whole shape ", format_shape(shape), ".",
+               group.size() == 1 ? " To work with other ranks, give the option comm." : "");
+  }
+  return blocks;
+}
+
+TensorView TensorView::dense(const Box& box, const Storage& storage, DType dtype) {
+  return {box, storage, dtype, c_order_strides(box.extents)};
+}
+
+TensorView TensorView::window(const Box& inner) const {
+  TensorView part = *this;
+  part.box = inner;
+  if (inner.empty()) return part;
+  Index offset = 0;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    offset += (inner.origin[axis] - box.origin[axis]) * strides[axis] * size_of(dtype);
+  }
+  if (storage.file != nullptr) part.storage.file_offset += offset;
+  if (storage.memory != nullptr) part.storage.memory += offset;
+  return part;
+}
+
+bool TensorView::is_dense() const {
+  Index dense = 1;
+  for (int axis = count_of(strides) - 1; axis >= 0; --axis) {
+    if (box.extents[axis] > 1 && strides[axis] != dense) return false;
+    dense *= box.extents[axis];
+  }
+  return true;
+}
+
+}  // namespace einfold

@@ -1,0 +1,94 @@
+// Runs tasks on the devices' queues, in an order that their reads and writes allow.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <span>
+#include <thread>
+
+#include "linalg/matrix.h"
+#include "runtime/timeline.h"
+
+namespace einfold::linalg {
+
+// The bytes that a task touches: runs of `run` bytes, `pitch` apart, within [begin, end).
+struct Access {
+  Access(const Matrix& matrix, bool writes);
+  bool conflicts_with(const Access& other) const;
+
+  DeviceId device;
+  const File* file;
+  Index begin, end;
+  Index run;
+  Index pitch = 0;  // 0 for a single run
+  bool is_written;
+};
+
+using Work = std::function<void(const Queue&)>;
+
+// One thread submits. A lane is a queue, with a thread of its own for tasks that would hold up the
+// submitter: those that block, and those that must wait before they can even be put in the queue.
+class Dispatcher {
+ public:
+  // The submitter calls `tick` often, also while it waits. It throws to stop the run.
+  explicit Dispatcher(std::function<void()> tick) : tick_(std::move(tick)) {}
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+
+  // Drops the tasks that have not started, and waits for the others.
+  ~Dispatcher();
+
+  // All lanes are added before the first task. Those of one group can wait for each other's events.
+  int add_lane(const Device& device, const Queue& queue, Timeline& timeline, int group);
+
+  // These rethrow the failure of any earlier task.
+  void submit(int lane, std::span<const Access> accesses, bool blocks, Work work);
+  void wait_for(std::span<const Access> accesses);
+  void wait_for_all();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  // Tickets number a lane's tasks from 1.
+  struct Wait {
+    int lane;
+    Index ticket;
+    bool on_host;
+  };
+  struct Task {
+    std::vector<Wait> waits;
+    Work work;
+  };
+  struct Lane {
+    Device device;
+    const Queue& queue;
+    Timeline& timeline;
+    int group;
+    Index submitted = 0;
+    Index issued = 0;
+    Index completed = 0;
+    std::vector<Index> follows{};  // for each lane, the ticket that this queue last waited for
+    std::deque<std::pair<Index, Access>> history{};
+    std::deque<Task> pending{};
+    std::thread thread{};
+  };
+
+  std::vector<Wait> find_waits(Lane* own, std::span<const Access> accesses);
+  void await(Lock& lock, const Wait& wait, const Queue* queue);
+  void fail(std::exception_ptr failure);
+  void issue(Lock& lock, Lane& lane, const Task& task);
+  void serve(Lane& lane);
+  void sleep_until(Lock& lock, const std::function<bool()>& is_ready);
+  void poll(Lock& lock);
+
+  std::function<void()> tick_;
+  std::thread::id submitter_ = std::this_thread::get_id();
+  std::deque<Lane> lanes_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::exception_ptr failure_;
+  bool closing_ = false;
+};
+
+}  // namespace einfold::linalg

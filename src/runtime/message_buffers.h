@@ -1,0 +1,49 @@
+// The buffers through which a rank's messages pass, and what the network asks of them.
+//
+// EINFOLD_SIM_NETWORK makes tests see another network: "rdma" one that registers memory, and
+// "gpu-aware" an MPI that takes the addresses of simulated GPUs.
+#pragma once
+
+#include "device/device.h"
+#include "machine/settings.h"
+#include "ranks/group.h"
+
+namespace einfold {
+
+class MessageBuffers {
+ public:
+  static constexpr int buffer_count = 2;
+
+  // Collective. Each buffer has at most `bytes`: the least that any rank asks for. With a `gpu`,
+  // they are pinned for it, and it has as many of its own.
+  MessageBuffers(Group& group, const Settings& settings, Index bytes, std::optional<DeviceId> gpu);
+  MessageBuffers(const MessageBuffers&) = delete;
+  MessageBuffers& operator=(const MessageBuffers&) = delete;
+  ~MessageBuffers();
+
+  Index bytes() const { return bytes_; }
+  std::byte* host_buffer(int number) const { return host_.get() + (number * bytes_); }
+  std::byte* device_buffer(int number) const { return device_.get() + (number * bytes_); }
+  const Queue& queue() const { return *queue_; }
+
+  // Whether messages may use the device's buffers, and any host memory.
+  bool is_gpu_aware() const { return is_gpu_aware_; }
+  bool takes_any_memory() const { return takes_any_memory_; }
+
+  // Between the two buffers of that number. It waits.
+  void cross(int number, Index bytes, bool to_device) const;
+
+ private:
+  std::string register_memory(const Settings& settings);  // empty, or why it could not
+  bool check_gpu_aware(Group& group, std::optional<DeviceId> gpu) const;
+
+  Index bytes_;
+  Index locked_bytes_ = 0;
+  Memory host_;
+  Memory device_;
+  std::optional<Queue> queue_;
+  bool is_gpu_aware_ = false;
+  bool takes_any_memory_ = true;
+};
+
+}  // namespace einfold

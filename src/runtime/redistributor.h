@@ -1,0 +1,59 @@
+// Moves parts of tensors within a rank and between ranks, through buffers of a fixed size.
+#pragma once
+
+#include "runtime/box.h"
+#include "runtime/message_buffers.h"
+
+namespace einfold {
+
+enum class Arrival : std::uint8_t { replace, add };
+
+// Parts may be in host memory, in files, or on the one GPU that it was made for. Every function
+// returns when the work is complete. Only parts of a type that is no 16-bit float can be added to.
+class Redistributor {
+ public:
+  // Collective. It takes Wire::buffer_count times `buffer_bytes` on the host, and as much on `gpu`.
+  Redistributor(Group& group, const Settings& settings, Index buffer_bytes,
+                std::optional<DeviceId> gpu, int threads);
+
+  // These two are local. The boxes have the same extents, and the elements take the target's type.
+  void move(const TensorView& from, const TensorView& to, Arrival arrival = Arrival::replace);
+  void clear(const TensorView& part);
+
+  // Collective. Wherever a part that any rank holds meets one that any rank wants, the elements go
+  // from the first to the second, as `dtype`. Sums are made in an order that the boxes alone
+  // decide.
+  void redistribute(std::span<const TensorView> held, std::span<const TensorView> wanted,
+                    int dimensions, DType dtype, Arrival arrival = Arrival::replace);
+
+  // Collective. Every rank has the same box, and gets the sum of all.
+  void sum(const TensorView& part);
+
+  // Collective. Every rank has the same box, and gets the elements of `root`.
+  void broadcast(const TensorView& part, int root);
+
+  // Calls visit(chunk) with each piece of a part, dense in host memory. It is local.
+  void read(const TensorView& part, DType dtype,
+            const std::function<void(const TensorView&)>& visit);
+
+  double bytes_sent() const { return bytes_sent_; }
+  bool is_gpu_aware() const { return buffers_.is_gpu_aware(); }
+
+ private:
+  class Stream;
+
+  TensorView buffer(int number, const Box& box, DType dtype, bool on_gpu) const;
+  TensorView message_form(const TensorView& part, DType dtype, int number, bool to_add) const;
+  void access_file(const TensorView& part, const TensorView& packed, int number, bool writes);
+  void pack(const TensorView& part, const TensorView& packed, int number);
+  void unpack(const TensorView& packed, const TensorView& part, int number, Arrival arrival);
+  void run_kernel(einfold_operation operation, const TensorView& from, const TensorView& to);
+
+  Group& group_;
+  MessageBuffers buffers_;
+  std::optional<DeviceId> gpu_;
+  int threads_;
+  double bytes_sent_ = 0;
+};
+
+}  // namespace einfold

@@ -1,0 +1,30 @@
+// One .npy file that all ranks write, and that appears whole or not at all.
+#pragma once
+
+#include "runtime/box.h"
+#include "store/output_file.h"
+
+namespace einfold {
+
+// The constructor, prepare() and commit() are collective. The ranks must write disjoint boxes.
+class SharedFile {
+ public:
+  SharedFile(Group& group, const std::string& path, DType dtype, const Shape& shape);
+
+  const TensorView& part() const { return part_; }  // all of it, in C order
+  void prepare();                                   // as PendingFile's
+  void commit();
+
+ private:
+  bool open_unnamed(const std::string& path);
+
+  Group& group_;
+  std::optional<OutputFile> pending_;  // on rank 0
+  std::optional<File> opened_;         // on the others
+  TensorView part_;
+};
+
+// For a file that rank 0 has made. Errors call it `shown`.
+File open_shared(const std::string& path, const std::string& shown);
+
+}  // namespace einfold
