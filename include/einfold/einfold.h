@@ -21,7 +21,8 @@ typedef enum einfold_status {
   EINFOLD_ERROR_SETUP = 4,
   EINFOLD_ERROR_NUMERICAL = 5,
   EINFOLD_ERROR_TYPE = 6,
-  EINFOLD_ERROR_INTERRUPTED = 7
+  EINFOLD_ERROR_INTERRUPTED = 7,
+  EINFOLD_ERROR_STORE = 8 /* a function of an einfold_store has failed */
 } einfold_status;
 
 typedef enum einfold_dtype {
@@ -50,6 +51,21 @@ typedef enum einfold_place {
   EINFOLD_HIP = 4
 } einfold_place;
 
+/* The caller's own reader and writer of a tensor: see docs/stores.md. Start from zeros and set
+ * `size` to sizeof(einfold_store). It is copied, but `user_data` must outlive any plan that has it.
+ *
+ * The functions get one box at a time, on the thread that called einfold. `origin` and `extents`
+ * have a number for each axis, and `data` has the box's elements in C order. They return 0, or else
+ * the call ends with EINFOLD_ERROR_STORE. */
+typedef struct einfold_store {
+  size_t size;
+  int (*read)(void* user_data, const int64_t* origin, const int64_t* extents, void* data);
+  int (*write)(void* user_data, const int64_t* origin, const int64_t* extents, const void* data);
+  void* user_data;
+  const int64_t* chunks; /* NULL, or the shape of the pieces that it unpacks as a whole */
+  const char* identity;  /* NULL, or a text that is equal for stores that may share elements */
+} einfold_store;
+
 /* A view of the caller's data. Start from zeros and set `size` to sizeof(einfold_tensor). */
 typedef struct einfold_tensor {
   size_t size;
@@ -67,6 +83,9 @@ typedef struct einfold_tensor {
   const int64_t* origin;
 
   int64_t conjugated; /* not 0: the operand stands for its complex conjugate */
+
+  /* Not NULL: it has the elements. `data`, `strides`, `place` and `path` are then ignored. */
+  const einfold_store* store;
 } einfold_tensor;
 
 typedef struct einfold_scalar {

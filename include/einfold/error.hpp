@@ -34,4 +34,15 @@ class EINFOLD_API BudgetError : public Error {
   std::int64_t available_;
 };
 
+// Two faults of EINFOLD_ERROR_VALUE for which some languages have other exceptions.
+class EINFOLD_API UnknownOptionError : public Error {
+ public:
+  explicit UnknownOptionError(const std::string& message) : Error(EINFOLD_ERROR_VALUE, message) {}
+};
+
+class EINFOLD_API UnfinishedPathError : public Error {
+ public:
+  explicit UnfinishedPathError(const std::string& message) : Error(EINFOLD_ERROR_VALUE, message) {}
+};
+
 }  // namespace einfold

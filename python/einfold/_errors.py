@@ -41,24 +41,19 @@ BudgetError.__module__ = SetupError.__module__ = "einfold"
 _BUDGET_STATUS = 3
 _CLASSES: dict[int, type[Exception]] = {
     2: ValueError,
+    _BUDGET_STATUS: BudgetError,
     4: SetupError,
     5: np.linalg.LinAlgError,
     6: TypeError,
 }
-_BY_OPENING = {"there is no option": UnknownOptionError, "the path leaves": UnfinishedPathError}
 
 
-def from_status(status: int, message: str, needed: int, available: int) -> Exception:
-    if status == _BUDGET_STATUS:
-        return BudgetError(message, needed, available)
-    for opening, kind in _BY_OPENING.items():
-        if message.startswith(opening):
-            return kind(message)
+def from_status(status: int, message: str) -> Exception:
     return _CLASSES.get(status, RuntimeError)(message)
 
 
 def to_status(error: BaseException) -> tuple[int, bytes, int, int]:
-    """The arguments of from_status() for an error that is to reach other ranks."""
+    """The status, text, and bytes needed and available of an error that other ranks are to get."""
     text = str(error).encode(errors="replace")
     if isinstance(error, MemoryError):
         needed, available = getattr(error, "needed", 0), getattr(error, "available", 0)

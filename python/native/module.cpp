@@ -26,14 +26,19 @@ using namespace nb::literals;
 
 void raise_in_python(const Error& error) {
   if (error.status() == EINFOLD_ERROR_INTERRUPTED && PyErr_Occurred() != nullptr) return;
-  const auto* budget = dynamic_cast<const BudgetError*>(&error);
   const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-  const nb::object exception =
-      nb::module_::import_("einfold._errors")
-          .attr("from_status")(static_cast<int>(error.status()),
-                               nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace")),
-                               budget != nullptr ? budget->needed() : 0,
-                               budget != nullptr ? budget->available() : 0);
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
+  const nb::module_ errors = nb::module_::import_("einfold._errors");
+  nb::object exception;
+  if (const auto* budget = dynamic_cast<const BudgetError*>(&error)) {
+    exception = errors.attr("BudgetError")(text, budget->needed(), budget->available());
+  } else if (dynamic_cast<const UnknownOptionError*>(&error) != nullptr) {
+    exception = errors.attr("UnknownOptionError")(text);
+  } else if (dynamic_cast<const UnfinishedPathError*>(&error) != nullptr) {
+    exception = errors.attr("UnfinishedPathError")(text);
+  } else {
+    exception = errors.attr("from_status")(static_cast<int>(error.status()), text);
+  }
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
 }
 

@@ -173,7 +173,8 @@ einfold_tensor to_c(const Tensor& tensor) {
           .path = nullptr,
           .whole_shape = first(tensor.whole_shape),
           .origin = first(tensor.origin),
-          .conjugated = 0};
+          .conjugated = 0,
+          .store = nullptr};
 }
 
 void write_tensor(const Tensor& tensor, einfold_tensor* target) {

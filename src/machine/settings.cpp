@@ -117,8 +117,9 @@ const OptionSpec& find_spec(std::string_view name) {
   const std::string_view guess = nearest(name, names);
   std::string keyword(guess);
   std::ranges::replace(keyword, '-', '_');
-  fail_value("there is no option '", name, "'. Did you mean --", guess,
-             keyword == guess ? "" : concat(" (", keyword, " in Python)"), "?");
+  throw UnknownOptionError(concat("there is no option '", name, "'. Did you mean --", guess,
+                                  keyword == guess ? "" : concat(" (", keyword, " in Python)"),
+                                  "?"));
 }
 
 std::string_view config_variable() {

@@ -111,7 +111,8 @@ Tree tree_from_path(int operands, std::span<const std::vector<Index>> path) {
     live.push_back(product);
   }
   if (live.size() != 1) {
-    fail_value("the path leaves ", live.size(), " tensors. It must contract all into one.");
+    throw UnfinishedPathError(
+        concat("the path leaves ", live.size(), " tensors. It must contract all into one."));
   }
   return tree;
 }
