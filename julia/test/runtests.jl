@@ -14,4 +14,5 @@ run_julia(code) =
     include("linalg.jl")
     include("decompose.jl")
     include("process.jl")
+    include("release.jl")
 end
