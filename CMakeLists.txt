@@ -42,6 +42,7 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/einfold;$ORIGIN/lib;$ORIGIN/../lib;$ORI
 set(EINFOLD_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/einfold)
 
 find_package(Threads REQUIRED)
+include(cmake/dependencies.cmake)
 include(cmake/openblas.cmake)
 include(cmake/unity.cmake)
 

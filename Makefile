@@ -7,7 +7,7 @@ CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 1
 PREFIX ?= $(HOME)/.local
 
-BUILD_PACKAGES = g++ cmake ninja-build python3-dev python3-venv
+BUILD_PACKAGES = g++ cmake ninja-build python3-dev python3-venv nlohmann-json3-dev zlib1g-dev
 TEST_PACKAGES = libgtest-dev libgmock-dev pkg-config hdf5-tools \
   libopenmpi-dev openmpi-bin libmpich-dev mpich libhwloc-dev
 ROCM_PACKAGES = hipcc libamdhip64-dev rocm-device-libs

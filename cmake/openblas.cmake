@@ -1,22 +1,9 @@
 # The target einfold_blas: SciPy's build of OpenBLAS. It has 64-bit integers, and its symbols carry
 # a prefix and a suffix, so that it can share a process with any other BLAS.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
-
 set(EINFOLD_OPENBLAS_DIR "" CACHE PATH "The folder of the Python package scipy_openblas64")
 set(openblas_dir ${EINFOLD_OPENBLAS_DIR})
 if(NOT openblas_dir)
-  execute_process(
-    COMMAND ${Python_EXECUTABLE} -c
-            "import importlib.util as u; print(u.find_spec('scipy_openblas64').submodule_search_locations[0])"
-    OUTPUT_VARIABLE openblas_dir OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-endif()
-if(NOT openblas_dir)
-  set(openblas_dir ${PROJECT_BINARY_DIR}/dependencies/scipy_openblas64)
-  if(NOT EXISTS ${openblas_dir})
-    message(STATUS "Fetching scipy-openblas64 with pip")
-    execute_process(COMMAND ${Python_EXECUTABLE} -m pip install --quiet --only-binary=:all:
-                            --target ${PROJECT_BINARY_DIR}/dependencies "scipy-openblas64>=0.3.30,<0.4")
-  endif()
+  einfold_find_wheel(openblas_dir scipy-openblas64 ">=0.3.30,<0.4" scipy_openblas64)
 endif()
 if(NOT EXISTS ${openblas_dir}/lib/libscipy_openblas64_.so)
   message(FATAL_ERROR "einfold needs scipy-openblas64. Install it with pip, or set EINFOLD_OPENBLAS_DIR.")

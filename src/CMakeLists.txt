@@ -2,7 +2,8 @@
 file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp device/cpu/*.cpp device/gpu/*.cpp)
 add_library(einfold_kernels STATIC ${kernel_sources})
 target_include_directories(einfold_kernels PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_link_libraries(einfold_kernels PUBLIC Threads::Threads PRIVATE einfold_blas ${CMAKE_DL_LIBS})
+target_link_libraries(einfold_kernels PUBLIC Threads::Threads
+  PRIVATE einfold_blas einfold_json ${CMAKE_DL_LIBS})
 # Strict ISO mode may otherwise keep a product and its sum as two instructions.
 file(GLOB isa_sources device/cpu/isa_*.cpp)
 set_property(SOURCE ${isa_sources} PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
@@ -16,7 +17,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS
   contract/*.cpp contract/*/*.cpp linalg/*.cpp linalg/*/*.cpp decompose/*.cpp array/*.cpp
   array/*/*.cpp doctor/*.cpp api/*.cpp)
 add_library(einfold_core OBJECT ${core_sources})
-target_link_libraries(einfold_core PUBLIC einfold_kernels ${CMAKE_DL_LIBS})
+target_link_libraries(einfold_core PUBLIC einfold_kernels einfold_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
 set_property(SOURCE api/c_api.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_VERSION="${PROJECT_VERSION}")
 einfold_compile_in_units(einfold_kernels)
 einfold_compile_in_units(einfold_core)

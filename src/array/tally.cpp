@@ -1,6 +1,7 @@
 #include "array/tally.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -30,20 +31,20 @@ Report Tally::report() const {
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   std::vector<std::string> names;
   for (const DeviceId device : devices) names.push_back(device.name());
-  const Json::Object members{{"operation", "arrays"},
-                             {"passes", passes},
-                             {"tiles", tiles},
-                             {"ssa_path", Json::Array{}},
-                             {"sliced", Json::Array{}},
-                             {"flops", result.flops},
-                             {"peak_device_bytes", static_cast<Index>(result.peak_device_bytes)},
-                             {"peak_host_bytes", static_cast<Index>(result.peak_host_bytes)},
-                             {"bytes_to_device", result.bytes_to_device},
-                             {"bytes_from_device", result.bytes_from_device},
-                             {"devices", Json::array_of(names)},
-                             {"ranks", ranks},
-                             {"bytes_sent", bytes_sent},
-                             {"seconds", *result.seconds}};
+  const Json members{{"operation", "arrays"},
+                     {"passes", passes},
+                     {"tiles", tiles},
+                     {"ssa_path", Json::array()},
+                     {"sliced", Json::array()},
+                     {"flops", result.flops},
+                     {"peak_device_bytes", static_cast<Index>(result.peak_device_bytes)},
+                     {"peak_host_bytes", static_cast<Index>(result.peak_host_bytes)},
+                     {"bytes_to_device", result.bytes_to_device},
+                     {"bytes_from_device", result.bytes_from_device},
+                     {"devices", names},
+                     {"ranks", ranks},
+                     {"bytes_sent", bytes_sent},
+                     {"seconds", *result.seconds}};
   const std::string text =
       concat("work on arrays, on ", join(names, ", "), "\n\npasses          ", passes,
              "\ndevice memory   ", format_bytes(result.peak_device_bytes), "\nhost memory     ",
@@ -51,7 +52,7 @@ Report Tally::report() const {
              format_bytes(result.bytes_to_device), " in, ", format_bytes(result.bytes_from_device),
              " out\n");
   result.summary =
-      std::make_shared<const Report::Summary>(Report::Summary{Json(members).dump(), text});
+      std::make_shared<const Report::Summary>(Report::Summary{format_json(members), text});
   return result;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/errors.h"
 #include "base/scan.h"
@@ -10,27 +11,57 @@
 namespace einfold {
 namespace {
 
-constexpr int max_nesting = 64;
+constexpr size_t max_nesting = 64;
 constexpr Index max_json_items = 20'000'000;
-constexpr std::string_view escape_letters = "\"\\/bfnrt";
-constexpr std::string_view escaped_characters = "\"\\/\b\f\n\r\t";
 
-std::string quoted(std::string_view text) {
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string result = "\"";
-  while (!text.empty()) {
-    const Index code = take_utf8(text);
-    if (code == '"' || code == '\\') {
-      result += {'\\', static_cast<char>(code)};
-    } else if (code >= 0 && code < 0x20) {
-      result += concat("\\u00", digits[code / 16], digits[code % 16]);
-    } else {
-      const bool valid = code >= 0 && (code < 0xD800 || code > 0xDFFF);
-      result += encode_utf8(valid ? static_cast<char32_t>(code) : U'\uFFFD');
-    }
+// Rewrites what Python and people write beyond the standard, and nlohmann-json would refuse.
+struct Standardizer {
+  std::string_view rest;
+  bool in_string = false;
+
+  // The standard form of the next number or character.
+  std::string take() {
+    if (rest[0] == '"') in_string = !in_string;
+    if (in_string) return take_character();
+    double real = NAN;
+    const char* end = std::from_chars(rest.begin(), rest.end(), real).ptr;
+    if (end == rest.begin()) return rest[0] == '\0' ? take(1, "?") : take(1);
+    Index whole = 0;  // Numbers include NaN, Infinity, "04" and "4.".
+    const auto as_whole = std::from_chars(rest.begin(), end, whole);
+    const bool is_whole = as_whole.ec == std::errc{} && as_whole.ptr == end;
+    return take(end - rest.begin(), (is_whole ? std::to_string(whole) : Json(real).dump()) + " ");
   }
-  return result + '"';
-}
+
+  // Lone surrogates and bytes that are not UTF-8 may be labels, so each becomes a private-use
+  // character of its own.
+  std::string take_character() {
+    const auto stand_in = [](Index code) { return encode_utf8(0x10F000 + (code % 0x1000)); };
+    if (const Index half = surrogate_at(0); half != 0) {
+      return half < 0xDC00 && surrogate_at(6) >= 0xDC00 ? take(12) : take(6, stand_in(half));
+    }
+    std::string_view after = rest;
+    const Index code = take_utf8(after);
+    if (code < 0) return take(1, stand_in(static_cast<unsigned char>(rest[0])));
+    if (code >= 0xD800 && code < 0xE000) return take(3, stand_in(code));
+    if (code < ' ' && code != '\n') {
+      return take(1, concat("\\u00", code / 16, "0123456789abcdef"[code % 16]));
+    }
+    return take(code == '\\' ? 2 : rest.size() - after.size());
+  }
+
+  Index surrogate_at(size_t at) const {
+    if (rest.size() < at + 6 || !rest.substr(at).starts_with("\\u")) return 0;
+    Index code = 0;
+    std::from_chars(rest.begin() + at + 2, rest.begin() + at + 6, code, 16);
+    return code >= 0xD800 && code < 0xE000 ? code : 0;
+  }
+
+  std::string take(size_t bytes, const std::string& replacement = "") {
+    const std::string_view taken = rest.substr(0, bytes);
+    rest.remove_prefix(taken.size());
+    return replacement.empty() ? std::string(taken) : replacement;
+  }
+};
 
 // For what is usual in Python, or in text that was pasted.
 std::string_view advice_on(std::string_view before, std::string_view rest) {
@@ -43,182 +74,116 @@ std::string_view advice_on(std::string_view before, std::string_view rest) {
   return "";
 }
 
-class Parser {
- public:
-  Parser(std::string_view text, std::string_view source) : text_(text), source_(source) {}
+// Receives the parser's events. The library's own builder has no limit on nesting, drops repeated
+// keys, and takes quadratic time on an object with many keys.
+struct Builder {
+  std::string_view text, source;
+  std::vector<Json> values{};    // the keys and values of all open lists and objects
+  std::vector<size_t> starts{};  // where each of those begins in `values`
 
-  Json document() {
-    // Counted beforehand, since a value takes 20 times the memory of its text.
-    const auto items = std::ranges::count(text_, ',') + std::ranges::count(text_, '[');
-    if (items > max_json_items) {
-      fail_value(source_, " has about ", items, " items; the limit is ", max_json_items, ".");
+  bool add(Json value) {
+    values.push_back(std::move(value));
+    return true;
+  }
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(Index value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) { return add(static_cast<Index>(value)); }
+  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool string(const std::string& value) { return add(value); }
+  bool key(const std::string& name) { return add(name); }
+  static bool binary(const Json::binary_t& /*bytes*/) { return false; }
+
+  bool start_object(size_t size) { return start_array(size); }
+  bool start_array(size_t /*size*/) {
+    if (starts.size() > max_nesting) {
+      fail_value(source, " has more than ", max_nesting, " levels of nesting, which is the limit.");
     }
-    Json result = value(0);
-    if (peek() != '\0' || at_ < text_.size()) fail("the end of the file");
-    return result;
+    starts.push_back(values.size());
+    return true;
   }
 
- private:
-  [[noreturn]] void fail(std::string_view expected) const {
-    const std::string_view before = text_.substr(0, at_);
-    std::string_view rest = text_.substr(at_);
-    const std::string_view advice = advice_on(trim(before), rest);
-    std::string found = "the end of the file";
-    if (!rest.empty()) {
-      const Index code = take_utf8(rest);
-      found = code < 0x20 ? "a byte that is not text" : excerpt(encode_utf8(code));
+  bool end_array() {
+    const auto first = values.begin() + static_cast<Index>(starts.back());
+    Json::array_t items(std::move_iterator{first}, std::move_iterator{values.end()});
+    values.erase(first, values.end());
+    starts.pop_back();
+    return add(std::move(items));
+  }
+
+  bool end_object() {
+    end_array();
+    Json& items = values.back();
+    Json::object_t members;
+    members.reserve(items.size() / 2);
+    for (size_t i = 0; i < items.size(); i += 2) {
+      members.emplace_back(items[i].get<std::string>(), std::move(items[i + 1]));
     }
-    fail_value(source_, ", line ", std::ranges::count(before, '\n') + 1, ", column ",
-               at_ - (before.rfind('\n') + 1) + 1, ": expected ", expected, ", found ", found, ".",
-               advice);
+    items = std::move(members);
+    return true;
   }
 
-  char peek() {
-    at_ = std::min(text_.find_first_not_of(" \t\r\n", at_), text_.size());
-    return at_ < text_.size() ? text_[at_] : '\0';
-  }
-
-  bool take(std::string_view word) {
-    const bool found = text_.substr(at_).starts_with(word);
-    if (found) at_ += word.size();
-    return found;
-  }
-
-  bool take_token(std::string_view word) {
-    peek();
-    return take(word);
-  }
-
-  Json value(int depth) {
-    if (depth > max_nesting) fail(concat("at most ", max_nesting, " levels of nesting"));
-    if (take_token("[")) return array(depth);
-    if (take("{")) return object(depth);
-    if (take("\"")) return string();
-    if (take("true")) return true;
-    if (take("false")) return false;
-    if (take("null")) return {};
-    return number();
-  }
-
-  Json array(int depth) {
-    Json::Array items;
-    if (take_token("]")) return items;
-    for (bool more = true; more; more = take_token(",")) items.push_back(value(depth + 1));
-    if (!take("]")) fail("',' or ']'");
-    return items;
-  }
-
-  Json object(int depth) {
-    Json::Object members;
-    if (take_token("}")) return members;
-    for (bool more = true; more; more = take_token(",")) {
-      if (!take_token("\"")) fail("a key in double quotes");
-      std::string key = string();
-      if (!take_token(":")) fail("':'");
-      members.emplace_back(std::move(key), value(depth + 1));
+  // `bytes` of the standard form have been read, and the last of them is at fault.
+  bool parse_error(size_t bytes, const std::string& /*token*/, const Json::exception& error) const {
+    Standardizer reader{text};
+    std::string_view rest = text;
+    for (size_t read = 0; !rest.empty() && (read += reader.take().size()) < bytes;) {
+      rest = reader.rest;
     }
-    if (!take("}")) fail("',' or '}'");
-    return members;
+    const std::string_view before = text.substr(0, text.size() - rest.size());
+    // The library's message begins with a place in the standard form, and may quote megabytes.
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find("- ") + 2);
+    fail_value(source, ", line ", std::ranges::count(before, '\n') + 1, ", column ",
+               before.size() - (before.rfind('\n') + 1) + 1,
+               rest.empty() ? "" : ", at " + excerpt(rest.substr(0, rest.find('\n', 1))), ": ",
+               reason.substr(0, reason.find("; last read")), ".", advice_on(trim(before), rest));
   }
-
-  Json number() {
-    const char* begin = text_.data() + at_;
-    const char* end = text_.data() + text_.size();
-    // Python writes NaN and Infinity, and may do so under a key that does not concern us.
-    double real = 0;
-    const auto as_real = std::from_chars(begin, end, real);
-    if (as_real.ec != std::errc{}) fail("a value");
-    at_ += as_real.ptr - begin;
-    Index whole = 0;
-    const auto as_whole = std::from_chars(begin, end, whole);
-    if (as_whole.ec == std::errc{} && as_whole.ptr == as_real.ptr) return whole;
-    return real;
-  }
-
-  char32_t hex_digits() {
-    const std::string_view digits = text_.substr(at_, 4);
-    unsigned code = 0;
-    const char* end = std::from_chars(digits.begin(), digits.end(), code, 16).ptr;
-    if (end - digits.begin() != 4) fail("four hexadecimal digits");
-    at_ += 4;
-    return code;
-  }
-
-  std::string escape() {
-    if (take("u")) {
-      char32_t code = hex_digits();
-      if (code >= 0xD800 && code < 0xDC00 && take("\\u")) {
-        code = 0x10000 + ((code & 0x3FFU) << 10) + (hex_digits() & 0x3FFU);
-      }
-      return encode_utf8(code);
-    }
-    const size_t which = at_ < text_.size() ? escape_letters.find(text_[at_]) : std::string::npos;
-    if (which == std::string::npos) fail("an escape such as \\n or \\u00e9");
-    ++at_;
-    return {escaped_characters[which]};
-  }
-
-  std::string string() {
-    std::string result;
-    while (!take("\"")) {
-      if (at_ == text_.size() || text_[at_] == '\n') fail("a closing '\"'");
-      if (take("\\")) {
-        result += escape();
-      } else {
-        result += text_[at_++];
-      }
-    }
-    return result;
-  }
-
-  std::string_view text_;
-  std::string_view source_;
-  size_t at_ = 0;
 };
 
 }  // namespace
 
-std::optional<Index> Json::whole_number() const {
-  if (const auto* whole = as<Index>()) return *whole;
-  const auto* real = as<double>();
-  if (real == nullptr || *real != std::floor(*real) || std::abs(*real) >= 0x1p63) return {};
-  return static_cast<Index>(*real);
-}
-
-const Json* Json::find(std::string_view key) const {
-  if (const auto* members = as<Object>()) {
-    for (const auto& [name, member] : *members) {
-      if (name == key) return &member;
-    }
-  }
-  return nullptr;
-}
-
-// GCC 12's own copy of a variant crashes if it runs out of memory.
-Json::Json(const Json& other)
-    : value_(std::visit([](const auto& value) { return decltype(value_)(value); }, other.value_)) {}
-
-std::string Json::dump() const {
-  if (const auto* truth = as<bool>()) return *truth ? "true" : "false";
-  if (const auto whole = whole_number()) return std::to_string(*whole);
-  if (const auto* real = as<double>())
-    return std::isfinite(*real) ? format_number(*real, 17) : "null";
-  if (const auto* text = as<std::string>()) return quoted(*text);
-  std::vector<std::string> parts;
-  if (const auto* items = as<Array>()) {
-    for (const Json& item : *items) parts.push_back(item.dump());
-    return concat("[", join(parts, ", "), "]");
-  }
-  if (const auto* members = as<Object>()) {
-    for (const auto& [name, member] : *members)
-      parts.push_back(quoted(name) + ": " + member.dump());
-    return concat("{", join(parts, ", "), "}");
-  }
-  return "null";
-}
-
 Json parse_json(std::string_view text, std::string_view source) {
-  return Parser(without_byte_order_mark(text), source).document();
+  // Counted beforehand, since a value takes 20 times the memory of its text.
+  const auto items = std::ranges::count(text, ',') + std::ranges::count(text, '[');
+  if (items > max_json_items) {
+    fail_value(source, " has about ", items, " items; the limit is ", max_json_items, ".");
+  }
+  Builder builder{without_byte_order_mark(text), source};
+  std::string standard;
+  for (Standardizer reader{builder.text}; !reader.rest.empty();) standard += reader.take();
+  Json::sax_parse(standard, &builder);
+  return std::move(builder.values.front());
+}
+
+std::string format_json(const Json& value) {
+  if (const auto whole = whole_number(value)) return std::to_string(*whole);
+  if (value.is_primitive()) return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text;
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    if (item != value.begin()) text += ", ";
+    if (value.is_object()) text += format_json_string(item.key()) + ": ";
+    text += format_json(*item);
+  }
+  return value.is_object() ? "{" + text + "}" : "[" + text + "]";
+}
+
+std::string format_json_string(std::string_view text) { return format_json(std::string(text)); }
+
+std::optional<Index> whole_number(const Json& value) {
+  if (value.is_number_integer()) return value.get<Index>();
+  const double real = value.is_number() ? value.get<double>() : NAN;
+  if (real != std::floor(real) || std::abs(real) >= 0x1p63) return {};
+  return static_cast<Index>(real);
+}
+
+const Json* find_member(const Json& object, std::string_view key) {
+  const auto found = object.find(key);
+  return found == object.end() ? nullptr : &*found;
+}
+
+void append_member(Json& object, std::string key, Json value) {
+  object.get_ref<Json::object_t&>().emplace_back(std::move(key), std::move(value));
 }
 
 }  // namespace einfold

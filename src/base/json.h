@@ -1,62 +1,35 @@
-// JSON values, their parser and their writer. It is ours so that a build needs only a compiler.
+// Reads and writes JSON with nlohmann-json. That library is slow to compile, so this header only
+// declares its type, and a source that handles values includes <nlohmann/json.hpp> itself.
 #pragma once
 
-#include <concepts>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <variant>
-#include <vector>
 
 #include "base/sizes.h"
 
 namespace einfold {
 
-class Json {
- public:
-  using Array = std::vector<Json>;
-  using Object = std::vector<std::pair<std::string, Json>>;
+// An object keeps its members in order, so looking up or adding a key takes linear time. To add
+// very many, use append_member. Note that `Json x{y}` makes a list: write `Json x = y`.
+using Json = nlohmann::ordered_json;
 
-  Json() = default;
-  Json(const Json& other);
-  Json(Json&&) = default;
-  Json& operator=(const Json& other) { return *this = Json(other); }
-  Json& operator=(Json&&) = default;
-  ~Json() = default;
-
-  Json(bool value) : value_(value) {}
-  Json(std::integral auto value) : value_(static_cast<Index>(value)) {}
-  Json(double value) : value_(value) {}
-  Json(std::string value) : value_(std::move(value)) {}
-  Json(const char* value) : value_(std::string(value)) {}
-  Json(Array value) : value_(std::move(value)) {}
-  Json(Object value) : value_(std::move(value)) {}
-
-  template <class Range>
-  static Json array_of(const Range& items) {
-    return Array(items.begin(), items.end());
-  }
-
-  // The value if it is a T: bool, Index, double, std::string, Array or Object. Otherwise null.
-  template <class T>
-  const T* as() const {
-    return std::get_if<T>(&value_);
-  }
-
-  // The value of a whole number, whether written as 4 or as 4.0.
-  std::optional<Index> whole_number() const;
-
-  // The member called `key`, or null.
-  const Json* find(std::string_view key) const;
-
-  std::string dump() const;
-
- private:
-  std::variant<std::monostate, bool, Index, double, std::string, Array, Object> value_;
-};
-
-// Errors name `source`, the line and the column.
+// Errors name `source`, the line and the column. NaN and Infinity become null. A key that is given
+// twice makes two members, of which a look-up finds the first.
 Json parse_json(std::string_view text, std::string_view source);
+
+// One line, with whole numbers as integers, NaN and infinity as null, and invalid UTF-8 replaced.
+std::string format_json(const Json& value);
+std::string format_json_string(std::string_view text);
+
+// The value of a whole number, whether written as 4 or as 4.0.
+std::optional<Index> whole_number(const Json& value);
+
+// Null if `object` lacks the key, or is no object.
+const Json* find_member(const Json& object, std::string_view key);
+
+// Takes constant time, since it does not look for `key` among the members.
+void append_member(Json& object, std::string key, Json value);
 
 }  // namespace einfold

@@ -87,7 +87,7 @@ std::string as_microseconds(Index nanoseconds) {
 std::string naming_event(std::string_view what, int process, size_t track,
                          const std::string& name) {
   return concat(R"({"ph":"M","name":")", what, R"(","pid":)", process, R"(,"tid":)", track,
-                R"(,"args":{"name":)", Json(name).dump(), "}}");
+                R"(,"args":{"name":)", format_json_string(name), "}}");
 }
 
 }  // namespace
@@ -179,8 +179,9 @@ std::string TraceRecording::events(int process, const std::string& process_name)
     const Index begin = nanoseconds(interval.begin - origin_);
     const Index end = std::max(begin, nanoseconds(interval.end - origin_));
     text += concat(",\n", R"({"ph":"X","cat":")", interval.category, R"(","name":)",
-                   Json(*interval.name).dump(), R"(,"pid":)", process, R"(,"tid":)", track->second,
-                   R"(,"ts":)", as_microseconds(begin), R"(,"dur":)", as_microseconds(end - begin));
+                   format_json_string(*interval.name), R"(,"pid":)", process, R"(,"tid":)",
+                   track->second, R"(,"ts":)", as_microseconds(begin), R"(,"dur":)",
+                   as_microseconds(end - begin));
     text += interval.bytes > 0 ? concat(R"(,"args":{"bytes":)", interval.bytes, "}}") : "}";
   }
   return text;

@@ -309,9 +309,8 @@ Report SpreadPlan::run(const std::vector<Tensor>& operands, const Tensor& out,
                            checkpoint ? &*checkpoint : nullptr, planned->resumed});
     trace.finish();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    SpreadFigures figures{
-        outcome.figures, elapsed.count(), {{"gpu_aware_mpi", outcome.is_gpu_aware}}};
-    if (settings_.strip_exponent) figures.more.emplace_back("exponent", outcome.exponent);
+    SpreadFigures figures{outcome.figures, elapsed.count(), outcome.is_gpu_aware};
+    if (settings_.strip_exponent) figures.exponent = outcome.exponent;
     report = spread_report(group, planned->job, planned->spread, plan, planned->sliced,
                            std::move(figures));
     if (settings_.strip_exponent) report.exponent = outcome.exponent;

@@ -11,17 +11,15 @@ namespace {
 constexpr Index unchecked_bytes = 16 * MiB;
 
 double figure(const Json& step, std::string_view key) {
-  const Json* found = step.find(key);
-  if (found == nullptr) return 0;
-  const auto* real = found->as<double>();
-  return real != nullptr ? *real : static_cast<double>(found->whole_number().value_or(0));
+  const Json* found = find_member(step, key);
+  return found != nullptr && found->is_number() ? found->get<double>() : 0;
 }
 
 void add_new_names(const Json& step, std::string_view key, std::vector<std::string>& names) {
-  const Json* found = step.find(key);
+  const Json* found = find_member(step, key);
   if (found == nullptr) return;
-  for (const Json& item : *found->as<Json::Array>()) {
-    const std::string& name = *item.as<std::string>();
+  for (const Json& item : *found) {
+    const auto name = item.get<std::string>();
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
 }
@@ -145,17 +143,17 @@ void Ledger::rehearse(linalg::Operation operation, const Tensor& matrix) {
 }
 
 Report Ledger::report() const {
-  Json::Object members{{"operation", "decompose"}};
+  Json members{{"operation", "decompose"}};
   for (const char* key : {"ssa_path", "sliced"}) {
-    members.emplace_back(key, path_step_ < 0 ? Json::Array{} : *steps_[path_step_].find(key));
+    members[key] = path_step_ < 0 ? Json::array() : steps_[path_step_].at(key);
   }
-  members.emplace_back("ranks", *steps_.back().find("ranks"));
+  members["ranks"] = steps_.back().at("ranks");
   for (const char* key : {"methods", "devices"}) {
     std::vector<std::string> names;
     for (size_t i = 0; i < steps_.size(); ++i) {
       if (!is_copy_[i]) add_new_names(steps_[i], key, names);
     }
-    members.emplace_back(key, Json::array_of(names));
+    members[key] = names;
   }
   const auto total = [&](const std::string& key, bool is_peak) {
     double value = 0;
@@ -163,7 +161,7 @@ Report Ledger::report() const {
       value = is_peak ? std::max(value, figure(step, key)) : value + figure(step, key);
     }
     if (key == concat("peak_", memory(), "_bytes")) value += static_cast<double>(held_);
-    members.emplace_back(key, value);
+    members[key] = value;
     return value;
   };
   Report report;
@@ -175,7 +173,7 @@ Report Ledger::report() const {
   report.peak_host_bytes = total("peak_host_bytes", true);
   total("scratch_bytes", true);
   report.summary = std::make_shared<const Report::Summary>(Report::Summary{
-      Json(members).dump(), concat(trim(last_factorization_.text()), "\nalso            ", held_,
+      format_json(members), concat(trim(last_factorization_.text()), "\nalso            ", held_,
                                    " bytes of ", memory(), " memory between the steps\n")});
   return report;
 }

@@ -1,6 +1,8 @@
 // One budget and one report for a call that is made of several, with tensors kept between them.
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include "base/json.h"
 #include "decompose/split.h"
 #include "device/device.h"

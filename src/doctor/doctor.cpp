@@ -43,13 +43,13 @@ Options::Values defaults_on(const std::optional<Machine>& machine) {
 
 void list_options(GivenOptions given, const std::optional<Machine>& machine, Notes& notes) {
   for (const auto& [name, value] : defaults_on(machine)) given.insert({name, {value, "default"}});
-  Json::Object facts;
+  Json facts = Json::object();
   for (const auto& [name, option] : given) {
     notes.row(facts.empty() ? "options" : "",
               concat("--", name, " ", option.value, "  (", option.origin, ")"));
-    facts.emplace_back(name, Json::Object{{"value", option.value}, {"source", option.origin}});
+    facts[name] = {{"value", option.value}, {"source", option.origin}};
   }
-  notes.facts.emplace_back("options", std::move(facts));
+  notes.facts["options"] = std::move(facts);
 }
 
 // With "auto" decided, so that a GPU that does not work is a finding, and no warning besides.

@@ -38,7 +38,7 @@ class PluginExamination {
               {"built", is_built},
               {"loaded", failure.empty()},
               {"devices", census_.count}};
-    if (census_.count == 0) facts_.emplace_back("reason", census_.reason);
+    if (census_.count == 0) facts_["reason"] = census_.reason;
     if (!failure.empty()) {
       notes_.row(name_, is_built ? "plug-in did not load" : "plug-in not built");
       // One that only lacks its vendor's runtime is what a machine without that GPU should have.
@@ -72,9 +72,9 @@ class PluginExamination {
     const std::string driver = runtime.driver_version == 0
                                    ? "no driver"
                                    : "driver for " + version_text(runtime.driver_version);
-    facts_.emplace_back("runtime_version", built);
-    facts_.emplace_back("driver_version", version_json(runtime.driver_version));
-    facts_.emplace_back("architectures", runtime.architectures.c_str());
+    facts_["runtime_version"] = built;
+    facts_["driver_version"] = version_json(runtime.driver_version);
+    facts_["architectures"] = runtime.architectures.c_str();
     notes_.row(name_, concat("plug-in loaded, ", devices, ", runtime ", built, ", ", driver));
     notes_.row("", concat("built for ", runtime.architectures.c_str()));
     if (census_.count > 0) return;
@@ -101,25 +101,25 @@ class PluginExamination {
   }
 
   void examine_libraries(const einfold_probe_table& probe) {
-    Json::Array libraries;
+    Json libraries = Json::array();
     for (int index = 0; index < probe.library_count; ++index) {
       LibraryFacts library;
       const bool is_loaded = probe.describe_library(index, &library) == 0;
       const char* name = library.name.c_str();
-      Json::Object facts{{"name", name}, {"loaded", is_loaded}};
+      Json facts{{"name", name}, {"loaded", is_loaded}};
       if (is_loaded) {
-        facts.emplace_back("version", library.version.c_str());
-        facts.emplace_back("path", library.path.c_str());
+        facts["version"] = library.version.c_str();
+        facts["path"] = library.path.c_str();
         notes_.row("", concat(name, " ", library.version.c_str(), " from ", library.path.c_str()));
       } else {
         const std::string failure = device_table(place_).last_error();
-        facts.emplace_back("reason", failure);
+        facts["reason"] = failure;
         notes_.row("", concat(name, " did not load; ", library.purpose.c_str(), " need it"));
         notes_.find(census_.count > 0 ? severity() : Severity::note, name, failure, "Install it.");
       }
       libraries.emplace_back(std::move(facts));
     }
-    facts_.emplace_back("libraries", std::move(libraries));
+    facts_["libraries"] = std::move(libraries);
   }
 
   Place place_;
@@ -129,7 +129,7 @@ class PluginExamination {
   bool is_named_;
   bool is_wanted_;
   Notes& notes_;
-  Json::Object facts_;
+  Json facts_ = Json::object();
 };
 
 std::vector<std::string> peers_of(const Device& device, const std::vector<DeviceId>& all) {
@@ -145,8 +145,7 @@ std::vector<std::string> peers_of(const Device& device, const std::vector<Device
   return peers;
 }
 
-void describe_gpu(DeviceId id, const std::vector<DeviceId>& all, Json::Object& facts,
-                  Notes& notes) {
+void describe_gpu(DeviceId id, const std::vector<DeviceId>& all, Json& facts, Notes& notes) {
   const Device device(id);
   const einfold_device_info info = device.describe();
   const Index free = info.free_bytes + kept_bytes(id);
@@ -155,14 +154,14 @@ void describe_gpu(DeviceId id, const std::vector<DeviceId>& all, Json::Object& f
   CodeFacts code;
   const bool has_code = device.table().probe->describe_code(id.ordinal, &code) == 0;
   const std::vector<std::string> peers = peers_of(device, all);
-  facts.insert(facts.end(), {{"model", std::data(info.model)},
-                             {"uuid", std::data(identity.uuid)},
-                             {"bus_id", std::data(identity.bus_id)},
-                             {"free_bytes", free},
-                             {"total_bytes", info.total_bytes},
-                             {"architecture", code.architecture.c_str()},
-                             {"machine_code", has_code && code.is_native},
-                             {"peer_access", Json::array_of(peers)}});
+  facts.update({{"model", std::string(std::data(info.model))},
+                {"uuid", std::data(identity.uuid)},
+                {"bus_id", std::data(identity.bus_id)},
+                {"free_bytes", free},
+                {"total_bytes", info.total_bytes},
+                {"architecture", code.architecture.c_str()},
+                {"machine_code", has_code && code.is_native},
+                {"peer_access", peers}});
   notes.row(id.name(), concat(std::data(info.model), ", ", format_bytes(free), " free of ",
                               format_bytes(info.total_bytes)));
   notes.row("", concat(has_code && code.is_native ? "" : "no ", "machine code for ",
@@ -186,10 +185,10 @@ void describe_gpu(DeviceId id, const std::vector<DeviceId>& all, Json::Object& f
 }  // namespace
 
 void examine_plugins(const Settings& settings, Notes& notes) {
-  Json::Array all;
+  Json all = Json::array();
   for (const Place place : plugin_places)
     all.push_back(PluginExamination(place, settings, notes).run());
-  notes.facts.emplace_back("plugins", std::move(all));
+  notes.facts["plugins"] = std::move(all);
 }
 
 std::vector<DeviceId> examine_gpus(const std::vector<DeviceId>& devices, Notes& notes) {
@@ -201,7 +200,7 @@ std::vector<DeviceId> examine_gpus(const std::vector<DeviceId>& devices, Notes& 
     if (!id.is_cpu() && std::ranges::count(gpus, id) == 0) gpus.push_back(id);
   }
   std::vector<DeviceId> working;
-  Json::Array all;
+  Json all = Json::array();
   for (const DeviceId id : gpus) {
     std::string obstacle = obstacle_to(id);
     // A second sentence is the plug-in's own remedy.
@@ -211,7 +210,7 @@ std::vector<DeviceId> examine_gpus(const std::vector<DeviceId>& devices, Notes& 
       notes.find(Severity::error, id.name(), concat(id.name(), " is not usable: ", obstacle),
                  remedy);
     }
-    Json::Object facts{{"name", id.name()}, {"usable", obstacle.empty()}};
+    Json facts{{"name", id.name()}, {"usable", obstacle.empty()}};
     einfold_device_info info{};
     if (device_table(id.place).describe(id.ordinal, &info) != 0) {
       notes.row(id.name(), "did not start");
@@ -222,7 +221,7 @@ std::vector<DeviceId> examine_gpus(const std::vector<DeviceId>& devices, Notes& 
     all.emplace_back(std::move(facts));
   }
   if (gpus.empty()) notes.row("gpus", "none in use, so the CPU does the work");
-  notes.facts.emplace_back("gpus", std::move(all));
+  notes.facts["gpus"] = std::move(all);
   return working;
 }
 

@@ -48,10 +48,10 @@ std::string cpu_model() {
 }
 
 void examine_build(Notes& notes) {
-  notes.facts.emplace_back("build", Json::Object{{"version", einfold_version()},
-                                                 {"compiler", compiler},
-                                                 {"optimized", is_optimized},
-                                                 {"folder", own_folder()}});
+  notes.facts["build"] = {{"version", einfold_version()},
+                          {"compiler", compiler},
+                          {"optimized", is_optimized},
+                          {"folder", own_folder()}};
   notes.row("build",
             concat("einfold ", einfold_version(), ", by ", trim(compiler), ", in ", own_folder()));
   if (is_optimized) return;
@@ -63,11 +63,11 @@ void examine_cpu(Notes& notes) {
   std::string kernels = "no";
   notes.attempt("cpu", "Unset EINFOLD_CPU_ISA.", [&] { kernels = cpu::chosen_isa().name; });
   const Index cores = std::thread::hardware_concurrency();
-  notes.facts.emplace_back("cpu", Json::Object{{"model", cpu_model()},
-                                               {"cores", cores},
-                                               {"usable_cores", available_threads()},
-                                               {"kernels", kernels},
-                                               {"blas", cpu::describe_blas()}});
+  notes.facts["cpu"] = {{"model", cpu_model()},
+                        {"cores", cores},
+                        {"usable_cores", available_threads()},
+                        {"kernels", kernels},
+                        {"blas", cpu::describe_blas()}};
   notes.row("cpu", concat(cpu_model(), ", ", available_threads(), " of ", counted(cores, "core"),
                           ", ", kernels, " kernels"));
   notes.row("blas", cpu::describe_blas());
@@ -75,12 +75,11 @@ void examine_cpu(Notes& notes) {
 
 void examine_memory(Notes& notes) {
   const cpu::HostLimits limits = cpu::host_limits();
-  notes.facts.emplace_back(
-      "memory", Json::Object{{"total_bytes", limits.total},
-                             {"free_bytes", limits.free},
-                             {"cgroup_limit_bytes", limit_json(limits.cgroup)},
-                             {"address_limit_bytes", limit_json(limits.address_space)},
-                             {"memlock_limit_bytes", limit_json(locked_memory_limit())}});
+  notes.facts["memory"] = {{"total_bytes", limits.total},
+                           {"free_bytes", limits.free},
+                           {"cgroup_limit_bytes", limit_json(limits.cgroup)},
+                           {"address_limit_bytes", limit_json(limits.address_space)},
+                           {"memlock_limit_bytes", limit_json(locked_memory_limit())}};
   notes.row("memory", concat(format_bytes(limits.free), " free of ", format_bytes(limits.total)));
   notes.row("limits", concat("cgroup ", describe_limit(limits.cgroup), ", address space ",
                              describe_limit(limits.address_space), ", memlock ",
@@ -109,10 +108,10 @@ void examine_scratch(const std::string& folder, Notes& notes) {
   statfs(folder.c_str(), &system);
   const auto free = static_cast<Index>(system.f_bavail * system.f_bsize);
   const bool is_memory = system.f_type == TMPFS_MAGIC || std::cmp_equal(system.f_type, RAMFS_MAGIC);
-  notes.facts.emplace_back("scratch", Json::Object{{"folder", folder},
-                                                   {"writable", is_writable},
-                                                   {"free_bytes", free},
-                                                   {"in_memory", is_memory}});
+  notes.facts["scratch"] = {{"folder", folder},
+                            {"writable", is_writable},
+                            {"free_bytes", free},
+                            {"in_memory", is_memory}};
   notes.row("scratch", concat(folder, ", ", is_writable ? format_bytes(free) + " free" : "failed"));
   if (is_writable && is_memory) {
     notes.find(Severity::warning, "scratch",
@@ -131,7 +130,7 @@ void try_locking(Notes& notes) {
   const bool is_locked = memory != MAP_FAILED && mlock(memory, locked_bytes) == 0;
   const std::string reason = system_reason();
   if (memory != MAP_FAILED) munmap(memory, locked_bytes);
-  notes.facts.emplace_back("pinning", Json::Object{{"bytes", locked_bytes}, {"passed", is_locked}});
+  notes.facts["pinning"] = {{"bytes", locked_bytes}, {"passed", is_locked}};
   notes.row("pinning",
             concat(is_locked ? "locked " : "failed to lock ", format_bytes(locked_bytes)));
   if (is_locked) return;

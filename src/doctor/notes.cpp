@@ -36,16 +36,16 @@ std::string ranks_of(const Finding& finding) {
 }  // namespace
 
 Json Finding::json() const {
-  Json::Object members{{"severity", name_of(severity)},
-                       {"subject", subject},
-                       {"problem", problem},
-                       {"remedy", remedy}};
-  if (!ranks.empty()) members.emplace_back("ranks", Json::array_of(ranks));
+  Json members{{"severity", name_of(severity)},
+               {"subject", subject},
+               {"problem", problem},
+               {"remedy", remedy}};
+  if (!ranks.empty()) members["ranks"] = ranks;
   return members;
 }
 
 Finding Finding::from(const Json& json) {
-  const auto text = [&](std::string_view key) { return *json.find(key)->as<std::string>(); };
+  const auto text = [&](const char* key) { return json.at(key).get<std::string>(); };
   const auto level = std::ranges::find(severity_names, text("severity")) - severity_names.begin();
   return {static_cast<Severity>(level), text("subject"), text("problem"), text("remedy")};
 }
@@ -85,11 +85,11 @@ bool Notes::is_healthy() const {
 }
 
 std::string Notes::json() const {
-  Json::Array listed;
+  Json listed = Json::array();
   for (const Finding& finding : worst_first(findings)) listed.push_back(finding.json());
-  Json::Object members{{"healthy", is_healthy()}, {"findings", listed}};
-  members.insert(members.end(), facts.begin(), facts.end());
-  return Json(members).dump();
+  Json members{{"healthy", is_healthy()}, {"findings", listed}};
+  members.update(facts);
+  return format_json(members);
 }
 
 std::string Notes::text() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,7 @@ struct Finding {
 };
 
 struct Notes {
-  Json::Object facts;
+  Json facts = Json::object();
   std::string rows;
   std::vector<Finding> findings;
 

@@ -66,11 +66,11 @@ double time_a_sum(Group& group) {
   return seconds;
 }
 
-void try_a_collective(Group& group, Json::Object& facts, Notes& notes) {
+void try_a_collective(Group& group, Json& facts, Notes& notes) {
   double seconds = 0;
   const bool passed = notes.attempt("mpi", mpi_remedy,
                                     [&] { group.together([&] { seconds = time_a_sum(group); }); });
-  facts.emplace_back("collective", Json::Object{{"passed", passed}, {"seconds", seconds}});
+  facts["collective"] = {{"passed", passed}, {"seconds", seconds}};
   notes.row("", concat("a sum of ", format_bytes(summed_numbers * 8), " over ",
                        counted(group.size(), "rank"), " on ", counted(group.node_count(), "node"),
                        passed ? " passed, in " + format_seconds(seconds) : " FAILED"));
@@ -91,28 +91,28 @@ Json describe_rank(const Group& group, const Machine& machine) {
     identities.emplace_back(std::data(identity.bus_id)[0] != 0 ? std::data(identity.bus_id)
                                                                : std::data(identity.uuid));
   }
-  return Json::Object{{"rank", group.rank()},
-                      {"node", group.host_of(group.rank())},
-                      {"devices", Json::array_of(names)},
-                      {"gpus", Json::array_of(identities)},
-                      {"threads", machine.threads}};
+  return {{"rank", group.rank()},
+          {"node", group.host_of(group.rank())},
+          {"devices", names},
+          {"gpus", identities},
+          {"threads", machine.threads}};
 }
 
 std::string cell_of(const Json& value) {
-  if (const auto* text = value.as<std::string>()) return *text;
-  if (value.as<Json::Array>() == nullptr) return value.dump();
+  if (value.is_string()) return value.get<std::string>();
+  if (!value.is_array()) return format_json(value);
   std::vector<std::string> cells;
-  for (const Json& item : *value.as<Json::Array>()) cells.push_back(cell_of(item));
+  for (const Json& item : value) cells.push_back(cell_of(item));
   return cells.empty() ? "-" : join(cells, ",");
 }
 
-std::string table_of(const Json::Array& ranks) {
+std::string table_of(const Json& ranks) {
   std::vector<std::string> lines(ranks.size() + 1);
-  for (const auto& [key, unused] : *ranks.front().as<Json::Object>()) {
+  for (const auto& [key, unused] : ranks.front().items()) {
     const size_t width = std::ranges::max(lines, {}, &std::string::size).size();
     for (size_t i = 0; i < lines.size(); ++i) {
       lines[i].resize(width == 0 ? 0 : width + 2, ' ');
-      lines[i] += i == 0 ? key : cell_of(*ranks[i - 1].find(key));
+      lines[i] += i == 0 ? key : cell_of(ranks[i - 1].at(key));
     }
   }
   return concat("\n", join(lines, "\n"), "\n");
@@ -139,9 +139,9 @@ std::shared_ptr<Group> meet_ranks(std::optional<Index> comm, Notes& notes) {
   const std::optional<Launcher> launcher = find_launcher();
   const std::vector<std::string> plugins = built_mpi_plugins();
   const std::vector<std::string> commands = launchers_on_path();
-  Json::Object facts{{"plugins", Json::array_of(plugins)},
-                     {"launcher", launcher ? Json(launcher->name) : Json()},
-                     {"launchers_on_path", Json::array_of(commands)}};
+  Json facts{{"plugins", plugins},
+             {"launcher", launcher ? Json(launcher->name) : Json()},
+             {"launchers_on_path", commands}};
   notes.row("launcher", concat(launcher ? launcher->name : "none", commands.empty() ? "" : "; ",
                                join(commands, ", ")));
   notes.row("mpi", plugins.empty() ? "no plug-in" : "plug-ins for " + join(plugins, ", "));
@@ -151,15 +151,14 @@ std::shared_ptr<Group> meet_ranks(std::optional<Index> comm, Notes& notes) {
     // Otherwise none is loaded, since the program might yet load another.
     if (is_mpi_job() && (comm || !launcher)) {
       const MpiLibrary& mpi = load_mpi();
-      facts.insert(facts.end(),
-                   {{"version", mpi.version}, {"library", mpi.library}, {"plugin", mpi.plugin}});
+      facts.update({{"version", mpi.version}, {"library", mpi.library}, {"plugin", mpi.plugin}});
       notes.row("", concat(mpi.version, " from ", mpi.library));
     }
     group = join_group(comm);
   });
-  facts.emplace_back("size", group->size());
+  facts["size"] = group->size();
   if (group->mpi() != nullptr) try_a_collective(*group, facts, notes);
-  notes.facts.emplace_back("mpi", std::move(facts));
+  notes.facts["mpi"] = std::move(facts);
   return group;
 }
 
@@ -168,21 +167,21 @@ void compare_ranks(Group& group, const Machine& machine, Notes& notes) {
   notes.attempt("mpi", mpi_remedy, [&] {
     std::vector<std::string> texts;
     group.together([&] {
-      Json::Array own;
+      Json own = Json::array();
       for (const Finding& finding : notes.findings) own.push_back(finding.json());
-      texts = group.gather_text(Json(Json::Array{describe_rank(group, machine), own}).dump());
+      texts = group.gather_text(format_json({describe_rank(group, machine), own}));
     });
-    Json::Array ranks;
+    Json ranks = Json::array();
     notes.findings.clear();
     for (const std::string& text : texts) {
       const Json parts = parse_json(text, "a rank's findings");
-      for (const Json& finding : *parts.as<Json::Array>()->at(1).as<Json::Array>()) {
+      for (const Json& finding : parts.at(1)) {
         merge(Finding::from(finding), count_of(ranks), notes.findings);
       }
-      ranks.push_back(parts.as<Json::Array>()->at(0));
+      ranks.push_back(parts.at(0));
     }
     notes.rows += table_of(ranks);
-    notes.facts.emplace_back("ranks", std::move(ranks));
+    notes.facts["ranks"] = std::move(ranks);
   });
 }
 

@@ -107,7 +107,7 @@ class Trials {
     notes_.row(members.empty() ? "tests" : "", concat(devices, ": ", join(outcomes_, ", ")));
   }
 
-  const Json::Array& results() const { return results_; }
+  const Json& results() const { return results_; }
 
  private:
   void run(const std::string& devices, const char* name, Severity severity,
@@ -122,16 +122,16 @@ class Trials {
           severity, devices, error.what(),
           "Choose other --devices. If nothing above explains it, report it with this output.");
     }
-    results_.emplace_back(Json::Object{{"device", devices},
-                                       {"test", name},
-                                       {"passed", passed},
-                                       {"seconds", trace_clock() - start}});
+    results_.push_back({{"device", devices},
+                        {"test", name},
+                        {"passed", passed},
+                        {"seconds", trace_clock() - start}});
     outcomes_.push_back(concat(name, passed ? " passed" : " FAILED"));
   }
 
   const Settings& settings_;
   Notes& notes_;
-  Json::Array results_;
+  Json results_ = Json::array();
   std::vector<std::string> outcomes_;
 };
 
@@ -145,7 +145,7 @@ void run_trials(const std::vector<DeviceId>& gpus, const Settings& settings, Not
   } else {
     for (const DeviceId gpu : gpus) trials.run_on(gpu.name(), {gpu});
   }
-  notes.facts.emplace_back("tests", trials.results());
+  notes.facts["tests"] = trials.results();
 }
 
 }  // namespace einfold::examination

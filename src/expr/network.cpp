@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <set>
 
@@ -15,10 +16,11 @@ namespace {
 constexpr Index saved_plan_version = 1;
 
 std::string shown(const Json& value) {
-  if (const auto* real = value.as<double>()) return format_number(*real, 15);
-  if (value.as<Json::Array>() != nullptr) return "a list";
-  if (value.as<Json::Object>() != nullptr) return "an object";
-  return (value.as<std::string>() != nullptr ? "the text " : "") + value.dump();
+  if (value.is_number_float()) return format_number(value.get<double>(), 15);
+  if (value.is_null()) return "null or not finite";
+  if (value.is_array()) return "a list";
+  if (value.is_object()) return "an object";
+  return (value.is_string() ? "the text " : "") + format_json(value);
 }
 
 class NetworkReader {
@@ -30,10 +32,10 @@ class NetworkReader {
     Network network{Subscripts({}, std::nullopt), {}};
     check_version();
     read_extents(network.subscripts.names);
-    const auto* inputs = member("inputs").as<Json::Array>();
-    if (inputs == nullptr) fail("inputs", "must be a list with the labels of each tensor");
-    check_operand_count(inputs->size(), concat(source_, " has"));
-    for (const Json& input : *inputs) {
+    const Json& inputs = member("inputs");
+    if (!inputs.is_array()) fail("inputs", "must be a list with the labels of each tensor");
+    check_operand_count(inputs.size(), concat(source_, " has"));
+    for (const Json& input : inputs) {
       const Subscripts::Term labels =
           tensor_term(input, concat("inputs[", network.shapes.size(), "]"));
       network.subscripts.inputs.push_back(labels);
@@ -43,9 +45,9 @@ class NetworkReader {
     network.subscripts.output = tensor_term(member("output"), "output");
     read_tree(network.subscripts);
     if (const Json* dtype = optional("dtype")) {
-      if (dtype->as<std::string>() == nullptr) fail("dtype", "must be the name of a type");
+      if (!dtype->is_string()) fail("dtype", "must be the name of a type");
       try {
-        network.dtype = parse_dtype(*dtype->as<std::string>());
+        network.dtype = parse_dtype(dtype->get<std::string>());
       } catch (const Error& error) {
         fail_value(source_, ": dtype: ", error.what());
       }
@@ -59,12 +61,12 @@ class NetworkReader {
   }
 
   const Json* find_once(std::string_view key) const {
-    const auto* members = document_.as<Json::Object>();
+    const auto* members = document_.get_ptr<const Json::object_t*>();
     if (members != nullptr &&
-        std::ranges::count(*members, key, &Json::Object::value_type::first) > 1) {
+        std::ranges::count(*members, key, &Json::object_t::value_type::first) > 1) {
       fail(concat("the key \"", key, "\""), "is given twice");
     }
-    return document_.find(key);
+    return find_member(document_, key);
   }
 
   const Json& member(std::string_view key) const {
@@ -78,12 +80,12 @@ class NetworkReader {
 
   const Json* optional(std::string_view key) const {
     const Json* found = find_once(key);
-    return found == nullptr || found->as<std::monostate>() != nullptr ? nullptr : found;
+    return found == nullptr || found->is_null() ? nullptr : found;
   }
 
   void check_version() const {
     const Json* version = optional("einfold_plan");
-    if (version == nullptr || version->whole_number() == saved_plan_version) return;
+    if (version == nullptr || whole_number(*version) == saved_plan_version) return;
     fail("einfold_plan", concat("is ", shown(*version), ", but this einfold reads version ",
                                 saved_plan_version, " of saved plans"));
   }
@@ -98,7 +100,7 @@ class NetworkReader {
     const Json* linear = optional("path");
     if (const Json* ssa = optional("ssa_path")) {
       subscripts.path = read_path(*ssa, "ssa_path", count_of(subscripts.inputs));
-    } else if (linear != nullptr && linear->as<std::string>() == nullptr) {
+    } else if (linear != nullptr && !linear->is_string()) {
       subscripts.path = read_path(*linear, "path", count_of(subscripts.inputs));
     }
   }
@@ -106,20 +108,18 @@ class NetworkReader {
   // A "path" names positions in the list of the tensors left, and an "ssa_path" their numbers.
   std::vector<std::vector<Index>> read_path(const Json& value, std::string_view key,
                                             Index operands) const {
-    const auto* steps = value.as<Json::Array>();
-    if (steps == nullptr) fail(key, "must be a list of pairs");
+    if (!value.is_array()) fail(key, "must be a list of pairs");
     std::vector<Index> live(operands);
     std::iota(live.begin(), live.end(), 0);
     std::vector<std::vector<Index>> path;
-    for (const Json& step : *steps) {
+    for (const Json& step : value) {
       const std::string place = concat(key, "[", path.size(), "]");
-      const auto* items = step.as<Json::Array>();
-      if (items == nullptr || items->empty()) fail(place, "must be a list of numbers");
+      if (!step.is_array() || step.empty()) fail(place, "must be a list of numbers");
       std::set<Index, std::greater<>> positions;
-      for (const Json& item : *items) {
+      for (const Json& item : step) {
         const std::string item_place = concat(place, "[", positions.size(), "]");
         if (!positions.insert(position_of(item, item_place, live, key == "ssa_path")).second) {
-          fail(place, concat("names ", item.dump(), " twice"));
+          fail(place, concat("names ", format_json(item), " twice"));
         }
       }
       for (const Index position : positions) live.erase(live.begin() + position);
@@ -134,7 +134,7 @@ class NetworkReader {
 
   Index position_of(const Json& item, std::string_view place, const std::vector<Index>& live,
                     bool by_number) const {
-    const Index number = item.whole_number().value_or(-1);
+    const Index number = whole_number(item).value_or(-1);
     const Index highest = by_number && !live.empty() ? live.back() : count_of(live) - 1;
     if (number < 0 || number > highest) {
       fail(place, concat("is ", shown(item), ", but must be a whole number from 0 to ", highest));
@@ -146,11 +146,11 @@ class NetworkReader {
   }
 
   void read_extents(std::vector<std::string>& names) {
-    const auto* sizes = member("size_dict").as<Json::Object>();
+    const auto* sizes = member("size_dict").get_ptr<const Json::object_t*>();
     if (sizes == nullptr) fail("size_dict", "must be an object that maps labels to extents");
     for (const auto& [name, size] : *sizes) {
       const std::string place = concat("size_dict[\"", name, "\"]");
-      const Index extent = size.whole_number().value_or(-1);
+      const Index extent = whole_number(size).value_or(-1);
       if (extent < 0) fail(place, concat("is ", shown(size), ", but must be a whole number >= 0"));
       if (!numbers_.emplace(name, count_of(names)).second) fail(place, "is given twice");
       names.push_back(name);
@@ -179,7 +179,7 @@ class NetworkReader {
   // A list of labels, or a string in which each character is one.
   Subscripts::Term term(const Json& value, std::string_view place) const {
     Subscripts::Term labels;
-    if (const auto* letters = value.as<std::string>()) {
+    if (const auto* letters = value.get_ptr<const std::string*>()) {
       for (std::string_view rest = *letters; !rest.empty();) {
         const Index code = take_utf8(rest);
         if (code < 0) fail(place, "is not UTF-8");
@@ -187,13 +187,12 @@ class NetworkReader {
       }
       return labels;
     }
-    const auto* items = value.as<Json::Array>();
-    if (items == nullptr) fail(place, "must be a list of labels");
-    for (const Json& item : *items) {
+    if (!value.is_array()) fail(place, "must be a list of labels");
+    for (const Json& item : value) {
       const std::string item_place = concat(place, "[", labels.size(), "]");
-      const auto* name = item.as<std::string>();
-      if (name == nullptr && !item.whole_number()) fail(item_place, "must be a string or integer");
-      labels.push_back(label(name != nullptr ? *name : item.dump(), item_place));
+      const auto* name = item.get_ptr<const std::string*>();
+      if (name == nullptr && !whole_number(item)) fail(item_place, "must be a string or integer");
+      labels.push_back(label(name != nullptr ? *name : format_json(item), item_place));
     }
     return labels;
   }
@@ -222,41 +221,40 @@ Network parse_network(std::string_view text, std::string_view source) {
 std::string format_saved_plan(const Expression& expression, DType dtype,
                               std::span<const std::array<int, 2>> pairs, const Labels& sliced) {
   std::set<std::string> taken;
-  Json::Object sizes;
+  std::vector<std::string> declared;
+  Json sizes = Json::object();
   const auto declare = [&](std::string name, Index extent) {
-    while (!taken.insert(Json(name).dump()).second) name += "'";
-    sizes.emplace_back(std::move(name), extent);
-    return sizes.back().first;
+    while (!taken.insert(format_json_string(name)).second) name += "'";
+    append_member(sizes, name, extent);
+    return declared.emplace_back(std::move(name));
   };
   for (Label label = 0; label < count_of(expression.extents); ++label) {
     declare(expression.names[label], expression.extents[label]);
   }
   // Each dimension of extent 1 gets a label of its own, which keeps what broadcasting meant.
   const auto labels_of = [&](const Labels& axes, const auto& single) {
-    Json::Array names;
+    Json names = Json::array();
     for (const Label label : axes)
-      names.emplace_back(label == no_label ? single() : sizes[label].first);
+      names.emplace_back(label == no_label ? single() : declared[label]);
     return names;
   };
-  Json::Array inputs;
+  Json inputs = Json::array();
   for (const Term& term : expression.inputs) {
     inputs.emplace_back(
         labels_of(term.axes, [&] { return declare(concat("1#", sizes.size()), 1); }));
   }
   size_t next = expression.extents.size();
-  const auto next_single = [&] { return sizes[next++].first; };
-  Json::Array path;
-  for (const auto& pair : pairs) path.push_back(Json::array_of(pair));
-  const Json::Object members{{"einfold_plan", saved_plan_version},
-                             {"dtype", std::string(name_of(dtype))},
-                             {"inputs", inputs},
-                             {"output", labels_of(expression.output.axes, next_single)},
-                             {"size_dict", sizes},
-                             {"ssa_path", path},
-                             {"sliced", labels_of(sliced, next_single)}};
+  const auto next_single = [&] { return declared[next++]; };
+  const Json members{{"einfold_plan", saved_plan_version},
+                     {"dtype", std::string(name_of(dtype))},
+                     {"inputs", inputs},
+                     {"output", labels_of(expression.output.axes, next_single)},
+                     {"size_dict", sizes},
+                     {"ssa_path", pairs},
+                     {"sliced", labels_of(sliced, next_single)}};
   std::vector<std::string> lines;
-  for (const auto& [key, value] : members)
-    lines.push_back(concat("  \"", key, "\": ", value.dump()));
+  for (const auto& [key, value] : members.items())
+    lines.push_back(concat("  \"", key, "\": ", format_json(value)));
   return concat("{\n", join(lines, ",\n"), "\n}\n");
 }
 

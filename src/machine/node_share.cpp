@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "base/errors.h"
@@ -100,20 +101,18 @@ std::map<std::string, NodeMemory> gather_memories(const NodeShare& node_share, G
   // A GPU's first use takes memory for the vendor's runtime, so all have that behind them first.
   for (const auto& [uuid, device] : own) Device(device).describe();
   group.roll_call();
-  Json::Object mine{{concat(cores_key()), Json::Array{0, 0, 0}}};
+  Json mine{{concat(cores_key()), {0, 0, 0}}};
   for (const auto& [uuid, device] : own) {
     const einfold_device_info info = Device(device).describe();
-    mine.emplace_back(uuid,
-                      Json::Array{info.free_bytes, demand.kept_bytes(device), info.total_bytes});
+    mine[uuid] = {info.free_bytes, demand.kept_bytes(device), info.total_bytes};
   }
   std::map<std::string, NodeMemory> memories;
-  for (const std::string& text : gather_on_node(group, Json(mine).dump()).first) {
+  for (const std::string& text : gather_on_node(group, format_json(mine)).first) {
     const Json parsed = parse_json(text, "a rank's memory");
-    for (const auto& [uuid, figures] : *parsed.as<Json::Object>()) {
-      const Json::Array& numbers = *figures.as<Json::Array>();
+    for (const auto& [uuid, numbers] : parsed.items()) {
       NodeMemory& memory = memories[uuid];
-      memory = {std::min(memory.free, *numbers[0].as<Index>()),
-                memory.kept + *numbers[1].as<Index>(), *numbers[2].as<Index>(), memory.sharers + 1};
+      memory = {std::min(memory.free, numbers[0].get<Index>()),
+                memory.kept + numbers[1].get<Index>(), numbers[2].get<Index>(), memory.sharers + 1};
     }
   }
   return memories;

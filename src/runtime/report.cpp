@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "store/pending_file.h"
@@ -15,7 +16,7 @@ struct Account {
   Index host_budget;
 };
 
-void add_figures(Json::Object& members, const RankFigures& figures) {
+void add_figures(Json& members, const RankFigures& figures) {
   for (const auto& [key, value] : {std::pair("flops", figures.flops),
                                    {"peak_device_bytes", figures.peak_device_bytes},
                                    {"peak_host_bytes", figures.peak_host_bytes},
@@ -23,7 +24,7 @@ void add_figures(Json::Object& members, const RankFigures& figures) {
                                    {"bytes_to_device", figures.bytes_to_device},
                                    {"bytes_from_device", figures.bytes_from_device},
                                    {"bytes_sent", figures.bytes_sent}}) {
-    members.emplace_back(key, std::round(value));
+    members[key] = std::round(value);
   }
 }
 
@@ -61,7 +62,7 @@ void RankFigures::add(const RankFigures& later) {
 }
 
 Report tally(Group& group, int ranks, const RankFigures& own, const Machine& machine,
-             std::span<const std::string> devices, Json::Object members, std::string heading,
+             std::span<const std::string> devices, Json members, std::string heading,
              std::optional<double> seconds) {
   const std::vector<Account> accounts =
       group.gather(Account{own, machine.is_cpu() ? 0 : machine.device_budget, machine.host_budget});
@@ -69,22 +70,22 @@ Report tally(Group& group, int ranks, const RankFigures& own, const Machine& mac
   if (seconds) seconds = std::ranges::max(group.gather(*seconds));
   RankFigures total;
   for (int rank = 0; rank < ranks; ++rank) total.add(accounts[rank % group.size()].figures);
-  Json::Array per_rank;
+  Json per_rank = Json::array();
   for (int rank = 0; rank < group.size(); ++rank) {
     const Account& account = accounts[rank];
-    Json::Object one{{"rank", rank},
-                     {"host", group.host_of(rank)},
-                     {"devices", Json::array_of(split(names[rank], ','))},
-                     {"host_budget_bytes", account.host_budget}};
-    if (account.device_budget > 0) one.emplace_back("device_budget_bytes", account.device_budget);
+    Json one{{"rank", rank},
+             {"host", group.host_of(rank)},
+             {"devices", split(names[rank], ',')},
+             {"host_budget_bytes", account.host_budget}};
+    if (account.device_budget > 0) one["device_budget_bytes"] = account.device_budget;
     add_figures(one, account.figures);
     per_rank.emplace_back(std::move(one));
   }
   add_figures(members, total);
-  members.emplace_back("devices", Json::array_of(devices));
-  members.emplace_back("ranks", ranks);
-  if (ranks == group.size()) members.emplace_back("per_rank", std::move(per_rank));
-  if (seconds) members.emplace_back("seconds", *seconds);
+  members["devices"] = devices;
+  members["ranks"] = ranks;
+  if (ranks == group.size()) members["per_rank"] = std::move(per_rank);
+  if (seconds) members["seconds"] = *seconds;
 
   Report report;
   report.flops = std::round(total.flops);
@@ -94,7 +95,7 @@ Report tally(Group& group, int ranks, const RankFigures& own, const Machine& mac
   report.bytes_from_device = total.bytes_from_device;
   report.seconds = seconds;
   report.summary = std::make_shared<const Report::Summary>(Report::Summary{
-      Json(std::move(members)).dump(), std::move(heading) + figures_text(total, machine, seconds)});
+      format_json(members), std::move(heading) + figures_text(total, machine, seconds)});
   return report;
 }
 

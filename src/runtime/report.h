@@ -26,7 +26,7 @@ struct RankFigures {
 // "per_rank". The text has `heading`, then the figures. In a forecast for more `ranks` than the
 // group has, they all count as this one.
 Report tally(Group& group, int ranks, const RankFigures& own, const Machine& machine,
-             std::span<const std::string> devices, Json::Object members, std::string heading,
+             std::span<const std::string> devices, Json members, std::string heading,
              std::optional<double> seconds);
 
 // Collective. Rank 0 writes it, if there is a path.

@@ -56,8 +56,8 @@ Index ByteStream::read(char* target, Index bytes) {
     }
   }
   const Index got = bytes - static_cast<Index>(room.size());
-  if (section_.crc && crc_) crc_ = continue_crc(*crc_, {target, static_cast<size_t>(got)});
-  if (got < bytes && section_.crc && crc_ && crc_ != section_.crc) {
+  if (section_.crc && got > 0) crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(target), got);
+  if (got < bytes && section_.crc && crc_ != section_.crc) {
     fail_value(section_.name, " is damaged: its checksum (CRC) does not match. ",
                "Copy or write it again.");
   }

@@ -48,7 +48,7 @@ class ByteStream {
   std::span<const char> unused_;  // of the buffer
   Index fetched_ = 0;
   bool between_streams_ = false;
-  std::optional<std::uint32_t> crc_ = 0;
+  std::uint32_t crc_ = 0;
 };
 
 }  // namespace einfold

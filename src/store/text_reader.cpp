@@ -1,6 +1,8 @@
 #include "store/text_reader.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <utility>
 
 #include "base/scan.h"
 
@@ -8,48 +10,46 @@ namespace einfold {
 namespace {
 
 constexpr Index refill_bytes = 16 * KiB;  // even, for UTF-16
+constexpr std::string_view replacement_character = "\uFFFD";
 
 }  // namespace
 
 void TextReader::append_utf16(std::string_view bytes) {
-  const size_t high_byte = encoding_ == Encoding::little ? 1 : 0;
-  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    char32_t code = (static_cast<unsigned char>(bytes[i + high_byte]) * 256U) +
-                    static_cast<unsigned char>(bytes[i + 1 - high_byte]);
-    const char32_t high = std::exchange(high_surrogate_, 0);
-    if (high != 0 && code / 0x400 == 0xDC00 / 0x400) {
-      code = 0x10000 + ((high % 0x400) * 0x400) + (code % 0x400);
-    } else if (high != 0) {
-      text_ += "\uFFFD";
-    }
-    if (code / 0x400 == 0xD800 / 0x400) {
-      high_surrogate_ = code;
-    } else {
-      text_ += encode_utf8(code);
-    }
+  undecoded_ += bytes;
+  std::string decoded(2 * undecoded_.size(), '\0');
+  char* in = undecoded_.data();
+  char* out = decoded.data();
+  size_t in_left = undecoded_.size();
+  size_t out_left = decoded.size();
+  // A lone surrogate stops the conversion. The half of a pair that ends `bytes` is kept for later.
+  while (iconv(utf16_.get(), &in, &in_left, &out, &out_left) != 0 && errno == EILSEQ) {
+    out = std::ranges::copy(replacement_character, out).out;
+    out_left -= replacement_character.size();
+    in += 2;
+    in_left -= 2;
   }
-  if (bytes.size() % 2 == 1) text_ += "\uFFFD";
+  text_.append(decoded.data(), out);
+  undecoded_.erase(0, undecoded_.size() - in_left);
+  if (bytes.size() % 2 == 1) text_ += replacement_character;
 }
 
 bool TextReader::refill() {
   const std::string piece = stream_.read(refill_bytes);
   if (piece.empty()) return false;
-  std::string_view bytes = piece;
-  if (encoding_ == Encoding::unknown) {
-    encoding_ = Encoding::utf8;
-    if (take_prefix(bytes, "\xFF\xFE")) {
-      encoding_ = Encoding::little;
-    } else if (take_prefix(bytes, "\xFE\xFF")) {
-      encoding_ = Encoding::big;
-    } else {
-      bytes = without_byte_order_mark(bytes);
+  const bool is_first = !std::exchange(has_begun_, true);
+  if (is_first && (piece.starts_with("\xFF\xFE") || piece.starts_with("\xFE\xFF"))) {
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
+      fail_setup(section().name, " is in UTF-16, which this system's iconv cannot convert (",
+                 system_reason(), ").\n  Save the file as UTF-8.");
     }
+    utf16_.reset(converter);
   }
   text_.erase(0, std::exchange(at_, 0));
-  if (encoding_ == Encoding::utf8) {
-    text_ += bytes;
+  if (utf16_) {
+    append_utf16(piece);
   } else {
-    append_utf16(bytes);
+    text_ += is_first ? without_byte_order_mark(piece) : piece;
   }
   return true;
 }

@@ -1,6 +1,9 @@
 // Lines of text in UTF-8 or UTF-16, with any line ends. It holds a few KiB, however long they are.
 #pragma once
 
+#include <iconv.h>
+
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -42,8 +45,9 @@ class TextReader {
   void find_line_end();
 
   ByteStream stream_;
-  enum class Encoding : std::uint8_t { unknown, utf8, little, big } encoding_ = Encoding::unknown;
-  char32_t high_surrogate_ = 0;
+  bool has_begun_ = false;
+  std::unique_ptr<void, int (*)(iconv_t)> utf16_{nullptr, iconv_close};  // null for UTF-8
+  std::string undecoded_;
   std::string text_;
   size_t at_ = 0;
   size_t line_end_ = 0;  // or the end of text_

@@ -1,5 +1,7 @@
 #include <atomic>
 #include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/errors.h"
 #include "base/json.h"
@@ -103,22 +105,32 @@ TEST(Text, AFigureThatRoundsUpTakesTheNextUnit) {
 
 TEST(Json, RoundTrips) {
   const std::string text =
-      R"({"a": [1, -2.5, 9007199254740993, true, null], "\"\u000aé": {}, "c": []})";
-  EXPECT_EQ(parse_json(text, "x").dump(), text);
-  EXPECT_EQ(parse_json("\xEF\xBB\xBF\r\n \"\\ud83d\\ude00\\t\"", "x").dump(), "\"😀\\u0009\"");
-  EXPECT_EQ(parse_json("4e0", "x").whole_number(), 4);
-  EXPECT_EQ(Json(HUGE_VAL).dump(), "null");
+      R"({"a": [1, -2.5, 9007199254740993, true, null], "\"\né": {}, "c": []})";
+  EXPECT_EQ(format_json(parse_json(text, "x")), text);
+  EXPECT_EQ(format_json(parse_json("\xEF\xBB\xBF\r\n \"\\ud83d\\ude00\\t\"", "x")), "\"😀\\t\"");
+  EXPECT_EQ(whole_number(parse_json("4e0", "x")), 4);
+  EXPECT_EQ(format_json({HUGE_VAL, 4.0, "a\xFF"}), "[null, 4, \"a\uFFFD\"]");
+}
+
+TEST(Json, ReadsWhatPythonAndPeopleWrite) {
+  EXPECT_EQ(format_json(parse_json("[NaN, -Infinity, 04, 4., .5, \"NaN\t\\\"\"]", "x")),
+            R"([null, null, 4, 4, 0.5, "NaN\t\""])");
+  const Json labels = parse_json("[\"\\ud800\", \"\\udc00\", \"\xE9\", \"\xE8\"]", "x");
+  EXPECT_EQ(labels.get<std::set<std::string>>().size(), 4);
 }
 
 TEST(Json, ErrorsNameThePlace) {
   const auto error = [](const std::string& text) {
     return error_of(EINFOLD_ERROR_VALUE, [&] { parse_json(text, "net.json"); });
   };
-  EXPECT_THAT(error("{\n  \"a\" 1}"), HasSubstr("net.json, line 2, column 7: expected ':'"));
+  EXPECT_THAT(
+      error("{\n  \"a\" 1}"),
+      HasSubstr("net.json, line 2, column 7, at '1}': unexpected number literal; expected ':'"));
   EXPECT_THAT(error(std::string(100000, '[')), HasSubstr("nesting"));
+  EXPECT_THAT(error("[NaN, 4..5]"), HasSubstr("column 9"));
   const std::string whole = R"({"a": ["\u00e9\n", 1.5]})";
   for (size_t length = 0; length < whole.size(); ++length) {
-    EXPECT_THAT(error(whole.substr(0, length)), HasSubstr("expected"));
+    EXPECT_THAT(error(whole.substr(0, length)), HasSubstr(concat("column ", length + 1, ":")));
   }
 }
 

@@ -12,6 +12,7 @@ add_compile_options(-O1 -gline-tables-only -ffunction-sections -fdata-sections
 # Some of the sources also hold code that no parser calls, and that needs the rest of the library.
 add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--gc-sections LINKER:-z,start-stop-gc)
 
+include(${root}/cmake/dependencies.cmake)
 set(parsers
   src/base/dtype src/base/json src/base/sizes src/base/text
   src/expr/expression src/expr/network src/expr/subscripts
@@ -24,7 +25,7 @@ set(parsers
 list(TRANSFORM parsers REPLACE "(.+)" "${root}/\\1.cpp")
 add_library(parsers OBJECT ${parsers} harness.cpp)
 set_target_properties(parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(parsers PUBLIC ${CMAKE_DL_LIBS})
+target_link_libraries(parsers PUBLIC einfold_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 file(GLOB targets CONFIGURE_DEPENDS *_fuzz.cpp)
 foreach(source IN LISTS targets)

@@ -1,11 +1,13 @@
 // JSON, networks and saved plans. What is written must be read back.
+#include <nlohmann/json.hpp>
+
 #include "base/json.h"
 #include "einfold/error.hpp"
 #include "expr/network.h"
 #include "harness.h"
 
 void einfold::fuzz::parse(std::string_view input) {
-  const std::string dumped = parse_json(input, "input").dump();
+  const std::string dumped = format_json(parse_json(input, "input"));
   const Network network = parse_network(input, "input");
   const Expression expression = make_expression(network.subscripts, network.shapes);
   const Labels sliced = given_slices(network.subscripts, expression);

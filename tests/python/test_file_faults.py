@@ -159,18 +159,16 @@ def test_a_missing_library_is_named_and_other_formats_still_work(inputs, tmp_pat
     np.savez(tmp_path / "stored.npz", [1.0])
     package = Path(einfold.__file__).absolute().parent
     done = run_script(
-        f"""for library in /usr/lib*/libz.so.1 /usr/lib/*/libz.so.1 /usr/lib*/libhdf5*.so \\
-            /usr/lib*/libhdf5*.so.* /usr/lib/*/libhdf5*.so.*; do
+        f"""for library in /usr/lib*/libhdf5*.so /usr/lib*/libhdf5*.so.* /usr/lib/*/libhdf5*.so.*; do
           [ ! -e $library ] || mount --bind a.h5 $library
         done
         mount -t tmpfs none "{package.parent}/h5py.libs"
         unset CONDA_PREFIX LD_LIBRARY_PATH
-        for name in stored.npz a.npz a.h5; do
+        for name in stored.npz a.h5; do
           "{package}/bin/einfold" contract ... $name -o out.npy; echo $?
         done""",
         tmp_path,
     )
-    assert done.stdout.split() == ["0", "4", "4"], done.stderr
-    assert re.search(r"(?s)zlib did not load: .*libz\.so\.1.*Install zlib", done.stderr)
+    assert done.stdout.split() == ["0", "4"], done.stderr
     assert re.search(r"(?s)a\.h5 is an HDF5 file, but .* did not load.*Install hdf5", done.stderr)
     assert_same(np.load(tmp_path / "out.npy"), np.ones(1))

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "base/errors.h"
 #include "base/json.h"
@@ -63,17 +64,17 @@ class StateReader {
 
   template <class T>
   const T& member(std::string_view key) const {
-    const Json* found = document_.find(key);
-    if (found == nullptr || found->as<T>() == nullptr) damaged();
-    return *found->as<T>();
+    const Json* found = find_member(document_, key);
+    if (found == nullptr || found->get_ptr<const T*>() == nullptr) damaged();
+    return *found->get_ptr<const T*>();
   }
 
   template <class T = Index>
   T number(const Json* item, Index least = 0, T most = std::numeric_limits<T>::max()) const {
-    const auto* whole = item == nullptr ? nullptr : item->as<Index>();
+    const auto* whole = item == nullptr ? nullptr : item->get_ptr<const Index*>();
     if (whole != nullptr && *whole >= least && *whole <= most) return static_cast<T>(*whole);
     if constexpr (std::is_floating_point_v<T>) {
-      const auto* real = item == nullptr ? nullptr : item->as<T>();
+      const auto* real = item == nullptr ? nullptr : item->get_ptr<const T*>();
       if (real != nullptr && *real > 0 && *real <= most) return *real;
     }
     damaged();
@@ -82,7 +83,7 @@ class StateReader {
   template <class T>
   std::vector<T> numbers(std::string_view key) const {
     std::vector<T> all;
-    for (const Json& item : member<Json::Array>(key)) all.push_back(number<T>(&item));
+    for (const Json& item : member<Json::array_t>(key)) all.push_back(number<T>(&item));
     return all;
   }
 
@@ -102,22 +103,26 @@ class StateReader {
   }
 
   CheckpointState read_state() const {
-    CheckpointState state{
-        member<std::string>("job"),           member<std::string>("data"),
-        member<std::string>("program"),       {read_pairs(), numbers<Label>("sliced")},
-        member<bool>("keeps_slices"),         {},
-        number<int>(document_.find("stage")), numbers<Index>("done"),
-        numbers<Index>("sum_bytes")};
+    CheckpointState state{member<std::string>("job"),
+                          member<std::string>("data"),
+                          member<std::string>("program"),
+                          {read_pairs(), numbers<Label>("sliced")},
+                          member<bool>("keeps_slices"),
+                          {},
+                          number<int>(find_member(document_, "stage")),
+                          numbers<Index>("done"),
+                          numbers<Index>("sum_bytes")};
     const std::vector<double> rates = numbers<double>("rates");
     if (rates.size() != rate_members.size()) damaged();
     Machine& machine = state.machine;
     for (size_t i = 0; i < rates.size(); ++i) machine.rates.*rate_members[i] = rates[i];
-    machine.devices.assign(number(document_.find("devices"), 1, most_saved_devices),
-                           {static_cast<Place>(number<std::uint8_t>(document_.find("place")))});
+    machine.devices.assign(
+        number(find_member(document_, "devices"), 1, most_saved_devices),
+        {static_cast<Place>(number<std::uint8_t>(find_member(document_, "place")))});
     machine.device_budget = member<Index>("device_budget");
     machine.host_budget = member<Index>("host_budget");
     machine.scratch_budget = member<Index>("scratch_budget");
-    machine.threads = number<int>(document_.find("threads"), 1);
+    machine.threads = number<int>(find_member(document_, "threads"), 1);
     return state;
   }
 
@@ -137,28 +142,26 @@ std::optional<CheckpointFile> read_checkpoint(const std::string& folder) {
 
 std::string format_checkpoint(const CheckpointState& state) {
   const Machine& machine = state.machine;
-  Json::Array pairs;
+  std::vector<int> pairs;
   for (const auto& pair : state.tree.pairs) pairs.insert(pairs.end(), pair.begin(), pair.end());
-  Json::Array rates;
+  Json rates = Json::array();
   for (const auto member : rate_members) rates.emplace_back(machine.rates.*member);
-  const std::string line =
-      Json(Json::Object{{"job", state.job_digest},
-                        {"data", state.data_digest},
-                        {"program", state.program_digest},
-                        {"stage", state.stage},
-                        {"done", Json::array_of(state.done)},
-                        {"sum_bytes", Json::array_of(state.sum_bytes)},
-                        {"place", static_cast<int>(machine.devices.front().place)},
-                        {"devices", machine.device_count()},
-                        {"device_budget", machine.device_budget},
-                        {"host_budget", machine.host_budget},
-                        {"scratch_budget", machine.scratch_budget},
-                        {"threads", machine.threads},
-                        {"rates", rates},
-                        {"keeps_slices", state.keeps_slices},
-                        {"sliced", Json::array_of(state.tree.sliced)},
-                        {"pairs", pairs}})
-          .dump();
+  const std::string line = format_json({{"job", state.job_digest},
+                                        {"data", state.data_digest},
+                                        {"program", state.program_digest},
+                                        {"stage", state.stage},
+                                        {"done", state.done},
+                                        {"sum_bytes", state.sum_bytes},
+                                        {"place", static_cast<int>(machine.devices.front().place)},
+                                        {"devices", machine.device_count()},
+                                        {"device_budget", machine.device_budget},
+                                        {"host_budget", machine.host_budget},
+                                        {"scratch_budget", machine.scratch_budget},
+                                        {"threads", machine.threads},
+                                        {"rates", rates},
+                                        {"keeps_slices", state.keeps_slices},
+                                        {"sliced", state.tree.sliced},
+                                        {"pairs", pairs}});
   return concat(checkpoint_signature, " ", checkpoint_version, " ", digest_of_text(line), "\n",
                 line, "\n");
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -45,22 +46,22 @@ std::string result_home(const Stage& stage) {
 }
 
 Json stage_json(const Outline& outline, const Stage& stage) {
-  Json::Array loops;
+  Json loops = Json::array();
   for (const Loop& loop : stage.tiling.loops) {
-    loops.emplace_back(Json::Object{{"label", label_name(outline, loop.label)},
-                                    {"extent", loop.extent},
-                                    {"block", loop.block},
-                                    {"summed", count_of(loops) >= stage.tiling.output_loops}});
+    loops.push_back({{"label", label_name(outline, loop.label)},
+                     {"extent", loop.extent},
+                     {"block", loop.block},
+                     {"summed", count_of(loops) >= stage.tiling.output_loops}});
   }
-  return Json::Object{{"steps", stage.steps},
-                      {"loops", loops},
-                      {"iterations", stage.tiling.iterations()},
-                      {"devices", stage.cost.devices},
-                      {"result_labels", Json::array_of(label_names(outline, stage.result_labels))},
-                      {"result_home", result_home(stage)},
-                      {"working_bytes", stage_bytes(stage)},
-                      {"flops", std::round(stage.cost.flops)},
-                      {"estimated_seconds", stage.cost.seconds}};
+  return {{"steps", stage.steps},
+          {"loops", loops},
+          {"iterations", stage.tiling.iterations()},
+          {"devices", stage.cost.devices},
+          {"result_labels", label_names(outline, stage.result_labels)},
+          {"result_home", result_home(stage)},
+          {"working_bytes", stage_bytes(stage)},
+          {"flops", std::round(stage.cost.flops)},
+          {"estimated_seconds", stage.cost.seconds}};
 }
 
 std::string stage_text(const Outline& outline, const Stage& stage, int number) {
@@ -126,29 +127,27 @@ Report planned_report(std::shared_ptr<const Outline> outline) {
 
 std::string Report::json() const {
   if (!outline) return summary ? summary->json : "{}";
-  Json::Array path;
-  for (const auto& pair : outline->tree.pairs) path.push_back(Json::array_of(pair));
-  Json::Array stages;
+  Json stages = Json::array();
   for (const Stage& stage : outline->program.stages) stages.push_back(stage_json(*outline, stage));
   const Labels sliced = sliced_labels(*outline);
-  Json::Object members{{"ssa_path", path},
-                       {"sliced", Json::array_of(label_names(*outline, sliced))},
-                       {"slices", outline->job.expression.volume(sliced)},
-                       {"largest_intermediate",
-                        largest_result(outline->job.expression, {outline->tree.pairs, sliced})},
-                       {"flops", flops},
-                       {"peak_device_bytes", peak_device_bytes},
-                       {"peak_host_bytes", peak_host_bytes},
-                       {"scratch_bytes", outline->program.rest(Rest::scratch)},
-                       {"bytes_to_device", bytes_to_device},
-                       {"bytes_from_device", bytes_from_device},
-                       {"devices", Json::array_of(device_names(*outline))},
-                       {"ranks", 1},
-                       {"estimated_seconds", estimated_seconds(*outline)},
-                       {"stages", stages}};
-  if (seconds) members.emplace_back("seconds", *seconds);
-  if (exponent) members.emplace_back("exponent", *exponent);
-  return Json(members).dump();
+  Json members{{"ssa_path", outline->tree.pairs},
+               {"sliced", label_names(*outline, sliced)},
+               {"slices", outline->job.expression.volume(sliced)},
+               {"largest_intermediate",
+                largest_result(outline->job.expression, {outline->tree.pairs, sliced})},
+               {"flops", flops},
+               {"peak_device_bytes", peak_device_bytes},
+               {"peak_host_bytes", peak_host_bytes},
+               {"scratch_bytes", outline->program.rest(Rest::scratch)},
+               {"bytes_to_device", bytes_to_device},
+               {"bytes_from_device", bytes_from_device},
+               {"devices", device_names(*outline)},
+               {"ranks", 1},
+               {"estimated_seconds", estimated_seconds(*outline)},
+               {"stages", stages}};
+  if (seconds) members["seconds"] = *seconds;
+  if (exponent) members["exponent"] = *exponent;
+  return format_json(members);
 }
 
 std::string Report::text() const {

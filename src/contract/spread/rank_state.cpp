@@ -1,5 +1,6 @@
 // The file in which a RankCheckpoint says how far its run has come.
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "base/errors.h"
 #include "base/json.h"
@@ -37,9 +38,9 @@ class RankStateReader {
     state.cuts = numbers<int>(document, "cuts", count_of(pairs));
     require(std::ranges::adjacent_find(state.cuts, std::greater_equal{}) == state.cuts.end());
     require(state.cuts.empty() || (state.cuts.front() >= operands && state.tree.sliced.empty()));
-    for (const Json& grid : member<Json::Array>(document, "grids")) {
-      require(grid.as<Json::Array>() != nullptr);
-      state.grids.push_back(read_grid(*grid.as<Json::Array>()));
+    for (const Json& grid : member<Json::array_t>(document, "grids")) {
+      require(grid.is_array());
+      state.grids.push_back(read_grid(grid));
     }
     state.sides = numbers<int>(document, "sides", 2);
     const Index phase = member<Index>(document, "pass");
@@ -59,23 +60,24 @@ class RankStateReader {
 
   template <class T>
   const T& member(const Json& object, std::string_view key) const {
-    const Json* found = object.find(key);
-    if (found == nullptr || found->as<T>() == nullptr) refuse_rank_state(folder_, "is damaged");
-    return *found->as<T>();
+    const Json* found = find_member(object, key);
+    if (found == nullptr || found->get_ptr<const T*>() == nullptr)
+      refuse_rank_state(folder_, "is damaged");
+    return *found->get_ptr<const T*>();
   }
 
   template <class T>
   std::vector<T> numbers(const Json& object, std::string_view key, Index bound) const {
     std::vector<T> all;
-    for (const Json& item : member<Json::Array>(object, key)) {
-      const Index number = item.whole_number().value_or(-1);
+    for (const Json& item : member<Json::array_t>(object, key)) {
+      const Index number = whole_number(item).value_or(-1);
       require(number >= 0 && number < bound);
       all.push_back(static_cast<T>(number));
     }
     return all;
   }
 
-  Grid read_grid(const Json::Array& cuts) const {
+  Grid read_grid(const Json& cuts) const {
     const Shape extents = SpreadJob::extents_of(job_);
     Grid grid;
     for (const Json& item : cuts) {
@@ -106,28 +108,26 @@ void refuse_rank_state(const std::string& folder, std::string_view reason) {
 }
 
 std::string format_rank_state(const RankState& state) {
-  Json::Array pairs;
+  std::vector<int> pairs;
   for (const auto& pair : state.tree.pairs) pairs.insert(pairs.end(), pair.begin(), pair.end());
-  Json::Array grids;
+  Json grids = Json::array();
   for (const Grid& grid : state.grids) {
-    Json::Array cuts;
+    Json cuts = Json::array();
     for (const Cut& cut : grid.cuts) {
-      cuts.emplace_back(Json::Object{
-          {"label", cut.label}, {"edges", Json::array_of(cut.edges)}, {"rounds", cut.rounds}});
+      cuts.push_back({{"label", cut.label}, {"edges", cut.edges}, {"rounds", cut.rounds}});
     }
     grids.emplace_back(std::move(cuts));
   }
-  const std::string line = Json(Json::Object{{"job", state.job_digest},
-                                             {"data", state.data_digest},
-                                             {"pass", state.phase},
-                                             {"done", state.done},
-                                             {"sides", Json::array_of(state.sides)},
-                                             {"cuts", Json::array_of(state.cuts)},
-                                             {"grids", grids},
-                                             {"keeps_slices", state.keeps_slices},
-                                             {"sliced", Json::array_of(state.tree.sliced)},
-                                             {"pairs", pairs}})
-                               .dump();
+  const std::string line = format_json({{"job", state.job_digest},
+                                        {"data", state.data_digest},
+                                        {"pass", state.phase},
+                                        {"done", state.done},
+                                        {"sides", state.sides},
+                                        {"cuts", state.cuts},
+                                        {"grids", grids},
+                                        {"keeps_slices", state.keeps_slices},
+                                        {"sliced", state.tree.sliced},
+                                        {"pairs", pairs}});
   return concat(rank_signature, rank_version, " ", digest_of_text(line), "\n", line, "\n");
 }
 

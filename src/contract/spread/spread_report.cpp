@@ -1,5 +1,7 @@
 #include "contract/spread/spread_report.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/text.h"
 
 namespace einfold {
@@ -22,19 +24,19 @@ const char* layout_name(Layout layout) {
 }
 
 Json phase_json(const SpreadJob& job, const Phase& phase) {
-  Json::Array cuts;
+  Json cuts = Json::array();
   for (const Cut& cut : phase.grid.cuts) {
-    cuts.emplace_back(Json::Object{{"label", name_in(job, cut.label)},
-                                   {"ways", cut.ways()},
-                                   {"rounds", cut.rounds},
-                                   {"summed", !has(phase.target.labels, cut.label)}});
+    cuts.push_back({{"label", name_in(job, cut.label)},
+                    {"ways", cut.ways()},
+                    {"rounds", cut.rounds},
+                    {"summed", !has(phase.target.labels, cut.label)}});
   }
-  return Json::Object{{"steps", phase.tree.pairs.size()},
-                      {"cuts", cuts},
-                      {"cells", phase.grid.cells()},
-                      {"result_labels", Json::array_of(names_in(job, phase.target.labels))},
-                      {"result_layout", layout_name(phase.target.layout)},
-                      {"network_seconds", phase.network_seconds}};
+  return {{"steps", phase.tree.pairs.size()},
+          {"cuts", cuts},
+          {"cells", phase.grid.cells()},
+          {"result_labels", names_in(job, phase.target.labels)},
+          {"result_layout", layout_name(phase.target.layout)},
+          {"network_seconds", phase.network_seconds}};
 }
 
 std::string phase_text(const SpreadJob& job, const Phase& phase, int number) {
@@ -81,22 +83,20 @@ Report spread_report(Group& group, const SpreadJob& job, const Spread& spread, c
       concat(counted(count_of(job.operands), "operand"), " -> ", name_of(job.output.dtype),
              " of shape ", format_shape(expression.output_shape()), ", on ",
              counted(job.ranks, "rank"), "; this one has ", join(plan.devices(), ", "), "\n\n");
-  Json::Array path;
-  for (const auto& pair : spread.tree.pairs) path.push_back(Json::array_of(pair));
-  Json::Array phases;
+  Json phases = Json::array();
   for (const Phase& phase : spread.phases) {
     phases.push_back(phase_json(job, phase));
     text += phase_text(job, phase, count_of(phases));
   }
   text += concat("\nestimated time  ", format_seconds(estimate), "\n");
-  Json::Object members{
-      {"ssa_path", path},
-      {"sliced", Json::array_of(names_in(job, sliced))},
-      {"slices", expression.volume(sliced)},
-      {"largest_intermediate", largest_result(expression, {spread.tree.pairs, sliced})},
-      {"estimated_seconds", estimate},
-      {"passes", phases}};
-  members.insert(members.end(), figures.more.begin(), figures.more.end());
+  Json members{{"ssa_path", spread.tree.pairs},
+               {"sliced", names_in(job, sliced)},
+               {"slices", expression.volume(sliced)},
+               {"largest_intermediate", largest_result(expression, {spread.tree.pairs, sliced})},
+               {"estimated_seconds", estimate},
+               {"passes", phases}};
+  if (figures.is_gpu_aware) members["gpu_aware_mpi"] = *figures.is_gpu_aware;
+  if (figures.exponent) members["exponent"] = *figures.exponent;
   return tally(group, job.ranks, figures.own, plan.setup().machine, plan.devices(),
                std::move(members), std::move(text), figures.seconds);
 }

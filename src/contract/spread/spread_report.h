@@ -12,7 +12,8 @@ Labels spread_sliced_labels(Group& group, const SpreadJob& job, const Spread& sp
 struct SpreadFigures {
   RankFigures own;
   std::optional<double> seconds{};
-  Json::Object more{};
+  std::optional<bool> is_gpu_aware{};
+  std::optional<double> exponent{};
 };
 
 // Collective.

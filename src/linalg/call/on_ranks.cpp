@@ -1,6 +1,7 @@
 #include "linalg/call/on_ranks.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "base/errors.h"
 #include "base/log.h"
@@ -123,12 +124,12 @@ class RankCall {
           methods.push_back(std::move(method));
       }
     }
-    Json::Object members{{"operation", std::string(task_.whole.name())},
-                         {"methods", Json::array_of(methods)},
-                         {"ssa_path", Json::Array{}},
-                         {"sliced", Json::Array{}},
-                         {"host_budget_bytes", machine_.host_budget}};
-    if (!machine_.is_cpu()) members.emplace_back("device_budget_bytes", machine_.device_budget);
+    Json members{{"operation", std::string(task_.whole.name())},
+                 {"methods", methods},
+                 {"ssa_path", Json::array()},
+                 {"sliced", Json::array()},
+                 {"host_budget_bytes", machine_.host_budget}};
+    if (!machine_.is_cpu()) members["device_budget_bytes"] = machine_.device_budget;
     const RankFigures figures{usage.flops,
                               static_cast<double>(usage.device_bytes + (gpu_ ? buffer_bytes() : 0)),
                               static_cast<double>(usage.host_bytes + buffer_bytes()),

@@ -1,6 +1,7 @@
 #include "linalg/call/report.h"
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -19,20 +20,20 @@ Report report_of(const Task& task, const Machine& machine, const Usage& usage) {
   report.peak_host_bytes = static_cast<double>(usage.host_bytes);
   report.bytes_to_device = usage.bytes_to_device;
   report.bytes_from_device = usage.bytes_from_device;
-  Json::Object members{{"operation", std::string(task.name())},
-                       {"methods", Json::array_of(usage.methods)},
-                       {"ssa_path", Json::Array{}},
-                       {"sliced", Json::Array{}},
-                       {"flops", report.flops},
-                       {"peak_device_bytes", usage.device_bytes},
-                       {"peak_host_bytes", usage.host_bytes},
-                       {"scratch_bytes", usage.scratch_bytes},
-                       {"bytes_to_device", usage.bytes_to_device},
-                       {"bytes_from_device", usage.bytes_from_device},
-                       {"devices", Json::array_of(usage.devices)},
-                       {"ranks", 1}};
+  Json members{{"operation", std::string(task.name())},
+               {"methods", usage.methods},
+               {"ssa_path", Json::array()},
+               {"sliced", Json::array()},
+               {"flops", report.flops},
+               {"peak_device_bytes", usage.device_bytes},
+               {"peak_host_bytes", usage.host_bytes},
+               {"scratch_bytes", usage.scratch_bytes},
+               {"bytes_to_device", usage.bytes_to_device},
+               {"bytes_from_device", usage.bytes_from_device},
+               {"devices", usage.devices},
+               {"ranks", 1}};
   const auto add_budget = [&](const char* key, Index bytes) {
-    if (bytes < size_limit) members.emplace_back(key, bytes);
+    if (bytes < size_limit) members[key] = bytes;
   };
   if (!machine.is_cpu()) add_budget("device_budget_bytes", machine.device_budget);
   add_budget("host_budget_bytes", machine.host_budget);
@@ -53,7 +54,7 @@ Report report_of(const Task& task, const Machine& machine, const Usage& usage) {
   row("scratch", usage.scratch_bytes == 0 ? "none" : format_bytes(usage.scratch_bytes));
   row("flops", format_number(usage.flops));
   report.summary =
-      std::make_shared<const Report::Summary>(Report::Summary{Json(members).dump(), text});
+      std::make_shared<const Report::Summary>(Report::Summary{format_json(members), text});
   return report;
 }
 
@@ -64,7 +65,7 @@ Report timed_report(Prepared& call, Usage usage, double seconds) {
   }
   Report report = call.report;
   Report::Summary summary = *report.summary;
-  summary.json.insert(summary.json.size() - 1, ", \"seconds\": " + Json(seconds).dump());
+  summary.json.insert(summary.json.size() - 1, ", \"seconds\": " + format_json(seconds));
   summary.text += "measured time   " + format_seconds(seconds) + "\n";
   report.summary = std::make_shared<const Report::Summary>(std::move(summary));
   report.seconds = seconds;

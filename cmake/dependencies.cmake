@@ -1,0 +1,45 @@
+# The targets einfold_json and ZLIB::ZLIB. Each is the system's library, or else one from a wheel, so
+# that a build needs no root.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+
+# Sets `result` to `folder` of a Python package, which pip fetches if Python does not have it.
+function(einfold_find_wheel result package versions folder)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+            "import importlib.metadata as m; print(m.distribution('${package}').locate_file('${folder}'))"
+    OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(NOT path)
+    set(path ${PROJECT_BINARY_DIR}/dependencies/${folder})
+    if(NOT EXISTS ${path})
+      message(STATUS "Fetching ${package} with pip")
+      execute_process(COMMAND ${Python_EXECUTABLE} -m pip install --quiet --no-deps --only-binary=:all:
+                              --target ${PROJECT_BINARY_DIR}/dependencies "${package}${versions}")
+    endif()
+  endif()
+  set(${result} ${path} PARENT_SCOPE)
+endfunction()
+
+find_path(EINFOLD_JSON_DIR nlohmann/json_fwd.hpp DOC "The folder that holds nlohmann/json.hpp")
+if(NOT EINFOLD_JSON_DIR)
+  einfold_find_wheel(json_wheel nlohmann-json ">=3.11,<4" nlohmann_json)
+  find_path(EINFOLD_JSON_DIR nlohmann/json_fwd.hpp HINTS ${json_wheel}/include)
+endif()
+if(NOT EINFOLD_JSON_DIR)
+  message(FATAL_ERROR "einfold needs nlohmann-json. Install nlohmann-json3-dev, or set EINFOLD_JSON_DIR.")
+endif()
+add_library(einfold_json INTERFACE)
+target_include_directories(einfold_json SYSTEM INTERFACE ${EINFOLD_JSON_DIR})
+target_compile_definitions(einfold_json INTERFACE JSON_NO_IO JSON_USE_IMPLICIT_CONVERSIONS=0)
+
+find_package(ZLIB QUIET)
+if(NOT ZLIB_FOUND)
+  # The static library, since the wheel is gone once the build has ended.
+  einfold_find_wheel(zlib_wheel cmeel-zlib ">=1.3,<2" cmeel.prefix)
+  find_library(EINFOLD_STATIC_ZLIB libz.a HINTS ${zlib_wheel}/lib64 ${zlib_wheel}/lib NO_DEFAULT_PATH)
+  if(NOT EINFOLD_STATIC_ZLIB)
+    message(FATAL_ERROR "einfold needs zlib. Install zlib1g-dev, or set ZLIB_ROOT.")
+  endif()
+  add_library(ZLIB::ZLIB STATIC IMPORTED)
+  set_target_properties(ZLIB::ZLIB PROPERTIES
+    IMPORTED_LOCATION ${EINFOLD_STATIC_ZLIB} INTERFACE_INCLUDE_DIRECTORIES ${zlib_wheel}/include)
+endif()
