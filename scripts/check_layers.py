@@ -1,6 +1,8 @@
-"""Checks that every #include follows the layers of docs/architecture.md, and that no two of the
-library's headers define one type."""
+"""Checks that every #include follows the layers of docs/architecture.md, that no two of the
+library's headers define one type, and that the Python modules import each other in no cycle."""
 
+import ast
+import graphlib
 import re
 import sys
 from collections.abc import Iterator
@@ -75,11 +77,41 @@ def types_defined_twice(sources: list[Path]) -> Iterator[str]:
                 yield f"{shown[0]}: {namespace}::{name} is also defined in {shown[1]}."
 
 
+def modules_named_in(source: Path) -> Iterator[str]:
+    """At any depth, and also by a string, as importlib and sys.modules take it."""
+    for node in ast.walk(ast.parse(source.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Call | ast.Subscript):
+            texts = (x.value for x in ast.iter_child_nodes(node) if isinstance(x, ast.Constant))
+            yield from (text for text in map(str, texts) if text.startswith("einfold."))
+
+
+def import_cycle() -> Iterator[str]:
+    sources = {
+        ".".join(path.relative_to(ROOT / "python").with_suffix("").parts): path
+        for path in (ROOT / "python").rglob("*.py*")
+        if path.suffix in (".py", ".pyi")
+    }
+    sources = {name.removesuffix(".__init__"): path for name, path in sources.items()}
+    imports = {
+        name: {x if x in sources else x.rpartition(".")[0] for x in modules_named_in(path)} - {name}
+        for name, path in sources.items()
+    }
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as error:
+        yield f"python: an import cycle: {' -> '.join(reversed(error.args[1]))}."
+
+
 def main() -> int:
     folders = ("include", "src", "plugins", "cli", "python")
     sources = sorted(p for top in folders for p in (ROOT / top).rglob("*") if p.suffix in SUFFIXES)
     faults = [fault for source in sources for fault in faults_in(source)]
     faults += types_defined_twice(sources)
+    faults += import_cycle()
     for fault in faults:
         print(fault)
     return 1 if faults else 0

@@ -8,10 +8,11 @@ from einfold._backend import tensordot, transpose
 from einfold._contract import Optimizer, PathInfo, contract, contract_path
 from einfold._decompose import contract_decompose, decompose
 from einfold._doctor import doctor
-from einfold._einsum import Plan, einsum, last_report, load_plan, plan, release_memory
+from einfold._einsum import Plan, einsum, load_plan, plan, release_memory
 from einfold._errors import BudgetError, SetupError
 from einfold._options import options
 from einfold._ranks import Ranks, Shard
+from einfold._report import last_report
 from einfold._truncation import DecomposeInfo
 
 __version__: str = _core.version()

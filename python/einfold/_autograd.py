@@ -5,11 +5,11 @@ A gradient is another einsum under the same budgets, so nothing is kept but the 
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
-from einfold._einsum import einsum
 from einfold._paths import shape_of
 from einfold._terms import Terms, spread
 
@@ -20,11 +20,12 @@ class _Layout(NamedTuple):
     device: Any
 
 
-def _gradient(terms: Terms, operands: list[Any], number: int, like: _Layout, incoming: Any) -> Any:
+def _gradient(context: Any, operands: list[Any], number: int, incoming: Any) -> Any:
+    terms, like = context.terms, context.layouts[number]
     # Conjugating the two ends spares conjugating the others, which need not be torch's.
     transposed = terms.transposed(number)
     factors = [*operands[:number], incoming.conj(), *operands[number + 1 :]]
-    gradient = _Einsum.apply(transposed, like, *factors)
+    gradient = _Einsum.apply(context.einsum, transposed, like, *factors)
     if gradient.is_complex():
         gradient.imag.neg_()
     arange = functools.partial(torch.arange, device=like.device)
@@ -35,7 +36,9 @@ class _Einsum(torch.autograd.Function):  # type: ignore[misc]
     """The result has the type and device of `like`, or else einsum's own."""
 
     @staticmethod
-    def forward(terms: Terms, like: _Layout | None, *operands: Any) -> Any:
+    def forward(
+        einsum: Callable[..., Any], terms: Terms, like: _Layout | None, *operands: Any
+    ) -> Any:
         plain = [x.detach() if torch.is_tensor(x) else x for x in operands]
         out = None
         if like and not all(torch.is_tensor(x) and (x.dtype, x.device) == like[1:] for x in plain):
@@ -45,7 +48,7 @@ class _Einsum(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        context.terms, context.like, *operands = inputs
+        context.einsum, context.terms, context.like, *operands = inputs
         tensors = [x if torch.is_tensor(x) else None for x in operands]
         context.constants = [None if torch.is_tensor(x) else x for x in operands]
         context.layouts = [x is None or _Layout(x.shape, x.dtype, x.device) for x in tensors]
@@ -63,15 +66,15 @@ class _Einsum(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, incoming: Any) -> tuple[Any, ...]:
         operands = _Einsum._operands(context)
         gradients = (
-            _gradient(context.terms, operands, number, context.layouts[number], incoming)
+            _gradient(context, operands, number, incoming)
             if is_wanted and incoming is not None
             else None
-            for number, is_wanted in enumerate(context.needs_input_grad[2:])
+            for number, is_wanted in enumerate(context.needs_input_grad[3:])
         )
-        return None, None, *gradients
+        return None, None, None, *gradients
 
     @staticmethod
-    def jvp(context: Any, _terms: None, _like: Any, *tangents: Any) -> Any:
+    def jvp(context: Any, _einsum: None, _terms: None, _like: Any, *tangents: Any) -> Any:
         # torch turns forward mode off here, which would lose the tangents of outer transforms.
         forward_ad = torch.autograd.forward_ad
         with forward_ad._set_fwd_grad_enabled(True):
@@ -79,22 +82,21 @@ class _Einsum(torch.autograd.Function):  # type: ignore[misc]
                 forward_ad.unpack_dual(x).primal if torch.is_tensor(x) else x
                 for x in _Einsum._operands(context)
             ]
+            fixed = context.einsum, context.terms, context.like
             parts = (
-                _Einsum.apply(
-                    context.terms, context.like, *operands[:n], tangent, *operands[n + 1 :]
-                )
+                _Einsum.apply(*fixed, *operands[:n], tangent, *operands[n + 1 :])
                 for n, tangent in enumerate(tangents)
                 if tangent is not None
             )
             return functools.reduce(operator.add, parts)
 
     @staticmethod
-    def vmap(_info: Any, axes: Any, terms: Terms, like: Any, *operands: Any) -> tuple[Any, int]:
-        return _Einsum.apply(terms.batched(axes[2:]), like, *operands), 0
+    def vmap(_info: Any, axes: Any, einsum: Any, terms: Terms, like: Any, *operands: Any) -> Any:
+        return _Einsum.apply(einsum, terms.batched(axes[3:]), like, *operands), 0
 
 
-def record(terms: Terms, operands: Any) -> Any:
-    result = _Einsum.apply(terms, None, *operands)
+def record(einsum: Callable[..., Any], terms: Terms, operands: Any) -> Any:
+    result = _Einsum.apply(einsum, terms, None, *operands)
     if not result.is_complex() and any(torch.is_tensor(x) and x.is_complex() for x in operands):
         raise TypeError("a real dtype for complex operands has no gradient. Pass their real parts.")
     return result

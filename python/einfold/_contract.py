@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from einfold import _core
-from einfold._einsum import Plan, einsum, last_report
+from einfold._einsum import Plan, einsum
 from einfold._options import merged, to_core
 from einfold._paths import (
     OWN_OPTIONS,
@@ -20,6 +20,7 @@ from einfold._paths import (
     linear_path,
     shape_of,
 )
+from einfold._report import last_report
 from einfold._subscripts import split_arguments
 
 # cuQuantum's NetworkOptions that only concern its own resources.

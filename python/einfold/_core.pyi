@@ -88,7 +88,7 @@ class Decomposition:
         self,
         subscripts: str,
         operands: Operands,
-        lend_new: Callable[[int, list[int], list[int], str], object],
+        allocate: Callable[[int, list[int], list[int], str], object],
         options: Options,
         stream: int,
         /,

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from einfold import _core
-from einfold._batch import Batch
+from einfold._call_arrays import CallArrays
 from einfold._dynamo import is_compiling, uncompiled
-from einfold._einsum import _thread
 from einfold._factorize import DryRun
 from einfold._mapped import mapped
 from einfold._options import dtype_name, merged, to_core
 from einfold._paths import extents_of, is_shape
+from einfold._report import latest
 from einfold._truncation import DecomposeInfo
 
 _LEFT, _VALUES, _RIGHT = range(3)  # as in einfold_factor
@@ -40,13 +40,13 @@ def _decomposition(subscripts: Any, keywords: dict[str, Any]) -> _core.Decomposi
     return how
 
 
-def _new_factor(batch: Batch, shape: list[int], strides: list[int], dtype: str) -> Any:
+def _new_factor(call: CallArrays, shape: list[int], strides: list[int], dtype: str) -> Any:
     """With its axes in the order of `strides`, where the array library has views."""
-    if not batch.family.has_strides:
-        return batch.new_result(tuple(shape), dtype, "C")
+    if not call.adapter.has_strides:
+        return call.new_result(tuple(shape), dtype, "C")
     axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-    stored = batch.new_result(tuple(shape[axis] for axis in axes), dtype, "C")
-    return batch.family.transposed(stored, [axes.index(axis) for axis in range(len(shape))])
+    stored = call.new_result(tuple(shape[axis] for axis in axes), dtype, "C")
+    return call.adapter.transposed(stored, [axes.index(axis) for axis in range(len(shape))])
 
 
 def _run(
@@ -58,17 +58,17 @@ def _run(
     how.contracts = contracts
     return_info = keywords.pop("return_info", False)
     options = to_core(merged(keywords))
-    batch = Batch(
+    call = CallArrays(
         [mapped(x, keywords) if isinstance(x, str | os.PathLike) else x for x in operands]
     )
     factors: dict[int, Any] = {}
 
-    def lend_new(factor: int, shape: list[int], strides: list[int], dtype: str) -> object:
-        factors[factor] = _new_factor(batch, shape, strides, dtype)
-        return batch.family.lend(factors[factor])
+    def allocate(factor: int, shape: list[int], strides: list[int], dtype: str) -> object:
+        factors[factor] = _new_factor(call, shape, strides, dtype)
+        return call.adapter.export(factors[factor])
 
-    outcome = how.run(subscripts, batch.operands, lend_new, options, batch.stream)
-    _thread.report = outcome[0]
+    outcome = how.run(subscripts, call.operands, allocate, options, call.stream)
+    latest.report = outcome[0]
     is_qr = _VALUES not in factors and how.partition is None
     results = tuple(map(factors.get, (_LEFT, _RIGHT) if is_qr else (_LEFT, _VALUES, _RIGHT)))
     return (*results, DecomposeInfo(*outcome[1:])) if return_info else results

@@ -1,29 +1,28 @@
 """einsum and plan."""
 
-import importlib
+import functools
 import json
 import operator
 import os
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from einfold import _core
-from einfold._arrays import arrays_package
-from einfold._batch import Batch, output_family
+from einfold._adapters import ADAPTER_OF_TYPE, NUMPY, exported
+from einfold._call_arrays import CallArrays
+from einfold._collective import collectively, comm_of, is_collective
 from einfold._dynamo import is_compiling, uncompiled
 from einfold._errors import TracedError
-from einfold._families import FAMILY_OF_TYPE, NUMPY
 from einfold._options import dtype_name, file_name, may_overwrite, merged, to_core
+from einfold._overrides import override_of
 from einfold._paths import Path, cotengra_tree, described, follow, is_shape, linear_path, shape_of
-from einfold._ranks import Shard, collectively, comm_of, is_collective
 from einfold._repeat import MOST_REMEMBERED_BYTES, Repeat, Repeats, signature
+from einfold._report import latest
 from einfold._subscripts import check_numpy_range, split_arguments
 from einfold._terms import Terms
 
-_thread = threading.local()
 _repeats = Repeats()
 
 
@@ -35,46 +34,42 @@ def _checked_order(order: str | None) -> str:
     return order.upper()
 
 
-def _lend(array: Any) -> tuple[Any, object]:
-    """The array itself, or a copy if it cannot be lent, and its loan."""
-    family = FAMILY_OF_TYPE[type(array)]
-    target = family.adopt(array)
-    return target, family.lend(target)
-
-
-def _run_into(planned: _core.Plan, batch: Batch, out: Any, lent: tuple[Any, object]) -> Any:
-    target, loan = lent
-    FAMILY_OF_TYPE[type(out)].mark_written(out)
-    _thread.report = planned.run(batch.operands, loan, batch.stream)
-    # For a subclass of NumPy's array the target is a view, and has nothing to copy back.
-    is_view = output_family(out) is NUMPY and target.base is not None
-    if target is not out and type(out) is Shard:
-        out.local[...] = target.local
-    elif target is not out and not is_view:
-        out[...] = target
+def _run_into(plan_for: Callable[[object], _core.Plan], call: CallArrays, out: Any) -> Any:
+    """`plan_for` gets the exported output."""
+    adapter = ADAPTER_OF_TYPE[type(out)]
+    target = adapter.prepare(out)
+    handle = adapter.export(target)
+    planned = plan_for(handle)
+    adapter.mark_written(out)
+    latest.report = planned.run(call.operands, handle, call.stream)
+    if target is not out:
+        adapter.copy_back(target, out)
     return out
 
 
 def _run_into_new(
     planned: _core.Plan,
-    batch: Batch,
+    call: CallArrays,
     description: tuple[tuple[int, ...], str],
     order: str,
     subscripts: _core.Subscripts | None = None,
 ) -> Any:
-    result = batch.new_result(*description, order, subscripts)
-    _thread.report = planned.run(batch.operands, batch.family.lend(result), batch.stream)
-    return batch.family.finish(result)
+    result = call.new_result(*description, order, subscripts)
+    latest.report = planned.run(call.operands, call.adapter.export(result), call.stream)
+    return call.adapter.finish(result)
 
 
 def _overwritten(
-    batch: Batch, subscripts: _core.Subscripts, values: Mapping[str, Any], options: _core.Options
+    call: CallArrays,
+    subscripts: _core.Subscripts,
+    values: Mapping[str, Any],
+    options: _core.Options,
 ) -> Any:
     """The operand's memory that the result is to take, or None."""
     if not may_overwrite(values):
         return None
-    shape, dtype = _core.describe_result(subscripts, batch.operands, options)
-    return batch.result_in_operand(shape, dtype) if shape else None
+    shape, dtype = _core.describe_result(subscripts, call.operands, options)
+    return call.result_in_operand(shape, dtype) if shape else None
 
 
 def _traced(
@@ -88,7 +83,13 @@ def _traced(
     if out is not None:
         raise TypeError("`out` can have no gradient. Leave it out, or detach the operands.")
     terms = Terms.of(subscripts, [shape_of(operand) for operand in operands], values)
-    return importlib.import_module(traced.module).record(terms, operands)
+    if traced.library == "jax":  # each of these two modules imports its library
+        from einfold import _jax_einsum
+
+        return _jax_einsum.record(terms, operands)
+    from einfold import _autograd
+
+    return _autograd.record(einsum, terms, operands)
 
 
 def _castable(operand: Any, values: Mapping[str, Any]) -> Any:
@@ -112,7 +113,7 @@ def _store_exactly(result: Any, out: Any) -> Any:
 
 
 def _with_exponent(result: Any) -> Any:
-    exponent = _thread.report.exponent
+    exponent = latest.report.exponent
     return result if exponent is None else (result, exponent)
 
 
@@ -149,10 +150,10 @@ def einsum(
     if is_plain and arguments and type(arguments[0]) is str:
         key = signature(arguments[1:], values)
         if repeat := _repeats.get((arguments[0], order, optimize, key)):
-            result, _thread.report = repeat(arguments[1:])
+            result, latest.report = repeat(arguments[1:])
             return result
-    if arrays := arrays_package(arguments):
-        return arrays.einsum(*arguments, out=out, order=order, optimize=optimize, **options)
+    if override := override_of("einsum", arguments):
+        return override(*arguments, out=out, order=order, optimize=optimize, **options)
     if (comm := comm_of(values, (*arguments, out))) is not None:
         keywords = {"out": out, "order": order, "optimize": optimize} | options
         return collectively(comm, lambda: einsum(*arguments, **keywords))
@@ -166,32 +167,31 @@ def einsum(
         operands = [_castable(operand, values) for operand in operands]
         key = key if all(map(operator.is_, operands, arguments[1:])) else None
     try:
-        batch = Batch(operands, out)
+        call = CallArrays(operands, out)
     except TracedError as traced:
         return _traced(traced, subscripts, operands, values, out)
-    if type(optimize) is str and type(out) is np.ndarray and not out.ndim and batch.family is NUMPY:
-        shape, dtype = _core.describe_result(subscripts, batch.operands, core_options)
+    if type(optimize) is str and type(out) is np.ndarray and not out.ndim and call.adapter is NUMPY:
+        shape, dtype = _core.describe_result(subscripts, call.operands, core_options)
         if not (
             shape or np.can_cast(dtype, out.dtype) or {"casting", "strip_exponent"} & {*values}
         ):
             return _store_exactly(einsum(*arguments, **options), out)
     if out is None and "overwrite" in values:
-        out = _overwritten(batch, subscripts, values, core_options)
+        out = _overwritten(call, subscripts, values, core_options)
     if out is None:
-        planned = _core.plan(subscripts, batch.operands, core_options, None)
-        result = _run_into_new(planned, batch, planned.result(), order, subscripts)
+        planned = _core.plan(subscripts, call.operands, core_options, None)
+        result = _run_into_new(planned, call, planned.result(), order, subscripts)
         if (
             key
             and "strip_exponent" not in values
-            and batch.family.is_contiguous(result, "C")
+            and call.adapter.is_contiguous(result, "C")
             and planned.total_bytes() <= MOST_REMEMBERED_BYTES
-            and Repeat.suits(batch, operands)
+            and Repeat.suits(call, operands)
         ):
-            _repeats.remember((arguments[0], order, optimize, key), Repeat(planned, batch))
+            _repeats.remember((arguments[0], order, optimize, key), Repeat(planned, call))
     else:
-        lent = _lend(out)
-        planned = _core.plan(subscripts, batch.operands, core_options, lent[1])
-        result = _run_into(planned, batch, out, lent)
+        plan_for = functools.partial(_core.plan, subscripts, call.operands, core_options)
+        result = _run_into(plan_for, call, out)
     return _with_exponent(result) if values else result
 
 
@@ -214,25 +214,25 @@ class Plan:
         arrays = [operand for operand in operands if not is_shape(operand)]
         out = None
         if len(arrays) == len(operands):
-            batch = Batch(arrays)
-            lent = batch.operands
-            out = _overwritten(batch, subscripts, values, self._options)
+            call = CallArrays(arrays)
+            inputs = call.operands
+            out = _overwritten(call, subscripts, values, self._options)
         else:
             default = values.get("dtype", "float64")
             names = [dtype_name(default if dtype is None else dtype) for dtype in dtypes]
             typed = zip(operands, names or [dtype_name(default)] * len(operands), strict=True)
-            lent = _core.Operands(
-                [described(x, dtype) if is_shape(x) else _lend(x)[1] for x, dtype in typed]
+            inputs = _core.Operands(
+                [described(x, dtype) if is_shape(x) else exported(x) for x, dtype in typed]
             )
-        self._types = lent.types()
-        self._layouts = lent.describe()
-        loan = None if out is None else _lend(out)[1]
-        self._plan = _core.plan(subscripts, lent, self._options, loan)
+        self._types = inputs.types()
+        self._layouts = inputs.describe()
+        handle = None if out is None else exported(out)
+        self._plan = _core.plan(subscripts, inputs, self._options, handle)
         self._result = self._plan.result()
         self._repeats = Repeats()
         key = signature(operands, {}) if out is None and "strip_exponent" not in values else None
-        if key and Repeat.suits(batch, operands):
-            self._repeats.remember(key, Repeat(self._plan, batch))
+        if key and Repeat.suits(call, operands):
+            self._repeats.remember(key, Repeat(self._plan, call))
 
     @property
     def report(self) -> dict[str, Any]:
@@ -273,24 +273,24 @@ class Plan:
             return uncompiled(Plan.__call__)(self, *operands, out=out, slices=slices)
         if slices is not None:
             return self._restricted_to(slices)(*operands, out=out)
+        if out is None and self._repeats and (repeat := self._repeats.get(signature(operands, {}))):
+            made, latest.report = repeat(operands)
+            return made
         if (comm := comm_of(self._values, (*operands, out))) is not None:
             return collectively(comm, lambda: self(*operands, out=out))
-        if out is None and self._repeats and (repeat := self._repeats.get(signature(operands, {}))):
-            made, _thread.report = repeat(operands)
-            return made
         try:
-            batch = Batch(operands, out)
+            call = CallArrays(operands, out)
         except TracedError as traced:
             return _traced(traced, self._followed(operands), operands, self._values, out)
         if out is None and "overwrite" in self._values:
-            out = _overwritten(batch, self._subscripts, self._values, self._options)
+            out = _overwritten(call, self._subscripts, self._values, self._options)
         if out is not None:
-            result = _run_into(self._plan, batch, out, _lend(out))
+            result = _run_into(lambda _: self._plan, call, out)
         else:
             kind = self._result
-            if batch.operands.types() != self._types or is_collective():
-                kind = _core.describe_result(self._subscripts, batch.operands, self._options)
-            result = _run_into_new(self._plan, batch, kind, "C")
+            if call.operands.types() != self._types or is_collective():
+                kind = _core.describe_result(self._subscripts, call.operands, self._options)
+            result = _run_into_new(self._plan, call, kind, "C")
         return _with_exponent(result) if self._values else result
 
     def _followed(self, operands: Sequence[Any] = ()) -> _core.Subscripts:
@@ -339,12 +339,6 @@ def load_plan(file: str | os.PathLike[str], **options: Any) -> Plan:
     subscripts, shapes, dtype = _core.read_network(file_name(file))
     values = merged(options)
     return Plan(subscripts, shapes, values, [values.get("dtype", dtype)] * len(shapes))
-
-
-def last_report() -> dict[str, Any] | None:
-    """What this thread's latest run cost: its path, flops, peak memory, traffic and seconds."""
-    report = getattr(_thread, "report", None)
-    return None if report is None else dict(json.loads(report.json()))
 
 
 def release_memory() -> None:

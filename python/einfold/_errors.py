@@ -2,6 +2,8 @@
 
 import numpy as np
 
+AxisError = getattr(np, "exceptions", np).AxisError
+
 
 class BudgetError(MemoryError):
     """The job does not fit. `needed` and `available` are in bytes."""
@@ -17,14 +19,14 @@ class SetupError(RuntimeError):
 
 
 class TracedError(TypeError):
-    """An array whose library must see what is done to it. That module of ours can tell it."""
+    """An operand is being traced or differentiated by `library`, which is "torch" or "jax"."""
 
-    def __init__(self, message: str, module: str) -> None:
+    def __init__(self, message: str, library: str) -> None:
         super().__init__(message)
-        self.module = module
+        self.library = library
 
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
-        return TracedError, (str(self), self.module)
+        return TracedError, (str(self), self.library)
 
 
 class UnknownOptionError(ValueError, TypeError):

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
-from einfold._arrays import arrays_package
-from einfold._batch import Batch, output_family
+from einfold._adapters import FILE, exported
+from einfold._call_arrays import CallArrays, output_adapter
+from einfold._collective import collectively, comm_of
 from einfold._dynamo import is_compiling, uncompiled
-from einfold._einsum import _lend, _thread
-from einfold._families import FILE
 from einfold._like_numpy import in_subclass, is_tiny_single, narrowed, stand_in, widened
 from einfold._options import dtype_name, may_overwrite, merged, to_core
+from einfold._overrides import override_of
 from einfold._paths import extents_of, is_shape
-from einfold._ranks import collectively, comm_of
 from einfold._repeat import Repeat, signature
+from einfold._report import latest
 
 # By the numbers of einfold_linalg_operation.
 _OPERATIONS = (
@@ -94,20 +94,20 @@ def _check_matrices(name: str, a: Any, b: Any = None) -> None:
             )
 
 
-def _new_result(batch: Batch, shape: tuple[int, ...], dtype: str, by_columns: bool) -> Any:
-    if not (by_columns and batch.family.has_strides):
-        return batch.new_result(shape, dtype, "C")
-    return batch.new_result((*shape[:-2], shape[-1], shape[-2]), dtype, "C").swapaxes(-1, -2)
+def _new_result(call: CallArrays, shape: tuple[int, ...], dtype: str, by_columns: bool) -> Any:
+    if not (by_columns and call.adapter.has_strides):
+        return call.new_result(shape, dtype, "C")
+    return call.new_result((*shape[:-2], shape[-1], shape[-2]), dtype, "C").swapaxes(-1, -2)
 
 
-def _may_replace(batch: Batch, dtype: str, values: Mapping[str, Any]) -> bool:
-    family, a = batch.families[0], batch.arrays[0]
+def _may_replace(call: CallArrays, dtype: str, values: Mapping[str, Any]) -> bool:
+    adapter, a = call.adapters[0], call.arrays[0]
     return (
         may_overwrite(values)
-        and family is not FILE
-        and family.is_writable(a)
+        and adapter is not FILE
+        and adapter.is_writable(a)
         and dtype_name(a.dtype) == dtype
-        and (family.is_contiguous(a, "C") or family.is_contiguous(a, "F"))
+        and (adapter.is_contiguous(a, "C") or adapter.is_contiguous(a, "F"))
     )
 
 
@@ -137,29 +137,31 @@ def _maker_of(result: Any) -> Callable[[], Any]:
 class _Repeated:
     """Runs an earlier call again on operands of the same layouts, into new results."""
 
-    __slots__ = ("_call", "_family", "_gpu", "_makers")
+    __slots__ = ("_adapter", "_gpu", "_makers", "_problem")
 
-    def __init__(self, call: _core.RepeatedProblem, batch: Batch, results: Sequence[Any]) -> None:
-        self._call = call
-        self._family = batch.family
-        self._gpu = batch.family.gpu(batch.arrays[0])
+    def __init__(
+        self, problem: _core.RepeatedProblem, call: CallArrays, results: Sequence[Any]
+    ) -> None:
+        self._problem = problem
+        self._adapter = call.adapter
+        self._gpu = call.adapter.gpu(call.arrays[0])
         self._makers = [_maker_of(result) for result in results]
 
     def __call__(self, operands: Sequence[Any]) -> list[Any]:
-        family = self._family
+        adapter = self._adapter
         results = [make() for make in self._makers]
-        stream = 0 if self._gpu is None else family.stream(self._gpu)
-        _thread.report = self._call.run_at(family.addresses((*operands, *results)), stream)
-        return results if stream else [family.finish(result) for result in results]
+        stream = 0 if self._gpu is None else adapter.stream(self._gpu)
+        latest.report = self._problem.run_at(adapter.addresses((*operands, *results)), stream)
+        return results if stream else [adapter.finish(result) for result in results]
 
 
 _repeated: dict[Hashable, _Repeated] = {}
 
 
-def _recall(
+def _find_repeated(
     name: str, operands: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Hashable, _Repeated | None]:
-    """The call's key, or None if it cannot have one, and what is remembered under it."""
+    """The call's key in the cache, or None if it cannot have one, and the cached call."""
     if (layouts := signature(operands, merged({}))) is None:
         return None, None
     key = name, layouts, *keywords.items(), *map(type, keywords.values())
@@ -169,9 +171,9 @@ def _recall(
         return None, None
 
 
-def rehearse(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> DryRun:
+def estimate(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> DryRun:
     if (comm := _comm_for(operands, None, keywords)) is not None:
-        return collectively(comm, lambda: rehearse(name, operands, keywords))
+        return collectively(comm, lambda: estimate(name, operands, keywords))
     for without_cost in ("out", "hermitian", "rtol"):
         keywords.pop(without_cost, None)
     if name == "qr" and keywords.get("mode") == "raw":
@@ -183,22 +185,22 @@ def rehearse(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Dr
         operands = [x if is_shape(x) else widened([x])[0] for x in operands]
         dtype = {"float32": "float64", "complex64": "complex128"}.get(dtype, dtype)
         values = {**values, "dtype": dtype} if "dtype" in values else values
-    lent = [(extents_of(x), dtype) if is_shape(x) else _lend(x)[1] for x in operands]
-    return DryRun(problem.dry_run(_core.Operands(lent), to_core(values)))
+    handles = [(extents_of(x), dtype) if is_shape(x) else exported(x) for x in operands]
+    return DryRun(problem.dry_run(_core.Operands(handles), to_core(values)))
 
 
 def factorize(
     name: str, operands: Sequence[Any], out: Any, finish: Callable[..., Any], **keywords: Any
 ) -> Any:
-    """`finish` of the results, with the status beside it if that is wanted."""
+    """Runs the factorization `name`. `finish` packs its results, which any status then follows."""
     if is_compiling():
         return uncompiled(factorize)(name, operands, out, finish, **keywords)
     with_status = keywords.get("on_failure") == "nan"
-    key, repeated = _recall(name, operands, keywords) if out is None else (None, None)
+    key, repeated = _find_repeated(name, operands, keywords) if out is None else (None, None)
     if repeated:
         results = repeated(operands)
-    elif arrays := arrays_package(operands):
-        results = arrays.linalg._factorize(name, operands, out, keywords)
+    elif override := override_of("factorize", operands):
+        results = override(name, operands, out, keywords)
     elif (comm := _comm_for(operands, out, keywords)) is not None:
         return collectively(comm, lambda: factorize(name, operands, out, finish, **keywords))
     else:
@@ -221,37 +223,37 @@ def _run(
     problem = _problem(name, keywords)
     values = merged(keywords)
     core_options = to_core(values)
-    batch = Batch(widened(operands) if widen else operands)
-    _check_matrices(name, *batch.arrays)
-    described = problem.describe(batch.operands, core_options)
+    call = CallArrays(widened(operands) if widen else operands)
+    _check_matrices(name, *call.arrays)
+    described = problem.describe(call.operands, core_options)
     results = _outs(name, out, len(described) - with_status) + [None] * with_status
-    if name == "cholesky" and out is None and _may_replace(batch, described[0][1], values):
-        results[0] = batch.arrays[0]
+    if name == "cholesky" and out is None and _may_replace(call, described[0][1], values):
+        results[0] = call.arrays[0]
 
-    loans = []
+    handles = []
     for number, given in enumerate(results):
         if given is None:
-            family, target = batch.family, _new_result(batch, *described[number])
+            adapter, target = call.adapter, _new_result(call, *described[number])
             results[number] = target
         else:
-            family = output_family(given)
-            target = family.adopt(given)
+            adapter = output_adapter(given)
+            target = adapter.prepare(given)
             if target is not given and getattr(target, "base", None) is None:
                 raise ValueError("`out` is unaligned, byte-swapped or lazily conjugated.")
-            if family.gpu(target) is not None:
-                family.make_ready(target)
-            family.mark_written(given)
-        loans.append(family.lend(target))
-    _thread.report = problem.run(batch.operands, loans, core_options, batch.stream)
+            if adapter.gpu(target) is not None:
+                adapter.make_ready(target)
+            adapter.mark_written(given)
+        handles.append(adapter.export(target))
+    latest.report = problem.run(call.operands, handles, core_options, call.stream)
     if widen:
         results = [narrowed(x) for x in results]
     if out is None and type(like) is not np.ndarray and isinstance(like, np.ndarray):
         results = in_subclass(name, results, like)
     is_plain = not {"overwrite", "comm"} & {*values} and b"--comm" not in _core.configuration()
     may_repeat = key is not None and is_plain and all(0 not in x.shape for x in results)
-    if may_repeat and Repeat.suits(batch, operands):
+    if may_repeat and Repeat.suits(call, operands):
         if len(_repeated) >= _MOST_REPEATED:
             _repeated.clear()
-        call = problem.repeated(batch.operands, loans, core_options)
-        _repeated[key] = _Repeated(call, batch, results)
+        cached = problem.repeated(call.operands, handles, core_options)
+        _repeated[key] = _Repeated(cached, call, results)
     return [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in results]

@@ -45,7 +45,7 @@ def in_subclass(name: str, results: list[Any], like: Any) -> list[Any]:
 
 
 def reflectors(q: Any, r: Any) -> tuple[Any, Any]:
-    """LAPACK's form of a reduced QR, transposed as NumPy gives it. It spoils q and r.
+    """LAPACK's form of a reduced QR, transposed as NumPy gives it. It overwrites q and r.
 
     Q - S = Y U, where Y has the reflectors and each sign in S makes its pivot grow. Then
     tau = -diag(U) S, and the triangle that belongs to them is S R.

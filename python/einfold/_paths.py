@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
-from einfold._families import FILE
+from einfold._adapters import FILE
 
 Path = list[tuple[int, ...]]
 
@@ -53,7 +53,7 @@ def described(shape: Sequence[Any], dtype: str) -> tuple[list[int], str]:
 
 def shape_of(array: Any) -> tuple[int, ...]:
     if isinstance(array, str | os.PathLike):
-        return _core.Operands([FILE.lend(array)]).describe()[0][0]
+        return _core.Operands([FILE.export(array)]).describe()[0][0]
     return tuple(array.shape if hasattr(array, "shape") else np.shape(array))
 
 

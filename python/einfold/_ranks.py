@@ -1,20 +1,18 @@
-"""Calls that MPI ranks make together, and the blocks of tensors that each holds."""
+"""MPI ranks, and the blocks of tensors that each holds."""
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from einfold import _core
-from einfold._errors import to_status
-from einfold._options import dtype_name, merged, options, to_core
-
-_Result = TypeVar("_Result")
-_inside: ContextVar[bool] = ContextVar("einfold_collective", default=False)
-is_collective = _inside.get
+from einfold._adapters import ADAPTER_OF_TYPE
+from einfold._blocks import Block
+from einfold._collective import collectively
+from einfold._einsum import einsum
+from einfold._options import dtype_name, merged, to_core
 
 
 class Ranks:
@@ -36,7 +34,7 @@ class Ranks:
         return f"<einfold.Ranks: rank {self.rank} of {self.size}>"
 
 
-class Shard:
+class Shard(Block):
     """This rank's block of a tensor that no rank holds whole. `local` is used as it is.
 
     `Shard(local, axis=0)` is collective: the blocks follow each other along that axis, in the order
@@ -83,11 +81,10 @@ class Shard:
 
     def gather(self, **keywords: Any) -> Any:
         """Collective: the whole tensor, on every rank. The keywords are options."""
-        from einfold._families import FAMILY_OF_TYPE
 
         def whole() -> Any:
-            family = FAMILY_OF_TYPE[type(self.local)]
-            made = family.empty(self.shape, dtype_name(self.dtype), self.local)
+            adapter = ADAPTER_OF_TYPE[type(self.local)]
+            made = adapter.empty(self.shape, dtype_name(self.dtype), self.local)
             return self._copy_to(made, keywords)
 
         return collectively(self.comm, whole)
@@ -97,8 +94,6 @@ class Shard:
         self._copy_to(file, keywords)
 
     def _copy_to(self, out: Any, keywords: Mapping[str, Any]) -> Any:
-        from einfold._einsum import einsum
-
         given = {"strip_exponent": False, **keywords}  # whatever the options in force
         return einsum("...->...", self, out=out, comm=self.comm, **given)
 
@@ -110,59 +105,9 @@ class Shard:
         return f"<einfold.Shard [{block}] of {self.dtype} of shape {self.shape}>"
 
 
-class BlockShape(tuple[int, ...]):
-    """The shape of a result that is a block. The core makes these."""
-
-    whole: Sequence[int]
-    origin: Sequence[int]
-
-
 def _extents(shape: Sequence[int]) -> list[int]:
     return [operator.index(extent) for extent in shape]
 
 
 def _index(extents: Sequence[int], origin: Sequence[int]) -> tuple[slice, ...]:
     return tuple(slice(start, start + n) for start, n in zip(origin, extents, strict=True))
-
-
-def comm_of(values: Mapping[str, Any], arrays: Iterable[Any]) -> Any:
-    """The `comm` with which a call must start again in collectively(), or else None."""
-    if _inside.get():
-        return None
-    if "comm" in values:
-        return None if values["comm"] == "none" else values["comm"]
-    for array in arrays:
-        if type(array) is Shard:
-            return array.comm
-    return _CONFIGURED if b"--comm" in _core.configuration() else None
-
-
-_CONFIGURED = object()
-
-
-def collectively(comm: Any, work: Callable[[], _Result]) -> _Result:
-    """Runs `work` with that `comm` in force. If it raises on any rank, this does on all."""
-    values = {} if comm is _CONFIGURED else {"comm": comm}
-    results: list[_Result] = []
-    errors: list[BaseException] = []
-
-    def guarded() -> tuple[int, bytes, int, int] | None:
-        token = _inside.set(True)
-        try:
-            with options(**values):
-                results.append(work())
-        except BaseException as error:
-            errors.append(error)
-            return to_status(error)
-        finally:
-            _inside.reset(token)
-        return None
-
-    try:
-        _core.Ranks(to_core(values)).together(guarded)
-    except Exception as shared:
-        own = errors.pop() if errors else None
-        if own is None or (isinstance(own, Exception) and str(own) != str(shared)):
-            raise shared from own
-        raise own from own.__cause__
-    return results.pop()

@@ -1,23 +1,23 @@
-"""The short way for a small call that differs from an earlier one only in its addresses."""
+"""The fast path for a small call that differs from an earlier one only in its addresses."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from einfold import _core
-from einfold._batch import Batch
-from einfold._families import FAMILY_OF_TYPE
+from einfold._adapters import ADAPTER_OF_TYPE
+from einfold._call_arrays import CallArrays
+from einfold._collective import is_collective
 from einfold._options import as_text
-from einfold._ranks import is_collective
 
 _CAPACITY = 256
 
-# einsum keeps no larger plan alive, since nobody would ask again whether its memory is free.
+# A cached plan runs without a check of the free memory, so only small ones are cached.
 MOST_REMEMBERED_BYTES = 64 * 2**20
 
 
 def signature(operands: Sequence[Any], values: Mapping[str, Any]) -> Hashable:
-    """Equal for calls that the general way would treat alike. None if it cannot tell."""
-    layouts = FAMILY_OF_TYPE[type(operands[0])].layouts(operands) if operands else (None,)
+    """A key that is equal for calls which get the same plan, or None if the call has no key."""
+    layouts = ADAPTER_OF_TYPE[type(operands[0])].layouts(operands) if operands else (None,)
     if None in layouts:
         return None
     options = tuple((name, as_text(name, values[name])) for name in values) if values else ()
@@ -27,28 +27,28 @@ def signature(operands: Sequence[Any], values: Mapping[str, Any]) -> Hashable:
 class Repeat:
     """Runs a plan on new operands of one signature, into a new result in C order."""
 
-    __slots__ = ("_dtype", "_family", "_gpu", "_plan", "_shape")
+    __slots__ = ("_adapter", "_dtype", "_gpu", "_plan", "_shape")
 
-    def __init__(self, plan: _core.Plan, batch: Batch) -> None:
+    def __init__(self, plan: _core.Plan, call: CallArrays) -> None:
         self._plan = plan
-        self._family = batch.family
-        self._gpu = batch.family.gpu(batch.arrays[0])
+        self._adapter = call.adapter
+        self._gpu = call.adapter.gpu(call.arrays[0])
         self._shape, self._dtype = plan.result()
 
     @staticmethod
-    def suits(batch: Batch, operands: Sequence[Any]) -> bool:
-        """`batch` was made of `operands`, which have a signature."""
-        uncopied = all(x is y for x, y in zip(operands, batch.arrays, strict=True))
-        in_one_stream = bool(batch.stream) or all(batch.family.gpu(x) is None for x in operands)
-        # One rank might take the short way, and another not.
+    def suits(call: CallArrays, operands: Sequence[Any]) -> bool:
+        """Whether the call on these operands, which have a signature, may be cached."""
+        uncopied = all(x is y for x, y in zip(operands, call.arrays, strict=True))
+        in_one_stream = bool(call.stream) or all(call.adapter.gpu(x) is None for x in operands)
+        # In a collective call, one rank might take the fast path and another not.
         return uncopied and in_one_stream and not is_collective()
 
     def __call__(self, operands: Sequence[Any]) -> tuple[Any, _core.Report]:
-        family = self._family
-        result = family.empty(self._shape, self._dtype, operands[0])
-        stream = 0 if self._gpu is None else family.stream(self._gpu)
-        report = self._plan.run_at(family.addresses((*operands, result)), stream)
-        return family.finish(result), report
+        adapter = self._adapter
+        result = adapter.empty(self._shape, self._dtype, operands[0])
+        stream = 0 if self._gpu is None else adapter.stream(self._gpu)
+        report = self._plan.run_at(adapter.addresses((*operands, result)), stream)
+        return adapter.finish(result), report
 
 
 class Repeats(dict[Hashable, Repeat]):

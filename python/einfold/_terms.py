@@ -88,7 +88,7 @@ class Terms:
         return tuple(extents[letter] for letter in self.output)
 
     def keywords(self) -> dict[str, Any]:
-        """For einsum."""
+        """The options, path and slices as keywords of einsum."""
         keywords: dict[str, Any] = dict(self.options)
         if self.path or self.sliced:
             keywords["optimize"] = {"path": self.path, "slicing": self.sliced}
@@ -114,7 +114,7 @@ class Terms:
         return [self.output.index(x) for x in reversed(fastest_first) if x in self.output]
 
     def transposed(self, number: int) -> "Terms":
-        """The gradient of that operand, but for `spread`. The result's gradient takes its place."""
+        """The einsum for that operand's gradient, before `spread`. It is given the result's."""
         inputs = (*self.inputs[:number], self.output, *self.inputs[number + 1 :])
         present = set("".join(inputs))
         output = "".join(

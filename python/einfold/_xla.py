@@ -7,10 +7,10 @@ from typing import Any
 import jax
 
 from einfold import _core
-from einfold._einsum import _thread
 from einfold._errors import SetupError
 from einfold._options import as_text
 from einfold._paths import described
+from einfold._report import latest
 
 if not hasattr(_core, "XLA_HANDLERS"):
     raise SetupError(
@@ -48,7 +48,7 @@ def can_foresee(values: Mapping[str, Any]) -> bool:
 
 
 def follow_reports() -> None:
-    _thread.report = _LatestReport()
+    latest.report = _LatestReport()
 
 
 def _varying_axes(array: Any) -> frozenset[Any]:
@@ -57,7 +57,7 @@ def _varying_axes(array: Any) -> frozenset[Any]:
 
 
 def varying_like(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-    """Inside shard_map, marked as varying wherever `others` do. Gradients are summed by that."""
+    """The arrays, marked to vary over the shard_map axes of `others`, as their gradients need."""
     axes = frozenset().union(*map(_varying_axes, others))
 
     def marked(array: Any) -> Any:

@@ -14,7 +14,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from einfold._factorize import DryRun, factorize, rehearse
+from einfold._factorize import DryRun, estimate, factorize
 from einfold._like_numpy import reflectors
 from einfold._paths import shape_of
 
@@ -188,4 +188,4 @@ def dry_run(name: str, *operands: Any, **keywords: Any) -> DryRun:
     given = inspect.signature(function).bind(*operands, **keywords).arguments
     keywords = given.pop("options", {})
     matrices = [given.pop(each) for each in ("a", "b") if each in given]
-    return rehearse(name, matrices, given | keywords)
+    return estimate(name, matrices, given | keywords)

@@ -1,4 +1,4 @@
-// Lends an array to other libraries.
+// Exports an array to other libraries through DLPack.
 #include <nanobind/ndarray.h>
 
 #include <cstring>
@@ -25,7 +25,7 @@ struct Versioned {
   dltensor tensor;
 };
 
-struct Loan {
+struct Export {
   Array array;
   Tensor shared;
   Managed managed{};
@@ -33,16 +33,16 @@ struct Loan {
 };
 
 template <class Form>
-void end_loan(Form* form) {
-  delete static_cast<Loan*>(form->owner);
+void delete_export(Form* form) {
+  delete static_cast<Export*>(form->owner);
 }
 
-// A consumer renames the capsule, and then ends the loan itself.
+// A consumer renames the capsule, and then calls the deleter itself.
 template <class Form>
 void drop_capsule(PyObject* capsule) {
   const char* name = PyCapsule_GetName(capsule);
   if (std::strncmp(name, "used_", 5) != 0)
-    end_loan(static_cast<Form*>(PyCapsule_GetPointer(capsule, name)));
+    delete_export(static_cast<Form*>(PyCapsule_GetPointer(capsule, name)));
 }
 
 nb::dlpack::dtype_code code_of(DType dtype) {
@@ -56,7 +56,7 @@ nb::dlpack::dtype_code code_of(DType dtype) {
 }  // namespace
 
 nb::object to_dlpack(const Array& array, const Tensor& shared, bool is_versioned) {
-  auto loan = std::make_unique<Loan>(Loan{array, shared});
+  auto owner = std::make_unique<Export>(Export{array, shared});
   dltensor tensor;
   tensor.data = const_cast<void*>(shared.data);  // NOLINT(*-const-cast): it is the array's own.
   const int gpu = shared.place == Place::hip ? nb::device::rocm::value : nb::device::cuda::value;
@@ -64,15 +64,16 @@ nb::object to_dlpack(const Array& array, const Tensor& shared, bool is_versioned
   tensor.ndim = array.rank();
   tensor.dtype = {static_cast<std::uint8_t>(code_of(shared.dtype)),
                   static_cast<std::uint8_t>(8 * size_of(shared.dtype)), 1};
-  tensor.shape = loan->shared.shape.data();
-  tensor.strides = loan->shared.strides.data();
-  loan->managed = {tensor, loan.get(), end_loan<Managed>};
-  loan->versioned = {1, 0, loan.get(), end_loan<Versioned>, array.is_writable() ? 0U : 1U, tensor};
+  tensor.shape = owner->shared.shape.data();
+  tensor.strides = owner->shared.strides.data();
+  owner->managed = {tensor, owner.get(), delete_export<Managed>};
+  owner->versioned = {
+      1, 0, owner.get(), delete_export<Versioned>, array.is_writable() ? 0U : 1U, tensor};
   PyObject* capsule =
-      is_versioned ? PyCapsule_New(&loan->versioned, "dltensor_versioned", drop_capsule<Versioned>)
-                   : PyCapsule_New(&loan->managed, "dltensor", drop_capsule<Managed>);
+      is_versioned ? PyCapsule_New(&owner->versioned, "dltensor_versioned", drop_capsule<Versioned>)
+                   : PyCapsule_New(&owner->managed, "dltensor", drop_capsule<Managed>);
   if (capsule == nullptr) throw nb::python_error();
-  std::ignore = loan.release();
+  std::ignore = owner.release();
   return nb::steal(capsule);
 }
 

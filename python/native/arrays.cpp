@@ -41,7 +41,7 @@ const Options& current_options() {
   return state.options;
 }
 
-// Whoever waits for the arrays' lock must not hold Python's, which its holder may need.
+// The GIL is released first, since the thread that has the arrays' lock may be waiting for it.
 struct Call {
   arrays::Scope scope{current_options(), in_force().interrupted};
   nb::gil_scoped_release unlocked;
@@ -101,7 +101,7 @@ std::optional<Array> basic_view(const Array& array, const nb::tuple& key) {
 nb::tuple as_tuple(const Extents& extents) { return nb::tuple(nb::cast(extents)); }
 DType dtype_at(int number) { return static_cast<DType>(number); }
 
-Tensor lent(Tensors& keeper, nb::handle source, bool is_output) {
+Tensor add_tensor(Tensors& keeper, nb::handle source, bool is_output) {
   keeper.add(source, is_output);
   return keeper.all().back();
 }
@@ -112,8 +112,7 @@ void translate_range(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const arrays::RangeError& error) {
     using Of = arrays::RangeError::Of;
     nb::object kind = nb::borrow(error.of() == Of::index ? PyExc_IndexError : PyExc_OverflowError);
-    if (error.of() == Of::axis)
-      kind = nb::module_::import_("einfold.numpy._array").attr("AxisError");
+    if (error.of() == Of::axis) kind = nb::module_::import_("einfold._errors").attr("AxisError");
     PyErr_SetString(kind.ptr(), error.what());
   }
 }
@@ -154,7 +153,7 @@ void bind_handle(nb::module_& module) {
       .def("read",
            [](const Array& self, nb::handle target) {
              Tensors keeper;
-             const Tensor tensor = lent(keeper, target, true);
+             const Tensor tensor = add_tensor(keeper, target, true);
              const Call unlocked;
              self.read(tensor);
            })
@@ -172,12 +171,12 @@ void bind_sources(nb::module_& module) {
   module.def("positions", arrays::positions);
   module.def("constant", [](nb::handle source) {
     Tensors keeper;
-    const Tensor tensor = lent(keeper, source, false);
+    const Tensor tensor = add_tensor(keeper, source, false);
     return Array(tensor.dtype, tensor.data);
   });
   module.def("copy_of", [](nb::handle source) {
     Tensors keeper;
-    const Tensor tensor = lent(keeper, source, false);
+    const Tensor tensor = add_tensor(keeper, source, false);
     const Call unlocked;
     return arrays::from_tensor(tensor);
   });
@@ -187,7 +186,7 @@ void bind_sources(nb::module_& module) {
       const nb::gil_scoped_acquire locked;
       delete tensors;
     });
-    return arrays::borrow(lent(*keeper, source, false), keeper, is_writable);
+    return arrays::borrow(add_tensor(*keeper, source, false), keeper, is_writable);
   });
   module.def("load", [](const nb::bytes& path, int mode) {
     const std::string name = path.c_str();

@@ -32,13 +32,13 @@ void bind_decompose(nb::module_& module, bool (*interrupted)()) {
           },
           nb::call_guard<nb::gil_scoped_release>())
       .def("run", [interrupted](const Decomposition& how, std::string_view subscripts,
-                                const Tensors& operands, const nb::callable& lend_new,
+                                const Tensors& operands, const nb::callable& make_factor,
                                 const Options& options, std::uintptr_t stream) {
         Tensors factors;
         const auto allocate = [&](einfold_factor factor, const Tensor& wanted) {
           const nb::gil_scoped_acquire locked;
-          factors.add(lend_new(static_cast<int>(factor), wanted.shape, wanted.strides,
-                               name_of(wanted.dtype)),
+          factors.add(make_factor(static_cast<int>(factor), wanted.shape, wanted.strides,
+                                  name_of(wanted.dtype)),
                       true);
           return factors.all().back();
         };

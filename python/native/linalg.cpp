@@ -28,7 +28,7 @@ nb::list describe(const Problem& problem, const Tensors& operands, const Options
   return described;
 }
 
-// A call but for its addresses.
+// A cached call. Each run supplies the addresses of its tensors.
 struct Repeated {
   Problem problem;
   std::vector<Tensor> operands, results;

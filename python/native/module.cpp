@@ -92,7 +92,7 @@ Report run_at(const Plan& plan, const nb::sequence& sources, std::uintptr_t stre
   return plan.run(all.first(all.size() - 1), all.back(), control_in(stream));
 }
 
-// With the result's.
+// The plan's peak memory, and the result's own.
 double total_bytes(const Plan& plan) {
   auto result = static_cast<double>(size_of(plan.result().dtype));
   for (const std::int64_t extent : plan.result().shape) result *= static_cast<double>(extent);

@@ -131,7 +131,7 @@ void Tensors::add(nb::handle source, bool is_output) {
 nb::object shape_in_python(const Tensor& tensor) {
   nb::tuple shape(nb::cast(tensor.shape));
   if (!tensor.is_block()) return shape;
-  nb::object block = nb::module_::import_("einfold._ranks").attr("BlockShape")(shape);
+  nb::object block = nb::module_::import_("einfold._blocks").attr("BlockShape")(shape);
   block.attr("whole") = tensor.whole_shape;
   block.attr("origin") = tensor.origin;
   return block;

@@ -5,12 +5,14 @@ elementwise operations and reductions run as one pass. What is not covered raise
 names it.
 """
 
+import sys as _sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 import numpy as _numpy
 
+from einfold._overrides import OVERRIDES
 from einfold.numpy import (
     _creation,
     _elementwise,
@@ -22,7 +24,7 @@ from einfold.numpy import (
     random,
 )
 from einfold.numpy._array import as_array, ndarray
-from einfold.numpy._coverage import NotCoveredError, covering, missing
+from einfold.numpy._coverage import NotCoveredError, covering, missing, not_covered
 
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(module, name)
@@ -76,6 +78,22 @@ def may_share_memory(a: Any, b: Any) -> Any:
     return as_array(a)._handle.may_overlap(as_array(b)._handle)
 
 
+def _counterpart(module: str, name: str) -> Any:
+    found = getattr(_sys.modules.get(module), name, None)
+    if found is None:
+        raise not_covered(f"{module.removeprefix('einfold.')}.{name}")
+    return found
+
+
+def _ufunc(_: ndarray, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+    own = _counterpart(__name__, ufunc.__name__)
+    return (own if method == "__call__" else getattr(own, method))(*inputs, **keywords)
+
+
+def _function(_: ndarray, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+    return _counterpart(f"einfold.{function.__module__}", function.__name__)(*arguments, **keywords)
+
+
 def _add_methods() -> None:
     def one_or_many(arguments: tuple[Any, ...]) -> Any:
         return arguments[0] if len(arguments) == 1 else arguments
@@ -91,6 +109,9 @@ def _add_methods() -> None:
         "reshape": lambda a, *shape, **more: _shapes.reshape(a, one_or_many(shape), **more),
         "transpose": lambda a, *axes: _shapes.transpose(a, one_or_many(axes) if axes else None),
         "flatten": lambda a, order="C": _shapes.ravel(a, order).copy(),
+        "__array_namespace__": lambda _, *, api_version=None: _sys.modules[__name__],
+        "__array_ufunc__": _ufunc,
+        "__array_function__": _function,
         "__matmul__": _products.matmul,
         "__rmatmul__": lambda a, b: _products.matmul(b, a),
         "__imatmul__": multiply_in_place,
@@ -100,6 +121,7 @@ def _add_methods() -> None:
 
 
 _add_methods()
+OVERRIDES[ndarray] = {"einsum": _products.einsum, "factorize": linalg._factorize}
 _FUNCTIONS |= {name: getattr(_numpy, name) for name in _SHARED if hasattr(_numpy, name)}
 _FUNCTIONS |= {
     name: _on_types(getattr(_numpy, name))

@@ -2,23 +2,22 @@
 
 import operator
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from einfold import _core
-from einfold._einsum import _lend, _thread
-from einfold._families import FAMILY_OF_TYPE, FILE, NUMPY
+from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, exported
+from einfold._errors import AxisError
 from einfold._options import _in_force, file_name, to_core
+from einfold._report import latest
 from einfold.numpy._coverage import missing, not_covered
 
 native: Any = _core.arrays
 native.follow_options(_in_force, to_core)
 
-AxisError = getattr(np, "exceptions", np).AxisError
 Shape = tuple[int, ...]
 
 # By the numbers of einfold_dtype. NumPy has no bfloat16.
@@ -26,7 +25,7 @@ _NAMES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", None, "f4",
 _DTYPES = {number: np.dtype(name) for number, name in enumerate(_NAMES) if name}
 _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 
-# By the numbers of einfold_place, with DLPack's for where a loan of it would be.
+# By the numbers of einfold_place, each with the DLPack device type of an export from there.
 _HOMES = (("cpu", 1), ("file", 1), ("cuda", 2), ("sim", 1), ("hip", 10))
 
 
@@ -61,7 +60,7 @@ def checked_axis(axis: Any, rank: int) -> int:
 
 def note_report() -> None:
     if report := native.take_report():
-        _thread.report = report
+        latest.report = report
 
 
 class _Flags(SimpleNamespace):
@@ -136,7 +135,7 @@ class ndarray:
 
     @property
     def device(self) -> str:
-        """Where it rests: "cpu", "file", or a GPU such as "cuda:0"."""
+        """Where it is stored: "cpu", "file", or a GPU such as "cuda:0"."""
         place, ordinal = self._handle.home()
         return _HOMES[place][0] + (f":{ordinal}" if place > 1 else "")
 
@@ -234,7 +233,7 @@ class ndarray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Its values are there on return, so any stream may use them."""
+        """The values are computed before this returns, so any stream may use them."""
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if copy is False or dl_device[0] != 1:
                 raise BufferError(f"this array is on {self.device}, not on {tuple(dl_device)}.")
@@ -242,7 +241,7 @@ class ndarray:
         is_versioned = max_version is not None and max_version[0] >= 1
         source = self.copy() if copy or not self._handle.is_writable else self
         if copy is False and source is not self:
-            raise BufferError("a read-only array is only lent as a copy.")
+            raise BufferError("a read-only array is only exported as a copy.")
         capsule = source._handle.to_dlpack(is_versioned)
         note_report()
         return capsule
@@ -251,19 +250,6 @@ class ndarray:
         place, ordinal = (self if self._handle.is_writable else self.copy())._handle.home()
         kind = _HOMES[place][1]
         return kind, 0 if kind == 1 else ordinal
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return sys.modules["einfold.numpy"]
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        own = _counterpart("einfold.numpy", ufunc.__name__)
-        return (own if method == "__call__" else getattr(own, method))(*inputs, **keywords)
-
-    def __array_function__(
-        self, function: Any, types: Any, arguments: Sequence[Any], keywords: dict[str, Any]
-    ) -> Any:
-        own = _counterpart(f"einfold.{function.__module__}", function.__name__)
-        return own(*arguments, **keywords)
 
     def __getattr__(self, name: str) -> Any:
         raise missing("ndarray", name, hasattr(np.ndarray, name))
@@ -361,7 +347,7 @@ class ndarray:
 
 
 class _Flat(ndarray):
-    """Writes reach the array, and what is read is a copy."""
+    """`array.flat`: assignment changes the array, while indexing gives a copy."""
 
     __slots__ = ()
 
@@ -378,25 +364,18 @@ def _is_dense(shape: Shape, strides: Shape) -> bool:
     return True
 
 
-def _counterpart(module: str, name: str) -> Any:
-    found = getattr(sys.modules.get(module), name, None)
-    if found is None:
-        raise not_covered(f"{module.removeprefix('einfold.')}.{name}")
-    return found
-
-
 def _holds_arrays(source: Any) -> bool:
     if not isinstance(source, list | tuple):
         return isinstance(source, ndarray) and source.ndim > 0
     return bool(source) and (_holds_arrays(source[0]) or _holds_arrays(source[-1]))
 
 
-def lend(source: Any) -> object:
-    """Another library's array for the core, with its values there."""
-    family = FAMILY_OF_TYPE[type(source)]
-    if family.gpu(source) is not None:
-        family.make_ready(source)
-    return _lend(source)[1]
+def export(source: Any) -> object:
+    """What the core takes for another library's array, once that library has computed it."""
+    adapter = ADAPTER_OF_TYPE[type(source)]
+    if adapter.gpu(source) is not None:
+        adapter.make_ready(source)
+    return exported(source)
 
 
 def as_array(source: Any, dtype: Any = None) -> ndarray:
@@ -406,18 +385,18 @@ def as_array(source: Any, dtype: Any = None) -> ndarray:
     elif _holds_arrays(source):
         rows = [as_array(row, dtype)[None]._handle for row in source]
         array = ndarray(native.concatenate(rows, 0))
-    elif FAMILY_OF_TYPE[type(source)] in (NUMPY, FILE):
+    elif ADAPTER_OF_TYPE[type(source)] in (NUMPY, FILE):
         values = np.asarray(source, dtype)
         number_of(values.dtype.newbyteorder("="))
-        return ndarray(native.copy_of(lend(values)))
+        return ndarray(native.copy_of(export(values)))
     else:
-        handle = native.copy_of(lend(source))
+        handle = native.copy_of(export(source))
         array = ndarray(handle if handle.dtype in _DTYPES else handle.astype(number_of("f4")))
     return array if dtype is None else array.astype(dtype, copy=False)
 
 
 def operand(source: Any) -> Any:
-    """A handle, or else one of Python's numbers, which takes the type of what it meets."""
+    """The core's array, or else a Python number, which takes the other operands' type."""
     kind = type(source)
     if kind is ndarray:
         return source._handle

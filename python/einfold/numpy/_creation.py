@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from einfold._families import FAMILY_OF_TYPE
+from einfold._adapters import ADAPTER_OF_TYPE
 from einfold._options import file_name, merged
 from einfold._ranks import Ranks, Shard
 from einfold.numpy._array import (
     as_array,
-    lend,
+    export,
     native,
     ndarray,
     note_report,
@@ -78,18 +78,18 @@ def to_shard(a: Any) -> Shard:
     index = Ranks(comm).block(array.shape)
     local = np.empty([part.stop - part.start for part in index], array.dtype)
     shard = Shard(local, shape=array.shape, origin=[part.start for part in index], comm=comm)
-    array._handle.read(lend(shard))
+    array._handle.read(export(shard))
     return shard
 
 
 def from_dlpack(x: Any, *, copy: bool | None = None, device: Any = None) -> ndarray:
-    """An array in the other library's memory. Operations on it are not put off."""
+    """An array in the other library's memory. Operations on it are never deferred."""
     if copy or isinstance(x, ndarray):
         return asarray(x, copy=copy)
-    family = FAMILY_OF_TYPE[type(x)]
-    if not hasattr(x, "__dlpack__") or (family.adopt(x) is not x and type(x) is np.ndarray):
+    adapter = ADAPTER_OF_TYPE[type(x)]
+    if not hasattr(x, "__dlpack__") or (adapter.prepare(x) is not x and type(x) is np.ndarray):
         raise ValueError(f"this {type(x).__name__} cannot be shared, only copied.")
-    return ndarray(native.borrow(lend(x), family.is_writable(x)))
+    return ndarray(native.borrow(export(x), adapter.is_writable(x)))
 
 
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> ndarray:

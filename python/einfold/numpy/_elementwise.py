@@ -102,7 +102,7 @@ UFUNCS |= {alias: UFUNCS[name] for alias, name in _OTHER_NAMES.items()}
 
 
 def _yields_to(other: Any) -> bool:
-    """Whether it is no number and no array, or asks for its own operator."""
+    """Whether an operator must leave this operand to the operand's own class."""
     return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
 
 

@@ -1,6 +1,6 @@
-"""The array libraries: how each one lends its arrays, makes new ones, and orders work on a GPU.
+"""An adapter for each array library, to export its arrays, make new ones and order work on a GPU.
 
-None is imported here. One that has made an array is already loaded.
+No library is imported here: one that has made an array is already in sys.modules.
 """
 
 import os
@@ -10,36 +10,40 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from einfold._blocks import Block, BlockShape
 from einfold._errors import TracedError
-from einfold._ranks import BlockShape, Shard
 
 _HOST_DLPACK_TYPES = (1, 3, 11)
 _ROCM_DLPACK_TYPE = 10
 _LEGACY_DEFAULT_STREAM = 1
 
 
-class Family:
+class Adapter:
     """Any library that speaks DLPack. Subclasses know more about theirs."""
 
     has_strides = False  # whether transposed() gives a view
 
-    def adopt(self, array: Any) -> Any:
-        """The array, or a copy if it cannot be lent as it is."""
+    def prepare(self, array: Any) -> Any:
+        """The array, or a copy if the core cannot use it as it is."""
         return array
 
-    def adopt_operand(self, array: Any) -> Any:
+    def prepare_operand(self, array: Any) -> Any:
         """The same for an array that is only read."""
-        return self.adopt(array)
+        return self.prepare(array)
 
-    def lend(self, array: Any) -> object:
-        """What the core takes. einfold's own streams come after the default stream."""
+    def export(self, array: Any) -> object:
+        """What the core takes for a prepared array. einfold's streams wait for the default one."""
         if self.gpu(array) is None:
             return array.__dlpack__()
         is_amd = array.__dlpack_device__()[0] == _ROCM_DLPACK_TYPE  # whose default stream is 0
         return array.__dlpack__(stream=0 if is_amd else _LEGACY_DEFAULT_STREAM)
 
+    def copy_back(self, prepared: Any, out: Any) -> None:
+        """Move a result from what prepare() made of `out` into `out`."""
+        out[...] = prepared
+
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
-        """For each, all but the address that adopt() and lend() depend on, or else None."""
+        """Keys that are equal for arrays which differ only in address and values, or else None."""
         return (None,)
 
     def addresses(self, arrays: Sequence[Any]) -> Sequence[object]:
@@ -79,7 +83,7 @@ class Family:
         return result
 
 
-class _Flagged(Family):
+class _Flagged(Adapter):
     """Arrays with NumPy's `flags`."""
 
     has_strides = True
@@ -89,7 +93,7 @@ class _Flagged(Family):
 
 
 class _NumPy(_Flagged):
-    def adopt(self, array: Any) -> Any:
+    def prepare(self, array: Any) -> Any:
         array = np.asarray(array)
         dtype = array.dtype
         if dtype.kind not in "fciub" or dtype.char in "gG":
@@ -102,8 +106,12 @@ class _NumPy(_Flagged):
             return array.astype(dtype.newbyteorder("="))
         return array
 
-    def lend(self, array: Any) -> object:
+    def export(self, array: Any) -> object:
         return array
+
+    def copy_back(self, prepared: Any, out: Any) -> None:
+        if prepared.base is None:  # of a subclass, prepare() makes only a view
+            out[...] = prepared
 
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
         layouts = [
@@ -126,10 +134,10 @@ class _NumPy(_Flagged):
 
 
 class _File(_NumPy):
-    def adopt(self, array: Any) -> Any:
+    def prepare(self, array: Any) -> Any:
         return array
 
-    def lend(self, array: Any) -> object:
+    def export(self, array: Any) -> object:
         path = os.fsencode(array)
         if not path:
             raise ValueError("a file's path is empty.")
@@ -156,13 +164,13 @@ def _is_recording(torch: Any) -> bool:
     return bool(core._is_tracing())
 
 
-class _Torch(Family):
+class _Torch(Adapter):
     has_strides = True
 
-    def adopt(self, array: Any) -> Any:
-        return self.adopt_operand(array).resolve_conj()
+    def prepare(self, array: Any) -> Any:
+        return self.prepare_operand(array).resolve_conj()
 
-    def adopt_operand(self, array: Any) -> Any:
+    def prepare_operand(self, array: Any) -> Any:
         torch = sys.modules["torch"]
         if _is_recording(torch):
             raise TypeError(
@@ -179,12 +187,12 @@ class _Torch(Family):
             raise TracedError(
                 "einfold records gradients only for the operands of einsum. "
                 "Detach the tensor, or call it under torch.no_grad().",
-                "einfold._autograd",
+                "torch",
             )
         # DLPack would drop the flags of work that torch has put off. The core can conjugate.
         return array.resolve_neg() if array.is_neg() else array
 
-    def lend(self, array: Any) -> object:
+    def export(self, array: Any) -> object:
         to_dlpack = sys.modules["torch"].utils.dlpack.to_dlpack
         return [to_dlpack(array.conj())] if array.is_conj() else to_dlpack(array)
 
@@ -237,7 +245,7 @@ class _Torch(Family):
 
 
 class _CuPy(_Flagged):
-    def lend(self, array: Any) -> object:
+    def export(self, array: Any) -> object:
         with array.device:
             return array.__dlpack__(stream=-1)  # stream() and make_ready() keep the order
 
@@ -255,12 +263,12 @@ class _CuPy(_Flagged):
             return sys.modules["cupy"].empty(shape, dtype)
 
 
-class _Jax(Family):
-    def adopt(self, array: Any) -> Any:
+class _Jax(Adapter):
+    def prepare(self, array: Any) -> Any:
         if isinstance(array, sys.modules["jax"].core.Tracer):
             raise TracedError(
                 "this needs values. Under jax.jit, grad and vmap, use einfold.jax.",
-                "einfold._jax_einsum",
+                "jax",
             )
         return array.block_until_ready()
 
@@ -276,51 +284,52 @@ class _Jax(Family):
         return False
 
 
-class _Sharded(Family):
-    """Blocks, and the whole results of calls that have them. Their own family does the work."""
+class _Sharded(Adapter):
+    """Shards, and the whole results of calls that have them. The local array's adapter acts."""
 
     @staticmethod
-    def _inner(array: Any) -> tuple[Family, Any]:
-        local = array.local if type(array) is Shard else array
-        return FAMILY_OF_TYPE[type(local)], local
+    def _inner(array: Any) -> tuple[Adapter, Any]:
+        local = array.local if isinstance(array, Block) else array
+        return ADAPTER_OF_TYPE[type(local)], local
 
-    def adopt(self, array: Any) -> Any:
-        family, local = self._inner(array)
-        adopted = family.adopt(local)
-        if adopted is local:
-            return array
-        return Shard(adopted, shape=array.shape, origin=array.origin, comm=array.comm)
+    def prepare(self, array: Any) -> Any:
+        adapter, local = self._inner(array)
+        prepared = adapter.prepare(local)
+        return array if prepared is local else array._replace(prepared, array.shape, array.origin)
 
-    def lend(self, array: Any) -> object:
-        family, local = self._inner(array)
-        loan = family.lend(local)
-        return [loan, array.shape, array.origin] if type(array) is Shard else loan
+    def copy_back(self, prepared: Any, out: Any) -> None:
+        out.local[...] = prepared.local
+
+    def export(self, array: Any) -> object:
+        adapter, local = self._inner(array)
+        handle = adapter.export(local)
+        return [handle, array.shape, array.origin] if isinstance(array, Block) else handle
 
     def gpu(self, array: Any) -> int | None:
-        family, local = self._inner(array)
-        return family.gpu(local)
+        adapter, local = self._inner(array)
+        return adapter.gpu(local)
 
     def make_ready(self, array: Any) -> None:
-        family, local = self._inner(array)
-        family.make_ready(local)
+        adapter, local = self._inner(array)
+        adapter.make_ready(local)
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
-        family, local = self._inner(like)
-        made = family.empty(tuple(shape), dtype, local)
+        adapter, local = self._inner(like)
+        made = adapter.empty(tuple(shape), dtype, local)
         if not isinstance(shape, BlockShape):
             return made
-        return Shard(made, shape=shape.whole, origin=shape.origin, comm=like.comm)
+        return like._replace(made, shape.whole, shape.origin)
 
     def is_writable(self, array: Any) -> bool:
-        family, local = self._inner(array)
-        return family.is_writable(local)
+        adapter, local = self._inner(array)
+        return adapter.is_writable(local)
 
     def mark_written(self, array: Any) -> None:
-        family, local = self._inner(array)
-        family.mark_written(local)
+        adapter, local = self._inner(array)
+        adapter.mark_written(local)
 
     def finish(self, result: Any) -> Any:
-        return result if type(result) is Shard else FAMILY_OF_TYPE[type(result)].finish(result)
+        return result if isinstance(result, Block) else ADAPTER_OF_TYPE[type(result)].finish(result)
 
 
 NUMPY = _NumPy()
@@ -328,25 +337,33 @@ SHARDED = _Sharded()
 FILE = _File()
 
 
-class _ByType(dict[type, Family]):
-    _BY_PACKAGE: ClassVar[dict[str, Family]] = {
+class _ByType(dict[type, Adapter]):
+    _BY_PACKAGE: ClassVar[dict[str, Adapter]] = {
         "numpy": NUMPY,
         "torch": _Torch(),
         "cupy": _CuPy(),
         **dict.fromkeys(("jax", "jaxlib"), _Jax()),
     }
 
-    def __missing__(self, kind: type) -> Family:
+    def __missing__(self, kind: type) -> Adapter:
         packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
         known = [self._BY_PACKAGE[name] for name in packages if name in self._BY_PACKAGE]
         if issubclass(kind, str | os.PathLike):
-            family: Family = FILE
+            adapter: Adapter = FILE
+        elif issubclass(kind, Block):
+            adapter = SHARDED
         elif known:
-            family = known[0]
+            adapter = known[0]
         else:
-            family = Family() if hasattr(kind, "__dlpack__") else NUMPY
-        self[kind] = family
-        return family
+            adapter = Adapter() if hasattr(kind, "__dlpack__") else NUMPY
+        self[kind] = adapter
+        return adapter
 
 
-FAMILY_OF_TYPE = _ByType({Shard: SHARDED})
+ADAPTER_OF_TYPE = _ByType()
+
+
+def exported(array: Any) -> object:
+    """What the core takes for the array, or for a copy if the core cannot use it as it is."""
+    adapter = ADAPTER_OF_TYPE[type(array)]
+    return adapter.export(adapter.prepare(array))

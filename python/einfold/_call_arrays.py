@@ -1,0 +1,104 @@
+"""The arrays of one call, exported to the core, and new results of the matching library."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from einfold import _core
+from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, SHARDED, Adapter
+from einfold._options import dtype_name
+from einfold._terms import Terms
+
+
+class CallArrays:
+    """Results are like `prototype`: the first Shard, else GPU array, else array not NumPy's."""
+
+    __slots__ = ("adapter", "adapters", "arrays", "operands", "prototype", "stream")
+
+    def __init__(self, operands: Sequence[Any], out: Any = None) -> None:
+        self.adapters = [ADAPTER_OF_TYPE[type(operand)] for operand in operands]
+        pairs = zip(self.adapters, operands, strict=True)
+        self.arrays = [adapter.prepare_operand(operand) for adapter, operand in pairs]
+        self.adapter: Adapter = NUMPY
+        self.prototype = None
+        self.stream = 0
+        if self.adapters.count(NUMPY) == len(operands) and out is None:
+            self.operands = _core.Operands(self.arrays)
+            return
+        members = list(zip(self.adapters, self.arrays, strict=True))
+        self.operands = _core.Operands([adapter.export(array) for adapter, array in members])
+        self._choose_prototype(members if out is None else [*members, (output_adapter(out), out)])
+
+    def _choose_prototype(self, members: list[tuple[Adapter, Any]]) -> None:
+        gpus = [adapter.gpu(array) for adapter, array in members]
+        on_gpu = [member for member, gpu in zip(members, gpus, strict=True) if gpu is not None]
+        foreign = (
+            [member for member in members[: len(self.arrays)] if member[0] is SHARDED]
+            or on_gpu
+            or [member for member in members if member[0] not in (NUMPY, FILE)]
+        )
+        if foreign:
+            self.adapter, self.prototype = foreign[0]
+        # A library's allocator protects memory only for work in that library's own stream.
+        if gpus[0] is not None and len(set(gpus)) == 1 == len({adapter for adapter, _ in members}):
+            self.stream = self.adapter.stream(gpus[0])
+        if not self.stream:
+            for adapter, array in on_gpu:
+                adapter.make_ready(array)
+
+    def new_result(
+        self, shape: tuple[int, ...], dtype: str, order: str, subscripts: Any = None
+    ) -> Any:
+        """An empty result in that memory order. The order "K" needs the subscripts."""
+        may_transpose = len(shape) > 1 and order != "C" and self.adapter.has_strides
+        if may_transpose and (order == "F" or self._all_fortran()):
+            axes = list(range(len(shape)))[::-1]
+            if order == "K":
+                shapes = [array.shape for array in self.arrays]
+                axes = Terms.of(subscripts, shapes, {}).order_after_fortran(shapes)
+            stored = self.adapter.empty(tuple(shape[axis] for axis in axes), dtype, self.prototype)
+            result = self.adapter.transposed(stored, sorted(range(len(axes)), key=axes.__getitem__))
+        else:
+            result = self.adapter.empty(shape, dtype, self.prototype)
+        if not self.stream and self.adapter.gpu(result) is not None:
+            self.adapter.make_ready(
+                result
+            )  # its memory may still serve earlier work in that stream
+        return result
+
+    def _all_fortran(self) -> bool:
+        only_fortran = False
+        for adapter, array in zip(self.adapters, self.arrays, strict=True):
+            if not adapter.is_contiguous(array, "F"):
+                return False
+            only_fortran = only_fortran or not adapter.is_contiguous(array, "C")
+        return only_fortran
+
+    def result_in_operand(self, shape: tuple[int, ...], dtype: str) -> Any:
+        """A view with this shape on the largest operand that can hold it, or None."""
+        size = math.prod(shape)
+        hosts = [
+            array
+            for adapter, array in zip(self.adapters, self.arrays, strict=True)
+            if adapter is self.adapter
+            and adapter.is_contiguous(array, "C")
+            and adapter.is_writable(array)
+            and dtype_name(array.dtype) == dtype
+            and math.prod(array.shape) >= size
+        ]
+        if not hosts:
+            return None
+        return (
+            max(hosts, key=lambda array: math.prod(array.shape)).reshape(-1)[:size].reshape(shape)
+        )
+
+
+def output_adapter(out: Any) -> Adapter:
+    adapter = ADAPTER_OF_TYPE[type(out)]
+    if adapter not in (FILE, SHARDED) and not hasattr(out, "__dlpack__"):
+        raise TypeError(f"`out` is a {type(out).__name__}, but must be an array or a file's path.")
+    if isinstance(out, str) and out.isidentifier():
+        raise TypeError(f"`out` is {out!r}, but must be an array or a path such as '{out}.npy'.")
+    if not adapter.is_writable(out):
+        raise ValueError("`out` is read-only. Pass a writable array, or leave it out.")
+    return adapter

@@ -1,0 +1,14 @@
+"""Array types that compute their own contractions and factorizations."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+# For each type, its function for "einsum" and for "factorize". einfold.numpy enters its own.
+OVERRIDES: dict[type, dict[str, Callable[..., Any]]] = {}
+
+
+def override_of(name: str, arguments: Iterable[Any]) -> Callable[..., Any] | None:
+    for kind, functions in OVERRIDES.items():
+        if kind in map(type, arguments):
+            return functions[name]
+    return None
