@@ -15,15 +15,15 @@ struct Command {
   std::string_view name;
   Operation operation;
   size_t operands;
-  std::vector<std::string> files;  // in the output folder; none if the output is itself the file
+  std::vector<std::string> files;  // in the output folder or group; none for a single result
   std::string_view example;
 };
 
 const Command* find_command(std::string_view name) {
   static const std::vector<Command> commands{
-      {"eigh", Operation::eigh, 1, {"w.npy", "v.npy"}, "a.npy -o DIR"},
-      {"svd", Operation::svd, 1, {"u.npy", "s.npy", "vh.npy"}, "a.npy -o DIR"},
-      {"qr", Operation::qr, 1, {"q.npy", "r.npy"}, "a.npy -o DIR"},
+      {"eigh", Operation::eigh, 1, {"w", "v"}, "a.npy -o DIR"},
+      {"svd", Operation::svd, 1, {"u", "s", "vh"}, "a.npy -o DIR"},
+      {"qr", Operation::qr, 1, {"q", "r"}, "a.npy -o DIR"},
       {"cholesky", Operation::cholesky, 1, {}, "a.npy -o l.npy"},
       {"solve", Operation::solve, 2, {}, "a.npy b.npy -o x.npy"}};
   const auto found = std::ranges::find(commands, name, &Command::name);
@@ -59,6 +59,13 @@ class OutputFolder {
   std::vector<std::filesystem::path> made_;
 };
 
+// As "a.h5:/modes" does, unless a folder has that name.
+bool names_hdf5_group(const std::filesystem::path& path) {
+  const auto has = [&](const char* mark) { return path.native().find(mark) != std::string::npos; };
+  std::error_code absent;
+  return (has(".h5:") || has(".hdf5:") || has(".hdf:")) && !is_directory(path, absent);
+}
+
 std::pair<std::int64_t, std::int64_t> parse_subset(const std::string& text) {
   const bool is_pair = std::ranges::count(text, ',') == 1 &&
                        text.find_first_not_of("0123456789,") == std::string::npos &&
@@ -79,7 +86,7 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
   const bool is_eigh = command.operation == Operation::eigh;
   if ((is_eigh || command.operation == Operation::svd) && arguments.take_switch("--values-only")) {
     problem.operation = is_eigh ? Operation::eigvalsh : Operation::svdvals;
-    files = {is_eigh ? "w.npy" : "s.npy"};
+    files = {is_eigh ? "w" : "s"};
   }
   if (const auto subset = arguments.take_value("--subset")) problem.subset = parse_subset(*subset);
   const bool is_dry = arguments.take_switch("--dry-run");
@@ -102,7 +109,10 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
       shapes ? described_files(extents, options, DType::float64) : input_files(words);
   const std::filesystem::path target = output.value_or("");
   std::vector<Tensor> results;
-  for (const std::string& file : files) results.push_back(output_file(target / file));
+  const bool is_group = names_hdf5_group(target);
+  for (const std::string& file : files) {
+    results.push_back(output_file(target / (is_group ? file : file + ".npy")));
+  }
   if (files.empty()) results.push_back(output_file(target));
 
   if (is_dry) {
@@ -111,7 +121,7 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
     return;
   }
   std::optional<OutputFolder> folder;
-  if (!files.empty()) folder.emplace(target);
+  if (!files.empty() && !is_group) folder.emplace(target);
   linalg::run(problem, operands, results, options, control);
 }
 

@@ -26,6 +26,7 @@ constexpr std::string_view usage =
   einfold cholesky A.npy -o L.npy
   einfold solve A.npy B.npy -o X.npy
     With --dry-run [--json], these five say what they need, of files or of --shapes.
+    An output may also be an HDF5 dataset, as OUT.h5:/name, and DIR a group.
   einfold doctor [--json]
   einfold build-mpi [--mpicc COMPILER] [-o PLUGIN.so]
     Under mpirun or srun, the ranks share the work.

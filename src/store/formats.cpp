@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "store/hdf5_dataset.h"
+#include "store/hdf5_output.h"
 #include "store/matrix_market.h"
 #include "store/npy.h"
 #include "store/npz.h"
@@ -23,8 +24,10 @@ bool has_suffix(std::string_view path, std::initializer_list<std::string_view> s
   return std::ranges::any_of(suffixes, [&](auto suffix) { return lowered.ends_with(suffix); });
 }
 
+bool names_hdf5(std::string_view path) { return has_suffix(path, {".h5", ".hdf5", ".hdf"}); }
+
 bool names_container(std::string_view path) {
-  return has_suffix(path, {".npz", ".h5", ".hdf5", ".hdf"});
+  return has_suffix(path, {".npz"}) || names_hdf5(path);
 }
 
 // A user block of 512 bytes, or of twice that and so on, may come first.
@@ -116,13 +119,30 @@ bool is_native_npy(const std::string& path) {
          !read_npy_header(file).swapped;
 }
 
-void check_output_name(const std::string& path) {
+ArrayName split_output_name(const std::string& path) {
   const ArrayName name = split_array_name(path);
-  if (names_container(name.file) ||
-      has_suffix(path, {".mtx", ".mat", ".csv", ".tsv", ".txt", ".gz"})) {
-    fail_value("cannot write ", path, ": results are written only as .npy files. Give a name that ",
-               "ends in .npy.");
+  const std::string dataset = normal_hdf5_name(name.member.value_or(""));
+  return names_hdf5(name.file) && !dataset.empty() ? ArrayName{name.file, dataset}
+                                                   : ArrayName{path};
+}
+
+void check_output_name(const std::string& path) {
+  if (split_output_name(path).member) return;
+  const std::string file = split_array_name(path).file;
+  if (names_hdf5(file)) {
+    fail_value("cannot write ", path, ": the dataset needs a name, as in ", file, ":/result.");
   }
+  if (names_container(file) || has_suffix(path, {".mtx", ".mat", ".csv", ".tsv", ".txt", ".gz"})) {
+    fail_value("cannot write ", path,
+               ": results are written only as .npy files and HDF5 datasets. ",
+               "Give a name such as a.npy or a.h5:/result.");
+  }
+}
+
+bool same_output(const std::string& first, const std::string& second) {
+  const ArrayName one = split_output_name(first);
+  const ArrayName other = split_output_name(second);
+  return one.member == other.member && same_place(one.file, other.file);
 }
 
 }  // namespace einfold

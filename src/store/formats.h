@@ -24,7 +24,13 @@ FoundArray find_array(const File& file, const std::optional<std::string>& member
 // Whether a result of the same layout can be written over the data of this file.
 bool is_native_npy(const std::string& path);
 
-// Results are .npy files. This throws for a name that promises another format.
+// Results are .npy files or HDF5 datasets. Only the name of a dataset has a member.
+ArrayName split_output_name(const std::string& path);
+
+// Throws for a name that promises another format.
 void check_output_name(const std::string& path);
+
+// Whether a result under one name would replace that under the other.
+bool same_output(const std::string& first, const std::string& second);
 
 }  // namespace einfold

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <climits>
 
 #include "base/errors.h"
 #include "store/choices.h"
@@ -16,14 +15,6 @@ using Hid = Hdf5Library::Id;
 using Extents = std::vector<Hdf5Library::Size>;
 
 constexpr Hid default_list = Hdf5Library::defaults;
-constexpr int max_hdf5_rank = 32;
-enum Hdf5Class : std::uint8_t {
-  h5_integer = 0,
-  h5_float = 1,
-  h5_compound = 6,
-  h5_enum = 8,
-  h5_complex = 11
-};
 
 // The library keeps a few KiB for each chunk of a read.
 constexpr Index chunks_per_block = 64;
@@ -52,19 +43,20 @@ std::string member_names(Hdf5Session& h5, Hid type) {
 
 std::optional<ElementType> real_type(Hdf5Session& h5, Hid type) {
   const int kind = h5->type_class(type);
-  if (kind != h5_integer && kind != h5_float) return std::nullopt;
+  if (kind != Hdf5Library::integer_class && kind != Hdf5Library::float_class) return std::nullopt;
   const auto size = static_cast<Index>(h5->type_size(type));
   const int order = h5->byte_order(type);  // 0 is little-endian, and 1 big
   if (h5->precision(type) != 8 * h5->type_size(type) || order > 1) return std::nullopt;
   const bool swapped = order != (std::endian::native == std::endian::little ? 0 : 1);
   Kind wanted = Kind::real;
-  if (kind == h5_integer)
+  if (kind == Hdf5Library::integer_class)
     wanted = h5->is_signed(type) == 1 ? Kind::signed_integer : Kind::unsigned_integer;
   for (int number = 0; number < dtype_count; ++number) {
     const auto dtype = static_cast<DType>(number);
     if (kind_of(dtype) != wanted || size_of(dtype) != size) continue;
     const size_t short_bias = dtype == DType::float16 ? 15 : 127;
-    if (kind == h5_integer || h5->exponent_bias(type) == (size == 8 ? 1023 : short_bias)) {
+    if (kind == Hdf5Library::integer_class ||
+        h5->exponent_bias(type) == (size == 8 ? 1023 : short_bias)) {
       return ElementType{dtype, swapped};
     }
   }
@@ -75,13 +67,13 @@ std::optional<ElementType> real_type(Hdf5Session& h5, Hid type) {
 std::optional<ElementType> element_type(Hdf5Session& h5, Hid type) {
   const int kind = h5->type_class(type);
   const size_t size = h5->type_size(type);
-  if (kind == h5_enum && size == 1 && member_names(h5, type) == "false,true") {
+  if (kind == Hdf5Library::enum_class && size == 1 && member_names(h5, type) == "false,true") {
     return ElementType{DType::boolean, false};
   }
   std::optional<ElementType> part;
-  if (kind == h5_complex) {
+  if (kind == Hdf5Library::complex_class) {
     part = real_type(h5, h5.own(h5->base_type(type)));
-  } else if (kind == h5_compound) {
+  } else if (kind == Hdf5Library::compound_class) {
     const std::string names = member_names(h5, type);
     if (names != "r,i" && names != "re,im" && names != "real,imag") return std::nullopt;
     part = real_type(h5, h5.own(h5->member_type(type, 0)));
@@ -98,10 +90,14 @@ std::optional<ElementType> element_type(Hdf5Session& h5, Hid type) {
   return std::nullopt;
 }
 
-// After a failure to open it. Any other reason means that the library cannot read it.
-bool was_no_dataset(const Hdf5Session& h5) {
-  return h5.failed_with({"not a dataset", "doesn't exist", "component not found", "external file",
-                         "no name given", "too many links"});
+// An object that is there, but that the library cannot open, may be a dataset of a later release.
+bool may_be_dataset(const Hdf5Session& h5, Hid file, const char* name) {
+  if (h5->has_object(file, name, default_list) <= 0) return false;
+  const Hid object = h5->open_object(file, name, default_list);
+  if (object < 0) return true;
+  const int kind = h5->kind_of(object);
+  h5->close(object);
+  return kind == Hdf5Library::dataset_kind;
 }
 
 Choices list_datasets(Hdf5Session& h5, Hid file) {
@@ -111,9 +107,7 @@ Choices list_datasets(Hdf5Session& h5, Hid file) {
   } listing{h5};
   const auto note = [](Hid root, const char* name, const void*, void* data) {
     auto& [session, choices] = *static_cast<Listing*>(data);
-    const Hid dataset = session->open_dataset(root, name, default_list);
-    if (dataset >= 0 || !was_no_dataset(session)) choices.add(concat("/", name));
-    if (dataset >= 0) session->close(dataset);
+    if (may_be_dataset(session, root, name)) choices.add(concat("/", name));
     return 0;
   };
   h5.check(h5->visit(file, 0, 0, note, &listing));
@@ -125,15 +119,15 @@ class Dataset {
   Dataset(const Hdf5Library& library, const std::string& path,
           const std::optional<std::string>& name)
       : h5_(library, name ? concat(path, ":", *name) : path) {
-    const Hid file = h5_.own(h5_->open_file(path.c_str(), 0, default_list));
+    const Hid file = h5_.open(path, Hdf5Session::Mode::read);
     h5_->flush(file, 0);  // this process may have it open for writing, through the same library
-    Hid found = name ? h5_->open_dataset(file, name->c_str(), default_list) : -1;
-    if (!name || (found < 0 && was_no_dataset(h5_))) {
+    std::string found = name.value_or("");
+    if (!name || !may_be_dataset(h5_, file, name->c_str())) {
       const Choices choices = list_datasets(h5_, file);
       if (name || choices.count() != 1) choices.refuse(path, name, "dataset");
-      found = h5_->open_dataset(file, choices.first().c_str(), default_list);
+      found = choices.first();
     }
-    id_ = h5_.own(found);
+    id_ = h5_.own(h5_->open_dataset(file, found.c_str(), default_list));
     type_ = h5_.own(h5_->type_of(id_));
     element_bytes_ = static_cast<Index>(h5_->type_size(type_));
     space_ = h5_.own(h5_->space_of(id_));
@@ -152,12 +146,10 @@ class Dataset {
 
   // A link may have led to another file, and a dataset that was never written has no storage.
   std::optional<Index> offset_in(const File& file, Index bytes) {
-    std::array<char, PATH_MAX> holder{};
-    h5_.check(h5_->file_name(id_, holder.data(), holder.size()));
     const auto offset = static_cast<Index>(h5_->offset_of(id_));
     const bool is_here = offset > 0 && offset <= file.size() - bytes &&
                          std::cmp_equal(h5_->stored_bytes(id_), bytes) &&
-                         same_file(holder.data(), file.name());
+                         same_file(h5_.file_of(id_), file.name());
     return is_here ? std::optional(offset) : std::nullopt;
   }
 
@@ -228,7 +220,25 @@ class Dataset {
     if (!count.empty())
       call.check(h5_->select(space_, 0, start.data(), nullptr, count.data(), nullptr));
     std::ranges::fill(buffer, 0);  // chunks that were never written may be left alone
-    call.check(h5_->read(id_, type_, memory, space_, default_list, buffer.data()));
+    try {
+      call.check(h5_->read(id_, type_, memory, space_, default_list, buffer.data()));
+    } catch (const Error&) {
+      check_filters(call);
+      throw;
+    }
+  }
+
+  void check_filters(Hdf5Session& call) const {
+    const Hid properties = call.own(h5_->properties_of(id_));
+    for (int i = 0; i < h5_->filters(properties); ++i) {
+      std::array<char, 64> name{};
+      const int number =
+          h5_->filter(properties, i, nullptr, nullptr, nullptr, name.size(), name.data(), nullptr);
+      if (h5_->has_filter(number) > 0) continue;
+      fail_setup("cannot read ", h5_.source(), ": its filter ", number, " '", name.data(),
+                 "' is not registered.\n  Put that filter's folder in HDF5_PLUGIN_PATH, or save ",
+                 "the dataset with gzip or no compression.");
+    }
   }
 
   void write_block(const char* source, const Extents& start, const Extents& count,
@@ -256,7 +266,7 @@ class Dataset {
   Hid type_ = -1;
   Hid space_ = -1;
   Index element_bytes_ = 0;
-  Extents extents_ = Extents(max_hdf5_rank);
+  Extents extents_ = Extents(Hdf5Library::most_dimensions);
 };
 
 FoundArray find_with(const Hdf5Library& library, const File& file,
@@ -279,15 +289,8 @@ FoundArray find_with(const Hdf5Library& library, const File& file,
 }  // namespace
 
 FoundArray find_hdf5_dataset(const File& file, const std::optional<std::string>& name) {
-  const Hdf5Library& usual = usual_hdf5(file.name());
-  try {
-    return find_with(usual, file, name);
-  } catch (const Error& error) {
-    if (error.status() != EINFOLD_ERROR_VALUE) throw;
-    const Hdf5Library& latest = latest_hdf5(file.name());
-    if (latest.library == usual.library) throw;
-    return find_with(latest, file, name);
-  }
+  return with_hdf5(file.name(),
+                   [&](const Hdf5Library& library) { return find_with(library, file, name); });
 }
 
 }  // namespace einfold

@@ -2,17 +2,34 @@
 
 #include <glob.h>
 #include <link.h>
+#include <pthread.h>
+#include <sys/file.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <cstdlib>
 #include <optional>
+#include <thread>
 
 #include "base/errors.h"
+#include "store/file.h"
 
 namespace einfold {
 namespace {
 
 std::recursive_mutex hdf5_mutex;
+
+// fork() waits until no thread is inside the library. The child cannot unlock the mutex, since its
+// thread has another id.
+[[maybe_unused]] const int hdf5_fork_handlers = pthread_atfork(
+    [] { hdf5_mutex.lock(); }, [] { hdf5_mutex.unlock(); }, [] { std::construct_at(&hdf5_mutex); });
+
+// The library takes the same lock. A file system that has none refuses it too.
+bool is_lock_refused(const std::string& path, bool is_exclusive) {
+  return flock(File::open(path, is_exclusive).descriptor(),
+               (is_exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) != 0;
+}
 
 // The system's come first, since h5py's own is not safe against a thread that uses h5py meanwhile.
 std::vector<std::string> hdf5_candidates() {
@@ -111,41 +128,58 @@ Hdf5Session::~Hdf5Session() {
   library_.set_printer(Hdf5Library::defaults, printer_, printer_data_);
 }
 
-std::vector<std::string> Hdf5Session::reasons() const {
-  std::vector<std::string> found;
+std::string Hdf5Session::reason() const {
+  std::string innermost;
   library_.walk_complaints(
       Hdf5Library::defaults, 0,
-      [](unsigned, const Hdf5Library::Complaint* complaint, void* all) {
-        if (complaint->description == nullptr) return 0;
-        static_cast<std::vector<std::string>*>(all)->emplace_back(complaint->description);
+      [](unsigned, const Hdf5Library::Complaint* complaint, void* data) {
+        auto& text = *static_cast<std::string*>(data);
+        if (text.empty() && complaint->description != nullptr) text = complaint->description;
         return 0;
       },
-      &found);
-  return found;
-}
-
-bool Hdf5Session::failed_with(std::initializer_list<std::string_view> phrases) const {
-  const std::string all = join(reasons(), "\n");
-  return std::ranges::any_of(phrases,
-                             [&](auto phrase) { return all.find(phrase) != std::string::npos; });
+      &innermost);
+  return innermost.empty() ? "no reason given" : innermost;
 }
 
 Hdf5Session::Id Hdf5Session::check(Id result) const {
   if (result >= 0) return result;
-  const std::vector<std::string> all = reasons();
-  for (const std::string& reason : all) {
-    if (reason.find("is not registered") != std::string::npos) {
-      fail_setup("cannot read ", source_, ": ", reason, ".\n  Put that filter's folder in ",
-                 "HDF5_PLUGIN_PATH, or save the dataset with gzip or no compression.");
-    }
-    if (reason.find("unable to lock") != std::string::npos) {
-      fail_setup("cannot read ", source_, ": ", reason, ".\n  Close it where it is being written. ",
-                 "If the file system has no locks, set HDF5_USE_FILE_LOCKING=FALSE.");
-    }
-  }
-  fail_value("HDF5 cannot read ", source_, ": ", all.empty() ? "no reason given" : all.front(),
+  fail_value("HDF5 cannot ", verb_, " ", source_, ": ", reason(),
              ".\n  It is damaged, or needs a later release of HDF5 than ",
              library_.release_number / 100, ".", library_.release_number % 100, ".");
+}
+
+Hdf5Session::Id Hdf5Session::open(const std::string& path, Mode mode,
+                                  std::chrono::seconds patience) {
+  const bool writes = mode == Mode::write;
+  verb_ = writes ? "write" : "read";
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  // A lock may have ended between the failure and the probe, so a failure without one must repeat.
+  for (int unexplained = 0;;) {
+    const Id file = library_.open_file(path.c_str(), writes ? 1 : 0, Hdf5Library::defaults);
+    if (file >= 0) return own(file);
+    if (!is_lock_refused(path, writes)) {
+      if (++unexplained == 3) return check(file);
+    } else if (std::chrono::steady_clock::now() < deadline) {
+      unlocked([] { std::this_thread::sleep_for(std::chrono::milliseconds(10)); });
+    } else {
+      fail_setup("cannot ", verb_, " ", source_, ": ", reason(), ".\n  Close it where it is ",
+                 writes ? "open" : "being written",
+                 ". If the file system has no locks, set HDF5_USE_FILE_LOCKING=FALSE.");
+    }
+  }
+}
+
+std::string Hdf5Session::file_of(Id object) const {
+  std::array<char, PATH_MAX> path{};
+  check(library_.file_name(object, path.data(), path.size()));
+  return path.data();
+}
+
+Hdf5Session::Id Hdf5Session::constant(const std::string& name) const {
+  const void* found = dlsym(library_.library, (name + "_g").c_str());
+  if (found == nullptr)
+    fail_setup("cannot write ", source_, ": the HDF5 library lacks ", name, ".");
+  return *static_cast<const Id*>(found);
 }
 
 }  // namespace einfold

@@ -2,11 +2,13 @@
 // functions are declared here, so that a build needs no header and runs with any of those releases.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "einfold/error.hpp"
 #include "store/symbol.h"
 
 namespace einfold {
@@ -22,6 +24,13 @@ struct Hdf5Library {
   };
 
   static constexpr Id defaults = 0;
+  static constexpr int most_dimensions = 32;
+
+  // Values of the library's enumerations.
+  static constexpr int group_kind = 2, dataset_kind = 5;
+  static constexpr int integer_class = 0, float_class = 1, compound_class = 6, enum_class = 8,
+                       complex_class = 11;
+  static constexpr int allocate_early = 1, fill_never = 1;
 
   void* library;
   std::string failure;
@@ -43,6 +52,11 @@ struct Hdf5Library {
       library != nullptr&& dlsym(library, "H5Lvisit2") != nullptr ? "H5Lvisit2" : "H5Lvisit",
       failure};
 
+  Symbol<int(Id, const char*, Id)> has_link{library, "H5Lexists", failure};
+  Symbol<int(Id, const char*, Id)> has_object{library, "H5Oexists_by_name", failure};
+  Symbol<Id(Id, const char*, Id)> open_object{library, "H5Oopen", failure};
+  Symbol<int(Id)> kind_of{library, "H5Iget_type", failure};
+
   Symbol<Id(Id, const char*, Id)> open_dataset{library, "H5Dopen2", failure};
   Symbol<Id(Id)> type_of{library, "H5Dget_type", failure};
   Symbol<Id(Id)> space_of{library, "H5Dget_space", failure};
@@ -52,6 +66,9 @@ struct Hdf5Library {
   Symbol<int(Id, Id, Id, Id, Id, void*)> read{library, "H5Dread", failure};
   Symbol<int(Id, int, Size*)> chunk{library, "H5Pget_chunk", failure};
   Symbol<int(Id)> filters{library, "H5Pget_nfilters", failure};
+  Symbol<int(Id, unsigned, unsigned*, size_t*, unsigned*, size_t, char*, unsigned*)> filter{
+      library, "H5Pget_filter2", failure};
+  Symbol<int(int)> has_filter{library, "H5Zfilter_avail", failure};
 
   Symbol<Id(int, const Size*, const Size*)> make_space{library, "H5Screate_simple", failure};
   Symbol<int(Id, Size*, Size*)> extents{library, "H5Sget_simple_extent_dims", failure};
@@ -70,6 +87,28 @@ struct Hdf5Library {
   Symbol<Id(Id, unsigned)> member_type{library, "H5Tget_member_type", failure};
   Symbol<size_t(Id, unsigned)> member_offset{library, "H5Tget_member_offset", failure};
   Symbol<char*(Id, unsigned)> member_name{library, "H5Tget_member_name", failure};
+
+  // Only results need these.
+  Symbol<Id(Id, Id, Id, Id, Id)> make_dataset{library, "H5Dcreate_anon", failure};
+  Symbol<int(Id, Id, const char*, Id, Id)> link{library, "H5Olink", failure};
+  Symbol<int(Id, const char*, Id)> delete_link{library, "H5Ldelete", failure};
+  Symbol<int(Id)> add_link_count{library, "H5Oincr_refcount", failure};
+  Symbol<int(Id)> drop_link_count{library, "H5Odecr_refcount", failure};
+  Symbol<int(void*, Id, const char*, int, Id)> make_reference{library, "H5Rcreate", failure};
+  Symbol<Id(Id, Id, int, const void*)> follow_reference{library, "H5Rdereference2", failure};
+  Symbol<Id(Id)> make_properties{library, "H5Pcreate", failure};
+  Symbol<int(Id, int)> set_allocation_time{library, "H5Pset_alloc_time", failure};
+  Symbol<int(Id, int)> set_fill_time{library, "H5Pset_fill_time", failure};
+  Symbol<int(Id, unsigned)> set_makes_groups{library, "H5Pset_create_intermediate_group", failure};
+  Symbol<Id(int, size_t)> make_type{library, "H5Tcreate", failure};
+  Symbol<Id(Id)> copy_type{library, "H5Tcopy", failure};
+  Symbol<Id(Id)> make_enum{library, "H5Tenum_create", failure};
+  Symbol<int(Id, const char*, const void*)> add_enum_member{library, "H5Tenum_insert", failure};
+  Symbol<int(Id, const char*, size_t, Id)> add_member{library, "H5Tinsert", failure};
+  Symbol<int(Id, size_t, size_t, size_t, size_t, size_t)> set_fields{library, "H5Tset_fields",
+                                                                     failure};
+  Symbol<int(Id, size_t)> set_size{library, "H5Tset_size", failure};
+  Symbol<int(Id, size_t)> set_exponent_bias{library, "H5Tset_ebias", failure};
 };
 
 // The library that is found first. Errors name `source`.
@@ -77,6 +116,20 @@ const Hdf5Library& usual_hdf5(const std::string& source);
 
 // The latest release that is installed. A file may need it.
 const Hdf5Library& latest_hdf5(const std::string& source);
+
+// What the usual library cannot make sense of is tried again with the latest.
+template <class Use>
+auto with_hdf5(const std::string& source, const Use& use) {
+  const Hdf5Library& usual = usual_hdf5(source);
+  try {
+    return use(usual);
+  } catch (const Error& error) {
+    if (error.status() != EINFOLD_ERROR_VALUE) throw;
+    const Hdf5Library& latest = latest_hdf5(source);
+    if (latest.library == usual.library) throw;
+    return use(latest);
+  }
+}
 
 // Use of a library, by one thread at a time and without its printing. Errors name `source`.
 class Hdf5Session {
@@ -95,8 +148,17 @@ class Hdf5Session {
   // Throws with the library's reason for a negative result.
   Id check(Id result) const;
 
-  // Whether the last call failed with these words among its reasons.
-  bool failed_with(std::initializer_list<std::string_view> phrases) const;
+  // The file is closed when the session ends. A process that adds a result to it holds its lock for
+  // a moment, which the default patience outlasts.
+  enum class Mode : std::uint8_t { read, write };
+  Id open(const std::string& path, Mode mode,
+          std::chrono::seconds patience = std::chrono::seconds(2));
+
+  // The path of the file that holds an object, which a link may have led to.
+  std::string file_of(Id object) const;
+
+  // What the header's macro of that name stands for. A file must have been opened before.
+  Id constant(const std::string& name) const;
 
   // Also closes it when the session ends.
   Id own(Id id) { return owned_.emplace_back(check(id)); }
@@ -110,12 +172,13 @@ class Hdf5Session {
   }
 
  private:
-  std::vector<std::string> reasons() const;  // the innermost first
+  std::string reason() const;  // of the latest failure
 
   std::string source_;
   const Hdf5Library& library_;
   std::unique_lock<std::recursive_mutex> lock_;
   std::vector<Id> owned_;
+  const char* verb_ = "read";
   void* printer_ = nullptr;
   void* printer_data_ = nullptr;
 };

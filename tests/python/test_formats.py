@@ -307,7 +307,7 @@ def test_a_result_replaces_an_input_of_another_format_whole(tmp_path):
     assert_same(np.load(tmp_path / "a"), np.array([[1.0, 3], [2, 4]]))
 
 
-@pytest.mark.parametrize("name", ["a.npz", "a.npz:b", "b.h5:/b", "b.CSV"])
+@pytest.mark.parametrize("name", ["a.npz", "a.npz:b", "b.CSV"])
 def test_an_output_is_not_given_the_name_of_another_format(name, tmp_path):
     np.savez(tmp_path / "a.npz", a=[1])
     with pytest.raises(ValueError, match=r"only as \.npy"):

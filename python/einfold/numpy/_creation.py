@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -333,9 +334,10 @@ def as_operand(source: Any) -> ndarray:
 
 
 def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:
-    """Write a .npy file, which appears whole or not at all."""
+    """Write a .npy file, or a dataset such as "a.h5:/x". It appears whole or not at all."""
     path = _path("save", file)
-    native.save(path if path.endswith(b".npy") else path + b".npy", as_array(arr)._handle)
+    is_complete = re.search(rb"\.npy$|(?i:\.(h5|hdf5?):)", path)
+    native.save(path if is_complete else path + b".npy", as_array(arr)._handle)
     note_report()
 
 
