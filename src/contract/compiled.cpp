@@ -26,6 +26,7 @@ constexpr double instant_flops = 1e5;
 std::optional<Tree> given_tree(const Call& call, const std::string& checkpoint, Job& job) {
   if (const auto found = checkpoint.empty() ? std::nullopt : find_checkpoint(checkpoint, job)) {
     job.keeps_slices = found->state.keeps_slices;
+    job.choices = found->state.choices;
     return found->state.tree;
   }
   if (call.earlier != nullptr) {

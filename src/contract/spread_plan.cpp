@@ -1,7 +1,5 @@
 #include "contract/spread_plan.h"
 
-#include <filesystem>
-
 #include "base/errors.h"
 #include "base/log.h"
 #include "contract/checkpoint/checkpoint.h"
@@ -21,11 +19,6 @@
 
 namespace einfold {
 namespace {
-
-bool file_exists(const std::string& path) {
-  std::error_code error;
-  return std::filesystem::exists(path, error);
-}
 
 Tensor layout_of(Tensor tensor) {
   tensor.data = nullptr;
@@ -103,7 +96,7 @@ class SpreadPlan::Planned {
     explain_shares(shares, [&] {
       if (resumed) {
         job.job.keeps_slices = resumed->keeps_slices;
-        spread = resume_spread(job, resumed->tree, resumed->cuts, resumed->grids);
+        spread = resume_spread(job, resumed->tree, resumed->cuts, resumed->grids, resumed->layouts);
       } else {
         spread = plan_spread(job, tree_for(group, call, setup, earlier));
       }
@@ -111,7 +104,8 @@ class SpreadPlan::Planned {
     });
     sliced = spread_sliced_labels(group, job, spread, *plan);
     report = spread_report(group, job, spread, *plan, sliced, {plan->figures()});
-    signature = signature_of(spread);
+    signature = "a contraction with the digest " +
+                digest_of_text(format_rank_state(initial_rank_state(job, spread)));
     group.require_same("their plans", signature);
     if (group.rank() == 0 && is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(report.text()));
   }
@@ -162,12 +156,6 @@ class SpreadPlan::Planned {
     }
     return find_shared_tree(group, job, setup.machine, std::move(brief));
   }
-
-  std::string signature_of(const Spread& planned) const {
-    RankState state{digest_of_job(job.job), "", planned.tree, job.job.keeps_slices, planned.cuts};
-    for (const Phase& phase : planned.phases) state.grids.push_back(phase.grid);
-    return "a contraction with the digest " + digest_of_text(format_rank_state(state));
-  }
 };
 
 bool SpreadPlan::is_wanted(const std::vector<Tensor>& operands, const Tensor* out,
@@ -178,7 +166,7 @@ bool SpreadPlan::is_wanted(const std::vector<Tensor>& operands, const Tensor* ou
   if (!may_set(options, {"comm", "ranks", "checkpoint"})) return false;
   const Settings settings = resolve_settings(options);
   return settings.forecast_ranks > 0 || (settings.comm && join_group(settings.comm)->size() > 1) ||
-         (!settings.checkpoint.empty() && file_exists(rank_state_path(settings.checkpoint)));
+         (!settings.checkpoint.empty() && StateFile{settings.checkpoint, true}.exists());
 }
 
 Tensor SpreadPlan::describe(const Call& call) {
@@ -218,11 +206,10 @@ Report SpreadPlan::cell_report() const {
 bool SpreadPlan::resume_alone(const Call& call, const RunControl& control, Report& report) const {
   Group& group = *group_;
   const std::string& folder = settings_.checkpoint;
-  if (group.largest(group.rank() == 0 && file_exists(checkpoint_path(folder)) ? 1 : 0) == 0)
-    return false;
+  if (group.largest(group.rank() == 0 && StateFile{folder}.exists() ? 1 : 0) == 0) return false;
   const Tensor& out = *call.out;
   if (out.is_block() || std::ranges::any_of(call.operands, &Tensor::is_block)) {
-    refuse_checkpoint(folder, "was begun by one process, on whole tensors and not on blocks");
+    StateFile{folder}.refuse("was begun by one process, on whole tensors and not on blocks");
   }
   RankFigures figures;
   if (group.rank() == 0) {

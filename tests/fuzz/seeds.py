@@ -28,7 +28,15 @@ def zip64(save):
         zipfile.ZIP64_LIMIT = limit
 
 
-STATE = (FIXTURES / "checkpoint_v1" / "einfold.state").read_bytes()
+def checkpoint_seeds():
+    """The fixtures' states: as they are, and in the form that is given its digests."""
+    for file in sorted(FIXTURES.glob("killed_v*/*/*.state")):
+        first, members = file.read_bytes().split(b"\n")[:2]
+        _, kind, version, _ = first.split()
+        yield first + b"\n" + members + b"\n"
+        yield kind[:1] + version + members.partition(b",")[2] + b"\n"
+
+
 BANNER = "%%MatrixMarket matrix "
 SEEDS = {
     "subscripts": [
@@ -51,13 +59,7 @@ SEEDS = {
         '{"inputs": ["aé", "éc", [1]], "output": "a", "path": [[0, 2], [0, 1]], "x": [true, NaN],'
         ' "size_dict": {"a": 1, "\\u00e9": 4.0, "c": 0, "1": 2, "\\ud83d\\ude00\\n": 3e0}}',
     ],
-    "checkpoint": [
-        STATE,
-        STATE.partition(b"\n")[2],
-        'ranks"data": "1", "pass": 1, "done": 2, "sides": [1, 0], "cuts": [3], "sliced": [],'
-        ' "grids": [[], [{"label": 2, "edges": [0, 2, 6], "rounds": 3}]], "keeps_slices": false,'
-        ' "pairs": [0, 1, 3, 2]}',
-    ],
+    "checkpoint": list(checkpoint_seeds()),
     "npy": [
         saved(np.save, REAL),
         saved(np.save, REAL.T.astype(">c8")),

@@ -39,10 +39,13 @@ class Run:
     options: dict
     is_due: Callable  # whether to kill it in this state
     ranks: int = 1
+    dtype: str = "int8"  # of the operands
 
     @functools.cached_property
     def operands(self):
-        return [scrambled(shape, 1000 * number) for number, shape in enumerate(self.shapes)]
+        return [
+            scrambled(shape, 1000 * i).astype(self.dtype) for i, shape in enumerate(self.shapes)
+        ]
 
     def contract(self, folder, **options):
         options = {"dtype": "float64", "threads": 1, "checkpoint": folder} | self.options | options
@@ -78,6 +81,7 @@ SLICED = {"max_intermediate": 9, "search_trials": 1}
 RANKS = {"devices": "cpu", "host_memory": 4 * MiB}
 RUNS = {
     "stages_cpu": Run(*chain(64, 24_000), PAIRS | CPU, inside(1, 1)),
+    "in_place_cpu": Run(*chain(64, 20_000), PAIRS | CPU, inside(1, 0), dtype="float64"),
     "stages_sim1": Run(*chain(56, 16_000), PAIRS | on_sim(1), with_sums(1, 1000)),
     "stages_sim2": Run(*chain(56, 32_000), PAIRS | on_sim(2), with_sums(1, 3000)),
     "transform_sim2": Run(TRANSFORM, [(18,) * 3, *[(18, 18)] * 3], on_sim(2), inside(1, 0)),

@@ -1,5 +1,6 @@
 """Runs that are killed, and resumed from their checkpoints."""
 
+import functools
 import json
 import shutil
 import signal
@@ -11,6 +12,7 @@ import numpy as np
 import opt_einsum
 import pytest
 from networks import filled, lattice
+from random_jobs import random_job
 from support import (
     COMMAND,
     TRANSFORM,
@@ -133,6 +135,46 @@ def test_a_checkpoint_changes_no_result(devices, rng, dtype, tmp_path):
     assert list((tmp_path / "a" / "b").iterdir()) == []
 
 
+def resumed_after_faults(call, rng, monkeypatch):
+    """Fails launches further and further on, until the call gets through. Counts the failures."""
+    for failures in range(99):
+        monkeypatch.setenv("EINFOLD_SIM_FAIL", f"launch:{rng.integers(2, 4 + 2**failures)}")
+        try:
+            return call(), failures
+        except einfold.SetupError:
+            monkeypatch.delenv("EINFOLD_SIM_FAIL")
+            einfold.einsum("i->", np.ones(1), devices="sim:1")  # which resets the count
+    raise AssertionError("it never got through")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", [1, 3])
+def test_random_jobs_resume_after_faults_with_no_warning(count, rng, tmp_path, monkeypatch):
+    failures = 0
+    for _ in range(25):
+        job = random_job(rng, f"sim:{count}")
+        call = functools.partial(einfold.einsum, job.subscripts, *job.operands, **job.options)
+        found, more = resumed_after_faults(
+            functools.partial(call, checkpoint=tmp_path), rng, monkeypatch
+        )
+        assert_same(np.asarray(found), job.expected)
+        failures += more
+    assert failures > 25
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("slices", [range(1900, 7000), range(4100, 7900), range(100, 11500)])
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_ranges_of_slices_resume_with_no_warning(count, slices, rng, tmp_path, monkeypatch):
+    a, b = filled(rng, [(3, 4000), (4000,)])
+    options = {"optimize": {"slicing": "ij"}, "devices": f"sim:{count}", "checkpoint": tmp_path}
+    call = functools.partial(einfold.einsum, "ij,j", a, b, slices=slices, **options)
+    found, failures = resumed_after_faults(call, rng, monkeypatch)
+    assert failures > 5
+    assert_same(found, (a * np.isin(np.arange(a.size), slices).reshape(a.shape)) @ b)
+
+
 def test_a_range_of_slices_with_a_checkpoint(devices, rng, tmp_path):
     a, b = filled(rng, [(3, 20000), (20000,)])
     options = {"optimize": {"slicing": "ij"}, "devices": devices, "checkpoint": tmp_path}
@@ -182,18 +224,27 @@ def test_a_checkpoint_of_other_inputs_is_refused_and_kept(earlier):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("einfold.state", lambda old: old[:-1], "is damaged"),
+        ("einfold.state", lambda old: old[:-1], "has a damaged sum"),
         ("einfold.state", lambda old: old[:40], "is damaged"),
+        ("einfold.state", lambda old: b"", "is damaged"),
         ("einfold.state", lambda old: old.replace(b'"stage": 0', b'"stage": 1'), "is damaged"),
-        ("einfold.state", lambda old: old.replace(b"point 1", b"point 2"), "has version 2"),
-        ("einfold.data", lambda old: b"", "einfold.data is missing or cut short"),
+        ("einfold.state", lambda old: old.replace(b"point 1", b"point 2"), "is damaged"),
+        ("einfold.data", lambda old: b"", "is damaged"),
     ],
 )
-def test_a_damaged_checkpoint_is_refused(earlier, name, damage, message):
+def test_a_damaged_checkpoint_of_version_1_is_redone(earlier, name, damage, message):
     file = earlier.folder / name
     file.write_bytes(damage(file.read_bytes()))
-    with pytest.raises(ValueError, match=message):
+    with pytest.warns(Warning, match=message):
+        assert_same(earlier.resume(), earlier.a @ earlier.b)
+
+
+def test_a_checkpoint_of_a_later_version_is_refused_and_kept(earlier):
+    file = earlier.folder / "einfold.state"
+    file.write_bytes(later := file.read_bytes().replace(b"point 1", b"point 3"))
+    with pytest.raises(ValueError, match="has version 3, and this einfold reads up to 2"):
         earlier.resume()
+    assert file.read_bytes() == later
 
 
 @pytest.mark.slow

@@ -247,7 +247,8 @@ def test_a_sum_of_slices_resumes_on_another_number_of_ranks(sizes, tmp_path, rng
     for size in sizes[:-1]:
         kill_after_progress(size, words, folder)
     assert not out.exists()
-    launch(sizes[-1], [*words, "--report", report], prefix=None if sizes[-1] else [])
+    done = launch(sizes[-1], [*words, "--report", report], prefix=None if sizes[-1] else [])
+    assert "again" not in done.stderr
     np.testing.assert_allclose(np.load(out), opt_einsum.contract(subscripts, *map(np.load, files)))
     assert not list(folder.iterdir())
 
@@ -264,7 +265,7 @@ def test_sharded_operands_resume_in_other_blocks_but_not_with_other_values(tmp_p
     changed = [tmp_path / "other.npy", *files[1:]]
     done = run_on_ranks(2, each_durable_transform, tmp_path, changed, status=None)
     assert "the operands' values differ" in done.stderr
-    run_on_ranks(2, each_durable_transform, tmp_path, files)
+    assert run_on_ranks(2, each_durable_transform, tmp_path, files).stderr == ""
     assert_same(np.load(tmp_path / "out.npy"), transformed(operands))
 
 
@@ -283,13 +284,9 @@ def test_a_checkpoint_of_version_1_resumes(tmp_path):
     subscripts, operands = fixture_job()
     state = folder / "einfold.ranks.state"
     text = state.read_text()
-    for damaged, reason in (
-        (text.replace('"done": ', '"done": 1'), "is damaged"),
-        (text.replace("ranks 1", "ranks 2"), "has version 2"),
-    ):
-        state.write_text(damaged)
-        with pytest.raises(ValueError, match=reason):
-            einfold.einsum(subscripts, *operands, checkpoint=folder, devices="cpu")
+    state.write_text(text.replace("ranks 1", "ranks 3"))
+    with pytest.raises(ValueError, match="has version 3"):
+        einfold.einsum(subscripts, *operands, checkpoint=folder, devices="cpu")
     state.write_text(text)
     found = einfold.einsum(subscripts, *operands, checkpoint=folder, devices="cpu")
     np.testing.assert_allclose(found, opt_einsum.contract(subscripts, *operands))

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "contract/checkpoint/checkpoint_file.h"
+#include "contract/run/result_tile.h"
 #include "contract/schedule/report.h"
 #include "contract/schedule/shares.h"
 #include "einfold/einfold.hpp"
@@ -13,18 +14,10 @@
 
 namespace einfold {
 
-// Makes the folder, and opens that file in it for this process alone.
-File take_data_file(const std::string& folder, std::string_view name);
-
-// Else a power cut could bring back an older state, whose data later stages have overwritten.
-void flush_folder(const std::string& folder);
-
-// The state in the folder, if any. Throws if it is of another job.
-std::optional<CheckpointFile> find_checkpoint(const std::string& folder, const Job& job);
-
 class Checkpoint {
  public:
-  // Takes the folder for this run alone. Throws if what it holds is of other inputs.
+  // Takes the folder for this run alone. Throws if what it holds is of other inputs. Saved
+  // work that is damaged, or whose plan cannot be rebuilt, is dropped with a warning.
   Checkpoint(std::shared_ptr<const Schedule> planned, std::span<const Storage> storages,
              const RunControl& control);
 
@@ -44,15 +37,22 @@ class Checkpoint {
             std::span<const Storage> storages);
 
   // For when the output is complete.
-  void remove() const;
+  void remove() const { file_.remove(); }
 
  private:
-  void resume(const std::string& data_digest);
-  void commit(CheckpointState state, const std::function<void(const File&, Index)>& write_sums);
+  std::optional<Program> saved_program(const Job& job) const;
+  bool resume(const std::string& data_digest, const std::function<bool()>& should_stop);
+  void drop_damaged(const std::function<bool()>& should_stop);
+  std::uint64_t checksum(int stage, int device, Span iterations) const;
+  std::uint64_t idle_checksum(int stage, const Shares& shares) const;
+  bool is_sum_intact(int device, Index iteration) const;
+  std::uint64_t digest(const StoredTile& tile) const;
+  void commit(CheckpointState state, std::span<const ResultTile> sums);
 
   std::shared_ptr<const Schedule> outline_;
-  std::string folder_;
+  StateFile file_;
   File data_;
+  std::vector<Storage> storages_;  // numbered as the job's, with only the data file
   std::unique_ptr<CheckpointFile> saved_;
 };
 

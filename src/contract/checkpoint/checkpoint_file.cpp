@@ -1,174 +1,200 @@
 #include "contract/checkpoint/checkpoint_file.h"
 
-#include <filesystem>
-#include <limits>
 #include <nlohmann/json.hpp>
-
-#include "base/errors.h"
-#include "base/json.h"
-#include "contract/checkpoint/digest.h"
 
 namespace einfold {
 namespace {
 
-constexpr std::string_view checkpoint_signature = "einfold checkpoint";
-constexpr int checkpoint_version = 1;
-constexpr Index longest_state_line = 64 * MiB;
 constexpr Index most_saved_devices = 4096;
+constexpr Index most_saved_threads = std::numeric_limits<int>::max();
 
-constexpr std::array rate_members{
-    &Rates::float32_flops,  &Rates::float64_flops, &Rates::memory_bandwidth, &Rates::link_bandwidth,
-    &Rates::file_bandwidth, &Rates::fresh_memory,  &Rates::launches};
+double real_in(const Json& value) {
+  require_sound(value.get<double>() >= 0);
+  return value.get<double>();
+}
 
-class StateReader {
+// Version 1 resumes only if the planner makes the choices that release 0.1.0 made for this Machine.
+// So to change a constant of the planner, make it a member of Rates or of Machine, and give that
+// member the released value here. The fixtures of version 1 fail where that was forgotten.
+void read_version_1_machine(const Json& members, Machine& machine) {
+  static_assert(sizeof(Rates) == 7 * sizeof(double), "give the new rate its released value");
+  const auto rate = [&](int index) { return real_in(members.at("rates").at(index)); };
+  machine.rates = {.float32_flops = rate(0),
+                   .float64_flops = rate(1),
+                   .memory_bandwidth = rate(2),
+                   .link_bandwidth = rate(3),
+                   .file_bandwidth = rate(4),
+                   .fresh_memory = rate(5),
+                   .launches = rate(6)};
+  machine.device_budget = number_in(members.at("device_budget"));
+  machine.host_budget = number_in(members.at("host_budget"));
+  machine.scratch_budget = number_in(members.at("scratch_budget"));
+  machine.threads = static_cast<int>(number_in(members.at("threads"), 1, most_saved_threads));
+}
+
+// A value names its storage, and the job says how an operand or the output lies there now.
+class ChoicesReader {
  public:
-  explicit StateReader(const std::string& folder) : folder_(folder) {}
+  ChoicesReader(const Job& job, const Tree& tree)
+      : job_(job),
+        extents_(job.expression.extents),
+        values_(count_of(whole_piece_unarranged(job, tree, true))) {}
 
-  CheckpointFile read() {
-    File file = File::open(checkpoint_path(folder_));
-    const std::string first = next_line(file);
-    if (!first.starts_with(checkpoint_signature)) damaged();
-    const std::vector<std::string> words = split(first, ' ');
-    if (words.size() < 4) damaged();
-    if (words[2] != std::to_string(checkpoint_version)) {
-      refuse_checkpoint(folder_, concat("has version ", words[2], ", and this einfold reads ",
-                                        checkpoint_version));
-    }
-    const std::string second = next_line(file);
-    if (words[3] != digest_of_text(second)) damaged();
-    document_ = parse_json(second, file.name());
-    CheckpointState state = read_state();
-    Index left = file.size() - at_;
-    for (const Index bytes : state.sum_bytes) {
-      left -= bytes;
-      if (left < 0) damaged();
-    }
-    if (left != 0) damaged();
-    return {std::move(state), std::move(file), at_};
+  Choices read(const Json& members) {
+    choices_ = {static_cast<int>(number_in(members.at("threads"), 1, most_saved_threads)),
+                number_in(members.at("working_bytes")), number_in(members.at("data_bytes"))};
+    const Json& stages = members.at("stages");
+    require_sound(stages.size() > 1);
+    for (const Json& stage : stages) read_stage(stage, &stage == &stages.back());
+    return std::move(choices_);
   }
 
  private:
-  [[noreturn]] void damaged() const { refuse_checkpoint(folder_, "is damaged"); }
-
-  std::string next_line(const File& file) {
-    for (std::string line;;) {
-      std::string piece(std::min(4 * KiB, file.size() - at_), '\0');
-      if (piece.empty() || count_of(line) > longest_state_line) damaged();
-      file.read(piece.data(), count_of(piece), at_);
-      const size_t end = piece.find('\n');
-      line += piece.substr(0, end);
-      at_ += end == std::string::npos ? count_of(piece) : static_cast<Index>(end) + 1;
-      if (end != std::string::npos) return line;
+  void read_stage(const Json& members, bool is_last) {
+    StageChoices& stage = choices_.stages.emplace_back(StageChoices{
+        .limits = {number_in(members.at("memory")), number_in(members.at("partial_bytes"))},
+        .devices = static_cast<int>(number_in(members.at("devices"), 1, most_saved_devices)),
+        .parts = static_cast<int>(number_in(members.at("parts"), 1, most_saved_devices)),
+        .seconds = real_in(members.at("seconds")),
+        .pause_seconds = real_in(members.at("pause_seconds"))});
+    const Json& values = members.at("values");
+    Piece& piece = stage.piece;
+    std::vector<int> readers(values.size());
+    for (const Json& item : values) {
+      const bool is_result = &item == &values.back();
+      const Value value = read_value(item, piece, is_result ? stage.parts : 1);
+      const bool is_output = value.home && value.home->storage == job_.output_storage();
+      const bool is_operand = value.home && value.home->storage < job_.output_storage();
+      require_sound(value.is_input() ? value.home && !is_result
+                                     : value.home.has_value() == is_result && !is_operand);
+      require_sound(is_output == (is_result && is_last));
+      for (const int child : {value.left, value.right}) {
+        if (child != no_value) ++readers[child];
+      }
+      piece.push_back(value);
     }
-  }
-
-  template <class T>
-  const T& member(std::string_view key) const {
-    const Json* found = find_member(document_, key);
-    if (found == nullptr || found->get_ptr<const T*>() == nullptr) damaged();
-    return *found->get_ptr<const T*>();
-  }
-
-  template <class T = Index>
-  T number(const Json* item, Index least = 0, T most = std::numeric_limits<T>::max()) const {
-    const auto* whole = item == nullptr ? nullptr : item->get_ptr<const Index*>();
-    if (whole != nullptr && *whole >= least && *whole <= most) return static_cast<T>(*whole);
-    if constexpr (std::is_floating_point_v<T>) {
-      const auto* real = item == nullptr ? nullptr : item->get_ptr<const T*>();
-      if (real != nullptr && *real > 0 && *real <= most) return *real;
+    require_sound(std::ranges::count(readers, 1) == count_of(piece) - 1);
+    Tiling& tiling = stage.tiling;
+    members.at("pipelined").get_to(tiling.pipelined);
+    tiling.max_hoisted_bytes = static_cast<double>(number_in(members.at("hoisted_bytes")));
+    for (const Json& loop : members.at("loops")) {
+      const auto label = static_cast<Label>(number_in(loop.at(0), 0, count_of(extents_) - 1));
+      const bool is_summed = !has(piece.back().labels, label);
+      require_sound(std::ranges::count(tiling.loops, label, &Loop::label) == 0 &&
+                    (is_summed || tiling.output_loops++ == count_of(tiling.loops)));
+      tiling.loops.push_back({label, extents_[label], number_in(loop.at(1), 1, extents_[label])});
     }
-    damaged();
+    if (stage.parts > 1) extents_.push_back(stage.parts);  // the next stage sums over this label
   }
 
-  template <class T>
-  std::vector<T> numbers(std::string_view key) const {
-    std::vector<T> all;
-    for (const Json& item : member<Json::array_t>(key)) all.push_back(number<T>(&item));
-    return all;
-  }
-
-  // Each tensor but the last is used once, after the pair that makes it.
-  std::vector<std::array<int, 2>> read_pairs() const {
-    const std::vector<int> tensors = numbers<int>("pairs");
-    if (tensors.size() % 2 != 0) damaged();
-    const int operands = (count_of(tensors) / 2) + 1;
-    std::vector<bool> used(tensors.size());
-    std::vector<std::array<int, 2>> pairs;
-    for (int i = 0; i < count_of(tensors); ++i) {
-      if (tensors[i] >= operands + (i / 2) || used[tensors[i]]) damaged();
-      used[tensors[i]] = true;
-      if (i % 2 == 1) pairs.push_back({tensors[i - 1], tensors[i]});
+  Value read_value(const Json& item, const Piece& earlier, int parts) const {
+    Value value{numbers_in<Label>(item.at("labels"), count_of(extents_) - 1)};
+    Shape shape;
+    auto bytes = static_cast<double>(parts * size_of(job_.work_type));
+    for (const Label label : value.labels) {
+      require_sound(std::ranges::count(value.labels, label) == 1);
+      bytes *= static_cast<double>(shape.emplace_back(extents_[label]));
     }
-    return pairs;
+    const Expression& expression = job_.expression;
+    if (item.contains("offset")) {
+      const Index offset = number_in(item.at("offset"));
+      require_sound(bytes <= static_cast<double>(choices_.data_bytes - offset));
+      value.home = {DeviceId{Place::file}, job_.work_type, job_.rest_storage(Rest::scratch), offset,
+                    c_order_strides(shape)};
+    } else if (item.contains("storage")) {
+      const Index storage = number_in(item.at("storage"), 0, job_.output_storage());
+      value = storage == job_.output_storage()
+                  ? value_at(expression.output.labels, job_.output)
+                  : value_at(expression.inputs[storage].labels, job_.operands[storage]);
+    }
+    if (!item.contains("operation")) return value;
+    value.operation = static_cast<einfold_operation>(
+        number_in(item.at("operation"), EINFOLD_CONVERT, EINFOLD_PRODUCT));
+    value.number = static_cast<int>(number_in(item.at("number"), 0, values_ - 1));
+    const auto from = numbers_in<int>(item.at("from"), count_of(earlier) - 1);
+    require_sound(count_of(from) == (value.operation == EINFOLD_PRODUCT ? 2 : 1));
+    value.left = from.front();
+    if (from.size() > 1) value.right = from.back();
+    return value;
   }
 
-  CheckpointState read_state() const {
-    CheckpointState state{member<std::string>("job"),
-                          member<std::string>("data"),
-                          member<std::string>("program"),
-                          {read_pairs(), numbers<Label>("sliced")},
-                          member<bool>("keeps_slices"),
-                          {},
-                          number<int>(find_member(document_, "stage")),
-                          numbers<Index>("done"),
-                          numbers<Index>("sum_bytes")};
-    const std::vector<double> rates = numbers<double>("rates");
-    if (rates.size() != rate_members.size()) damaged();
-    Machine& machine = state.machine;
-    for (size_t i = 0; i < rates.size(); ++i) machine.rates.*rate_members[i] = rates[i];
-    machine.devices.assign(
-        number(find_member(document_, "devices"), 1, most_saved_devices),
-        {static_cast<Place>(number<std::uint8_t>(find_member(document_, "place")))});
-    machine.device_budget = member<Index>("device_budget");
-    machine.host_budget = member<Index>("host_budget");
-    machine.scratch_budget = member<Index>("scratch_budget");
-    machine.threads = number<int>(find_member(document_, "threads"), 1);
-    return state;
-  }
-
-  const std::string& folder_;
-  Index at_ = 0;
-  Json document_;
+  const Job& job_;
+  Shape extents_;
+  int values_;
+  Choices choices_;
 };
+
+Json json_of(const StageChoices& stage, const Job& job) {
+  Json values = Json::array();
+  for (const Value& value : stage.piece) {
+    Json& item = values.emplace_back(Json{{"labels", value.labels}});
+    if (value.home && value.home->storage > job.output_storage()) {
+      item["offset"] = value.home->offset;
+    } else if (value.home) {
+      item["storage"] = value.home->storage;
+    }
+    if (!value.operation) continue;
+    item.update({{"operation", *value.operation}, {"number", value.number}});
+    for (const int child : {value.left, value.right}) {
+      if (child != no_value) item["from"].push_back(child);
+    }
+  }
+  Json loops = Json::array();
+  for (const Loop& loop : stage.tiling.loops) loops.push_back({loop.label, loop.block});
+  return {
+      {"values", values},
+      {"loops", loops},
+      {"pipelined", stage.tiling.pipelined},
+      {"hoisted_bytes", std::floor(std::min<double>(stage.tiling.max_hoisted_bytes, size_limit))},
+      {"memory", stage.limits.memory},
+      {"partial_bytes", stage.limits.partial_bytes},
+      {"devices", stage.devices},
+      {"parts", stage.parts},
+      {"seconds", stage.seconds},
+      {"pause_seconds", stage.pause_seconds}};
+}
 
 }  // namespace
 
-std::string checkpoint_path(const std::string& folder) { return folder + "/einfold.state"; }
-
-std::optional<CheckpointFile> read_checkpoint(const std::string& folder) {
-  if (std::error_code error; !std::filesystem::exists(checkpoint_path(folder), error)) return {};
-  return StateReader(folder).read();
+std::optional<CheckpointFile> find_checkpoint(const std::string& folder, const Job& job) {
+  const StateFile state_file{folder};
+  if (!state_file.exists()) return std::nullopt;
+  File file = File::open(state_file.path());
+  const std::string lines = read_state_lines(file);
+  CheckpointState state;
+  const bool is_sound = state_file.parse(lines, job, state, [&](const Json& members, int version) {
+    state.machine.devices.assign(
+        number_in(members.at("devices"), 1, most_saved_devices),
+        {static_cast<Place>(number_in(members.at("place"), 0, static_cast<Index>(Place::hip)))});
+    state.stage = static_cast<int>(number_in(members.at("stage"), 0, 8 * std::ssize(job.operands)));
+    state.done = numbers_in<Index>(members.at("done"), size_limit);
+    state.sum_bytes = numbers_in<Index>(members.at("sum_bytes"), size_limit / most_saved_devices);
+    if (version == 1) {
+      members.at("program").get_to(state.program_digest);
+      return read_version_1_machine(members, state.machine);
+    }
+    state.choices = std::make_shared<const Choices>(ChoicesReader(job, state.tree).read(members));
+    state.sum_checksums = numbers_in<std::uint64_t>(members.at("sum_checksums"));
+    require_sound(state.checksums.size() == state.choices->stages.size());
+  });
+  if (!is_sound) return std::nullopt;
+  return CheckpointFile{std::move(state), std::move(file), count_of(lines)};
 }
 
-std::string format_checkpoint(const CheckpointState& state) {
-  const Machine& machine = state.machine;
-  std::vector<int> pairs;
-  for (const auto& pair : state.tree.pairs) pairs.insert(pairs.end(), pair.begin(), pair.end());
-  Json rates = Json::array();
-  for (const auto member : rate_members) rates.emplace_back(machine.rates.*member);
-  const std::string line = format_json({{"job", state.job_digest},
-                                        {"data", state.data_digest},
-                                        {"program", state.program_digest},
-                                        {"stage", state.stage},
-                                        {"done", state.done},
-                                        {"sum_bytes", state.sum_bytes},
-                                        {"place", static_cast<int>(machine.devices.front().place)},
-                                        {"devices", machine.device_count()},
-                                        {"device_budget", machine.device_budget},
-                                        {"host_budget", machine.host_budget},
-                                        {"scratch_budget", machine.scratch_budget},
-                                        {"threads", machine.threads},
-                                        {"rates", rates},
-                                        {"keeps_slices", state.keeps_slices},
-                                        {"sliced", state.tree.sliced},
-                                        {"pairs", pairs}});
-  return concat(checkpoint_signature, " ", checkpoint_version, " ", digest_of_text(line), "\n",
-                line, "\n");
-}
-
-void refuse_checkpoint(const std::string& folder, std::string_view reason) {
-  fail_value("the checkpoint in ", folder, " ", reason,
-             ".\n  To start afresh, name another folder, or delete ", checkpoint_path(folder), ".");
+std::string format_checkpoint(const CheckpointState& state, const Job& job) {
+  const Choices& choices = *state.choices;
+  Json stages = Json::array();
+  for (const StageChoices& stage : choices.stages) stages.push_back(json_of(stage, job));
+  return StateFile{}.format(state, {{"stage", state.stage},
+                                    {"done", state.done},
+                                    {"sum_bytes", state.sum_bytes},
+                                    {"sum_checksums", state.sum_checksums},
+                                    {"place", state.machine.devices.front().place},
+                                    {"devices", state.machine.device_count()},
+                                    {"threads", choices.threads},
+                                    {"working_bytes", choices.working_bytes},
+                                    {"data_bytes", choices.data_bytes},
+                                    {"stages", stages}});
 }
 
 }  // namespace einfold

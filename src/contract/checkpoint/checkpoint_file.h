@@ -1,28 +1,23 @@
-// The file in which a checkpoint says how far its run has come. It has a line with the format's
-// version and a digest of the next, a line of JSON, and then the bytes of any unfinished sums.
+// The state of one process's checkpoint. In its file, the bytes of any unfinished sums follow the
+// two lines.
 #pragma once
 
-#include <optional>
-
-#include "machine/machine.h"
-#include "path/tree.h"
-#include "store/file.h"
+#include "contract/checkpoint/state_file.h"
+#include "contract/schedule/program.h"
 
 namespace einfold {
 
-struct CheckpointState {
-  std::string job_digest;
-  std::string data_digest;
-  std::string program_digest;
-
-  // What the program was compiled from, since free memory and a timed search differ between runs.
-  Tree tree;
-  bool keeps_slices = false;
-  Machine machine;
+struct CheckpointState : SavedRun {
+  // Version 2 stores the choices, and of the machine only its devices. Version 1 stores a whole
+  // machine for which to plan again, and a digest of the program that this must give.
+  std::shared_ptr<const Choices> choices{};
+  Machine machine{};
+  std::string program_digest{};
 
   int stage = 0;                   // those before it are complete
   std::vector<Index> done{};       // for each device, its iterations of that stage
   std::vector<Index> sum_bytes{};  // for each device, those of its unfinished sum
+  std::vector<std::uint64_t> sum_checksums{};
 };
 
 struct CheckpointFile {
@@ -31,14 +26,11 @@ struct CheckpointFile {
   Index sums_offset;
 };
 
-std::string checkpoint_path(const std::string& folder);
-
-// Nothing if the folder has none. Throws if it is damaged, or of a later version.
-std::optional<CheckpointFile> read_checkpoint(const std::string& folder);
+// Nothing if the folder has none, or a damaged one. Throws if it is of another job, or of a later
+// version.
+std::optional<CheckpointFile> find_checkpoint(const std::string& folder, const Job& job);
 
 // The two lines.
-std::string format_checkpoint(const CheckpointState& state);
-
-[[noreturn]] void refuse_checkpoint(const std::string& folder, std::string_view reason);
+std::string format_checkpoint(const CheckpointState& state, const Job& job);
 
 }  // namespace einfold

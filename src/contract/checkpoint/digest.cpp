@@ -49,6 +49,8 @@ class Digest {
   std::uint64_t state_ = 1;
 };
 
+}  // namespace
+
 // The sum over the pieces, each of which knows its number, so that any thread may take any.
 std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
                              const std::function<bool()>& should_stop) {
@@ -72,8 +74,6 @@ std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
   }
   return sum;
 }
-
-}  // namespace
 
 std::string digest_of_text(std::string_view text) {
   Digest digest;

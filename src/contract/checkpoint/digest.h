@@ -11,6 +11,10 @@ namespace einfold {
 
 std::string digest_of_text(std::string_view text);
 
+// Its elements in their order, whatever its strides. Each has `size` bytes.
+std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
+                             const std::function<bool()>& should_stop);
+
 // The labels, extents and types, and which slices are to be summed.
 std::string digest_of_job(const Job& job);
 
@@ -18,7 +22,7 @@ std::string digest_of_job(const Job& job);
 std::string digest_of_data(const Job& job, std::span<const Storage> storages, int threads,
                            const std::function<bool()>& should_stop);
 
-// The loops of each stage, their shares, and where its result goes.
+// For version 1: the loops of each stage, their shares, and where its result goes.
 std::string digest_of_program(const Program& program);
 
 }  // namespace einfold

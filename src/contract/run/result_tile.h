@@ -11,6 +11,7 @@ class ResultTile {
   // The tile to which `device` adds in that iteration.
   ResultTile(const Stage& stage, int device, Index iteration, std::span<const Storage> storages);
 
+  const StoredTile& stored() const { return tile_; }
   Index bytes() const { return tile_.elements() * size_of(dtype_); }
 
   void clear() const;

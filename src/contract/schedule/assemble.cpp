@@ -1,6 +1,7 @@
 #include "contract/schedule/assemble.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "contract/schedule/in_place.h"
 #include "contract/schedule/lower.h"
@@ -11,6 +12,9 @@ namespace {
 // A chunk of this size is long enough for the link, and short enough to stay in a core's cache.
 constexpr Index best_chunk_bytes = MiB;
 constexpr Index chunk_alignment = 256;
+
+// To save an unfinished sum, it is moved to and from two files.
+constexpr double sum_transfers = 4;
 
 StagingShape staging_for(const Program& program, OpKind kind, Index allowed) {
   Index largest = 0;
@@ -54,6 +58,25 @@ class Assembler {
                      sliced);
   }
 
+  bool add_all_chosen(const Choices& choices, int threads) {
+    const Index room = std::max(working_, choices.working_bytes);
+    working_ = choices.working_bytes;
+    for (const StageChoices& chosen : choices.stages) {
+      const Problem problem{chosen.piece, extents_, machine_, job_.work_type, chosen.limits};
+      const Cost cost = TilingModel(problem).evaluate(chosen.tiling);
+      if (cost.devices != chosen.devices || cost.parts != chosen.parts) return false;
+      if (cost.memory <= static_cast<double>(room)) {
+        push(lower_stage(problem, {chosen.tiling, cost}, working_, job_.allow_tf32), problem);
+      } else if (&chosen != &choices.stages.back() || !add_tiled(chosen.piece, {}, 0)) {
+        return false;  // Only the copy to the output keeps no progress, and may get other loops.
+      }
+      if (chosen.parts > 1) extents_.push_back(chosen.parts);
+    }
+    program_.choices = choices;
+    program_.threads = std::min(program_.threads, threads);
+    return program_.arena_bytes <= room;
+  }
+
   void add_untiled(const Piece& piece, const Labels& sliced) {
     const Problem problem{piece, extents_, machine_, job_.work_type, {}};
     const Tiling slices = slice_loops(job_.expression, sliced);
@@ -71,6 +94,8 @@ class Assembler {
     program_.devices.assign(machine_.devices.begin(), machine_.devices.begin() + devices);
     program_.staging_in = staging_for(program_, OpKind::load, allowance_.staging / 2);
     program_.staging_out = staging_for(program_, OpKind::store, allowance_.staging / 2);
+    program_.choices = {machine_.threads, working_, program_.rest(Rest::scratch),
+                        std::move(program_.choices.stages)};
     return std::move(program_);
   }
 
@@ -152,7 +177,16 @@ class Assembler {
     stage.result_labels = result.labels;
     clobbered_ = clobbered_ || stage.result_in_output;
     program_.arena_bytes = std::max(program_.arena_bytes, stage.arena_bytes);
+    if (machine_.durable) record(stage, problem);
     program_.stages.push_back(std::move(stage));
+  }
+
+  void record(const Stage& stage, const Problem& problem) {
+    const Cost& cost = stage.cost;
+    const double saving =
+        sum_transfers * stage.profile.back().bytes / machine_.rates.file_bandwidth;
+    program_.choices.stages.push_back({problem.piece, stage.tiling, problem.limits, cost.devices,
+                                       cost.parts, cost.seconds, cost.hoisted_seconds + saving});
   }
 
   const Job& job_;
@@ -177,6 +211,13 @@ std::optional<Program> assemble(const Job& job, const Machine& machine, const Ho
     if (!assembler.add(homes.pieces[i], effort, i == 0 ? kept_slices : Labels{}))
       return std::nullopt;
   }
+  return assembler.finish();
+}
+
+std::optional<Program> reassemble(const Job& job, Machine machine, const Choices& choices) {
+  const int threads = std::exchange(machine.threads, choices.threads);  // they size the workspaces
+  Assembler assembler(job, machine, {0, 0, choices.data_bytes});
+  if (!assembler.add_all_chosen(choices, threads)) return std::nullopt;
   return assembler.finish();
 }
 

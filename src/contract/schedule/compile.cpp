@@ -156,7 +156,9 @@ double score_of(const Program& program) {
 }
 
 Program compile(const Job& job, const Tree& tree, const Machine& machine) {
-  std::optional<Program> program = try_compile(job, tree, machine);
+  std::optional<Program> program;
+  if (job.choices) program = reassemble(job, machine, *job.choices);
+  if (!program || !fits(*program, machine)) program = try_compile(job, tree, machine);
   if (!program) refuse(job, tree, machine);
   return std::move(*program);
 }

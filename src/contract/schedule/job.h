@@ -1,6 +1,7 @@
 // One einsum as the planner sees it: the expression, and where its tensors live. No addresses.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -42,6 +43,8 @@ struct Overlap {
 enum class Rest : std::uint8_t { device, host, scratch };
 inline constexpr int rest_count = 3;
 
+struct Choices;
+
 struct Job {
   Expression expression;
   DType work_type = DType::float64;  // of every kernel and intermediate
@@ -57,6 +60,8 @@ struct Job {
   // The labels that the caller has sliced, and which of their slices to sum if not all.
   Labels given_slices{};
   std::optional<SliceRange> slice_range{};
+
+  std::shared_ptr<const Choices> choices{};  // of a checkpoint, to follow in place of a search
 
   int output_storage() const { return count_of(operands); }
   int rest_storage(Rest rest) const { return output_storage() + 1 + static_cast<int>(rest); }

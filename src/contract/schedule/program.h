@@ -93,6 +93,27 @@ struct StagingShape {
   bool operator==(const StagingShape&) const = default;
 };
 
+// What the planner chose for one stage. A checkpoint stores it, so that no later change of the
+// search or of the model can alter the stage.
+struct StageChoices {
+  Piece piece{};
+  Tiling tiling{};
+  Limits limits{};
+  int devices = 1;
+  int parts = 1;
+
+  // Modelled: the whole stage, and one pause to save it. They decide where its sums are divided.
+  double seconds = 0;
+  double pause_seconds = 0;
+};
+
+struct Choices {
+  int threads = 1;
+  Index working_bytes = 0;
+  Index data_bytes = 0;  // of the checkpoint's file
+  std::vector<StageChoices> stages{};
+};
+
 struct Program {
   std::vector<DeviceId> devices{};  // those that get work
   int threads = 1;
@@ -105,6 +126,7 @@ struct Program {
   StagingShape staging_out{};
   std::string scratch{};
   std::optional<SliceRange> slice_range{};  // of the first stage, if not all of it is to run
+  Choices choices{};                        // only for a durable Machine
 
   bool on_cpu() const { return devices.front().is_cpu(); }
   Index rest(Rest place) const { return rest_bytes[static_cast<size_t>(place)]; }

@@ -1,16 +1,12 @@
 #include "contract/spread/rank_checkpoint.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <numeric>
 
 #include "base/errors.h"
-#include "contract/checkpoint/checkpoint.h"
-#include "contract/checkpoint/digest.h"
 #include "runtime/shared_file.h"
-#include "store/pending_file.h"
 
 namespace einfold {
 namespace {
@@ -20,8 +16,6 @@ constexpr int save_parts = 8;
 constexpr std::chrono::milliseconds least_save_interval{20};
 constexpr std::chrono::seconds most_save_interval{60};
 constexpr int save_cost_factor = 10;
-
-constexpr std::string_view rank_data_name = "einfold.ranks.data";
 
 std::uint64_t scrambled(std::uint64_t word) {
   word = (word ^ (word >> 32U)) * 0x9E3779B97F4A7C15;
@@ -62,28 +56,28 @@ std::uint64_t digest_of_part(const TensorView& part, const Shape& shape,
   return sum;
 }
 
-File take_rank_data(Group& group, const std::string& folder) {
+File take_rank_data(Group& group, const StateFile& file) {
   std::optional<File> own;
-  if (group.rank() == 0) own = take_data_file(folder, rank_data_name);
+  if (group.rank() == 0) own = file.take_data_file();
   group.roll_call();
-  const std::string path = concat(folder, "/", rank_data_name);
-  return own ? std::move(*own) : open_shared(path, path);
+  return own ? std::move(*own) : open_shared(file.data_path(), file.data_path());
 }
 
 }  // namespace
 
 RankCheckpoint::RankCheckpoint(Group& group, std::string folder)
-    : group_(group), folder_(std::move(folder)), data_(take_rank_data(group, folder_)) {}
+    : group_(group), file_{std::move(folder), true}, data_(take_rank_data(group, file_)) {}
 
 void RankCheckpoint::begin(const SpreadJob& job, const Spread& spread,
                            const std::optional<RankState>& found,
                            std::span<const TensorView> operands, Redistributor& redistributor,
                            const std::function<bool()>& should_stop) {
-  const Shape extents = job.extents();
+  spread_ = &spread;
+  extents_ = job.extents();
   std::uint64_t digest = 0;
   for (int i = 0; i < count_of(operands); ++i) {
     const Distribution& distribution = job.operands[i];
-    const Shape shape = project(Box::whole(extents), distribution.labels).extents;
+    const Shape shape = project(Box::whole(extents_), distribution.labels).extents;
     const Box own = distribution.layout == Layout::blocks
                         ? operands[i].box
                         : default_block(shape, group_.rank(), group_.size());
@@ -95,27 +89,81 @@ void RankCheckpoint::begin(const SpreadJob& job, const Spread& spread,
 
   Index bytes = 0;
   for (const Phase& phase : spread.phases) {
-    const Box box = project(Box::whole(extents), phase.target.labels);
+    const Box box = project(Box::whole(extents_), phase.target.labels);
     places_.push_back(
         TensorView::dense(box, {.file = &data_, .file_offset = bytes}, phase.target.dtype));
     bytes += checked_volume(box.extents, (phase.is_summed ? 2 : 1) * size_of(phase.target.dtype),
                             "a checkpoint's data");
-    state_.grids.push_back(phase.grid);
   }
-  if (found) {
-    const auto refuse = [&](std::string_view reason) { refuse_rank_state(folder_, reason); };
-    if (found->data_digest != concat(digest))
-      refuse("is of other inputs: the operands' values differ");
-    if (data_.size() < bytes)
-      refuse(concat("is damaged: ", data_.name(), " is missing or cut short"));
-    state_ = *found;
-    return;
+  state_ = initial_rank_state(job, spread);
+  state_.data_digest = concat(digest);
+  if (found && found->data_digest != state_.data_digest) {
+    file_.refuse("is of other inputs: the operands' values differ");
   }
-  state_ = {digest_of_job(job.job), concat(digest), spread.tree,
-            job.job.keeps_slices,   spread.cuts,    std::move(state_.grids)};
-  state_.sides.resize(spread.phases.size());
-  if (group_.rank() == 0) data_.reserve(bytes);
+  // Version 1 has no layouts, and no checksums to tell what a short file has kept.
+  const bool is_short = group_.largest(data_.size() < bytes ? 1 : 0) == 1;
+  const bool resumes =
+      found && (found->layouts.empty() ? !is_short : found->layouts == state_.layouts);
+  if (group_.rank() == 0) {
+    if (!resumes && file_.exists()) file_.warn_of_redo("is damaged");
+    if (is_short) data_.reserve(bytes);
+  }
+  if (resumes) {
+    state_.phase = found->phase;
+    state_.done = found->done;
+    state_.sides = found->sides;
+    state_.checksums = found->checksums;
+    group_.roll_call();
+    drop_damaged(redistributor, should_stop);
+  }
   commit();
+}
+
+// The ranks' values add up to that of these cells. For a sum it is of the whole result.
+std::uint64_t RankCheckpoint::own_checksum(int phase, Span cells, Redistributor& redistributor,
+                                           const std::function<bool()>& should_stop) const {
+  const Phase& planned = spread_->phases[phase];
+  const TensorView whole = part(phase);
+  const auto digest = [&](const Box& box) {
+    return digest_of_part(whole.window(box), whole.box.extents, redistributor, should_stop);
+  };
+  if (cells.empty()) return 0;
+  if (planned.is_summed)
+    return digest(default_block(whole.box.extents, group_.rank(), group_.size()));
+  // Each rank reads the cells that it has written, which no other node may see yet.
+  std::uint64_t sum = 0;
+  for (Index number = cells.begin + group_.rank();
+       number < cells.end && group_.rank() < planned.grid.active; number += planned.grid.active) {
+    const Box cell = planned.grid.cell(number, extents_);
+    if (!cell.empty()) sum += digest(project(cell, planned.target.labels));
+  }
+  return sum;
+}
+
+// Goes back to the latest phase whose inputs, and those of all later phases, are intact.
+void RankCheckpoint::drop_damaged(Redistributor& redistributor,
+                                  const std::function<bool()>& should_stop) {
+  const std::vector<Phase>& phases = spread_->phases;
+  const bool is_version_1 = state_.checksums.empty();
+  state_.checksums.resize(phases.size());
+  bool is_damaged = false;
+  for (int phase = std::min(state_.phase, count_of(phases) - 1); phase >= 0; --phase) {
+    const int result = count_of(spread_->tensors) - count_of(phases) + phase;
+    const auto reads_it = [&](const Phase& other) { return has(other.inputs, result); };
+    if (std::any_of(phases.begin(), phases.begin() + state_.phase, reads_it)) continue;
+    const Index done = phase == state_.phase ? state_.done : phases[phase].grid.cells();
+    std::uint64_t found = own_checksum(phase, {0, done}, redistributor, should_stop);
+    group_.sum(&found, 1, DType::uint64);
+    if (is_version_1) state_.checksums[phase] = found;
+    if (found == state_.checksums[phase]) continue;
+    is_damaged = true;
+    state_.phase = phase;
+    state_.done = 0;
+    std::fill(state_.checksums.begin() + phase, state_.checksums.end(), 0);
+  }
+  if (is_damaged && group_.rank() == 0) {
+    file_.warn_of_redo("has damaged data", concat("the work from pass ", state_.phase + 1, " on"));
+  }
 }
 
 TensorView RankCheckpoint::place(int phase, int side) const {
@@ -128,12 +176,20 @@ bool RankCheckpoint::is_due() { return group_.largest(Clock::now() >= due_ ? 1 :
 
 void RankCheckpoint::save(Index done, const TensorView* sum, Redistributor& redistributor) {
   const Clock::time_point before = Clock::now();
+  const Index cells = state_.grids[state_.phase].cells();
+  std::uint64_t added = 0;
   if (sum != nullptr) {
     int& side = state_.sides[state_.phase];
     side = 1 - side;
     redistributor.move(*sum, part(state_.phase).window(sum->box));
+    added = digest_of_part(*sum, places_[state_.phase].box.extents, redistributor, {});
+    state_.checksums[state_.phase] = 0;
+  } else {
+    added = own_checksum(state_.phase, {state_.done, std::min(done, cells)}, redistributor, {});
   }
-  const bool is_complete = done >= state_.grids[state_.phase].cells();
+  group_.sum(&added, 1, DType::uint64);
+  state_.checksums[state_.phase] += added;
+  const bool is_complete = done >= cells;
   state_.done = is_complete ? 0 : done;
   if (is_complete) ++state_.phase;
   commit();
@@ -146,10 +202,7 @@ void RankCheckpoint::save(Index done, const TensorView* sum, Redistributor& redi
 void RankCheckpoint::commit() {
   data_.flush();
   group_.roll_call();
-  if (group_.rank() == 0) {
-    write_text_file(rank_state_path(folder_), format_rank_state(state_));
-    flush_folder(folder_);
-  }
+  if (group_.rank() == 0) file_.write(format_rank_state(state_));
   group_.roll_call();
   // Else a client of NFS could read stale pages of what other nodes have written.
   if (group_.node_count() > 1) posix_fadvise(data_.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
@@ -157,9 +210,7 @@ void RankCheckpoint::commit() {
 
 void RankCheckpoint::remove() {
   group_.roll_call();
-  if (group_.rank() != 0) return;
-  unlink(rank_state_path(folder_).c_str());
-  unlink(data_.name().c_str());
+  if (group_.rank() == 0) file_.remove();
 }
 
 }  // namespace einfold

@@ -7,35 +7,32 @@
 
 #include <chrono>
 
+#include "contract/checkpoint/state_file.h"
 #include "contract/spread/spread.h"
 #include "runtime/redistributor.h"
 
 namespace einfold {
 
-struct RankState {
-  std::string job_digest{};
-  std::string data_digest{};
-  Tree tree{};
-  bool keeps_slices = false;
+struct RankState : SavedRun {
   std::vector<int> cuts{};
   std::vector<Grid> grids{};
+  std::vector<Labels> layouts{};  // of each phase's result. Version 1 has none.
 
   int phase = 0;             // those before it are complete
   Index done = 0;            // of its cells
   std::vector<int> sides{};  // for each phase, the place that has its result
 };
 
-std::string rank_state_path(const std::string& folder);
+// With no work done, and no digest of the data.
+RankState initial_rank_state(const SpreadJob& job, const Spread& spread);
 
-[[noreturn]] void refuse_rank_state(const std::string& folder, std::string_view reason);
-
-// A line with the format's version and a digest of the next, which is JSON.
 std::string format_rank_state(const RankState& state);
 
-// Throws if it is damaged, of a later version, or of another job.
-RankState parse_rank_state(const std::string& text, const std::string& folder, const Job& job);
+// Nothing if it is damaged. Throws if it is of a later version, or of another job.
+std::optional<RankState> parse_rank_state(const std::string& lines, const std::string& folder,
+                                          const Job& job);
 
-// Collective. Nothing if the folder has none.
+// Collective. Nothing either if the folder has none.
 std::optional<RankState> read_rank_state(Group& group, const std::string& folder, const Job& job);
 
 // All of its functions are collective but part().
@@ -45,6 +42,7 @@ class RankCheckpoint {
   RankCheckpoint(Group& group, std::string folder);
 
   // Throws if `found` is of other values than `operands`, which are this rank's own parts.
+  // Saved work that is damaged is dropped, with a warning.
   void begin(const SpreadJob& job, const Spread& spread, const std::optional<RankState>& found,
              std::span<const TensorView> operands, Redistributor& redistributor,
              const std::function<bool()>& should_stop);
@@ -65,11 +63,16 @@ class RankCheckpoint {
   using Clock = std::chrono::steady_clock;
 
   TensorView place(int phase, int side) const;
+  std::uint64_t own_checksum(int phase, Span cells, Redistributor& redistributor,
+                             const std::function<bool()>& should_stop) const;
+  void drop_damaged(Redistributor& redistributor, const std::function<bool()>& should_stop);
   void commit();
 
   Group& group_;
-  std::string folder_;
+  StateFile file_;
   File data_;
+  const Spread* spread_ = nullptr;
+  Shape extents_;
   RankState state_;
   std::vector<TensorView> places_;  // the first of each phase
   Clock::time_point start_ = Clock::now();

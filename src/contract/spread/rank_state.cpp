@@ -1,157 +1,85 @@
-// The file in which a RankCheckpoint says how far its run has come.
-#include <filesystem>
+// The state of a RankCheckpoint, to and from its file.
 #include <nlohmann/json.hpp>
 
-#include "base/errors.h"
-#include "base/json.h"
 #include "contract/checkpoint/digest.h"
 #include "contract/spread/rank_checkpoint.h"
 
 namespace einfold {
 namespace {
 
-constexpr std::string_view rank_signature = "einfold ranks ";
-constexpr int rank_version = 1;
-
-class RankStateReader {
- public:
-  RankStateReader(const std::string& folder, const Job& job) : folder_(folder), job_(job) {}
-
-  RankState read(const Json& document) const {
-    RankState state{member<std::string>(document, "job"), member<std::string>(document, "data")};
-    if (state.job_digest != digest_of_job(job_)) {
-      refuse_rank_state(
-          folder_, "is of other inputs: its subscripts, shapes, types, precision or slices differ");
-    }
-    const int operands = count_of(job_.operands);
-    const Shape& extents = job_.expression.extents;
-    const std::vector<int> pairs = numbers<int>(document, "pairs", (2 * operands) - 2);
-    require(count_of(pairs) == (2 * operands) - 2);
-    std::vector<bool> used(pairs.size());
-    for (int i = 0; i < count_of(pairs); ++i) {
-      require(pairs[i] < operands + (i / 2) && !used[pairs[i]]);
-      used[pairs[i]] = true;
-      if (i % 2 == 1) state.tree.pairs.push_back({pairs[i - 1], pairs[i]});
-    }
-    state.tree.sliced = numbers<Label>(document, "sliced", count_of(extents));
-    state.keeps_slices = member<bool>(document, "keeps_slices");
-    state.cuts = numbers<int>(document, "cuts", count_of(pairs));
-    require(std::ranges::adjacent_find(state.cuts, std::greater_equal{}) == state.cuts.end());
-    require(state.cuts.empty() || (state.cuts.front() >= operands && state.tree.sliced.empty()));
-    for (const Json& grid : member<Json::array_t>(document, "grids")) {
-      require(grid.is_array());
-      state.grids.push_back(read_grid(grid));
-    }
-    state.sides = numbers<int>(document, "sides", 2);
-    const Index phase = member<Index>(document, "pass");
-    state.done = member<Index>(document, "done");
-    require(state.grids.size() == state.cuts.size() + 1 &&
-            state.sides.size() == state.grids.size());
-    require(phase >= 0 && phase <= count_of(state.grids) && state.done >= 0);
-    state.phase = static_cast<int>(phase);
-    require(state.done < (phase < count_of(state.grids) ? state.grids[phase].cells() : 1));
-    return state;
+Grid read_grid(const Json& cuts, const Shape& extents) {
+  Grid grid;
+  for (const Json& item : cuts) {
+    const auto label = static_cast<Label>(number_in(item.at("label"), 0, count_of(extents) - 1));
+    Cut cut{label, numbers_in<Index>(item.at("edges"))};
+    require_sound(grid.find(label) == nullptr && cut.ways() > 0 && cut.edges.front() == 0 &&
+                  cut.edges.back() == extents[label] && std::ranges::is_sorted(cut.edges));
+    cut.rounds = number_in(item.at("rounds"), 1, most_cells / cut.ways() / grid.cells());
+    grid.cuts.push_back(cut);
   }
-
- private:
-  void require(bool holds) const {
-    if (!holds) refuse_rank_state(folder_, "is damaged");
-  }
-
-  template <class T>
-  const T& member(const Json& object, std::string_view key) const {
-    const Json* found = find_member(object, key);
-    if (found == nullptr || found->get_ptr<const T*>() == nullptr)
-      refuse_rank_state(folder_, "is damaged");
-    return *found->get_ptr<const T*>();
-  }
-
-  template <class T>
-  std::vector<T> numbers(const Json& object, std::string_view key, Index bound) const {
-    std::vector<T> all;
-    for (const Json& item : member<Json::array_t>(object, key)) {
-      const Index number = whole_number(item).value_or(-1);
-      require(number >= 0 && number < bound);
-      all.push_back(static_cast<T>(number));
-    }
-    return all;
-  }
-
-  Grid read_grid(const Json& cuts) const {
-    const Shape extents = SpreadJob::extents_of(job_);
-    Grid grid;
-    for (const Json& item : cuts) {
-      const Index label = member<Index>(item, "label");
-      require(label >= 0 && label < count_of(extents) &&
-              grid.find(static_cast<Label>(label)) == nullptr);
-      const Cut cut{static_cast<Label>(label), numbers<Index>(item, "edges", extents[label] + 1),
-                    member<Index>(item, "rounds")};
-      require(cut.ways() > 0 && cut.edges.front() == 0 && cut.edges.back() == extents[label] &&
-              std::ranges::is_sorted(cut.edges));
-      require(cut.rounds > 0 && cut.rounds <= most_cells / cut.ways() / grid.cells());
-      grid.cuts.push_back(cut);
-    }
-    return grid;
-  }
-
-  const std::string& folder_;
-  const Job& job_;
-};
+  return grid;
+}
 
 }  // namespace
 
-std::string rank_state_path(const std::string& folder) { return folder + "/einfold.ranks.state"; }
-
-void refuse_rank_state(const std::string& folder, std::string_view reason) {
-  fail_value("the checkpoint in ", folder, " ", reason,
-             ".\n  To start afresh, name another folder, or delete ", rank_state_path(folder), ".");
+RankState initial_rank_state(const SpreadJob& job, const Spread& spread) {
+  RankState state{{digest_of_job(job.job), "", spread.tree, job.job.keeps_slices}, spread.cuts};
+  for (const Phase& phase : spread.phases) {
+    state.grids.push_back(phase.grid);
+    state.layouts.push_back(phase.target.labels);
+  }
+  state.sides.resize(spread.phases.size());
+  state.checksums.resize(spread.phases.size());
+  return state;
 }
 
 std::string format_rank_state(const RankState& state) {
-  std::vector<int> pairs;
-  for (const auto& pair : state.tree.pairs) pairs.insert(pairs.end(), pair.begin(), pair.end());
   Json grids = Json::array();
   for (const Grid& grid : state.grids) {
-    Json cuts = Json::array();
+    Json& cuts = grids.emplace_back(Json::array());
     for (const Cut& cut : grid.cuts) {
       cuts.push_back({{"label", cut.label}, {"edges", cut.edges}, {"rounds", cut.rounds}});
     }
-    grids.emplace_back(std::move(cuts));
   }
-  const std::string line = format_json({{"job", state.job_digest},
-                                        {"data", state.data_digest},
-                                        {"pass", state.phase},
-                                        {"done", state.done},
-                                        {"sides", state.sides},
-                                        {"cuts", state.cuts},
-                                        {"grids", grids},
-                                        {"keeps_slices", state.keeps_slices},
-                                        {"sliced", state.tree.sliced},
-                                        {"pairs", pairs}});
-  return concat(rank_signature, rank_version, " ", digest_of_text(line), "\n", line, "\n");
+  return StateFile{.of_ranks = true}.format(state, {{"pass", state.phase},
+                                                    {"done", state.done},
+                                                    {"sides", state.sides},
+                                                    {"cuts", state.cuts},
+                                                    {"grids", grids},
+                                                    {"layouts", state.layouts}});
 }
 
-RankState parse_rank_state(const std::string& text, const std::string& folder, const Job& job) {
-  const std::vector<std::string> lines = split(text, '\n');
-  const std::vector<std::string> words = split(lines.empty() ? "" : lines.front(), ' ');
-  if (!text.starts_with(rank_signature) || lines.size() < 2 || words.size() < 4) {
-    refuse_rank_state(folder, "is damaged");
-  }
-  if (words[2] != std::to_string(rank_version)) {
-    refuse_rank_state(folder,
-                      concat("has version ", words[2], ", and this einfold reads ", rank_version));
-  }
-  if (words[3] != digest_of_text(lines[1])) refuse_rank_state(folder, "is damaged");
-  return RankStateReader(folder, job).read(parse_json(lines[1], rank_state_path(folder)));
+std::optional<RankState> parse_rank_state(const std::string& lines, const std::string& folder,
+                                          const Job& job) {
+  const int operands = count_of(job.operands);
+  const Shape extents = SpreadJob::extents_of(job);
+  RankState state;
+  const auto read_own = [&](const Json& members, int version) {
+    state.cuts = numbers_in<int>(members.at("cuts"), (2 * operands) - 3);
+    require_sound(std::ranges::adjacent_find(state.cuts, std::greater_equal{}) == state.cuts.end());
+    require_sound(state.cuts.empty() || (state.cuts[0] >= operands && state.tree.sliced.empty()));
+    for (const Json& grid : members.at("grids")) state.grids.push_back(read_grid(grid, extents));
+    state.sides = numbers_in<int>(members.at("sides"), 1);
+    const int phases = count_of(state.cuts) + 1;
+    require_sound(count_of(state.grids) == phases && count_of(state.sides) == phases);
+    state.phase = static_cast<int>(number_in(members.at("pass"), 0, phases));
+    state.done = number_in(members.at("done"), 0,
+                           state.phase < phases ? state.grids[state.phase].cells() - 1 : 0);
+    if (version == 1) return;
+    for (const Json& labels : members.at("layouts")) {
+      state.layouts.push_back(numbers_in<Label>(labels, count_of(extents) - 1));
+    }
+    require_sound(count_of(state.layouts) == phases && count_of(state.checksums) == phases);
+  };
+  if (!StateFile{folder, true}.parse(lines, job, state, read_own)) return std::nullopt;
+  return state;
 }
 
 std::optional<RankState> read_rank_state(Group& group, const std::string& folder, const Job& job) {
-  std::error_code error;
-  const bool reads = group.rank() == 0 && std::filesystem::exists(rank_state_path(folder), error);
-  const std::string text =
-      group.broadcast_text(reads ? "+" + read_text_file(rank_state_path(folder)) : "", 0);
-  if (text.empty()) return std::nullopt;
-  return parse_rank_state(text.substr(1), folder, job);
+  const StateFile file{folder, true};
+  const bool reads = group.rank() == 0 && file.exists();
+  return parse_rank_state(
+      group.broadcast_text(reads ? read_state_lines(File::open(file.path())) : "", 0), folder, job);
 }
 
 }  // namespace einfold

@@ -31,6 +31,10 @@ class PhaseBuilder {
     }
   }
 
+  void reorder(int node, const Labels& order) {
+    if (std::ranges::is_permutation(order, labels_[node])) labels_[node] = order;
+  }
+
   Spread build(std::vector<int> cuts, const GridSource& grid_for) const {
     std::ranges::sort(cuts);
     Spread spread{tree_, cuts, job_.operands};
@@ -214,8 +218,10 @@ Spread plan_spread(const SpreadJob& job, const Tree& tree) {
 }
 
 Spread resume_spread(const SpreadJob& job, const Tree& tree, const std::vector<int>& cuts,
-                     const std::vector<Grid>& grids) {
-  return PhaseBuilder(job, tree).build(cuts, [&](const PhaseModel& /*model*/, size_t phase) {
+                     const std::vector<Grid>& grids, const std::vector<Labels>& layouts) {
+  PhaseBuilder builder(job, tree);
+  for (size_t i = 0; i + 1 < layouts.size(); ++i) builder.reorder(cuts[i], layouts[i]);
+  return builder.build(cuts, [&](const PhaseModel& /*model*/, size_t phase) {
     return Grid{grids[phase].cuts, job.ranks};
   });
 }

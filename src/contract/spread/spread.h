@@ -95,9 +95,9 @@ struct Spread {
 // Chooses the cuts and the grids with the least modelled time.
 Spread plan_spread(const SpreadJob& job, const Tree& tree);
 
-// With those of a checkpoint.
+// With those of a checkpoint, and its order of the labels of each phase's result, if it has one.
 Spread resume_spread(const SpreadJob& job, const Tree& tree, const std::vector<int>& cuts,
-                     const std::vector<Grid>& grids);
+                     const std::vector<Grid>& grids, const std::vector<Labels>& layouts);
 
 // The host memory that a rank's buffers for cells may take: as a rule, and where that is much
 // faster.
