@@ -12,7 +12,8 @@ TEST_PACKAGES = libgtest-dev libgmock-dev pkg-config hdf5-tools \
   libopenmpi-dev openmpi-bin libmpich-dev mpich libhwloc-dev
 ROCM_PACKAGES = hipcc libamdhip64-dev rocm-device-libs
 CLANG_PACKAGES = clang-22 libclang-rt-22-dev llvm-22
-LINT_PACKAGES = clang-format-19 clang-tidy-22
+# The Python tests that run under ASan too. Those on ranks would bring MPI's own faults along.
+SANITIZED_TESTS = $(filter-out %_ranks.py,$(wildcard tests/python/test_array*.py tests/python/test_store*.py))
 
 VENV := $(CURDIR)/build/venv
 CONFIGURE = cmake -DPython_EXECUTABLE=$(VENV)/bin/python $(CMAKE_FLAGS) --preset
@@ -20,7 +21,7 @@ PYTEST_WITH = PATH="$$PATH:$(CURDIR)/build/julia/bin" PYTHONPATH=$(CURDIR)/build
 PYTEST = $(call PYTEST_WITH,$(VENV)/bin/python)
 
 .PHONY: demo install install-julia test quick test-gpu-plugins test-frameworks test-slurm test-network \
-  sanitize tsan fuzz lint format release dev julia-for-tests check-packages clean
+  sanitize tsan fuzz lint style tidy format release dev julia-for-tests check-downloads clean
 
 demo: release
 	build/release/bin/einfold demo
@@ -40,16 +41,16 @@ quick: dev
 	ctest --preset dev -j $(JOBS) --label-exclude slow
 	$(PYTEST) -q -m "not slow" -n $(JOBS)
 
-# Builds the plug-ins for cuda and hip, if they were left out, and runs the tests that load them.
+# Builds the plug-ins for cuda and hip, and runs the tests that load them. It needs nvcc.
 test-gpu-plugins: build/dev/build.ninja
 	scripts/install-packages $(ROCM_PACKAGES)
-	$(CONFIGURE) dev -DEINFOLD_CUDA=AUTO -DEINFOLD_HIP=ON
+	$(CONFIGURE) dev -DEINFOLD_CUDA=ON -DEINFOLD_HIP=ON
 	cmake --build --preset dev -j $(JOBS)
 	$(PYTEST) -q $(patsubst %,tests/python/test_%.py,hip doctor failures options)
 
 # The tests that `make test` skips for want of torch, JAX or quimb. It needs micromamba.
 test-frameworks: dev build/frameworks/ready
-	$(call PYTEST_WITH,build/frameworks/bin/python) -q \
+	$(call PYTEST_WITH,build/frameworks/bin/python) -q -n $(TEST_JOBS) --dist loadfile \
 	  -k "(torch or autograd or jax or quimb or frameworks or backends) and not cuda and not gpu"
 
 # These two need root: a Slurm of one node on loopback, and two network namespaces.
@@ -61,11 +62,15 @@ test-network: dev
 	scripts/install-packages iproute2
 	EINFOLD_TEST_SITES=network $(PYTEST) tests/python/test_sites.py
 
+# Python itself is built without ASan, so it needs the run-time library preloaded, and it leaks.
 sanitize: build/sanitize/build.ninja
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS) --label-exclude slow
+	LD_PRELOAD=$$(clang-22 -print-file-name=libclang_rt.asan-$$(uname -m).so) \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONPATH=$(CURDIR)/build/sanitize/python \
+	  $(VENV)/bin/python -m pytest -q --capture=sys -m "not slow" -n $(JOBS) $(SANITIZED_TESTS)
 
-# The tests of all that runs on several threads. It takes minutes, so CI leaves it out.
+# The tests of all that runs on several threads.
 tsan: build/tsan/build.ninja
 	cmake --build --preset tsan -j $(JOBS)
 	ctest --preset tsan -j $(JOBS)
@@ -73,14 +78,20 @@ tsan: build/tsan/build.ninja
 # Each parser's fuzzer, from its seeds. For a long run: make fuzz FUZZ_SECONDS=600
 fuzz: $(VENV)/ready
 	scripts/install-packages $(CLANG_PACKAGES)
-	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-22
+	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-22 -DPython_EXECUTABLE=$(VENV)/bin/python
 	cmake --build build/fuzz -j $(JOBS)
 	$(VENV)/bin/python tests/fuzz/seeds.py build/fuzz/corpus
-	tests/fuzz/run build/fuzz $(FUZZ_SECONDS)
+	tests/fuzz/run build/fuzz $(FUZZ_SECONDS) $(JOBS)
 
-lint: build/dev/build.ninja $(VENV)/ready
-	scripts/install-packages $(LINT_PACKAGES)
+lint: style tidy
+
+style: $(VENV)/ready
+	scripts/install-packages clang-format-19
 	PATH="$(VENV)/bin:$$PATH" scripts/lint
+
+tidy: build/dev/build.ninja
+	scripts/install-packages clang-tidy-22
+	$(VENV)/bin/python scripts/tidy.py build/dev
 
 format: $(VENV)/ready
 	scripts/install-packages clang-format-19
@@ -100,13 +111,9 @@ build/dev/build.ninja: | $(VENV)/ready
 	scripts/install-packages $(ROCM_PACKAGES) || echo "Going on without the hip plug-in."
 	$(CONFIGURE) dev
 
-build/sanitize/build.ninja: | $(VENV)/ready
+build/sanitize/build.ninja build/tsan/build.ninja: build/%/build.ninja: | $(VENV)/ready
 	scripts/install-packages libgtest-dev libgmock-dev $(CLANG_PACKAGES)
-	$(CONFIGURE) sanitize
-
-build/tsan/build.ninja: | $(VENV)/ready
-	scripts/install-packages libgtest-dev libgmock-dev
-	$(CONFIGURE) tsan
+	$(CONFIGURE) $*
 
 $(VENV)/made:
 	scripts/install-packages $(BUILD_PACKAGES)
@@ -127,12 +134,12 @@ build/frameworks/ready: | $(VENV)/made
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/frameworks --channel conda-forge pip \
 	  python=$$($(VENV)/bin/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
 	  'pytorch=*=cpu_generic*'
-	build/frameworks/bin/python -m pip install --quiet --no-compile pytest jax quimb
+	build/frameworks/bin/python -m pip install --quiet --no-compile pytest pytest-xdist jax quimb
 	touch $@
 
-# What the checks beyond `make test` need, so that CI can install it while it compiles.
-check-packages:
-	scripts/install-packages $(ROCM_PACKAGES) $(CLANG_PACKAGES) $(LINT_PACKAGES)
+# What the checks need beside the build, so that CI can install it while it compiles.
+check-downloads: julia-for-tests build/frameworks/ready
+	scripts/install-packages $(ROCM_PACKAGES) $(CLANG_PACKAGES) clang-tidy-22
 
 clean:
 	rm -rf build

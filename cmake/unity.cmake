@@ -19,3 +19,16 @@ function(einfold_compile_in_units target)
   # GCC takes every included source for a header.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()
+
+# The sanitizers' builds are unoptimized, so parsing is most of their time. Other builds go without:
+# they would gain little, lose their compiler cache, and no longer notice a missing #include.
+function(einfold_precompile_headers target)
+  if(NOT EINFOLD_SANITIZE)
+    return()
+  endif()
+  set(headers algorithm chrono cmath complex condition_variable filesystem functional map memory mutex
+    numeric optional random ranges set span sstream string thread unordered_map variant vector
+    nlohmann/json.hpp ${ARGN})
+  list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()

@@ -3,7 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS native/linalg.cpp native/module.cpp
+if(EINFOLD_SANITIZE)
+  set(keep_symbols NOSTRIP)
+endif()
+nanobind_add_module(_core ${keep_symbols} NOMINSIZE NB_SUPPRESS_WARNINGS native/linalg.cpp native/module.cpp
   native/decompose.cpp native/doctor.cpp native/ranks.cpp native/tensors.cpp native/xla.cpp)
 include(${PROJECT_SOURCE_DIR}/cmake/xla.cmake)
 einfold_use_xla(native/xla.cpp)

@@ -21,6 +21,7 @@ target_link_libraries(einfold_core PUBLIC einfold_kernels einfold_json ZLIB::ZLI
 set_property(SOURCE api/c_api.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_VERSION="${PROJECT_VERSION}")
 einfold_compile_in_units(einfold_kernels)
 einfold_compile_in_units(einfold_core)
+einfold_precompile_headers(einfold_core)
 
 add_library(einfold SHARED)
 target_link_libraries(einfold PRIVATE einfold_core)

@@ -8,6 +8,7 @@ target_link_libraries(einfold_tests PRIVATE einfold_core GTest::gmock GTest::gte
 # Optimizing the tests would take far longer than it saves.
 target_compile_options(einfold_tests PRIVATE -O0)
 einfold_compile_in_units(einfold_tests)
+einfold_precompile_headers(einfold_tests gmock/gmock.h)
 
 # support/faults.cpp makes these fail on demand. The last is operator new.
 foreach(function pwrite fallocate fdatasync linkat posix_memalign _Znwm)
