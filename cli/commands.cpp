@@ -14,7 +14,7 @@ std::vector<Tensor> input_files(std::span<const std::string> paths) {
   return tensors;
 }
 
-// They stand for files, since that is what `contract` runs on.
+// Describes operands of these shapes as files, since `contract` runs on files.
 std::vector<Tensor> described_files(const std::vector<std::vector<std::int64_t>>& shapes,
                                     const Options& options, DType usual) {
   DType dtype = usual;

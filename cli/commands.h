@@ -15,7 +15,7 @@ void doctor(Arguments arguments);
 bool is_factorization(std::string_view name);
 void factorize(std::string_view name, Arguments arguments, const RunControl& control);
 
-// What they share.
+// Helpers that several subcommands use.
 std::optional<std::string> take_output(Arguments& arguments);
 std::vector<Tensor> input_files(std::span<const std::string> paths);
 std::vector<Tensor> described_files(const std::vector<std::vector<std::int64_t>>& shapes,

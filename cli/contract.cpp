@@ -7,7 +7,7 @@
 namespace einfold::cli {
 namespace {
 
-// No subscripts have a lone '.', or a '/'.
+// A word with ".json" or a '/' cannot be subscripts, so it names a network file.
 bool names_file(const std::string& word) {
   return word.ends_with(".json") || word.find('/') != std::string::npos;
 }
@@ -64,7 +64,7 @@ void plan(Arguments arguments, const RunControl& control) {
                         ? plan_on_shapes()
                         : plan_on_files(words.front(), input_files(std::span(words).subspan(1)),
                                         options, out, control);
-  if (!is_spokesman()) return;
+  if (!is_printing_rank()) return;
   if (saved) made.save(*saved);
   if (page) made.save_html(*page);
   std::cout << (as_json ? made.report().json() + "\n" : made.report().text());

@@ -15,7 +15,7 @@ void doctor(Arguments arguments) {
   }
   const Diagnosis diagnosis = doctor_with({{"command line", options}});
   if (diagnosis.rank != 0) {
-    // Its fault may be its own. It does not fail, or the launcher would end the first rank early.
+    // Only rank 0 fails: if another rank did, the launcher would end rank 0 before it printed.
     if (diagnosis.why_cut_off.empty()) return;
     std::cerr << "einfold: rank " + std::to_string(diagnosis.rank) + ": " + diagnosis.why_cut_off +
                      "\n";

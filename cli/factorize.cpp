@@ -30,7 +30,7 @@ const Command* find_command(std::string_view name) {
   return found == commands.end() ? nullptr : &*found;
 }
 
-// The folders that it had to make go again if they stay empty.
+// Creates the output folder, and on destruction removes the new folders that are still empty.
 class OutputFolder {
  public:
   explicit OutputFolder(const std::filesystem::path& path) {

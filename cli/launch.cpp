@@ -11,8 +11,8 @@
 namespace einfold::cli {
 namespace {
 
-// Ranks that could not join cannot tell whether rank 0 has the same error. If it has, the launcher
-// ends them while they wait this long.
+// A rank that failed to join waits this long before it prints its error. If rank 0 has the same
+// error, the launcher ends the other ranks first, and the error appears only once.
 constexpr std::chrono::seconds wait_for_rank_0{3};
 
 std::optional<int> joined_rank;
@@ -33,16 +33,16 @@ void run_on_ranks(std::vector<std::string> words,
   }
   const Ranks ranks(options);
   joined_rank = ranks.rank();
-  if (!is_spokesman()) std::cout.rdbuf(new std::stringbuf);  // it lasts as long as the stream
+  if (!is_printing_rank()) std::cout.rdbuf(new std::stringbuf);  // it lasts as long as the stream
   ranks.together([&] { command(words); });
 }
 
-bool is_spokesman() { return joined_rank.value_or(0) == 0; }
+bool is_printing_rank() { return joined_rank.value_or(0) == 0; }
 
 void show_error(const std::string& text) {
   if (!joined_rank && Ranks::launched_as().value_or(0) > 0)
     std::this_thread::sleep_for(wait_for_rank_0);
-  if (is_spokesman()) std::cerr << "einfold: " + text + "\n";
+  if (is_printing_rank()) std::cerr << "einfold: " + text + "\n";
 }
 
 }  // namespace einfold::cli

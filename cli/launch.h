@@ -1,4 +1,4 @@
-// Under mpirun or srun the command joins the job, and only rank 0 speaks.
+// Under mpirun or srun the command joins the job, and only rank 0 prints.
 #pragma once
 
 #include <functional>
@@ -11,8 +11,8 @@ namespace einfold::cli {
 void run_on_ranks(std::vector<std::string> words,
                   const std::function<void(const std::vector<std::string>&)>& command);
 
-// Whether this process is to print and to write what all ranks have alike.
-bool is_spokesman();
+// True on the one process that prints, and writes the files that all ranks would write alike.
+bool is_printing_rank();
 
 // Shows an error, once for all ranks.
 void show_error(const std::string& text);

@@ -1,5 +1,5 @@
-// NumPy's arrays, within the budgets: each rests on a GPU, in host memory or in a scratch file, and
-// may be larger than any one of them. docs/arrays.md has the whole story.
+// NumPy's arrays, within the budgets: each is stored on a GPU, in host memory or in a scratch file,
+// and may be larger than any one of them. See docs/arrays.md.
 //
 //   const Array x = arrays::load("x.npy");
 //   const double norm = std::sqrt(reduce(Reduction::sum, x * x).item<double>());
@@ -31,7 +31,7 @@ class EINFOLD_API RangeError : public Error {
   Of of_;
 };
 
-// While it lives, the operations of this thread have these options.
+// Sets the options of this thread's array operations, until the Scope is destroyed.
 class EINFOLD_API Scope {
  public:
   explicit Scope(Options options, std::function<bool()> should_stop = {});
@@ -81,7 +81,7 @@ class EINFOLD_API Array {
   bool is_writable() const;
   bool may_overlap(const Array& other) const;
 
-  // Where it rests, once it is computed.
+  // The place and the device ordinal where the elements are stored, once they are computed.
   std::pair<Place, int> home() const;
 
   // Views. reshape() copies where NumPy's does, and one of its extents may be -1.
@@ -101,7 +101,7 @@ class EINFOLD_API Array {
   // Copies the elements to memory of the same shape and of any type, or to this rank's block of it.
   void read(const Tensor& target) const;
 
-  // Throws unless the host has the free memory for a copy of it.
+  // Throws unless the host has enough free memory for a copy of the whole array.
   void check_gather() const;
 
   template <class T>
@@ -111,8 +111,8 @@ class EINFOLD_API Array {
     return static_cast<T>(value);
   }
 
-  // Its own memory, on a GPU or on the host, to which it is moved from anywhere else. The address
-  // holds while any handle lives. From now on, operations on it are complete on return.
+  // Moves the elements into one block of GPU or host memory, and returns a view that is valid while
+  // any handle lives. Later operations on this array finish before they return.
   Tensor share() const;
 
  private:
@@ -145,7 +145,7 @@ EINFOLD_API Array positions(const Extents& shape);
 // A copy of a tensor in memory, which may be in blocks on the ranks.
 EINFOLD_API Array from_tensor(const Tensor& tensor);
 
-// The caller's own memory, which `keeper` keeps alive. Operations on it are complete on return.
+// Wraps the caller's memory, which `keeper` keeps alive. Operations on the array are not deferred.
 EINFOLD_API Array borrow(const Tensor& tensor, std::shared_ptr<void> keeper = {},
                          bool is_writable = true);
 
@@ -161,7 +161,7 @@ EINFOLD_API void apply(std::string_view function, const std::vector<Array>& oper
                        const Array& out);
 EINFOLD_API std::vector<std::pair<std::string_view, int>> functions();  // with their arities
 
-// The type of operands that meet.
+// The type to which NumPy's rules promote these operands.
 EINFOLD_API DType result_type(const std::vector<Array>& operands);
 
 inline Array operator+(const Array& a, const Array& b) { return arrays::apply("add", {a, b}); }
@@ -192,7 +192,7 @@ EINFOLD_API Array concatenate(const std::vector<Array>& arrays, int axis = 0);
 // The positions, in C order, of the elements that are not 0.
 EINFOLD_API Array nonzero(const Array& array);
 
-// array[indices] and array[indices] = values, along the first axis. They pass through the host.
+// array[indices] and array[indices] = values, along the first axis. Both go through the host.
 EINFOLD_API Array take(const Array& array, const Array& indices);
 EINFOLD_API void put(const Array& array, const Array& indices, const Array& values);
 
@@ -216,11 +216,11 @@ class EINFOLD_API Random {
   std::uint64_t draws_ = 0;
 };
 
-// Returns when all that was put off is done.
+// Waits until all deferred operations have finished.
 EINFOLD_API void synchronize();
 
-// What the work since the last call of this cost, or nothing if there was none. It also goes to the
-// file of the option report.
+// The cost of the array operations since the last take_report(), or nothing if there were none.
+// With the option report, the same figures are written to that file.
 EINFOLD_API std::optional<Report> take_report();
 
 }  // namespace einfold::arrays

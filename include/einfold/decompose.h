@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* There are no values after a QR, or once they are partitioned. */
+/* EINFOLD_VALUES is not asked for after a QR, or if `partition` folds the values into a factor. */
 typedef enum einfold_factor {
   EINFOLD_LEFT = 0,
   EINFOLD_VALUES = 1,

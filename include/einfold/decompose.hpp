@@ -25,15 +25,15 @@ struct Decomposition {
   std::optional<std::string> partition{};      // "U", "V" or "UV"
   std::optional<std::int64_t> iterations{};    // of the randomized method
 
-  // There may be several operands, and labels to sum. Otherwise either is taken for a mistake.
+  // Allows several operands and summed labels. Without this flag, either is an error.
   bool contracts = false;
 
   // The first label of each side varies fastest in the matrix that is factored, and not the last.
   bool column_major = false;
 };
 
-// The results' sizes depend on the data, so their memory is asked for during the call. It gets a
-// description with the best strides, and returns it with data, and with any strides.
+// Allocates a result during the call, since its size depends on the data. The function gets a
+// description with the best strides, and returns that tensor with data and with any strides.
 using AllocateFactor = std::function<Tensor(einfold_factor, const Tensor& description)>;
 
 struct Decomposed {
@@ -41,7 +41,7 @@ struct Decomposed {
   Report report;
 };
 
-// The results are complete on return. It waits for earlier work in `control.stream`.
+// The results are complete on return. The call waits for earlier work in `control.stream`.
 EINFOLD_API Decomposed decompose(std::string_view subscripts, const std::vector<Tensor>& operands,
                                  const Decomposition& how, const AllocateFactor& allocate,
                                  const Options& options = {}, const RunControl& control = {});

@@ -13,8 +13,8 @@ struct Diagnosis {
   std::string json{};
   std::string text{};
 
-  // All ranks have the same findings, so the first alone should show them. One that could not
-  // reach the others has only its own, and says why.
+  // All ranks get the same findings, so only rank 0 should show them. A rank that could not reach
+  // the others has only its own findings, and gives the reason in `why_cut_off`.
   int rank = 0;
   std::string why_cut_off{};
 };

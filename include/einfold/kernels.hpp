@@ -1,5 +1,5 @@
 // Users' own kernels, launched over the tiles of arrays on all devices and ranks, within the
-// budgets. docs/user-kernels.md has the whole story.
+// budgets. See docs/user-kernels.md.
 //
 //   const kernels::Module module({"heat.so", "heat.fatbin"});
 //   kernels::launch(module, "diffuse", {kernels::read(u, {1}), kernels::write(v)}, {0.2});
@@ -17,12 +17,12 @@ using arrays::Extents;
 
 // Kernels that were compiled apart from einfold. Each file is a build of the same kernels: a shared
 // library, a cubin, a fatbin, PTX or an AMD code object. Each device of a launch loads the first
-// that suits it, and only once. Copies share that, and any thread may use them.
+// that suits it, and only once. Copies of a Module share the loaded code. It is thread-safe.
 class EINFOLD_API Module {
  public:
   explicit Module(const std::vector<std::string>& paths);
 
-  // Those that have loaded it so far, in that order.
+  // The devices that have loaded this module so far, in the order of loading.
   std::vector<std::string> devices() const;
 
  private:
@@ -39,7 +39,7 @@ struct Operand {
   Extents halo{};
 };
 
-// It may be broadcast, and may overlap what is written: the kernel reads the old values. The halo
+// An input may be broadcast, and may overlap an output: the kernel reads the old values. The halo
 // is how many neighbours a tile reads on both sides, for each axis or as one number for all.
 inline Operand read(Array array, Extents halo = {}) {
   return {std::move(array), true, false, std::move(halo)};
@@ -71,14 +71,14 @@ struct Geometry {
   int shared_bytes = 0;
 };
 
-// These are complete on return, and use the options of the thread's arrays::Scope. If a kernel or a
-// device fails on the way, the written arrays are partly old and partly new.
+// Both forms of launch() are complete on return, and use the options of the thread's arrays::Scope.
+// If a kernel or a device fails on the way, the written arrays are partly old and partly new.
 EINFOLD_API void launch(const Module& module, const std::string& kernel,
                         const std::vector<Operand>& operands,
                         const std::vector<Parameter>& parameters = {},
                         const Geometry& geometry = {});
 
-// On the CPU whatever the devices, by the calling thread. It may throw, and must not use Arrays.
+// Runs `function` on the calling thread, whatever the devices. It may throw, but not use Arrays.
 EINFOLD_API void launch(const std::function<void(const einfold_tile&)>& function,
                         const std::vector<Operand>& operands, const Extents& tile = {});
 

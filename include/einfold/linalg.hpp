@@ -60,7 +60,7 @@ EINFOLD_API std::vector<Tensor> describe_results(const Problem& problem,
 EINFOLD_API Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
                            const std::vector<Tensor>& results = {}, const Options& options = {});
 
-// The results are complete on return. It waits for earlier work in `control.stream`.
+// The results are complete on return. The call waits for earlier work in `control.stream`.
 EINFOLD_API Report run(const Problem& problem, const std::vector<Tensor>& operands,
                        const std::vector<Tensor>& results, const Options& options = {},
                        const RunControl& control = {});

@@ -17,7 +17,7 @@ typedef enum einfold_log_level {
   EINFOLD_LOG_DEBUG = 3
 } einfold_log_level;
 
-/* Any thread may call it, and several at once. It must not call einfold. In C++ it may throw, and
+/* Several threads may call the handler at once. It must not call einfold. In C++ it may throw, and
  * the call that warned then fails with that exception. */
 typedef void (*einfold_log_handler)(einfold_log_level level, const char* text, void* user);
 

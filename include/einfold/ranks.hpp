@@ -21,11 +21,10 @@ class Group;
 
 class EINFOLD_API Ranks {
  public:
-  // Those of the option "comm", or this process alone. The first for a communicator is collective.
+  // The ranks of the option "comm", or this process. A communicator's first use is collective.
   explicit Ranks(const Options& options);
 
-  // The rank that mpirun, srun or the like gave this process, if it started several. No MPI is
-  // loaded.
+  // The rank that a launcher such as mpirun gave this process, if it started several. Loads no MPI.
   static std::optional<int> launched_as();
 
   int rank() const;

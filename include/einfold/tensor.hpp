@@ -30,7 +30,7 @@ struct Tensor {
   int device = 0;      // the ordinal, for a place that is a GPU
   std::string path{};  // for Place::file
 
-  // If these are given, it is this rank's block of a larger tensor, from that index on (ranks.hpp).
+  // If both are set, the tensor is this rank's block of a larger one, at `origin` (see ranks.hpp).
   std::vector<std::int64_t> whole_shape{};
   std::vector<std::int64_t> origin{};
 

@@ -4,7 +4,7 @@
 /* NOLINTNEXTLINE(misc-use-internal-linkage): the core finds it with dlsym. */
 __attribute__((visibility("default"))) int einfold_is_near(const char* bus_id);
 
-/* NULL if it cannot be read. It takes tens of milliseconds, so it is kept. */
+/* The node's topology, or NULL. Reading it takes tens of milliseconds, so it is cached. */
 static hwloc_topology_t node_topology(void) {
   static hwloc_topology_t kept;
   hwloc_topology_t topology = NULL;
@@ -18,7 +18,7 @@ static hwloc_topology_t node_topology(void) {
   return kept;
 }
 
-/* 1 or 0, and 1 if there is no telling. One thread at a time may call it. */
+/* Returns 1 if the GPU is near or its place is unknown, and otherwise 0. Not thread-safe. */
 int einfold_is_near(const char* bus_id) {
   hwloc_topology_t topology = node_topology();
   hwloc_obj_t gpu = topology == NULL ? NULL : hwloc_get_pcidev_by_busidstring(topology, bus_id);

@@ -106,7 +106,7 @@ static int claims_cuda(void) {
 static int claims_cuda(void) { return 0; }
 #endif
 
-/* An error in a bad handle goes to the handler of one of these two, which by default aborts. */
+/* MPI reports a bad handle to the handler of MPI_COMM_WORLD or _SELF, which by default aborts. */
 static int check_callers(MPI_Comm comm) {
   const MPI_Comm judges[2] = {MPI_COMM_WORLD, MPI_COMM_SELF};
   MPI_Errhandler handlers[2];

@@ -31,7 +31,7 @@ void check_addresses(const Allocations& memory, const DenseCall& call) {
 }
 
 // A team of one thread, for the algorithms of the GPUs' small factorizations.
-struct Alone {
+struct TeamOfOne {
   static constexpr int size = 1, lanes = 1, crews = 1;
   static constexpr int rank = 0, lane = 0, crew = 0, size_bits = 0, lane_bits = 0;
 
@@ -53,12 +53,12 @@ void factor_alone(const DenseCall& call) {
                       ? chip.data()
                       : static_cast<T*>(job.workspace) + (member * job.elements);
       std::memset(memory, 0xFF, job.elements * sizeof(T));
-      small::factor<Routine>(small::Member<T, Alone>{job, {}, member, false, memory});
+      small::factor<Routine>(small::Member<T, TeamOfOne>{job, {}, member, false, memory});
     }
   });
 }
 
-// The CPU's routine has needs of its own, so the workspace that was given is only spoilt.
+// The CPU's routine allocates its own workspace. The caller's is overwritten, as a GPU's would be.
 void compute(DenseCall call) {
   if (call.routine >= Dense::small_cholesky) return factor_alone(call);
   if (call.workspace_size.device_bytes > 0) {

@@ -1,5 +1,4 @@
-// Users' kernels on the simulated GPUs: those of a shared library, tied to the device that loaded
-// it.
+// Users' kernels on the simulated GPUs. A module is a shared library, tied to one device.
 #pragma once
 
 #include "device/cpu/modules.h"
@@ -14,7 +13,7 @@ class Module {
   int device() const { return device_; }
   void* library() const { return library_.get(); }
 
-  // With the tile and its halo checked against the device's memory.
+  // Checks the tile and its halo against the device's memory, and returns the work for its queue.
   std::function<void()> work(Simulator& simulator, void* kernel, const TileLaunch& launch) const;
 
  private:

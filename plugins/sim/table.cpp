@@ -79,7 +79,7 @@ void require_inside(const Allocations& memory, const void* origin, Index low, In
 int describe(int ordinal, einfold_device_info* info) {
   return locked([&] {
     const Index free_bytes = Simulator::capacity() - simulator().memories.at(ordinal).total();
-    // It plans as an H100 does, so that tests see the programs that real GPUs get.
+    // The rates are an H100's, so that tests see the programs that real GPUs get.
     *info = {"simulated GPU", free_bytes, Simulator::capacity(), 51e12, 61e12, 3e12};
   });
 }

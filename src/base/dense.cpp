@@ -7,7 +7,7 @@
 namespace einfold {
 
 BlasForm blas_form(const DenseOperand& operand) {
-  // The stride of a dimension of extent 1 means nothing. The answer is 0 for no such layout.
+  // The leading dimension, or 0 if BLAS cannot take this layout. An extent of 1 allows any stride.
   const auto leading = [](Index length, Index step, Index lines, Index pitch) -> Index {
     if (length > 1 && step != 1) return 0;
     if (lines <= 1) return std::max<Index>(length, 1);

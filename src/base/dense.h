@@ -22,8 +22,8 @@ enum class Dense : std::uint8_t {
   // Any strides, 0 among them.
   combine,  // c a b: c = alpha a * b + beta c by elements, in `part`; a and b may be absent or real
   measure,  // sizes a: two float64s take in `part` of alpha a: max(|re|, |im|), sum of squares
-  // With flaws, one int32 each, entries that are not finite become 0 and are marked there: as a's,
-  // in fresh flaws, or if integers[0] is set as b's, where a had none.
+  // `flaws` is one int32 for each member. If it is given, entries that are not finite become 0 and
+  // set it to a_not_finite; or with integers[0], to b_not_finite if it is still 0.
   admit,  // c a flaws pivots: c = P a in `part`, or a P if `right`, with getrf's P if it is given
   swap_rows,  // a pivots: exchanges row i with row pivots[i] - 1, for i = 0, 1, ...
 
@@ -134,5 +134,5 @@ inline DType real_type_of(DType dtype) {
 
 }  // namespace einfold
 
-// It holds only numbers and addresses.
+// The C name of DenseCall, which can cross a table since it holds only numbers and addresses.
 struct einfold_dense_call : einfold::DenseCall {};  // NOLINT(readability-identifier-naming)

@@ -75,8 +75,8 @@ EINFOLD_ELEMENT Word random_bits(Word counter, Word key, Word stream) {
   return x0 | (x1 << 32U);
 }
 
-// Operations of an instruction or two get loops of their own. These call visit(T{}, function) if
-// `op` is one, and say whether it is.
+// Cheap operations get loops of their own. Each visit_ function below calls visit(T{}, function)
+// and returns true if `op` is among its operations.
 template <class T, class Visit>
 EINFOLD_ELEMENT bool visit_ordered(Op op, const Visit& visit) {
   switch (op) {

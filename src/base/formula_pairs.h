@@ -42,7 +42,7 @@ EINFOLD_ELEMENT Point square_root(Point z) {
   return {smaller, std::copysign(larger, z.y)};
 }
 
-// Unlike the plain product, it is 0 if `small` is, even beside an infinity.
+// large * small, except that 0 times infinity gives 0 and not NaN.
 EINFOLD_ELEMENT double scaled(double large, double small) {
   return small == 0 ? small * std::copysign(1.0, large) : large * small;
 }
@@ -99,7 +99,7 @@ EINFOLD_ELEMENT Point whole_power(Point base, int exponent) {
   return exponent < 0 ? over({1, 0}, product) : product;
 }
 
-// sin, cos, tan, atan and asinh are not here: a formula turns the argument of their siblings.
+// A formula gets sin, cos, tan, atan and asinh from their siblings, by multiplying with i.
 EINFOLD_ELEMENT Point complex_function(Op op, Point a, Point b) {
   switch (op) {
     case Op::add: return {a.x + b.x, a.y + b.y};

@@ -30,7 +30,7 @@ std::optional<GemmForm> fit(const Axis& m, const Axis& n, const Axis& k, bool sw
   return GemmForm{swapped, !plain_a, !plain_b, m.extent, n.extent, k.extent, *lda, *ldb, *ldc};
 }
 
-// Of one role, only the longest axis and those with a unit stride can be in the best form.
+// Among the axes of m, of n or of k, only the longest and those of unit stride are worth trying.
 template <class HasRole>
 std::vector<int> candidates(std::span<const Axis> axes, const HasRole& has_role) {
   std::vector<int> chosen{no_axis};

@@ -24,7 +24,7 @@ const std::string folder_of_code = [] {
 
 }  // namespace
 
-// The loader maps the segments without looking at the file's size. It reports all other damage.
+// dlopen reports all damage but truncation: it maps the segments without checking the file's size.
 std::string truncation_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   const auto read = [&](auto& into, std::uint64_t offset) {

@@ -14,7 +14,7 @@ struct Loaded {
 // short is refused, where the loader would crash.
 Loaded open_library(const std::string& name);
 
-// Such a refusal, or empty.
+// A message if the library at `path` has been cut short, and otherwise empty.
 std::string truncation_of(const std::string& path);
 
 // The file that a handle was loaded from.

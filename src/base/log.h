@@ -18,13 +18,13 @@ void write_log(einfold_log_level level, const std::string& text);
 // Each text is given once in a process. Like an error, it says what is wrong and what to do.
 void warn(const std::string& text);
 
-// What a call decided.
+// Logs a decision of a call, such as its devices or its method.
 template <class... Parts>
 void log_info(const Parts&... parts) {
   if (is_logged(EINFOLD_LOG_INFO)) write_log(EINFOLD_LOG_INFO, concat(parts...));
 }
 
-// Its steps.
+// Logs a step within a call.
 template <class... Parts>
 void log_debug(const Parts&... parts) {
   if (is_logged(EINFOLD_LOG_DEBUG)) write_log(EINFOLD_LOG_DEBUG, concat(parts...));

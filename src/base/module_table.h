@@ -8,8 +8,7 @@
 
 namespace einfold {
 
-// Of a kind that the device takes. The CPU and the simulated GPUs load the file, and GPUs the
-// bytes.
+// A file of compiled kernels. The CPU and the simulated GPUs load `path`, and real GPUs `bytes`.
 struct ModuleImage {
   std::string path;
   std::string bytes;

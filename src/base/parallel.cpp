@@ -110,8 +110,7 @@ class ThreadPool {
   int threads_ = 0;
 };
 
-// Never destroyed, since its threads outlive main. A forked child has none of them, and starts
-// anew.
+// Never destroyed, since its threads outlive main. A forked child gets a new pool.
 ThreadPool& pool() {
   static ThreadPool* current = [] {
     pthread_atfork(nullptr, nullptr, [] { current = new ThreadPool; });

@@ -45,7 +45,7 @@ struct CodeFacts {
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 struct einfold_probe_table {
-  // It needs no driver.
+  // Works even where no driver is installed.
   void (*describe_runtime)(einfold::RuntimeFacts* facts);
 
   // Loads one of the vendor's libraries. The name and the purpose are given even if that fails.
@@ -56,7 +56,7 @@ struct einfold_probe_table {
   int (*describe_code)(int ordinal, einfold::CodeFacts* facts);
   int (*can_access_peer)(int ordinal, int peer, bool* can);
 
-  // An event like any other, which also notes when it is reached. Both must have been.
+  // A timed event notes when its queue reaches it. seconds_between() needs two that were reached.
   int (*timed_event_create)(int ordinal, void** event);
   int (*seconds_between)(void* first, void* second, double* seconds);
 

@@ -15,7 +15,7 @@
 namespace einfold {
 namespace {
 
-// No budget covers the record. This many take 12 MiB, and about 30 MiB as text.
+// The trace is outside the budgets. This many intervals take 12 MiB, and about 30 MiB as text.
 constexpr size_t most_intervals = size_t{1} << 18;
 
 struct KeptInterval {
@@ -50,7 +50,7 @@ std::atomic<int> recordings{0};
 std::atomic<void (*)(const char*)> push_range{nullptr};
 std::atomic<void (*)()> pop_range{nullptr};
 
-// Each stage has threads of its own. They take over the tracks of those that have ended.
+// A thread's row in the trace. Stages start new threads, which reuse the rows of ended ones.
 class ThreadTrack {
  public:
   ThreadTrack() {
@@ -112,7 +112,7 @@ void record_interval(const TraceInterval& interval) {
   TraceState& state = trace_state();
   const std::scoped_lock lock(state.mutex);
   if (!is_tracing()) return;
-  // The few long intervals end last, and say where the rest of the time went.
+  // Calls and stages end last and give the overview, so a full trace still has room for them.
   const std::string_view category = interval.category;
   const size_t room = most_intervals + (category == "call" || category == "stage" ? 4096 : 0);
   if (state.intervals.size() >= room) {

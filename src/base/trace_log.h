@@ -27,7 +27,7 @@ void record_interval(const TraceInterval& interval);
 void set_range_markers(void (*push)(const char*), void (*pop)());
 bool is_profiled();
 
-// Intervals are recorded while one exists: those of every thread, whichever call it works for.
+// While any TraceRecording exists, the intervals of all threads and all calls are recorded.
 class TraceRecording {
  public:
   TraceRecording();

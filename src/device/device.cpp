@@ -73,7 +73,7 @@ einfold_device_info Device::describe() const {
 }
 
 Memory Device::allocate(Index bytes) const {
-  // Linux would grant it, and kill the process once the pages are touched.
+  // Linux would grant more than is free, and kill the process once the pages are touched.
   if (id_.is_cpu() && bytes > unasked_host_bytes && bytes > describe().free_bytes) {
     fail_to_allocate(bytes);
   }

@@ -115,7 +115,7 @@ class Event {
   Handle handle_;
 };
 
-// The workspace with which a kernel runs fastest on this kind of device. It needs no device.
+// The workspace with which a kernel runs fastest on this kind of device. No GPU is touched.
 Index wanted_workspace(Place place, const KernelSpec& spec);
 
 }  // namespace einfold

@@ -54,7 +54,7 @@ std::string sign_of_nvidia(const fs::path& root) {
   return card.empty() ? "" : concat("PCI device ", card.filename().string());
 }
 
-// Asking costs as much as a small job, so a GPU that has worked is trusted from then on.
+// Testing a GPU costs as much as a small job, so one that has passed is not tested again.
 std::string obstacle_unless_trusted(DeviceId device) {
   thread_local std::vector<DeviceId> trusted;
   if (device.is_cpu() || std::ranges::count(trusted, device) > 0) return "";

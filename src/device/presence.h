@@ -16,10 +16,10 @@ std::string sign_of_gpu(Place place, const std::filesystem::path& root = "/");
 // Why a GPU that its plug-in counts cannot run our kernels now, or empty. It starts the device.
 std::string obstacle_to(DeviceId gpu);
 
-// These two are for --devices auto. The first is for when no plug-in counts a GPU.
+// For --devices auto: warns if the machine shows signs of a GPU, though no plug-in counts one.
 void warn_if_a_gpu_is_idle();
 
-// Those of the devices that work, or else the CPU. It warns of the others.
+// For --devices auto: the devices that work, or else the CPU. Each that fails gets a warning.
 std::vector<DeviceId> usable_or_cpu(std::vector<DeviceId> devices);
 
 }  // namespace einfold

@@ -25,7 +25,7 @@ Stamp make_stamp(const Device& device) {
   return {event, device.table().event_destroy};
 }
 
-// A stamp that has been reached, and when that was on the host's clock.
+// A timed event that its queue has reached, and the time of that on the host's clock.
 struct Moment {
   Stamp stamp;
   double time;
@@ -44,8 +44,8 @@ struct QueueTrack {
   QueueTrack(const Device& owner, std::string title, Moment origin)
       : device(owner), name(std::move(title)), latest(std::move(origin)) {}
 
-  // Each time is measured from the one before, since vendors give them in single precision. A
-  // device that fails here has failed its call too.
+  // Each time is measured from the previous event, since vendors give single-precision intervals.
+  // Errors are ignored here, because the call that used the device reports them.
   void read_oldest() {
     UnreadSpan span = std::move(unread.front());
     unread.pop_front();

@@ -45,8 +45,8 @@ void check_result_rank(const Subscripts::Term& output) {
              ".");
 }
 
-// Any character beyond ASCII is a label, and opt_einsum does use them all. So one that a word
-// processor has put in can only be pointed out, once the subscripts have proved wrong.
+// Any character beyond ASCII is a valid label, and opt_einsum uses them all. So a typeset arrow or
+// dash is pointed out only after the subscripts have failed for another reason.
 std::string note_on_lookalikes(const Subscripts& subscripts) {
   constexpr std::array<std::pair<std::u32string_view, std::string_view>, 6> lookalikes{{
       {U"\u00A0\u2009\u200B\u202F\u3000\uFEFF", "a no-break or invisible space: remove it"},

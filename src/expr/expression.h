@@ -46,11 +46,10 @@ struct Expression {
 // Checks the subscripts against the shapes by NumPy's rules.
 Expression make_expression(const Subscripts& subscripts, std::span<const Shape> shapes);
 
-// The labels that the subscripts name as sliced, those of the output first. One of extent 1 is left
-// out.
+// The labels that the subscripts name as sliced, the output's first, without those of extent 1.
 Labels given_slices(const Subscripts& subscripts, const Expression& expression);
 
-// Keeps the order within each of the two groups.
+// Moves the output's labels to the front, and otherwise keeps the order.
 void put_output_first(Labels& labels, const Expression& expression);
 
 }  // namespace einfold

@@ -17,7 +17,7 @@ bool is_label(Index code) {
 
 bool is_blank(Index code) { return code == ' ' || code == '\t' || code == '\r' || code == '\n'; }
 
-// Blanks may stand inside it, as they may for opt_einsum.
+// Takes a symbol such as "->". Blanks may stand between its characters, as opt_einsum allows.
 bool take_symbol(std::string_view& text, std::string_view symbol) {
   if (!text.starts_with(symbol.front())) return false;
   std::string_view rest = text;

@@ -7,7 +7,7 @@
 namespace einfold::linalg {
 
 bool checks_while_loading(Session& session, DType dtype, std::initializer_list<Matrix> operands) {
-  // Beyond this the wait is under 1% of the work, and bad input had better be refused first.
+  // Above this order, screening costs under 1% of the work, and refuses bad input before it.
   constexpr Index most_order = 4096;
   const Worker& worker = session.worker();
   return has_gpu_solver(worker) && session.worker_count() == 1 &&

@@ -1,15 +1,15 @@
 // Copies operands in for Cholesky and LU, and gathers each member's status.
 //
-// Screening before the work is a pass over the data and a wait for the device, which a
+// Screening for NaN and infinity takes a pass over the data and a wait for the device, which a
 // factorization of a millisecond cannot afford. So an unscreened Input is checked by the copy that
-// loads it, and what that finds comes home with the routine's own status.
+// loads it, and the finding is returned together with the routine's status.
 #pragma once
 
 #include "linalg/input.h"
 
 namespace einfold::linalg {
 
-// Whether these operands are where they can be taken unscreened, and so small that it pays.
+// Whether the operands are on the one GPU, and so small that checking them while loading pays.
 bool checks_while_loading(Session& session, DType dtype, std::initializer_list<Matrix> operands);
 
 class Admission {
@@ -19,7 +19,7 @@ class Admission {
   // Where the routine is to leave its status.
   Matrix info() const { return marks_.reshaped(1, 1, marks_.rows); }
 
-  // `part` of a, and perhaps the rest.
+  // Copies `part` of a into `target`. The other elements may be copied too.
   void load(const Matrix& target, Part part = Part::full) const;
 
   // target = P b, where P is the permutation of getrf's pivots. The worker holds `b`.

@@ -13,7 +13,7 @@
 namespace einfold::linalg {
 namespace {
 
-// Only products of this depth hide the link. The triangular solves, which are slower, grow with it.
+// Products need this depth to hide the transfers. More would add to the slower triangular solves.
 constexpr Index best_block = 1024;
 
 // The updates from this many columns take an H100 as long as a block takes to arrive.
@@ -32,7 +32,7 @@ void cholesky_in_core(Worker& worker, const Input& a, const Matrix& l, const Mat
   admission.finish(status);
 }
 
-// Part of a block column. It is dense by itself, and so crosses the link as it is.
+// Part of a block column. Its tile is contiguous, so a transfer needs no packing.
 struct Block {
   Index row;
   Index column;
@@ -61,7 +61,7 @@ class StreamedCholesky {
  public:
   StreamedCholesky(Session& session, const Matrix& a, const Matrix& l)
       : session_(session), a_(a), l_(l), n_(l.rows) {
-    width_ = choose_blocking(session, Dense::potrf, l.dtype, n_, n_).panel;
+    width_ = choose_slab_widths(session, Dense::potrf, l.dtype, n_, n_).panel;
     if (session.worker().available() / size_of(l.dtype) / n_ >= 8 * best_block) width_ = best_block;
     infos_ = session.host().allocate(DType::int32, ceil_div(n_, width_));
   }
@@ -72,7 +72,7 @@ class StreamedCholesky {
     std::vector<Index> ends{corner_};
     for (Index first = 0; corner_ < n_ && first < n_; first = ends.back()) {
       ends.push_back(factor_slab(session_.worker(std::ssize(ends)), first));
-      // The host's own work comes while the devices are busy, and so does its look at older slabs.
+      // While the devices are busy, the host zeroes the upper part and checks older slabs' pivots.
       for (Index j = first; j < ends.back(); j += width_) {
         fill_home(session_, l_.block(corner_, j, j - corner_, width_), 0);
       }
@@ -97,7 +97,7 @@ class StreamedCholesky {
     return ceil_div(n_, session_.worker_count() == 1 ? 1 : 2 * session_.worker_count());
   }
 
-  // With less than a quarter of the rows below it, their products would not hide its second trip.
+  // The corner leaves a quarter of the rows or more below it, whose products hide its reloading.
   Index corner_order(const Worker& worker) const {
     Index room = worker.available() - spare_bytes(worker) - block_bytes(width_);
     Index order = width_;
@@ -110,7 +110,7 @@ class StreamedCholesky {
     return {row, column, Slots(worker, l_.dtype, home.elements(), 1, l_.is_row_major()).load(home)};
   }
 
-  // Returns whether the whole of A is finite. If it is not, nothing has been written.
+  // Returns false, with nothing written, if any entry of A is not finite.
   bool factor_corner(Worker& worker) {
     const Scope scope(session_);
     const Matrix infos = worker.allocate(DType::int32, infos_.rows);

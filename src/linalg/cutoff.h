@@ -9,7 +9,7 @@
 
 namespace einfold::linalg {
 
-// Of members with `count` descending values each. Those up to `rcond` times the first are zero.
+// Each member has `count` descending values. Those up to `rcond` times the first count as zero.
 struct Cutoff {
   Cutoff(std::span<const double> values, Index count, Index members, double rcond);
 
@@ -18,7 +18,7 @@ struct Cutoff {
   std::vector<Index> ranks;
 };
 
-// Two numbers that a type can hold, whose product is the ratio of two of its factor_for().
+// Splits a ratio of two factor_for() values, which could overflow, into two finite factors.
 std::array<double, 2> split_ratio(double numerator, double denominator);
 
 }  // namespace einfold::linalg

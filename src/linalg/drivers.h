@@ -9,8 +9,8 @@
 
 namespace einfold::linalg {
 
-// From the lower triangle; `l` may be `a` itself. It calls `screen` for the factors of `a`, at a
-// time when the devices have work, unless it checks the entries itself and says so in `status`.
+// From the lower triangle; `l` may be `a` itself. `screen` scans `a` for its scale factors, and is
+// called while the devices are busy. If the copies check the entries instead, `status` says so.
 void cholesky(Session& session, const Matrix& a, const std::function<Input()>& screen,
               const Matrix& l, const Matrix& status);
 
@@ -39,7 +39,7 @@ struct SvdResults {
 void svd(Session& session, const Input& a, const SvdResults& results);
 void svd_in_core(Worker& worker, const Input& a, const SvdResults& results);
 
-// Both take singular values up to `rcond` times the largest for zero.
+// lstsq() and pinv() treat singular values up to `rcond` times the largest as zero.
 struct LstsqResults {
   Matrix x, residuals, rank, s, status;
 };

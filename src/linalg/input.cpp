@@ -12,8 +12,8 @@ namespace {
 constexpr Index chunk_bytes_per_thread = 256 * KiB;
 constexpr Index gpu_chunk_bytes = 512 * MiB;
 
-// An H100's update of rank 512 runs at 90% of its best. With fewer columns than the least, or with
-// more panels than the most, a run would seem to hang, out of what is likely a mistyped budget.
+// On an H100, a panel of 512 columns reaches 90% of the best rate. With narrower or more panels
+// than the two limits allow, a run would seem to hang, and its budget is likely mistyped.
 constexpr Index best_panel = 512;
 constexpr Index least_panel = 2;
 constexpr Index most_panels = 256;
@@ -96,9 +96,10 @@ void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_
   if (!in_chunks(session, batch.matrix, in_core)) one_by_one(session, batch, streamed);
 }
 
-Blocking choose_blocking(Session& session, Dense routine, DType dtype, Index rows, Index columns) {
+SlabWidths choose_slab_widths(Session& session, Dense routine, DType dtype, Index rows,
+                              Index columns) {
   const Worker& worker = session.worker();
-  // Some is left for vectors and for rounding.
+  // 2% of the memory is left for vectors and for alignment.
   const Index room = (worker.available() - (4 * Stack::alignment)) / size_of(dtype) / 50 * 49;
   const Index panels = worker.is_cpu() ? 3 : 2;  // one for small homes still to come
   const Index products = routine == Dense::geqrf ? 2 : 0;

@@ -1,4 +1,4 @@
-// A matrix to factor, with what a look at its entries found, and the dealing of batches.
+// A matrix to factor with its scale factors, and the division of a batch among the workers.
 #pragma once
 
 #include "linalg/session.h"
@@ -21,14 +21,14 @@ struct Input {
   // are safe; or NaN if one is not finite. Empty means that all are 1.
   std::span<const double> factors;
 
-  // False if nobody has looked yet. Only linalg/admission.h can load it then.
+  // False until the entries have been scanned. Before that, only an Admission may load the matrix.
   bool is_screened = true;
 
-  // Singular values at the level of rounding are going to count. They depend on the method, so the
-  // steps of LAPACK's gelsd are taken then, which give NumPy's ranks.
+  // Set if singular values at the level of rounding matter to the result. Those depend on the
+  // method, so the driver follows LAPACK's gelsd, and finds the same matrix rank as NumPy.
   bool keeps_noise = false;
 
-  // Results keep the factors, where they might overflow without.
+  // Set if the results stay multiplied by the factors, since unscaled they might overflow.
   bool stays_scaled = false;
 
   double factor(Index member = 0) const { return factors.empty() ? 1 : factors[member]; }
@@ -40,8 +40,8 @@ struct Input {
   Input with_result(const Matrix& restored) const;  // such as the R of its QR
   Input of(const Chunk& chunk) const;
 
-  // Copies it, times its factors. A member that is not finite is replaced by the identity, since
-  // some routines would never return from it.
+  // Copies the matrix times its factors. A member that is not finite becomes the identity, since
+  // some routines would never return on it.
   void load(Worker& worker, const Matrix& target) const;
   Matrix loaded(Worker& worker, DType dtype) const;  // into new memory
 
@@ -73,12 +73,13 @@ void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_
                          const std::function<void(const Chunk&)>& streamed);
 
 // The columns of the panels that stream past a slab, and of the slab itself.
-struct Blocking {
+struct SlabWidths {
   Index panel, slab;
 };
 
 // For a worker that holds a slab of `rows` by up to `columns`, and beside it either two panels and
 // their products with the slab, or the workspace of `routine` on it.
-Blocking choose_blocking(Session& session, Dense routine, DType dtype, Index rows, Index columns);
+SlabWidths choose_slab_widths(Session& session, Dense routine, DType dtype, Index rows,
+                              Index columns);
 
 }  // namespace einfold::linalg

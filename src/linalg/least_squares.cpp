@@ -9,7 +9,7 @@
 namespace einfold::linalg {
 namespace {
 
-// Of the matrix times its factors.
+// The SVD of the matrix times its scale factors.
 struct ScaledSvd {
   ScaledSvd(const Residence& residence, Input a, DType dtype, double rcond, const Matrix& status) {
     a.keeps_noise = rcond <= epsilon_of(dtype) / 2;

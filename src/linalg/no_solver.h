@@ -7,7 +7,7 @@
 
 namespace einfold::linalg {
 
-// Up to here LAPACK is done before the two stages' thousands of launches would be.
+// Up to this order, LAPACK on the host is faster than the two stages' thousands of launches.
 inline constexpr Index most_order_for_host = 256;
 
 inline bool lacks_solver(const Worker& worker) { return gpu::is_portable(worker.id().place); }
@@ -16,8 +16,8 @@ inline bool has_gpu_solver(const Worker& worker) {
   return !worker.is_cpu() && !lacks_solver(worker);
 }
 
-// As heevd(), and as svd_in_core() for reduced results that the worker holds. Past that order they
-// throw Shortage, which makes a driver take fewer members at a time, or else stream.
+// As heevd(), and as svd_in_core() for reduced results that the worker holds. Above that order both
+// throw Shortage, so that a driver takes fewer members at a time, or streams.
 void heevd_on_host(Worker& worker, const Matrix& a, const Matrix& w, bool vectors,
                    const Matrix& status);
 void svd_on_host(Worker& worker, const Input& a, const SvdResults& results);

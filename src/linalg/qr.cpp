@@ -39,7 +39,7 @@ void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_c
 
   // Q = H_1 ... H_k I, from the last block back. Each needs only the columns from its own on.
   const Matrix q = work.column_range(0, q_columns);
-  // With its fewer launches, the vendor's routine is the faster up to here on an H100.
+  // Up to this many elements, the vendor's orgqr is faster on an H100, by its fewer launches.
   constexpr Index most_orgqr_elements = Index{1} << 20;
   if (has_gpu_solver(worker) && q.members == 1 && count > 0 &&
       q.column_stride * q_columns <= most_orgqr_elements) {

@@ -5,13 +5,12 @@
 
 namespace einfold::linalg {
 
-// On a matrix that the worker holds, with at least as many columns as `a` and as Q. It starts with
-// `a` in its first `columns` columns, and ends with Q in its first `q_columns`. R goes to `r`,
-// which the worker holds too.
+// `work` starts with the matrix in its first `columns` columns, and ends with Q in its first
+// `q_columns`. R goes to `r`. The worker holds both `work` and `r`.
 void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_columns,
                     const Matrix& r);
 
-// Turns `work` into Q, unless it is too ill-conditioned: it then returns false, and is spoilt.
+// Turns `work` into Q. If the matrix is too ill-conditioned, returns false with `work` destroyed.
 bool cholesky_qr(Worker& worker, const Matrix& work, const Matrix& r);
 
 // For one matrix that no worker can hold. TSQR gives the reduced form of a matrix that is narrow
@@ -19,8 +18,7 @@ bool cholesky_qr(Worker& worker, const Matrix& work, const Matrix& r);
 bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);
 void streamed_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);
 
-// ||q^H q - I|| in the Frobenius norm, for each member. It leaves q^H q in the upper part of
-// `gram`.
+// Each member's Frobenius norm of q^H q - I. The upper part of `gram` is left holding q^H q.
 std::vector<double> loss_of_orthogonality(Worker& worker, const Matrix& q, const Matrix& gram);
 
 }  // namespace einfold::linalg

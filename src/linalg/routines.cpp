@@ -153,7 +153,7 @@ void geqrf(Worker& worker, const Matrix& a, const Matrix& tau) {
   worker.run({Dense::geqrf}, {written(a), written(status), written(tau)}, 2 * elimination_flops(a));
 }
 
-// The counts of the iterative routines are the usual estimates.
+// The flop counts of the iterative routines are the usual estimates.
 void heevd(Worker& worker, const Matrix& a, const Matrix& w, bool vectors, const Matrix& status) {
   if (lacks_solver(worker)) return heevd_on_host(worker, a, w, vectors, status);
   worker.run({.routine = Dense::eigh, .vectors = vectors},

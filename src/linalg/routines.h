@@ -49,10 +49,10 @@ void measure(Worker& worker, const Matrix& a, const Matrix& sizes, Part part = P
 
 void swap_rows(Worker& worker, const Matrix& a, const Matrix& pivots);
 
-// Of a factorization that takes each of min(m, n) columns off the rest.
+// The flops of a factorization that eliminates each of min(m, n) columns from the rest.
 double elimination_flops(const Matrix& a);
 
-// Past this, cuSOLVER 12.0's getrf can pivot wrongly and still report success.
+// Above this many elements, cuSOLVER 12.0's getrf can pivot wrongly and still report success.
 inline constexpr Index most_getrf_elements = (Index{1} << 31) - 1;
 
 // As in base/dense.h. `status` is one int32 for each member. Only potrf takes a row-major matrix.

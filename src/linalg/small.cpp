@@ -9,14 +9,14 @@
 namespace einfold::linalg {
 namespace {
 
-// No chip holds a longer side. This keeps a member's sizes within 32 bits.
+// No GPU's on-chip memory holds a longer side. The limit keeps a member's sizes within 32 bits.
 constexpr Index longest_small_side = 1 << 14;
 
 struct SmallMethod {
   std::string_view name;
   double flops;  // as a multiple of an elimination's
 
-  // The orders up to which it beats the vendor on an H100, for one matrix and for a batch.
+  // The largest orders at which our kernel beats the vendor's on an H100: alone, and in a batch.
   Index order_for_one, order_for_many;
 };
 
@@ -44,15 +44,15 @@ SmallProblem upright(SmallProblem problem) {
   return problem;
 }
 
-// The matrix if the worker can use it where it is, and else room in its order.
+// `home` itself if the worker can use it there, and otherwise new memory in the same layout.
 Matrix place_for(Worker& worker, const Matrix& home, DType dtype) {
   if (home.empty() || (worker.holds(home) && home.dtype == dtype)) return home;
   if (home.is_row_major()) return place_for(worker, home.t(), dtype).t();
   return worker.allocate(dtype, home.rows, home.columns, home.members);
 }
 
-// Many statuses take as long to come home as tiny matrices take to factor, so they stay behind
-// unless one is a failure.
+// Copying many statuses back takes as long as factoring tiny matrices. So one flag is copied, and
+// the statuses follow only if a member has failed.
 void run_and_report(Worker& worker, const SmallProblem& problem, const Matrix& status) {
   constexpr Index most_statuses = 16384;
   const Matrix info = worker.allocate(DType::int32, 1, 1, status.members);

@@ -16,10 +16,10 @@ struct SmallProblem {
   Index first_value = 0;
 };
 
-// Whether it is the fastest way on this worker.
+// Whether run_small() is the fastest way to solve this problem on this worker.
 bool small_wins(const Worker& worker, const SmallProblem& given);
 
-// `status` and `alarm` are with the worker.
+// `status` and `alarm` are in the worker's memory. `alarm` is set if any member fails.
 void run_small(Worker& worker, const SmallProblem& given, const Matrix& status,
                const Matrix& alarm = {});
 

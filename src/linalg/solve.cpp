@@ -56,7 +56,7 @@ void solve_in_core(Worker& worker, const Input& a, const Matrix& b, const Matrix
 }
 
 // Each slab of L stays in the order of rows that its own pivots gave it. Later pivots are applied
-// to what it acts on instead, so it is never written again.
+// to the matrices that L acts on, so L is written only once.
 class StreamedLu {
  public:
   StreamedLu(Session& session, DType dtype, Index n) : session_(session), n_(n) {
@@ -65,12 +65,12 @@ class StreamedLu {
                        n * n * size_of(dtype) < first.available() / 4 * 3;
     pivots_ = session.host().allocate(DType::int64, n);
     factors_ = stays ? first.allocate(dtype, n, n) : session.allocate_home(dtype, n, n);
-    for (int turn = 0; turn < session.worker_count(); ++turn) {
-      local_pivots_.push_back(session.worker(turn).allocate(DType::int64, n));
+    for (int number = 0; number < session.worker_count(); ++number) {
+      local_pivots_.push_back(session.worker(number).allocate(DType::int64, n));
     }
-    const Blocking blocking = choose_blocking(session, Dense::getrf, dtype, n, n);
-    panel_ = blocking.panel;
-    slab_ = std::min(blocking.slab, std::max(round_down(most_getrf_elements / n, panel_), panel_));
+    const SlabWidths widths = choose_slab_widths(session, Dense::getrf, dtype, n, n);
+    panel_ = widths.panel;
+    slab_ = std::min(widths.slab, std::max(round_down(most_getrf_elements / n, panel_), panel_));
   }
 
   // Returns the pivot that is zero, or 0.
@@ -78,14 +78,14 @@ class StreamedLu {
     const Matrix infos = session_.host().allocate(DType::int32, ceil_div(n_, slab_));
     for (Index j = 0; j < n_; j += slab_) {
       const Scope scope(session_);
-      const Index turn = j / slab_;
-      Worker& worker = session_.worker(turn);
+      const Index number = j / slab_;
+      Worker& worker = session_.worker(number);
       const Matrix slab = copy_of(worker, a.column_range(j, slab_), factors_.dtype);
-      eliminate(turn, slab, j);
-      const Matrix pivots = pivots_at(turn).row_range(j, slab_);
+      eliminate(number, slab, j);
+      const Matrix pivots = pivots_at(number).row_range(j, slab_);
       const Matrix info = worker.allocate(DType::int32, 1);
       getrf(worker, slab.row_range(j), pivots, info);
-      worker.copy(info, infos.row_range(turn, 1));
+      worker.copy(info, infos.row_range(number, 1));
       worker.copy(pivots, pivots_.row_range(j, slab_));
       worker.copy(slab, factors_.column_range(j, slab_));
     }
@@ -95,8 +95,8 @@ class StreamedLu {
   void solve(const Matrix& b, const Matrix& x) {
     for (Index j = 0; j < x.columns; j += slab_) {
       const Scope scope(session_);
-      const Index turn = j / slab_;
-      Worker& worker = session_.worker(turn);
+      const Index number = j / slab_;
+      Worker& worker = session_.worker(number);
       const Matrix home = x.column_range(j, slab_);
       const Matrix slab = worker.allocate(x.dtype, n_, home.columns);
       if (b.columns == 0) {
@@ -105,33 +105,33 @@ class StreamedLu {
       } else {
         worker.copy(b.column_range(j, slab_), slab);
       }
-      eliminate(turn, slab, n_);
+      eliminate(number, slab, n_);
       substitute(worker, slab);
       worker.copy(slab, home);
     }
   }
 
  private:
-  const Matrix& pivots_at(Index turn) const {
-    return local_pivots_[turn % session_.worker_count()];
+  const Matrix& pivots_at(Index number) const {
+    return local_pivots_[number % session_.worker_count()];
   }
 
-  static Matrix at_hand(Worker& worker, Slots& slots, const Matrix& home) {
+  static Matrix resident(Worker& worker, Slots& slots, const Matrix& home) {
     return worker.holds(home) ? home : slots.load(home);
   }
 
   // c = L^-1 P c, by the columns of L before `end`.
-  void eliminate(Index turn, const Matrix& c, Index end) {
+  void eliminate(Index number, const Matrix& c, Index end) {
     const Scope scope(session_);
-    Worker& worker = session_.worker(turn);
+    Worker& worker = session_.worker(number);
     Slots slots(worker, c.dtype, n_ * panel_);
     for (Index k = 0; k < end; k += panel_) {
       if (k % slab_ == 0) {
-        const Matrix pivots = pivots_at(turn).row_range(k, slab_);
+        const Matrix pivots = pivots_at(number).row_range(k, slab_);
         worker.copy(pivots_.row_range(k, slab_), pivots);
         swap_rows(worker, c.row_range(k), pivots);
       }
-      const Matrix l = at_hand(worker, slots, factors_.block(k, k, n_, panel_));
+      const Matrix l = resident(worker, slots, factors_.block(k, k, n_, panel_));
       const Matrix top = c.row_range(k, l.columns);
       trsm(worker, {l.row_range(0, l.columns), Part::below}, top);
       gemm(worker, -1, l.row_range(l.columns), top, 1, c.row_range(k + l.columns));
@@ -143,7 +143,7 @@ class StreamedLu {
     const Scope scope(session_);
     Slots slots(worker, c.dtype, n_ * panel_);
     for (Index k = round_down(n_ - 1, panel_); k >= 0; k -= panel_) {
-      const Matrix u = at_hand(worker, slots, factors_.block(0, k, k + panel_, panel_));
+      const Matrix u = resident(worker, slots, factors_.block(0, k, k + panel_, panel_));
       const Matrix bottom = c.row_range(k, u.columns);
       trsm(worker, {u.row_range(k), Part::upper}, bottom);
       gemm(worker, -1, u.row_range(0, k), bottom, 1, c.row_range(0, k));

@@ -23,10 +23,10 @@ class StreamedQr {
     // Q is formed from its last slab back, and none needs a later one's reflectors.
     const bool in_q = !q.empty() && q.is_column_major();
     reflectors_ = in_q ? q.column_range(0, count_) : session.allocate_home(dtype, m_, count_);
-    const Blocking blocking =
-        choose_blocking(session, Dense::geqrf, dtype, m_, std::max(a.columns, q.columns));
-    panel_ = blocking.panel;
-    slab_ = blocking.slab;
+    const SlabWidths widths =
+        choose_slab_widths(session, Dense::geqrf, dtype, m_, std::max(a.columns, q.columns));
+    panel_ = widths.panel;
+    slab_ = widths.slab;
     triangles_ = session.allocate_home(dtype, panel_, count_);
   }
 
@@ -102,13 +102,13 @@ void streamed_qr(Session& session, const Input& a, const Matrix& q, const Matrix
   if (!q.empty()) streamed.form(q);
 }
 
-// A_i = Q_i R_i for each block of rows; [R_1; R_2; ...] = [Z_1; Z_2; ...] R; and Q_i Z_i is block i
-// of Q.
+// For each block of rows, A_i = Q_i R_i. Then [R_1; R_2; ...] = [Z_1; Z_2; ...] R, and block i of Q
+// is Q_i Z_i.
 bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r) {
   const Index m = a.matrix.rows;
   const Index n = a.matrix.columns;
   if (r.rows != n || m < least_aspect * n || n == 0) return false;
-  // Two blocks come and two go, beside the squares. A workspace can take the place of the fourth.
+  // Two blocks load and two store, beside the squares. A workspace may replace the fourth block.
   const Index row_bytes = n * size_of(r.dtype);
   const Index room =
       ((session.room_beside_homes() - (10 * Stack::alignment)) / row_bytes) - (10 * n);
@@ -129,9 +129,9 @@ bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Mat
   const auto for_each_block = [&](int tall_slots, const auto& step) {
     const Scope scope(session);
     std::vector<std::pair<Slots, Slots>> slots;
-    for (int turn = 0; turn < session.worker_count(); ++turn) {
-      slots.emplace_back(Slots(session.worker(turn), r.dtype, height * n, tall_slots),
-                         Slots(session.worker(turn), r.dtype, n * n));
+    for (int number = 0; number < session.worker_count(); ++number) {
+      slots.emplace_back(Slots(session.worker(number), r.dtype, height * n, tall_slots),
+                         Slots(session.worker(number), r.dtype, n * n));
     }
     for (Index i = 0; i < blocks; ++i) {
       auto& [tall, square] = slots[i % session.worker_count()];

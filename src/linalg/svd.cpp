@@ -15,16 +15,16 @@
 namespace einfold::linalg {
 namespace {
 
-// From here on it pays to take a QR first, and the SVD of R.
+// From this many rows on, it pays to take a QR first, and then the SVD of R.
 constexpr Index least_tall_rows = 1024;
 
-// Below this, the QR iteration is done before the launches of our own polar method are.
+// Below this order, the QR iteration is faster than the launches of our own polar method.
 constexpr Index least_qdwh_order = 128;
 
 // From this order on, an LU factorization costs under 5% of the vendor's polar SVD on an H100.
 constexpr Index least_probed_order = 2048;
 
-// Whether its pivots give the matrix away as so near to singular that the vendor would fail on it.
+// Whether LU's pivots show the matrix to be so near to singular that the vendor's SVD would fail.
 bool looks_singular(Worker& worker, const Input& a, DType dtype) {
   const Scope scope(worker);
   const Matrix lu = a.loaded(worker, dtype);
@@ -88,7 +88,7 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
     const Scope workspace(session);
     gesvd(worker, driver, a.loaded(worker, found.dtype), found.s, found.u, found.vh, found.status);
   };
-  // The polar methods can be wrong without knowing it, and only their vectors can show that.
+  // The polar methods can fail silently, and only a check of their vectors shows that.
   const auto checked = [&](std::string_view method,
                            const std::function<void(const SvdResults&)>& route) {
     return [&, method, route] {
@@ -112,7 +112,7 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
     vendor(Dense::svd_safe, results);
   };
   if (worker.is_cpu()) return session.with_fallback(checked("divide and conquer SVD", fast), safe);
-  if (a.keeps_noise && n < least_qdwh_order) return safe();  // the polar method adds its own
+  if (a.keeps_noise && n < least_qdwh_order) return safe();  // polar methods add noise
   const auto polar = [&] {
     const bool is_probed =
         n >= least_probed_order && a.matrix.members == 1 && m * n <= most_getrf_elements;

@@ -16,10 +16,10 @@ constexpr Index pass_bytes = 32 * MiB;
 constexpr Index product_depth = 1024;
 constexpr Index product_side = 8192;
 
-// The home's own worker if it has one; the data are then not moved at all.
+// The worker whose memory holds `home`, so that no data moves, or else the host.
 Worker& worker_near(Session& session, const Matrix& home) {
-  for (int turn = 0; turn < session.worker_count(); ++turn) {
-    if (session.worker(turn).holds(home)) return session.worker(turn);
+  for (int number = 0; number < session.worker_count(); ++number) {
+    if (session.worker(number).holds(home)) return session.worker(number);
   }
   return session.host();
 }
@@ -80,7 +80,7 @@ Slots::Slots(Worker& worker, DType dtype, Index elements, int count, bool row_ma
 }
 
 Matrix Slots::next(Index rows, Index columns) {
-  const Matrix& buffer = buffers_[turn_++ % buffers_.size()];
+  const Matrix& buffer = buffers_[uses_++ % buffers_.size()];
   if (rows * columns > buffer.rows) fail_internal("a tile is larger than its slot");
   return row_major_ ? buffer.reshaped(columns, rows).t() : buffer.reshaped(rows, columns);
 }
@@ -117,16 +117,16 @@ void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, 
     return home.conjugated ? tile.h() : tile.t();
   };
   std::vector<std::array<Slots, 3>> slots;
-  for (int turn = 0; turn < session.worker_count(); ++turn) {
-    Worker& worker = session.worker(turn);
+  for (int number = 0; number < session.worker_count(); ++number) {
+    Worker& worker = session.worker(number);
     slots.push_back({Slots(worker, c.dtype, height * depth), Slots(worker, c.dtype, depth * width),
                      Slots(worker, c.dtype, height * width)});
   }
-  Index turn = 0;
+  Index number = 0;
   for (Index j = 0; j < c.columns; j += width) {
-    for (Index i = 0; i < c.rows; i += height, ++turn) {
-      Worker& worker = session.worker(turn);
-      auto& [for_a, for_b, for_c] = slots[turn % session.worker_count()];
+    for (Index i = 0; i < c.rows; i += height, ++number) {
+      Worker& worker = session.worker(number);
+      auto& [for_a, for_b, for_c] = slots[number % session.worker_count()];
       const Matrix home = c.block(i, j, height, width);
       const Matrix sum = beta == 0 ? for_c.next(home.rows, home.columns) : for_c.load(home);
       for (Index k = 0; k == 0 || k < a.columns; k += depth) {

@@ -18,8 +18,8 @@ Matrix bring(Worker& worker, const Matrix& home, DType dtype);
 // worker.copy(result, home) finishes it, since a copy onto itself is skipped.
 Matrix room_for(Worker& worker, const Matrix& home);
 
-// Buffers that tiles take in turn, so that one is filled or emptied while another is in use. A tile
-// lasts until its buffer's next turn.
+// Buffers that are used in rotation, so that one is filled or emptied while another is in use. A
+// tile is valid until its buffer is used again.
 class Slots {
  public:
   Slots(Worker& worker, DType dtype, Index elements, int count = 2, bool row_major = false);
@@ -31,7 +31,7 @@ class Slots {
   Worker* worker_;
   std::vector<Matrix> buffers_;
   bool row_major_;
-  size_t turn_ = 0;
+  size_t uses_ = 0;
 };
 
 // c = alpha a b + beta c for matrices of any size at any homes, in tiles dealt to all the workers.
@@ -52,7 +52,7 @@ struct Sizes {
   double squares = 0;
 };
 
-// Of `part` of each member, taken as `dtype`.
+// Measures `part` of each member, with its elements converted to `dtype`.
 std::vector<Sizes> sizes_of(Session& session, const Matrix& home, DType dtype,
                             Part part = Part::full);
 

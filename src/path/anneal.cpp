@@ -16,8 +16,7 @@ constexpr double first_penalty = 0.0005;
 constexpr double last_penalty = 1;
 constexpr double forbidding_penalty = 1e9;
 
-// A slice's energy is the cost of the whole tree, of which a costly rotation holds about this
-// share.
+// A slice move sees the whole tree's cost, of which a costly rotation sees about this share.
 constexpr double rotation_share = 0.1;
 
 // A round has one temperature and one move of the slices.
@@ -51,7 +50,7 @@ class Tables {
   std::array<float, entries> exponential_{};
 };
 
-struct Climate {
+struct Conditions {
   double temperature;
   double penalty;  // for each bit by which a tensor exceeds max_bits
   double max_bits;
@@ -60,13 +59,13 @@ struct Climate {
 
 // A rotation's energy is the bits of the cost of its own two steps, not of the whole tree. So cheap
 // subtrees stay in good order too, ready for when they come to matter.
-void sweep(RotatingTree& tree, const Climate& climate, Generator& random) {
+void sweep(RotatingTree& tree, const Conditions& conditions, Generator& random) {
   static const Tables tables;
-  const bool counts_traffic = std::isfinite(climate.traffic);
+  const bool counts_traffic = std::isfinite(conditions.traffic);
   const auto energy = [&](double lower_products, double upper_products, double size) {
     double cost = tables.add(lower_products, upper_products);
-    if (counts_traffic) cost = tables.add(cost, size + climate.traffic);
-    return cost + (climate.penalty * std::max(size - climate.max_bits, 0.0));
+    if (counts_traffic) cost = tables.add(cost, size + conditions.traffic);
+    return cost + (conditions.penalty * std::max(size - conditions.max_bits, 0.0));
   };
   for (int step = tree.operands(), root = tree.root(); step < root; ++step) {
     const std::uint64_t bits = random.next();
@@ -75,7 +74,7 @@ void sweep(RotatingTree& tree, const Climate& climate, Generator& random) {
         energy(tree[step].products, tree[rotation.upper].products, tree[step].size);
     const double after =
         energy(rotation.lower_products, rotation.upper_products, rotation.lower_size);
-    if (after - before <= climate.temperature * tables.exponential(bits)) tree.apply(rotation);
+    if (after - before <= conditions.temperature * tables.exponential(bits)) tree.apply(rotation);
   }
 }
 
@@ -84,7 +83,7 @@ void sweep(RotatingTree& tree, const Climate& climate, Generator& random) {
 Tree anneal(const Expression& expression, const Tree& tree, const Objective& objective,
             const Annealing& annealing, Generator& random, Budget& budget) {
   RotatingTree rotating(expression, tree);
-  SliceMover mover(rotating, objective);
+  SliceMoves slice_moves(rotating, objective);
   const bool reslices = annealing.reslices && objective.slices();
   const double steps = count_of(tree.pairs);
   budget.spend(10 * steps);
@@ -94,19 +93,20 @@ Tree anneal(const Expression& expression, const Tree& tree, const Objective& obj
   const double melting = hottest * typical_bits(rotating.bits());
   while (!budget.exhausted()) {
     const double point = std::lerp(annealing.from, annealing.to, budget.progress());
-    const Climate climate{
+    const Conditions conditions{
         .temperature = melting * std::pow(coldest / melting, point),
         .penalty = reslices ? first_penalty * std::pow(last_penalty / first_penalty, point)
                             : forbidding_penalty,
         .max_bits = objective.max_bits(),
         .traffic = std::log2(2 * model.per_element / model.per_multiplication)};
-    for (int i = 0; annealing.rotates && i < sweeps; ++i) sweep(rotating, climate, random);
+    for (int i = 0; annealing.rotates && i < sweeps; ++i) sweep(rotating, conditions, random);
     if (reslices)
-      mover.move(rotation_share * climate.temperature, rotation_share * climate.penalty, random);
+      slice_moves.move(rotation_share * conditions.temperature, rotation_share * conditions.penalty,
+                       random);
     budget.spend(steps * ((annealing.rotates ? sweeps : 0) + (reslices ? 1 : 0)) *
                  (0.7 + (rotating.words() / 32.0)));
   }
-  if (reslices) mover.fit();
+  if (reslices) slice_moves.fit();
   return rotating.tree();
 }
 

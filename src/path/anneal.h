@@ -15,7 +15,7 @@ struct Annealing {
   bool reslices = true;  // otherwise no tensor may grow past the limit
 };
 
-// Spends the whole budget. The tree that it returns may be worse, or slightly over the limit.
+// Spends the whole budget. The returned tree may be worse, or slightly over the limit.
 Tree anneal(const Expression& expression, const Tree& tree, const Objective& objective,
             const Annealing& annealing, Generator& random, Budget& budget);
 

@@ -6,7 +6,7 @@
 namespace einfold {
 namespace {
 
-// Annealing orders so few tensors well from any start.
+// Up to this many tensors are simply chained, since annealing orders them well from any start.
 constexpr int max_chained_tensors = 5;
 
 class Bisection {

@@ -43,7 +43,7 @@ class Watch {
   std::atomic<bool> interrupted_{false};
 };
 
-// Whichever runs out first.
+// A limit on work and a limit on time. The search ends when either is reached.
 struct Effort {
   double work = HUGE_VAL;
   double seconds = HUGE_VAL;

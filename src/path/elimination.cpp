@@ -10,9 +10,9 @@ namespace {
 // A label with more holders than this is summed last, unrated, which keeps the time near linear.
 constexpr size_t max_rated_holders = 256;
 
-class Elimination {
+class LabelElimination {
  public:
-  Elimination(const Expression& expression, Generator& random, Budget& budget)
+  LabelElimination(const Expression& expression, Generator& random, Budget& budget)
       : budget_(budget),
         builder_(expression, budget),
         credit_(random.below(2) == 0 ? 0 : random.uniform()),
@@ -74,7 +74,7 @@ class Elimination {
 
 std::optional<Tree> elimination_tree(const Expression& expression, Generator& random,
                                      Budget& budget) {
-  return Elimination(expression, random, budget).run();
+  return LabelElimination(expression, random, budget).run();
 }
 
 }  // namespace einfold

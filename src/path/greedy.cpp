@@ -17,7 +17,7 @@ constexpr double largest_size = 1e300;
 
 constexpr size_t visits_per_candidate = 100;
 
-// The pair with the lowest rating goes first. It gets the sizes of the result and of the two.
+// Rates a pair by the sizes of its result and its two tensors. The lowest rating goes first.
 using Rating = std::function<double(double, double, double)>;
 
 class Greedy {

@@ -19,7 +19,7 @@ struct Objective {
 
   bool slices() const { return std::isfinite(max_elements); }
 
-  // Rounded so that no size within the limit is above it. One just past the limit can be below.
+  // log2 of max_elements, rounded up. So a size just past the limit may still pass this bound.
   double max_bits() const;
 };
 
@@ -41,11 +41,11 @@ inline double add_bits(double a, double b) {
   return low == -HUGE_VAL ? high : high + std::log2(1 + std::exp2(low - high));
 }
 
-// The bits of the cost of each step in one slice. It ends with the first step above the ceiling.
+// log2 of each step's cost in one slice. The list ends with the first step above the ceiling.
 std::vector<double> step_costs(const Expression& expression, const Tree& tree,
                                const CostModel& model, Budget& budget, double ceiling = HUGE_VAL);
 
-// A tree with the bits of the cost of all its slices. Steps that could be hoisted count in each.
+// A tree, and log2 of the cost of all its slices. Steps that could be hoisted count in each.
 struct Scored {
   Tree tree{};
   double cost = HUGE_VAL;

@@ -14,7 +14,7 @@ std::optional<Tree> optimal_tree(const Expression& expression);
 // there is none, or if the sizes overflow a double.
 std::optional<Tree> optimal_tree(const Expression& expression, const Objective& objective);
 
-// What that takes, in the units of budget.h.
+// The work of optimal_tree(), in the units of budget.h.
 inline double optimal_work(int operands) { return 40 + (std::pow(3, operands) / 25); }
 
 }  // namespace einfold

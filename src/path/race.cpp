@@ -17,8 +17,8 @@ constexpr int max_starts = 512;
 constexpr double survivors = 0.5;
 constexpr double finalists = 2;
 
-// The share of a start's first budget that goes to building trees. It is larger when annealing is
-// too short to make up for a bad start.
+// The share of a start's first budget that goes to building trees. The hasty share applies when
+// annealing is too short to make up for a bad start.
 constexpr double building_share = 0.15;
 constexpr double hasty_building_share = 0.6;
 constexpr double hasty_sweeps = 500;
@@ -30,8 +30,7 @@ constexpr double coolest_start = 0.75;
 constexpr double hottest_restart = 0.1;
 constexpr double coolest_restart = 0.75;
 
-// With this few sweeps annealing stays at the cold end, and with this many it may use the whole
-// curve.
+// With the fewer sweeps annealing stays at the cold end. With the more it may use the whole curve.
 constexpr double quenching_sweeps = 30;
 constexpr double melting_sweeps = 2000;
 
@@ -87,8 +86,8 @@ class Race {
     const int count = count_of(field_);
     const double end = watch.poll() + effort.seconds;
     watch.run(count, [&](int index) {
-      const auto turns_left = static_cast<double>(ceil_div(count - index, watch.threads()));
-      Budget budget(watch, {effort.work / count, (end - watch.poll()) / turns_left});
+      const auto tasks_left = static_cast<double>(ceil_div(count - index, watch.threads()));
+      Budget budget(watch, {effort.work / count, (end - watch.poll()) / tasks_left});
       Generator random(Generator(seed + index).next());
       if (!budget.exhausted()) train(index, random, budget);
     });

@@ -9,8 +9,8 @@ namespace einfold {
 // The work that a race needs for each start.
 double work_per_trial(const Expression& expression);
 
-// The best tree that it finds. Its cost is infinite if the budget is too small to build any.
-// `known_cost` is that of some other tree, and only serves to discard hopeless starts.
+// The best tree found. Its cost is infinite if the budget is too small to build any. `known_cost`
+// is that of some other tree, and only serves to discard hopeless starts.
 Scored race(const Expression& expression, const Objective& objective, double known_cost,
             Generator& random, Budget& budget);
 

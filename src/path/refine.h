@@ -11,8 +11,7 @@ inline double sweeps_left(const Expression& expression, Budget& budget) {
   return budget.left().expected_work() / count_of(expression.inputs);
 }
 
-// Cools from the point `from` of the curve in anneal.h. The result fits the limit, but may be
-// worse.
+// Cools from the point `from` of anneal.h's curve. The result fits the limit, but may cost more.
 Scored refine(const Expression& expression, Tree tree, const Objective& objective, double from,
               Generator& random, Budget& budget);
 

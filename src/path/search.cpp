@@ -35,7 +35,7 @@ constexpr double simplifying_share = 0.2;
 constexpr double racing_share = 0.96;
 constexpr double polishing_point = 0.9;
 
-// A race with fewer sweeps than this may well not beat the tree in hand, so it leaves more to that.
+// A race with fewer sweeps may not beat the best tree so far, so polishing gets a larger share.
 constexpr double short_race_sweeps = 2000;
 constexpr double short_racing_share = 0.7;
 
@@ -131,7 +131,7 @@ class Search {
     }
   }
 
-  // True if the best tree is now proven so. Slices only ever add cost.
+  // Returns true if the best tree is now proven optimal. Slicing can only add cost.
   bool solve_exactly(double affordable_work) {
     const int operands = count_of(expression_.inputs);
     if (operands > max_exact_operands || optimal_work(operands) > affordable_work) return false;
@@ -162,7 +162,7 @@ class Search {
     });
   }
 
-  // Such a step also fits the limit, whatever is sliced.
+  // log2 of the multiplications below which a step is negligible, and its result fits the limit.
   double negligible_step_bits() const {
     const double steps = count_of(expression_.inputs);
     return std::min(
@@ -199,7 +199,7 @@ Labels slice_tree(const Expression& expression, const Tree& tree, const SearchGo
   Watch watch(goal.should_stop, 1);
   Budget budget(watch, {.seconds = goal.seconds.value_or(HUGE_VAL)});
 
-  // One slice of what the tree slices already, so that annealing cannot free those labels.
+  // The labels that are sliced already get the extent 1, so that annealing cannot free them.
   Expression slice = expression;
   for (const Label label : tree.sliced) slice.extents[label] = 1;
   Scored best = fit_and_score(slice, {tree.pairs}, objective, budget);

@@ -6,7 +6,7 @@
 
 namespace einfold {
 
-// Optimal for few operands and greedy beyond. It is quick enough for every call.
+// Optimal for few operands and greedy beyond. This is quick enough for every call.
 Tree quick_tree(const Expression& expression);
 
 // The cheapest tree that the goal's effort finds. Its sliced labels are in the order of a loop

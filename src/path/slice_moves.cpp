@@ -14,10 +14,10 @@ constexpr double least_overhead = 1e-3;
 
 }  // namespace
 
-SliceMover::SliceMover(RotatingTree& tree, const Objective& objective)
+SliceMoves::SliceMoves(RotatingTree& tree, const Objective& objective)
     : tree_(tree), model_(objective.model), max_bits_(objective.max_bits()) {}
 
-double SliceMover::slice_cost() const {
+double SliceMoves::slice_cost() const {
   double peak = 0;
   for (int step = tree_.operands(); step <= tree_.root(); ++step) {
     peak = std::max(peak, tree_[step].products);
@@ -32,7 +32,7 @@ double SliceMover::slice_cost() const {
   return peak + std::log2(total);
 }
 
-void SliceMover::score_labels() {
+void SliceMoves::score_labels() {
   effects_.assign(tree_.bits().size(), {});
   const double total = slice_cost();
   const double least =
@@ -52,12 +52,12 @@ void SliceMover::score_labels() {
   }
 }
 
-double SliceMover::overhead(Label label) const {
+double SliceMoves::overhead(Label label) const {
   const double share = std::min(effects_[label].share, 1.0);
   return std::log2(share + ((1 - share) * std::exp2(tree_.bits()[label])));
 }
 
-void SliceMover::move(double temperature, double penalty, Generator& random) {
+void SliceMoves::move(double temperature, double penalty, Generator& random) {
   if (!tree_.sliced().empty() && random.uniform() > addition_chance) {
     tree_.unslice(tree_.sliced()[random.below(count_of(tree_.sliced()))]);
   }
@@ -77,7 +77,7 @@ void SliceMover::move(double temperature, double penalty, Generator& random) {
   if (chosen != no_label) tree_.slice(chosen);
 }
 
-void SliceMover::fit() {
+void SliceMoves::fit() {
   for (int added = 0; added < max_fitted; ++added) {
     score_labels();
     Label chosen = no_label;

@@ -6,11 +6,11 @@
 
 namespace einfold {
 
-// Its energy is the bits of the cost of all slices, plus a penalty for each bit by which each
+// A move's energy is log2 of the cost of all slices, plus a penalty for each bit by which each
 // tensor exceeds the limit. A hard limit would freeze the slices, since the tree grows to fit them.
-class SliceMover {
+class SliceMoves {
  public:
-  SliceMover(RotatingTree& tree, const Objective& objective);
+  SliceMoves(RotatingTree& tree, const Objective& objective);
 
   // Usually frees one sliced label, and then draws one to slice, or none, by the Boltzmann law.
   void move(double temperature, double penalty, Generator& random);

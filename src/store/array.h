@@ -52,13 +52,13 @@ struct DecodedFile {
 // Decoders work in pieces of about this size.
 inline constexpr Index decoding_bytes = 128 * KiB;
 
-// Its functions use the File in which it was found.
+// An array's layout, and how to decode it. The File in which it was found must outlive this.
 struct FoundArray {
   ArrayLayout layout;
   std::function<void(const DecodedFile&)> decode{};  // none if the array is read in place
   std::function<void()> verify{};                    // compares a checksum, if there is one
 
-  // Text has only rows and columns, so one of either may be meant as a vector or as a matrix.
+  // Text has only rows and columns, so a single row or column may mean a vector or a matrix.
   std::optional<std::vector<Index>> text_shape{};
 };
 

@@ -11,7 +11,7 @@ namespace {
 // Deflate can code 258 bytes in 2 bits, and no more.
 constexpr Index best_compression = 1032;
 
-// Often only a header is wanted.
+// The first read is small, since often only a header is wanted.
 constexpr Index first_fetch_bytes = 4 * KiB;
 constexpr Index fetch_bytes = 64 * KiB;
 

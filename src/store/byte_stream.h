@@ -18,11 +18,11 @@ struct Section {
   Index offset = 0;
   Index size = 0;
   Packing packing = Packing::plain;
-  std::optional<std::uint32_t> crc{};  // of what it unpacks to
+  std::optional<std::uint32_t> crc{};  // of the decompressed bytes
 
   static Section whole(const File& file) { return {&file, file.name(), 0, file.size()}; }
 
-  // A bound on what it unpacks to.
+  // An upper bound on the section's size once it is decompressed.
   Index most_bytes() const;
 };
 

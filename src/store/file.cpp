@@ -15,7 +15,7 @@ namespace {
 
 constexpr Index max_text_bytes = 256 * MiB;
 
-// Call it right after the failure, for errno.
+// Reads errno, so it must be called right after the failure.
 [[noreturn]] void fail_to_write(std::string_view action, const std::string& name,
                                 std::string_view detail = "") {
   const int code = errno;

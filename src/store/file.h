@@ -51,7 +51,7 @@ bool same_file(const std::string& first, const std::string& second);
 // Whether writing a file at one path would replace that at the other, though neither need exist.
 bool same_place(const std::string& first, const std::string& second);
 
-// Throws if it is too large to be read whole.
+// Throws if the file is too large to be read whole.
 void check_text_size(const File& file);
 std::string read_text_file(const std::string& path);
 

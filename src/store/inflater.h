@@ -17,7 +17,7 @@ class Inflater {
   Inflater& operator=(const Inflater&) = delete;
   ~Inflater();
 
-  // Shortens both by what it has used. True if that ended a stream; the next call starts another.
+  // Advances both spans past what was used. True at a stream's end; the next call starts another.
   bool inflate(std::span<const char>& input, std::span<char>& output);
 
  private:

@@ -124,7 +124,7 @@ class MarketReader {
       const Index side = symmetry_ == Symmetry::skew ? rows_ - 1 : rows_;
       entries_ = symmetry_ == Symmetry::general ? rows_ * columns_ : side * (side + 1) / 2;
     }
-    // Each takes at least a digit and a line end.
+    // Each entry takes at least a digit and a line end.
     if (entries_ > reader_.section().most_bytes() / 2) {
       truncated(concat("it has only ", reader_.section().size, " bytes"));
     }

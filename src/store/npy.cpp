@@ -14,7 +14,7 @@ namespace {
 constexpr Index max_header_bytes = MiB;
 constexpr Index header_alignment = 64;
 
-// A checksum of what is read in place costs a pass of its own, which only small members get.
+// Verifying a member that is read in place takes an extra pass, so only small ones are verified.
 constexpr Index most_verified_bytes = 64 * MiB;
 
 constexpr char native_order = std::endian::native == std::endian::little ? '<' : '>';

@@ -14,8 +14,8 @@ inline constexpr std::string_view npy_magic = "\x93NUMPY";
 
 using NpyHeader = ArrayLayout;
 
-// Both also check that there is room for all the data that the header promises. `most_bytes` is a
-// bound on what the section unpacks to.
+// Both functions check that there is room for all the data that the header promises. `most_bytes`
+// is a bound on what the section unpacks to.
 NpyHeader read_npy_header(const File& file);
 FoundArray find_npy(const Section& section, Index most_bytes = size_limit);
 

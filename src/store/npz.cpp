@@ -21,7 +21,7 @@ constexpr Index see_zip64 = 0xFFFFFFFF;
 constexpr Index stored_method = 0;
 constexpr Index deflate_method = 8;
 
-// Values past size_limit become that.
+// Reads an unsigned integer, and clamps it to size_limit.
 Index little_endian(std::string_view record, size_t at, size_t width) {
   std::uint64_t value = 0;
   for (size_t i = width; i > 0; --i) {

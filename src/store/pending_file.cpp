@@ -19,7 +19,7 @@ constexpr mode_t new_file_mode = 0666;
 std::string resolve(const std::string& path) {
   std::error_code error;
   fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);
-  // That leaves a link whose target does not exist yet. A cycle of links is an error there.
+  // weakly_canonical() does not follow a dangling link. It does report a cycle of links.
   for (std::error_code absent; !error && fs::is_symlink(target, absent);) {
     target = fs::weakly_canonical(target.parent_path() / fs::read_symlink(target, error), error);
   }

@@ -22,7 +22,7 @@ class PendingFile {
   void prepare();
   void commit();
 
-  // A path by which other processes can open it until then.
+  // Gives the file a temporary name, by which other processes can open it until commit().
   const std::string& give_name();
 
  private:

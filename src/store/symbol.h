@@ -13,7 +13,7 @@ class Symbol;
 template <class Result, class... Arguments>
 class Symbol<Result(Arguments...)> {
  public:
-  // If the library lacks it, and `failure` is still empty, that becomes the failure.
+  // If the library lacks the function, `failure` says so, unless it holds an earlier failure.
   Symbol(void* library, const char* name, std::string& failure)
       : function_(library == nullptr ? nullptr : reinterpret_cast<Function>(dlsym(library, name))) {
     if (function_ == nullptr && failure.empty()) failure.append("it lacks ").append(name);

@@ -15,10 +15,10 @@ inline bool is_blank_separator(char separator) { return separator == ' ' || sepa
 // The text up to the first separator that is outside quotes and brackets.
 std::string_view first_cell(std::string_view text, char separator);
 
-// From '#' on. A spreadsheet's #N/A or #DIV/0! is a cell, and no comment.
+// A comment starts with '#', but a spreadsheet's #N/A or #DIV/0! is a cell.
 bool starts_comment(std::string_view text);
 
-// What is left of a row has only separators, and perhaps a comment.
+// Whether `text` has only separators, and perhaps a comment.
 bool ends_row(std::string_view text);
 
 struct TableHeader {

@@ -212,7 +212,7 @@ class TableReader {
   Index columns_ = 0;
   bool is_complex_ = false;
 
-  // What only the whole file can settle. A line of 0 is none.
+  // Evidence for the checks at the end of the file. A line number of 0 means none was seen.
   Index first_line_ = 0;
   Index point_line_ = 0;
   Index comma_line_ = 0;

@@ -6,9 +6,9 @@
 
 namespace einfold {
 
-// It is float64, or complex128 if any number is complex. As for numpy.loadtxt, one row or column is
-// a vector. Finding that out takes a pass over the text, unless it is `expected`, in which case
-// decoding checks it.
+// The type is float64, or complex128 if any number is complex. One row or column is a vector, as
+// for numpy.loadtxt. Finding the layout takes a pass over the text. With `expected` that pass is
+// skipped, and decoding checks the layout.
 FoundArray find_text_matrix(const Section& section, const ArrayLayout* expected);
 
 }  // namespace einfold

@@ -32,7 +32,7 @@ struct NumberScanner {
     return count;
   }
 
-  // 0 if there is none.
+  // Takes a sign, and returns 1 or -1, or 0 if there is none.
   int sign() {
     if (take("-") || take("\u2212")) return -1;
     return take("+") ? 1 : 0;
@@ -67,7 +67,7 @@ struct NumberScanner {
     return number.has_point && is_sign(at) && digits_at(at + 1) == 3 && ends ? 4 : 0;
   }
 
-  // Past the range of a double it becomes infinite or 0, as it does for NumPy.
+  // Past the range of a double, a number becomes infinite or 0, as it does for NumPy.
   static bool convert(std::string_view spelled, double& value) {
     const auto [end, error] = std::from_chars(spelled.begin(), spelled.end(), value);
     if (error != std::errc::result_out_of_range)

@@ -1,4 +1,4 @@
-// Lines of text in UTF-8 or UTF-16, with any line ends. It holds a few KiB, however long they are.
+// Lines of text in UTF-8 or UTF-16, with any line ends. Even a long line takes only a few KiB.
 #pragma once
 
 #include <iconv.h>
@@ -21,7 +21,7 @@ class TextReader {
   // Moves to the start of the next line, or at first to the first. False if there is none.
   bool next_line();
 
-  // The rest of the line in UTF-8, or its first `lookahead` bytes. It lasts until the next call.
+  // The rest of the line in UTF-8, or its first `lookahead` bytes. Valid until the next call.
   std::string_view ahead();
   void skip(size_t bytes) { at_ += bytes; }
 

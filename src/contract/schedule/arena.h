@@ -19,14 +19,14 @@ class ArenaLayout {
   Index size() const { return size_; }
 
  private:
-  struct Tenant {
+  struct Allocation {
     Index begin, end;
     int first, last;
   };
 
   Index capacity_;
   Index size_ = 0;
-  std::vector<Tenant> tenants_;  // by offset
+  std::vector<Allocation> allocations_;  // by offset
 };
 
 }  // namespace einfold

@@ -7,7 +7,7 @@
 namespace einfold {
 namespace {
 
-// Inputs that are kept whole take together at most this share of the memory, and each this much.
+// Limits on the inputs that are loaded whole: their share of the memory, and the bytes of each.
 constexpr double whole_share = 1.0 / 16;
 constexpr double max_whole_bytes = 4 * MiB;
 
@@ -80,7 +80,7 @@ void Body::size_value(int index, const Tiling& tiling) {
     if (child != no_value) placement.depth = std::max(placement.depth, placements_[child].depth);
   }
   if (placement.route == Route::copied && value.is_input()) {
-    // In place, the rest of it may be what other devices are writing.
+    // An input that the result overwrites cannot be loaded whole: other devices write parts of it.
     const auto is_dealt = [&](Label label) {
       return loop_of_[label] >= 0 && loop_of_[label] < tiling.output_loops;
     };

@@ -28,12 +28,12 @@ enum class Route : std::uint8_t {
 struct Placement {
   Route route = Route::none;
 
-  // It changes with the first `depth` loops, and is made again only when one of them moves.
+  // The value depends on the first `depth` loops, and is recomputed only when one of them moves.
   int depth = 0;
   bool whole = false;  // an input so small that it is loaded once, although its labels are looped
 
-  // A result that updates a home which kernels cannot use. Half of each slot is then for its sum,
-  // and half for the home's tile.
+  // Set if the result updates a home that kernels cannot address. Half of each slot then holds the
+  // sum, and half the home's old tile.
   bool paired = false;
 
   double elements = 0;    // of the largest tile
@@ -50,7 +50,7 @@ class Body {
  public:
   explicit Body(const Problem& problem);
 
-  // Reuses its memory, since the search calls it thousands of times.
+  // Places all values for `tiling`. The search calls this thousands of times, so it reuses memory.
   void arrange(const Tiling& tiling);
 
   const std::vector<int>& order() const { return order_; }

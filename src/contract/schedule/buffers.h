@@ -6,7 +6,7 @@
 
 namespace einfold {
 
-// Of the tiles, only those of the stage that needs the most.
+// Lists what is stored in `memory`, with the tile buffers of the stage that needs the most.
 std::vector<NamedBuffer> buffers_in(Rest memory, const Job& job, const Program& program);
 
 }  // namespace einfold

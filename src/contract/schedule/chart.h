@@ -10,7 +10,7 @@
 
 namespace einfold {
 
-// Markup is only ever made by these functions, so text from outside cannot become any.
+// Only the functions below make Markup, and they escape text, so a label cannot inject HTML.
 struct Markup {
   std::string source;
 

@@ -39,8 +39,8 @@ bool separates(const Value& read, const Value& written, Label label,
   return period == 0 || period >= stride * extents[label];
 }
 
-// Consecutive axes of the host that act as one.
-struct Room {
+// Consecutive axes of the overwritten tensor, fused into one.
+struct FusedAxis {
   Index extent;
   Index stride;
 };
@@ -56,9 +56,9 @@ Labels separating_labels(const Value& read, const Value& written, std::span<cons
 std::optional<std::vector<Index>> strides_inside(const Value& host, const Labels& labels,
                                                  const Labels& pinned,
                                                  std::span<const Index> extents) {
-  std::vector<Room> rooms;
+  std::vector<FusedAxis> rooms;
   for (const Label label : host.labels) {
-    const Room axis{extents[label], stride_of(host, label)};
+    const FusedAxis axis{extents[label], stride_of(host, label)};
     if (axis.stride <= 0) return std::nullopt;
     if (has(pinned, label)) continue;
     if (!rooms.empty() && rooms.back().stride == axis.extent * axis.stride) {
@@ -74,7 +74,7 @@ std::optional<std::vector<Index>> strides_inside(const Value& host, const Labels
       continue;
     }
     const auto room = std::ranges::find_if(
-        rooms, [&](const Room& other) { return other.extent >= extents[label]; });
+        rooms, [&](const FusedAxis& other) { return other.extent >= extents[label]; });
     if (room == rooms.end()) return std::nullopt;
     room->extent /= extents[label];
     strides.push_back(room->extent * room->stride);

@@ -12,7 +12,7 @@ namespace {
 // A value with fewer elements stays in the cache in any order, and is not worth a search.
 constexpr double least_elements = 1 << 16;
 
-// Beyond this a step will never run whole.
+// A step with more multiplications than this is always tiled, so its time is not modelled.
 constexpr double most_volume = 0x1p44;
 
 // Adjacent threads, or a vector, cover this many elements.
@@ -48,8 +48,8 @@ class LayoutChooser {
     return product;
   }
 
-  // A step's labels that come from its larger operand, in their order there, and the others. The
-  // last label that the step sums came after `gap` of the former.
+  // A result's labels: `old` from the larger operand, in their order there, and `fresh` from the
+  // other. In the larger operand, the last summed label comes after `gap` of the old ones.
   struct Parts {
     Labels old, fresh;
     std::ptrdiff_t gap = 0;

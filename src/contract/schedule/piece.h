@@ -32,11 +32,11 @@ Value value_at(const Labels& labels, const Home& home);
 // With `final_copy`, the last step only copies the finished result to the output.
 Piece whole_piece(const Job& job, const Tree& tree, bool final_copy);
 
-// The same, with the labels of intermediates in no useful order. It is much quicker to make.
+// Like whole_piece(), but much quicker, since the intermediates' labels are left in any order.
 Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy);
 
 // The part of `whole` that `steps` (ascending) compute. Other steps that they read become inputs.
-// Those and the last step get their homes from the caller.
+// The caller gives homes to those inputs and to the last step.
 Piece extract_piece(const Piece& whole, std::span<const int> steps);
 
 // Every label of a step's operands and result, once.

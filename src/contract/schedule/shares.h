@@ -14,7 +14,7 @@ Span full_share(const Stage& stage, int device);
 struct Portion {
   Span span{};
   bool continues = false;   // an earlier portion began the sum of its one unit
-  bool unfinished = false;  // a later portion ends that of its last
+  bool unfinished = false;  // a later portion ends the sum of its last unit
 };
 
 class Shares {

@@ -1,4 +1,4 @@
-// Some of a job's slices, and the iterations of a loop nest that they are.
+// A range of a job's slices, and the iterations of a loop nest that compute them.
 #pragma once
 
 #include <algorithm>

@@ -19,7 +19,7 @@ Labels unsliced(Labels labels, const Labels& sliced) {
   return labels;
 }
 
-// The least bytes that the values need. `ratings` gets, for each label, the size of its values.
+// Returns the least bytes for all values. `ratings` gets the size of the values with each label.
 double place_values(const Job& job, const Piece& whole, const Labels& sliced, Stepwise& stepwise,
                     std::vector<double>& ratings) {
   const int count = count_of(whole);

@@ -68,8 +68,8 @@ struct Limits {
   // tile of the result is then complete before it is written.
   std::optional<Labels> in_place{};
 
-  // These have blocks of 1, and are the outermost loops of their role, in this order. Others are
-  // then looped only if the memory forces it.
+  // Sliced labels have blocks of 1, and are the outermost of the output's loops and of the summed
+  // ones, in this order. Other labels are then looped only if the memory forces it.
   Labels sliced{};
 };
 

@@ -78,7 +78,7 @@ class ShareVerifier {
     if (op.workspace_bytes > 0) {
       fault = touch({no_buffer, 0}, stage_.workspace_offset, op.workspace_bytes, true);
     }
-    // The write comes first, so that one which destroys the operation's own input is seen.
+    // The write is checked before the reads, to catch an operation that destroys its own input.
     if (!fault && walker_.accumulates())
       fault = check_access(op.c, reach_of(axes, &Axis::c), false);
     if (!fault) fault = check_access(op.c, reach_of(axes, &Axis::c), true);

@@ -26,10 +26,10 @@ Walker::Walker(const Stage& stage, int device, Span iterations)
   }
 
   for (const Op& op : stage.ops) {
-    first_watch_.push_back(count_of(watches_));
+    first_state_.push_back(count_of(states_));
     for (const Wait& wait : op.waits) {
-      waits_for_[wait.op].push_back(count_of(watches_));
-      watches_.push_back({wait.buffer});
+      waits_for_[wait.op].push_back(count_of(states_));
+      states_.push_back({wait.buffer});
     }
   }
 }
@@ -48,8 +48,8 @@ void Walker::begin_iteration() {
   op_ = static_cast<int>(std::ranges::partition_point(stage_.ops, hoisted) - stage_.ops.begin());
 }
 
-Ticket& Walker::ticket(Watch& watch) const {
-  return watch.by_slot[watch.buffer == no_buffer ? 0 : slots_[watch.buffer]];
+Ticket& Walker::ticket(WaitState& state) const {
+  return state.by_slot[state.buffer == no_buffer ? 0 : slots_[state.buffer]];
 }
 
 bool Walker::next() {
@@ -60,12 +60,12 @@ bool Walker::next() {
   }
   waits_.clear();
   for (int i = 0; i < count_of(op().waits); ++i) {
-    const Ticket& awaited = ticket(watches_[first_watch_[op_] + i]);
+    const Ticket& awaited = ticket(states_[first_state_[op_] + i]);
     if (awaited.number > 0) waits_.push_back(awaited);
   }
   if (signals()) {
     const Ticket own{op().queue, ++signalled_[static_cast<size_t>(op().queue)]};
-    for (const int watch : waits_for_[op_]) ticket(watches_[watch]) = own;
+    for (const int state : waits_for_[op_]) ticket(states_[state]) = own;
   }
   return true;
 }

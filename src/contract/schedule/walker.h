@@ -16,7 +16,7 @@ class Walker {
  public:
   Walker(const Stage& stage, int device);
 
-  // Some iterations alone. It begins and ends a sum at their ends, also in the middle of a unit.
+  // Walks only `iterations`. A sum begins and ends with them, even in the middle of a unit.
   Walker(const Stage& stage, int device, Span iterations);
 
   // Moves to the next operation; false after the last.
@@ -39,13 +39,13 @@ class Walker {
   Index byte_offset(const Access& access) const;
 
  private:
-  struct Watch {
+  struct WaitState {
     int buffer;
     std::array<Ticket, 2> by_slot{};
   };
 
   void begin_iteration();
-  Ticket& ticket(Watch& watch) const;
+  Ticket& ticket(WaitState& state) const;
 
   const Stage& stage_;
   Index unit_length_;
@@ -61,9 +61,9 @@ class Walker {
   int op_ = -1;
   std::vector<int> slots_;
 
-  std::vector<Watch> watches_;               // one for each wait, in the order of the operations
-  std::vector<int> first_watch_;             // for each operation, of its own waits
-  std::vector<std::vector<int>> waits_for_;  // for each operation, the watches on it
+  std::vector<WaitState> states_;            // one for each wait, in the order of the operations
+  std::vector<int> first_state_;             // for each operation, of its own waits
+  std::vector<std::vector<int>> waits_for_;  // for each operation, the states on it
   std::array<Index, queue_count> signalled_{};
   std::vector<Ticket> waits_;
 };

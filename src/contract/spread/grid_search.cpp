@@ -4,15 +4,15 @@
 namespace einfold {
 namespace {
 
-// With a checkpoint, each rank has this many cells if they then take a time within these bounds.
+// With a checkpoint, each rank gets this many cells, unless a cell's time leaves these bounds.
 constexpr double durable_waves = 32;
 constexpr double least_durable_seconds = 0.02;
 constexpr double most_durable_seconds = 60;
 
-// Cells that are dealt to any rank balance only when there are several for each.
+// The search gives up after this many doublings without gain. Balance needs several cells a rank.
 constexpr int fruitless_doublings = 3;
 
-// More memory than usual must make a phase this much faster.
+// A grid may exceed the usual buffer allowance only if the phase gets this many times faster.
 constexpr double least_gain = 1.25;
 
 struct Trial {
@@ -52,7 +52,7 @@ class GridSearch {
       for (const Label label : model_.candidates()) {
         const std::optional<Grid> next = grid.with_ways(label, model_.extents()[label], factor);
         if (!next) continue;
-        const PhaseModel::Estimate estimate = model_.evaluate(*next, model_.footing(*next));
+        const PhaseModel::Estimate estimate = model_.evaluate(*next, model_.locality(*next));
         if (!best || estimate.score < best->estimate.score) best = {*next, estimate};
       }
       if (best) grid = best->grid;
@@ -62,13 +62,13 @@ class GridSearch {
 
   // The doubling of a label's rounds that has the least `measure`.
   template <class Measure>
-  std::optional<Trial> doubled(const Grid& grid, const PhaseModel::Footing& footing,
+  std::optional<Trial> doubled(const Grid& grid, const PhaseModel::Locality& locality,
                                const Measure& measure) const {
     std::optional<Trial> best;
     for (const Label label : model_.candidates()) {
       const std::optional<Grid> next = grid.with_rounds(label, model_.extents()[label], 2);
       if (!next) continue;
-      const PhaseModel::Estimate estimate = model_.evaluate(*next, footing);
+      const PhaseModel::Estimate estimate = model_.evaluate(*next, locality);
       if (!best || measure(estimate) < measure(best->estimate)) best = {*next, estimate};
     }
     return best;
@@ -76,12 +76,12 @@ class GridSearch {
 
   Trial with_rounds(const Grid& start) const {
     using Estimate = PhaseModel::Estimate;
-    const PhaseModel::Footing footing = model_.footing(start);
-    Trial trial{start, model_.evaluate(start, footing)};
+    const PhaseModel::Locality locality = model_.locality(start);
+    Trial trial{start, model_.evaluate(start, locality)};
 
     while (trial.estimate.buffer_bytes > allowance_) {
       const double pressure = trial.estimate.pressure;
-      const auto next = doubled(trial.grid, footing, [&](const Estimate& estimate) {
+      const auto next = doubled(trial.grid, locality, [&](const Estimate& estimate) {
         return std::pair(estimate.pressure >= pressure,
                          estimate.score * estimate.pressure * estimate.pressure);
       });
@@ -95,7 +95,7 @@ class GridSearch {
     };
     Trial ahead = trial;
     for (int misses = 0; misses < fruitless_doublings; ++misses) {
-      const auto next = doubled(ahead.grid, footing, faster);
+      const auto next = doubled(ahead.grid, locality, faster);
       if (!next) break;
       ahead = *next;
       if (ahead.estimate.buffer_bytes <= allowance_ &&
@@ -108,7 +108,7 @@ class GridSearch {
     const double longest = std::clamp(trial.estimate.score / durable_waves, least_durable_seconds,
                                       most_durable_seconds);
     while (model_.job().durable && trial.estimate.cell_seconds > longest) {
-      const auto next = doubled(trial.grid, footing, faster);
+      const auto next = doubled(trial.grid, locality, faster);
       if (!next || next->estimate.cell_seconds > 0.9 * trial.estimate.cell_seconds) break;
       trial = *next;
     }

@@ -12,16 +12,16 @@ namespace {
 constexpr double network_bandwidth = 12e9;
 constexpr double wave_latency = 3e-5;  // for each doubling of the ranks
 
-// Of a pass over host memory, to copy a box or add it to another.
+// Bytes a second for copying a box in host memory, or for adding it to another.
 constexpr double host_bandwidth = 1e10;
 
 // Messages take memory bandwidth and a core, so this much of their time is not hidden.
 constexpr double overlap_loss = 0.25;
 
-// Named ranks get work unless that is clearly slower.
+// The penalty for idle ranks, so that all ranks get work unless that is clearly slower.
 constexpr double idle_penalty = 2e-3;
 
-// The others of a large tree count only for their launches.
+// Only this many of a tree's costliest steps are modelled. The rest count as launches.
 constexpr int most_steps = 256;
 constexpr int most_sliced_candidates = 24;
 
@@ -37,7 +37,7 @@ void add_labels(Labels& list, std::span<const Label> labels) {
   }
 }
 
-// Exactly 0 if every rank has all of its way's box.
+// The largest share of its box that any rank must fetch from others. Exactly 0 if none must.
 double remote_share(const Distribution& distribution, const Grid& grid, const Shape& extents) {
   if (distribution.layout != Layout::blocks) return 0;
   if (!grid.is_aligned()) return 1;
@@ -117,7 +117,7 @@ double PhaseModel::cell_seconds(Shape cell) const {
         flops_per_position(EINFOLD_PRODUCT, job.work_type) * elements_in(cell, step.all),
         elements * static_cast<double>(size_of(job.work_type)), job.work_type);
   }
-  // What is hoisted out of the slices is made again in each cell. It is seldom more than a slice.
+  // Each cell repeats the work that is hoisted out of the slices, which is taken as half a slice.
   return seconds * (slices + (sliced_.empty() ? 0 : 0.5)) / job_.machine.device_count();
 }
 
@@ -128,8 +128,8 @@ bool PhaseModel::is_summed(const Grid& grid, bool over_ways) const {
   return std::ranges::any_of(grid.cuts, sums);
 }
 
-PhaseModel::Footing PhaseModel::footing(const Grid& grid) const {
-  Footing found{{labels_, job_.job.work_type, Layout::blocks}, {}};
+PhaseModel::Locality PhaseModel::locality(const Grid& grid) const {
+  Locality found{{labels_, job_.job.work_type, Layout::blocks}, {}};
   if (output_ != nullptr && output_->layout != Layout::shared && !job_.durable) {
     found.target = *output_;
   } else {
@@ -151,7 +151,7 @@ PhaseModel::Footing PhaseModel::footing(const Grid& grid) const {
   return found;
 }
 
-PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Footing& footing,
+PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& locality,
                                           Phase* phase) const {
   const Machine& machine = job_.machine;
   const Shape cell = grid.largest_cell(extents_);
@@ -172,16 +172,16 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Footing& footi
   for (int i = 0; i < count_of(inputs_); ++i) {
     const double bytes = inputs_[i]->bytes_in(cell);
     stream(*inputs_[i], bytes, inputs_[i]->layout == Layout::shared);
-    const bool changes = footing.remote[i] > 0 && std::ranges::any_of(inputs_[i]->labels, moves);
-    const int slots = footing.remote[i] > 0 ? 1 + static_cast<int>(changes) : 0;
+    const bool changes = locality.remote[i] > 0 && std::ranges::any_of(inputs_[i]->labels, moves);
+    const int slots = locality.remote[i] > 0 ? 1 + static_cast<int>(changes) : 0;
     if (phase != nullptr) phase->input_slots.push_back(slots);
     estimate.buffer_bytes += slots * bytes;
     estimate.pressure += slots == 0 ? 0 : bytes;
-    traffic += footing.remote[i] * bytes / (changes ? 1 : waves);
+    traffic += locality.remote[i] * bytes / (changes ? 1 : waves);
     copied += slots == 0 ? 0 : 2 * bytes / (changes ? 1 : waves);
   }
 
-  const Distribution& target = footing.target;
+  const Distribution& target = locality.target;
   // Cells with exponents of their own are rescaled and added, even where they do not meet.
   const bool summed = is_summed(grid, false) || job_.strips_exponent;
   const bool to_file = job_.durable || (output_ != nullptr && output_->layout == Layout::shared);
@@ -189,7 +189,7 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Footing& footi
   // A cell's program can add to its output, but for bool.
   const bool can_add =
       !job_.durable && !job_.strips_exponent && job_.job.work_type != DType::boolean;
-  const bool writes_target = in_file || (footing.remote.back() == 0 && (!summed || can_add));
+  const bool writes_target = in_file || (locality.remote.back() == 0 && (!summed || can_add));
   const bool keeps_sum = summed && can_add && !writes_target && waves > 1 &&
                          std::ranges::none_of(labels_, moves) && grid.is_aligned();
   const double bytes =
@@ -202,7 +202,7 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Footing& footi
     const double deliveries = keeps_sum ? 1 / waves : 1;
     estimate.buffer_bytes += (waves > 1 && !keeps_sum ? 2 : 1) * bytes;
     estimate.pressure += bytes;
-    traffic += deliveries * footing.remote.back() * bytes;
+    traffic += deliveries * locality.remote.back() * bytes;
     copied += deliveries * (summed ? 3 : 2) * bytes;
   }
   const double whole = target.bytes_in(extents_);

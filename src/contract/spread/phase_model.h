@@ -11,12 +11,12 @@ class PhaseModel {
   PhaseModel(const SpreadJob& job, std::span<const Distribution> tensors, const Phase& phase,
              Labels labels, const Distribution* output);
 
-  // What follows from a grid's ways alone, and takes a look at every rank to find.
-  struct Footing {
+  // Where a grid puts the data. Finding that visits every rank, but more rounds do not change it.
+  struct Locality {
     Distribution target;
     std::vector<double> remote;  // for each input, then the target: the share that is elsewhere
   };
-  Footing footing(const Grid& grid) const;
+  Locality locality(const Grid& grid) const;
 
   struct Estimate {
     double score = 0;  // the seconds, with a penalty for idle ranks
@@ -26,7 +26,7 @@ class PhaseModel {
   };
 
   // Fills in the rest of `phase` too, if one is given.
-  Estimate evaluate(const Grid& grid, const Footing& footing, Phase* phase = nullptr) const;
+  Estimate evaluate(const Grid& grid, const Locality& locality, Phase* phase = nullptr) const;
 
   const SpreadJob& job() const { return job_; }
   const Shape& extents() const { return extents_; }

@@ -6,7 +6,7 @@
 namespace einfold {
 namespace {
 
-// Up to this many, the quick tree is optimal in flops, and nothing is sliced unless asked for.
+// Up to this many operands, the quick tree is optimal in flops, and is not sliced unless asked.
 constexpr int few_shared_operands = 8;
 
 template <class T>
@@ -23,8 +23,8 @@ Tree find_shared_tree(Group& group, const SpreadJob& job, const Machine& machine
   if (count_of(whole.operands) <= few_shared_operands && !whole.keeps_slices) {
     return brief.tree ? *brief.tree : quick_tree(whole.expression);
   }
-  // It is planned as one rank's job. Where no rank could hold that, it is a forecast with its
-  // budgets.
+  // The whole job is planned as if one rank ran it. If no rank could hold it, the plan is only a
+  // forecast under this rank's budgets.
   Settings settings = brief.settings;
   settings.search.seed += group.rank();
   settings.checkpoint.clear();

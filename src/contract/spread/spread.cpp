@@ -46,7 +46,7 @@ class PhaseBuilder {
                              is_last ? job_.output.labels : labels_[end],
                              is_last ? &job_.output : nullptr);
       const Grid grid = grid_for(model, spread.phases.size());
-      model.evaluate(grid, model.footing(grid), &phase);
+      model.evaluate(grid, model.locality(grid), &phase);
       if (is_last) spread.ends_in_output = may_end_in_output(phase);
       if (spread.ends_in_output) {
         phase.target = job_.output;

@@ -51,12 +51,12 @@ decltype(auto) visit_arithmetic(DType dtype, const Function& function) {
   });
 }
 
-// Work below `grain` units a thread is not worth handing over.
+// The threads to use, so that each has at least `grain` units of work.
 inline int threads_for(Index work, Index grain, int threads) {
   return static_cast<int>(std::clamp<Index>(work / grain, 1, threads));
 }
 
-// With this many, a thread that is held up does not hold up the rest.
+// With several tasks for each thread, one slow thread does not hold up the others.
 inline constexpr Index tasks_per_thread = 8;
 
 // Calls body(item) for each of many small items, which are dealt in ranges.

@@ -5,45 +5,12 @@
 #include <complex>
 #include <mutex>
 
-#include "base/scalars.h"
+#include "device/cpu/dense.h"
 
 namespace einfold::cpu {
 namespace {
 
 static_assert(sizeof(blasint) == sizeof(Index));
-
-template <class T>
-struct Routines;
-template <>
-struct Routines<float> {
-  static constexpr auto gemm = scipy_cblas_sgemm64_;
-  static constexpr auto gemv = scipy_cblas_sgemv64_;
-};
-template <>
-struct Routines<double> {
-  static constexpr auto gemm = scipy_cblas_dgemm64_;
-  static constexpr auto gemv = scipy_cblas_dgemv64_;
-};
-template <>
-struct Routines<std::complex<float>> {
-  static constexpr auto gemm = scipy_cblas_cgemm64_;
-  static constexpr auto gemv = scipy_cblas_cgemv64_;
-};
-template <>
-struct Routines<std::complex<double>> {
-  static constexpr auto gemm = scipy_cblas_zgemm64_;
-  static constexpr auto gemv = scipy_cblas_zgemv64_;
-};
-
-// CBLAS takes real factors by value and complex ones by address.
-template <class T>
-auto factor(const T& value) {
-  if constexpr (is_complex<T>) {
-    return &value;
-  } else {
-    return value;
-  }
-}
 
 CBLAS_TRANSPOSE flag(bool transpose) { return transpose ? CblasTrans : CblasNoTrans; }
 
@@ -52,9 +19,10 @@ template <class T>
 void gemv(bool transpose, Index rows, Index depth, const T* matrix, Index leading, const T* x,
           Index x_stride, const T& beta, T* y, Index y_stride) {
   const T one{1};
-  Routines<T>::gemv(CblasColMajor, flag(transpose), transpose ? depth : rows,
-                    transpose ? rows : depth, factor(one), matrix, leading, x, x_stride,
-                    factor(beta), y, y_stride);
+  version_for<T>(scipy_cblas_sgemv64_, scipy_cblas_dgemv64_, scipy_cblas_cgemv64_,
+                 scipy_cblas_zgemv64_)(CblasColMajor, flag(transpose), transpose ? depth : rows,
+                                       transpose ? rows : depth, cblas_scalar(one), matrix, leading,
+                                       x, x_stride, cblas_scalar(beta), y, y_stride);
 }
 
 std::mutex threads_mutex;
@@ -91,8 +59,10 @@ void gemm(const GemmForm& form, Index m, Index n, const T* a, const T* b, T* c, 
     gemv(!form.transpose_b, n, form.k, b, form.ldb, a, form.transpose_a ? 1 : form.lda, beta, c,
          form.ldc);
   } else {
-    Routines<T>::gemm(CblasColMajor, flag(form.transpose_a), flag(form.transpose_b), m, n, form.k,
-                      factor(one), a, form.lda, b, form.ldb, factor(beta), c, form.ldc);
+    version_for<T>(scipy_cblas_sgemm64_, scipy_cblas_dgemm64_, scipy_cblas_cgemm64_,
+                   scipy_cblas_zgemm64_)(CblasColMajor, flag(form.transpose_a),
+                                         flag(form.transpose_b), m, n, form.k, cblas_scalar(one), a,
+                                         form.lda, b, form.ldb, cblas_scalar(beta), c, form.ldc);
   }
 }
 

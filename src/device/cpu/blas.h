@@ -7,8 +7,8 @@
 
 namespace einfold::cpu {
 
-// LAPACK can only use BLAS's own threads. Their number is the process's, so it is raised just for
-// the life of this, and calls that overlap share the first one's.
+// LAPACK can only use BLAS's own threads, whose count is global to the process. This object raises
+// the count for its lifetime, and overlapping calls share the first call's count.
 class BlasThreads {
  public:
   explicit BlasThreads(int threads);
@@ -20,7 +20,7 @@ class BlasThreads {
   bool raised_;
 };
 
-// Its version, its options and the kernels that it chose.
+// The BLAS library's version, its build options and the kernels that it chose.
 std::string describe_blas();
 
 // One product of `form`, ignoring its other axes: C = op(A) op(B), or C += op(A) op(B).

@@ -1,8 +1,8 @@
 // Multiplies a packed block of a by one of b, tile by tile, straight into the strided c.
 #pragma once
 
+#include "device/cpu/block_copy.h"
 #include "device/cpu/blocking.h"
-#include "device/cpu/mover.h"
 
 namespace einfold::cpu {
 
@@ -15,7 +15,7 @@ struct RowPanel {
   std::vector<Index> lines;
 };
 
-// Where c holds the positions of each shape of box.
+// Multiplies packed blocks, with a table of offsets into c for each shape of box.
 class BlockProduct {
  public:
   struct Block {
@@ -28,7 +28,7 @@ class BlockProduct {
 
   explicit BlockProduct(const Blocking& blocking);
 
-  // Meanwhile it requests the lines of `next`.
+  // Multiplies one block, and prefetches the cache lines of `next` along the way.
   void operator()(const Block& block, Lookahead next) const;
 
  private:

@@ -12,8 +12,8 @@ namespace einfold::cpu {
 namespace {
 
 // Measured on Zen 4, with 32 KiB of first-level and 1 MiB of second-level cache a core.
-constexpr Index far_block_bytes = 1536 * KiB;  // a block of b, which may stay in the third
-constexpr Index most_depth = 256;              // a panel of b stays in the first
+constexpr Index far_block_bytes = 1536 * KiB;  // a block of b, which may stay in the L3 cache
+constexpr Index most_depth = 256;              // a panel of b stays in the L1 cache
 constexpr Index streamed_depth = 64;           // leaves room for longer runs along the other side
 constexpr Index most_lines = 2048;             // rows or columns, which bounds the tables
 constexpr Index task_rows = 2048;              // packing b anew for so many costs about 1%
@@ -22,7 +22,7 @@ constexpr Index least_batch_elements = 4096;   // pays for finding a block and c
 // With fewer uses of each element than this, reading an operand costs as much as multiplying it.
 constexpr Index streamed_reuse = 64;
 
-// A block that stays in the second-level cache, beside the next one as that arrives.
+// The bytes of a block that fits the L2 cache together with the next block being prefetched.
 Index near_block_bytes() {
 #ifdef _SC_LEVEL2_CACHE_SIZE
   static const Index cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
@@ -52,7 +52,7 @@ bool shares_lines(const Axes& axes, Index bytes) {
   });
 }
 
-// Whether the axis that is innermost in `tensor`, of these and the summed ones, is one of these.
+// Whether the innermost axis of `tensor` is one of `kept`, and not one of `summed`.
 bool runs_along(const Axes& kept, const Axes& summed, StrideOf tensor) {
   const auto least = [&](const Axes& axes) {
     Index stride = size_limit;

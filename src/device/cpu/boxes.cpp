@@ -7,7 +7,7 @@
 namespace einfold::cpu {
 namespace {
 
-// Each doubles the number of shapes, and every shape has its own tables.
+// An axis with a short last box doubles the number of shapes, and each shape has its own tables.
 constexpr int max_ragged_axes = 2;
 
 // The side of the largest square that is transposed in registers.

@@ -30,7 +30,7 @@ class Boxes {
   int shape_count() const { return 1 << ragged_count_; }
   Axes shape(int number) const;
 
-  // The same cuts, of only the axes that c lacks or of only those that it has.
+  // The same boxes over only the summed axes (those that c lacks), or only the other axes.
   Boxes part(bool summed) const;
 
  private:

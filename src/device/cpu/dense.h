@@ -12,7 +12,7 @@ namespace einfold::cpu {
 Index dense_workspace(const DenseCall& call);
 void run_dense(const DenseCall& call);
 
-// The families behind those. Each does one member of the batch.
+// run_dense() dispatches to these functions. Each handles one member of the batch.
 void run_blas(const DenseCall& call, Index member);
 void run_lapack(const DenseCall& call, Index member, std::byte* workspace);
 Index lapack_workspace(const DenseCall& call);
@@ -35,6 +35,16 @@ template <class T, class... Versions>
 auto version_for(Versions... versions) {
   constexpr size_t index = (is_complex<T> ? 2 : 0) + (sizeof(RealOf<T>) == 8 ? 1 : 0);
   return std::get<index>(std::tuple(versions...));
+}
+
+// CBLAS takes real factors by value and complex ones by address.
+template <class T>
+auto cblas_scalar(const T& value) {
+  if constexpr (is_complex<T>) {
+    return &value;
+  } else {
+    return value;
+  }
 }
 
 template <class T>

@@ -13,16 +13,6 @@ CBLAS_TRANSPOSE operation_of(const BlasForm& form) {
 
 CBLAS_UPLO triangle_of(Part part) { return part == Part::lower ? CblasLower : CblasUpper; }
 
-// CBLAS takes real factors by value and complex ones by address.
-template <class T>
-auto passed(const T& value) {
-  if constexpr (is_complex<T>) {
-    return &value;
-  } else {
-    return value;
-  }
-}
-
 template <class T>
 void run_typed(const DenseCall& call, Index member) {
   const DenseOperand& result = call.operands[0];
@@ -41,15 +31,15 @@ void run_typed(const DenseCall& call, Index member) {
   const auto triangular = [&](auto routine) {
     const Part stored = a_form.operation == BlasForm::plain ? call.part : transposed(call.part);
     routine(CblasColMajor, side, triangle_of(stored), operation_of(a_form),
-            call.unit_diagonal ? CblasUnit : CblasNonUnit, m, n, passed(alpha), a, a_form.leading,
-            c, ldc);
+            call.unit_diagonal ? CblasUnit : CblasNonUnit, m, n, cblas_scalar(alpha), a,
+            a_form.leading, c, ldc);
   };
   switch (call.routine) {
     case Dense::gemm:
       return version_for<T>(scipy_cblas_sgemm64_, scipy_cblas_dgemm64_, scipy_cblas_cgemm64_,
                             scipy_cblas_zgemm64_)(
-          CblasColMajor, operation_of(a_form), operation_of(b_form), m, n, k, passed(alpha), a,
-          a_form.leading, b, b_form.leading, passed(beta), c, ldc);
+          CblasColMajor, operation_of(a_form), operation_of(b_form), m, n, k, cblas_scalar(alpha),
+          a, a_form.leading, b, b_form.leading, cblas_scalar(beta), c, ldc);
     case Dense::herk:
       return version_for<T>(scipy_cblas_ssyrk64_, scipy_cblas_dsyrk64_, scipy_cblas_cherk64_,
                             scipy_cblas_zherk64_)(CblasColMajor, triangle_of(call.part),

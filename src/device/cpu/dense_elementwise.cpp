@@ -137,7 +137,7 @@ void swap_rows(const DenseCall& call, Index member, int threads) {
   });
 }
 
-// Only simulated GPUs ask for this.
+// Dense::admit, which on the CPU only the simulated GPUs use.
 template <class T>
 void admit(const DenseCall& call, Index member) {
   const DenseOperand& c = call.operands[0];

@@ -109,7 +109,7 @@ std::array<Index, 3> bytes_of(const Arrays<T>& arrays) {
           round_up(arrays.integer_count * Index{sizeof(Index)}, line)};
 }
 
-// Asking costs as much as factoring a tiny matrix, so the last answer is kept.
+// A workspace query costs as much as factoring a tiny matrix, so the last answer is cached.
 template <class T>
 Arrays<T> arrays_for(const DenseCall& call) {
   thread_local std::tuple<Dense, bool, Index, Index> question{};

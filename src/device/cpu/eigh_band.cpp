@@ -81,8 +81,8 @@ void reflect_diagonal(T* d, Index leading, Index order, const Short<T>& v, T tau
   }
 }
 
-// Each step finishes the last reflector on the block left of the diagonal, which fills it. A new
-// one clears that block's first column; later sweeps clear the others.
+// Each step applies the previous reflector to the block left of the diagonal, which makes a bulge.
+// A new reflector clears the bulge's first column, and later sweeps clear its other columns.
 template <class T, class Await>
 void sweep(const Columns<T>& band, const Columns<T>& reflectors, Index s, const Await& await_step) {
   const Index width = band.rows / 2;
@@ -111,8 +111,8 @@ void sweep(const Columns<T>& band, const Columns<T>& reflectors, Index s, const 
   }
 }
 
-// A sweep keeps two steps behind the one before it. They are dealt in order, so that one is
-// running.
+// Each sweep stays two steps behind the previous sweep. Threads take the sweeps in order, so the
+// sweep that a thread waits for is always running.
 template <class T>
 void chase(const Columns<T>& band, const Columns<T>& reflectors, Index sweeps, int most_threads) {
   const Index useful = band.rows < full_band ? 1 : band.columns / band.rows / 4;

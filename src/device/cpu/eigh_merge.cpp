@@ -8,14 +8,14 @@
 namespace einfold::cpu {
 namespace {
 
-struct Alone {
+struct TeamOfOne {
   static constexpr int lane = 0;
   static constexpr int size = 1;
   static double sum(double part) { return part; }
   static double product(double part) { return part; }
 };
 
-// For items that each pass over `length` elements.
+// Calls body(i) in parallel for `count` rows or columns, each of `length` elements.
 template <class Body>
 void for_each_line(Index count, Index length, int threads, const Body& body) {
   const Index share = ceil_div(Index{1} << 16, std::max<Index>(length, 1));
@@ -26,9 +26,9 @@ void for_each_line(Index count, Index length, int threads, const Body& body) {
 
 void solve_secular(const SecularTable& table, double rho, int threads) {
   const auto pass = [&](const auto& body) { for_each_line(table.rows, table.rows, threads, body); };
-  pass([&](Index j) { find_root(table, rho, j, Alone{}); });
-  pass([&](Index i) { find_weight(table, i, Alone{}); });
-  pass([&](Index j) { find_scale_and_ends(table, j, Alone{}); });
+  pass([&](Index j) { find_root(table, rho, j, TeamOfOne{}); });
+  pass([&](Index i) { find_weight(table, i, TeamOfOne{}); });
+  pass([&](Index j) { find_scale_and_ends(table, j, TeamOfOne{}); });
 }
 
 template <class Real>

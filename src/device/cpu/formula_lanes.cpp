@@ -56,8 +56,8 @@ const T* group_of(const Lanes& lanes, Index group) {
   return reinterpret_cast<const T*>(lanes.data) + (group * lanes.step);
 }
 
-// out = function(a, b, a2). An accumulator is both `a` and `out`, and may be ahead of itself in
-// `b`.
+// out = function(a, b, a2). In a fold, `a` is `out`, and `b` may be later lanes of the same
+// register.
 template <class A, class B, class Function>
 void for_lanes(const LaneWork work, const Function& function) {
   auto* out = reinterpret_cast<decltype(function(A{}, B{}, B{}))*>(work.out);
@@ -145,7 +145,7 @@ void store_lanes(const LaneMove& move) {
   for_elements(move, []<class T>(T& element, const auto& lane) { element = cast_scalar<T>(lane); });
 }
 
-// Each set gets copies of the loops above, inlined and so built with its own instructions.
+// Each instruction set gets its own inlined copies of the loops above.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define EINFOLD_LANE_LOOPS(Set, attribute, isa_letter, bytes)                            \
   struct Set {                                                                           \

@@ -38,7 +38,7 @@ struct LaneLoops {
   void (*store)(const LaneMove& move);
 };
 
-// Those of the chosen instruction set.
+// The loops for the chosen instruction set.
 const LaneLoops& lane_loops();
 
 }  // namespace einfold::cpu

@@ -16,7 +16,7 @@
 namespace einfold::cpu {
 namespace {
 
-// Some registers of this many lanes fit the first cache, and an instruction's cost is spread.
+// Few enough lanes for several registers to fit the L1 cache, and enough to hide the dispatch.
 constexpr Index block_lanes = 512;
 
 // Instructions times positions: what a thread takes at a time, and what is worth waking one for.
@@ -25,7 +25,7 @@ constexpr Index task_work = Index{1} << 17;
 using Digits = std::array<Index, formula::most_axes>;
 
 struct RegisterFile {
-  // The last two take turns as the passing register, since a result may be wider than its argument.
+  // The last two alternate as the passing register, since a result may be wider than its argument.
   alignas(
       64) std::array<std::array<formula::Word, block_lanes + lane_group>, formula::passing + 2> own;
   alignas(64) std::array<std::array<formula::Word, lane_group>, formula::most_constants> reals;
@@ -84,8 +84,8 @@ class Interpreter {
   }
 
   std::byte* target(std::uint8_t number) {
-    if (number == formula::passing) turn_ ^= 1;
-    std::byte* memory = own(number + (number == formula::passing ? turn_ : 0));
+    if (number == formula::passing) passing_slot_ ^= 1;
+    std::byte* memory = own(number + (number == formula::passing ? passing_slot_ : 0));
     registers_[number] = memory;
     return memory;
   }
@@ -194,7 +194,7 @@ class Interpreter {
     }
   }
 
-  // A loop runs past the count, where the accumulator must stay as it is.
+  // Lane loops run past the count, so the accumulator's lanes beyond it are saved and restored.
   void fold(const formula::Instruction& in) {
     if (count_ % lane_group == 0) return loops_.compute(work_of(in));
     std::array<formula::Word, lane_group> beyond;
@@ -220,7 +220,7 @@ class Interpreter {
   RegisterFile& file_;
   bool lanes_are_reduced_;
   std::array<const std::byte*, formula::first_constant> registers_;  // a load may point at memory
-  int turn_ = 0;
+  int passing_slot_ = 0;
   Digits digits_{};
   Index count_ = 0;
   Index part_ = 0;

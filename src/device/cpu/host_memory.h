@@ -12,7 +12,7 @@ struct HostLimits {
   Index cgroup = size_limit;  // the tightest of the enclosing ones
   Index address_space = size_limit;
 
-  // The least of what the kernel calls available, and what those two leave.
+  // The least of what the kernel calls available, and what the two limits above leave.
   Index free = 0;
 };
 

@@ -68,7 +68,7 @@ struct TileKernels {
   // [vectors - 1][columns - 1]
   std::array<std::array<TileFunction, max_tile_columns>, max_tile_vectors> multiply{};
   MovesBySize add{};
-  // By Factor. The first add a row of products to a row of sums, the second to one sum.
+  // Indexed by Factor. add_rows adds a row of products to a row of sums, and sum_rows to one sum.
   std::array<RowFunction, 3> add_rows{}, sum_rows{};
 };
 
@@ -82,10 +82,10 @@ struct Isa {
   TileKernels float32, float64, complex64, complex128;
 };
 
-// Those that this processor can run, the widest first.
+// The instruction sets that this processor can run, the widest first.
 std::span<const Isa* const> supported_isas();
 
-// The widest, or the one that the variable EINFOLD_CPU_ISA names.
+// The widest supported set, or the one that the variable EINFOLD_CPU_ISA names.
 const Isa& chosen_isa();
 
 const Isa& baseline_isa();

@@ -19,7 +19,7 @@ enum class Method : std::uint8_t { rows, blas, packed };
 // The thresholds were measured on Zen 4. A BLAS call costs about this many multiplications.
 constexpr Index call_overhead = 256;
 
-// Up to here BLAS multiplies without packing, and its lower cost of starting decides.
+// Up to this many multiplications BLAS does not pack, and wins by its lower start-up cost.
 constexpr Index small_product = Index{1} << 18;
 
 // From this order on BLAS is as fast as the packed product here, and tuned for more processors.

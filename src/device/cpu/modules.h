@@ -5,7 +5,7 @@
 
 namespace einfold::cpu {
 
-// Its launches need no queue, and are done on return.
+// The CPU's launches need no queue, and have finished when they return.
 extern const einfold_module_table module_table;
 
 }  // namespace einfold::cpu

@@ -37,19 +37,19 @@ class Packer {
         for (const Offsets& term : positions_of(blocking.k.shape(k_shape))) {
           terms.push_back({term.*tensor * bytes, count_of(terms) * panel * bytes});
         }
-        movers_.emplace_back(*blocking.isa, bytes, rows, std::move(terms));
+        copies_.emplace_back(*blocking.isa, bytes, rows, std::move(terms));
       }
     }
   }
 
-  const Mover& mover(int batch_shape, int line_shape, int k_shape) const {
-    return movers_[(((batch_shape * line_shapes_) + line_shape) * k_shapes_) + k_shape];
+  const BlockCopy& copy_for(int batch_shape, int line_shape, int k_shape) const {
+    return copies_[(((batch_shape * line_shapes_) + line_shape) * k_shapes_) + k_shape];
   }
 
  private:
   int line_shapes_;
   int k_shapes_;
-  std::vector<Mover> movers_;
+  std::vector<BlockCopy> copies_;
 };
 
 // Threads share no packed block, so they never wait for each other.
@@ -85,7 +85,7 @@ class PackedProduct {
 
   struct Source {
     const std::byte* origin = nullptr;
-    const Mover* pack = nullptr;
+    const BlockCopy* pack = nullptr;
 
     bool operator==(const Source&) const = default;
     Lookahead look_unless(const Source& packed) const {
@@ -117,8 +117,8 @@ class PackedProduct {
     };
     const auto* a = static_cast<const std::byte*>(cut_.swapped ? args.b : args.a);
     const auto* b = static_cast<const std::byte*>(cut_.swapped ? args.a : args.b);
-    return {{a + offset(&Offsets::a), &a_packer_.mover(batch.shape, m.shape, k.shape)},
-            {b + offset(&Offsets::b), &b_packer_.mover(batch.shape, n.shape, k.shape)},
+    return {{a + offset(&Offsets::a), &a_packer_.copy_for(batch.shape, m.shape, k.shape)},
+            {b + offset(&Offsets::b), &b_packer_.copy_for(batch.shape, n.shape, k.shape)},
             {packed, packed + (cut_.batch.volume() * cut_.a_bytes()),
              static_cast<std::byte*>(args.c) + offset(&Offsets::c), batch.shape, m.shape, n.shape,
              k.shape, at.k > 0 || args.accumulate != 0}};
@@ -135,7 +135,7 @@ class PackedProduct {
       const Step next = at.task < end ? step_at(args, at, packed) : step;
       const Lookahead a = next.a.look_unless(step.a);
       const Lookahead b = next.b.look_unless(step.b);
-      // Where b's block is the far one, it would push a's out of the cache.
+      // With several blocks of a, b's block is the large one. Prefetching it would evict a's.
       multiply_(step.block, cut_.m.count() > 1 || a.lines() >= b.lines() ? a : b);
       last = std::exchange(step, next);
     }

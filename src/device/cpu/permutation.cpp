@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "device/cpu/arithmetic.h"
+#include "device/cpu/block_copy.h"
 #include "device/cpu/boxes.h"
-#include "device/cpu/mover.h"
 
 namespace einfold::cpu {
 namespace {
@@ -28,15 +28,15 @@ Routine make_permutation(const KernelSpec& spec) {
   Axes axes = spec.axes;
   sort_by_stride(axes, &Axis::c);
   const Boxes boxes(axes, permuted_box_bytes / bytes, {.a = 1, .c = 1});
-  std::vector<Mover> movers;
+  std::vector<BlockCopy> copies;
   for (int shape = 0; shape < boxes.shape_count(); ++shape) {
-    movers.push_back(box_mover(chosen_isa(), bytes, boxes.shape(shape)));
+    copies.push_back(box_copy(chosen_isa(), bytes, boxes.shape(shape)));
   }
   const int threads = threads_for(volume_of(axes), element_grain, spec.threads);
-  return [boxes, movers = std::move(movers), bytes, threads](const einfold_kernel_args& args) {
+  return [boxes, copies = std::move(copies), bytes, threads](const einfold_kernel_args& args) {
     parallel_ranges(boxes.count(), threads, [&](Index number) {
       const Boxes::Box box = boxes[number];
-      movers[box.shape](static_cast<const std::byte*>(args.a) + (box.origin.a * bytes),
+      copies[box.shape](static_cast<const std::byte*>(args.a) + (box.origin.a * bytes),
                         static_cast<std::byte*>(args.c) + (box.origin.c * bytes));
     });
   };

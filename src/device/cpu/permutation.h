@@ -5,7 +5,7 @@
 
 namespace einfold::cpu {
 
-// Whether a conversion is one, and has no long rows that could be copied whole.
+// Whether `spec` keeps the type, and has no long rows that could be copied whole.
 bool is_permutation(const KernelSpec& spec);
 
 Routine make_permutation(const KernelSpec& spec);

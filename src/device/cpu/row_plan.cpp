@@ -17,7 +17,7 @@ constexpr Index unstaged_row_bytes = 256;
 // Operands that lack some axes fit their buffers with a box this many times as large.
 constexpr Index most_reuse = 16;
 
-// Rows run along the axes that the same tensors hold as this one.
+// Two axes have the same role if the same tensors have them. A row's axes all have one role.
 bool same_role(const Axis& x, const Axis& y) {
   return (x.a == 0) == (y.a == 0) && (x.b == 0) == (y.b == 0) && (x.c == 0) == (y.c == 0);
 }
@@ -76,10 +76,10 @@ RowPlan::Step make_step(const Isa& isa, Index bytes, Axes box, const Axis& role)
   box = rows_first(std::move(box), role);
   RowPlan::Step step;
   if (!is_contiguous(row, &Axis::a)) {
-    step.stage_a = box_mover(isa, bytes, make_dense(box, &Axis::a, row.size()));
+    step.stage_a = box_copy(isa, bytes, make_dense(box, &Axis::a, row.size()));
   }
   if (role.b != 0 && !is_contiguous(row, &Axis::b)) {
-    step.stage_b = box_mover(isa, bytes, make_dense(box, &Axis::b));
+    step.stage_b = box_copy(isa, bytes, make_dense(box, &Axis::b));
   }
   const auto others = std::span(box).subspan(row.size());
   for (const Offsets& at : positions_of(others)) step.starts.push_back({at.a, at.b, at.c});
@@ -138,9 +138,9 @@ RowPlan::RowPlan(const KernelSpec& spec) {
     if (volume_of(axes) > elements_of(axes, &Axis::c) ||
         !is_contiguous(with_role(box, role), &Axis::c)) {
       Axes copy = make_dense(box, &Axis::c);
-      made.read = box_mover(isa, bytes, copy);
+      made.read = box_copy(isa, bytes, copy);
       for (Axis& axis : copy) std::swap(axis.a, axis.c);
-      made.write = box_mover(isa, bytes, copy);
+      made.write = box_copy(isa, bytes, copy);
     }
     for (int terms = 0; terms < summed.shape_count(); ++terms) {
       Axes whole = summed.shape(terms);

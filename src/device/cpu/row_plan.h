@@ -4,12 +4,12 @@
 
 #include <optional>
 
+#include "device/cpu/block_copy.h"
 #include "device/cpu/boxes.h"
-#include "device/cpu/mover.h"
 
 namespace einfold::cpu {
 
-// Of each of the buffers for a, b and the sums.
+// The size of each of the three buffers: for a, for b and for the sums.
 inline constexpr Index row_buffer_bytes = 16 * KiB;
 
 struct RowPlan {
@@ -17,7 +17,7 @@ struct RowPlan {
 
   // For one shape of the kept axes and one of the summed.
   struct Step {
-    std::optional<Mover> stage_a, stage_b;
+    std::optional<BlockCopy> stage_a, stage_b;
     std::vector<Rows::Start> starts;
     Index length = 0;
     Index terms = 0;  // added to each sum, one after another
@@ -25,8 +25,8 @@ struct RowPlan {
 
   // For one shape of the kept axes.
   struct Results {
-    // Between c and the sums. There are none if nothing is summed and c has the rows itself.
-    std::optional<Mover> read, write;
+    // Copies between c and the sums. Both are absent if nothing is summed and c's rows are dense.
+    std::optional<BlockCopy> read, write;
     Index count = 0;
     std::vector<Step> steps;
   };

@@ -9,13 +9,13 @@ namespace {
 // Terms are summed in blocks, and then the blocks, so that rounding errors grow far more slowly.
 constexpr Index block_terms = 64;
 
-// Blocks of single precision are summed in double: 2^24 ones are the most that it can count.
+// Blocks of floats are summed in double, since a float stops counting ones at 2^24.
 template <class T>
 using Total = std::conditional_t<
     std::is_same_v<T, float>, double,
     std::conditional_t<std::is_same_v<T, std::complex<float>>, std::complex<double>, T>>;
 
-// Left unset, which an array of std::complex would not be.
+// Uninitialized storage. An array of std::complex would be filled with zeros.
 template <class T, Index Count>
 class Buffer {
  public:
@@ -40,7 +40,8 @@ class RowProduct {
   static constexpr Index capacity = row_buffer_bytes / sizeof(T);
 
   static const std::byte* staged(const void* operand, Index offset,
-                                 const std::optional<Mover>& stage, Buffer<T, capacity>& buffer) {
+                                 const std::optional<BlockCopy>& stage,
+                                 Buffer<T, capacity>& buffer) {
     const auto* place = reinterpret_cast<const std::byte*>(static_cast<const T*>(operand) + offset);
     if (!stage) return place;
     (*stage)(place, buffer.bytes());

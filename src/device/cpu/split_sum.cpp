@@ -13,7 +13,7 @@ namespace {
 // A partial result stays in its core's own cache.
 constexpr Index most_partial_bytes = 512 * KiB;
 
-// Adding a partial result is then a small part of computing it.
+// With this many terms in each part, adding the partial results costs little beside making them.
 constexpr Index least_part_terms = 256;
 
 // Parts differ by one position of the axis, so by at most one in this many.
@@ -37,7 +37,7 @@ struct Split {
         round_up(elements_of(spec.axes, &Axis::c) * size_of(spec.input_type), line_bytes);
   }
 
-  // With a dense result. It has `extra` positions more than the shortest part.
+  // One thread's part, with a dense result and `extra` positions more than the shortest part.
   KernelSpec part(KernelSpec spec, Index extra) const {
     spec.axes[axis].extent = (spec.axes[axis].extent / parts) + extra;
     Index next = 1;

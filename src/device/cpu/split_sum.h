@@ -5,7 +5,7 @@
 
 namespace einfold::cpu {
 
-// Whether that is worth doing, and the partial results fit in `workspace_bytes`.
+// Whether splitting the sum pays, and the partial results fit in `workspace_bytes`.
 bool splits_sum(const KernelSpec& spec, Index workspace_bytes);
 
 Index split_sum_bytes(const KernelSpec& spec);

@@ -1,6 +1,6 @@
 // The compiler's vectors, for the loops that each isa_*.cpp builds with its own EINFOLD_TARGET.
 //
-// Only functions marked with it get the wider instructions. Each is a template on the file's own
+// Only functions with that macro get the wider instructions. Each is a template on the file's own
 // `Set`, a type without linkage, so the linker can never hand one to code for another processor.
 #pragma once
 

@@ -64,7 +64,7 @@ Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors&
   return result;
 }
 
-// In these two the slabs take turns at every step, so that no device waits for its work.
+// Both undo functions give every slab its work at each step, so that no device is left idle.
 void undo_chase(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs) {
   const Scope scope(plan.lead());
   std::vector<Feed> feeds;

@@ -30,7 +30,7 @@ Deflation deflate(std::span<Eigenpair> pairs, Index split, double coupling, doub
   std::iota(ascending.begin(), ascending.end(), 0);
   std::ranges::stable_sort(ascending, {}, [&](Index i) { return pairs[i].value; });
 
-  // A pair goes if its weight is negligible, or can be rotated into that of a close neighbour.
+  // A pair is deflated if its weight is negligible, or can be rotated into a close neighbour's.
   Deflation result{.rho = 2 * std::abs(coupling)};
   std::vector<Index> set_aside;
   for (const Index i : ascending) {

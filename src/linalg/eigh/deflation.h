@@ -28,8 +28,8 @@ struct Deflation {
   std::vector<Rotation> rotations{};
 };
 
-// `pairs` are those of two halves, the first `split` from the upper one, and `coupling` was between
-// them. It rotates and reorders them, changing the matrix by about `tolerance`.
+// Rotates and reorders `pairs`, which changes the matrix by about `tolerance`. The first `split`
+// pairs are the upper half's, and `coupling` is the off-diagonal entry between the halves.
 Deflation deflate(std::span<Eigenpair> pairs, Index split, double coupling, double tolerance);
 
 // Fills the columns of the table that the solver reads, and those that undo the deflation.

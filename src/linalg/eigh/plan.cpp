@@ -10,31 +10,29 @@
 namespace einfold::linalg::two_stage {
 namespace {
 
-// Sizes follow from how many of the matrix's columns a device holds. The first stage reads the
-// whole triangle once for each band's width of columns, so the band is the last thing to be
-// narrowed.
+// Block sizes follow from how many columns a device holds. The first stage reads the whole triangle
+// once for each band's width of columns, so the band is narrowed last.
 constexpr Index columns_for_full_band = 1280;
 
 // The kernel that undoes the chase fills an H100 with this many columns, or half as many complex.
 constexpr Index widest_slab = Index{132} * 128;
 
-// With more blocks or slabs than these a run would seem to hang, out of what is likely a mistyped
-// budget. It is refused instead.
+// A run with more blocks or slabs would seem to hang. Its budget is likely mistyped, and refused.
 constexpr Index most_blocks = 128;
 constexpr Index most_slabs = 64;
 
 // For the rounding of a few allocations.
 constexpr Index slack = 8 * Stack::alignment;
 
-// Devices cannot reach each other's memory, so data on one of them decide who works.
-std::vector<Worker*> crew_for(Session& session, DeviceId device, const Matrix& vectors) {
-  std::vector<Worker*> crew;
-  for (int turn = 0; turn < session.worker_count(); ++turn) {
-    Worker& worker = session.worker(turn);
+// Devices cannot reach each other's memory, so one that holds the matrix or vectors works alone.
+std::vector<Worker*> workers_for(Session& session, DeviceId device, const Matrix& vectors) {
+  std::vector<Worker*> workers;
+  for (int number = 0; number < session.worker_count(); ++number) {
+    Worker& worker = session.worker(number);
     if (worker.id() == device || (!vectors.empty() && worker.holds(vectors))) return {&worker};
-    crew.push_back(&worker);
+    workers.push_back(&worker);
   }
-  return crew;
+  return workers;
 }
 
 // What the back-transformation needs beside its slab and two tiles of `panel` rows.
@@ -71,13 +69,13 @@ Index Plan::slab_columns(Index count, Index room, bool in_place) const {
   const Index each = (in_place ? 0 : column_bytes()) + (2 * panel * size_of(dtype));
   const Index most =
       std::max(std::min((room - scratch_bytes(*this, room)) / each, widest_slab), least_slab());
-  return ceil_div(count, round_up(ceil_div(count, most), count_of(crew)));
+  return ceil_div(count, round_up(ceil_div(count, most), count_of(workers)));
 }
 
 Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, const Matrix& vectors) {
-  Plan plan{order, dtype, crew_for(session, device, vectors), 0, 0, 0, 0, 1, false};
+  Plan plan{order, dtype, workers_for(session, device, vectors), 0, 0, 0, 0, 1, false};
   const Index room = plan.lead().available();
-  // Homes take from the memory in which the CPU works, and leave it this much.
+  // On the CPU, stored blocks and working buffers share one budget. The buffers get this much.
   const Index working = plan.lead().is_cpu() ? std::min(room / 2, GiB) : room;
   const Index columns = working / plan.column_bytes();
   const Index least = power_of_two(order / most_blocks, 4, size_limit);
@@ -97,7 +95,7 @@ Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, cons
   const bool in_place = is_ready(plan.lead(), vectors, dtype);
   const Index slab = in_place ? 0 : std::min({vectors.columns, order / 4, widest_slab});
   plan.keeps_reflectors =
-      plan.crew.size() == 1 &&
+      plan.workers.size() == 1 &&
       rest >= scratch_bytes(plan, rest) + ((slab + (3 * plan.panel)) * plan.column_bytes());
   return plan;
 }

@@ -17,12 +17,11 @@ class Peers {
   virtual int count() const { return 1; }
   virtual bool owns(Index /*block*/) const { return true; }
 
-  // Every rank's matrix, which its lead holds, becomes that of the block's owner; or the sum of
-  // all.
+  // `held` is in the lead's memory. share() broadcasts the block owner's; sum() adds all ranks'.
   virtual void share(const Matrix& /*held*/, Index /*block*/) {}
   virtual void sum(const Matrix& /*held*/) {}
 
-  // A home on this rank with what the block's owner has at `home`. It lasts until the next call.
+  // A local copy of what the block's owner has at `home`. It is valid until the next call.
   virtual Matrix obtain(const Matrix& home, Index /*block*/) { return home; }
 };
 
@@ -31,7 +30,8 @@ inline Peers no_peers;
 struct Plan {
   Index order;
   DType dtype;
-  std::vector<Worker*> crew;  // the first leads: it has the panels, the band and the secular roots
+  std::vector<Worker*>
+      workers;  // the first leads: it has the panels, the band and the secular roots
 
   Index band;             // the half-width
   Index panel;            // the rank of a trailing update; a multiple of `band`
@@ -41,7 +41,7 @@ struct Plan {
   bool keeps_reflectors;  // in the lead's memory, and not at homes
   Peers* peers = &no_peers;
 
-  Worker& lead() const { return *crew.front(); }
+  Worker& lead() const { return *workers.front(); }
   bool is_complex() const { return kind_of(dtype) == Kind::complex; }
   Index column_bytes() const { return round_up(order, padding) * size_of(dtype); }
 

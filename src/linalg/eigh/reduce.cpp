@@ -11,19 +11,19 @@ namespace einfold::linalg::two_stage {
 namespace {
 
 // A worker that has blocks of the matrix. Rows are numbered as the matrix's.
-struct Member {
+struct Holder {
   Worker* worker;
   Matrix v, w;  // the panel so far
   Matrix y;     // its share of A times the latest strip of V
   std::optional<Slots> slots{};
 };
 
-// A block of columns, in its member's memory or streamed there from a home. The square at its top
+// A block of columns, in its holder's memory or streamed there from a home. The square at its top
 // is whole.
 struct Block {
   Matrix matrix;
   Index first;
-  size_t member;
+  size_t holder;
 };
 
 class Reduction {
@@ -38,9 +38,9 @@ class Reduction {
   }
 
   void load(const Hermitian& a) {
-    for_each_block(0, Use::write, [&](Member& member, Index first, const Matrix& tile) {
-      a.load(*member.worker, first, tile);
-      mirror_lower(*member.worker, tile.row_range(0, tile.columns));
+    for_each_block(0, Use::write, [&](Holder& holder, Index first, const Matrix& tile) {
+      a.load(*holder.worker, first, tile);
+      mirror_lower(*holder.worker, tile.row_range(0, tile.columns));
     });
   }
 
@@ -48,9 +48,9 @@ class Reduction {
     const Index width = std::min(plan_.panel, plan_.order - first);
     const Block& block = blocks_[first / plan_.block];
     const Index at = first - block.first;
-    const Matrix v = members_[0].v.block(first, 0, plan_.order, width);
+    const Matrix v = holders_[0].v.block(first, 0, plan_.order, width);
     if (owns(first))
-      move(block.matrix.block(at, at, v.rows, width), *members_[block.member].worker, v);
+      move(block.matrix.block(at, at, v.rows, width), *holders_[block.holder].worker, v);
     if (wants_vectors()) fill(lead(), t_, 0);
     for (Index done = 0; done < width; done += plan_.band) reduce_strip(first, done, band);
 
@@ -61,12 +61,12 @@ class Reduction {
       lead().copy(t_, kept_.factors.column_range(first, plan_.panel));
     }
     if (first + width == plan_.order) return;
-    share(&Member::v, first + width, 0, width);
-    share(&Member::w, first + width, 0, width);
-    for_each_block(first + width, Use::update, [&](Member& member, Index row, const Matrix& tile) {
+    share(&Holder::v, first + width, 0, width);
+    share(&Holder::w, first + width, 0, width);
+    for_each_block(first + width, Use::update, [&](Holder& holder, Index row, const Matrix& tile) {
       for (const auto& [left, right] :
-           {std::tie(member.v, member.w), std::tie(member.w, member.v)}) {
-        gemm(*member.worker, -1, left.row_range(row), right.row_range(row, tile.columns).h(), 1,
+           {std::tie(holder.v, holder.w), std::tie(holder.w, holder.v)}) {
+        gemm(*holder.worker, -1, left.row_range(row), right.row_range(row, tile.columns).h(), 1,
              tile);
       }
     });
@@ -81,26 +81,25 @@ class Reduction {
 
   void enlist(Worker& worker) {
     const auto columns = [&](Index count) { return plan_.allocate(worker, plan_.order, count); };
-    members_.push_back({&worker, columns(plan_.panel), columns(plan_.panel), columns(plan_.band)});
+    holders_.push_back({&worker, columns(plan_.panel), columns(plan_.panel), columns(plan_.band)});
   }
 
-  // The last blocks are read most often, so they are the ones that stay on the devices. A matrix
-  // that fits one device stays there: each strip would cost the others more in copies than it
-  // saves.
+  // The last blocks are read most often, so those stay on the devices. A matrix that fits one
+  // device uses only that one, since copying each strip to others would cost more than it saves.
   void place_blocks() {
     Session& session = lead().session();
     const bool in_place = wants_vectors() && lead().holds(kept_.to_band.back());
     if (!(wants_vectors() && plan_.keeps_reflectors) &&
         (in_place || plan_.peers->count() > 1 || plan_.triangle_bytes() > lead().available())) {
-      for (size_t i = 1; i < plan_.crew.size(); ++i) enlist(*plan_.crew[i]);
-      for (Member& member : members_) {
-        member.slots.emplace(*member.worker, plan_.dtype, plan_.order * plan_.block_columns(0));
+      for (size_t i = 1; i < plan_.workers.size(); ++i) enlist(*plan_.workers[i]);
+      for (Holder& holder : holders_) {
+        holder.slots.emplace(*holder.worker, plan_.dtype, plan_.order * plan_.block_columns(0));
       }
     }
-    if (members_.size() > 1) relay_ = session.allocate_home(plan_.dtype, plan_.order, plan_.panel);
+    if (holders_.size() > 1) relay_ = session.allocate_home(plan_.dtype, plan_.order, plan_.panel);
     for (Index number = plan_.block_count() - 1; number >= 0; --number) {
-      const size_t member = number / plan_.peers->count() % members_.size();
-      Worker& worker = *members_[member].worker;
+      const size_t holder = number / plan_.peers->count() % holders_.size();
+      Worker& worker = *holders_[holder].worker;
       const Index rows = plan_.block_rows(number);
       const Index columns = plan_.block_columns(number);
       const bool is_there = wants_vectors() && worker.holds(kept_.to_band[number]);
@@ -112,30 +111,30 @@ class Reduction {
         matrix = wants_vectors() ? kept_.to_band[number]
                                  : session.allocate_home(plan_.dtype, rows, columns);
       }
-      blocks_.push_back({matrix, number * plan_.block, member});
+      blocks_.push_back({matrix, number * plan_.block, holder});
     }
     std::ranges::reverse(blocks_);
   }
 
-  // Calls visit(member, row, tile) for the part of each block past row and column `from`.
+  // Calls visit(holder, row, tile) for the part of each block past row and column `from`.
   template <class Visit>
   void for_each_block(Index from, Use use, const Visit& visit) {
     for (const Block& block : std::span(blocks_).subspan(from / plan_.block)) {
       if (!owns(block.first)) continue;
-      Member& member = members_[block.member];
+      Holder& holder = holders_[block.holder];
       const Index at = std::max<Index>(from - block.first, 0);
       const Matrix home = block.matrix.from(at, at);
       Matrix tile = home;
-      if (!member.worker->holds(home)) {
-        tile = use == Use::write ? member.slots->next(home.rows, home.columns)
-                                 : member.slots->load(home);
+      if (!holder.worker->holds(home)) {
+        tile = use == Use::write ? holder.slots->next(home.rows, home.columns)
+                                 : holder.slots->load(home);
       }
-      visit(member, block.first + at, tile);
-      if (use != Use::read) member.worker->copy(tile, home);
+      visit(holder, block.first + at, tile);
+      if (use != Use::read) holder.worker->copy(tile, home);
     }
   }
 
-  // To the lead, from a home or from the memory of `owner`.
+  // Copies to the lead, from a home or from the memory of `owner`.
   void move(const Matrix& from, Worker& owner, const Matrix& to) {
     if (&owner == &lead() || !owner.holds(from)) return lead().copy(from, to);
     const Matrix between = relay_.reshaped(from.rows, from.columns);
@@ -143,41 +142,41 @@ class Reduction {
     lead().copy(between, to);
   }
 
-  // From the lead to the other members.
-  void share(Matrix Member::* panel, Index row, Index column, Index count) {
-    if (members_.size() == 1) return;
-    const auto part = [&](const Member& member) {
-      return (member.*panel).block(row, column, plan_.order, count);
+  // Copies columns of a panel from the lead to the other workers.
+  void share(Matrix Holder::* panel, Index row, Index column, Index count) {
+    if (holders_.size() == 1) return;
+    const auto part = [&](const Holder& holder) {
+      return (holder.*panel).block(row, column, plan_.order, count);
     };
     const Matrix between = relay_.reshaped(plan_.order - row, count);
-    lead().copy(part(members_[0]), between);
-    for (const Member& member : std::span(members_).subspan(1)) {
-      member.worker->copy(between, part(member));
+    lead().copy(part(holders_[0]), between);
+    for (const Holder& holder : std::span(holders_).subspan(1)) {
+      holder.worker->copy(between, part(holder));
     }
   }
 
   // The lead's y = A v from `row` on, with A as of the last update. `spare` is of y's shape.
   void multiply_strip(Index row, Index column, const Matrix& spare) {
-    share(&Member::v, row, column, plan_.band);
-    for (const Member& member : members_) fill(*member.worker, member.y.row_range(row), 0);
-    for_each_block(row, Use::read, [&](Member& member, Index first, const Matrix& tile) {
-      const Matrix v = member.v.block(first, column, tile.rows, plan_.band);
-      const Matrix y = member.y.row_range(first);
+    share(&Holder::v, row, column, plan_.band);
+    for (const Holder& holder : holders_) fill(*holder.worker, holder.y.row_range(row), 0);
+    for_each_block(row, Use::read, [&](Holder& holder, Index first, const Matrix& tile) {
+      const Matrix v = holder.v.block(first, column, tile.rows, plan_.band);
+      const Matrix y = holder.y.row_range(first);
       const Index width = tile.columns;
-      gemm(*member.worker, 1, tile, v.row_range(0, width), 1, y);
-      gemm(*member.worker, 1, tile.row_range(width).h(), v.row_range(width), 1,
+      gemm(*holder.worker, 1, tile, v.row_range(0, width), 1, y);
+      gemm(*holder.worker, 1, tile.row_range(width).h(), v.row_range(width), 1,
            y.row_range(0, width));
     });
-    for (const Member& member : std::span(members_).subspan(1)) {
-      move(member.y.row_range(row), *member.worker, spare);
-      add(lead(), 1, spare, 1, members_[0].y.row_range(row));
+    for (const Holder& holder : std::span(holders_).subspan(1)) {
+      move(holder.y.row_range(row), *holder.worker, spare);
+      add(lead(), 1, spare, 1, holders_[0].y.row_range(row));
     }
-    plan_.peers->sum(members_[0].y.row_range(row));
+    plan_.peers->sum(holders_[0].y.row_range(row));
   }
 
   // The strip that is `done` columns into the panel at `first`.
   void reduce_strip(Index first, Index done, const Matrix& band) {
-    const Member& own = members_[0];
+    const Holder& own = holders_[0];
     const Index row = first + done;
     const Index width = std::min(plan_.band, plan_.order - row);
     const Matrix strip = own.v.block(row, done, plan_.order, width);
@@ -227,7 +226,7 @@ class Reduction {
 
   const Plan& plan_;
   const Reflectors& kept_;
-  std::vector<Member> members_;
+  std::vector<Holder> holders_;
   std::vector<Block> blocks_;
   Matrix relay_;  // between devices
   Matrix t_;

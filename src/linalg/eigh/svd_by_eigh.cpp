@@ -38,7 +38,7 @@ void split_vectors(const Residence& residence, const Matrix& pairs, const Matrix
   weigh_rows(residence.worker(), u.t(), signs);
 }
 
-// The values, with the factor of `a`.
+// Returns the singular values, which are still multiplied by the scale factor of `a`.
 std::vector<double> decompose(const Residence& residence, const Input& a, DType dtype,
                               const Matrix& u, const Matrix& vh) {
   const Scope scope(residence.session);

@@ -9,11 +9,11 @@ namespace einfold::linalg {
 // For one matrix of any shape at any home. Its working copies go to homes too.
 void streamed_svd(Session& session, const Input& a, const SvdResults& results);
 
-// For one matrix that is not wide, into reduced results, all in one worker's memory. The values
-// keep the factor of `a`.
+// For one matrix that is not wide, into reduced results, all in one worker's memory. The singular
+// values stay multiplied by the scale factor of `a`.
 void svd_by_eigh(Worker& worker, const Input& a, const SvdResults& results);
 
-// Whether that is faster than the vendor's routines, and has room to run without streaming.
+// Whether svd_by_eigh() beats the vendor's routines, and has room to run without streaming.
 bool svd_by_eigh_wins(const Worker& worker, const Input& a, DType dtype);
 
 }  // namespace einfold::linalg

@@ -11,8 +11,8 @@
 namespace einfold::linalg::two_stage {
 namespace {
 
-// Taking the coupling off both its neighbours on the diagonal leaves two halves and a term of
-// rank 1.
+// Subtracting the middle off-diagonal entry from its two neighbours on the diagonal splits the
+// matrix into two halves and a rank-one term.
 void divide(Index first, Index size, Index leaf, Tridiagonal& matrix, std::vector<Node>& nodes,
             Index& table_elements) {
   if (size <= leaf) return nodes.push_back({first, size});
@@ -93,7 +93,7 @@ MergeTree divide_and_conquer(const Plan& plan, Tridiagonal matrix, bool for_vect
   for (Index i = 0; i < plan.order; ++i) {
     largest = std::max(largest, std::abs(matrix.diagonal[i]) + std::abs(matrix.beside[i]));
   }
-  // A power of two brings it near 1, where the secular solver's squares are safe.
+  // Scaling by a power of two brings the largest entry near 1, where squares cannot overflow.
   const int exponent = largest == 0 ? 0 : std::ilogb(largest);
   for (auto* entries : {&matrix.diagonal, &matrix.beside}) {
     for (double& entry : *entries) entry = std::ldexp(entry, -exponent);

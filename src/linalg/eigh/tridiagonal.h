@@ -1,9 +1,8 @@
 // Divide and conquer for a tridiagonal matrix, which never stores the eigenvectors.
 //
-// They are a product with one factor for each level of the tree, and a merge's block of that factor
-// follows from a few numbers a row. Finding those numbers takes only the first and last rows of
-// each half's vectors. So the tree costs n^2, and any columns can be made from it later, from the
-// root down.
+// The eigenvector matrix is a product with one factor for each level of the tree. A merge's block
+// of a factor follows from a few numbers a row, which need only the first and last rows of each
+// half's vectors. So the tree costs n^2, and any columns can be made later, from the root down.
 #pragma once
 
 #include "linalg/eigh/band.h"

@@ -36,7 +36,7 @@ void make_vectors(const Plan& plan, const MergeTree& tree, const Reflectors& ref
   for (Index done = 0; done < vectors.columns;) {
     const Scope scope(plan.lead());
     std::vector<Slab> slabs;
-    for (Worker* worker : plan.crew) {
+    for (Worker* worker : plan.workers) {
       const Matrix home = vectors.column_range(done, width);
       if (home.empty()) break;
       const Matrix room = in_place ? home : plan.allocate(*worker, home.rows, home.columns);
@@ -57,8 +57,8 @@ void make_vectors(const Plan& plan, const MergeTree& tree, const Reflectors& ref
 
 namespace einfold::linalg {
 
-// In float64 on an H100 it has 0.9 of the vendor's speed at order 4096, and twice it at 8192. Its
-// kernels need fast double precision, and gain less than the vendor's from single.
+// In float64 on an H100, the two stages have 0.9 of the vendor's speed at order 4096, and 2 times
+// at 8192. Their kernels need fast doubles, and gain less than the vendor's from float32.
 bool two_stage_wins(const Machine& machine, DType dtype, Index order) {
   if (gpu::is_portable(machine.devices.front().place)) return order > most_order_for_host;
   const Index least_order = real_type_of(dtype) == DType::float64 ? 4608 : 6144;

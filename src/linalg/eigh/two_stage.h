@@ -21,7 +21,7 @@ struct Hermitian {
   std::function<void(Worker&, Index first, const Matrix& block)> load;
 };
 
-// Whether it is faster than the vendor's routine, where both fit.
+// Whether two_stage_eigh() is faster than the vendor's routine, where both fit.
 bool two_stage_wins(const Machine& machine, DType dtype, Index order);
 
 // All the eigenvalues, ascending. `vectors`, at any home, gets the eigenvectors from number `first`

@@ -16,7 +16,7 @@ constexpr Index best_cpu_width = 128;
 constexpr Index blocks_for_balance = 4;
 constexpr Index narrow_width = 32;
 
-// With more than these a run would seem to hang, out of what is likely a mistyped budget.
+// A run with more panels or blocks would seem to hang. Its budget is likely mistyped.
 constexpr Index most_cyclic_panels = 256;
 constexpr Index most_cyclic_blocks = 65536;
 
@@ -27,7 +27,7 @@ Index room_beside_panels(const Team& team, DType dtype, Index rows, Index width)
          (12 * Stack::alignment);
 }
 
-// Blocks never grow from left to right, so the first of each worker_count() stands for them.
+// Blocks never grow from left to right, so the first of each worker_count() blocks bounds the rest.
 Index end_of_round(const Team& team, const Cyclic& a, Index begin) {
   Index room = room_beside_panels(team, a.whole.dtype, a.whole.rows, a.width);
   Index end = begin;
@@ -69,7 +69,7 @@ Index panel_width(const Team& team, DType dtype, Index rows, Index columns) {
 }
 
 // A GPU may still be loading from one buffer while the next message arrives.
-Courier::Courier(Team& team, DType dtype, Index elements) : team_(team) {
+Broadcaster::Broadcaster(Team& team, DType dtype, Index elements) : team_(team) {
   Session& session = team.session();
   if (session.machine().is_cpu()) {
     buffers_ = {session.host().allocate(dtype, elements)};
@@ -79,9 +79,9 @@ Courier::Courier(Team& team, DType dtype, Index elements) : team_(team) {
   }
 }
 
-Matrix Courier::deliver(const Matrix& home, int root) {
+Matrix Broadcaster::deliver(const Matrix& home, int root) {
   Session& session = team_.session();
-  Matrix place = buffers_[turn_++ % buffers_.size()].reshaped(home.rows, home.columns);
+  Matrix place = buffers_[uses_++ % buffers_.size()].reshaped(home.rows, home.columns);
   if (root == team_.rank()) {
     if (!session.machine().is_cpu() || session.host().holds(home)) place = home;
     session.host().copy(home, place);
@@ -90,23 +90,24 @@ Matrix Courier::deliver(const Matrix& home, int root) {
   return place;
 }
 
-PanelFeed::PanelFeed(Team& team, DType dtype, Index elements) : courier_(team, dtype, elements) {
+PanelFeed::PanelFeed(Team& team, DType dtype, Index elements)
+    : broadcaster_(team, dtype, elements) {
   Session& session = team.session();
-  for (int turn = 0; turn < session.worker_count() && !session.machine().is_cpu(); ++turn) {
-    stops_.push_back({&session.worker(turn), Slots(session.worker(turn), dtype, elements)});
+  for (int number = 0; number < session.worker_count() && !session.machine().is_cpu(); ++number) {
+    receivers_.push_back({&session.worker(number), Slots(session.worker(number), dtype, elements)});
   }
 }
 
 void PanelFeed::deliver(const Matrix& home, int root) {
-  latest_ = courier_.deliver(home, root);
-  for (Stop& stop : stops_) stop.loaded.reset();
+  latest_ = broadcaster_.deliver(home, root);
+  for (Receiver& receiver : receivers_) receiver.loaded.reset();
 }
 
 Matrix PanelFeed::at(Worker& worker) {
-  const auto stop = std::ranges::find(stops_, &worker, &Stop::worker);
-  if (stop == stops_.end()) return latest_;
-  if (!stop->loaded) stop->loaded = stop->slots.load(latest_);
-  return *stop->loaded;
+  const auto receiver = std::ranges::find(receivers_, &worker, &Receiver::worker);
+  if (receiver == receivers_.end()) return latest_;
+  if (!receiver->loaded) receiver->loaded = receiver->slots.load(latest_);
+  return *receiver->loaded;
 }
 
 void eliminate(Team& team, const Cyclic& a, Index panels, Elimination& steps) {
@@ -129,7 +130,7 @@ void eliminate(Team& team, const Cyclic& a, Index panels, Elimination& steps) {
     for (Index panel = 0; panel < std::min(panels, end - 1); ++panel) {
       const Index next = (panel + 1) * a.width;
       steps.deliver(panel, std::max(next, begin * a.width));
-      // The next panel comes first. So it is on its way while the GPUs update the other blocks.
+      // The next panel is factored first, and travels while the GPUs update the other blocks.
       for (const Slab& block : blocks) {
         if (block.first < next) continue;
         steps.apply(block);

@@ -26,9 +26,9 @@ struct Cyclic {
 Index panel_width(const Team& team, DType dtype, Index rows, Index columns);
 
 // Brings a matrix of up to `elements` from its owner's home to every rank.
-class Courier {
+class Broadcaster {
  public:
-  Courier(Team& team, DType dtype, Index elements);
+  Broadcaster(Team& team, DType dtype, Index elements);
 
   // Collective. The result is a home, which the host holds if it does the work. It lasts until the
   // next call.
@@ -37,10 +37,10 @@ class Courier {
  private:
   Team& team_;
   std::vector<Matrix> buffers_;
-  size_t turn_ = 0;
+  size_t uses_ = 0;
 };
 
-// A Courier that goes on to the workers that ask.
+// Broadcasts a panel to all ranks, and loads it onto each worker that asks for it.
 class PanelFeed {
  public:
   PanelFeed(Team& team, DType dtype, Index elements);
@@ -49,15 +49,15 @@ class PanelFeed {
   Matrix at(Worker& worker);
 
  private:
-  struct Stop {
+  struct Receiver {
     Worker* worker;
     Slots slots;
     std::optional<Matrix> loaded{};
   };
 
-  Courier courier_;
+  Broadcaster broadcaster_;
   Matrix latest_;
-  std::vector<Stop> stops_;
+  std::vector<Receiver> receivers_;
 };
 
 // A factorization that takes one panel of columns at a time off those to its right.
@@ -76,18 +76,17 @@ class Elimination {
   virtual void apply(const Slab& block) = 0;
 };
 
-// Factors the first `panels` blocks, in place. It goes in rounds of as many blocks as the workers
-// of all ranks hold: first the finished panels pass them, and then each of their own in turn. So it
-// is right-looking where the matrix fits the devices, and otherwise loads and stores each block
-// once.
+// Factors the first `panels` blocks in place, in rounds of as many blocks as all workers hold. A
+// round applies the finished panels to its blocks, and then factors those in order. So the method
+// is right-looking if the matrix fits the devices, and otherwise loads and stores each block once.
 void eliminate(Team& team, const Cyclic& a, Index panels, Elimination& steps);
 
 // The columns of a slab, on workers that also hold the feed of panels of that width.
 Index slab_width(const Team& team, const Sharded& result, Index panel);
 
 // Makes `result` in rounds of one slab for each worker of each rank. Every rank calls work(its
-// slabs, the column at which the round ends). They begin as the identity, with `start` in place of
-// its top left corner.
+// slabs, the column at which the round ends). The slabs begin as the identity, with `start` in
+// place of its top left corner.
 void by_slabs(Team& team, const Sharded& start, const Sharded& result, Index width,
               const std::function<void(std::span<const Slab>, Index)>& work);
 

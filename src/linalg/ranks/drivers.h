@@ -34,7 +34,7 @@ class FactoredQr {
   virtual void form(const Sharded& top, const Sharded& q) = 0;
 
   Sharded r;          // with min(m, n) rows
-  double scaled = 1;  // it is that of the matrix times this
+  double scaled = 1;  // the factorization is of the matrix times this
 };
 std::unique_ptr<FactoredQr> factor_qr(Team& team, const Sharded& a, DType dtype, Index q_columns);
 std::unique_ptr<FactoredQr> factor_tsqr(Team& team, const Sharded& a, DType dtype, bool keeps_q);
@@ -50,7 +50,7 @@ std::vector<double> eigh(Team& team, Index order, DType dtype,
                          const std::function<void(const Sharded&)>& load, Index first,
                          const Sharded& v);
 
-// It returns the singular values. `u` and `vh` are reduced, or square, or both empty.
+// Returns the singular values. `u` and `vh` are reduced, or square, or both empty.
 std::vector<double> svd(Team& team, const Sharded& a, DType dtype, const Sharded& u,
                         const Sharded& vh);
 
@@ -58,7 +58,7 @@ std::vector<double> svd(Team& team, const Sharded& a, DType dtype, const Sharded
 void multiply(Team& team, double alpha, const Sharded& a, const Sharded& b, double beta,
               const Sharded& c);
 
-// Both take singular values up to `rcond` times the largest for zero.
+// lstsq() and pinv() treat singular values up to `rcond` times the largest as zero.
 struct Fit {
   std::vector<double> residuals;
   Index rank;

@@ -2,7 +2,7 @@
 //
 // The owner of a block factors its strips and chases its sweeps, and keeps those reflectors. Only
 // the band and the tree of merges are on every rank. Each worker then makes slabs of eigenvectors,
-// while the reflectors pass. Whatever rounding could send another way is computed once, and
+// while the reflectors pass. A decision that depends on rounding is made on one rank, and
 // broadcast.
 #include <algorithm>
 #include <cmath>
@@ -20,14 +20,14 @@ using two_stage::power_of_two;
 // The reduction holds about this many bands' widths of whole columns on each worker.
 constexpr Index bands_in_room = 18;
 
-// With more strips a run would seem to hang, out of what is likely a mistyped budget.
+// A run with more strips would seem to hang. Its budget is likely mistyped.
 constexpr Index most_strips = 256;
 
 // A block is one panel, so that the ranks' shares stay even as the matrix shrinks.
 two_stage::Plan plan_for(const Team& team, Index order, DType dtype) {
   two_stage::Plan plan{order, dtype, {}, 0, 0, 0, 0, 1, false};
-  for (int turn = 0; turn < team.session().worker_count(); ++turn) {
-    plan.crew.push_back(&team.session().worker(turn));
+  for (int number = 0; number < team.session().worker_count(); ++number) {
+    plan.workers.push_back(&team.session().worker(number));
   }
   const Index columns = team.terms().room / plan.column_bytes();
   const Index share = order / team.worker_count();
@@ -69,13 +69,13 @@ class TeamPeers : public two_stage::Peers {
     plan_.lead().copy(home, held);
   }
 
-  // For obtain(), until the innermost Scope ends.
-  void make_courier() {
-    courier_.emplace(team_, plan_.dtype, plan_.order * plan_.block_columns(0));
+  // Allocates the buffers of obtain(), which last until the innermost Scope ends.
+  void make_broadcaster() {
+    broadcaster_.emplace(team_, plan_.dtype, plan_.order * plan_.block_columns(0));
   }
 
   Matrix obtain(const Matrix& home, Index block) override {
-    return courier_->deliver(home, team_.owner(block));
+    return broadcaster_->deliver(home, team_.owner(block));
   }
 
  private:
@@ -86,7 +86,7 @@ class TeamPeers : public two_stage::Peers {
   Team& team_;
   const two_stage::Plan& plan_;
   Matrix relay_;
-  std::optional<Courier> courier_;
+  std::optional<Broadcaster> broadcaster_;
 };
 
 two_stage::Tridiagonal tridiagonal_of(const two_stage::Plan& plan,
@@ -100,7 +100,7 @@ two_stage::Tridiagonal tridiagonal_of(const two_stage::Plan& plan,
   return chase_bulges(plan, band, reflectors);
 }
 
-// The other ranks get a tree of the right shape from a matrix of zeros, which takes no time.
+// Rank 0 solves and broadcasts. The others solve a zero matrix, only to get the tree's shape.
 two_stage::MergeTree agreed_tree(Team& team, const two_stage::Plan& plan,
                                  two_stage::Tridiagonal matrix, bool for_vectors) {
   if (team.rank() > 0) matrix = {std::vector<double>(plan.order), std::vector<double>(plan.order)};
@@ -115,8 +115,9 @@ two_stage::MergeTree agreed_tree(Team& team, const two_stage::Plan& plan,
 }
 
 Index vectors_in_slab(const Team& team, two_stage::Plan plan, Index count) {
-  plan.crew.resize(1);
-  const Index room = team.terms().room - (plan.block * plan.column_bytes());  // less the courier's
+  plan.workers.resize(1);
+  const Index room =
+      team.terms().room - (plan.block * plan.column_bytes());  // less the broadcaster's
   return plan.slab_columns(ceil_div(count, team.worker_count()), room, false);
 }
 
@@ -140,7 +141,7 @@ std::vector<double> eigh(Team& team, Index order, DType dtype,
       Cyclic(team, dtype, order, v.empty() ? 0 : order, plan.block, true).blocks};
   two_stage::MergeTree tree = agreed_tree(team, plan, tridiagonal_of(plan, reflectors), !v.empty());
   if (!v.empty()) {
-    peers.make_courier();
+    peers.make_broadcaster();
     const auto work = [&](std::span<const Slab> own, Index) {
       std::vector<Slab> slabs(own.begin(), own.end());
       for (Slab& slab : slabs) slab.first += first;

@@ -29,7 +29,7 @@ class CyclicQr : public FactoredQr, Elimination {
 
   void form(const Sharded& top, const Sharded& q) final { form(top, q, {}); }
 
-  // With each column times its weight, if there are any.
+  // Forms Q, with each column multiplied by its weight if `weights` is not empty.
   void form(const Sharded& top, const Sharded& q, std::span<const double> weights) {
     const Scope scope(team_.session());
     make_feeds();
@@ -52,7 +52,7 @@ class CyclicQr : public FactoredQr, Elimination {
     by_slabs(team_, top, q, slab_width(team_, q, a_.width), work);
   }
 
-  // It is real.
+  // The diagonal of R, which is real.
   std::vector<double> diagonal() {
     std::vector<double> values(order_);
     for (Index panel = team_.rank(); panel < squares_.count(); panel += team_.size()) {

@@ -17,7 +17,7 @@ double largest_entry(Team& team, const Sharded& matrix, DType dtype, Part part) 
   for (const Patch& patch : matrix.patches) {
     largest = std::max(largest, sizes_of(team.session(), patch.matrix, dtype, part)[0].largest);
   }
-  // Numbers that are not negative are in the order of their bits.
+  // Doubles that are not negative compare as their bits do, so an integer maximum serves.
   return std::bit_cast<double>(team.largest(std::bit_cast<Index>(largest)));
 }
 

@@ -1,4 +1,4 @@
-// What a look at a spread matrix finds, and the numerical failures on which all ranks agree.
+// Scans a spread matrix for NaN and infinity, and makes all ranks agree on numerical failures.
 #pragma once
 
 #include <exception>
@@ -7,7 +7,7 @@
 
 namespace einfold::linalg::spmd {
 
-// Every rank throws it at the same point, so they can catch it and go on together.
+// All ranks throw a Failure at the same point, so they can catch it and go on together.
 struct Failure : std::exception {
   explicit Failure(Index status, int operand_number = 0) : code(status), operand(operand_number) {}
 

@@ -19,7 +19,7 @@ struct Sharded {
   bool is_replicated = false;  // every rank can read all of it
   bool conjugated = false;     // only for reading, into one of our own matrices
 
-  // Of the largest patch, as far as every rank knows.
+  // Bounds on the shape of any rank's patch, which are the same on all ranks.
   Index patch_rows = size_limit;
   Index patch_columns = size_limit;
 
@@ -27,7 +27,7 @@ struct Sharded {
 
   bool empty() const { return rows == 0 || columns == 0; }
 
-  // As those of a Matrix.
+  // Views, with the same meaning as those of a Matrix.
   Sharded block(Index row, Index column, Index row_count, Index column_count) const;
   Sharded row_range(Index first, Index count = size_limit) const {
     return block(first, 0, count, columns);
@@ -45,7 +45,7 @@ struct Sharded {
   void add_zeros(Index row, Index column, Index row_count, Index column_count);
 };
 
-// These are local, and run on the host: they take too few flops to be worth a trip to a GPU.
+// These functions change this rank's patches on the host: too few flops to be worth a GPU.
 void fill_patches(Session& session, const Sharded& matrix, double value);
 void conjugate_patches(Session& session, const Sharded& matrix);
 void scale_patches(Session& session, const Sharded& matrix, double factor);

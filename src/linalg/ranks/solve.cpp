@@ -8,7 +8,7 @@ namespace einfold::linalg::spmd {
 namespace {
 
 // Each panel of L stays in the order of rows that its own pivots gave it. Later pivots are applied
-// to what it acts on instead.
+// to the matrices that L acts on, and not to L.
 class CyclicLu : public Elimination {
  public:
   CyclicLu(Team& team, const Cyclic& a)

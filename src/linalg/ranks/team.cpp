@@ -13,7 +13,7 @@ TensorView tensor_part_of(const Patch& patch) {
           {matrix.row_stride, matrix.column_stride}};
 }
 
-// Once no work on them is left.
+// Waits for all pending work on this rank's patches, and returns views of them.
 std::vector<TensorView> settled_parts(Session& session, const Sharded& matrix) {
   std::vector<TensorView> parts;
   for (const Patch& patch : matrix.patches) {

@@ -10,7 +10,7 @@
 
 namespace einfold::linalg::spmd {
 
-// What every rank can promise.
+// The resources that every rank is known to have.
 struct Terms {
   Index room;     // bytes on each worker, whatever homes are allocated
   int workers;    // on each rank
@@ -26,7 +26,7 @@ struct Dealt {
 // In a dry run the collectives leave their arguments as they are.
 class Team {
  public:
-  // Only a dry run may lack the group and the mover.
+  // Only a dry run may lack the group and the redistributor.
   Team(Session& session, const Terms& terms, int rank, int size, einfold::Group* group = nullptr,
        Redistributor* redistributor = nullptr)
       : session_(session),
@@ -41,7 +41,7 @@ class Team {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  // Of all ranks.
+  // The number of workers on all ranks together.
   Index worker_count() const { return Index{size_} * terms_.workers; }
 
   // Blocks are dealt to the ranks in turn.
@@ -51,7 +51,7 @@ class Team {
   Dealt deal_rows(DType dtype, Index rows, Index columns) const;
   Dealt deal_columns(DType dtype, Index rows, Index columns) const;
 
-  // Wherever a patch of one meets a patch of the other, on any ranks.
+  // Copies the elements that a patch of `from` and a patch of `to` both cover, on any ranks.
   void move(const Sharded& from, const Sharded& to);
 
   // The same for tensors. With `is_local`, every rank holds all that it wants.
@@ -71,7 +71,7 @@ class Team {
               root);
   }
 
-  // In a dry run it is an estimate.
+  // The bytes that this rank has sent, or in a dry run an estimate of them.
   double bytes_sent() const {
     return session_.dry() ? planned_bytes_ : redistributor_->bytes_sent();
   }
@@ -88,7 +88,7 @@ class Team {
   double planned_bytes_ = 0;
 };
 
-// Of the first element of a matrix.
+// The storage that begins at the first element of `matrix`.
 Storage storage_at(const Matrix& matrix);
 
 }  // namespace einfold::linalg::spmd

@@ -74,7 +74,7 @@ class TreeQr : public FactoredQr {
     return team_.rank() % (2 * step) == 0 && team_.rank() + step < team_.size();
   }
 
-  // In a stack with one square for each rank, a parent and its child both have the child's.
+  // `square` as block `position` of a stack of squares. A parent and its child use the same block.
   Sharded in_stack(bool has_one, Index position, const Matrix& square) const {
     Sharded stack{dtype_, team_.size() * n_, n_};
     if (has_one) stack.add_patch(position * n_, 0, square);

@@ -1,5 +1,4 @@
-// Copies a block whose offsets are sums of a row's and a column's, in the widest pieces that it
-// can.
+// Copies a block in the widest pieces possible. Each offset is a row's plus a column's.
 #pragma once
 
 #include <vector>
@@ -22,35 +21,35 @@ Pieces join_pieces(std::span<const Move> elements, Index element_bytes, Index wi
 // One offset in each cache line that the moves touch on one `side`.
 std::vector<Index> lines_of(std::span<const Move> moves, Index Move::* side, Index piece_bytes);
 
-class Mover {
+class BlockCopy {
  public:
   // Neighbours in the target are neighbours in `rows`. The source is read in its own order.
-  Mover(const Isa& isa, Index element_bytes, Moves rows, Moves columns);
+  BlockCopy(const Isa& isa, Index element_bytes, Moves rows, Moves columns);
 
   void operator()(const std::byte* source, std::byte* target) const {
-    for (const Pass& pass : passes_) {
-      pass.function(source, target, {pass.inner, pass.outer});
+    for (const PieceList& list : lists_) {
+      list.function(source, target, {list.inner, list.outer});
     }
   }
 
   Lookahead look_at(const std::byte* source) const { return {source, inner_lines_, outer_lines_}; }
 
  private:
-  struct Pass {
+  struct PieceList {
     MoveFunction function;
     Moves inner, outer;
   };
 
-  void add_pass(MoveFunction function, Index piece_bytes, Moves inner, Moves outer);
+  void add_list(MoveFunction function, Index piece_bytes, Moves inner, Moves outer);
   void add_copies(const Isa& isa, Moves rows, const Moves& columns);
   bool add_squares(const Isa& isa, size_t side, const Moves& rows, const Moves& columns);
 
   Index element_bytes_;
-  std::vector<Pass> passes_;
-  std::vector<Index> inner_lines_, outer_lines_;  // of the largest pass
+  std::vector<PieceList> lists_;
+  std::vector<Index> inner_lines_, outer_lines_;  // of the largest list
 };
 
 // Copies every position of `box` from its place in a to its place in c.
-Mover box_mover(const Isa& isa, Index element_bytes, Axes box);
+BlockCopy box_copy(const Isa& isa, Index element_bytes, Axes box);
 
 }  // namespace einfold::cpu

@@ -1,4 +1,4 @@
-#include "device/cpu/mover.h"
+#include "device/cpu/block_copy.h"
 
 #include <algorithm>
 #include <bit>
@@ -132,7 +132,7 @@ std::vector<Index> lines_of(std::span<const Move> moves, Index Move::* side, Ind
   return lines;
 }
 
-Mover::Mover(const Isa& isa, Index element_bytes, Moves rows, Moves columns)
+BlockCopy::BlockCopy(const Isa& isa, Index element_bytes, Moves rows, Moves columns)
     : element_bytes_(element_bytes) {
   sort_by_source(columns);
   const size_t single =
@@ -145,7 +145,7 @@ Mover::Mover(const Isa& isa, Index element_bytes, Moves rows, Moves columns)
   add_copies(isa, std::move(rows), columns);
 }
 
-void Mover::add_pass(MoveFunction function, Index piece_bytes, Moves inner, Moves outer) {
+void BlockCopy::add_list(MoveFunction function, Index piece_bytes, Moves inner, Moves outer) {
   if (inner.empty() || outer.empty()) return;
   std::vector<Index> lines = lines_of(inner, &Move::from, piece_bytes);
   std::vector<Index> starts = lines_of(outer, &Move::from, 1);
@@ -153,10 +153,10 @@ void Mover::add_pass(MoveFunction function, Index piece_bytes, Moves inner, Move
     inner_lines_ = std::move(lines);
     outer_lines_ = std::move(starts);
   }
-  passes_.push_back({function, std::move(inner), std::move(outer)});
+  lists_.push_back({function, std::move(inner), std::move(outer)});
 }
 
-void Mover::add_copies(const Isa& isa, Moves rows, const Moves& columns) {
+void BlockCopy::add_copies(const Isa& isa, Moves rows, const Moves& columns) {
   if (rows.empty() || columns.empty()) return;
   Pieces pieces = join_pieces(rows, element_bytes_, line_bytes, true);
   sort_by_source(rows);
@@ -169,13 +169,13 @@ void Mover::add_copies(const Isa& isa, Moves rows, const Moves& columns) {
     if (inner.size() << i < least_inner_length * element_bytes_ && outer.size() > inner.size()) {
       inner.swap(outer);
     }
-    add_pass(isa.copy[i], Index{1} << i, std::move(inner), std::move(outer));
+    add_list(isa.copy[i], Index{1} << i, std::move(inner), std::move(outer));
   }
 }
 
 // The source runs along the columns, or along rows that are far apart in the target. False if
 // squares of this side would leave too much over.
-bool Mover::add_squares(const Isa& isa, size_t side, const Moves& rows, const Moves& columns) {
+bool BlockCopy::add_squares(const Isa& isa, size_t side, const Moves& rows, const Moves& columns) {
   const MoveFunction transpose = isa.transpose[log2_of(element_bytes_)][log2_of(Index(side))];
   if (transpose == nullptr) return false;
   const auto mostly = [](size_t rest, const Moves& all) { return 4 * rest <= all.size(); };
@@ -187,13 +187,13 @@ bool Mover::add_squares(const Isa& isa, size_t side, const Moves& rows, const Mo
       mostly(runs.rest.size(), columns)) {
     Moves outer;
     for (const Move* strip : sorted) outer.insert(outer.end(), strip, strip + side);
-    add_pass(transpose, Index(side) * element_bytes_, std::move(runs.groups), std::move(outer));
+    add_list(transpose, Index(side) * element_bytes_, std::move(runs.groups), std::move(outer));
     add_copies(isa, rows, runs.rest);
   } else if (Grouped squares = stack_strips(sorted, side, element_bytes_);
              mostly(squares.rest.size(), rows)) {
     Moves outer;
     for (const Move& column : columns) outer.insert(outer.end(), side, column);
-    add_pass(transpose, Index(side) * element_bytes_, std::move(squares.groups), std::move(outer));
+    add_list(transpose, Index(side) * element_bytes_, std::move(squares.groups), std::move(outer));
     add_copies(isa, std::move(squares.rest), columns);
   } else {
     return false;
@@ -202,7 +202,7 @@ bool Mover::add_squares(const Isa& isa, size_t side, const Moves& rows, const Mo
   return true;
 }
 
-Mover box_mover(const Isa& isa, Index element_bytes, Axes box) {
+BlockCopy box_copy(const Isa& isa, Index element_bytes, Axes box) {
   sort_by_stride(box, &Axis::c);
   const std::span<const Axis> axes = box;
   size_t inner = 0;
