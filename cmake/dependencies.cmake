@@ -33,13 +33,16 @@ target_compile_definitions(einfold_json INTERFACE JSON_NO_IO JSON_USE_IMPLICIT_C
 
 find_package(ZLIB QUIET)
 if(NOT ZLIB_FOUND)
-  # The static library, since the wheel is gone once the build has ended.
   einfold_find_wheel(zlib_wheel cmeel-zlib ">=1.3,<2" cmeel.prefix)
-  find_library(EINFOLD_STATIC_ZLIB libz.a HINTS ${zlib_wheel}/lib64 ${zlib_wheel}/lib NO_DEFAULT_PATH)
-  if(NOT EINFOLD_STATIC_ZLIB)
+  file(GLOB zlib_library ${zlib_wheel}/lib*/libz.so.1)
+  if(NOT zlib_library)
     message(FATAL_ERROR "einfold needs zlib. Install zlib1g-dev, or set ZLIB_ROOT.")
   endif()
-  add_library(ZLIB::ZLIB STATIC IMPORTED)
+  # The wheel is gone after the build, and its static library cannot go into a shared one.
+  file(COPY ${zlib_library} DESTINATION ${PROJECT_BINARY_DIR}/lib/einfold)
+  install(PROGRAMS ${zlib_library} DESTINATION lib/einfold)
+  add_library(ZLIB::ZLIB SHARED IMPORTED)
   set_target_properties(ZLIB::ZLIB PROPERTIES
-    IMPORTED_LOCATION ${EINFOLD_STATIC_ZLIB} INTERFACE_INCLUDE_DIRECTORIES ${zlib_wheel}/include)
+    IMPORTED_LOCATION ${PROJECT_BINARY_DIR}/lib/einfold/libz.so.1
+    INTERFACE_INCLUDE_DIRECTORIES ${zlib_wheel}/include)
 endif()
