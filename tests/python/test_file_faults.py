@@ -159,7 +159,7 @@ def test_a_missing_library_is_named_and_other_formats_still_work(inputs, tmp_pat
     np.savez(tmp_path / "stored.npz", [1.0])
     package = Path(einfold.__file__).absolute().parent
     done = run_script(
-        f"""for library in /usr/lib*/libhdf5*.so /usr/lib*/libhdf5*.so.* /usr/lib/*/libhdf5*.so.*; do
+        f"""for library in /usr/lib*/libhdf5*.so* /usr/lib/*/libhdf5*.so.*; do
           [ ! -e $library ] || mount --bind a.h5 $library
         done
         mount -t tmpfs none "{package.parent}/h5py.libs"
