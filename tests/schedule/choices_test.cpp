@@ -26,7 +26,7 @@ Schedule durable_plan(const char* subscripts, const std::vector<Shape>& shapes,
 std::string state_of(const Schedule& plan) {
   return format_checkpoint({{digest_of_job(plan.job), "", plan.tree, plan.job.keeps_slices,
                              std::vector<std::uint64_t>(plan.program.stages.size())},
-                            std::make_shared<const Choices>(plan.program.choices),
+                            std::make_shared<const ProgramChoices>(plan.program.choices),
                             plan.machine},
                            plan.job);
 }

@@ -70,7 +70,7 @@ Checkpoint::Checkpoint(std::shared_ptr<const Schedule> planned, std::span<const 
   data_.reserve(program.rest(Rest::scratch));
   commit({{digest_of_job(outline_->job), data_digest, outline_->tree, outline_->job.keeps_slices,
            std::vector<std::uint64_t>(program.stages.size())},
-          std::make_shared<const Choices>(program.choices),
+          std::make_shared<const ProgramChoices>(program.choices),
           outline_->machine},
          {});
 }
@@ -121,7 +121,7 @@ bool Checkpoint::resume(const std::string& data_digest, const std::function<bool
   outline_ = std::make_shared<const Schedule>(
       Schedule{std::move(job), state.tree, now, std::move(*program)});
   drop_damaged(should_stop);
-  state.choices = std::make_shared<const Choices>(outline_->program.choices);
+  state.choices = std::make_shared<const ProgramChoices>(outline_->program.choices);
   return true;
 }
 

@@ -40,7 +40,7 @@ class ChoicesReader {
         extents_(job.expression.extents),
         values_(count_of(whole_piece_unarranged(job, tree, true))) {}
 
-  Choices read(const Json& members) {
+  ProgramChoices read(const Json& members) {
     choices_ = {static_cast<int>(number_in(members.at("threads"), 1, most_saved_threads)),
                 number_in(members.at("working_bytes")), number_in(members.at("data_bytes"))};
     const Json& stages = members.at("stages");
@@ -121,7 +121,7 @@ class ChoicesReader {
   const Job& job_;
   Shape extents_;
   int values_;
-  Choices choices_;
+  ProgramChoices choices_;
 };
 
 Json json_of(const StageChoices& stage, const Job& job) {
@@ -173,7 +173,8 @@ std::optional<CheckpointFile> find_checkpoint(const std::string& folder, const J
       members.at("program").get_to(state.program_digest);
       return read_version_1_machine(members, state.machine);
     }
-    state.choices = std::make_shared<const Choices>(ChoicesReader(job, state.tree).read(members));
+    state.choices =
+        std::make_shared<const ProgramChoices>(ChoicesReader(job, state.tree).read(members));
     state.sum_checksums = numbers_in<std::uint64_t>(members.at("sum_checksums"));
     require_sound(state.checksums.size() == state.choices->stages.size());
   });
@@ -182,7 +183,7 @@ std::optional<CheckpointFile> find_checkpoint(const std::string& folder, const J
 }
 
 std::string format_checkpoint(const CheckpointState& state, const Job& job) {
-  const Choices& choices = *state.choices;
+  const ProgramChoices& choices = *state.choices;
   Json stages = Json::array();
   for (const StageChoices& stage : choices.stages) stages.push_back(json_of(stage, job));
   return StateFile{}.format(state, {{"stage", state.stage},

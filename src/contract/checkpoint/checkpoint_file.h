@@ -10,7 +10,7 @@ namespace einfold {
 struct CheckpointState : SavedRun {
   // Version 2 stores the choices, and of the machine only its devices. Version 1 stores a whole
   // machine for which to plan again, and a digest of the program that this must give.
-  std::shared_ptr<const Choices> choices{};
+  std::shared_ptr<const ProgramChoices> choices{};
   Machine machine{};
   std::string program_digest{};
 

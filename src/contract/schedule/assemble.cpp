@@ -58,7 +58,7 @@ class Assembler {
                      sliced);
   }
 
-  bool add_all_chosen(const Choices& choices, int threads) {
+  bool add_all_chosen(const ProgramChoices& choices, int threads) {
     const Index room = std::max(working_, choices.working_bytes);
     working_ = choices.working_bytes;
     for (const StageChoices& chosen : choices.stages) {
@@ -214,7 +214,7 @@ std::optional<Program> assemble(const Job& job, const Machine& machine, const Ho
   return assembler.finish();
 }
 
-std::optional<Program> reassemble(const Job& job, Machine machine, const Choices& choices) {
+std::optional<Program> reassemble(const Job& job, Machine machine, const ProgramChoices& choices) {
   const int threads = std::exchange(machine.threads, choices.threads);  // they size the workspaces
   Assembler assembler(job, machine, {0, 0, choices.data_bytes});
   if (!assembler.add_all_chosen(choices, threads)) return std::nullopt;

@@ -13,7 +13,7 @@ std::optional<Program> assemble(const Job& job, const Machine& machine, const Ho
 
 // Lowers a checkpoint's choices, whatever the machine's rates. The caller checks the budgets.
 // Nothing if operands now lie where they need more buffers than fit, or the devices differ.
-std::optional<Program> reassemble(const Job& job, Machine machine, const Choices& choices);
+std::optional<Program> reassemble(const Job& job, Machine machine, const ProgramChoices& choices);
 
 // One stage with no loops but those over the slices, whatever memory that takes.
 Program assemble_untiled(const Job& job, const Machine& machine, const Piece& whole,

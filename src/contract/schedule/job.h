@@ -43,7 +43,7 @@ struct Overlap {
 enum class Rest : std::uint8_t { device, host, scratch };
 inline constexpr int rest_count = 3;
 
-struct Choices;
+struct ProgramChoices;
 
 struct Job {
   Expression expression;
@@ -61,7 +61,8 @@ struct Job {
   Labels given_slices{};
   std::optional<SliceRange> slice_range{};
 
-  std::shared_ptr<const Choices> choices{};  // of a checkpoint, to follow in place of a search
+  std::shared_ptr<const ProgramChoices>
+      choices{};  // of a checkpoint, to follow in place of a search
 
   int output_storage() const { return count_of(operands); }
   int rest_storage(Rest rest) const { return output_storage() + 1 + static_cast<int>(rest); }

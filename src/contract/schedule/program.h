@@ -107,7 +107,7 @@ struct StageChoices {
   double pause_seconds = 0;
 };
 
-struct Choices {
+struct ProgramChoices {
   int threads = 1;
   Index working_bytes = 0;
   Index data_bytes = 0;  // of the checkpoint's file
@@ -126,7 +126,7 @@ struct Program {
   StagingShape staging_out{};
   std::string scratch{};
   std::optional<SliceRange> slice_range{};  // of the first stage, if not all of it is to run
-  Choices choices{};                        // only for a durable Machine
+  ProgramChoices choices{};                 // only for a durable Machine
 
   bool on_cpu() const { return devices.front().is_cpu(); }
   Index rest(Rest place) const { return rest_bytes[static_cast<size_t>(place)]; }
