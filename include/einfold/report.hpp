@@ -28,11 +28,18 @@ struct EINFOLD_API Report {
   struct Outline;
   std::shared_ptr<const Outline> outline;
 
-  // For work that is no contraction, and so has no outline.
+  // json() and text() without the measured time, for work that is no contraction or has ranks.
   struct Summary {
     std::string json, text;
   };
-  std::shared_ptr<const Summary> summary;
+  struct EINFOLD_API LazySummary {
+    std::shared_ptr<const Outline> outline;
+    mutable std::shared_ptr<const Summary> made;
+
+    explicit operator bool() const { return outline != nullptr; }
+    const Summary& operator*() const;
+    const Summary* operator->() const { return &**this; }
+  } summary;
 };
 
 }  // namespace einfold

@@ -22,6 +22,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fork_safe_mutex.h"
 #include "base/sizes.h"
 
 namespace einfold::sim {
@@ -71,7 +72,7 @@ class Allocations {
 // All of it is guarded by `mutex`.
 class Simulator {
  public:
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   Allocations pinned;
   std::array<Allocations, device_count> memories;
 

@@ -1,7 +1,7 @@
 // The C ABI of contractions, over the C++ interface.
 #include "api/c_bridge.h"
 #include "base/log.h"
-#include "contract/compiled.h"
+#include "contract/contraction.h"
 #include "einfold/doctor.h"
 #include "einfold/doctor.hpp"
 #include "einfold/network.h"

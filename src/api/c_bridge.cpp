@@ -78,7 +78,7 @@ einfold_status guard(const einfold_context* context, const std::function<void()>
   return guard([&] {
     const Options defaults;
     const Options& options = context == nullptr ? defaults : context->options;
-    if (!may_set(options, {"comm"})) return body();
+    if (!resolve_settings(options)->comm) return body();
     Ranks(options).together(body);
   });
 }

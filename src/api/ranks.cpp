@@ -8,7 +8,7 @@
 
 namespace einfold {
 
-Ranks::Ranks(const Options& options) : group_(join_group(resolve_settings(options).comm)) {}
+Ranks::Ranks(const Options& options) : group_(join_group(resolve_settings(options)->comm)) {}
 
 std::optional<int> Ranks::launched_as() {
   const std::optional<Launcher> launcher = find_launcher();

@@ -1,11 +1,11 @@
-// What array_files.cpp takes from the contractions of arrays.
+// Copies between arrays and what only a contraction reaches: stores, and files of any format.
 #pragma once
 
 #include "einfold/array.hpp"
 
 namespace einfold::arrays {
 
-// A copy of an array in a file of any format that einsum() reads.
-Array decode_file(const std::string& path);
+Array copy_of_stored(const Tensor& source);
+void copy_to_store(const Array& array, const Tensor& target);
 
 }  // namespace einfold::arrays

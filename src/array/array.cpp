@@ -3,9 +3,7 @@
 #include <numeric>
 
 #include "array/backlog.h"
-#include "array/tally.h"
 #include "base/errors.h"
-#include "store/pending_file.h"
 
 namespace einfold::arrays {
 namespace {
@@ -54,10 +52,9 @@ bool Array::is_writable() const { return view_->is_writable; }
 bool Array::may_overlap(const Array& other) const { return view_->may_overlap(*other.view_); }
 
 std::pair<Place, int> Array::home() const {
-  if (!view_->store) return {Place::host, 0};
-  const Turn turn;
-  settle(turn, *view_, false, *current_context());
-  return {view_->store->home().place, view_->store->home().ordinal};
+  if (!view_->base) return {Place::host, 0};
+  const Claim claim({{*view_}}, *current_context());
+  return {view_->base->home().place, view_->base->home().ordinal};
 }
 
 Array Array::operator[](const std::vector<Slice>& index) const {
@@ -69,7 +66,7 @@ Array Array::operator[](const std::vector<Slice>& index) const {
       view.strides.insert(view.strides.begin() + axis++, 0);
       continue;
     }
-    if (axis == view.rank()) {
+    if (axis == view.ndim()) {
       throw RangeError(RangeError::Of::index, concat("too many indices for an array of ",
                                                      counted(rank(), "dimension"), "."));
     }
@@ -161,7 +158,7 @@ Array Array::imag() const {
 
 Array empty(const Extents& shape, DType dtype) {
   View view = new_view(shape, dtype);
-  check_room(view.store->bytes, *current_context());
+  check_room(view.base->bytes, *current_context());
   return ArrayAccess::wrap(std::move(view));
 }
 
@@ -177,22 +174,6 @@ Array positions(const Extents& shape) {
                             .shape = shape,
                             .strides = c_order_strides(shape),
                             .is_writable = false});
-}
-
-void synchronize() {
-  const Turn turn;
-  run_backlog(turn);
-  await_resident_queues();
-}
-
-std::optional<Report> take_report() {
-  const Turn turn;
-  const Tally taken = std::exchange(tally(), {});
-  const bool is_one_small_copy = taken.figures.flops == 0 && taken.passes <= 1 && taken.tiles <= 1;
-  if (is_one_small_copy) return std::nullopt;
-  Report report = taken.report();
-  if (!taken.report_path.empty()) write_text_file(taken.report_path, report.json() + "\n");
-  return report;
 }
 
 }  // namespace einfold::arrays

@@ -1,16 +1,22 @@
 #include "array/backlog.h"
 
 #include <algorithm>
+#include <condition_variable>
+#include <thread>
 
 #include "array/evaluate.h"
-#include "array/grouping.h"
+#include "array/runner.h"
 #include "array/shards.h"
 #include "base/errors.h"
+#include "base/fork_safe_mutex.h"
+#include "runtime/option_rules.h"
+#include "runtime/progress.h"
 
 namespace einfold::arrays {
 namespace {
 
-// At the first count the older steps are run. The latest stay, as part of an unfinished expression.
+// At the first count a thread's older steps are run. The latest stay, as part of an unfinished
+// expression.
 constexpr int most_waiting_steps = 256;
 constexpr int steps_left_waiting = 112;
 
@@ -18,10 +24,19 @@ constexpr int steps_left_waiting = 112;
 constexpr int most_abandoned_reads = 4;
 constexpr Index least_abandoned_bytes = MiB;
 
+void drop_lost_claims();
+
 struct Backlog {
-  std::recursive_mutex mutex;
+  struct Held {
+    const Claim* claim;
+    std::thread::id thread;
+    std::vector<Use> uses;
+  };
+
+  ForkSafeMutex mutex{drop_lost_claims};
   std::vector<Step> steps;
-  bool is_running = false;
+  std::vector<Held> claims;
+  std::condition_variable* released = new std::condition_variable;
 };
 
 Backlog& backlog() {
@@ -29,177 +44,251 @@ Backlog& backlog() {
   return *instance;
 }
 
-class Running {
- public:
-  Running() { backlog().is_running = true; }
+// A forked child has none of its parent's other threads.
+void drop_lost_claims() {
+  Backlog& list = backlog();
+  std::erase_if(list.claims, [](const Backlog::Held& held) {
+    if (held.thread == std::this_thread::get_id()) return false;
+    for (const Use& use : held.uses) {
+      const std::shared_ptr<ArrayData> base = use.is_written ? use.base.lock() : nullptr;
+      if (!base) continue;
+      base->failure =
+          std::make_exception_ptr(Error(EINFOLD_ERROR_VALUE,
+                                        "another thread was computing this array when the process "
+                                        "forked. Compute it again, or before the fork."));
+    }
+    return true;
+  });
+  list.released = new std::condition_variable;
+}
+
+thread_local const std::shared_ptr<const void> thread_token = std::make_shared<char>();
+thread_local bool is_running = false;
+
+// Marks the thread while a kernel or a signal handler could run in the middle of its work.
+struct Running {
+  Running() { is_running = true; }
   Running(const Running&) = delete;
   Running& operator=(const Running&) = delete;
-  ~Running() { backlog().is_running = false; }
+  ~Running() { is_running = false; }
 };
 
-// Runs the groups of the backlog from its start, and removes those that are done.
-class Runner {
- public:
-  Runner() = default;
-  Runner(const Runner&) = delete;
-  Runner& operator=(const Runner&) = delete;
-  ~Runner() { steps_.erase(steps_.begin(), steps_.begin() + done_); }
+std::unique_lock<std::mutex> lock_backlog() {
+  if (is_running)
+    fail_value("arrays cannot be used from a signal handler or a kernel while work on them runs.");
+  return std::unique_lock<std::mutex>(backlog().mutex);
+}
 
-  void run(int left_waiting) {
-    for (const int end : group_steps(steps_)) {
-      if (count_of(steps_) - done_ <= left_waiting) return;
-      run_until(end);
-    }
+// The steps of a thread that has ended are anybody's.
+bool is_own(const Step& step) {
+  const auto& token = thread_token;
+  return step.thread.expired() ||
+         !(step.thread.owner_before(token) || token.owner_before(step.thread));
+}
+
+// Giving a base its home changes it, as a write does.
+void add_use(std::vector<Use>& uses, const View& view, bool is_written) {
+  if (view.base) uses.push_back({view.base, view.base.get(), is_written || !view.base->has_home});
+}
+
+void add_uses(std::vector<Use>& uses, const Step& step) {
+  add_use(uses, step.out, true);
+  for (const View& input : step.inputs) add_use(uses, input, false);
+}
+
+std::vector<Use> uses_of(std::span<const Window> windows) {
+  std::vector<Use> uses;
+  for (const Window& window : windows) add_use(uses, window.view, window.is_written);
+  return uses;
+}
+
+bool conflict(std::span<const Use> first, std::span<const Use> second) {
+  return std::ranges::any_of(first, [&](const Use& one) {
+    return std::ranges::any_of(second, [&](const Use& other) {
+      return one.address == other.address && (one.is_written || other.is_written);
+    });
+  });
+}
+
+// For each step, whether this thread is to run it now; or nothing, if it must wait for another.
+std::optional<std::vector<bool>> select_steps(std::vector<Use> needed, Claim::Steps which) {
+  const std::vector<Step>& steps = backlog().steps;
+  std::vector<Use> blocked;
+  for (const Backlog::Held& held : backlog().claims) {
+    if (held.thread != std::this_thread::get_id())
+      blocked.insert(blocked.end(), held.uses.begin(), held.uses.end());
   }
+  if (blocked.empty() && std::ranges::all_of(steps, is_own)) return std::vector(steps.size(), true);
+  if (conflict(needed, blocked) || (which == Claim::Steps::all && !blocked.empty())) return {};
 
- private:
-  void run_until(int end) {
-    const std::span<Step> steps = std::span(steps_).subspan(done_, end - done_);
-    if (!attempt(steps, end)) {
-      if (steps.size() == 1) fail_internal("one operation does not fit a kernel");
-      run_until(done_ + (count_of(steps) / 2));
-      return run_until(end);
-    }
-    for (Step& step : steps) step = {};  // its temporaries are free for the next group
-    done_ = end;
+  std::vector<std::vector<Use>> uses(steps.size());
+  std::vector<bool> is_blocked(steps.size());
+  for (size_t i = 0; i < steps.size(); ++i) {
+    add_uses(uses[i], steps[i]);
+    is_blocked[i] = conflict(uses[i], blocked);
+    if (is_blocked[i]) blocked.insert(blocked.end(), uses[i].begin(), uses[i].end());
   }
-
-  bool attempt(std::span<Step> steps, int end) {
-    const std::shared_ptr<const Context> context = steps[0].context;
-    const auto is_wanted = [&](const ArrayData& store) { return is_read_from(store, end); };
-    const auto has_no_values = [](const Step& step) { return step.out.store->failure != nullptr; };
-    std::vector<Step> sound;
-    for (const Step& step : steps) find_homes(step, is_wanted(*step.out.store), *context);
-    if (std::ranges::any_of(steps, has_no_values)) {
-      for (size_t i = 0; i < steps.size(); ++i) {
-        for (const Step& step : steps) find_homes(step, false, *context);
-      }
-      std::ranges::remove_copy_if(steps, std::back_inserter(sound), has_no_values);
-      if (sound.empty()) return true;
-    }
-    Fusion fusion = fuse(sound.empty() ? steps : sound, is_wanted);
-    const bool may_repeat = std::ranges::none_of(
-        fusion.windows, [](const Window& window) { return window.is_read && window.is_written; });
-    try {
-      for (const Window& window : fusion.windows) {
-        if (window.view.store) place(*window.view.store, *context);
-      }
-      return evaluate(std::move(fusion), *context);
-    } catch (const Error& error) {
-      const bool is_interrupted = error.status() == EINFOLD_ERROR_INTERRUPTED;
-      const bool lacks_memory = error.status() == EINFOLD_ERROR_BUDGET;
-      if (may_repeat && !lacks_memory &&
-          (is_interrupted || !std::exchange(steps[0].has_failed, true)))
-        throw;
-      const std::exception_ptr failure = is_interrupted ? half_written() : std::current_exception();
-      for (const Step& step : steps) step.out.store->failure = failure;
-      if (lacks_memory) return true;
-      done_ = end;
-      throw;
-    }
+  std::vector<bool> selected(steps.size());
+  for (size_t i = steps.size(); i-- > 0;) {
+    const bool is_asked_for = which == Claim::Steps::all ||
+                              (is_own(steps[i]) && (which == Claim::Steps::own || !is_blocked[i]));
+    if (!is_asked_for && !conflict(uses[i], needed)) continue;
+    if (is_blocked[i]) return {};
+    selected[i] = true;
+    needed.insert(needed.end(), uses[i].begin(), uses[i].end());
   }
+  return selected;
+}
 
-  static std::exception_ptr half_written() {
-    return std::make_exception_ptr(
-        Error(EINFOLD_ERROR_VALUE,
-              "this array was being updated when the work was interrupted, and is "
-              "partly old and partly new. Compute it again."));
-  }
+// Takes the steps out of the list, and notes which of their results anything else may read.
+std::vector<Step> take_steps(const std::vector<bool>& selected) {
+  std::vector<Step> taken;
+  std::vector<Step> left;
+  taken.reserve(selected.size());
+  left.reserve(std::ranges::count(selected, false));
+  std::vector<Step>& steps = backlog().steps;
+  for (size_t i = 0; i < steps.size(); ++i)
+    (selected[i] ? taken : left).push_back(std::move(steps[i]));
+  steps.clear();
+  std::ranges::move(left, std::back_inserter(steps));
+  for (const Step& step : taken)
+    for_each_base(step, [](ArrayData& base) { base.is_held = base.holders > 0; });
+  for (const Step& step : steps) for_each_base(step, [](ArrayData& base) { base.is_held = true; });
+  return taken;
+}
 
-  // A failure passes from a step's inputs to its result.
-  static void find_homes(const Step& step, bool is_wanted, const Context& context) {
-    try {
-      for (const View& input : step.inputs) {
-        if (input.store && (input.store->has_home() || input.store->failure))
-          place(*input.store, context);
-      }
-      if (is_wanted) place(*step.out.store, context);
-    } catch (const Error&) {
-      step.out.store->failure = std::current_exception();
-    }
-  }
-
-  Running running_;
-  std::vector<Step>& steps_ = backlog().steps;
-  int done_ = 0;
-};
+// No earlier step in the list conflicts with these, or it would have been taken with them.
+void put_back(std::vector<Step>& steps) {
+  const std::scoped_lock lock(backlog().mutex);
+  std::vector<Step>& list = backlog().steps;
+  list.insert(list.begin(), std::make_move_iterator(steps.begin()),
+              std::make_move_iterator(steps.end()));
+}
 
 bool touches_shared(const Step& step) {
-  const auto is_shared = [](const View& view) { return view.store && view.store->is_shared; };
-  return is_shared(step.out) || std::ranges::any_of(step.inputs, is_shared);
+  bool is_shared = false;
+  for_each_base(step, [&](const ArrayData& base) { is_shared = is_shared || base.is_shared; });
+  return is_shared;
 }
 
 }  // namespace
 
-Turn::Turn() : lock_(backlog().mutex) {
-  if (backlog().is_running) {
-    fail_value("arrays cannot be used from a signal handler or a kernel while work on them runs.");
+// It delegates, so that the destructor runs even if this throws.
+Claim::Claim(std::vector<Use> uses, Steps steps, int left_waiting) : Claim() {
+  Backlog& list = backlog();
+  std::unique_lock lock = lock_backlog();
+  std::optional<std::vector<bool>> selected;
+  while (!(selected = select_steps(uses, steps))) {
+    list.released->wait_for(lock, Progress::period);
+    lock.unlock();
+    if (const auto& should_stop = current_should_stop(); should_stop && should_stop())
+      throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+    lock.lock();
   }
+  for (size_t i = 0; i < list.steps.size(); ++i) {
+    if ((*selected)[i]) add_uses(uses, list.steps[i]);
+  }
+  list.claims.push_back({this, std::this_thread::get_id(), std::move(uses)});
+  std::vector<Step> taken = take_steps(*selected);
+  lock.unlock();
+  if (taken.empty()) return;
+  try {
+    const Running running;
+    run_steps(taken, left_waiting);
+  } catch (...) {
+    put_back(taken);
+    throw;
+  }
+  put_back(taken);
+}
+
+Claim::Claim(std::span<const Window> windows, const Context& context)
+    : Claim(uses_of(windows), Steps::own_if_free) {
+  for (const Window& window : windows) {
+    if (!window.view.base) continue;
+    check_ranks(window.view, context);
+    place(*window.view.base, context);
+    if (window.is_written && window.view.base->loaded_at)
+      relocate(window.view.base, real_type(window.view.dtype), Homes::any, context);
+  }
+  // The results of the steps are free for other threads now.
+  std::vector<Use> uses = uses_of(windows);
+  const std::scoped_lock lock(backlog().mutex);
+  std::ranges::find(backlog().claims, this, &Backlog::Held::claim)->uses.swap(uses);
+  backlog().released->notify_all();
+}
+
+Claim::~Claim() {
+  const std::scoped_lock lock(backlog().mutex);
+  std::erase_if(backlog().claims, [&](const Backlog::Held& held) { return held.claim == this; });
+  backlog().released->notify_all();
 }
 
 void submit(Step step) {
   if (step.out.size() == 0) return;
-  const Turn turn;
   const std::shared_ptr<const Context> context = step.context;
+  check_options(context->settings,
+                step.function == &copy_function ? Engine::array_copy : Engine::array_formula);
   check_ranks(step.out, *context);
   for (const View& input : step.inputs) check_ranks(input, *context);
-  if (step.out.store->loaded_at) settle(turn, step.out, true, *context);
+  if (step.out.base->loaded_at) const Claim moves_it({{step.out, false, true}}, *context);
   const bool is_urgent = touches_shared(step);
-  const std::shared_ptr<ArrayData> written = step.out.store;
-  std::vector<Step>& steps = backlog().steps;
+  const std::shared_ptr<ArrayData> written = step.out.base;
+  step.thread = thread_token;
+
+  std::optional<Step> copy;
   const auto crosses = [&](const View& input) {
     return step.out.may_overlap(input) && !step.out.is_aligned_with(input);
   };
   if (std::ranges::any_of(step.inputs, crosses)) {
     const View temporary = new_view(step.out.shape, step.out.dtype);
-    Step copy{
+    copy = {
         context, &copy_function, temporary.dtype, {temporary}, std::exchange(step.out, temporary)};
-    steps.push_back(std::exchange(step, std::move(copy)));
+    copy->thread = thread_token;
   }
+
+  std::unique_lock lock = lock_backlog();
+  std::vector<Step>& steps = backlog().steps;
   steps.push_back(std::move(step));
-  if (is_urgent) {
-    run_backlog(turn);
-    await_resident_queues();
-    if (written->failure) std::rethrow_exception(written->failure);
-  } else if (count_of(steps) >= most_waiting_steps) {
-    Runner().run(steps_left_waiting);
-  }
+  if (copy) steps.push_back(std::move(*copy));
+  const bool is_full = count_of(steps) >= most_waiting_steps &&
+                       std::ranges::count_if(steps, is_own) >= most_waiting_steps;
+  lock.unlock();
+  if (!is_urgent && !is_full) return;
+  const Claim claim({}, Claim::Steps::own, is_urgent ? 0 : steps_left_waiting);
+  if (!is_urgent) return;
+  await_default_queues();
+  if (written->failure) std::rethrow_exception(written->failure);
 }
 
-void run_backlog(const Turn& /*turn*/) {
-  if (!backlog().steps.empty()) Runner().run(0);
-}
-
-void settle(const Turn& turn, const View& view, bool is_written, const Context& context) {
-  run_backlog(turn);
-  if (!view.store) return;
-  check_ranks(view, context);
-  place(*view.store, context);
-  if (is_written && view.store->loaded_at)
-    relocate(view.store, real_type(view.dtype), Homes::any, context);
+void synchronize() {
+  const Claim claim({}, Claim::Steps::all);
+  await_default_queues();
 }
 
 // Ranks must decide alike, so they do not ask who else holds an array.
-void make_room(const Turn& turn) {
+void make_room() {
   int abandoned = 0;
+  std::unique_lock lock = lock_backlog();
   for (const Step& step : backlog().steps) {
     for (const View& input : step.inputs) {
-      const ArrayData* read = input.store.get();
-      if (read != nullptr && (read->holders == 0 || step.context->group) && read->has_home() &&
-          read->bytes >= least_abandoned_bytes)
+      const ArrayData* read = input.base.get();
+      if (read != nullptr && (read->holders == 0 || step.context->group) && read->has_home &&
+          read->bytes >= least_abandoned_bytes && is_own(step))
         ++abandoned;
     }
   }
-  if (abandoned >= most_abandoned_reads) run_backlog(turn);
+  lock.unlock();
+  if (abandoned >= most_abandoned_reads) const Claim claim({}, Claim::Steps::own_if_free);
 }
 
 void run_now(const Pass& pass) {
   const std::shared_ptr<const Context> context = current_context();
-  const Turn turn;
-  for (const Window& window : pass.windows) settle(turn, window.view, window.is_written, *context);
+  check_options(context->settings, Engine::array_formula);
+  const Claim claim(pass.windows, *context);
   const Running running;
   stream_on_ranks(pass, *context);
-  await_resident_queues();
+  await_default_queues();
 }
 
 }  // namespace einfold::arrays

@@ -1,37 +1,49 @@
 // The operations that have been put off. There is one list for the process, in the order of the
-// calls, so that a write never overtakes a read. It is bounded, and all of it is run whenever a
-// value is needed.
+// calls, so that a write never overtakes a read.
+//
+// A thread that needs a value takes its own steps out of the list, with any others that those and
+// the value depend on, and runs them with no lock held. It only waits for another thread's work if
+// one of the two writes a base that the other uses.
 #pragma once
-
-#include <mutex>
 
 #include "array/pass.h"
 #include "array/step.h"
 
 namespace einfold::arrays {
 
-// The right to touch the backlog, the homes of stores and the tally. One thread has it at a time.
-class Turn {
+struct Use {
+  std::weak_ptr<ArrayData> base;
+  const ArrayData* address;  // which no other base can get while the weak pointer lives
+  bool is_written;
+};
+
+// While it lives, the windows' bases have homes and values, and no other thread writes them, nor
+// reads those that are to be written.
+class Claim {
  public:
-  Turn();
+  Claim(std::span<const Window> windows, const Context& context);
+  Claim(std::initializer_list<Window> windows, const Context& context)
+      : Claim(std::span(windows.begin(), windows.size()), context) {}
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+  ~Claim();
+
+  // Which steps are run beside those that the windows depend on.
+  enum class Steps : std::uint8_t { own_if_free, own, all };
+  Claim(std::vector<Use> uses, Steps steps, int left_waiting = 0);
 
  private:
-  std::unique_lock<std::recursive_mutex> lock_;
+  Claim() = default;
 };
 
 // The step may read what it writes, in any way.
 void submit(Step step);
 
-// A step that lacks memory fails alone: its result keeps the error for whoever reads it.
-void run_backlog(const Turn& turn);
+// Before an array is filled from outside: runs this thread's steps if they keep many dropped arrays
+// alive.
+void make_room();
 
-// Runs the backlog, and gives the view's store a home that may be read, or written.
-void settle(const Turn& turn, const View& view, bool is_written, const Context& context);
-
-// Before an array is filled from outside: runs the backlog if it keeps many dropped ones alive.
-void make_room(const Turn& turn);
-
-// Runs the backlog and then this pass, under the current options. It is complete on return.
+// Runs this pass under the current options, after the steps before it. It is complete on return.
 void run_now(const Pass& pass);
 
 }  // namespace einfold::arrays

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 
-#include "contract/schedule/allowance.h"
+#include "base/fork_safe_mutex.h"
 #include "machine/discover.h"
 #include "machine/node_share.h"
 #include "ranks/join.h"
 #include "ranks/launcher.h"
-#include "runtime/queues.h"
 #include "runtime/redistributor.h"
 
 namespace einfold::arrays {
@@ -21,8 +19,16 @@ constexpr Index ample_working_bytes = 32 * MiB;
 thread_local const Scope* current_scope = nullptr;
 
 struct Contexts {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::map<std::string, std::shared_ptr<const Context>> by_key;
+
+  // All arrays that were made under one budget for one memory count against it together.
+  struct Account {
+    DeviceId device;
+    Index budget;
+    std::shared_ptr<std::atomic<Index>> reserved;
+  };
+  std::vector<Account> accounts;
 };
 
 Contexts& contexts() {
@@ -39,22 +45,46 @@ bool is_local(const std::pair<const std::string, std::shared_ptr<const Context>>
 Share divide(DeviceId device, Index budget, const std::optional<MemoryAmount>& given) {
   const Index working = std::max(std::min(budget / 2, std::max(budget / 8, ample_working_bytes)),
                                  std::min(budget, least_tiled_bytes));
-  return {&account_for(device, given ? given->bytes : 0), budget - working, working};
+  Share share{device, budget - working, working};
+  const Index key = given ? given->bytes : 0;
+  const std::scoped_lock lock(contexts().mutex);
+  auto& accounts = contexts().accounts;
+  std::erase_if(accounts, [](const auto& account) { return account.reserved.use_count() == 1; });
+  const auto found = std::ranges::find_if(accounts, [&](const auto& account) {
+    return account.device == device && account.budget == key;
+  });
+  share.reserved = (found != accounts.end()
+                        ? *found
+                        : accounts.emplace_back(Contexts::Account{device, key, share.reserved}))
+                       .reserved;
+  return share;
 }
 
-Context local_context(const Options& options, const Settings& settings, const Demand& demand) {
-  Context context{options, settings, discover_machine(settings, demand)};
+// A budget is for the arrays that exist too.
+Index cached_or_in_arrays(DeviceId device) {
+  Index bytes = cached_bytes(device);
+  const std::scoped_lock lock(contexts().mutex);
+  for (const auto& account : contexts().accounts)
+    bytes += account.device == device ? account.reserved->load() : 0;
+  return bytes;
+}
+
+Context local_context(const Settings& settings, const Demand& demand, Group* group) {
+  Context context{settings, discover_machine(settings, demand)};
   const Machine& machine = context.machine;
+  Remainder left;
   context.host = divide({}, machine.host_budget, settings.host_memory);
-  if (machine.is_cpu()) return context;
-  context.device =
-      divide(machine.devices.front(), machine.usable_device_bytes(), settings.device_memory);
-  const Index each_way = std::clamp(context.host.working / machine.device_count(),
-                                    least_staging_bytes, most_staging_bytes) /
-                         2;
-  const Index chunk = std::min(round_down(each_way / 2, 256), 2 * MiB);
-  const Index threads = ceil_div(machine.threads, machine.device_count());
-  context.staging = {chunk, static_cast<int>(std::min(threads, each_way / 2 / chunk))};
+  if (settings.host_memory) left.host = context.host.working;
+  if (!machine.is_cpu()) {
+    context.device =
+        divide(machine.devices.front(), machine.usable_device_bytes(), settings.device_memory);
+    if (settings.device_memory) left.device = context.device.working;
+    context.staging =
+        staging_for(size_limit, staging_allowance(context.host.working, machine.device_count()),
+                    machine.threads, machine.device_count());
+  }
+  context.nested = narrowed(settings.options, settings, left, group);
+  context.local = resolve_settings(Options(settings.options).set("comm", "none"));
   return context;
 }
 
@@ -70,19 +100,19 @@ Options with_default_ranks(Options options) {
 }
 
 Context make_context(const Options& given) {
-  const Options options = with_default_ranks(given);
-  const Demand demand{.kept_bytes = [](DeviceId id) { return kept_bytes(id) + held_bytes(id); }};
-  const Settings settings = resolve_settings(options);
+  const Demand demand{.cached_bytes = cached_or_in_arrays};
+  const Settings settings = *resolve_settings(with_default_ranks(given));
   const std::shared_ptr<Group> group = join_group(settings.comm);
-  if (group->size() == 1) return local_context(options, settings, demand);
+  if (group->size() == 1) return local_context(settings, demand, nullptr);
+
   std::optional<Context> context;
   group->together([&] {
-    context = local_context(options, with_node_share(settings, *group, demand), demand);
+    context = local_context(with_node_share(settings, *group, demand), demand, group.get());
     const DeviceId first = context->machine.devices.front();
     const Index room = std::min(context->share_of(first).working, context->host.working);
     const Index bytes = std::clamp(round_down(room / 32, 256), Index{256}, 4 * MiB);
     for (Share* share : {&context->device, &context->host}) {
-      share->arrays = std::max<Index>(share->arrays - (MessageBuffers::buffer_count * bytes), 0);
+      share->resting = std::max<Index>(share->resting - (MessageBuffers::buffer_count * bytes), 0);
     }
     context->rank = group->rank();
     context->ranks = group->size();
@@ -111,10 +141,9 @@ Scope::~Scope() { current_scope = outer_; }
 std::shared_ptr<const Context> current_context() {
   static const Options defaults;
   const Options& options = current_scope != nullptr ? current_scope->options() : defaults;
-  thread_local std::string key;
-  key.clear();
-  append_settings_key(options, key);
-  auto& [mutex, by_key] = contexts();
+  const std::shared_ptr<const Settings> settings = resolve_settings(options);
+  const std::string& key = settings->key;
+  auto& [mutex, by_key, accounts] = contexts();
   {
     const std::scoped_lock lock(mutex);
     if (const auto found = by_key.find(key); found != by_key.end()) return found->second;
@@ -135,8 +164,7 @@ Index budget_for_working(Index bytes) {
   return std::min(bytes, size_limit / 8) * (bytes <= ample_working_bytes ? 2 : 8);
 }
 
-void release_array_memory() {
-  release_kept_blocks();
+void forget_contexts() {
   const std::scoped_lock lock(contexts().mutex);
   std::erase_if(contexts().by_key, is_local);
 }

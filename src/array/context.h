@@ -3,32 +3,29 @@
 
 #include <memory>
 
-#include "array/heap.h"
-#include "contract/schedule/program.h"
 #include "einfold/array.hpp"
-#include "machine/machine.h"
-#include "machine/settings.h"
+#include "runtime/allocation.h"
+#include "runtime/allowance.h"
+#include "runtime/call.h"
 
 namespace einfold {
-class Group;
+
 class Redistributor;
 }  // namespace einfold
 
 namespace einfold::arrays {
 
-struct Share {
-  Account* account = nullptr;
-  Index arrays = 0;   // what they may take between calls
-  Index working = 0;  // the rest: for tiles, contractions and factorizations
-};
-
 struct Context {
-  Options options;
-  Settings settings;
+  Settings settings;  // with this rank's shares of the budgets
   Machine machine;
   Share device{};  // arrays rest on the first GPU only
   Share host{};
   StagingShape staging{};  // for each device and direction
+
+  // For contractions and factorizations, which get the working shares; and for describing their
+  // results, which needs no ranks.
+  std::shared_ptr<const Settings> nested{};
+  std::shared_ptr<const Settings> local{};
 
   int rank = 0;
   int ranks = 1;
@@ -52,7 +49,7 @@ const std::function<bool()>& current_should_stop();
 // The least budget whose working share has this many bytes.
 Index budget_for_working(Index bytes);
 
-// Frees what arrays keep between calls, and forgets how much memory was free.
-void release_array_memory();
+// Forgets how much memory was free.
+void forget_contexts();
 
 }  // namespace einfold::arrays

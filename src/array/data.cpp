@@ -17,21 +17,25 @@ constexpr Index small_array_bytes = KiB;
 // A smaller array is whole on every rank.
 constexpr Index least_sharded_bytes = 32 * KiB;
 
-bool place_in(ArrayData& store, DeviceId device, const Share& share) {
-  const Index room =
-      share.arrays - (store.bytes > small_array_bytes ? std::min(share.arrays / 8, MiB) : 0);
-  store.block = take_block(*share.account, store.bytes, room);
-  if (store.block) store.storage = {.memory = store.block->memory.get(), .device = device};
-  return store.block.has_value();
+bool place_in(ArrayData& base, const Share& share) {
+  const Index spared = base.bytes > small_array_bytes ? std::min(share.resting / 8, MiB) : 0;
+  const BlockRequest request{.bytes = round_up(std::max<Index>(base.bytes, 1), 256),
+                             .room = share.unreserved(),
+                             .keep = BlockRequest::Keep::for_arrays};
+  std::optional<Allocation> made = Allocation::within(share, request, spared);
+  if (!made) return false;
+  base.allocation = std::move(*made);
+  base.set_storage(base.allocation.storage());
+  return true;
 }
 
 [[noreturn]] void reject_size(Index bytes, Index free_on_disk, const Context& context) {
   throw BudgetError(
       concat("an array of ", format_bytes(bytes), " fits neither in the ",
-             format_bytes(std::max(context.device.arrays, context.host.arrays)),
+             format_bytes(std::max(context.device.resting, context.host.resting)),
              " of memory that arrays share, nor in ", context.machine.scratch, ", which has ",
              format_bytes(free_on_disk), " free.\n  Free other arrays, or use a larger --scratch."),
-      bytes, std::max({free_on_disk, context.device.arrays, context.host.arrays}));
+      bytes, std::max({free_on_disk, context.device.resting, context.host.resting}));
 }
 
 Index free_scratch(const Context& context) {
@@ -40,18 +44,14 @@ Index free_scratch(const Context& context) {
   return error ? 0 : static_cast<Index>(std::min<std::uintmax_t>(space.available, size_limit));
 }
 
-bool try_place_on_all(ArrayData& store, const Context& context, Homes homes) {
+bool try_place_on_all(ArrayData& base, const Context& context, Homes homes) {
   bool fits = false;
   context.together(
-      [&] { fits = context.group->least(try_place(store, *context.alone, homes) ? 1 : 0) == 1; });
+      [&] { fits = context.group->least(try_place(base, *context.alone, homes) ? 1 : 0) == 1; });
   return fits;
 }
 
 }  // namespace
-
-ArrayData::~ArrayData() {
-  if (block) give_back(std::move(*block));
-}
 
 Span ArrayData::bytes_of_rank(int rank) const {
   const auto begin = [&](int number) {
@@ -61,11 +61,11 @@ Span ArrayData::bytes_of_rank(int rank) const {
 }
 
 View new_view(const Extents& shape, DType dtype) {
-  auto store = std::make_shared<ArrayData>(checked_volume(shape, size_of(dtype), "an array"));
+  auto base = std::make_shared<ArrayData>(checked_volume(shape, size_of(dtype), "an array"));
   const auto first_long = std::ranges::find_if(shape, [](Index extent) { return extent > 1; });
-  if (first_long != shape.end()) store->rows = *first_long;
+  if (first_long != shape.end()) base->rows = *first_long;
   return {
-      .store = std::move(store), .dtype = dtype, .shape = shape, .strides = c_order_strides(shape)};
+      .base = std::move(base), .dtype = dtype, .shape = shape, .strides = c_order_strides(shape)};
 }
 
 View view_of(const Tensor& tensor) {
@@ -81,76 +81,79 @@ View view_of(const Tensor& tensor) {
   if (tensor.conjugated) fail_value("a tensor for an array must not be lazily conjugated.");
   const Span span = view.span();
   view.offset = -span.begin;
-  view.store->bytes = span.size();
+  view.base->bytes = span.size();
   // NOLINTNEXTLINE(*-const-cast): Tensor serves for outputs too.
   auto* first = static_cast<std::byte*>(const_cast<void*>(tensor.data)) + span.begin;
-  view.store->storage = {first, {tensor.place, tensor.place == Place::host ? 0 : tensor.device}};
+  view.base->set_storage({first, location_of(tensor)});
   return view;
 }
 
-bool try_shard(ArrayData& store, const Context& context, Homes homes) {
-  store.group = context.group;
-  const auto shard = std::make_shared<ArrayData>(store.bytes_of_rank(context.group->rank()).size());
+bool try_shard(ArrayData& base, const Context& context, Homes homes) {
+  base.group = context.group;
+  const auto shard = std::make_shared<ArrayData>(base.bytes_of_rank(context.group->rank()).size());
   if (!try_place_on_all(*shard, context, homes)) return false;
-  store.shard = shard;
+  base.shard = shard;
+  base.has_home = true;
   return true;
 }
 
-bool try_place(ArrayData& store, const Context& context, Homes homes) {
+bool try_place(ArrayData& base, const Context& context, Homes homes) {
   if (context.group) {
-    if (store.bytes >= least_sharded_bytes) return try_shard(store, context, homes);
-    ArrayData whole(store.bytes);
+    if (base.bytes >= least_sharded_bytes) return try_shard(base, context, homes);
+    ArrayData whole(base.bytes);
     if (!try_place_on_all(whole, context, homes)) return false;
-    swap_homes(store, whole);
+    swap_homes(base, whole);
     return true;
   }
   const Machine& machine = context.machine;
   const DeviceId first = machine.devices.front();
-  if (homes != Homes::host && !first.is_cpu() && place_in(store, first, context.device))
-    return true;
-  if (place_in(store, {}, context.host)) {
-    if (!first.is_cpu()) pin(*store.block, first, machine.threads);
+  if (homes != Homes::host && !first.is_cpu() && place_in(base, context.device)) return true;
+  if (place_in(base, context.host)) {
+    if (!first.is_cpu()) base.allocation.block().pin(first, machine.threads);
     return true;
   }
-  if (homes != Homes::any || store.bytes > free_scratch(context)) return false;
-  File file = File::scratch(machine.scratch, "the --scratch file of an array");
-  if (store.bytes > 0) file.reserve(store.bytes);
-  store.storage = {.device = {Place::file}, .file = &store.file.emplace(std::move(file))};
+  if (homes != Homes::any || base.bytes > free_scratch(context)) return false;
+  base.allocation = Allocation({Place::file}, base.bytes, machine.scratch);
+  base.set_storage(base.allocation.storage());
   return true;
 }
 
-void place(ArrayData& store, const Context& context) {
-  if (store.failure) std::rethrow_exception(store.failure);
-  if (store.loaded_at && *store.loaded_at != modification_time(*store.file)) {
-    fail_value(store.file->name(), " has changed since it was loaded, and the array was still in ",
+void place(ArrayData& base, const Context& context) {
+  if (base.failure) std::rethrow_exception(base.failure);
+  const File* file = base.storage.file;
+  if (file != nullptr && !file->is_scratch() &&
+      file->size() < base.storage.file_offset + base.bytes) {
+    fail_setup(
+        file->name(), " has changed since it was loaded: it shrank to ", file->size(),
+        " bytes, and the array was still in it.\n  Load it again once nothing else writes to it.");
+  }
+  if (file != nullptr && base.loaded_at && *base.loaded_at != modification_time(*file)) {
+    fail_value(file->name(), " has changed since it was loaded, and the array was still in ",
                "it.\n  Load it again, and copy the array before the file is next rewritten.");
   }
-  if (store.file && store.file->is_inherited()) {
+  if (file != nullptr && file->is_inherited()) {
     fail_value("this array is in a scratch file of the parent process, which fork() does not copy.",
                "\n  Save it there, and load it here.");
   }
-  if (!store.has_home() && !try_place(store, context, Homes::any)) {
-    reject_size(store.bytes, free_scratch(context), context);
+  if (!base.has_home && !try_place(base, context, Homes::any)) {
+    reject_size(base.bytes, free_scratch(context), context);
   }
 }
 
 void check_room(Index bytes, const Context& context) {
   // Ranks could disagree, and find out together when the array is placed.
-  if (context.group || bytes <= std::max(context.device.arrays, context.host.arrays)) return;
+  if (context.group || bytes <= std::max(context.device.resting, context.host.resting)) return;
   if (const Index free = free_scratch(context); bytes > free) reject_size(bytes, free, context);
 }
 
-void swap_homes(ArrayData& store, ArrayData& other) {
-  std::swap(store.storage, other.storage);
-  std::swap(store.block, other.block);
-  std::swap(store.file, other.file);
-  std::swap(store.keeper, other.keeper);
-  std::swap(store.group, other.group);
-  std::swap(store.shard, other.shard);
-  std::swap(store.loaded_at, other.loaded_at);
-  for (ArrayData* each : {&store, &other}) {
-    if (each->file) each->storage.file = &*each->file;
-  }
+void swap_homes(ArrayData& base, ArrayData& other) {
+  std::swap(base.storage, other.storage);
+  std::swap(base.allocation, other.allocation);
+  base.has_home = other.has_home.exchange(base.has_home);
+  std::swap(base.keeper, other.keeper);
+  std::swap(base.group, other.group);
+  std::swap(base.shard, other.shard);
+  std::swap(base.loaded_at, other.loaded_at);
 }
 
 Index modification_time(const File& file) {

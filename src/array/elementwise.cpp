@@ -24,7 +24,7 @@ void submit_function(const Function& function, DType dtype, std::vector<View> in
   for (View& input : inputs) {
     if (input.constant && input.dtype != dtype && function.arity == 1)
       input = cast_constant(input, dtype);
-    if (input.shape != out.shape && (!input.constant || input.rank() > 0))
+    if (input.shape != out.shape && (!input.constant || input.ndim() > 0))
       input = input.broadcast_to(out.shape);
   }
   submit({current_context(), &function, dtype, std::move(inputs), out});
@@ -58,7 +58,7 @@ Array apply_function(std::string_view name, const std::vector<Array>& operands, 
   const auto [dtype, result_dtype] = resolve(*function, inputs);
   Extents shape = inputs[0].shape;
   for (const View& input : inputs) {
-    if (input.rank() > 0 && input.shape != shape) shape = broadcast_shapes(shape, input.shape);
+    if (input.ndim() > 0 && input.shape != shape) shape = broadcast_shapes(shape, input.shape);
   }
   if (out != nullptr) {
     check_writable(*out);
@@ -106,7 +106,7 @@ void Array::assign(const Array& value) const {
   check_writable(*this);
   View source = view_of(value);
   check_range(source, dtype());
-  while (source.rank() > rank() && source.shape[0] == 1) {
+  while (source.ndim() > rank() && source.shape[0] == 1) {
     source.shape.erase(source.shape.begin());
     source.strides.erase(source.strides.begin());
   }

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "array/shards.h"
-#include "array/tally.h"
 #include "base/errors.h"
 #include "ranks/group.h"
 
@@ -21,7 +20,7 @@ void simplify_axes(Fusion& fusion) {
   for (int axis = 0; axis < count_of(fusion.shape); ++axis) {
     double weight = 0;
     for (const Window& window : fusion.windows) {
-      if (window.view.store && !window.is_folded)
+      if (window.view.base && !window.is_folded)
         weight -= static_cast<double>(std::abs(window.view.strides[axis]));
     }
     if (fusion.shape[axis] != 1) order.emplace_back(weight, axis);
@@ -58,7 +57,7 @@ void simplify_axes(Fusion& fusion) {
 
 void launch_tile(const Pass& pass, formula::Sweep sweep, const Device& device, const Queue& queue,
                  const Tile& tile) {
-  const Extents& shape = tile.region.shape;
+  const Extents& shape = tile.region.extents;
   sweep.kept_positions = sweep.reduced_positions = 1;
   int fastest = -1;
   for (const bool reduces : {false, true}) {
@@ -99,8 +98,8 @@ View new_partials(Extents shape, DType dtype) {
 
 bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
   simplify_axes(fusion);
-  const int rank = count_of(fusion.shape);
-  Pass pass{.region = {Extents(rank), fusion.shape},
+  const int ndim = count_of(fusion.shape);
+  Pass pass{.region = {Extents(ndim), fusion.shape},
             .windows = std::move(fusion.windows),
             .body = {},
             .reduced = fusion.reduced,
@@ -114,7 +113,7 @@ bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
   Extents partial_shape = fusion.shape;
   partial_shape.push_back(sweep.parts);
   bool leaves_partials = sweep.parts > 1;
-  for (int axis = 0; axis < rank; ++axis) {
+  for (int axis = 0; axis < ndim; ++axis) {
     if (!has_axis(pass.reduced, axis)) continue;
     partial_shape[axis] = ceil_div(fusion.shape[axis], pass.block[axis]);
     leaves_partials = leaves_partials || partial_shape[axis] > 1;
@@ -131,22 +130,22 @@ bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
     target.strides.push_back(0);
     if (!leaves_partials) continue;
     const View partials = new_partials(partial_shape, each.fold.partial_type());
-    place(*partials.store, context);
+    place(*partials.base, context);
     joins.push_back(
-        fuse_partials(each.fold, partials, pass.reduced | (AxisSet{1} << rank), target));
+        fuse_partials(each.fold, partials, pass.reduced | (AxisSet{1} << ndim), target));
     joins.back().accumulators[0].stays_partial = each.stays_partial;
     target = partials;
   }
   pass.body = [&](const Device& device, const Queue& queue, const Tile& tile) {
     launch_tile(pass, sweep, device, queue, tile);
   };
-  stream(pass, context);
+
   const auto computes = [](const formula::Instruction& each) {
     return each.op > formula::Op::copy;
   };
-  tally().figures.flops += static_cast<double>(volume(fusion.shape)) *
-                           static_cast<double>(std::count_if(sweep.code + sweep.body,
-                                                             sweep.code + sweep.results, computes));
+  pass.flops_per_position = static_cast<double>(
+      std::count_if(sweep.code + sweep.body, sweep.code + sweep.results, computes));
+  stream(pass, context);
   for (Fusion& join : joins) evaluate_here(std::move(join), context, on_host);
   return true;
 }
@@ -162,24 +161,24 @@ bool fits_a_kernel(const Fusion& fusion) {
 // One row for each rank, as the axis at the end.
 View new_rank_partials(const View& target, AxisSet reduced, DType dtype, const Context& context) {
   Extents shape = target.shape;
-  for (int axis = 0; axis < target.rank(); ++axis) {
+  for (int axis = 0; axis < target.ndim(); ++axis) {
     if (has_axis(reduced, axis)) shape[axis] = 1;
   }
   shape.push_back(context.ranks);
   View partials = new_partials(shape, dtype);
-  if (!try_shard(*partials.store, context, Homes::any)) {
+  if (!try_shard(*partials.base, context, Homes::any)) {
     throw BudgetError("a reduction's partial results fit nowhere. Use a larger --scratch.",
-                      partials.store->bytes / context.ranks, 0);
+                      partials.base->bytes / context.ranks, 0);
   }
   return partials;
 }
 
 // A reduction is finished on one rank only, so that no rounding can make the ranks' copies differ.
 void evaluate_on_ranks(Fusion fusion, const Context& context, bool on_host, AxisSet uncut) {
-  const int rank = count_of(fusion.shape);
+  const int ndim = count_of(fusion.shape);
   const Division division =
-      divide_space({Extents(rank), fusion.shape}, fusion.windows, context, {}, uncut);
-  const std::optional<Region>& region = division.regions[context.group->rank()];
+      divide_space({Extents(ndim), fusion.shape}, fusion.windows, context, {}, uncut);
+  const std::optional<Box>& region = division.regions[context.group->rank()];
   std::vector<Fusion> joins;
   for (Accumulator& each : fusion.accumulators) {
     if (division.axis < 0 || !has_axis(fusion.reduced, division.axis)) break;
@@ -187,14 +186,14 @@ void evaluate_on_ranks(Fusion fusion, const Context& context, bool on_host, Axis
     const View partials =
         new_rank_partials(target, fusion.reduced, each.fold.partial_type(), context);
     View own = partials;
-    own.store = partials.store->shard;
+    own.base = partials.base->shard;
     own.shape.pop_back();
     own.strides.pop_back();
     if (!region) copy_now(partial_identity(each.fold), own, *context.alone);
     target.shape = partials.shape;
     target.strides.push_back(0);
     joins.push_back(
-        fuse_partials(each.fold, partials, fusion.reduced | (AxisSet{1} << rank), target));
+        fuse_partials(each.fold, partials, fusion.reduced | (AxisSet{1} << ndim), target));
     target = own.broadcast_to(fusion.shape);
     each.stays_partial = true;
   }
@@ -204,7 +203,7 @@ void evaluate_on_ranks(Fusion fusion, const Context& context, bool on_host, Axis
     if (region) window.view = window.view.cut(*region);
   }
   if (region) {
-    fusion.shape = region->shape;
+    fusion.shape = region->extents;
     evaluate_here(std::move(fusion), *context.alone, on_host);
   }
   windows.send_back();
@@ -219,9 +218,9 @@ bool evaluate(Fusion fusion, const Context& context, bool on_host) {
   if (!context.group) return evaluate_here(std::move(fusion), context, on_host);
   if (!fits_a_kernel(fusion)) return false;
   const bool is_local = std::ranges::none_of(fusion.windows, [](const Window& window) {
-    const ArrayData* store = window.view.store.get();
+    const ArrayData* base = window.view.base.get();
     return window.is_folded ||
-           (store != nullptr && (store->shard || (store->is_common && window.is_written)));
+           (base != nullptr && (base->shard || (base->is_common && window.is_written)));
   });
   context.together([&] {
     if (!is_local) return evaluate_on_ranks(std::move(fusion), context, on_host, 0);
@@ -233,29 +232,29 @@ bool evaluate(Fusion fusion, const Context& context, bool on_host) {
 void copy_now(const View& from, const View& to, const Context& context) {
   if (to.size() == 0) return;
   const auto needs_gpu = [](const View& view) {
-    if (!view.store || view.store->home().place < Place::cuda) return false;
+    if (!view.base || view.base->home().place < Place::cuda) return false;
     const Index bytes = view.size() * size_of(view.dtype);
     return bytes > most_fetched_bytes || bytes != view.span().size();
   };
   const Step step{nullptr, &copy_function, to.dtype, {from}, to};
   evaluate(fuse({&step, 1}, [](const ArrayData&) { return true; }), context,
            !needs_gpu(from) && !needs_gpu(to));
-  await_resident_queues();
+  await_default_queues();
 }
 
-bool relocate(const std::shared_ptr<ArrayData>& store, DType dtype, Homes homes,
+bool relocate(const std::shared_ptr<ArrayData>& base, DType dtype, Homes homes,
               const Context& context) {
-  const View target = new_view({store->bytes / size_of(dtype)}, dtype);
-  target.store->rows = store->rows;
+  const View target = new_view({base->bytes / size_of(dtype)}, dtype);
+  target.base->rows = base->rows;
   if (homes == Homes::any) {
-    place(*target.store, context);
-  } else if (!try_place(*target.store, context, homes)) {
+    place(*target.base, context);
+  } else if (!try_place(*target.base, context, homes)) {
     return false;
   }
   View source = target;
-  source.store = store;
+  source.base = base;
   copy_now(source, target, context);
-  swap_homes(*store, *target.store);
+  swap_homes(*base, *target.base);
   return true;
 }
 

@@ -13,7 +13,7 @@ bool evaluate(Fusion fusion, const Context& context, bool on_host = false);
 void copy_now(const View& from, const View& to, const Context& context);
 
 // Moves the elements, of this type, to another home. False if `homes` has no room.
-bool relocate(const std::shared_ptr<ArrayData>& store, DType dtype, Homes homes,
+bool relocate(const std::shared_ptr<ArrayData>& base, DType dtype, Homes homes,
               const Context& context);
 
 }  // namespace einfold::arrays

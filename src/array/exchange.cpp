@@ -1,6 +1,7 @@
 // Between arrays and the caller's own memory: copies, and loans both ways.
 #include <algorithm>
 
+#include "array/algebra.h"
 #include "array/backlog.h"
 #include "array/evaluate.h"
 #include "array/shards.h"
@@ -18,7 +19,7 @@ void copy_blocks(const View& whole, const Tensor& block, bool fetches, const Con
     gather_blocks(context.group ? *context.group : alone, whole.shape, {block.origin, block.shape},
                   "the tensor");
     const View own = view_of(block);
-    if (context.group && (whole.store->shard || !fetches)) {
+    if (context.group && (whole.base->shard || !fetches)) {
       return LocalWindows(context).copy_block(whole, own, block.origin, fetches);
     }
     const View part = whole.cut({block.origin, block.shape});
@@ -29,6 +30,7 @@ void copy_blocks(const View& whole, const Tensor& block, bool fetches, const Con
 }  // namespace
 
 void Array::read(const Tensor& target) const {
+  if (store_of(target) != nullptr) return copy_to_store(*this, target);
   const Extents& whole_shape = target.is_block() ? target.whole_shape : target.shape;
   if (whole_shape != shape()) {
     fail_value("an array of shape ", format_shape(shape()),
@@ -36,18 +38,18 @@ void Array::read(const Tensor& target) const {
   }
   if (target.is_block() && !is_writable()) return astype(dtype()).read(target);
   const std::shared_ptr<const Context> context = current_context();
-  const Turn turn;
-  settle(turn, *view_, false, *context);
+  const Claim claim({{*view_}}, *context);
   if (target.is_block()) return copy_blocks(*view_, target, true, *context);
   copy_now(*view_, view_of(target), *context);
 }
 
 Array from_tensor(const Tensor& tensor) {
+  make_room();
+  if (store_of(tensor) != nullptr) return copy_of_stored(tensor);
   Array array = empty(tensor.is_block() ? tensor.whole_shape : tensor.shape, tensor.dtype);
   const std::shared_ptr<const Context> context = current_context();
-  const Turn turn;
-  make_room(turn);
-  place(*view_of(array).store, *context);
+
+  place(*view_of(array).base, *context);
   if (tensor.is_block()) {
     copy_blocks(view_of(array), tensor, false, *context);
   } else {
@@ -59,14 +61,13 @@ Array from_tensor(const Tensor& tensor) {
 void Array::check_gather() const {
   const Index bytes = size() * size_of(dtype());
   if (bytes < 256 * MiB) return;  // asking the system would cost more than the copy
-  synchronize();
+  const Claim claim({}, Claim::Steps::own_if_free);
   const std::shared_ptr<const Context> context = current_context();
   const auto free_bytes = [&] {
-    return Device(DeviceId{}).describe().free_bytes /
-           (context->settings.node_share ? context->settings.node_share->host_sharers : 1);
+    return Device(DeviceId{}).describe().free_bytes / sharers_of(context->settings, Tier::host);
   };
   context->together([&] {
-    if (bytes > free_bytes()) release_kept_blocks();
+    if (bytes > free_bytes()) evict_all_blocks();
     const Index free = free_bytes();
     if (bytes <= free) return;
     throw BudgetError(
@@ -77,43 +78,43 @@ void Array::check_gather() const {
 }
 
 Tensor Array::share() const {
-  if (!view_->store)
+  if (!view_->base)
     fail_value("this array takes no memory, and so has none to share. Copy it first.");
   const std::shared_ptr<const Context> context = current_context();
-  const Turn turn;
-  settle(turn, *view_, false, *context);
-  ArrayData& store = *view_->store;
-  if (store.shard)
+  // The base may move, so no other thread may even read it meanwhile.
+  const Claim is_alone({{view_->base, view_->base.get(), true}}, Claim::Steps::own_if_free);
+  const Claim claim({{*view_}}, *context);
+  ArrayData& base = *view_->base;
+  if (base.shard)
     fail_value(
         "this array is in blocks on the ranks, and has no memory to share. Read a part of it.");
-  const Place place = store.storage.device.place;
-  if (place == Place::file && store.is_shared)
+  const Place place = base.storage.device.place;
+  if (place == Place::file && base.is_shared)
     fail_value("an array that updates its file has no memory to share. Copy it first.");
-  if ((place == Place::file || place == Place::sim) && !store.is_shared &&
-      !relocate(view_->store, real_type(dtype()), Homes::host,
+  if ((place == Place::file || place == Place::sim) && !base.is_shared &&
+      !relocate(view_->base, real_type(dtype()), Homes::host,
                 context->alone ? *context->alone : *context)) {
-    const Index room =
-        std::max<Index>(context->host.arrays - used_bytes(*context->host.account), 0);
+    const Index room = std::max<Index>(context->host.unreserved(), 0);
     throw BudgetError(
-        concat("an array of ", format_bytes(store.bytes),
+        concat("an array of ", format_bytes(base.bytes),
                " must be in memory to be shared, but the budget leaves ", format_bytes(room),
                ".\n  Share a copy of a part of it, or use a larger --host-memory."),
-        store.bytes, room);
+        base.bytes, room);
   }
-  await_resident_queues();
-  store.is_shared = true;
+  await_default_queues();
+  base.is_shared = true;
   return {
-      store.storage.memory + view_->offset, dtype(), shape(), strides(), store.storage.device.place,
-      store.storage.device.ordinal};
+      base.storage.memory + view_->offset, dtype(), shape(), strides(), base.storage.device.place,
+      base.storage.device.ordinal};
 }
 
 Array borrow(const Tensor& tensor, std::shared_ptr<void> keeper, bool is_writable) {
   if (tensor.is_block()) fail_value("a block of a tensor cannot be borrowed. Copy it.");
   View view = view_of(tensor);
-  view.store->keeper = std::move(keeper);
-  view.store->is_shared = true;
+  view.base->keeper = std::move(keeper);
+  view.base->is_shared = true;
   view.is_writable = is_writable;
-  for (int axis = 0; axis < view.rank(); ++axis) {
+  for (int axis = 0; axis < view.ndim(); ++axis) {
     if (view.strides[axis] == 0 && view.shape[axis] > 1) view.is_writable = false;
   }
   return ArrayAccess::wrap(std::move(view));

@@ -23,12 +23,12 @@ View view_in_file(const std::string& path, FileMode mode) {
   View view = new_view(header.shape, header.dtype);
   view.strides = header.strides();
   view.is_writable = mode != FileMode::read;
-  ArrayData& store = *view.store;
-  store.storage = {.device = {Place::file},
-                   .file = &store.file.emplace(std::move(file)),
-                   .file_offset = header.data_offset};
-  store.is_shared = store.is_common = mode == FileMode::update;
-  if (mode != FileMode::update) store.loaded_at = modification_time(*store.file);
+  ArrayData& base = *view.base;
+  const auto kept = std::make_shared<File>(std::move(file));
+  base.keeper = kept;
+  base.set_storage(Storage::in(*kept, header.data_offset));
+  base.is_shared = base.is_common = mode == FileMode::update;
+  if (mode != FileMode::update) base.loaded_at = modification_time(*kept);
   return view;
 }
 
@@ -36,30 +36,31 @@ View view_in_file(const std::string& path, FileMode mode) {
 
 Array load(const std::string& path, FileMode mode) {
   const std::shared_ptr<const Context> context = current_context();
-  const Turn turn;
-  make_room(turn);
+  make_room();
   View view;
   context->together([&] {
     if (mode != FileMode::copy || (!split_array_name(path).member && is_native_npy(path)))
       view = view_in_file(path, mode);
   });
-  if (!view.store) return decode_file(path);
-  if (mode == FileMode::copy) relocate(view.store, view.dtype, Homes::memory, *context);
+  if (!view.base) {
+    Tensor file;
+    context->together([&] { file = input_file(path); });
+    return copy_of_stored(file);
+  }
+  if (mode == FileMode::copy) relocate(view.base, view.dtype, Homes::memory, *context);
   return ArrayAccess::wrap(std::move(view));
 }
 
 void save(const std::string& path, const Array& array) {
   check_output_name(path);
   const std::shared_ptr<const Context> context = current_context();
-  const Turn turn;
-  settle(turn, view_of(array), false, *context);
+  const Claim claim({{view_of(array)}}, *context);
   Group alone;
   context->together([&] {
     SharedFile file(context->group ? *context->group : alone, path, array.dtype(), array.shape());
     const View target = new_view(array.shape(), array.dtype());
-    target.store->storage = file.part().storage;
-    target.store->storage.device = {Place::file};
-    target.store->is_common = true;
+    target.base->set_storage(file.storage());
+    target.base->is_common = true;
     copy_now(view_of(array), target, *context);
     file.commit();
   });

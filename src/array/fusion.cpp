@@ -38,7 +38,7 @@ Fold fold_of(const Step& step) {
 }
 
 Value load_window(Draft& draft, const View& view, int window) {
-  if (!view.store) return {DType::int64, draft.load(Op::position, Type::integer, window, 0)};
+  if (!view.base) return {DType::int64, draft.load(Op::position, Type::integer, window, 0)};
   const Type type = word_type(view.dtype);
   const Draft::Name real = draft.load(Op::load, type, window, 0);
   if (kind_of(view.dtype) != Kind::complex) return {view.dtype, real};
@@ -109,7 +109,7 @@ class Fuser {
 
   Known* find(const View& view) {
     const auto is_it = [&](const Known& each) {
-      return each.view->store == view.store && each.view->is_aligned_with(view);
+      return each.view->base == view.base && each.view->is_aligned_with(view);
     };
     const auto found = std::ranges::find_if(known_, is_it);
     return found == known_.end() ? nullptr : &*found;
@@ -137,7 +137,7 @@ Fusion fuse(std::span<const Step> steps, const std::function<bool(const ArrayDat
     const View& out = steps[i].out;
     const auto overwrites = [&](const Step& later) { return later.out.is_aligned_with(out); };
     fuser.add(steps[i],
-              is_wanted(*out.store) && std::ranges::none_of(steps.subspan(i + 1), overwrites));
+              is_wanted(*out.base) && std::ranges::none_of(steps.subspan(i + 1), overwrites));
   }
   return fuser.take();
 }

@@ -35,7 +35,7 @@ struct Fusion {
   std::vector<Accumulator> accumulators{};
 };
 
-// Only the results that are wanted go to memory. Any two views of a store that is written must be
+// Only the results that are wanted go to memory. Any two views of a base that is written must be
 // aligned or apart.
 Fusion fuse(std::span<const Step> steps, const std::function<bool(const ArrayData&)>& is_wanted);
 

@@ -54,8 +54,8 @@ bool has_room_for(const Batch& group, const Step& step) {
 Index elements_kept_by(const Step& step) {
   Index elements = 0;
   for (const View& input : step.inputs) {
-    if (input.store && !input.store->is_held)
-      elements = std::max(elements, input.store->bytes / size_of(input.dtype));
+    if (input.base && !input.base->is_held)
+      elements = std::max(elements, input.base->bytes / size_of(input.dtype));
   }
   return elements;
 }
@@ -81,27 +81,19 @@ void add_earlier_step(std::vector<Batch>& groups, Step& step) {
 
 void note_reads(const Step& step, int number) {
   for (const View& input : step.inputs) {
-    if (input.store) input.store->last_reader = number;
-  }
-}
-
-template <class Visit>
-void for_each_store(const Step& step, const Visit& visit) {
-  visit(*step.out.store);
-  for (const View& input : step.inputs) {
-    if (input.store) visit(*input.store);
+    if (input.base) input.base->last_reader = number;
   }
 }
 
 // Ranks must agree on what is stored, though each collects its garbage when it likes.
 void agree_on_holders(std::span<const Step> steps, Group& ranks) {
-  std::vector<ArrayData*> stores;
+  std::vector<ArrayData*> bases;
   std::string flags;
   for (const Step& step : steps) {
     if (step.context->group.get() != &ranks) continue;
-    for_each_store(step, [&](ArrayData& store) {
-      stores.push_back(&store);
-      flags += store.is_held ? '+' : '-';
+    for_each_base(step, [&](ArrayData& base) {
+      bases.push_back(&base);
+      flags += base.is_held ? '+' : '-';
     });
   }
   ranks.together([&] {
@@ -111,7 +103,9 @@ void agree_on_holders(std::span<const Step> steps, Group& ranks) {
             "the ranks have not made the same operations on arrays. Make every call on all of "
             "them, printing too, or use the option comm=none.");
       }
-      for (size_t i = 0; i < stores.size(); ++i) stores[i]->is_held |= theirs[i] == '+';
+      for (size_t i = 0; i < bases.size(); ++i) {
+        if (theirs[i] == '+') bases[i]->is_held = true;
+      }
     }
   });
 }
@@ -121,17 +115,14 @@ void agree_on_holders(std::span<const Step> steps, Group& ranks) {
 std::vector<int> group_steps(std::vector<Step>& steps) {
   std::vector<Group*> teams;
   for (const Step& step : steps) {
-    for_each_store(step, [](ArrayData& store) {
-      store.last_reader = -1;
-      store.is_held = store.holders > 0;
-    });
+    for_each_base(step, [](ArrayData& base) { base.last_reader = -1; });
     Group* ranks = step.context->group.get();
     if (ranks != nullptr && std::ranges::count(teams, ranks) == 0) teams.push_back(ranks);
   }
   for (Group* ranks : teams) agree_on_holders(steps, *ranks);
   std::vector<Batch> groups;
   for (Step& step : std::views::reverse(steps)) {
-    if (!is_read_from(*step.out.store, 0)) continue;
+    if (!is_read_from(*step.out.base, 0)) continue;
     note_reads(step, 0);
     add_earlier_step(groups, step);
   }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "array/tally.h"
 #include "array/tiles.h"
+#include "array/usage.h"
 #include "runtime/dispatcher.h"
 #include "runtime/progress.h"
 #include "runtime/transfer.h"
@@ -12,25 +12,28 @@
 namespace einfold::arrays {
 namespace {
 
+// An operation of a formula costs as much as this many of a matrix product's. Measured on Zen 4.
+constexpr double formula_slowdown = 25;
+
 // The part of a window that a tile touches, and where in it the tile itself begins.
 struct Cut {
   View view;
   Extents inset;
 };
 
-Cut cut_for(const Pass& pass, const Extents& block, const Window& window, Region region) {
+Cut cut_for(const Pass& pass, const Extents& block, const Window& window, Box region) {
   Extents inset(window.view.shape.size());
   for (int axis = 0; axis < count_of(block); ++axis) {
     Index& origin = region.origin[axis];
     if (window.is_folded && has_axis(pass.reduced, axis)) {
       origin = (origin - pass.region.origin[axis]) / block[axis];
-      region.shape[axis] = 1;
+      region.extents[axis] = 1;
     } else if (!window.halo.empty()) {
       const Index end =
-          std::min(origin + region.shape[axis] + window.halo[axis], window.view.shape[axis]);
+          std::min(origin + region.extents[axis] + window.halo[axis], window.view.shape[axis]);
       inset[axis] = std::min(origin, window.halo[axis]);
       origin -= inset[axis];
-      region.shape[axis] = end - origin;
+      region.extents[axis] = end - origin;
     }
   }
   return {window.view.cut(region), std::move(inset)};
@@ -44,7 +47,7 @@ Patch patch_at(std::byte* first, Extents strides, const Cut& cut) {
 
 Patch patch_in_place(const Cut& cut) {
   const View& view = cut.view;
-  if (view.store) return patch_at(view.store->storage.memory + view.offset, view.strides, cut);
+  if (view.base) return patch_at(view.base->storage.memory + view.offset, view.strides, cut);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): a view of positions has an offset and no memory.
   return {reinterpret_cast<std::byte*>(view.offset / size_of(view.dtype)), view.strides};
 }
@@ -52,12 +55,12 @@ Patch patch_in_place(const Cut& cut) {
 // A buffer is dense, in the order and the directions of the home, so that the link can fill it.
 std::pair<Patch, Transfer> patch_in_buffer(const Cut& cut, std::byte* buffer) {
   const View& view = cut.view;
-  std::vector<int> order(view.rank());
+  std::vector<int> order(view.ndim());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int axis) { return std::abs(view.strides[axis]); });
   Transfer transfer{
-      OpKind::load, view.store->storage, view.span().begin, view.dtype, view.dtype, {}, buffer};
-  Extents strides(view.rank());
+      Direction::load, view.base->storage, view.span().begin, view.dtype, view.dtype, {}, buffer};
+  Extents strides(view.ndim());
   Index dense = 1;
   for (const int axis : order) {
     const Index stride = view.strides[axis];
@@ -78,7 +81,7 @@ class Streamer {
         block_(pass.block.empty() ? choose_block(pass, context) : pass.block),
         workers_(workers_of(pass, context)) {
     for (int axis = 0; axis < count_of(block_); ++axis) {
-      tiles_ *= ceil_div(pass.region.shape[axis], block_[axis]);
+      tiles_ *= ceil_div(pass.region.extents[axis], block_[axis]);
     }
     workers_.resize(std::min<Index>(count_of(workers_), tiles_));
   }
@@ -107,12 +110,10 @@ class Streamer {
     int slot = 0;
   };
 
-  void tick() {
-    progress_bar_.tick(static_cast<double>(tiles_begun_) / static_cast<double>(tiles_));
-  }
+  void tick() { progress_.tick(static_cast<double>(tiles_begun_) / static_cast<double>(tiles_)); }
 
   void prepare() {
-    await_resident_queues();
+    await_default_queues();
     for (const Window& window : pass_.windows) {
       buffers_.push_back({tile_bytes_, slot_bytes(pass_, window, block_, workers_)});
       tile_bytes_ += buffers_.back().slot_bytes;
@@ -125,14 +126,12 @@ class Streamer {
     if (on_gpus) dispatcher_.emplace([this] { tick(); });
     for (const DeviceId worker : workers_) {
       QueueSet& queues = *queue_sets_.emplace_back(lease_queues(worker));
-      queues.begin(nullptr);
-      queues.synchronize();
-      arenas_.push_back(queues.reserve_arena(slots_ * tile_bytes_, room));
+      arenas_.emplace_back(worker, BlockRequest{slots_ * tile_bytes_, room, room});
       if (!on_gpus) continue;
-      for (const OpKind kind : {OpKind::load, OpKind::store})
-        queues.stager(kind).reshape(context_.staging, context_.machine.warn_on_pin_failure);
+      for (const Direction direction : {Direction::load, Direction::store})
+        queues.stager(direction).reshape(context_.staging, context_.machine.warn_on_pin_failure);
       for (const QueueKind kind : {QueueKind::compute, QueueKind::in, QueueKind::out}) {
-        dispatcher_->add_lane(queues.device(), queues.queue(kind), queues.timeline(kind),
+        dispatcher_->add_feed(queues.device(), queues.queue(kind), queues.timeline(kind),
                               count_of(queue_sets_));
       }
     }
@@ -141,12 +140,12 @@ class Streamer {
   Tile tile_at(Index number) const {
     Tile tile{pass_.region, {}, static_cast<int>(number % count_of(workers_))};
     for (int axis = count_of(block_) - 1; axis >= 0; --axis) {
-      const Index extent = pass_.region.shape[axis];
+      const Index extent = pass_.region.extents[axis];
       const Index count = ceil_div(extent, block_[axis]);
       const Index first = number % count * block_[axis];
       number /= count;
       tile.region.origin[axis] += first;
-      tile.region.shape[axis] = std::min(block_[axis], extent - first);
+      tile.region.extents[axis] = std::min(block_[axis], extent - first);
     }
     tile.patches.reserve(pass_.windows.size());
     return tile;
@@ -157,18 +156,19 @@ class Streamer {
     for (const Window& window : pass_.windows) {
       tile.patches.push_back(patch_in_place(cut_for(pass_, block_, window, tile.region)));
     }
-    const Queue& queue = resident_queue(workers_[0]);
-    if (number > 0) queue.synchronize();  // a long pass can then be interrupted
+    if (number > 0 && !workers_[0].is_cpu())
+      await_default_queues();  // so that a long pass can be interrupted
     ++tiles_begun_;
-    pass_.body(Device(workers_[0]), queue, tile);
+    run_in_default_queue(workers_[0],
+                         [&](const Queue& queue) { pass_.body(queue.device(), queue, tile); });
   }
 
   // Tiles are apart at their homes, so only the buffers order the work.
   void run_copied(Index number) {
     Tile tile = tile_at(number);
     const int worker = tile.worker;
-    std::vector<linalg::Access> touched;
-    std::vector<std::pair<Transfer, linalg::Matrix>> stores;
+    std::vector<Footprint> touched;
+    std::vector<std::pair<Transfer, Footprint>> stores;
     for (int i = 0; i < count_of(buffers_); ++i) {
       const Window& window = pass_.windows[i];
       const Cut cut = cut_for(pass_, block_, window, tile.region);
@@ -180,16 +180,15 @@ class Streamer {
       const bool is_there =
           !window.is_written && content.view && is_same_elements(*content.view, cut.view);
       if (!is_there) content = {cut.view, (content.slot + 1) % slots_};
-      const linalg::Matrix slot{.storage = {arenas_[worker], workers_[worker]},
-                                .offset = (content.slot * tile_bytes_) + buffers_[i].offset,
-                                .dtype = DType::uint8,
-                                .rows = buffers_[i].slot_bytes,
-                                .columns = 1};
-      auto [patch, transfer] = patch_in_buffer(cut, slot.address());
+      std::byte* buffer =
+          arenas_[worker].data() + (content.slot * tile_bytes_) + buffers_[i].offset;
+      const Footprint slot =
+          Footprint::of({buffer, workers_[worker]}, {0, buffers_[i].slot_bytes}, window.is_written);
+      auto [patch, transfer] = patch_in_buffer(cut, buffer);
       tile.patches.push_back(std::move(patch));
-      touched.emplace_back(slot, window.is_written);
+      touched.push_back(slot);
       if (window.is_read && !is_there) copy(worker, transfer, slot);
-      transfer.kind = OpKind::store;
+      transfer.direction = Direction::store;
       if (window.is_written) stores.emplace_back(std::move(transfer), slot);
     }
     submit(worker, QueueKind::compute, touched, false,
@@ -204,44 +203,55 @@ class Streamer {
     return first.offset == second.offset && first.shape == second.shape;
   }
 
-  void copy(int worker, const Transfer& transfer, const linalg::Matrix& slot) {
-    const bool loads = transfer.kind == OpKind::load;
-    if (!workers_[0].is_cpu() || transfer.storage.file == nullptr) {
-      Report& figures = tally().figures;
-      (loads != workers_[0].is_cpu() ? figures.bytes_to_device : figures.bytes_from_device) +=
-          static_cast<double>(volume_of(transfer.axes) * size_of(transfer.buffer_type));
-    }
-    submit(worker, loads ? QueueKind::in : QueueKind::out, std::array{linalg::Access(slot, loads)},
-           tiles_ > 1, [this, worker, transfer](const Queue& queue) {
+  void copy(int worker, const Transfer& transfer, Footprint slot) {
+    const bool loads = transfer.direction == Direction::load;
+    const bool is_file = transfer.storage.file != nullptr;
+    const auto bytes =
+        static_cast<double>(volume_of(transfer.axes) * size_of(transfer.buffer_type));
+    if (!workers_[0].is_cpu() || !is_file)
+      (loads != workers_[0].is_cpu() ? usage_.bytes_to_device : usage_.bytes_from_device) += bytes;
+    const Rates& rates = context_.machine.rates;
+    usage_.estimated_seconds +=
+        bytes / (is_file ? rates.file_bandwidth : rates.link_bandwidth * count_of(workers_));
+    slot.is_written = loads;
+    submit(worker, loads ? QueueKind::in : QueueKind::out, {&slot, 1}, tiles_ > 1,
+           [this, worker, transfer](const Queue& queue) {
              perform(transfer, *queue_sets_[worker], queue, context_.machine.threads);
            });
   }
 
-  void submit(int worker, QueueKind kind, std::span<const linalg::Access> touched, bool blocks,
-              linalg::Work work) {
+  void submit(int worker, QueueKind kind, std::span<const Footprint> touched, bool blocks,
+              Work work) {
     if (!dispatcher_) return work(queue_sets_[worker]->queue(kind));
     dispatcher_->submit((worker * queue_count) + static_cast<int>(kind), touched, blocks,
                         std::move(work));
   }
 
-  void count() const {
-    const auto arena = static_cast<double>(slots_ * tile_bytes_);
-    double host = dispatcher_ ? 0 : arena;
-    for (const QueueLease& queues : queue_sets_) {
-      for (const OpKind kind : {OpKind::load, OpKind::store}) {
-        if (dispatcher_ && queues->stager(kind).was_used())
-          host += static_cast<double>(context_.staging.bytes());
-      }
+  void count() {
+    usage_.hold(workers_[0], slots_ * tile_bytes_);
+    for (const QueueLease& queues : queue_sets_)
+      usage_.hold(DeviceId{}, dispatcher_ ? queues->used_staging_bytes() : 0);
+    double bytes = 0;
+    for (const Window& window : pass_.windows) {
+      if (window.view.base && !window.is_folded)
+        bytes += static_cast<double>(tile_elements(window, pass_.region.extents) *
+                                     size_of(window.view.dtype));
     }
+    usage_.flops = pass_.flops_per_position * static_cast<double>(volume(pass_.region.extents));
+    const Rates rates =
+        workers_[0].is_cpu() ? cpu_rates(context_.machine.threads) : context_.machine.rates;
+    usage_.estimated_seconds +=
+        rates.step_seconds(formula_slowdown * usage_.flops, bytes, DType::float64) /
+        count_of(workers_);
     const bool is_only_a_copy = pass_.on_host && !context_.machine.is_cpu();
-    tally().add_pass(context_, std::span(workers_).first(is_only_a_copy ? 0 : workers_.size()),
-                     dispatcher_ ? arena : 0, host);
-    tally().tiles += tiles_;
+    if (!is_only_a_copy)
+      std::ranges::transform(workers_, std::back_inserter(usage_.devices), &DeviceId::name);
+    record_pass(context_, std::move(usage_), tiles_);
   }
 
   const Pass& pass_;
   const Context& context_;
-  Progress progress_bar_{current_should_stop()};
+  Progress progress_{current_should_stop()};
   std::atomic<Index> tiles_begun_{0};
   Extents block_;
   std::vector<DeviceId> workers_;
@@ -252,14 +262,15 @@ class Streamer {
   int slots_ = 1;
   std::vector<std::vector<Content>> contents_;
   std::vector<QueueLease> queue_sets_;
-  std::vector<std::byte*> arenas_;
-  std::optional<linalg::Dispatcher> dispatcher_;  // the last, since its threads use the rest
+  std::vector<Block> arenas_;
+  Usage usage_;
+  std::optional<Dispatcher> dispatcher_;  // the last, since its threads use the rest
 };
 
 }  // namespace
 
 void stream(const Pass& pass, const Context& context) {
-  if (volume(pass.region.shape) > 0) Streamer(pass, context).run();
+  if (volume(pass.region.extents) > 0) Streamer(pass, context).run();
 }
 
 }  // namespace einfold::arrays

@@ -31,13 +31,13 @@ struct Patch {
 };
 
 struct Tile {
-  Region region;
+  Box region;
   std::vector<Patch> patches;  // one for each window
   int worker;                  // which of workers_of() runs it
 };
 
 struct Pass {
-  Region region;  // the part of the space to visit
+  Box region;  // the part of the space to visit
   std::vector<Window> windows;
 
   // Puts one tile's work in the queue. On the CPU that means doing it. With several GPUs it may be
@@ -46,6 +46,7 @@ struct Pass {
 
   Extents block{};  // a whole tile's shape; empty to have it chosen
   AxisSet reduced = 0;
+  double flops_per_position = 0;
   bool on_host = false;         // the CPU runs it, whatever the devices
   bool on_all_devices = false;  // even if the first holds all the arrays
 };
@@ -60,7 +61,7 @@ Extents choose_block(const Pass& pass, const Context& context);
 Index parts_of(const Pass& pass, const Extents& block, DeviceId worker);
 
 // The windows must have homes. If nothing had to be copied, the work may still be running on return
-// in the device's resident_queue().
+// in the device's default queue.
 void stream(const Pass& pass, const Context& context);
 
 }  // namespace einfold::arrays

@@ -31,7 +31,7 @@ bool suits_contraction(const Array& a, const Array& b, int summed) {
   return !context->group && a.dtype() == b.dtype() && is_blas_type(a.dtype()) &&
          elements >= least_contracted_elements &&
          elements * size_of(a.dtype()) <=
-             context->share_of(context->machine.devices.front()).arrays;
+             context->share_of(context->machine.devices.front()).resting;
 }
 
 }  // namespace

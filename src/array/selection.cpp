@@ -13,7 +13,6 @@ namespace {
 Index piece_bytes() {
   const std::shared_ptr<const Context> context = current_context();
   Index bytes = std::clamp(context->host.working / 8, KiB, 64 * MiB);
-  const Turn turn;
   if (context->group) context->together([&] { bytes = context->group->least(bytes); });
   return bytes;
 }
@@ -38,8 +37,7 @@ class Rows {
   void write(Index first, Index count) {
     const Array part = array_[{{first, first + count}}];
     const std::shared_ptr<const Context> context = current_context();
-    const Turn turn;
-    settle(turn, view_of(part), true, *context);
+    const Claim claim({{view_of(part), false, true}}, *context);
     copy_now(view_of(Tensor{bytes_.data(), part.dtype(), part.shape()}), view_of(part), *context);
   }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "array/tally.h"
+#include "array/usage.h"
 #include "base/errors.h"
 #include "runtime/redistributor.h"
 
@@ -12,7 +12,7 @@ namespace {
 // Fewer positions are done sooner than their results are exchanged.
 constexpr Index least_divided_positions = Index{1} << 16;
 
-bool is_sharded(const View& view) { return view.store && view.store->shard; }
+bool is_sharded(const View& view) { return view.base && view.base->shard; }
 
 bool lies_within(Span inner, Span outer) {
   return inner.begin >= outer.begin && inner.end <= outer.end;
@@ -29,67 +29,60 @@ int slowest_axis(const Extents& shape, const Extents& strides, AxisSet excluded 
 }
 
 // The elements that a region touches: with the halo, and once only along a broadcast axis.
-Region touched_by(const Window& window, Region region) {
-  for (int axis = 0; axis < count_of(region.shape); ++axis) {
+Box touched_by(const Window& window, Box region) {
+  for (int axis = 0; axis < count_of(region.extents); ++axis) {
     const Index halo = window.halo.empty() ? 0 : window.halo[axis];
     const Index end =
-        std::min(region.origin[axis] + region.shape[axis] + halo, window.view.shape[axis]);
+        std::min(region.origin[axis] + region.extents[axis] + halo, window.view.shape[axis]);
     const bool is_broadcast = window.view.strides[axis] == 0;
     region.origin[axis] = is_broadcast ? 0 : std::max<Index>(region.origin[axis] - halo, 0);
-    region.shape[axis] = is_broadcast ? 1 : end - region.origin[axis];
+    region.extents[axis] = is_broadcast ? 1 : end - region.origin[axis];
   }
   return region;
 }
 
-// Adds regions that cover the view's elements within these bytes of its store, by halving.
-void find_regions(const View& view, Region region, Span bytes, std::vector<Region>& found) {
+// Adds regions that cover the view's elements within these bytes of its base, by halving.
+void find_regions(const View& view, Box region, Span bytes, std::vector<Box>& found) {
   const Span span = view.cut(region).span();
   if (span.end <= bytes.begin || span.begin >= bytes.end) return;
   if (!lies_within(span, bytes)) {
-    const int axis = slowest_axis(region.shape, view.strides);
-    Region second = region;
-    region.shape[axis] /= 2;
-    second.origin[axis] += region.shape[axis];
-    second.shape[axis] -= region.shape[axis];
+    const int axis = slowest_axis(region.extents, view.strides);
+    Box second = region;
+    region.extents[axis] /= 2;
+    second.origin[axis] += region.extents[axis];
+    second.extents[axis] -= region.extents[axis];
     find_regions(view, std::move(region), bytes, found);
     return find_regions(view, std::move(second), bytes, found);
   }
-  for (int axis = 0; axis < view.rank() && !found.empty(); ++axis) {
-    Region next = found.back();
-    next.origin[axis] += next.shape[axis];
-    next.shape[axis] = region.shape[axis];
-    if (next.origin != region.origin || next.shape != region.shape) continue;
-    found.back().shape[axis] += region.shape[axis];
+  for (int axis = 0; axis < view.ndim() && !found.empty(); ++axis) {
+    Box next = found.back();
+    next.origin[axis] += next.extents[axis];
+    next.extents[axis] = region.extents[axis];
+    if (next.origin != region.origin || next.extents != region.extents) continue;
+    found.back().extents[axis] += region.extents[axis];
     return;
   }
   found.push_back(std::move(region));
 }
 
 View in_own_shard(View view, int rank) {
-  view.offset -= view.store->bytes_of_rank(rank).begin;
-  view.store = std::shared_ptr(view.store->shard);
+  view.offset -= view.base->bytes_of_rank(rank).begin;
+  view.base = std::shared_ptr(view.base->shard);
   return view;
 }
 
-TensorView part_of(const View& view, const Region& region) {
-  Storage storage = view.store->storage;
-  const Index offset = view.cut(region).offset;
-  if (storage.file != nullptr) {
-    storage.file_offset += offset;
-  } else {
-    storage.memory += offset;
-  }
-  TensorView part{{region.origin, region.shape}, storage, view.dtype, view.strides};
-  if (view.rank() == 0) part = TensorView::dense(Box::whole({1}), storage, view.dtype);
-  return part;
+// Messages need an axis, so a scalar gets one.
+TensorView part_of(const View& view, const Box& region) {
+  const TensorView part = view.bound(region);
+  return view.ndim() > 0 ? part : TensorView::dense(Box::whole({1}), part.storage, view.dtype);
 }
 
 const Window* leading_window(std::span<const Window> windows) {
   const Window* leader = nullptr;
   const auto weight = [](const Window& window) {
-    const Region whole{Extents(window.view.rank()), window.view.shape};
+    const Box whole{Extents(window.view.ndim()), window.view.shape};
     return std::pair(window.is_written && !window.is_folded,
-                     volume(touched_by(window, whole).shape));
+                     volume(touched_by(window, whole).extents));
   };
   for (const Window& window : windows) {
     if (is_sharded(window.view) && (leader == nullptr || weight(window) > weight(*leader)))
@@ -101,38 +94,38 @@ const Window* leading_window(std::span<const Window> windows) {
 }  // namespace
 
 void check_ranks(const View& view, const Context& context) {
-  if (!is_sharded(view) || view.store->group == context.group) return;
-  fail_value("this array is in blocks on ", counted(view.store->group->size(), "rank"),
+  if (!is_sharded(view) || view.base->group == context.group) return;
+  fail_value("this array is in blocks on ", counted(view.base->group->size(), "rank"),
              ", and can only be used with the option comm that it was made with.");
 }
 
-Division divide_space(const Region& space, std::span<const Window> windows, const Context& context,
+Division divide_space(const Box& space, std::span<const Window> windows, const Context& context,
                       const Extents& block, AxisSet uncut) {
   const int ranks = context.group->size();
-  Division division{std::vector<std::optional<Region>>(ranks)};
+  Division division{std::vector<std::optional<Box>>(ranks)};
   const Window* leader = leading_window(windows);
   const View view = leader != nullptr ? leader->view.cut(space) : View{};
-  if (leader != nullptr) division.axis = slowest_axis(space.shape, view.strides, uncut);
+  if (leader != nullptr) division.axis = slowest_axis(space.extents, view.strides, uncut);
   const bool follows_rows =
-      division.axis >= 0 && division.axis == slowest_axis(space.shape, view.strides);
+      division.axis >= 0 && division.axis == slowest_axis(space.extents, view.strides);
   if (!follows_rows) {
-    const bool is_worth_it = volume(space.shape) >= least_divided_positions || !block.empty();
+    const bool is_worth_it = volume(space.extents) >= least_divided_positions || !block.empty();
     division.axis =
-        is_worth_it ? slowest_axis(space.shape, c_order_strides(space.shape), uncut) : -1;
+        is_worth_it ? slowest_axis(space.extents, c_order_strides(space.extents), uncut) : -1;
   }
   if (division.axis < 0) {
     division.regions[0] = space;
     return division;
   }
   const int axis = division.axis;
-  const Index extent = space.shape[axis];
+  const Index extent = space.extents[axis];
   const Index stride = follows_rows ? view.strides[axis] * size_of(view.dtype) : 1;
   const Index unit = block.empty() ? 1 : block[axis];
   // Where the positions change from this rank's to those of the ranks before it.
   const auto cut_at = [&](int rank) {
     Index cut = share_begin(extent, ranks, rank);
     if (follows_rows) {
-      const Index bound = rank < ranks ? view.store->bytes_of_rank(rank).begin : view.store->bytes;
+      const Index bound = rank < ranks ? view.base->bytes_of_rank(rank).begin : view.base->bytes;
       const Index distance = stride > 0 ? bound - view.offset : view.offset - bound + 1;
       cut = ceil_div(std::max<Index>(distance, 0), std::abs(stride));
     }
@@ -141,33 +134,33 @@ Division divide_space(const Region& space, std::span<const Window> windows, cons
   for (int rank = 0; rank < ranks; ++rank) {
     const auto [begin, end] = std::minmax({cut_at(rank), cut_at(rank + 1)});
     if (begin == end) continue;
-    Region& region = division.regions[rank].emplace(space);
+    Box& region = division.regions[rank].emplace(space);
     region.origin[axis] += begin;
-    region.shape[axis] = end - begin;
+    region.extents[axis] = end - begin;
   }
   return division;
 }
 
 View LocalWindows::localize(const Window& window, const Division& division) {
   const View& view = window.view;
-  if (!view.store || (!is_sharded(view) && (!window.is_written || view.store->is_common)))
+  if (!view.base || (!is_sharded(view) && (!window.is_written || view.base->is_common)))
     return view;
   const int own = context_.group->rank();
   bool is_in_place = is_sharded(view);
   for (int rank = 0; rank < count_of(division.regions) && is_in_place; ++rank) {
-    const std::optional<Region>& region = division.regions[rank];
+    const std::optional<Box>& region = division.regions[rank];
     is_in_place = !region || lies_within(view.cut(touched_by(window, *region)).span(),
-                                         view.store->bytes_of_rank(rank));
+                                         view.base->bytes_of_rank(rank));
   }
   if (is_in_place) return in_own_shard(view, own);
 
   Copy copy{view, view, division.regions[own]};
   if (copy.region) copy.region = touched_by(window, *copy.region);
   if (copy.region && is_sharded(view)) {
-    copy.local = new_view(copy.region->shape, view.dtype);
-    place(*copy.local.store, *context_.alone);
+    copy.local = new_view(copy.region->extents, view.dtype);
+    place(*copy.local.base, *context_.alone);
     copy.local.shape = view.shape;
-    for (int axis = 0; axis < view.rank(); ++axis) {
+    for (int axis = 0; axis < view.ndim(); ++axis) {
       if (view.strides[axis] == 0) copy.local.strides[axis] = 0;
       copy.local.offset -=
           copy.region->origin[axis] * copy.local.strides[axis] * size_of(view.dtype);
@@ -180,8 +173,8 @@ View LocalWindows::localize(const Window& window, const Division& division) {
 
 void LocalWindows::copy_block(const View& whole, const View& block, const Extents& origin,
                               bool fetches) const {
-  Copy copy{whole, block, Region{origin, block.shape}};
-  for (int axis = 0; axis < whole.rank(); ++axis) {
+  Copy copy{whole, block, Box{origin, block.shape}};
+  for (int axis = 0; axis < whole.ndim(); ++axis) {
     copy.local.offset -= origin[axis] * block.strides[axis] * size_of(block.dtype);
   }
   exchange(copy, fetches);
@@ -194,34 +187,33 @@ void LocalWindows::send_back() {
 void LocalWindows::exchange(const Copy& copy, bool fetches) const {
   const View& view = copy.whole;
   const int own = context_.group->rank();
-  const Region whole = touched_by({view}, {Extents(view.rank()), view.shape});
+  const Box whole = touched_by({view}, {Extents(view.ndim()), view.shape});
   std::vector<TensorView> at_home;
   if (is_sharded(view)) {
-    std::vector<Region> regions;
-    find_regions(view, whole, view.store->bytes_of_rank(own), regions);
-    for (const Region& region : regions)
-      at_home.push_back(part_of(in_own_shard(view, own), region));
+    std::vector<Box> regions;
+    find_regions(view, whole, view.base->bytes_of_rank(own), regions);
+    for (const Box& region : regions) at_home.push_back(part_of(in_own_shard(view, own), region));
   } else {
     at_home.push_back(part_of(view, whole));
   }
   std::vector<TensorView> at_work;
   if (copy.region) at_work.push_back(part_of(copy.local, *copy.region));
-  await_resident_queues();
+  await_default_queues();
   Redistributor& redistributor = *context_.redistributor;
   const double before = redistributor.bytes_sent();
   redistributor.redistribute(fetches ? at_home : at_work, fetches ? at_work : at_home,
-                             std::max(view.rank(), 1), view.dtype);
-  tally().bytes_sent += redistributor.bytes_sent() - before;
+                             std::max(view.ndim(), 1), view.dtype);
+  record({{.bytes_sent = redistributor.bytes_sent() - before}});
 }
 
 void stream_on_ranks(const Pass& pass, const Context& context) {
-  if (!context.group || volume(pass.region.shape) == 0) return stream(pass, context);
+  if (!context.group || volume(pass.region.extents) == 0) return stream(pass, context);
   context.group->together([&] {
     const Division division = divide_space(pass.region, pass.windows, context, pass.block);
     LocalWindows windows(context);
     Pass own = pass;
     for (Window& window : own.windows) window.view = windows.localize(window, division);
-    if (const std::optional<Region>& region = division.regions[context.group->rank()]) {
+    if (const std::optional<Box>& region = division.regions[context.group->rank()]) {
       own.region = *region;
       stream(own, *context.alone);
     }

@@ -8,13 +8,13 @@ namespace einfold::arrays {
 
 // For each rank its part of a pass, if it has one.
 struct Division {
-  std::vector<std::optional<Region>> regions;
+  std::vector<std::optional<Box>> regions;
   int axis = -1;  // along which they follow each other, if it is divided at all
 };
 
 // It follows the rows of the largest sharded window, and a written one if there is any. Cuts fall
 // between blocks, if those are given. With no sharded window, a small space goes to the first rank.
-Division divide_space(const Region& space, std::span<const Window> windows, const Context& context,
+Division divide_space(const Box& space, std::span<const Window> windows, const Context& context,
                       const Extents& block = {}, AxisSet uncut = 0);
 
 // Throws if a view is sharded over other ranks than the context's.
@@ -38,7 +38,7 @@ class LocalWindows {
   struct Copy {
     View whole;
     View local;
-    std::optional<Region> region;
+    std::optional<Box> region;
   };
 
   void exchange(const Copy& copy, bool fetches) const;

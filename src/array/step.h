@@ -16,8 +16,17 @@ struct Step {
   Reduction reduction = Reduction::sum;
   AxisSet reduced = 0;
   bool has_failed = false;
+  std::weak_ptr<const void> thread{};  // a token of the one that asked for it
 
   bool reduces() const { return function == nullptr; }
 };
+
+template <class Visit>
+void for_each_base(const Step& step, const Visit& visit) {
+  visit(*step.out.base);
+  for (const View& input : step.inputs) {
+    if (input.base) visit(*input.base);
+  }
+}
 
 }  // namespace einfold::arrays

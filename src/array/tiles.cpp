@@ -30,12 +30,6 @@ Index extent_in(const Window& window, const Extents& block, int axis) {
   return std::min(block[axis] + (2 * halo), window.view.shape[axis]);
 }
 
-Index tile_elements(const Window& window, const Extents& block) {
-  Index elements = 1;
-  for (int axis = 0; axis < count_of(block); ++axis) elements *= extent_in(window, block, axis);
-  return elements;
-}
-
 Index row_elements(const Window& window, const Extents& block) {
   Index row = 1;
   for (Index before = 0; before != row;) {
@@ -59,7 +53,7 @@ Load load_of(const Pass& pass, const Extents& block, std::span<const DeviceId> w
     if (bytes == 0) continue;
     const auto elements = static_cast<double>(tile_elements(window, block));
     const double row_cost =
-        window.view.store->storage.in_host_memory() ? memory_row_cost : file_row_cost;
+        window.view.base->storage.in_host_memory() ? memory_row_cost : file_row_cost;
     load.bytes += bytes;
     load.cost += static_cast<double>(bytes) +
                  (row_cost * elements / static_cast<double>(row_elements(window, block)));
@@ -78,8 +72,14 @@ Index reduced_volume(const Pass& pass, const Extents& block) {
 
 }  // namespace
 
+Index tile_elements(const Window& window, const Extents& block) {
+  Index elements = 1;
+  for (int axis = 0; axis < count_of(block); ++axis) elements *= extent_in(window, block, axis);
+  return elements;
+}
+
 bool is_held(const Window& window, DeviceId worker) {
-  return !window.view.store || window.view.store->storage.device == worker;
+  return !window.view.base || window.view.base->storage.device == worker;
 }
 
 Index slot_bytes(const Pass& pass, const Window& window, const Extents& block,
@@ -95,11 +95,11 @@ Index slot_bytes(const Pass& pass, const Window& window, const Extents& block,
 
 void reject_tile(const Extents& block, Index needed, DeviceId worker, const Context& context) {
   const Index available = context.share_of(worker).working;
-  throw BudgetError(concat("a tile of shape ", format_shape(block), " needs ", format_bytes(needed),
-                           " on ", worker.name(), ", but the budget leaves ",
-                           format_bytes(available), " for tiles.\n  Use a larger ",
-                           worker.is_cpu() ? "--host-memory." : "--device-memory."),
-                    needed, available);
+  throw Shortage(tier_of(worker),
+                 concat("a tile of shape ", format_shape(block), " needs ", format_bytes(needed),
+                        " on ", worker.name(), ", but the budget leaves ", format_bytes(available),
+                        " for tiles.\n  Use a larger ", option_of(tier_of(worker)), "."),
+                 needed, available);
 }
 
 std::vector<DeviceId> workers_of(const Pass& pass, const Context& context) {
@@ -109,9 +109,9 @@ std::vector<DeviceId> workers_of(const Pass& pass, const Context& context) {
   Index held = 0;
   Index elsewhere = 0;
   for (const Window& window : pass.windows) {
-    if (!window.view.store || window.is_folded) continue;
+    if (!window.view.base || window.is_folded) continue;
     (is_held(window, devices.front()) ? held : elsewhere) +=
-        tile_elements(window, pass.region.shape) * size_of(window.view.dtype);
+        tile_elements(window, pass.region.extents) * size_of(window.view.dtype);
   }
   if (elsewhere > 0 && held <= std::max(most_relayed_bytes, elsewhere / 64)) return devices;
   return {devices.front()};
@@ -133,7 +133,7 @@ Index parts_of(const Pass& pass, const Extents& block, DeviceId worker) {
 // It halves the axis that leaves the least to be copied for each position, until the tile fits.
 Extents choose_block(const Pass& pass, const Context& context) {
   const std::vector<DeviceId> workers = workers_of(pass, context);
-  Extents block = pass.region.shape;
+  Extents block = pass.region.extents;
   // A kernel takes only so many axes, and one must be reduced if the reduction is to make progress.
   int axes = 0;
   for (int axis = count_of(block) - 1; axis >= 0; --axis) {

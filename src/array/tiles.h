@@ -7,6 +7,7 @@ namespace einfold::arrays {
 
 inline constexpr Index slot_alignment = 256;
 
+Index tile_elements(const Window& window, const Extents& block);
 bool is_held(const Window& window, DeviceId worker);
 
 // What a window needs in a buffer for one tile, or 0 if all the workers can address it.

@@ -10,23 +10,23 @@
 namespace einfold::arrays {
 namespace {
 
-// A view that the caller holds, and through which the store may yet be read.
+// A view that the caller holds, and through which the base may yet be read.
 struct HeldView : View {
   explicit HeldView(View view) : View(std::move(view)) {
-    if (store) ++store->holders;
+    if (base) ++base->holders;
   }
   HeldView(const HeldView&) = delete;
   HeldView& operator=(const HeldView&) = delete;
   ~HeldView() {
-    if (store) --store->holders;
+    if (base) --base->holders;
   }
 };
 
 }  // namespace
 
 Array ArrayAccess::wrap(View view) {
-  if (view.rank() > most_dimensions) {
-    fail_value("an array may have ", most_dimensions, " dimensions, not ", view.rank(), ".");
+  if (view.ndim() > most_dimensions) {
+    fail_value("an array may have ", most_dimensions, " dimensions, not ", view.ndim(), ".");
   }
   return Array(std::make_shared<const HeldView>(std::move(view)));
 }
@@ -40,40 +40,44 @@ Index View::size() const { return volume(shape); }
 Span View::span() const {
   if (size() == 0) return {};
   Reach reach;
-  for (int axis = 0; axis < rank(); ++axis) reach.extend(shape[axis], strides[axis]);
+  for (int axis = 0; axis < ndim(); ++axis) reach.extend(shape[axis], strides[axis]);
   return {offset + (reach.low * size_of(dtype)), offset + ((reach.high + 1) * size_of(dtype))};
 }
 
 bool View::is_aligned_with(const View& other) const {
-  if (store != other.store || offset != other.offset || dtype != other.dtype ||
+  if (base != other.base || offset != other.offset || dtype != other.dtype ||
       shape != other.shape || constant || other.constant) {
     return false;
   }
-  for (int axis = 0; axis < rank(); ++axis) {
+  for (int axis = 0; axis < ndim(); ++axis) {
     if (shape[axis] > 1 && strides[axis] != other.strides[axis]) return false;
   }
   return true;
 }
 
 bool View::may_overlap(const View& other) const {
-  if (!store || !other.store) return false;
+  if (!base || !other.base) return false;
   // Memory that others can reach may have been borrowed twice.
-  const bool by_address = store != other.store;
-  if (by_address && !(store->is_shared && other.store->is_shared)) return false;
-  const Index shift = reinterpret_cast<std::intptr_t>(other.store->storage.memory) -
-                      reinterpret_cast<std::intptr_t>(store->storage.memory);
+  const bool by_address = base != other.base;
+  if (by_address && !(base->is_shared && other.base->is_shared)) return false;
+  const Index shift = reinterpret_cast<std::intptr_t>(other.base->storage.memory) -
+                      reinterpret_cast<std::intptr_t>(base->storage.memory);
   const Span mine = span();
   const Span theirs = other.span();
   return std::max(mine.begin, theirs.begin + shift) < std::min(mine.end, theirs.end + shift);
 }
 
-View View::cut(const Region& region) const {
+View View::cut(const Box& region) const {
   View part = *this;
-  for (int axis = 0; axis < count_of(region.shape); ++axis) {
+  for (int axis = 0; axis < count_of(region.extents); ++axis) {
     part.offset += region.origin[axis] * strides[axis] * size_of(dtype);
-    part.shape[axis] = region.shape[axis];
+    part.shape[axis] = region.extents[axis];
   }
   return part;
+}
+
+TensorView View::bound(const Box& region) const {
+  return {region, base->storage.advanced(cut(region).offset), dtype, strides};
 }
 
 View View::broadcast_to(const Extents& target) const {
@@ -81,8 +85,8 @@ View View::broadcast_to(const Extents& target) const {
   View wide = *this;
   wide.shape = target;
   wide.strides.assign(target.size(), 0);
-  const int added = wide.rank() - rank();
-  for (int axis = 0; axis < rank(); ++axis) {
+  const int added = wide.ndim() - ndim();
+  for (int axis = 0; axis < ndim(); ++axis) {
     if (added < 0 || (shape[axis] != 1 && shape[axis] != target[axis + added])) {
       fail_value("could not broadcast an array of shape ", format_shape(shape), " to shape ",
                  format_shape(target), ".");
@@ -98,10 +102,10 @@ std::optional<View> View::reshaped(const Extents& target) const {
   result.shape = target;
   result.strides = c_order_strides(target);
   if (size() <= 1) return result;
-  int old = rank();
+  int old = ndim();
   Index left = 1;
   Index stride = 1;
-  for (int axis = result.rank() - 1; axis >= 0; --axis) {
+  for (int axis = result.ndim() - 1; axis >= 0; --axis) {
     while (left % target[axis] != 0) {
       if (shape[--old] == 1) continue;
       if (left == 1) stride = strides[old];

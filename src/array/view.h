@@ -1,4 +1,5 @@
-// Elements in a store, as an array or a pass sees them.
+// Elements of a base, as an array or a pass sees them. A base gets its storage late, and may move,
+// so a View becomes the runtime's TensorView only while it is claimed.
 #pragma once
 
 #include <array>
@@ -8,6 +9,7 @@
 #include "base/dtype.h"
 #include "base/span.h"
 #include "einfold/array.hpp"
+#include "runtime/box.h"
 
 namespace einfold::arrays {
 
@@ -17,11 +19,6 @@ inline constexpr int most_dimensions = 64;
 using AxisSet = std::uint64_t;
 inline bool has_axis(AxisSet set, int axis) { return ((set >> axis) & 1U) != 0; }
 
-struct Region {
-  Extents origin{};
-  Extents shape{};
-};
-
 struct ArrayData;
 
 struct Constant {
@@ -29,9 +26,9 @@ struct Constant {
   bool is_weak = false;
 };
 
-// With no store, its elements are all one constant, or else they are their own offsets in elements.
+// With no base, its elements are all one constant, or else they are their own offsets in elements.
 struct View {
-  std::shared_ptr<ArrayData> store{};
+  std::shared_ptr<ArrayData> base{};
   Index offset = 0;  // in bytes
   DType dtype = DType::float64;
   Extents shape{};
@@ -39,7 +36,7 @@ struct View {
   std::optional<Constant> constant{};
   bool is_writable = true;
 
-  int rank() const { return count_of(shape); }
+  int ndim() const { return count_of(shape); }
   Index size() const;
   Span span() const;  // of bytes
 
@@ -47,7 +44,8 @@ struct View {
   bool is_aligned_with(const View& other) const;
   bool may_overlap(const View& other) const;
 
-  View cut(const Region& region) const;
+  TensorView bound(const Box& region) const;
+  View cut(const Box& region) const;
   View broadcast_to(const Extents& target) const;
 
   // Nothing if that takes a copy.

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <set>
 
+#include "base/fork_safe_mutex.h"
+
 namespace einfold {
 namespace {
 
@@ -14,7 +16,7 @@ namespace {
 constexpr std::array<std::string_view, 4> log_level_names{"off", "warning", "info", "debug"};
 
 struct LogState {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   einfold_log_handler handler = nullptr;
   void* user = nullptr;
   std::set<std::string> warned;

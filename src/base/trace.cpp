@@ -8,6 +8,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/fork_safe_mutex.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/trace_log.h"
@@ -28,7 +29,7 @@ struct KeptInterval {
 };
 
 struct TraceState {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::deque<KeptInterval> intervals;
   std::set<std::string, std::less<>> texts;
   Index dropped = 0;

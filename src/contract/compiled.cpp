@@ -5,13 +5,9 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "contract/checkpoint/checkpoint.h"
-#include "contract/run/executor.h"
 #include "contract/run/rescaling.h"
 #include "contract/schedule/planner.h"
-#include "runtime/call_trace.h"
-#include "runtime/open_tensors.h"
-#include "runtime/queues.h"
-#include "runtime/side_files.h"
+#include "runtime/plan_cache.h"
 
 namespace einfold {
 namespace {
@@ -23,91 +19,109 @@ constexpr Index unchecked_bytes = 64 * MiB;
 
 constexpr double instant_flops = 1e5;
 
-std::optional<Tree> given_tree(const Call& call, const std::string& checkpoint, Job& job) {
+std::optional<Tree> given_tree(const Einsum& einsum, const std::string& checkpoint, Job& job) {
   if (const auto found = checkpoint.empty() ? std::nullopt : find_checkpoint(checkpoint, job)) {
     job.keeps_slices = found->state.keeps_slices;
     job.choices = found->state.choices;
     return found->state.tree;
   }
-  if (call.earlier != nullptr) {
-    job.keeps_slices = call.earlier->job.keeps_slices;
-    return call.earlier->tree;
+  if (einsum.earlier != nullptr) {
+    job.keeps_slices = einsum.earlier->job.keeps_slices;
+    return einsum.earlier->tree;
   }
-  if (call.subscripts.path.empty()) return std::nullopt;
-  return tree_from_path(count_of(job.operands), call.subscripts.path);
+  if (einsum.subscripts.path.empty()) return std::nullopt;
+  return tree_from_path(count_of(job.operands), einsum.subscripts.path);
 }
 
-// A dimension of extent 1 has no meaningful stride.
-bool same_layout(const Tensor& given, const Tensor& planned) {
-  if (given.dtype != planned.dtype || location_of(given) != location_of(planned) ||
-      given.shape != planned.shape || given.conjugated != planned.conjugated) {
-    return false;
+PlanKey key_of(const Call& call, const Einsum& einsum) {
+  const auto& [subscripts, operands, out, earlier] = einsum;
+  PlanKey key(call.settings().key);
+  key.add(subscripts.labels_are_characters, subscripts.output.has_value(), out != nullptr,
+          earlier != nullptr, update_of(call.control()));
+  key.add(subscripts.inputs);
+  key.add(subscripts.path);
+  if (subscripts.output) key.add(*subscripts.output);
+  key.add(subscripts.names);
+  key.add(subscripts.sliced);
+  if (earlier != nullptr) {
+    key.add(earlier->job.keeps_slices);
+    key.add(earlier->tree.sliced);
+    key.add(earlier->tree.pairs);
   }
-  if (!given.strides.empty() && given.strides.size() != given.shape.size()) return false;
-  Index dense = 1;
-  for (int axis = count_of(given.shape) - 1; axis >= 0; --axis) {
-    const Index stride = given.strides.empty() ? dense : given.strides[axis];
-    if (given.shape[axis] > 1 && stride != planned.strides[axis]) return false;
-    dense *= std::max<Index>(given.shape[axis], 1);
-  }
-  return true;
+  key.add(operands);
+  if (out == nullptr) return key;
+  key.add(*out);
+  for (const Overlap& overlap : find_overlaps(operands, *out, false))
+    key.add(overlap.operand, overlap.same_origin);
+  return key;
 }
 
 }  // namespace
 
-Compiled::Compiled(const Call& call)
-    : subscripts_(call.subscripts),
-      options_(call.options),
-      settings_(resolve_settings(call.options)),
-      forecast_(std::ranges::any_of(call.operands, is_description)) {
-  const TraceSpan span("plan", "plan");
-  Request request = make_request(call.subscripts, call.operands, call.out, settings_, call.update);
-  result_ = std::move(request.result);
-  for (const Tensor& operand : call.operands) {
-    layouts_.push_back({nullptr, operand.dtype, operand.shape, strides_of(operand), operand.place,
-                        operand.device});
-    layouts_.back().conjugated = operand.conjugated;
+std::shared_ptr<const Compiled> Compiled::find_or_make(const Call& call, const Einsum& einsum) {
+  const PlanKey key = key_of(call, einsum);
+  std::shared_ptr<const Compiled> compiled = PlanCache<Compiled>::instance().find(key);
+  // Which files are one and the same is not in the key.
+  const bool to_file = einsum.out != nullptr && is_named_file(*einsum.out);
+  if (compiled && compiled->still_fits() &&
+      (!to_file || compiled->matches(einsum.operands, *einsum.out, update_of(call.control())))) {
+    return compiled;
   }
+  compiled = std::make_shared<const Compiled>(call, einsum);
+  PlanCache<Compiled>::instance().insert(key, compiled);
+  return compiled;
+}
+
+Compiled::Compiled(const Call& call, const Einsum& einsum)
+    : forecast_(std::ranges::any_of(einsum.operands, is_description)) {
+  const TraceSpan span("plan", "plan");
+  const Settings& settings = call.settings();
+  Request request = make_request(einsum.subscripts, einsum.operands, einsum.out, settings,
+                                 update_of(call.control()));
+  result_ = layout_of(request.result);
+  std::ranges::transform(einsum.operands, std::back_inserter(layouts_), layout_of);
   for (int i = 0; i <= count_of(layouts_); ++i) {
     const Tensor& tensor = i < count_of(layouts_) ? layouts_[i] : result_;
     spans_.push_back(tensor.place == Place::file ? Reach{} : byte_span(tensor));
     alignments_.push_back(alignment_of(tensor));
   }
-  if (call.out == nullptr) unallocated_result_ = spans_.back().high;
+  if (einsum.out == nullptr) unallocated_result_ = spans_.back().high;
 
-  const Demand demand{
-      .unallocated_result = unallocated_result_, .forecast = forecast_, .kept_bytes = kept_bytes};
-  std::optional<Tree> tree = given_tree(call, forecast_ ? "" : settings_.checkpoint, request.job);
-  report_ = planned_report(std::make_shared<const Schedule>(
-      plan_job(std::move(request.job), {settings_, demand, std::move(tree), call.should_stop})));
+  Demand demand = demand_of(layouts_, {&result_, 1});
+  demand.unallocated_result = unallocated_result_;
+  demand.forecast = forecast_;
+  std::optional<Tree> tree = given_tree(einsum, forecast_ ? "" : settings.checkpoint, request.job);
+  schedule_ = std::make_shared<const Schedule>(plan_job(
+      std::move(request.job), {settings, demand, std::move(tree), call.control().should_stop}));
+  report_ = planned_report(schedule_);
   if (is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(report_.text()));
-  if (!forecast_ && !settings_.strip_exponent && settings_.trace_path.empty() &&
-      Replay::suits(outline().program)) {
-    replay_.emplace(outline().program, outline().machine, count_of(layouts_));
+  if (!forecast_ && !settings.strip_exponent && settings.trace_path.empty() &&
+      settings.report_path.empty() && Replay::suits(schedule().program)) {
+    replay_.emplace(schedule().program, schedule().machine, count_of(layouts_));
   }
 }
 
 bool Compiled::matches(const std::vector<Tensor>& operands, const Tensor& out,
                        Update update) const {
-  if (forecast_ || update != outline().job.output.update ||
-      !std::ranges::equal(operands, layouts_, same_layout))
+  if (forecast_ || update != schedule().job.output.update ||
+      !std::ranges::equal(operands, layouts_, has_layout))
     return false;
-  if (out.place != Place::file) {
-    return same_layout(out, result_) &&
-           find_overlaps(operands, out, false) == outline().job.overlaps;
+  if (!is_named_file(out)) {
+    return has_layout(out, result_) &&
+           find_overlaps(operands, out, false) == schedule().job.overlaps;
   }
   Tensor file = result_;
   file.path = out.path;
-  return result_.place == Place::file &&
-         find_overlaps(operands, file, settings_.overwrite) == outline().job.overlaps;
+  return is_named_file(result_) &&
+         find_overlaps(operands, file, schedule().job.may_overwrite) == schedule().job.overlaps;
 }
 
 bool Compiled::still_fits() const {
   if (forecast_) return true;
-  const Program& program = outline().program;
+  const Program& program = schedule().program;
   const auto has_room = [](DeviceId device, Index bytes) {
-    return bytes <= unchecked_bytes || bytes <= kept_bytes(device) ||
-           bytes <= free_bytes(device, {.kept_bytes = kept_bytes});
+    return bytes <= unchecked_bytes || bytes <= cached_bytes(device) ||
+           bytes <= free_bytes(device, {.cached_bytes = cached_bytes});
   };
   const Index result = result_.place == Place::host ? unallocated_result_ : 0;
   return has_room(DeviceId{}, program.host_bytes() + result) &&
@@ -128,12 +142,6 @@ void Compiled::reject_address(int storage, const void* data) const {
   einfold::reject_address(data, static_cast<Index>(alignments_[storage]), owner);
 }
 
-void Compiled::finish(Report& report, Clock::time_point start) const {
-  if (!report.outline) report.outline = report_.outline;
-  report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
-  if (!settings_.report_path.empty()) write_text_file(settings_.report_path, report.json() + "\n");
-}
-
 bool Compiled::are_apart(std::span<const void* const> operands, const void* out) const {
   for (int i = 0; i < count_of(operands); ++i) {
     check_address(i, operands[i]);
@@ -144,8 +152,8 @@ bool Compiled::are_apart(std::span<const void* const> operands, const void* out)
 }
 
 bool Compiled::is_instant() const {
-  return replay_ && outline().program.on_cpu() && report_.flops > 0 &&
-         report_.flops <= instant_flops && settings_.report_path.empty();
+  return replay_ && schedule().program.on_cpu() && report_.flops > 0 &&
+         report_.flops <= instant_flops;
 }
 
 bool Compiled::try_instant(std::span<const void* const> operands, void* out) const {
@@ -156,56 +164,67 @@ bool Compiled::try_instant(std::span<const void* const> operands, void* out) con
 
 bool Compiled::try_replay(std::span<const void* const> operands, void* out,
                           const RunControl& control, Report& report) const {
-  const Job& job = outline().job;
+  const Job& job = schedule().job;
   if (!replay_ || update_of(control) != job.output.update || !are_apart(operands, out))
     return false;
   if (control.scales()) check_factors(control, job.work_type);
   const Clock::time_point start = Clock::now();
   replay_->run(operands, out, control.stream, {control.alpha, control.beta});
   report = report_;
-  finish(report, start);
+  report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   return true;
 }
 
-Report Compiled::run(const std::vector<Tensor>& operands, const Tensor& out,
-                     const RunControl& control) const {
+Report Compiled::run(const Call& call, const std::vector<Tensor>& operands,
+                     const Tensor& out) const {
+  const RunControl& control = call.control();
   // The output is the one tensor that the caller hands over to be written.
   void* out_data = const_cast<void*>(out.data);  // NOLINT(*-const-cast)
   std::vector<const void*> addresses;
   addresses.reserve(operands.size());
   for (const Tensor& operand : operands) addresses.push_back(operand.data);
   Report report;
-  if (outline().job.overlaps.empty() && out.place != Place::file &&
+  if (schedule().job.overlaps.empty() && out.place != Place::file &&
       try_replay(addresses, out_data, control, report)) {
     return report;
   }
   for (int i = 0; i < count_of(operands); ++i) check_address(i, addresses[i]);
   check_address(count_of(operands), out_data);
-  check_factors(control, outline().job.work_type);
+  check_factors(control, schedule().job.work_type);
 
-  const Clock::time_point start = Clock::now();
-  check_side_files(settings_, operands, {&out, 1});
-  probe_report_file(settings_);
-  CallTrace trace(settings_.trace_path, "einsum");
-  BoundFiles files(operands, out, result_, !outline().job.overlaps.empty(),
-                   {settings_.scratch, outline().machine.host_budget, control.should_stop});
+  Tensor result = is_named_file(out) ? result_ : out;
+  result.path = out.path;
   std::optional<Checkpoint> checkpoint;
-  if (outline().stepwise) {
-    report = execute_rescaled(outline().job, *outline().stepwise, files.storages(), control);
-  } else if (outline().machine.durable && outline().program.stages.size() > 1) {
-    checkpoint.emplace(report_.outline, files.storages(), control);
-    const Schedule& begun = *checkpoint->outline();
-    report = execute(begun.program, begun.machine, files.storages(), control, &*checkpoint);
-    report.outline = checkpoint->outline();
-  } else {
-    report = execute(outline().program, outline().machine, files.storages(), control);
-  }
-  files.prepare();
-  trace.finish();
-  if (settings_.strip_exponent && !report.exponent) report.exponent = 0;  // of an empty sum
-  finish(report, start);
-  files.commit();  // last, so that any failure leaves the older output
+  report = call.run("einsum", operands, {&result, 1}, [&](OpenTensors& tensors) {
+    // Only a program's own transfers reach a store where it is.
+    const Job& job = schedule().job;
+    const bool is_direct = !schedule().stepwise && !schedule().machine.durable;
+    return execute(call,
+                   tensors.open(operands, {&result, 1}, schedule().machine,
+                                {.copies_operand_stores = !is_direct,
+                                 .copies_result_stores = !is_direct || job.slice_range,
+                                 .reads_results = job.output.update == Update::added,
+                                 .in_place = !job.overlaps.empty()}),
+                   checkpoint);
+  });
   if (checkpoint) checkpoint->remove();
+  return report;
+}
+
+Report Compiled::execute(const Call& call, const std::vector<Storage>& storages,
+                         std::optional<Checkpoint>& checkpoint) const {
+  const Schedule& planned = *schedule_;
+  if (planned.machine.durable && planned.program.stages.size() > 1) {
+    checkpoint.emplace(schedule_, storages, call.control());
+  }
+  const Schedule& begun = checkpoint ? *checkpoint->outline() : planned;
+  const Outcome outcome =
+      execute_schedule(begun, storages, call.control(), checkpoint ? &*checkpoint : nullptr);
+  Report::Outline outline =
+      checkpoint ? *planned_report(checkpoint->outline()).outline : *report_.outline;
+  static_cast<Figures&>(outline.usage) = outcome.figures;
+  Report report = make_report(std::move(outline));
+  if (call.settings().strip_exponent) report.exponent = outcome.exponent;
   return report;
 }
 

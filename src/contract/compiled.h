@@ -1,33 +1,24 @@
 // One request, planned for this machine, and ready to run on any data of its layouts.
 #pragma once
 
-#include <chrono>
-
 #include "contract/request.h"
 #include "contract/run/replay.h"
 #include "contract/schedule/report.h"
+#include "runtime/call.h"
 
 namespace einfold {
 
-struct Call {
-  const Subscripts& subscripts;
-  const std::vector<Tensor>& operands;
-  const Tensor* out;
-  const Options& options;
-  const std::function<bool()>& should_stop;
-  const Schedule* earlier = nullptr;  // a plan for the same shapes, whose tree is to be kept
-  Update update = Update::plain;
-};
+class Checkpoint;
 
 class Compiled {
  public:
-  explicit Compiled(const Call& call);
+  // From the cache of recent plans, if that has one which still fits.
+  static std::shared_ptr<const Compiled> find_or_make(const Call& call, const Einsum& einsum);
+  Compiled(const Call& call, const Einsum& einsum);
 
   const Tensor& result() const { return result_; }
   const Report& report() const { return report_; }
-  const Schedule& outline() const { return *report_.outline; }
-  const Subscripts& subscripts() const { return subscripts_; }
-  const Options& options() const { return options_; }
+  const Schedule& schedule() const { return *schedule_; }
   const std::vector<Tensor>& layouts() const { return layouts_; }
 
   // It was planned from descriptions, perhaps for devices or budgets that this machine lacks.
@@ -36,11 +27,7 @@ class Compiled {
   // Whether it can run on these tensors as it is.
   bool matches(const std::vector<Tensor>& operands, const Tensor& out, Update update) const;
 
-  // Whether the memory that it was planned for is still there.
-  bool still_fits() const;
-
-  Report run(const std::vector<Tensor>& operands, const Tensor& out,
-             const RunControl& control) const;
+  Report run(const Call& call, const std::vector<Tensor>& operands, const Tensor& out) const;
 
   // Runs on bare addresses, if it is brief, and they overlap as was planned: not at all.
   bool try_replay(std::span<const void* const> operands, void* out, const RunControl& control,
@@ -53,18 +40,18 @@ class Compiled {
   bool try_instant(std::span<const void* const> operands, void* out) const;
 
  private:
+  bool still_fits() const;  // whether the memory that it was planned for is still there
+  Report execute(const Call& call, const std::vector<Storage>& storages,
+                 std::optional<Checkpoint>& checkpoint) const;
   bool are_apart(std::span<const void* const> operands, const void* out) const;
   void check_address(int storage, const void* data) const;
   [[noreturn]] void reject_address(int storage, const void* data) const;
-  void finish(Report& report, std::chrono::steady_clock::time_point start) const;
 
-  Subscripts subscripts_;
-  Options options_;
-  Settings settings_;
   std::vector<Tensor> layouts_;
   Tensor result_;
   bool forecast_ = false;
   Index unallocated_result_ = 0;
+  std::shared_ptr<const Schedule> schedule_;
   Report report_;
 
   // For each operand, and last for the output.
@@ -72,10 +59,6 @@ class Compiled {
   std::vector<std::uintptr_t> alignments_;
 
   std::optional<Replay> replay_;
-};
-
-struct PlanAccess {
-  static const Compiled* compiled(const Plan& plan);  // null for a plan over ranks
 };
 
 }  // namespace einfold

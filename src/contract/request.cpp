@@ -10,14 +10,12 @@
 namespace einfold {
 namespace {
 
-constexpr std::array casting_names{"no", "equiv", "safe", "same_kind", "unsafe"};
-
 // As in NumPy, an output in memory takes part in the promotion.
 DType result_type(const std::vector<Tensor>& operands, const Tensor* out,
                   const Settings& settings) {
   std::vector<DType> dtypes;
   for (const Tensor& operand : operands) dtypes.push_back(operand.dtype);
-  const bool typed_out = out != nullptr && out->place != Place::file;
+  const bool typed_out = out != nullptr && !is_named_file(*out);
   if (typed_out) dtypes.push_back(out->dtype);
   const DType dtype = settings.dtype.value_or(promote(dtypes));
   for (int i = 0; i < count_of(operands); ++i) {
@@ -31,23 +29,37 @@ Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const
                    DType dtype) {
   checked_volume(shape, size_of(dtype), "the result");
   Tensor result{.dtype = dtype, .shape = shape, .strides = c_order_strides(shape)};
-  const auto on_gpu = [](const Tensor& tensor) { return tensor.place >= Place::cuda; };
-  const auto first_on_gpu = std::ranges::find_if(operands, on_gpu);
-  if (out != nullptr && out->place != Place::file) {
+  const std::optional<DeviceId> gpu = first_gpu(operands);
+  if (out != nullptr && !is_named_file(*out)) {
     check_output(*out, shape, "the output");
     result.dtype = out->dtype;
     result.strides = strides_of(*out);
   }
-  if (out != nullptr || first_on_gpu != operands.end()) {
-    const DeviceId where = location_of(out != nullptr ? *out : *first_on_gpu);
-    result.place = where.place;
-    result.device = where.ordinal;
-  }
+  const DeviceId where = out != nullptr ? location_of(*out) : gpu.value_or(DeviceId{});
+  result.place = where.place;
+  result.device = where.ordinal;
+  if (out != nullptr) result.backing = out->backing;
   return result;
 }
 
 Home home_of(const Tensor& tensor, const Term& term, int storage) {
-  return {location_of(tensor), tensor.dtype, storage, 0, term.label_strides(strides_of(tensor))};
+  const std::vector<Index> strides = strides_of(tensor);
+  Home home{location_of(tensor), tensor.dtype, storage, 0, term.label_strides(strides)};
+  if (const Store* store = store_of(tensor)) {
+    auto& chunks = home.store_chunks.emplace();
+    for (size_t axis = 0; axis < std::min(store->chunks.size(), strides.size()); ++axis) {
+      if (store->chunks[axis] > 1) chunks.emplace_back(strides[axis], store->chunks[axis]);
+    }
+  }
+  return home;
+}
+
+bool may_share_elements(const Tensor& operand, const Tensor& out) {
+  const std::string& identity = store_of(out)->identity;
+  if (operand.backing == out.backing) return true;
+  if (store_of(operand) != nullptr)
+    return !identity.empty() && store_of(operand)->identity == identity;
+  return same_file(split_array_name(operand.path).file, split_array_name(identity).file);
 }
 
 // TF32 holds every 16-bit float, so one product of such operands loses nothing on tensor cores. A
@@ -64,7 +76,7 @@ bool is_exact_in_tf32(const Expression& expression, const std::vector<Tensor>& o
 }
 
 bool can_be_rewritten(const Tensor& operand, const Tensor& out) {
-  return operand.dtype == out.dtype && operand.shape == out.shape &&
+  return is_named_file(operand) && operand.dtype == out.dtype && operand.shape == out.shape &&
          strides_of(operand) == strides_of(out) && same_file(operand.path, out.path) &&
          is_native_npy(operand.path);
 }
@@ -84,14 +96,14 @@ void check_strip_exponent(const Job& job, const Settings& settings) {
   }
 }
 
-void check_update(const Job& job, const Settings& settings) {
+void check_update(const Job& job, const Tensor& result, const Settings& settings) {
   if (job.work_type == DType::boolean) {
     fail_type("alpha and beta need numbers, not bool. Give the output an integer type.");
   }
   if (settings.strip_exponent) {
     fail_value("--strip-exponent takes no alpha or beta. Apply them to its result.");
   }
-  if (job.output.update == Update::added && job.output.is_file()) {
+  if (job.output.update == Update::added && is_named_file(result)) {
     fail_value(
         "beta must be 0 for an output that is a file, since that is written anew. To add to "
         "a file, map it into memory.");
@@ -120,119 +132,22 @@ void read_slices(const Subscripts& subscripts, const Settings& settings, Job& jo
   job.slice_range = {slices, loops.unit_count(), loops.unit_length()};
 }
 
-// Searches for two indices with one offset, from the longest stride down. The layout of a slice or
-// a transposition leaves it one choice at each axis.
-class SelfOverlap {
- public:
-  explicit SelfOverlap(const Tensor& tensor) {
-    for (int axis = 0; axis < count_of(tensor.strides); ++axis) {
-      if (tensor.shape[axis] < 2) continue;
-      axes_.emplace_back(std::abs(tensor.strides[axis]), tensor.shape[axis] - 1);
-      reach_ += axes_.back().first * axes_.back().second;
-    }
-    std::ranges::sort(axes_, std::greater{});
-  }
-
-  // Also true if the search is too long to finish.
-  bool is_possible() { return can_cancel(0, 0, reach_, false); }
-
- private:
-  bool can_cancel(size_t axis, Index offset, Index reach, bool has_moved) {
-    if (axis == axes_.size()) return has_moved && offset == 0;
-    const auto [stride, most] = axes_[axis];
-    reach -= stride * most;
-    const Index first = has_moved ? std::max(-most, (-reach - offset) / stride) : 0;
-    for (Index step = first; step <= std::min(most, (reach - offset) / stride); ++step) {
-      if (--patience_ < 0) return true;
-      if (can_cancel(axis + 1, offset + (step * stride), reach, has_moved || step != 0))
-        return true;
-    }
-    return false;
-  }
-
-  std::vector<std::pair<Index, Index>> axes_;  // a stride, and the last index
-  Index reach_ = 0;
-  int patience_ = 1 << 22;
-};
-
 }  // namespace
 
-DeviceId location_of(const Tensor& tensor) {
-  return {tensor.place, tensor.place >= Place::cuda ? tensor.device : 0};
-}
-
-std::vector<Index> strides_of(const Tensor& tensor) {
-  return tensor.strides.empty() ? c_order_strides(tensor.shape) : tensor.strides;
-}
-
-bool is_description(const Tensor& tensor) {
-  if (tensor.place == Place::file) return tensor.path.empty();
-  return tensor.data == nullptr && std::ranges::count(tensor.shape, 0) == 0;
-}
-
-void check_layout(const Tensor& tensor, std::string_view owner) {
-  if (tensor.place > Place::hip || tensor.device < 0) fail_value(owner, " is in an unknown place.");
-  checked_volume(tensor.shape, size_of(tensor.dtype), owner);
-  if (tensor.strides.empty()) return;
-  if (tensor.strides.size() != tensor.shape.size()) {
-    fail_value(owner, " has shape ", format_shape(tensor.shape), ", but strides ",
-               format_shape(tensor.strides), ".");
+void check_operands(std::span<const Tensor> given, std::span<const Tensor> planned) {
+  if (given.size() != planned.size()) {
+    fail_value("the plan is for ", counted(count_of(planned), "operand"), ", not ", given.size(),
+               ".");
   }
-  double span = 0;
-  for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-    if (tensor.shape[axis] == 1) continue;
-    span += std::abs(static_cast<double>(tensor.strides[axis])) *
-            static_cast<double>(tensor.shape[axis]);
-  }
-  if (span * static_cast<double>(size_of(tensor.dtype)) > 2 * static_cast<double>(size_limit)) {
-    fail_value("the strides ", format_shape(tensor.strides), " of ", owner,
-               " span over 2^62 bytes.");
-  }
-}
-
-void check_cast(DType from, DType to, std::string_view what, Casting casting) {
-  if (can_cast(from, to, casting)) return;
-  fail_type("cannot cast ", what, " from ", name_of(from), " to ", name_of(to),
-            " under the casting rule '", casting_names.at(static_cast<size_t>(casting)),
-            "'. To allow it, use the rule '",
-            can_cast(from, to, Casting::same_kind) ? "same_kind" : "unsafe", "'.");
-}
-
-Index alignment_of(const Tensor& tensor) {
-  const bool by_parts = tensor.place == Place::host && kind_of(tensor.dtype) == Kind::complex;
-  return size_of(tensor.dtype) / (by_parts ? 2 : 1);
-}
-
-void check_data(const Tensor& tensor, std::string_view owner) {
-  const Index alignment = alignment_of(tensor);
-  const bool is_aligned = reinterpret_cast<Index>(tensor.data) % alignment == 0;
-  if (is_description(tensor) || (!is_aligned && byte_span(tensor).high > 0)) {
-    reject_address(tensor.data, alignment, owner);
-  }
-}
-
-void reject_address(const void* data, Index alignment, std::string_view owner) {
-  if (data == nullptr) fail_value(owner, " has no data.");
-  fail_value("the address of ", owner, " is not a multiple of ", alignment,
-             ", as its type requires. Pass an aligned copy.");
-}
-
-void check_output(const Tensor& out, const Shape& shape, std::string_view owner) {
-  check_layout(out, owner);
-  if (out.shape != shape) {
-    fail_value(owner, " has shape ", format_shape(out.shape), ", but the result has shape ",
-               format_shape(shape), ".");
-  }
-  if (std::ranges::count(shape, 0) > 0) return;
-  for (int axis = 0; axis < count_of(out.strides); ++axis) {
-    if (out.strides[axis] == 0 && shape[axis] > 1) {
-      fail_value(owner, " has stride 0 in dimension ", axis, ", so its elements share memory.");
+  const auto shape = [](const Tensor& tensor) -> const Shape& {
+    return tensor.is_block() ? tensor.whole_shape : tensor.shape;
+  };
+  for (int i = 0; i < count_of(given); ++i) {
+    if (shape(given[i]) != shape(planned[i])) {
+      fail_value("operand ", i, " has shape ", format_shape(shape(given[i])),
+                 ", but the plan is for ", format_shape(shape(planned[i])), ". Make another plan.");
     }
-  }
-  if (SelfOverlap(out).is_possible()) {
-    fail_value(owner, " has shape ", format_shape(shape), " and strides ",
-               format_shape(out.strides),
-               ", so its elements may share memory. Give each one a place of its own.");
+    check_data(given[i], concat("operand ", i));
   }
 }
 
@@ -246,23 +161,6 @@ void check_factors(const RunControl& control, DType work_type) {
   }
 }
 
-Reach byte_span(const Tensor& tensor) {
-  // Unsigned, since this also sees tensors that have not been checked yet.
-  auto dense = static_cast<std::uint64_t>(size_of(tensor.dtype));
-  const std::uint64_t size = dense;
-  std::uint64_t below = 0;
-  std::uint64_t above = size;
-  for (int axis = count_of(tensor.shape) - 1; axis >= 0; --axis) {
-    const std::uint64_t extent = tensor.shape[axis];
-    if (extent == 0) return {};
-    const bool given = axis < count_of(tensor.strides);
-    (given && tensor.strides[axis] < 0 ? below : above) +=
-        (extent - 1) * (given ? tensor.strides[axis] * size : dense);
-    dense *= extent;
-  }
-  return {static_cast<Index>(below), static_cast<Index>(above)};
-}
-
 std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Tensor& out,
                                    bool files_in_place) {
   std::vector<Overlap> overlaps;
@@ -270,7 +168,9 @@ std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Te
   for (int i = 0; i < count_of(operands); ++i) {
     const Tensor& operand = operands[i];
     if (location_of(operand) != location_of(out)) continue;
-    if (out.place == Place::file) {
+    if (store_of(out) != nullptr) {
+      if (may_share_elements(operand, out)) overlaps.push_back({i, false});
+    } else if (out.place == Place::file) {
       if (files_in_place && can_be_rewritten(operand, out)) overlaps.push_back({i, true});
     } else if (out.data != nullptr &&
                spans_overlap(operand.data, byte_span(operand), out.data, out_span)) {
@@ -291,7 +191,7 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
   Job job{.expression = make_expression(subscripts, shapes),
           .may_overwrite = settings.overwrite,
           .allow_tf32 = settings.allow_tf32};
-  if (out != nullptr && out->place != Place::file) check_layout(*out, "the output");
+  if (out != nullptr && !is_named_file(*out)) check_layout(*out, "the output");
   if (out != nullptr && out->conjugated) fail_value("only an operand may be marked as conjugated.");
   const DType dtype = result_type(operands, out, settings);
   job.work_type = accumulator_of(dtype);
@@ -304,7 +204,7 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
   }
   job.output = home_of(result, job.expression.output, job.output_storage());
   job.output.update = update;
-  if (update != Update::plain) check_update(job, settings);
+  if (update != Update::plain) check_update(job, result, settings);
   if (out != nullptr) {
     Tensor placed = result;
     placed.data = out->data;

@@ -9,34 +9,28 @@ namespace einfold {
 // Making it, describe() and run() are collective.
 class SpreadPlan {
  public:
-  // It is quick to say no.
-  static bool is_wanted(const std::vector<Tensor>& operands, const Tensor* out,
-                        const Options& options);
+  static bool is_wanted(const Call& call, const Einsum& einsum);
+  static Tensor describe(Call call, const Einsum& einsum);
 
-  static Tensor describe(const Call& call);
-
-  explicit SpreadPlan(const Call& call);
+  SpreadPlan(Call call, const Einsum& einsum);
 
   const Tensor& result() const;
   const Report& report() const;
   const std::vector<Tensor>& layouts() const;
-  std::string json() const;
+  std::string saved_plan() const;
 
   // Of this rank's costliest cell.
   Report cell_report() const;
 
-  Report run(const std::vector<Tensor>& operands, const Tensor& out,
-             const RunControl& control) const;
+  Report run(Call call, const Einsum& einsum) const;
 
  private:
   class Planned;
 
-  bool resume_alone(const Call& call, const RunControl& control, Report& report) const;
+  Report run_together(const Call& call, Group& group, const Einsum& einsum) const;
+  Report resume_alone(const Call& call, Group& group, const Einsum& einsum) const;
 
-  Subscripts subscripts_;
-  Options options_;
-  Settings settings_;
-  std::shared_ptr<Group> group_;
+  std::shared_ptr<Group> group_;  // which outlives the program's handle of it
   std::shared_ptr<const Planned> planned_;
 };
 

@@ -10,8 +10,8 @@ namespace {
 constexpr Index sharded_forecast_bytes = GiB;
 
 std::string tensor_line(const Tensor& tensor, std::string_view owner, bool is_output) {
-  if (tensor.place == Place::file && is_output) return concat(owner, " in the file ", tensor.path);
-  const std::string_view form = tensor.place == Place::file ? " in a file" : "";
+  if (is_named_file(tensor) && is_output) return concat(owner, " in the file ", tensor.path);
+  const std::string_view form = is_named_file(tensor) ? " in a file" : "";
   return concat(owner, " of ", name_of(tensor.dtype), " with shape ",
                 format_shape(whole_of(tensor).shape), tensor.is_block() ? " in blocks" : form,
                 tensor.conjugated ? ", conjugated" : "");
@@ -30,32 +30,33 @@ std::string terms_text(const std::vector<Subscripts::Term>& terms, bool as_chara
 }
 
 // All that must be the same on every rank, a line for each.
-std::string call_text(const Call& call, const Settings& settings) {
-  const Subscripts& subscripts = call.subscripts;
+std::string call_text(const Call& call, const Einsum& einsum) {
+  const Settings& settings = call.settings();
+  const Subscripts& subscripts = einsum.subscripts;
   const bool as_characters = subscripts.labels_are_characters;
   std::vector<std::string> lines{
-      concat("einsum of ", counted(count_of(call.operands), "operand")),
+      concat("einsum of ", counted(count_of(einsum.operands), "operand")),
       concat("the subscripts ", terms_text(subscripts.inputs, as_characters),
              subscripts.output ? "->" + terms_text({*subscripts.output}, as_characters) : "")};
-  for (const Tensor& operand : call.operands) {
+  for (const Tensor& operand : einsum.operands) {
     lines.push_back(tensor_line(operand, concat("operand ", lines.size() - 2), false));
   }
   const Span slices = settings.slices.value_or(Span{0, size_limit});
-  lines.insert(
-      lines.end(),
-      {call.out == nullptr ? "no output" : tensor_line(*call.out, "an output", true),
-       concat("the path '", terms_text(subscripts.path, false), "'"),
-       concat("the sliced labels '", join(subscripts.sliced, " "), "'"),
-       concat("--dtype ", settings.dtype ? name_of(*settings.dtype) : "unset"),
-       concat("--precision ", settings.allow_tf32 ? "tf32" : "full"),
-       concat("--slices ", slices.begin, ":", settings.slices ? concat(slices.end) : ""),
-       concat("--max-intermediate ",
-              format_number(settings.search.max_intermediate.value_or(0), 17)),
-       concat("--checkpoint '", settings.checkpoint, "'"),
-       concat("--ranks ", settings.forecast_ranks),
-       settings.strip_exponent ? "--strip-exponent" : "no --strip-exponent",
-       settings.trace_path.empty() ? "no --trace" : "--trace",
-       std::array{"no alpha or beta", "an alpha", "a beta"}.at(static_cast<size_t>(call.update))});
+  lines.insert(lines.end(),
+               {einsum.out == nullptr ? "no output" : tensor_line(*einsum.out, "an output", true),
+                concat("the path '", terms_text(subscripts.path, false), "'"),
+                concat("the sliced labels '", join(subscripts.sliced, " "), "'"),
+                concat("--dtype ", settings.dtype ? name_of(*settings.dtype) : "unset"),
+                concat("--precision ", settings.allow_tf32 ? "tf32" : "full"),
+                concat("--slices ", slices.begin, ":", settings.slices ? concat(slices.end) : ""),
+                concat("--max-intermediate ",
+                       format_number(settings.search.max_intermediate.value_or(0), 17)),
+                concat("--checkpoint '", settings.checkpoint, "'"),
+                concat("--ranks ", settings.forecast_ranks),
+                settings.strip_exponent ? "--strip-exponent" : "no --strip-exponent",
+                settings.trace_path.empty() ? "no --trace" : "--trace",
+                std::array{"no alpha or beta", "an alpha", "a beta"}.at(
+                    static_cast<size_t>(update_of(call.control())))});
   return join(lines, "\n");
 }
 
@@ -83,17 +84,18 @@ class BlockGatherer {
   Distribution distribution(const Tensor& tensor, const Term& term, std::string_view owner,
                             Home& home) const {
     Distribution found{term.labels, tensor.dtype,
-                       tensor.place == Place::file ? Layout::shared : Layout::copies};
+                       is_named_file(tensor) ? Layout::shared : Layout::copies};
     found.labels.insert(found.labels.begin(), job_.unit_label());
     const Index bytes = checked_volume(tensor.shape, size_of(tensor.dtype), owner);
     std::vector<Box> blocks;
     if (settings_.forecast_ranks > 0) {
-      if (tensor.place == Place::file || bytes <= sharded_forecast_bytes) return found;
+      if (is_named_file(tensor) || bytes <= sharded_forecast_bytes) return found;
       for (int rank = 0; rank < settings_.forecast_ranks; ++rank) {
         blocks.push_back(default_block(tensor.shape, rank, settings_.forecast_ranks));
       }
     } else if (tensor.is_block()) {
-      if (tensor.place == Place::file) fail_value(owner, " is a file, and so cannot be a block.");
+      if (is_named_file(tensor) || store_of(tensor) != nullptr)
+        fail_value(owner, " is a file or a store, and so cannot be a block.");
       blocks = gather_blocks(group_, tensor.whole_shape, {tensor.origin, tensor.shape}, owner);
     } else {
       return found;
@@ -141,41 +143,32 @@ class BlockGatherer {
 
 }  // namespace
 
-Tensor whole_of(const Tensor& tensor) {
-  if (!tensor.is_block()) return tensor;
-  Tensor whole{.dtype = tensor.dtype,
-               .shape = tensor.whole_shape,
-               .place = tensor.place,
-               .device = tensor.device};
-  whole.conjugated = tensor.conjugated;
-  return whole;
-}
-
-GatheredRequest gather_request(Group& group, const Call& call, const Settings& settings) {
+GatheredRequest gather_request(Group& group, const Call& call, const Einsum& einsum) {
+  const Settings& settings = call.settings();
   std::vector<Tensor> wholes;
-  for (const Tensor& operand : call.operands) {
+  for (const Tensor& operand : einsum.operands) {
     check_layout(operand, concat("operand ", wholes.size()));
     wholes.push_back(whole_of(operand));
   }
-  const Tensor* out = call.out;
+  const Tensor* out = einsum.out;
   if (out != nullptr && out->is_block()) check_output(*out, out->shape, "the output");
-  group.require_same("their calls", call_text(call, settings));
+  group.require_same("their calls", call_text(call, einsum));
 
   const Tensor whole_out = out == nullptr ? Tensor{} : whole_of(*out);
-  Request whole = make_request(call.subscripts, wholes, out == nullptr ? nullptr : &whole_out,
-                               settings, call.update);
+  Request whole = make_request(einsum.subscripts, wholes, out == nullptr ? nullptr : &whole_out,
+                               settings, update_of(call.control()));
   GatheredRequest request{{std::move(whole.job), {}, {}, false, false, false, 1, {}},
                           std::move(whole.result)};
   SpreadJob& spread = request.job;
   Job& job = spread.job;
   const BlockGatherer gatherer(group, settings, spread);
   for (int i = 0; i < count_of(wholes); ++i) {
-    spread.operands.push_back(gatherer.distribution(call.operands[i], job.expression.inputs[i],
+    spread.operands.push_back(gatherer.distribution(einsum.operands[i], job.expression.inputs[i],
                                                     concat("operand ", i), job.operands[i]));
   }
 
   Tensor& result = request.result;
-  const bool has_blocks = std::ranges::any_of(call.operands, &Tensor::is_block);
+  const bool has_blocks = std::ranges::any_of(einsum.operands, &Tensor::is_block);
   if (out != nullptr ? out->is_block() : has_blocks && !result.shape.empty()) {
     const Box block =
         out != nullptr ? Box{out->origin, out->shape} : gatherer.result_block(result.shape);
@@ -186,13 +179,15 @@ GatheredRequest gather_request(Group& group, const Call& call, const Settings& s
   spread.output = gatherer.distribution(result, job.expression.output, "the output", job.output);
 
   job.overlaps.clear();
-  const bool overlaps = out != nullptr && !find_overlaps(call.operands, *out, false).empty();
-  spread.output_waits = group.largest(overlaps ? 1 : 0) == 1 || call.update != Update::plain;
+  job.output.store_chunks.reset();  // the result is made in scratch, and goes to its store last
+  const bool overlaps = out != nullptr && !find_overlaps(einsum.operands, *out, false).empty();
+  spread.output_waits =
+      group.largest(overlaps ? 1 : 0) == 1 || update_of(call.control()) != Update::plain;
   spread.strips_exponent = settings.strip_exponent;
   spread.output_waits = spread.output_waits || settings.strip_exponent;
   spread.durable = !settings.checkpoint.empty() && std::ranges::count(spread.extents(), 0) == 0;
-  const auto is_on_gpu = [](const Tensor& tensor) { return tensor.place >= Place::cuda; };
-  if (group.least(std::ranges::all_of(call.operands, is_on_gpu) && is_on_gpu(result) ? 1 : 0) ==
+
+  if (group.least(std::ranges::all_of(einsum.operands, is_on_gpu) && is_on_gpu(result) ? 1 : 0) ==
       1) {
     for (Distribution& operand : spread.operands) operand.on_gpu = true;
     spread.output.on_gpu = true;

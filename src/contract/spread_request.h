@@ -12,9 +12,6 @@ struct GatheredRequest {
 };
 
 // Collective.
-GatheredRequest gather_request(Group& group, const Call& call, const Settings& settings);
-
-// The tensor that a block is of, with no data. Any other is itself.
-Tensor whole_of(const Tensor& tensor);
+GatheredRequest gather_request(Group& group, const Call& call, const Einsum& einsum);
 
 }  // namespace einfold

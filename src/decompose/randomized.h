@@ -1,7 +1,7 @@
 // The leading singular triplets by subspace iteration (Halko, Martinsson and Tropp, 2011).
 #pragma once
 
-#include "decompose/ledger.h"
+#include "decompose/steps.h"
 
 namespace einfold::splitting {
 
@@ -13,9 +13,9 @@ inline Index sketch_width(Index extent, Index full_extent) {
 }
 
 // u, s and vh. It reads the matrix 2 (iterations + 1) times, and only through einsum.
-std::vector<Owned> leading_svd(const Tensor& matrix, Index width, Index iterations, Ledger& ledger);
+std::vector<Owned> leading_svd(const Tensor& matrix, Index width, Index iterations, Steps& steps);
 
 // The sum of the entries' squares over that of `largest`, which no entry may be far above.
-double relative_square_norm(const Tensor& matrix, double largest, Ledger& ledger);
+double relative_square_norm(const Tensor& matrix, double largest, Steps& steps);
 
 }  // namespace einfold::splitting

@@ -1,7 +1,7 @@
 #include "decompose/split.h"
 
 #include "base/errors.h"
-#include "contract/request.h"
+#include "runtime/tensors.h"
 
 namespace einfold::splitting {
 namespace {
@@ -134,7 +134,7 @@ Labelled Labelled::permuted(const Indices& order) const {
 
 std::optional<Tensor> Labelled::as_matrix(const Indices& rows, const Indices& columns) const {
   const Indices order = joined(rows, columns);
-  if (tensor.place == Place::file || order.size() != labels.size()) return std::nullopt;
+  if (order.size() != labels.size()) return std::nullopt;
   const Tensor view = permuted(order).tensor;
   Tensor matrix = tensor;
   matrix.shape = matrix.strides = {1, 1};

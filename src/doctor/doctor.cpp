@@ -10,7 +10,7 @@
 #include "machine/node_share.h"
 #include "ranks/join.h"
 #include "ranks/launcher.h"
-#include "runtime/queues.h"
+#include "runtime/memory.h"
 
 namespace einfold::examination {
 namespace {
@@ -65,8 +65,8 @@ Settings with_devices_named(Settings settings) {
 }
 
 // This rank's devices, which the settings then name.
-std::vector<DeviceId> take_seat(Settings& settings, Group& group, const Demand& demand,
-                                Notes& notes) {
+std::vector<DeviceId> claim_devices(Settings& settings, Group& group, const Demand& demand,
+                                    Notes& notes) {
   if (group.size() > 1) {
     notes.attempt("options", option_remedy, [&] {
       group.together([&] { settings = with_node_share(settings, group, demand); });
@@ -112,7 +112,7 @@ Diagnosis doctor_with(const std::vector<OptionLayer>& layers) {
     add_layer(layer, given);
     for (const auto& [name, value] : layer.options.values()) options.set(name, value);
   }
-  if (is_configured) settings = resolve_settings(options);
+  if (is_configured) settings = *resolve_settings(options);
   if (!given.contains("comm") && Ranks::launched_as().has_value()) settings.comm = world_comm;
 
   examine_host(notes);
@@ -120,9 +120,9 @@ Diagnosis doctor_with(const std::vector<OptionLayer>& layers) {
   examine_plugins(settings, notes);
   const std::shared_ptr<Group> group = meet_ranks(settings.comm, notes);
 
-  const Demand demand{.kept_bytes = kept_bytes};
+  const Demand demand{.cached_bytes = cached_bytes};
   settings = with_devices_named(std::move(settings));
-  const std::vector<DeviceId> devices = take_seat(settings, *group, demand, notes);
+  const std::vector<DeviceId> devices = claim_devices(settings, *group, demand, notes);
   const std::vector<DeviceId> gpus = examine_gpus(devices, notes);
   const std::optional<Machine> machine = machine_with(gpus, settings, demand, notes);
   list_options(given, machine, notes);

@@ -148,7 +148,7 @@ std::vector<std::string> peers_of(const Device& device, const std::vector<Device
 void describe_gpu(DeviceId id, const std::vector<DeviceId>& all, Json& facts, Notes& notes) {
   const Device device(id);
   const einfold_device_info info = device.describe();
-  const Index free = info.free_bytes + kept_bytes(id);
+  const Index free = info.free_bytes + cached_bytes(id);
   einfold_device_identity identity{};
   device.check(device.table().identify(id.ordinal, &identity), "say which it is");
   CodeFacts code;

@@ -75,6 +75,24 @@ DenseOperand Matrix::operand() const {
   return {address(), rows, columns, row_stride, column_stride, member_stride, dtype, conjugated};
 }
 
+Footprint Matrix::footprint(bool is_written) const {
+  const Index size = size_of(dtype);
+  Reach reach;
+  reach.extend(rows, row_stride);
+  reach.extend(columns, column_stride);
+  reach.extend(members, member_stride);
+  const Index begin = offset + (reach.low * size);
+  Footprint touched = Footprint::of(
+      storage, {begin, empty() ? begin : offset + ((reach.high + 1) * size)}, is_written);
+  const Matrix upright = is_row_major() ? t() : *this;
+  const bool has_gaps = upright.columns > 1 && upright.column_stride > upright.rows;
+  if (members == 1 && upright.is_column_major() && has_gaps) {
+    touched.run = upright.rows * size;
+    touched.pitch = upright.column_stride * size;
+  }
+  return touched;
+}
+
 Matrix host_matrix(void* data, DType dtype, Index rows, Index columns, Index members) {
   return Matrix{.storage = {static_cast<std::byte*>(data)}, .dtype = dtype}.reshaped(rows, columns,
                                                                                      members);

@@ -1,7 +1,9 @@
-// A view of a matrix, or of a batch of them, at its home: a device, host memory or a file.
+// A view of a matrix, or of a batch of them. It is a TensorView of three axes that needs no heap,
+// since a driver makes millions of them.
 #pragma once
 
 #include "base/dense.h"
+#include "runtime/dispatcher.h"
 #include "store/storage.h"
 
 namespace einfold::linalg {
@@ -52,6 +54,7 @@ struct Matrix {
 
   std::byte* address() const;  // null for a file, and in a dry run
   DenseOperand operand() const;
+  Footprint footprint(bool is_written) const;
 
   // Host memory is only safe to touch between Session::wait() and the next operation on it.
   template <class T>

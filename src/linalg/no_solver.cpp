@@ -10,7 +10,8 @@ Matrix twin_on_host(Worker& worker, const Matrix& held) {
 }
 
 Matrix sent_to_host(Worker& worker, const Matrix& held) {
-  if (held.columns > most_order_for_host) throw Shortage(worker.id(), 0, 0);
+  if (held.columns > most_order_for_host)
+    throw Shortage(tier_of(worker.id()), "the matrix is too large for the routine.", 0, 0);
   const Matrix twin = twin_on_host(worker, held);
   worker.copy(held, twin);
   return twin;

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/parallel.h"
-#include "contract/schedule/allowance.h"
+#include "runtime/allowance.h"
 
 namespace einfold::linalg {
 namespace {
@@ -16,27 +16,17 @@ constexpr double passes_worth_pinning = 3;
 // The host gets no further ahead than this, so that it still notices Ctrl-C.
 constexpr int most_direct_tasks = Timeline::ring_size;
 
-// The system makes pages faster for many threads than for the one that pins them.
-void touch_pages(std::byte* memory, Index bytes, int threads) {
-  constexpr Index piece = 16 * MiB;
-  parallel_for(ceil_div(bytes, piece), threads, [&](Index task, int) {
-    for (Index at = task * piece; at < std::min((task + 1) * piece, bytes); at += 4 * KiB) {
-      memory[at] = std::byte{0};
-    }
-  });
-}
-
 }  // namespace
 
 Session::Session(const Machine& machine, RunControl control, bool forecast)
     : machine_(machine), control_(std::move(control)), forecast_(forecast) {
   const Allowance allowance(machine);
-  Index host_bytes = machine.host_budget;
+  Index host_bytes = machine.usable_host_bytes();
   if (!machine.is_cpu()) {
     for (const DeviceId device : machine.devices) {
       workers_.emplace_back(*this, device, allowance.working, allowance.staging);
     }
-    host_bytes = allowance.of(Rest::host);
+    host_bytes = allowance.of(Tier::host);
   }
   workers_.emplace_back(*this, DeviceId{}, host_bytes, 0);
   scratch_.storage.device = {Place::file};
@@ -50,11 +40,6 @@ Session::~Session() {
   for (void* memory : pinned_) {
     Device(worker().id()).table().dense->unpin(worker().id().ordinal, memory);
   }
-  for (Worker& each : workers_) {
-    if (each.queues_ && each.queues_->arena_bytes() > modest_arena_bytes(each.id())) {
-      each.queues_->release_arena();
-    }
-  }
 }
 
 std::vector<Stack*> Session::stacks() {
@@ -65,17 +50,22 @@ std::vector<Stack*> Session::stacks() {
 
 Usage Session::usage() {
   Usage total = usage_;
-  total.scratch_bytes = scratch_.peak;
+  total.hold({Place::file}, scratch_.peak);
+  total.hold(DeviceId{}, host().arena_bytes() + machine_.store_bytes());
   for (const Worker& each : workers_) {
     const bool has_work = &each == &worker() || (!each.is_cpu() && each.arena_bytes() > 0);
     if (has_work) total.devices.push_back(each.id().name());
-    if (each.is_cpu()) {
-      total.host_bytes += each.arena_bytes();
-    } else {
-      total.device_bytes = std::max(total.device_bytes, each.arena_bytes());
-      total.host_bytes += each.staging(OpKind::load).bytes() + each.staging(OpKind::store).bytes();
-    }
+    if (each.is_cpu()) continue;
+    total.peak_device_bytes =
+        std::max(total.peak_device_bytes, static_cast<double>(each.arena_bytes()));
+    total.hold(DeviceId{},
+               each.staging(Direction::load).bytes() + each.staging(Direction::store).bytes());
   }
+  // About half of the copies overlap arithmetic: not the first, nor the last.
+  const double link = (total.bytes_to_device + total.bytes_from_device) /
+                      machine_.rates.link_bandwidth / worker_count();
+  const auto [less, more] = std::minmax({total.estimated_seconds, link});
+  total.estimated_seconds = more + (less / 2);
   return total;
 }
 
@@ -85,8 +75,10 @@ Usage Session::run_dry(const Driver& driver) {
   driver();
   Usage needed = usage();
   // Staging buffers have a least size, which no pool counts.
-  if (needed.host_bytes > machine_.host_budget) {
-    throw Shortage({}, needed.host_bytes, machine_.host_budget);
+  if (const auto host_bytes = static_cast<Index>(needed.peak_host_bytes);
+      host_bytes > machine_.host_budget) {
+    throw Shortage(Tier::host, "a factorization's staging does not fit its budget.", host_bytes,
+                   machine_.host_budget);
   }
   return needed;
 }
@@ -94,7 +86,7 @@ Usage Session::run_dry(const Driver& driver) {
 DryRun Session::dry_run_result() {
   DryRun found{usage(), {}, was_short_};
   for (const Worker& each : workers_) {
-    found.workers.push_back({each.id(), each.stack_.peak, each.directions_});
+    found.workers.push_back({each.id(), each.stack_.peak, each.transfers_});
   }
   return found;
 }
@@ -102,23 +94,23 @@ DryRun Session::dry_run_result() {
 void Session::adopt(const DryRun& dry_run_result) {
   usage_ = dry_run_result.usage;
   was_short_ = dry_run_result.was_short;
-  scratch_.peak = usage_.scratch_bytes;
+  scratch_.peak = static_cast<Index>(usage_.scratch_bytes);
   for (size_t i = 0; i < workers_.size(); ++i) {
     workers_[i].stack_.peak = dry_run_result.workers.at(i).stack_bytes;
-    workers_[i].directions_ = dry_run_result.workers.at(i).directions;
+    workers_[i].transfers_ = dry_run_result.workers.at(i).transfers;
   }
 }
 
-bool DryRun::is_in_hand() const {
+bool DryRun::fits_the_caches() const {
   const auto is_kept = [](const Needs& needs) {
-    const auto& [in, out] = needs.directions;
-    return needs.stack_bytes + in.transit_bytes + out.transit_bytes <= kept_bytes(needs.device);
+    const auto& [in, out] = needs.transfers;
+    return needs.stack_bytes + in.transit_bytes + out.transit_bytes <= cached_bytes(needs.device);
   };
   return !was_short && usage.scratch_bytes == 0 && std::ranges::all_of(workers, is_kept);
 }
 
 // Where data decide, the run may take more flops than were planned.
-void Session::tick() { progress_bar_->tick(std::min(issued_flops_ / planned_flops_, 0.99)); }
+void Session::tick() { progress_->tick(std::min(issued_flops_ / planned_flops_, 0.99)); }
 
 bool Session::can_skip_dispatcher() {
   if (dispatcher_ || direct_tasks_ == most_direct_tasks) return false;
@@ -138,34 +130,26 @@ Dispatcher& Session::dispatcher() {
 
 void Session::abandon() {
   dispatcher_.reset();
-  if (!std::exchange(is_busy_, false)) return;
-  // A failure here is one that has been reported, or that the device's next use will report.
-  const QueueSet& queues = *worker().queues_;
-  queues.device().table().queue_synchronize(queues.queue(QueueKind::compute).handle());
+  if (std::exchange(is_busy_, false)) worker().queues_->drain();
 }
 
 void Session::acquire(DeviceId stream_device) {
-  progress_bar_.emplace(control_.should_stop);
+  progress_.emplace(control_.should_stop);
   planned_flops_ = std::max(usage_.flops, 1.0);
   void* stream = stream_device.is_cpu() ? nullptr : control_.stream;
   for (Worker& each : workers_) {
     each.acquire(each.id() == stream_device ? std::exchange(stream, nullptr) : nullptr);
   }
-  if (stream != nullptr) {  // its GPU gets no work
-    const QueueLease queues = lease_queues(stream_device);
-    queues->begin(stream);
-    queues->synchronize();
-  }
+  await_stream(std::array{Storage{.device = stream_device}}, stream);  // if its GPU gets no work
   is_busy_ = !machine_.is_cpu();  // perhaps with the caller's work
   if (worker_count() > 1 || was_short_) dispatcher();
   if (scratch_.peak > 0) {
-    scratch_file_ = File::scratch(machine_.scratch, "the --scratch file");
-    scratch_file_->reserve(scratch_.peak);
-    scratch_.storage.file = &*scratch_file_;
+    scratch_file_ = Allocation({Place::file}, scratch_.peak, machine_.scratch);
+    scratch_.storage = scratch_file_.storage();
   }
   for (Stack* stack : stacks()) stack->backed = stack->peak;
   dry_ = false;
-  if (worker().directions_[0].largest_bytes > 0) wait();  // the stream may yet write host memory
+  if (worker().transfers_[0].largest_bytes > 0) wait();  // the stream may yet write host memory
 
   const Stack& homes = host().stack_;
   const double traffic = usage_.bytes_to_device + usage_.bytes_from_device;
@@ -207,7 +191,7 @@ Matrix Session::allocate_home(DType dtype, Index rows, Index columns) {
 
 void Session::pin(const Matrix& matrix) {
   if (dry_ || machine_.is_cpu() || !matrix.storage.in_host_memory() || matrix.empty()) return;
-  const Access span(matrix, true);
+  const Footprint span = matrix.footprint(true);
   std::byte* first =
       matrix.address() + (span.begin - reinterpret_cast<std::intptr_t>(matrix.address()));
   const Device device(worker().id());
@@ -275,7 +259,7 @@ void Session::with_fallback(const std::function<bool()>& fast, const Driver& saf
 
 void Session::wait(const Matrix& matrix) {
   if (dry_ || !dispatcher_) return wait();
-  dispatcher_->wait_for(std::array{Access(matrix, true)});
+  dispatcher_->wait_for(std::array{matrix.footprint(true)});
 }
 
 void Session::wait() {

@@ -17,44 +17,33 @@
 #include "einfold/einfold.hpp"
 #include "linalg/worker.h"
 #include "machine/machine.h"
+#include "runtime/allocation.h"
 #include "runtime/progress.h"
+#include "runtime/usage.h"
 
 namespace einfold::linalg {
-
-struct Usage {
-  double flops = 0;
-  double bytes_to_device = 0;
-  double bytes_from_device = 0;
-  Index device_bytes = 0;
-  Index host_bytes = 0;
-  Index scratch_bytes = 0;
-  std::vector<std::string> devices{};  // those that get work
-  std::vector<std::string> methods{};
-
-  bool operator==(const Usage&) const = default;
-};
 
 // What a dry run found. A later session on the same Machine can run the same driver from it.
 struct DryRun {
   struct Needs {
     DeviceId device;
     Index stack_bytes;
-    std::array<Worker::Direction, 2> directions;
+    std::array<Worker::TransferNeeds, 2> transfers;
   };
 
   Usage usage;
   std::vector<Needs> workers;
   bool was_short;  // whether a route did not fit, so that budgets decided something
 
-  // Whether it holds whatever is free now, since its memory is still kept from an earlier run.
-  bool is_in_hand() const;
+  // Whether a new run needs no look at free memory, since the caches still hold all that it takes.
+  bool fits_the_caches() const;
 };
 
 class Session {
  public:
   using Driver = std::function<void()>;
 
-  // With `forecast`, the devices need not exist, and it can only rehearse.
+  // With `forecast`, the devices need not exist, and it can only make dry runs.
   explicit Session(const Machine& machine, RunControl control = {}, bool forecast = false);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -131,13 +120,13 @@ class Session {
   Usage usage_;
   std::atomic<double> issued_flops_ = 0;
   Stack scratch_;
-  std::optional<File> scratch_file_;
+  Allocation scratch_file_;
   std::deque<Worker> workers_;  // the CPU's is the last
   std::vector<void*> pinned_;
   double planned_flops_ = 1;
   int direct_tasks_ = 0;
   bool is_busy_ = false;  // with tasks that skipped the dispatcher
-  std::optional<Progress> progress_bar_;
+  std::optional<Progress> progress_;
   std::optional<Dispatcher> dispatcher_;
 };
 

@@ -166,7 +166,8 @@ void solve(Session& session, const Matrix& a, const std::function<Input()>& scre
   const Index n = x.rows;
   const auto in_core = [&](const Input& input) {
     return [&, input](Worker& worker, const Chunk& chunk) {
-      if (!worker.is_cpu() && n * n > most_getrf_elements) throw Shortage(worker.id(), 0, 0);
+      if (!worker.is_cpu() && n * n > most_getrf_elements)
+        throw Shortage(tier_of(worker.id()), "the matrix is too large for the routine.", 0, 0);
       session.note("LU");
       solve_in_core(worker, input.of(chunk), chunk(b), chunk(x), chunk(status));
     };

@@ -8,7 +8,8 @@ namespace einfold::linalg {
 namespace {
 
 Shortage shortage_in(const Stack& stack, Index needed) {
-  Shortage shortage(stack.storage.device, needed, stack.capacity);
+  Shortage shortage(tier_of(stack.storage.device), "a factorization does not fit its budget.",
+                    needed, stack.capacity);
   for (const Matrix& item : stack.items) {
     const std::string matrices = concat(item.members > 1 ? concat(item.members, " times ") : "",
                                         item.rows, "x", item.columns, " ", name_of(item.dtype));

@@ -2,20 +2,10 @@
 // it.
 #pragma once
 
-#include "base/buffer_list.h"
-#include "einfold/error.hpp"
 #include "linalg/matrix.h"
+#include "runtime/allowance.h"
 
 namespace einfold::linalg {
-
-// What a Stack throws. The front end turns it into advice.
-class Shortage : public BudgetError {
- public:
-  Shortage(DeviceId place, Index needed, Index available)
-      : BudgetError("a factorization does not fit its budget.", needed, available), where(place) {}
-  DeviceId where;
-  std::vector<NamedBuffer> buffers;  // of a forecast: those in use, and the one that did not fit
-};
 
 struct Stack {
   static constexpr Index alignment = 256;

@@ -38,12 +38,12 @@ void conjugate(const Queue& queue, void* data, Index count, DType dtype) {
 // `axes` are those of one piece, which starts at `at`.
 void relay(const TileCopy& tile_copy, Axes axes, Offsets at, QueueSet& queues, const Queue& queue,
            std::byte* transit, int threads) {
-  const auto& [kind, home, tile] = tile_copy;
+  const auto& [direction, home, tile] = tile_copy;
   const Axes dense = with_dense_tile(axes);
-  const Transfer transfer{kind,       home.storage, home.offset + (at.a * size_of(home.dtype)),
+  const Transfer transfer{direction,  home.storage, home.offset + (at.a * size_of(home.dtype)),
                           home.dtype, tile.dtype,   dense,
                           transit};
-  const bool loads = kind == OpKind::load;
+  const bool loads = direction == Direction::load;
   for (size_t i = 0; i < axes.size(); ++i) {
     axes[i].a = dense[i].c;
     if (!loads) std::swap(axes[i].a, axes[i].c);
@@ -87,7 +87,7 @@ void TileCopy::perform(QueueSet& queues, const Queue& queue, std::span<std::byte
                        int threads) const {
   const Axes axes = in_order_of_home(home, tile);
   if (!needs_transit()) {
-    return einfold::perform({kind, home.storage, home.offset, home.dtype, tile.dtype,
+    return einfold::perform({direction, home.storage, home.offset, home.dtype, tile.dtype,
                              with_dense_tile(axes), tile.address()},
                             queues, queue, threads);
   }
@@ -115,14 +115,14 @@ void TileCopy::perform(QueueSet& queues, const Queue& queue, std::span<std::byte
 
 bool TileCopy::perform_briefly(QueueSet& queues, std::span<std::byte> transit, int threads) const {
   const Queue& queue = queues.queue(QueueKind::compute);
-  if (kind == OpKind::load || needs_transit()) {
+  if (direction == Direction::load || needs_transit()) {
     perform(queues, queue, transit, threads);
     return false;
   }
   // Asking whether the home is pinned would take longer than staging it.
   const StoredTile target(home.storage, home.offset, home.dtype, tile.dtype,
                           simplify(with_dense_tile(in_order_of_home(home, tile))));
-  queues.stager(kind).store(target, size_of(tile.dtype), tile.address(), queue);
+  queues.stager(direction).store(target, {tile.address(), size_of(tile.dtype)}, queue);
   return true;
 }
 

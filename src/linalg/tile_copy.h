@@ -14,7 +14,7 @@ Axes axes_of(const Matrix& first, const Matrix& second);
 // The link moves a tile only if it is dense on the device, and in the order of its home. Any other
 // is reordered or conjugated on the device, a piece at a time, in a buffer for transit.
 struct TileCopy {
-  OpKind kind;
+  Direction direction;
   Matrix home;
   Matrix tile;
 

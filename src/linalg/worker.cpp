@@ -1,12 +1,12 @@
 #include "linalg/worker.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "base/errors.h"
 #include "device/gpu/dense_workspace.h"
 #include "device/plugins.h"
+#include "linalg/routine_model.h"
 #include "linalg/routines.h"
 #include "linalg/tile_copy.h"
 
@@ -15,22 +15,19 @@ namespace {
 
 // Pieces of this size keep every staging thread busy.
 constexpr Index most_transit_bytes = 64 * MiB;
-constexpr Index best_chunk_bytes = 2 * MiB;
-
-// Pinning is slow, so small jobs all ask for the same staging, and keep the last one's.
-constexpr Index least_chunk_bytes = 64 * KiB;
+// A copy of up to this size is done sooner than a thread for it is started.
+constexpr Index brief_copy_bytes = 2 * MiB;
 
 bool may_need_workspace(Dense routine, Index members) {
   return routine > Dense::swap_rows || routine == Dense::admit || members > 1;
 }
 
-constexpr Index index_of(OpKind kind) { return kind == OpKind::load ? 0 : 1; }
-
 }  // namespace
 
 Worker::Worker(Session& session, DeviceId id, Index capacity, Index staging_bytes)
     : session_(session),
-      staging_limit_(staging_bytes / 2),
+      staging_allowance_(staging_bytes),
+      rates_(id.is_cpu() ? cpu_rates(session.machine().threads) : session.machine().rates),
       transit_limit_(std::clamp(round_down(capacity / 128, Stack::alignment), Stack::alignment,
                                 id.is_cpu() ? 4 * MiB : most_transit_bytes)) {
   stack_.storage.device = id;
@@ -38,45 +35,41 @@ Worker::Worker(Session& session, DeviceId id, Index capacity, Index staging_byte
 }
 
 Index Worker::arena_bytes() const {
-  return stack_.peak + directions_[0].transit_bytes + directions_[1].transit_bytes;
+  return stack_.peak + transfers_[0].transit_bytes + transfers_[1].transit_bytes;
 }
 
-StagingShape Worker::staging(OpKind kind) const {
-  const Index largest = directions_[index_of(kind)].largest_bytes;
-  if (largest == 0 || is_cpu()) return {};
-  const auto rounded = static_cast<Index>(std::bit_ceil(static_cast<size_t>(largest)));
-  const Index chunk = std::min(std::clamp(rounded, least_chunk_bytes, best_chunk_bytes),
-                               round_down(staging_limit_ / 2, Stack::alignment));
-  const Index threads = ceil_div(session_.machine().threads, session_.worker_count());
-  return {chunk, static_cast<int>(
-                     std::min({threads, ceil_div(rounded, chunk), staging_limit_ / 2 / chunk}))};
+StagingShape Worker::staging(Direction direction) const {
+  return staging_for(is_cpu() ? 0 : transfers_[static_cast<size_t>(direction)].largest_bytes,
+                     staging_allowance_, session_.machine().threads, session_.worker_count());
 }
 
 void Worker::acquire(void* stream) {
   queues_ = lease_queues(id());
-  queues_->begin(stream);
-  for (const OpKind kind : {OpKind::load, OpKind::store}) {
-    if (staging(kind).workers == 0) continue;
-    queues_->stager(kind).reshape(staging(kind), session_.machine().warn_on_pin_failure);
+  queues_->bind(stream);
+  for (const Direction direction : {Direction::load, Direction::store}) {
+    if (staging(direction).workers == 0) continue;
+    queues_->stager(direction).reshape(staging(direction), session_.machine().warn_on_pin_failure);
   }
-  std::byte* arena = queues_->reserve_arena(arena_bytes(), stack_.capacity + (2 * transit_limit_));
+  const Index room = stack_.capacity + (2 * transit_limit_);
+  arena_ = Block(id(), {arena_bytes(), room, room, {}, &queues_->queue(QueueKind::compute)});
+  std::byte* arena = arena_.data();
   stack_.storage.memory = arena;
-  directions_[0].transit = arena + stack_.peak;
-  directions_[1].transit = directions_[0].transit + directions_[0].transit_bytes;
+  transfers_[0].transit = arena + stack_.peak;
+  transfers_[1].transit = transfers_[0].transit + transfers_[0].transit_bytes;
 }
 
 void Worker::join(Dispatcher& dispatcher) {
   // Several queues take part, so earlier work, ours or the caller's, is simply waited for.
   queues_->synchronize();
-  queues_->begin(nullptr);
+  queues_->bind(nullptr);
   if (is_cpu()) return;
   const auto group = static_cast<int>(
       std::ranges::find(session_.workers_, this, [](Worker& each) { return &each; }) -
       session_.workers_.begin());
   for (const QueueKind kind : {QueueKind::compute, QueueKind::in, QueueKind::out}) {
-    const int lane = dispatcher.add_lane(queues_->device(), queues_->queue(kind),
+    const int feed = dispatcher.add_feed(queues_->device(), queues_->queue(kind),
                                          queues_->timeline(kind), group);
-    if (kind == QueueKind::compute) first_lane_ = lane;
+    if (kind == QueueKind::compute) first_feed_ = feed;
   }
 }
 
@@ -86,16 +79,21 @@ void Worker::submit(QueueKind queue, std::span<const Argument> arguments, bool b
     session_.is_busy_ = !is_cpu();
     return work(queues_->queue(queue));
   }
-  std::vector<Access> accesses;
-  for (const auto& [matrix, is_written] : arguments) accesses.emplace_back(matrix, is_written);
+  std::vector<Footprint> accesses;
+  for (const auto& [matrix, is_written] : arguments)
+    accesses.push_back(matrix.footprint(is_written));
   Dispatcher& dispatcher = session_.dispatcher();
   if (is_cpu()) {
     dispatcher.wait_for(accesses);
     return work(queues_->queue(queue));
   }
   // Vendors' routines may block, which must not keep other devices from their work.
-  dispatcher.submit(first_lane_ + static_cast<int>(queue), accesses,
+  dispatcher.submit(first_feed_ + static_cast<int>(queue), accesses,
                     blocks || session_.worker_count() > 1, std::move(work));
+}
+
+void Worker::add_time(double seconds) {
+  session_.usage_.estimated_seconds += seconds / (is_cpu() ? 1 : session_.worker_count());
 }
 
 void Worker::copy(const Matrix& from, const Matrix& to) {
@@ -104,12 +102,13 @@ void Worker::copy(const Matrix& from, const Matrix& to) {
   }
   if (to.empty() || from.is_same_view(to)) return;
   if (holds(from) && holds(to)) return copy_within(from, to);
-  if (holds(from) || holds(to)) return cross(from, to, true);
+  if (holds(from) || holds(to)) return transfer(from, to, true);
   if (!is_cpu()) return session_.host().copy(from, to);
   copy_between_homes(from, to);
 }
 
 void Worker::copy_within(const Matrix& from, const Matrix& to) {
+  add_time(rates_.step_seconds(0, static_cast<double>(from.bytes() + to.bytes()), to.dtype));
   if (!session_.dry()) {
     const KernelSpec spec{
         EINFOLD_CONVERT,           from.dtype, to.dtype, simplify(axes_of(from, to)), 0,
@@ -136,34 +135,36 @@ void Worker::copy_between_homes(const Matrix& from, const Matrix& to) {
       for (Index i = 0; i < to.rows; i += height) {
         const Matrix target = to.member_range(member, count).block(i, j, height, width);
         const Matrix tile = buffer.reshaped(target.rows, target.columns, target.members);
-        cross(from.member_range(member, count).block(i, j, height, width), tile, true);
-        cross(tile, target, true);
+        transfer(from.member_range(member, count).block(i, j, height, width), tile, true);
+        transfer(tile, target, true);
       }
     }
   }
 }
 
-void Worker::cross(const Matrix& from, const Matrix& to, bool blocks,
-                   std::shared_ptr<void> source) {
+void Worker::transfer(const Matrix& from, const Matrix& to, bool blocks,
+                      std::shared_ptr<void> source) {
   const bool loads = holds(to);
-  const TileCopy tile_copy{loads ? OpKind::load : OpKind::store, loads ? from : to,
+  const TileCopy tile_copy{loads ? Direction::load : Direction::store, loads ? from : to,
                            loads ? to : from};
   const Index bytes = tile_copy.tile.bytes();
   Usage& usage = session_.usage_;
   if (!is_cpu())
     (loads ? usage.bytes_to_device : usage.bytes_from_device) += static_cast<double>(bytes);
-  Direction& direction = directions_[index_of(tile_copy.kind)];
+  if (tile_copy.home.storage.device.place == Place::file)
+    add_time(static_cast<double>(bytes) / rates_.file_bandwidth);
+  TransferNeeds& needs = transfers_[static_cast<size_t>(tile_copy.direction)];
   if (session_.dry()) {
     if (!session_.sizes_buffers_) return;
-    direction.largest_bytes = std::max(direction.largest_bytes, bytes);
+    needs.largest_bytes = std::max(needs.largest_bytes, bytes);
     const Index transit = tile_copy.needs_transit() ? std::min(bytes, transit_limit_) : 0;
-    direction.transit_bytes =
-        std::max({direction.transit_bytes, round_up(transit, Stack::alignment), Stack::alignment});
+    needs.transit_bytes =
+        std::max({needs.transit_bytes, round_up(transit, Stack::alignment), Stack::alignment});
     return;
   }
-  if (direction.largest_bytes == 0) fail_internal("a factorization's dry run made no such copy");
-  const std::span transit(direction.transit, direction.transit_bytes);
-  if (!is_cpu() && bytes <= best_chunk_bytes && session_.can_skip_dispatcher()) {
+  if (needs.largest_bytes == 0) fail_internal("a factorization's dry run made no such copy");
+  const std::span transit(needs.transit, needs.transit_bytes);
+  if (!is_cpu() && bytes <= brief_copy_bytes && session_.can_skip_dispatcher()) {
     session_.is_busy_ = true;
     session_.is_busy_ = !tile_copy.perform_briefly(*queues_, transit, session_.machine().threads);
     return;
@@ -176,7 +177,7 @@ void Worker::cross(const Matrix& from, const Matrix& to, bool blocks,
 
 void Worker::finish(const Matrix& from, const Matrix& to) {
   if (is_cpu() || holds(to) || !holds(from) || to.empty()) return copy(from, to);
-  cross(from, to, false);
+  transfer(from, to, false);
 }
 
 void Worker::fetch(const Matrix& from, const Matrix& to) {
@@ -197,7 +198,7 @@ void Worker::send(const void* values, DType as, const Matrix& to) {
   const auto kept = std::make_shared<std::vector<std::byte>>(begin, begin + bytes);
   Matrix from = host_matrix(kept->data(), as, to.rows, to.columns, to.members);
   from.owner = -1;
-  if (holds(to) && !is_cpu()) return cross(from, to, true, kept);
+  if (holds(to) && !is_cpu()) return transfer(from, to, true, kept);
   copy(from, to);
 }
 
@@ -231,6 +232,7 @@ void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, d
   if (first.empty()) return;
   flops *= static_cast<double>(first.members) * (first.is_complex() ? 4 : 1);
   session_.usage_.flops += flops;
+  add_time(routine_seconds(routine.routine, first, flops, rates_, is_cpu()));
   if (session_.dry() && !may_need_workspace(routine.routine, first.members)) return;
   einfold_dense_call call{routine};
   call.members = first.members;

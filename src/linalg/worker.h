@@ -6,6 +6,7 @@
 
 #include "linalg/stack.h"
 #include "runtime/dispatcher.h"
+#include "runtime/memory.h"
 #include "runtime/queues.h"
 
 namespace einfold::linalg {
@@ -64,7 +65,7 @@ class Worker {
   Index workspace_bytes(const DenseCall& call) const;
 
   // The dry run finds how much of each kind of buffer the transfers in one direction can use.
-  struct Direction {
+  struct TransferNeeds {
     std::byte* transit = nullptr;
     Index transit_bytes = 0;
     Index largest_bytes = 0;
@@ -76,21 +77,25 @@ class Worker {
   void fetch(const Matrix& from, const Matrix& to);
   void copy_within(const Matrix& from, const Matrix& to);
   void copy_between_homes(const Matrix& from, const Matrix& to);
-  void cross(const Matrix& from, const Matrix& to, bool blocks, std::shared_ptr<void> source = {});
+  void transfer(const Matrix& from, const Matrix& to, bool blocks,
+                std::shared_ptr<void> source = {});
   void submit(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work);
+  void add_time(double seconds);
   Index arena_bytes() const;
   void acquire(void* stream);
   void join(Dispatcher& dispatcher);
   DenseWorkspace workspace_for(const einfold_dense_call& call) const;
-  StagingShape staging(OpKind kind) const;
+  StagingShape staging(Direction direction) const;
 
   Session& session_;
   Stack stack_;
-  Index staging_limit_;
+  Index staging_allowance_;
+  Rates rates_;
   Index transit_limit_;
-  std::array<Direction, 2> directions_;  // in and out
+  std::array<TransferNeeds, 2> transfers_;  // in and out
   QueueLease queues_;
-  int first_lane_ = 0;
+  Block arena_;
+  int first_feed_ = 0;
 };
 
 }  // namespace einfold::linalg

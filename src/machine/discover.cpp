@@ -79,7 +79,8 @@ void describe_gpus(const Settings& settings, const Demand& demand, const NodeSha
     const bool real = exists(device);
     const einfold_device_info info = real ? Device(device).describe() : reference_gpu();
     const Index sharers = std::ranges::count(machine.devices, device);
-    const Index free = node_share.device_free.value_or(info.free_bytes + demand.kept_bytes(device));
+    const Index free =
+        node_share.device_free.value_or(info.free_bytes + demand.cached_bytes(device));
     const Index takers = sharers * (node_share.device_free ? 1 : node_share.device_sharers);
     const std::string owner =
         concat(device.name(), " (", std::data(info.model), ")", sharers > 1 ? ", each time," : "");
@@ -153,7 +154,7 @@ std::string scratch_folder(const Settings& settings) {
 }
 
 Index free_bytes(DeviceId device, const Demand& demand) {
-  return Device(device).describe().free_bytes + demand.kept_bytes(device);
+  return Device(device).describe().free_bytes + demand.cached_bytes(device);
 }
 
 Machine discover_machine(const Settings& settings, const Demand& demand) {
@@ -163,6 +164,7 @@ Machine discover_machine(const Settings& settings, const Demand& demand) {
                         ? settings.threads
                         : std::max(available_threads() / node_share.thread_sharers, 1);
   machine.warn_on_pin_failure = settings.warn_on_pin_failure;
+  machine.store_chunk_bytes = demand.store_chunk_bytes;
   machine.rates = cpu_rates(machine.threads);
   if (!machine.is_cpu()) describe_gpus(settings, demand, node_share, machine);
 

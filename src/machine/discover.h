@@ -17,7 +17,8 @@ struct Demand {
   bool forecast = false;
 
   // Memory that einfold keeps between calls is free for this purpose.
-  std::function<Index(DeviceId)> kept_bytes = [](DeviceId) { return Index{0}; };
+  std::function<Index(DeviceId)> cached_bytes = [](DeviceId) { return Index{0}; };
+  std::optional<Index> store_chunk_bytes{};  // as in Machine
 };
 
 Machine discover_machine(const Settings& settings, const Demand& demand);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace einfold {
 namespace {
 
@@ -15,6 +17,25 @@ constexpr Index runtime_reserve = 768 * MiB;
 constexpr Index least_budget_with_reserve = 256 * MiB;
 
 }  // namespace
+
+// A box is in memory as our buffer, as the store's copy of it, unpacked, and packed.
+Index Machine::store_bytes() const {
+  if (!store_chunk_bytes) return 0;
+  const Index box = std::max(*store_chunk_bytes, std::min(host_budget / 16, 8 * MiB));
+  return std::clamp<Index>(host_budget - (32 * KiB), 0, std::min(4 * box, host_budget / 2));
+}
+
+Index Machine::store_box_bytes() const {
+  // A chunk that is read in parts is unpacked for each, so boxes are whole chunks if at all
+  // possible.
+  const Index chunk = store_chunk_bytes.value_or(0);
+  return std::max({store_bytes() / 4, chunk <= store_bytes() ? chunk : 0, KiB});
+}
+
+std::string Machine::or_more_scratch() const {
+  return concat(", or a --scratch folder with more than the ", format_bytes(scratch_budget),
+                " free in ", scratch);
+}
 
 double Rates::flops(DType dtype) const {
   if (dtype == DType::float32 || dtype == DType::complex64) return float32_flops;

@@ -1,6 +1,7 @@
 // The machine as plain data: all that the planner knows of where a job will run.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,8 @@ struct Machine {
   bool durable = false;
 
   bool warn_on_pin_failure = false;
+  // Set if the call has a store: the bytes of the largest chunk of any, or 0.
+  std::optional<Index> store_chunk_bytes{};
 
   // The CPU works in host memory, and has no device budget.
   bool is_cpu() const { return devices.front().is_cpu(); }
@@ -57,6 +60,14 @@ struct Machine {
   // The part of device_budget that is ours to allocate. The rest is left for what the vendor's
   // runtime takes without asking: its context and its code.
   Index usable_device_bytes() const;
+
+  // The most that a store is asked for at once, and what it may take of host_budget to answer.
+  Index store_box_bytes() const;
+  Index store_bytes() const;
+  Index usable_host_bytes() const { return host_budget - store_bytes(); }
+
+  // To go on with the advice to raise the host's budget.
+  std::string or_more_scratch() const;
 };
 
 }  // namespace einfold

@@ -104,7 +104,7 @@ std::map<std::string, NodeMemory> gather_memories(const NodeShare& node_share, G
   Json mine{{concat(cores_key()), {0, 0, 0}}};
   for (const auto& [uuid, device] : own) {
     const einfold_device_info info = Device(device).describe();
-    mine[uuid] = {info.free_bytes, demand.kept_bytes(device), info.total_bytes};
+    mine[uuid] = {info.free_bytes, demand.cached_bytes(device), info.total_bytes};
   }
   std::map<std::string, NodeMemory> memories;
   for (const std::string& text : gather_on_node(group, format_json(mine)).first) {
@@ -183,20 +183,24 @@ Settings with_node_share(Settings settings, Group& group, const Demand& demand) 
   return settings;
 }
 
+int sharers_of(const Settings& settings, Tier tier) {
+  if (!settings.node_share) return 1;
+  return tier == Tier::device ? settings.node_share->device_sharers
+                              : settings.node_share->host_sharers;
+}
+
 void explain_shares(const Settings& settings, const std::function<void()>& work) {
   try {
     work();
-  } catch (const BudgetError& error) {
-    if (!settings.node_share) throw;
-    const bool of_gpu = std::string_view(error.what()).find("--device-memory") != std::string::npos;
-    const int sharers =
-        of_gpu ? settings.node_share->device_sharers : settings.node_share->host_sharers;
-    if (sharers == 1 || error.needed() >= size_limit / sharers) throw;
-    throw BudgetError(
-        concat(error.what(), "\n  Those figures are one rank's. ", sharers, " ranks share the ",
-               of_gpu ? "GPU" : "node", " and its budget, so give the option ", sharers,
-               " times as much: ", format_bytes(error.needed() * sharers), "."),
-        error.needed() * sharers, error.available() * sharers);
+  } catch (const Shortage& shortage) {
+    const int sharers = sharers_of(settings, shortage.tier);
+    if (sharers == 1 || shortage.needed() >= size_limit / sharers) throw;
+    const Index needed = shortage.needed() * sharers;
+    throw shortage.of_whole(concat("Those figures are one rank's. ", sharers, " ranks share the ",
+                                   shortage.tier == Tier::device ? "GPU" : "node",
+                                   " and its budget, so give the option ", sharers,
+                                   " times as much: ", format_bytes(needed), "."),
+                            needed, shortage.available() * sharers);
   }
 }
 

@@ -2,6 +2,7 @@
 // and the cores.
 #pragma once
 
+#include "base/shortage.h"
 #include "machine/discover.h"
 #include "ranks/group.h"
 
@@ -28,7 +29,10 @@ NodeShare share_by_launcher(std::vector<DeviceId> visible, const Settings& setti
 // discover_machine() and all that is local work on it as in one process.
 Settings with_node_share(Settings settings, Group& group, const Demand& demand);
 
-// Runs `work`, and adds to a BudgetError that its figures are one rank's share.
+// How many ranks share the budget of this tier. Only with_node_share() makes that more than 1.
+int sharers_of(const Settings& settings, Tier tier);
+
+// Runs `work`, and adds to a Shortage that its figures are one rank's share.
 void explain_shares(const Settings& settings, const std::function<void()>& work);
 
 }  // namespace einfold

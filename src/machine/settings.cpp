@@ -213,29 +213,24 @@ std::string Options::help() {
   return text;
 }
 
-Settings resolve_settings(const Options& options) {
+std::shared_ptr<const Settings> resolve_settings(const Options& options) {
+  thread_local std::string key;
+  thread_local std::shared_ptr<const Settings> latest;
+  key.assign(config_variable()).push_back('\0');
+  for (const auto& [name, value] : options.values()) {
+    key.append(name).append("=").append(value).push_back('\0');
+  }
+  if (latest && latest->key == key) return latest;
+
   Settings settings;
   for (const Options& layer : {Options::configured(), options}) {
     for (const auto& [name, value] : layer.values()) find_spec(name).apply(settings, {name, value});
   }
   // A run that is killed while it overwrites an input could not be resumed.
   if (!settings.checkpoint.empty()) settings.overwrite = false;
-  return settings;
-}
-
-bool may_set(const Options& options, std::initializer_list<std::string_view> names) {
-  const std::string_view configured = config_variable();
-  return std::ranges::any_of(names, [&](std::string_view name) {
-    return options.values().contains(name) || configured.find(name) != std::string::npos;
-  });
-}
-
-void append_settings_key(const Options& options, std::string& key) {
-  key.append(config_variable()).push_back('\0');
-  for (const auto& [name, value] : options.values()) {
-    key.append(name).append("=").append(value).push_back('\0');
-  }
-  key.push_back('\0');
+  settings.options = options;
+  settings.key = key;
+  return latest = std::make_shared<const Settings>(std::move(settings));
 }
 
 }  // namespace einfold

@@ -59,15 +59,13 @@ struct Settings {
   int forecast_ranks = 0;
   std::shared_ptr<const NodeShare> node_share;  // once the ranks have divided their nodes
 
+  Options options;  // as the call gave them
+  std::string key;  // equal for two calls only if all their settings are
+
   bool has_budget() const { return device_memory || host_memory; }
 };
 
-Settings resolve_settings(const Options& options);
-
-// False if neither `options` nor EINFOLD_CONFIG sets any of these. It parses nothing.
-bool may_set(const Options& options, std::initializer_list<std::string_view> names);
-
-// Text that is equal for two calls only if their settings are.
-void append_settings_key(const Options& options, std::string& key);
+// Quick when the options are those of the thread's previous call.
+std::shared_ptr<const Settings> resolve_settings(const Options& options);
 
 }  // namespace einfold

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "base/errors.h"
+#include "base/shortage.h"
 #include "ranks/group.h"
 
 namespace einfold {
@@ -23,6 +24,7 @@ struct Group::Fault {
     size_t hash = 0;
     Index needed = 0;
     Index available = 0;
+    std::optional<Tier> tier{};  // of a Shortage
   };
 
   Figures figures{};
@@ -31,6 +33,9 @@ struct Group::Fault {
   static Fault of(const std::exception_ptr& thrown) {
     try {
       std::rethrow_exception(thrown);
+    } catch (const Shortage& error) {
+      return {{error.status(), false, 0, error.needed(), error.available(), error.tier},
+              error.what()};
     } catch (const BudgetError& error) {
       return {{error.status(), false, 0, error.needed(), error.available()}, error.what()};
     } catch (const Error& error) {
@@ -129,9 +134,13 @@ void Group::settle(const Fault& own) {
     text = concat("rank ", first, " of ", size_, " (on ", host_of(first),
                   others > 0 ? concat("; ", others, " more failed too") : "", "): ", text);
   }
-  failure_ = fault.status == EINFOLD_ERROR_BUDGET
-                 ? std::make_exception_ptr(BudgetError(text, fault.needed, fault.available))
-                 : std::make_exception_ptr(Error(fault.status, text));
+  if (fault.tier) {
+    failure_ = std::make_exception_ptr(Shortage(*fault.tier, text, fault.needed, fault.available));
+  } else if (fault.status == EINFOLD_ERROR_BUDGET) {
+    failure_ = std::make_exception_ptr(BudgetError(text, fault.needed, fault.available));
+  } else {
+    failure_ = std::make_exception_ptr(Error(fault.status, text));
+  }
 }
 
 bool Group::is_alarmed() {

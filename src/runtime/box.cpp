@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "runtime/tensors.h"
 
 namespace einfold {
 
@@ -129,6 +130,13 @@ TensorView TensorView::dense(const Box& box, const Storage& storage, DType dtype
   return {box, storage, dtype, c_order_strides(box.extents)};
 }
 
+TensorView TensorView::of(const Tensor& tensor, const Storage& storage) {
+  TensorView view{tensor.is_block() ? Box{tensor.origin, tensor.shape} : Box::whole(tensor.shape),
+                  storage, tensor.dtype, strides_of(tensor)};
+  view.storage.device = location_of(tensor);  // also in a dry run, which has no storage
+  return view;
+}
+
 TensorView TensorView::window(const Box& inner) const {
   TensorView part = *this;
   part.box = inner;
@@ -137,8 +145,7 @@ TensorView TensorView::window(const Box& inner) const {
   for (size_t axis = 0; axis < strides.size(); ++axis) {
     offset += (inner.origin[axis] - box.origin[axis]) * strides[axis] * size_of(dtype);
   }
-  if (storage.file != nullptr) part.storage.file_offset += offset;
-  if (storage.memory != nullptr) part.storage.memory += offset;
+  part.storage = storage.advanced(offset);
   return part;
 }
 

@@ -1,4 +1,5 @@
-// A box of a tensor, and a part: a box with the place of its elements on this rank.
+// Boxes of tensors, and the view of one: its type and strides over a storage of any kind. A tensor
+// that is partitioned is a list of such views.
 #pragma once
 
 #include "expr/expression.h"
@@ -55,11 +56,11 @@ struct TensorView {
 
   static TensorView dense(const Box& box, const Storage& storage, DType dtype);  // in C order
 
+  static TensorView of(const Tensor& tensor, const Storage& storage);  // all of it, or its block
+
   TensorView window(const Box& inner) const;
   bool is_dense() const;
-  DeviceId where() const {
-    return storage.file != nullptr ? DeviceId{Place::file} : storage.device;
-  }
+  DeviceId where() const { return storage.where(); }
 };
 
 }  // namespace einfold

@@ -5,35 +5,22 @@
 #include "einfold/error.hpp"
 #include "runtime/progress.h"
 
-namespace einfold::linalg {
+namespace einfold {
 namespace {
 
-// How far the submitter may be ahead of a lane. It must be able to fill one device's lanes with a
+// How far the submitter may be ahead of a feed. It must be able to fill one device's feeds with a
 // whole slab's work and go on to the next device.
 constexpr Index most_pending = 2048;
 
 }  // namespace
 
-Access::Access(const Matrix& matrix, bool writes)
-    : device(matrix.storage.device), file(matrix.storage.file), is_written(writes) {
-  const Index size = size_of(matrix.dtype);
-  Reach reach;
-  reach.extend(matrix.rows, matrix.row_stride);
-  reach.extend(matrix.columns, matrix.column_stride);
-  reach.extend(matrix.members, matrix.member_stride);
-  const Index origin = reinterpret_cast<std::intptr_t>(matrix.storage.memory) + matrix.offset;
-  begin = origin + (reach.low * size);
-  end = matrix.empty() ? begin : origin + ((reach.high + 1) * size);
-  run = end - begin;
-  const Matrix upright = matrix.is_row_major() ? matrix.t() : matrix;
-  const bool has_gaps = upright.columns > 1 && upright.column_stride > upright.rows;
-  if (matrix.members == 1 && upright.is_column_major() && has_gaps) {
-    run = upright.rows * size;
-    pitch = upright.column_stride * size;
-  }
+Footprint Footprint::of(const Storage& storage, Span bytes, bool is_written) {
+  const Index start = reinterpret_cast<std::intptr_t>(storage.memory) + storage.file_offset;
+  return {storage.device, storage.file, start + bytes.begin, start + bytes.end, bytes.size(), 0,
+          is_written};
 }
 
-bool Access::conflicts_with(const Access& other) const {
+bool Footprint::conflicts_with(const Footprint& other) const {
   if (std::max(begin, other.begin) >= std::min(end, other.end)) return false;
   if (!(is_written || other.is_written) || device != other.device || file != other.file)
     return false;
@@ -50,43 +37,44 @@ Dispatcher::~Dispatcher() {
     closing_ = true;
   }
   changed_.notify_all();
-  for (Lane& lane : lanes_) {
-    if (lane.thread.joinable()) lane.thread.join();
+  for (Feed& feed : feeds_) {
+    if (feed.thread.joinable()) feed.thread.join();
   }
   // A failure here is one that has been reported, or that the device's next use will report.
-  for (Lane& lane : lanes_) {
-    if (lane.completed < lane.submitted) lane.device.table().queue_synchronize(lane.queue.handle());
+  for (Feed& feed : feeds_) {
+    if (feed.completed < feed.submitted) feed.device.table().queue_synchronize(feed.queue.handle());
   }
 }
 
-int Dispatcher::add_lane(const Device& device, const Queue& queue, Timeline& timeline, int group) {
+int Dispatcher::add_feed(const Device& device, const Queue& queue, Timeline& timeline, int group) {
   timeline.reset();
-  lanes_.push_back({device, queue, timeline, group});
-  return count_of(lanes_) - 1;
+  feeds_.push_back({device, queue, timeline, group});
+  return count_of(feeds_) - 1;
 }
 
-// For each lane, the last task in conflict. A queue can wait for another of its group when the
+// For each feed, the last task in conflict. A queue can wait for another of its group when the
 // conflict is in their device's memory. Any other memory may be touched by the host itself.
-std::vector<Dispatcher::Wait> Dispatcher::find_waits(Lane* own, std::span<const Access> accesses) {
+std::vector<Dispatcher::Wait> Dispatcher::find_waits(Feed* own,
+                                                     std::span<const Footprint> footprints) {
   std::vector<Wait> waits;
-  if (own != nullptr) own->follows.resize(lanes_.size());
-  for (int index = 0; index < count_of(lanes_); ++index) {
-    Lane& lane = lanes_[index];
-    lane.completed = std::max(lane.completed, lane.issued - Timeline::ring_size);
-    while (!lane.history.empty() && lane.history.front().first <= lane.completed) {
-      lane.history.pop_front();
+  if (own != nullptr) own->follows.resize(feeds_.size());
+  for (int index = 0; index < count_of(feeds_); ++index) {
+    Feed& feed = feeds_[index];
+    feed.completed = std::max(feed.completed, feed.issued - Timeline::ring_size);
+    while (!feed.history.empty() && feed.history.front().first <= feed.completed) {
+      feed.history.pop_front();
     }
     Index on_host = 0;
     Index in_queue = 0;
-    for (const Access& access : accesses) {
+    for (const Footprint& footprint : footprints) {
       const bool by_event =
-          own != nullptr && own->group == lane.group && access.device == lane.device.id();
-      if (by_event && own == &lane) continue;
+          own != nullptr && own->group == feed.group && footprint.device == feed.device.id();
+      if (by_event && own == &feed) continue;
       Index& latest = by_event ? in_queue : on_host;
       const Index known = std::max(latest, by_event ? own->follows[index] : 0);
-      for (auto old = lane.history.rbegin(); old != lane.history.rend() && old->first > known;
+      for (auto old = feed.history.rbegin(); old != feed.history.rend() && old->first > known;
            ++old) {
-        if (!old->second.conflicts_with(access)) continue;
+        if (!old->second.conflicts_with(footprint)) continue;
         latest = old->first;
         break;
       }
@@ -117,26 +105,26 @@ void Dispatcher::sleep_until(Lock& lock, const std::function<bool()>& is_ready) 
 }
 
 void Dispatcher::await(Lock& lock, const Wait& wait, const Queue* queue) {
-  Lane& lane = lanes_[wait.lane];
-  sleep_until(lock, [&] { return lane.issued >= wait.ticket; });
-  if (lane.completed >= wait.ticket) return;
+  Feed& feed = feeds_[wait.feed];
+  sleep_until(lock, [&] { return feed.issued >= wait.ticket; });
+  if (feed.completed >= wait.ticket) return;
   lock.unlock();
   if (wait.on_host) {
-    lane.timeline.wait_on_host(wait.ticket);
+    feed.timeline.wait_on_host(wait.ticket);
   } else {
-    lane.timeline.hold_back(*queue, wait.ticket);
+    feed.timeline.hold_back(*queue, wait.ticket);
   }
   lock.lock();
-  if (wait.on_host) lane.completed = std::max(lane.completed, wait.ticket);
+  if (wait.on_host) feed.completed = std::max(feed.completed, wait.ticket);
 }
 
-void Dispatcher::issue(Lock& lock, Lane& lane, const Task& task) {
-  for (const Wait& wait : task.waits) await(lock, wait, &lane.queue);
+void Dispatcher::issue(Lock& lock, Feed& feed, const Task& task) {
+  for (const Wait& wait : task.waits) await(lock, wait, &feed.queue);
   lock.unlock();
-  task.work(lane.queue);
-  lane.timeline.signal(lane.queue);
+  task.work(feed.queue);
+  feed.timeline.signal(feed.queue);
   lock.lock();
-  ++lane.issued;
+  ++feed.issued;
   changed_.notify_all();
 }
 
@@ -146,50 +134,52 @@ void Dispatcher::fail(std::exception_ptr failure) {
   changed_.notify_all();
 }
 
-void Dispatcher::serve(Lane& lane) {
+void Dispatcher::serve(Feed& feed) {
   try {
     Lock lock(mutex_);
     while (true) {
-      changed_.wait(lock, [&] { return closing_ || !lane.pending.empty(); });
+      changed_.wait(lock, [&] { return closing_ || !feed.pending.empty(); });
       if (closing_ || failure_) return;
-      const Task task = std::move(lane.pending.front());
-      lane.pending.pop_front();
-      issue(lock, lane, task);
+      const Task task = std::move(feed.pending.front());
+      feed.pending.pop_front();
+      issue(lock, feed, task);
     }
   } catch (...) {
     fail(std::current_exception());
   }
 }
 
-void Dispatcher::submit(int lane_index, std::span<const Access> accesses, bool blocks, Work work) {
+void Dispatcher::submit(int feed_index, std::span<const Footprint> footprints, bool blocks,
+                        Work work) {
   Lock lock(mutex_);
-  Lane& lane = lanes_[lane_index];
-  sleep_until(lock, [&] { return lane.submitted - lane.issued < most_pending; });
-  Task task{find_waits(&lane, accesses), std::move(work)};
-  const bool is_idle = lane.issued == lane.submitted++;
-  for (const Access& access : accesses) lane.history.emplace_back(lane.submitted, access);
+  Feed& feed = feeds_[feed_index];
+  sleep_until(lock, [&] { return feed.submitted - feed.issued < most_pending; });
+  Task task{find_waits(&feed, footprints), std::move(work)};
+  const bool is_idle = feed.issued == feed.submitted++;
+  for (const Footprint& footprint : footprints)
+    feed.history.emplace_back(feed.submitted, footprint);
   const auto must_wait = [&](const Wait& wait) {
-    return wait.on_host || lanes_[wait.lane].issued < wait.ticket;
+    return wait.on_host || feeds_[wait.feed].issued < wait.ticket;
   };
   if (is_idle && !blocks && std::ranges::none_of(task.waits, must_wait)) {
-    return issue(lock, lane, task);
+    return issue(lock, feed, task);
   }
-  lane.pending.push_back(std::move(task));
-  if (!lane.thread.joinable()) lane.thread = std::thread([this, &lane] { serve(lane); });
+  feed.pending.push_back(std::move(task));
+  if (!feed.thread.joinable()) feed.thread = std::thread([this, &feed] { serve(feed); });
   changed_.notify_all();
 }
 
-void Dispatcher::wait_for(std::span<const Access> accesses) {
+void Dispatcher::wait_for(std::span<const Footprint> footprints) {
   Lock lock(mutex_);
   poll(lock);
-  for (const Wait& wait : find_waits(nullptr, accesses)) await(lock, wait, nullptr);
+  for (const Wait& wait : find_waits(nullptr, footprints)) await(lock, wait, nullptr);
 }
 
 void Dispatcher::wait_for_all() {
   Lock lock(mutex_);
-  for (int lane = 0; lane < count_of(lanes_); ++lane) {
-    await(lock, {lane, lanes_[lane].submitted, true}, nullptr);
+  for (int feed = 0; feed < count_of(feeds_); ++feed) {
+    await(lock, {feed, feeds_[feed].submitted, true}, nullptr);
   }
 }
 
-}  // namespace einfold::linalg
+}  // namespace einfold

@@ -7,15 +7,16 @@
 #include <span>
 #include <thread>
 
-#include "linalg/matrix.h"
+#include "base/span.h"
 #include "runtime/timeline.h"
+#include "store/storage.h"
 
-namespace einfold::linalg {
+namespace einfold {
 
 // The bytes that a task touches: runs of `run` bytes, `pitch` apart, within [begin, end).
-struct Access {
-  Access(const Matrix& matrix, bool writes);
-  bool conflicts_with(const Access& other) const;
+struct Footprint {
+  static Footprint of(const Storage& storage, Span bytes, bool is_written);
+  bool conflicts_with(const Footprint& other) const;
 
   DeviceId device;
   const File* file;
@@ -27,7 +28,7 @@ struct Access {
 
 using Work = std::function<void(const Queue&)>;
 
-// One thread submits. A lane is a queue, with a thread of its own for tasks that would hold up the
+// One thread submits. A feed is a queue, with a thread of its own for tasks that would hold up the
 // submitter: those that block, and those that must wait before they can even be put in the queue.
 class Dispatcher {
  public:
@@ -39,20 +40,20 @@ class Dispatcher {
   // Drops the tasks that have not started, and waits for the others.
   ~Dispatcher();
 
-  // All lanes are added before the first task. Those of one group can wait for each other's events.
-  int add_lane(const Device& device, const Queue& queue, Timeline& timeline, int group);
+  // All feeds are added before the first task. Those of one group can wait for each other's events.
+  int add_feed(const Device& device, const Queue& queue, Timeline& timeline, int group);
 
   // These rethrow the failure of any earlier task.
-  void submit(int lane, std::span<const Access> accesses, bool blocks, Work work);
-  void wait_for(std::span<const Access> accesses);
+  void submit(int feed, std::span<const Footprint> footprints, bool blocks, Work work);
+  void wait_for(std::span<const Footprint> footprints);
   void wait_for_all();
 
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  // Tickets number a lane's tasks from 1.
+  // Tickets number a feed's tasks from 1.
   struct Wait {
-    int lane;
+    int feed;
     Index ticket;
     bool on_host;
   };
@@ -60,7 +61,7 @@ class Dispatcher {
     std::vector<Wait> waits;
     Work work;
   };
-  struct Lane {
+  struct Feed {
     Device device;
     const Queue& queue;
     Timeline& timeline;
@@ -68,27 +69,27 @@ class Dispatcher {
     Index submitted = 0;
     Index issued = 0;
     Index completed = 0;
-    std::vector<Index> follows{};  // for each lane, the ticket that this queue last waited for
-    std::deque<std::pair<Index, Access>> history{};
+    std::vector<Index> follows{};  // for each feed, the ticket that this queue last waited for
+    std::deque<std::pair<Index, Footprint>> history{};
     std::deque<Task> pending{};
     std::thread thread{};
   };
 
-  std::vector<Wait> find_waits(Lane* own, std::span<const Access> accesses);
+  std::vector<Wait> find_waits(Feed* own, std::span<const Footprint> footprints);
   void await(Lock& lock, const Wait& wait, const Queue* queue);
   void fail(std::exception_ptr failure);
-  void issue(Lock& lock, Lane& lane, const Task& task);
-  void serve(Lane& lane);
+  void issue(Lock& lock, Feed& feed, const Task& task);
+  void serve(Feed& feed);
   void sleep_until(Lock& lock, const std::function<bool()>& is_ready);
   void poll(Lock& lock);
 
   std::function<void()> tick_;
   std::thread::id submitter_ = std::this_thread::get_id();
-  std::deque<Lane> lanes_;
+  std::deque<Feed> feeds_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::exception_ptr failure_;
   bool closing_ = false;
 };
 
-}  // namespace einfold::linalg
+}  // namespace einfold

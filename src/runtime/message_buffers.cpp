@@ -10,7 +10,6 @@
 
 #include "base/errors.h"
 #include "base/log.h"
-#include "runtime/queues.h"
 
 namespace einfold {
 namespace {
@@ -44,24 +43,15 @@ rlim_t memlock_limit() {
   return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : 0;
 }
 
-Memory host_buffers(const Settings& settings, Index bytes, std::optional<DeviceId> gpu) {
-  try {
-    if (gpu) return Device(*gpu).allocate_pinned(bytes);
-  } catch (const Error& error) {
-    if (!settings.warn_on_pin_failure) throw;
-    warn(concat(error.what(), "\n  Messages will pass through memory that is not pinned."));
-  }
-  return allocate_making_room(Device(DeviceId{}), bytes);
-}
-
 }  // namespace
 
 MessageBuffers::MessageBuffers(Group& group, const Settings& settings, Index bytes,
                                std::optional<DeviceId> gpu)
     : bytes_(std::max(round_down(group.least(bytes), element_unit), element_unit)),
-      host_(host_buffers(settings, buffer_count * bytes_, gpu)) {
+      host_(gpu ? Device(*gpu).allocate_pinned(buffer_count * bytes_, settings.warn_on_pin_failure)
+                : Device({}).allocate(buffer_count * bytes_)) {
   if (gpu) {
-    device_ = allocate_making_room(Device(*gpu), buffer_count * bytes_);
+    device_ = Block(*gpu, {.bytes = buffer_count * bytes_});
     queue_.emplace(Device(*gpu));
   }
   const bool registers = registers_memory(group);
@@ -98,7 +88,7 @@ std::string MessageBuffers::register_memory(const Settings& settings) {
              ", or use --on-pin-failure warn to go on more slowly.");
 }
 
-void MessageBuffers::cross(int number, Index bytes, bool to_device) const {
+void MessageBuffers::copy_across(int number, Index bytes, bool to_device) const {
   std::byte* host = host_buffer(number);
   std::byte* device = device_buffer(number);
   queue().copy({to_device ? device : host, to_device ? host : device, bytes, 1, bytes, bytes,
@@ -120,7 +110,7 @@ bool MessageBuffers::check_gpu_aware(Group& group, std::optional<DeviceId> gpu) 
   const auto pattern = [](int rank) { return 1 + (rank % 255); };
   for (const int number : {0, 1}) {
     std::memset(host_buffer(number), number == 0 ? pattern(group.rank()) : 0, bytes);
-    cross(number, bytes, true);
+    copy_across(number, bytes, true);
   }
   const Message send{next, device_buffer(0), bytes};
   const Message receive{previous, device_buffer(1), bytes};
@@ -132,7 +122,7 @@ bool MessageBuffers::check_gpu_aware(Group& group, std::optional<DeviceId> gpu) 
     log_info("MPI cannot send from GPU memory: ", error.what());
     has_passed = false;
   }
-  cross(1, bytes, false);
+  copy_across(1, bytes, false);
   has_passed = has_passed && std::count(host_buffer(1), host_buffer(1) + bytes,
                                         static_cast<std::byte>(pattern(previous))) == bytes;
   return group.least(has_passed ? 1 : 0) == 1;

@@ -7,6 +7,7 @@
 #include "device/device.h"
 #include "machine/settings.h"
 #include "ranks/group.h"
+#include "runtime/memory.h"
 
 namespace einfold {
 
@@ -23,7 +24,7 @@ class MessageBuffers {
 
   Index bytes() const { return bytes_; }
   std::byte* host_buffer(int number) const { return host_.get() + (number * bytes_); }
-  std::byte* device_buffer(int number) const { return device_.get() + (number * bytes_); }
+  std::byte* device_buffer(int number) const { return device_.data() + (number * bytes_); }
   const Queue& queue() const { return *queue_; }
 
   // Whether messages may use the device's buffers, and any host memory.
@@ -31,7 +32,7 @@ class MessageBuffers {
   bool takes_any_memory() const { return takes_any_memory_; }
 
   // Between the two buffers of that number. It waits.
-  void cross(int number, Index bytes, bool to_device) const;
+  void copy_across(int number, Index bytes, bool to_device) const;
 
  private:
   std::string register_memory(const Settings& settings);  // empty, or why it could not
@@ -40,7 +41,7 @@ class MessageBuffers {
   Index bytes_;
   Index locked_bytes_ = 0;
   Memory host_;
-  Memory device_;
+  Block device_;
   std::optional<Queue> queue_;
   bool is_gpu_aware_ = false;
   bool takes_any_memory_ = true;

@@ -3,21 +3,14 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "contract/request.h"
+#include "base/log.h"
 #include "expr/network.h"
-#include "machine/discover.h"
 #include "store/formats.h"
 #include "store/npy.h"
 #include "store/text_reader.h"
 
 namespace einfold {
 namespace {
-
-// Storage serves inputs and outputs alike, and the program never writes to an input's.
-Storage in_memory(const Tensor& tensor) {
-  // NOLINTNEXTLINE(*-const-cast)
-  return {static_cast<std::byte*>(const_cast<void*>(tensor.data)), location_of(tensor)};
-}
 
 FoundArray describe_file(const std::string& path) {
   const ArrayName name = split_array_name(path);
@@ -45,27 +38,60 @@ bool is_as_planned(const FoundArray& array, const Tensor& operand) {
 
 }  // namespace
 
-BoundFiles::BoundFiles(const std::vector<Tensor>& operands, const Decoding& decoding) {
-  bind_inputs(operands, decoding);
-}
-
-BoundFiles::BoundFiles(const std::vector<Tensor>& operands, const Tensor& out, const Tensor& result,
-                       bool in_place, const Decoding& decoding) {
-  // Decoding can take long, so an output that cannot be written is found first.
-  const Storage output =
-      out.place == Place::file ? open_output(out.path, result, in_place) : in_memory(out);
-  bind_inputs(operands, decoding);
-  storages_.push_back(output);
-}
-
-void BoundFiles::bind_inputs(const std::vector<Tensor>& operands, const Decoding& decoding) {
-  for (const Tensor& operand : operands) {
-    storages_.push_back(operand.place == Place::file ? open_input(operand, decoding)
-                                                     : in_memory(operand));
+std::vector<Storage> OpenTensors::open(std::span<const Tensor> operands,
+                                       std::span<const Tensor> results, const Machine& machine,
+                                       const Access& access) {
+  decoding_.host_budget = machine.host_budget;
+  if (machine.store_chunk_bytes) {
+    box_bytes_ =
+        std::min(machine.store_box_bytes(), std::max(bytes_of_stores(operands, results), KiB));
+    box_buffer_ = Block({}, {.bytes = box_bytes_, .room = machine.host_budget});
   }
+  std::vector<Storage> storages(operands.size());
+  // Decoding can take long, so an output that cannot be written is found first.
+  for (const Tensor& result : results) {
+    if (store_of(result) != nullptr) {
+      storages.push_back(
+          open_store(result, access.reads_results, true, access.copies_result_stores));
+    } else {
+      storages.push_back(is_named_file(result) ? open_output(result, access.in_place)
+                                               : storage_of(result));
+    }
+  }
+  std::ranges::transform(operands, storages.begin(), [&](const Tensor& operand) {
+    if (store_of(operand) != nullptr)
+      return open_store(operand, true, false, access.copies_operand_stores);
+    return is_named_file(operand) ? open_input(operand) : storage_of(operand);
+  });
+  return storages;
 }
 
-Storage BoundFiles::open_input(const Tensor& operand, const Decoding& decoding) {
+Storage OpenTensors::open_store(const Tensor& tensor, bool is_read, bool is_written,
+                                bool is_copied) {
+  const Store& store = *store_of(tensor);
+  if ((is_read && !store.read) || (is_written && !store.write)) {
+    fail_value("a store that is to be ", is_read && !store.read ? "read" : "written",
+               " has no function for that.");
+  }
+  if (tensor.dtype != store.dtype || tensor.shape != store.shape ||
+      strides_of(tensor) != c_order_strides(store.shape)) {
+    fail_value("the tensor of a store must keep the store's type and shape, in C order.");
+  }
+  if (const Index chunk = chunk_bytes_of(store); chunk > decoding_.host_budget) {
+    warn(concat("a store has chunks of ", format_bytes(chunk),
+                ", which it unpacks beyond --host-memory, and more than once.\n  Raise that, or "
+                "store the data in smaller chunks."));
+  }
+  const OpenStore& open =
+      stores_.emplace_back(OpenStore{store, {box_buffer_.data(), static_cast<size_t>(box_bytes_)}});
+  if (!is_copied) return {.device = {Place::file}, .store = &open};
+  const Storage copy = claim_scratch(byte_span(tensor).high, "a store");
+  if (is_read) copy_store(open, copy, Direction::load, decoding_.should_stop);
+  if (is_written) copied_results_.emplace_back(&open, copy);
+  return copy;
+}
+
+Storage OpenTensors::open_input(const Tensor& operand) {
   if (const auto seen = inputs_.find(operand.path); seen != inputs_.end()) {
     const Input& input = seen->second;
     if (!is_as_planned(input.array, operand)) refuse_changed(operand.path, input.array.layout);
@@ -78,46 +104,69 @@ Storage BoundFiles::open_input(const Tensor& operand, const Decoding& decoding) 
   FoundArray array = find_array(file, name.member, &expected);
   if (!is_as_planned(array, operand)) refuse_changed(operand.path, array.layout);
   if (array.verify) array.verify();
-  Storage storage = array.decode ? decode(operand.path, array, decoding)
-                                 : Storage{.file = &file, .file_offset = array.layout.data_offset};
+  Storage storage = Storage::in(file, array.layout.data_offset);
+  if (array.decode) {
+    const Index bytes = array.layout.bytes(operand.path);
+    storage = claim_scratch(bytes, operand.path);
+    array.decode({*storage.file, storage.file_offset, bytes, decoding_});
+  }
   storage.swapped = array.layout.swapped;
   inputs_.emplace(operand.path, Input{std::move(array), storage});
   return storage;
 }
 
-Storage BoundFiles::decode(const std::string& path, const FoundArray& array,
-                           const Decoding& decoding) {
-  const std::string folder = decoding.scratch.empty() ? scratch_folder({}) : decoding.scratch;
-  if (!decoded_) decoded_ = File::scratch(folder, "the --scratch file of decoded inputs");
-  const DecodedFile target{*decoded_, decoded_bytes_, array.layout.bytes(path), decoding};
+Storage OpenTensors::claim_scratch(Index bytes, const std::string& source) {
+  const std::string& folder = decoding_.scratch;
+  if (!scratch_) scratch_ = File::scratch(folder, "the --scratch file of decoded inputs");
   // Asked first, since a small sparse file can describe a matrix whose claim would fill any disk.
-  if (const Index free = decoded_->free_space(); target.bytes > free) {
-    fail_setup(path, " decodes to ", format_bytes(target.bytes), ", but ", folder, " has ",
+  if (const Index free = scratch_->free_space(); bytes > free) {
+    fail_setup(source, " decodes to ", format_bytes(bytes), ", but ", folder, " has ",
                format_bytes(free), " free.\n  Free some space there, give another --scratch, or ",
                "save the array as a .npy file, which is read in place.");
   }
-  decoded_->reserve(target.offset + target.bytes);
-  array.decode(target);
-  decoded_bytes_ += round_up(target.bytes, 64);
-  return {.file = &*decoded_, .file_offset = target.offset};
+  scratch_->reserve(scratch_bytes_ + bytes);
+  return Storage::in(*scratch_,
+                     std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, 64)));
 }
 
-Storage BoundFiles::open_output(const std::string& path, const Tensor& result, bool in_place) {
+Storage OpenTensors::open_output(const Tensor& result, bool in_place) {
   if (in_place) {
-    const File& file = rewritten_.emplace(File::open(path, true));
-    return {.file = &file, .file_offset = read_npy_header(file).data_offset};
+    const File& file = rewritten_.emplace(File::open(result.path, true));
+    return Storage::in(file, read_npy_header(file).data_offset);
   }
-  pending_.emplace(path, result.dtype, result.shape);
-  return {.file = &pending_->file(), .file_offset = pending_->data_offset()};
+  if (group_ == nullptr) group_ = &alone_.emplace();
+  return outputs_.emplace_back(*group_, result.path, result.dtype, result.shape).storage();
 }
 
-void BoundFiles::prepare() {
-  if (pending_) pending_->prepare();
+void OpenTensors::prepare() {
+  for (SharedFile& output : outputs_) output.prepare();
+  for (const auto& [open, copy] : copied_results_)
+    copy_store(*open, copy, Direction::store, decoding_.should_stop);
 }
 
-void BoundFiles::commit() {
+void OpenTensors::commit() {
   if (rewritten_) rewritten_->flush();
-  if (pending_) pending_->commit();
+  for (SharedFile& output : outputs_) output.commit();
+}
+
+Storage storage_of(const Tensor& tensor) {
+  if (tensor.backing) return tensor.backing->file;
+  // NOLINTNEXTLINE(*-const-cast): Storage serves results too, and nothing writes to an operand's.
+  return {static_cast<std::byte*>(const_cast<void*>(tensor.data)), location_of(tensor)};
+}
+
+Index chunk_bytes_of(const Store& store) {
+  return store.chunks.empty() ? 0 : checked_volume(store.chunks, size_of(store.dtype), "a chunk");
+}
+
+Index bytes_of_stores(std::span<const Tensor> operands, std::span<const Tensor> results) {
+  Index bytes = 0;
+  for (const auto& tensors : {operands, results}) {
+    for (const Tensor& tensor : tensors) {
+      if (store_of(tensor) != nullptr) bytes = std::min(bytes + byte_span(tensor).high, size_limit);
+    }
+  }
+  return bytes;
 }
 
 Tensor input_file(const std::string& path) {

@@ -1,34 +1,41 @@
-// The storages of one run's operands and output, with their files open.
+// The storages of one call's operands and results, with their files and stores open.
 #pragma once
 
+#include <list>
 #include <map>
-#include <optional>
 
 #include "einfold/subscripts.hpp"
-#include "einfold/tensor.hpp"
+#include "machine/machine.h"
+#include "runtime/memory.h"
+#include "runtime/shared_file.h"
+#include "runtime/store_transfer.h"
+#include "runtime/tensors.h"
 #include "store/array.h"
-#include "store/output_file.h"
-#include "store/storage.h"
 
 namespace einfold {
 
-// An input is read in place where its format allows. The others are decoded here, into one unnamed
-// file in the scratch folder.
-class BoundFiles {
+// A file is read in place where its format allows, and else decoded into the scratch folder.
+class OpenTensors {
  public:
-  // For inputs alone.
-  explicit BoundFiles(const std::vector<Tensor>& operands, const Decoding& decoding = {});
+  struct Access {
+    // An engine that visits elements often, or in any order, works on a store's copy in scratch.
+    bool copies_operand_stores = true;
+    bool copies_result_stores = true;
+    bool reads_results = false;
+    bool in_place = false;  // the result's file is one of the operands
+  };
 
-  // `result` has the output's type and shape. With `in_place`, an output file is one of the inputs.
-  BoundFiles(const std::vector<Tensor>& operands, const Tensor& out, const Tensor& result,
-             bool in_place, const Decoding& decoding = {});
+  // With a group, all of this is collective, and the ranks share the results' files.
+  OpenTensors(Group* group, Decoding decoding) : group_(group), decoding_(std::move(decoding)) {}
 
-  const std::vector<Storage>& storages() const { return storages_; }
+  // The operands' storages, then the results'. A result that is a file must have its type and
+  // shape.
+  std::vector<Storage> open(std::span<const Tensor> operands, std::span<const Tensor> results,
+                            const Machine& machine, const Access& access);
 
-  // As PendingFile's.
+  // All of finishing the results that can fail for want of space. Stores are complete after it.
   void prepare();
-
-  // Makes an output file appear. Without this, there is no trace of it.
+  // Makes the results' files appear. Without this, there is no trace of them.
   void commit();
 
  private:
@@ -37,19 +44,32 @@ class BoundFiles {
     Storage storage{};
   };
 
-  void bind_inputs(const std::vector<Tensor>& operands, const Decoding& decoding);
-  Storage open_input(const Tensor& operand, const Decoding& decoding);
-  Storage decode(const std::string& path, const FoundArray& array, const Decoding& decoding);
-  Storage open_output(const std::string& path, const Tensor& result, bool in_place);
+  Storage open_input(const Tensor& operand);
+  Storage open_output(const Tensor& result, bool in_place);
+  Storage open_store(const Tensor& tensor, bool is_read, bool is_written, bool is_copied);
+  Storage claim_scratch(Index bytes, const std::string& source);
 
+  Group* group_;
+  std::optional<Group> alone_;
+  Decoding decoding_;
   std::map<std::string, File> files_;    // by path
   std::map<std::string, Input> inputs_;  // by path and member
-  std::optional<File> decoded_;
-  Index decoded_bytes_ = 0;
+  std::optional<File> scratch_;
+  Index scratch_bytes_ = 0;
   std::optional<File> rewritten_;
-  std::optional<OutputFile> pending_;
-  std::vector<Storage> storages_;
+  std::list<SharedFile> outputs_;
+
+  Block box_buffer_;
+  Index box_bytes_ = 0;
+  std::list<OpenStore> stores_;
+  std::vector<std::pair<const OpenStore*, Storage>> copied_results_;
 };
+
+// Of a tensor that needs no opening: one in memory, or one that tensor_in() has made.
+Storage storage_of(const Tensor& tensor);
+
+Index chunk_bytes_of(const Store& store);
+Index bytes_of_stores(std::span<const Tensor> operands, std::span<const Tensor> results);
 
 // A text file of one row or column is a vector or a matrix, as the subscripts have it. Nothing if
 // that changes no operand.

@@ -5,8 +5,6 @@
 #include <functional>
 #include <optional>
 
-#include "contract/schedule/program.h"
-
 namespace einfold {
 
 class Progress {
@@ -14,26 +12,19 @@ class Progress {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds period{100};
 
-  Progress(const Program& program, const std::function<bool()>& should_stop);
-  explicit Progress(const std::function<bool()>& should_stop);  // for work that has no stages
+  explicit Progress(const std::function<bool()>& should_stop) : should_stop_(should_stop) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
   // Cheap when called more often than once a period. Throws if the caller wants to stop.
-  void tick(int stage, double fraction_of_stage);
-  void tick(double fraction);
+  void tick(double fraction, int stage = 0, int stages = 0);
 
  private:
-  bool is_time_to_draw();
-  void draw(double fraction, const std::string& note);
-
-  const Program* program_ = nullptr;
   const std::function<bool()>& should_stop_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point next_ = start_ + period;
-  std::optional<std::pair<double, double>> origin_;  // the first fraction seen, and its time
-  bool drawn_ = false;
+  std::optional<std::pair<double, double>> origin_;  // the first fraction drawn, and its time
 };
 
 }  // namespace einfold

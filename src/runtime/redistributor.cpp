@@ -149,7 +149,7 @@ void Redistributor::pack(const TensorView& part, const TensorView& packed, int n
   if (is_in_file(part)) return access_file(part, packed, number, false);
   if (is_on_gpu(part) == is_on_gpu(packed)) return run_kernel(EINFOLD_CONVERT, part, packed);
   run_kernel(EINFOLD_CONVERT, part, buffer(number, part.box, packed.dtype, true));
-  buffers_.cross(number, bytes_of(packed), false);
+  buffers_.copy_across(number, bytes_of(packed), false);
 }
 
 // Adding to a file takes the other buffer too.
@@ -166,7 +166,7 @@ void Redistributor::unpack(const TensorView& packed, const TensorView& part, int
     return access_file(part, packed, number, true);
   }
   if (is_on_gpu(part) == is_on_gpu(packed)) return run_kernel(operation, packed, part);
-  buffers_.cross(number, bytes_of(packed), true);
+  buffers_.copy_across(number, bytes_of(packed), true);
   run_kernel(operation, buffer(number, part.box, packed.dtype, true), part);
 }
 

@@ -1,107 +1,131 @@
 #include "runtime/report.h"
 
-#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "store/pending_file.h"
 
 namespace einfold {
 namespace {
 
-struct Account {
-  RankFigures figures;
-  Index device_budget;  // 0 on the CPU
-  Index host_budget;
-};
-
-void add_figures(Json& members, const RankFigures& figures) {
-  for (const auto& [key, value] : {std::pair("flops", figures.flops),
-                                   {"peak_device_bytes", figures.peak_device_bytes},
-                                   {"peak_host_bytes", figures.peak_host_bytes},
-                                   {"scratch_bytes", figures.scratch_bytes},
-                                   {"bytes_to_device", figures.bytes_to_device},
-                                   {"bytes_from_device", figures.bytes_from_device},
-                                   {"bytes_sent", figures.bytes_sent}}) {
+void add_usage(Json& members, const Usage& usage) {
+  for (const auto& [key, value] : {std::pair("flops", usage.flops),
+                                   {"peak_device_bytes", usage.peak_device_bytes},
+                                   {"peak_host_bytes", usage.peak_host_bytes},
+                                   {"scratch_bytes", usage.scratch_bytes},
+                                   {"bytes_to_device", usage.bytes_to_device},
+                                   {"bytes_from_device", usage.bytes_from_device},
+                                   {"bytes_sent", usage.bytes_sent}}) {
     members[key] = std::round(value);
   }
+  members["devices"] = usage.devices;
+  members["estimated_seconds"] = usage.estimated_seconds;
 }
 
-std::string figures_text(const RankFigures& total, const Machine& machine,
-                         std::optional<double> seconds) {
-  std::string text;
-  const auto row = [&](std::string title, const std::string& value) {
-    title.resize(16, ' ');
-    text += concat(title, value, "\n");
-  };
-  const auto of_budget = [](double peak, Index budget) {
-    return concat(format_bytes(peak), " of ", format_bytes(budget), " on a rank");
-  };
-  if (!machine.is_cpu()) {
-    row("device memory", of_budget(total.peak_device_bytes, machine.device_budget));
-  }
-  row("host memory", of_budget(total.peak_host_bytes, machine.host_budget));
-  row("scratch", total.scratch_bytes == 0 ? "none" : format_bytes(total.scratch_bytes));
-  row("flops", format_number(total.flops));
-  row("network", format_bytes(total.bytes_sent));
-  if (seconds) row("measured time", format_seconds(*seconds));
-  return text;
+void add_budgets(Json& members, const Budgets& budgets) {
+  if (budgets.device < size_limit) members["device_budget_bytes"] = budgets.device;
+  if (budgets.host < size_limit) members["host_budget_bytes"] = budgets.host;
 }
 
 }  // namespace
 
-void RankFigures::add(const RankFigures& later) {
-  flops += later.flops;
-  peak_device_bytes = std::max(peak_device_bytes, later.peak_device_bytes);
-  peak_host_bytes = std::max(peak_host_bytes, later.peak_host_bytes);
-  scratch_bytes = std::max(scratch_bytes, later.scratch_bytes);
-  bytes_to_device += later.bytes_to_device;
-  bytes_from_device += later.bytes_from_device;
-  bytes_sent += later.bytes_sent;
-}
-
-Report tally(Group& group, int ranks, const RankFigures& own, const Machine& machine,
-             std::span<const std::string> devices, Json members, std::string heading,
-             std::optional<double> seconds) {
-  const std::vector<Account> accounts =
-      group.gather(Account{own, machine.is_cpu() ? 0 : machine.device_budget, machine.host_budget});
-  const std::vector<std::string> names = group.gather_text(join(devices, ","));
-  if (seconds) seconds = std::ranges::max(group.gather(*seconds));
-  RankFigures total;
-  for (int rank = 0; rank < ranks; ++rank) total.add(accounts[rank % group.size()].figures);
-  Json per_rank = Json::array();
-  for (int rank = 0; rank < group.size(); ++rank) {
-    const Account& account = accounts[rank];
-    Json one{{"rank", rank},
-             {"host", group.host_of(rank)},
-             {"devices", split(names[rank], ',')},
-             {"host_budget_bytes", account.host_budget}};
-    if (account.device_budget > 0) one["device_budget_bytes"] = account.device_budget;
-    add_figures(one, account.figures);
-    per_rank.emplace_back(std::move(one));
-  }
-  add_figures(members, total);
-  members["devices"] = devices;
-  members["ranks"] = ranks;
-  if (ranks == group.size()) members["per_rank"] = std::move(per_rank);
-  if (seconds) members["seconds"] = *seconds;
-
+Report make_report(Report::Outline outline) {
+  const Usage& usage = outline.usage;
   Report report;
-  report.flops = std::round(total.flops);
-  report.peak_device_bytes = total.peak_device_bytes;
-  report.peak_host_bytes = total.peak_host_bytes;
-  report.bytes_to_device = total.bytes_to_device;
-  report.bytes_from_device = total.bytes_from_device;
-  report.seconds = seconds;
-  report.summary = std::make_shared<const Report::Summary>(Report::Summary{
-      format_json(members), std::move(heading) + figures_text(total, machine, seconds)});
+  report.flops = std::round(usage.flops);
+  report.peak_device_bytes = usage.peak_device_bytes;
+  report.peak_host_bytes = usage.peak_host_bytes;
+  report.bytes_to_device = usage.bytes_to_device;
+  report.bytes_from_device = usage.bytes_from_device;
+  report.outline = std::make_shared<const Report::Outline>(std::move(outline));
+  if (!report.outline->operation.empty() || report.outline->ranks > 0)
+    report.summary.outline = report.outline;
   return report;
 }
 
-void write_report(Group& group, const Report& report, const std::string& path) {
-  if (group.rank() == 0 && !path.empty()) write_text_file(path, report.json() + "\n");
-  group.roll_call();
+void gather_outline(Group& group, int ranks, Report::Outline& outline) {
+  Usage& usage = outline.usage;
+  const std::vector<Figures> figures = group.gather<Figures>(usage);
+  const std::vector<Budgets> budgets = group.gather(outline.budgets);
+  const std::vector<std::string> devices = group.gather_text(join(usage.devices, ","));
+  const std::vector<std::string> methods = group.gather_text(join(usage.methods, "\n"));
+  usage = {{}, usage.devices};
+  for (int rank = 0; rank < ranks; ++rank) usage.Figures::add(figures[rank % group.size()]);
+  usage.estimated_seconds =
+      std::ranges::max(figures, {}, &Figures::estimated_seconds).estimated_seconds;
+  outline.ranks = ranks;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (!methods[rank].empty()) Usage::merge(usage.methods, split(methods[rank], '\n'));
+    if (ranks != group.size()) continue;
+    outline.per_rank.push_back(
+        {group.host_of(rank), {figures[rank], split(devices[rank], ',')}, budgets[rank]});
+  }
+}
+
+std::string report_row(std::string title, std::string_view value) {
+  title.resize(16, ' ');
+  return concat(title, value, "\n");
+}
+
+std::string Report::json() const {
+  if (!outline) return "{}";
+  Json members = Json::object();
+  if (!outline->operation.empty()) {
+    members["operation"] = outline->operation;
+    members["methods"] = outline->usage.methods;
+    add_budgets(members, outline->budgets);
+  }
+  members["ssa_path"] = outline->ssa_path;
+  members["sliced"] = outline->sliced;
+  add_usage(members, outline->usage);
+  members["ranks"] = std::max(outline->ranks, 1);
+  if (outline->details) outline->details->add_members(members);
+  for (int rank = 0; rank < count_of(outline->per_rank); ++rank) {
+    const auto& [host, usage, budgets] = outline->per_rank[rank];
+    Json& one = members["per_rank"][rank] = {{"rank", rank}, {"host", host}};
+    add_budgets(one, budgets);
+    add_usage(one, usage);
+  }
+  if (seconds) members["seconds"] = *seconds;
+  if (exponent) members["exponent"] = *exponent;
+  return format_json(members);
+}
+
+std::string Report::text() const {
+  if (!outline) return "";
+  const Usage& usage = outline->usage;
+  const bool has_ranks = outline->ranks > 0;
+  std::string text = concat(
+      outline->title, ", on ", has_ranks ? counted(outline->ranks, "rank") + "; this one has " : "",
+      join(usage.devices, ", "), "\n\n", outline->details ? outline->details->text() : "");
+  const auto add_peak = [&](const char* title, double peak, Index budget) {
+    text += report_row(
+        title, concat(format_bytes(peak), budget < size_limit ? " of " + format_bytes(budget) : "",
+                      has_ranks ? " on a rank" : ""));
+  };
+  const bool on_gpus = std::ranges::any_of(
+      usage.devices, [](const std::string& name) { return name != DeviceId{}.name(); });
+  if (!usage.methods.empty()) text += report_row("methods", join(usage.methods, "; "));
+  if (on_gpus) add_peak("device memory", usage.peak_device_bytes, outline->budgets.device);
+  add_peak("host memory", usage.peak_host_bytes, outline->budgets.host);
+  text +=
+      report_row("scratch", usage.scratch_bytes == 0 ? "none" : format_bytes(usage.scratch_bytes));
+  text += report_row("flops", format_number(usage.flops));
+  if (on_gpus) {
+    text += report_row("traffic", concat(format_bytes(usage.bytes_to_device), " to the devices, ",
+                                         format_bytes(usage.bytes_from_device), " back"));
+  }
+  if (has_ranks) text += report_row("network", format_bytes(usage.bytes_sent));
+  text += report_row("estimated time", format_seconds(usage.estimated_seconds));
+  if (seconds) text += report_row("measured time", format_seconds(*seconds));
+  return text;
+}
+
+const Report::Summary& Report::LazySummary::operator*() const {
+  Report report;
+  report.outline = outline;
+  if (!made) made = std::make_shared<const Summary>(Summary{report.json(), report.text()});
+  return *made;
 }
 
 }  // namespace einfold

@@ -26,15 +26,14 @@ File open_shared(const std::string& path, const std::string& shown) {
 }
 
 SharedFile::SharedFile(Group& group, const std::string& path, DType dtype, const Shape& shape)
-    : group_(group), part_(TensorView::dense(Box::whole(shape), {}, dtype)) {
+    : group_(group) {
   if (group.rank() == 0) pending_.emplace(path, dtype, shape);
   const Index data_offset = group.largest(pending_ ? pending_->data_offset() : 0);
-  if (group.node_count() > 1 || !open_unnamed(path)) {
+  if (group.size() > 1 && (group.node_count() > 1 || !open_unnamed(path))) {
     const std::string name = group.broadcast_text(pending_ ? pending_->give_name() : "", 0);
     if (!pending_) opened_ = open_shared(name, path);
   }
-  part_.storage = {.file = pending_ ? &pending_->file() : &opened_.value(),
-                   .file_offset = data_offset};
+  storage_ = Storage::in(pending_ ? pending_->file() : opened_.value(), data_offset);
   group.roll_call();
 }
 
@@ -52,6 +51,7 @@ bool SharedFile::open_unnamed(const std::string& path) {
 }
 
 void SharedFile::prepare() {
+  if (std::exchange(is_prepared_, true)) return;
   if (opened_) opened_->flush();
   opened_.reset();
   group_.roll_call();

@@ -11,8 +11,8 @@ class SharedFile {
  public:
   SharedFile(Group& group, const std::string& path, DType dtype, const Shape& shape);
 
-  const TensorView& part() const { return part_; }  // all of it, in C order
-  void prepare();                                   // as PendingFile's
+  const Storage& storage() const { return storage_; }  // of all its elements, in C order
+  void prepare();                                      // as PendingFile's
   void commit();
 
  private:
@@ -21,7 +21,8 @@ class SharedFile {
   Group& group_;
   std::optional<OutputFile> pending_;  // on rank 0
   std::optional<File> opened_;         // on the others
-  TensorView part_;
+  Storage storage_;
+  bool is_prepared_ = false;
 };
 
 // For a file that rank 0 has made. Errors call it `shown`.

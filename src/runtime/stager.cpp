@@ -1,10 +1,43 @@
 #include "runtime/stager.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/parallel.h"
 
 namespace einfold {
+
+namespace {
+
+// Copies the elements [begin, end) of a buffer on the device from or to a chunk.
+void copy_range(const Stager::Buffer& buffer, Index begin, Index end, std::byte* chunk,
+                const Queue& queue, Direction direction) {
+  const Index size = buffer.element_bytes;
+  std::byte* first = buffer.data + (begin * size);
+  Index row_bytes = (end - begin) * size;
+  Index rows = buffer.axes.empty() ? 1 : 0;
+  Index pitch = row_bytes;
+  const auto flush = [&] {
+    if (rows == 0) return;
+    queue.copy(direction == Direction::load
+                   ? einfold_copy{first, chunk, row_bytes, rows, pitch, row_bytes, 1}
+                   : einfold_copy{chunk, first, row_bytes, rows, row_bytes, pitch, 0});
+    chunk += rows * row_bytes;
+  };
+  const auto add_row = [&](Offsets at, Index count) {
+    std::byte* row = buffer.data + (at.c * size);
+    if (rows == 1 && count * size == row_bytes) pitch = row - first;
+    if (count * size != row_bytes || rows == 0 || row != first + (rows * pitch)) {
+      flush();
+      std::tie(first, row_bytes, pitch, rows) = std::tuple(row, count * size, count * size, 0);
+    }
+    ++rows;
+  };
+  if (!buffer.axes.empty()) for_each_row(buffer.axes, begin, end, add_row);
+  flush();
+}
+
+}  // namespace
 
 void Stager::reshape(StagingShape shape, bool warn_on_pin_failure) {
   used_ = false;
@@ -24,56 +57,54 @@ void Stager::prepare() {
   for (int i = 0; i < 2 * shape_.workers; ++i) {
     chunks_.push_back({memory.get() + (i * shape_.chunk_bytes), Event(device_)});
   }
-  turns_.assign(shape_.workers, 0);
+  current_.assign(shape_.workers, 0);
   memory_ = std::move(memory);
 }
 
 Stager::Chunk& Stager::next_chunk(int worker) {
-  turns_[worker] ^= 1;
-  return chunks_[(2 * worker) + turns_[worker]];
+  current_[worker] ^= 1;
+  return chunks_[(2 * worker) + current_[worker]];
 }
 
-void Stager::load(const StoredTile& tile, Index element_bytes, std::byte* target,
-                  const Queue& queue) {
+void Stager::load(const StoredTile& tile, const Buffer& target, const Queue& queue) {
   const std::scoped_lock lock(mutex_);
   prepare();
-  const Index length = shape_.chunk_bytes / element_bytes;
+  const Index length = shape_.chunk_bytes / target.element_bytes;
   parallel_for(ceil_div(tile.elements(), length), shape_.workers, [&](Index piece, int worker) {
     const Chunk& chunk = next_chunk(worker);
     const Index begin = piece * length;
     const Index end = std::min(begin + length, tile.elements());
-    const Index bytes = (end - begin) * element_bytes;
+
     chunk.copied.synchronize();
     {
       const TraceSpan span("staging", "fill a pinned chunk");
       tile.read(begin, end, chunk.memory);
     }
-    queue.copy({target + (begin * element_bytes), chunk.memory, bytes, 1, bytes, bytes, 1});
+    copy_range(target, begin, end, chunk.memory, queue, Direction::load);
     chunk.copied.record(queue);
   });
 }
 
-void Stager::store(const StoredTile& tile, Index element_bytes, const std::byte* source,
-                   const Queue& queue) {
+void Stager::store(const StoredTile& tile, const Buffer& source, const Queue& queue) {
   const std::scoped_lock lock(mutex_);
   prepare();
   for (Chunk& chunk : chunks_) chunk.end = chunk.begin;  // a failed store may have left some
   const auto empty_last_chunk = [&](Index worker) {
-    Chunk& chunk = chunks_[(2 * worker) + turns_[worker]];
+    Chunk& chunk = chunks_[(2 * worker) + current_[worker]];
     if (chunk.begin == chunk.end) return;
     chunk.copied.synchronize();
     const TraceSpan span("staging", "empty a pinned chunk");
     tile.write(chunk.begin, chunk.end, chunk.memory);
     chunk.end = chunk.begin;
   };
-  const Index length = shape_.chunk_bytes / element_bytes;
+  const Index length = shape_.chunk_bytes / source.element_bytes;
   const Index pieces = ceil_div(tile.elements(), length);
   parallel_for(pieces, shape_.workers, [&](Index piece, int worker) {
-    Chunk& chunk = chunks_[(2 * worker) + (turns_[worker] ^ 1)];
+    Chunk& chunk = chunks_[(2 * worker) + (current_[worker] ^ 1)];
     chunk.begin = piece * length;
     chunk.end = std::min(chunk.begin + length, tile.elements());
-    const Index bytes = (chunk.end - chunk.begin) * element_bytes;
-    queue.copy({chunk.memory, source + (chunk.begin * element_bytes), bytes, 1, bytes, bytes, 0});
+
+    copy_range(source, chunk.begin, chunk.end, chunk.memory, queue, Direction::store);
     chunk.copied.record(queue);
     empty_last_chunk(worker);
     next_chunk(worker);

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "contract/schedule/program.h"
+#include "runtime/allowance.h"
 #include "store/storage.h"
 
 namespace einfold {
@@ -16,15 +16,19 @@ class Stager {
 
   // Memory is only pinned when a transfer needs it. No transfer may be under way.
   void reshape(StagingShape shape, bool warn_on_pin_failure);
-  Index held_bytes() const { return memory_ ? shape_.bytes() : 0; }
-  bool was_used() const { return used_; }
+  Index used_bytes() const { return used_ && memory_ ? shape_.bytes() : 0; }
+
+  // The tile's other end. Its elements are dense there, or else their `c` in `axes` has the gaps.
+  struct Buffer {
+    std::byte* data;
+    Index element_bytes;
+    Axes axes{};
+  };
 
   // On return the tile has been read, and its copies are in the queue.
-  void load(const StoredTile& tile, Index element_bytes, std::byte* target, const Queue& queue);
-
+  void load(const StoredTile& tile, const Buffer& target, const Queue& queue);
   // On return the tile has been written.
-  void store(const StoredTile& tile, Index element_bytes, const std::byte* source,
-             const Queue& queue);
+  void store(const StoredTile& tile, const Buffer& source, const Queue& queue);
 
  private:
   struct Chunk {
@@ -42,7 +46,7 @@ class Stager {
   std::mutex mutex_;  // resident tiles come by way of another queue than streamed ones
   Memory memory_;
   std::vector<Chunk> chunks_;
-  std::vector<int> turns_;
+  std::vector<int> current_;  // for each worker, which of its two chunks it used last
   bool used_ = false;
   bool may_warn_ = false;
   bool is_pageable_ = false;

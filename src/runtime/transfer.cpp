@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/parallel.h"
+#include "runtime/store_transfer.h"
 
 namespace einfold {
 namespace {
@@ -35,7 +36,7 @@ bool copy_directly(const Transfer& transfer, const Device& device, const Queue& 
     std::byte* home = origin + (at->a * size);
     std::byte* buffer = transfer.buffer + (at->c * size);
     const Index bytes = row.extent * size;
-    queue.copy(transfer.kind == OpKind::load
+    queue.copy(transfer.direction == Direction::load
                    ? einfold_copy{buffer, home, bytes, column.extent, bytes, column.a * size, 1}
                    : einfold_copy{home, buffer, bytes, column.extent, column.a * size, bytes, 0});
   }
@@ -47,12 +48,14 @@ bool copy_directly(const Transfer& transfer, const Device& device, const Queue& 
 void perform(Transfer transfer, QueueSet& queues, const Queue& queue, int threads) {
   transfer.axes = simplify(transfer.axes);
   const bool on_cpu = queues.device().id().is_cpu();
+  if (transfer.storage.store != nullptr)
+    return perform_with_store(transfer, queues, queue, threads);
   if (!on_cpu && copy_directly(transfer, queues.device(), queue)) return;
 
   const StoredTile tile(transfer.storage, transfer.byte_offset, transfer.stored_type,
                         transfer.buffer_type, transfer.axes);
   const Index size = size_of(transfer.buffer_type);
-  const bool loads = transfer.kind == OpKind::load;
+  const bool loads = transfer.direction == Direction::load;
   if (on_cpu) {
     const TraceSpan span(transfer.storage.file != nullptr ? "file" : "copy",
                          loads ? "load a tile" : "store a tile", tile.elements() * size);
@@ -65,9 +68,9 @@ void perform(Transfer transfer, QueueSet& queues, const Queue& queue, int thread
       return loads ? tile.read(begin, end, dense) : tile.write(begin, end, dense);
     });
   } else if (loads) {
-    queues.stager(transfer.kind).load(tile, size, transfer.buffer, queue);
+    queues.stager(transfer.direction).load(tile, {transfer.buffer, size}, queue);
   } else {
-    queues.stager(transfer.kind).store(tile, size, transfer.buffer, queue);
+    queues.stager(transfer.direction).store(tile, {transfer.buffer, size}, queue);
   }
 }
 

@@ -6,7 +6,7 @@
 namespace einfold {
 
 struct Transfer {
-  OpKind kind;
+  Direction direction;
   const Storage& storage;
   Index byte_offset;
   DType stored_type;

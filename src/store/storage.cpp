@@ -8,6 +8,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "base/fork_safe_mutex.h"
 #include "store/stream_copy.h"
 
 namespace einfold {
@@ -28,7 +29,7 @@ void copy_with_device(DeviceId id, std::byte* memory, std::byte* host, Index byt
     Memory pinned;
   };
   constexpr Index relay_bytes = 256 * KiB;
-  static std::mutex mutex;
+  static auto& mutex = *new ForkSafeMutex;
   static auto& relays = *new std::vector<Relay>;  // outlives the vendor's runtime
   const std::scoped_lock lock(mutex);
   auto relay = std::ranges::find(relays, id, &Relay::id);

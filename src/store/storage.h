@@ -10,6 +10,8 @@
 
 namespace einfold {
 
+struct OpenStore;
+
 struct Storage {
   std::byte* memory = nullptr;  // in the memory of `device`, unless it is a file
   DeviceId device{};
@@ -17,7 +19,22 @@ struct Storage {
   Index file_offset = 0;
   bool swapped = false;  // the file's byte order is not this machine's
 
-  bool in_host_memory() const { return file == nullptr && device.is_cpu(); }
+  // Or a caller's store, with file_offset counted as if its elements lay in C order. StoredTile
+  // cannot reach one: see runtime/store_transfer.h.
+  const OpenStore* store = nullptr;
+
+  static Storage in(const File& file, Index offset = 0) {
+    return {nullptr, {Place::file}, &file, offset};
+  }
+
+  DeviceId where() const { return file != nullptr ? DeviceId{Place::file} : device; }
+  bool in_host_memory() const { return where().is_cpu(); }
+  Storage advanced(Index bytes) const {
+    Storage moved = *this;
+    if (memory != nullptr) moved.memory += bytes;
+    if (where().place == Place::file) moved.file_offset += bytes;
+    return moved;
+  }
 };
 
 // A strided tile in a storage. Its axes' `a` is the stride there, and the first is the fastest.

@@ -43,12 +43,12 @@ Usage run(const Machine& machine, const std::function<void(Session&)>& driver) {
   const Usage used = session.run([&] { driver(session); });
   EXPECT_EQ(used.flops, planned.flops);
   EXPECT_EQ(used.bytes_to_device, planned.bytes_to_device);
-  EXPECT_LE(used.device_bytes, machine.device_budget);
-  EXPECT_LE(used.host_bytes, machine.host_budget);
+  EXPECT_LE(used.peak_device_bytes, machine.device_budget);
+  EXPECT_LE(used.peak_host_bytes, machine.host_budget);
   return used;
 }
 
-TEST(Access, BlocksOfOneMatrixConflictOnlyWhereTheyShareElements) {
+TEST(Footprint, BlocksOfOneMatrixConflictOnlyWhereTheyShareElements) {
   const Array array(6, 5);
   std::vector<std::array<Index, 4>> blocks;
   for (Index code = 0; code < Index{4} * 3 * 3 * 3; ++code) {
@@ -56,8 +56,8 @@ TEST(Access, BlocksOfOneMatrixConflictOnlyWhereTheyShareElements) {
   }
   for (const auto& [i, j, m, n] : blocks) {
     for (const auto& [k, l, p, q] : blocks) {
-      const Access first(array.view.block(i, j, m, n), true);
-      const Access second(array.view.block(k, l, p, q).t(), false);
+      const Footprint first = array.view.block(i, j, m, n).footprint(true);
+      const Footprint second = array.view.block(k, l, p, q).t().footprint(false);
       ASSERT_EQ(first.conflicts_with(second), i < k + p && k < i + m && j < l + q && l < j + n);
     }
   }
@@ -160,7 +160,7 @@ TEST(Session, ARouteThatDoesNotFitLeavesNoTrace) {
     EXPECT_FALSE(route(65));
     EXPECT_TRUE(route(3));
   });
-  EXPECT_EQ(usage.device_bytes, 3 * KiB);
+  EXPECT_EQ(usage.peak_device_bytes, 3 * KiB);
   EXPECT_THAT(usage.methods, testing::ElementsAre("3"));
 }
 

@@ -35,7 +35,7 @@ void rehearse_and_run(const Machine& machine, const std::function<void(Session&)
   const Usage planned = session.run_dry([&] { driver(session); });
   const Usage used = session.run([&] { driver(session); });
   EXPECT_LE(used.flops, planned.flops);
-  EXPECT_LE(planned.device_bytes, machine.device_budget);
+  EXPECT_LE(planned.peak_device_bytes, machine.device_budget);
 }
 
 Machine machine_for(const Setting& setting) {

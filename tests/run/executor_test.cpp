@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "runtime/memory.h"
 #include "runtime/queues.h"
 #include "store/npy.h"
 #include "support/jobs.h"
@@ -38,7 +39,7 @@ class Trial {
   Report run() {
     SCOPED_TRACE(contraction_.subscripts());
     const Report report = einsum(contraction_.subscripts(), operands_, out_, options_);
-    EXPECT_EQ(fault_in(*report.outline), "") << report.text();
+    EXPECT_EQ(fault_in(schedule_of(report)), "") << report.text();
     EXPECT_TRUE(result() == naive_einsum(contraction_, values_)) << report.text();
     return report;
   }
@@ -83,7 +84,7 @@ class Trial {
   }
 
   Random random_;
-  Contraction contraction_;
+  LabelledShapes contraction_;
   DType dtype_ = DType::float64;
   TemporaryFolder folder_;
   TensorStore store_;
@@ -105,7 +106,8 @@ TEST_P(RandomJobs, AreVerifiedAndMatchTheOracle) {
   std::map<std::string, int> seen;
   for (int seed = GetParam() * seeds; seed < (GetParam() + 1) * seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(concat("seed ", seed));
-    const auto outline = Trial(seed, devices).run().outline;
+    const Report report = Trial(seed, devices).run();
+    const Schedule* outline = &schedule_of(report);
     const Program& program = outline->program;
     const bool ragged = std::ranges::any_of(program.stages, is_ragged);
     seen["ragged"] += ragged ? 1 : 0;
@@ -123,7 +125,7 @@ INSTANTIATE_TEST_SUITE_P(CpuOrSimulatedGpus, RandomJobs, testing::Range(0, 5));
 
 // The simulated GPUs' memory is the host's, so the test can fill and read it directly.
 TEST(Executor, UsesOperandsOnItsOwnDeviceAndOnOthers) {
-  const Contraction product{{"ab", "bc", "cd"}, "da", {70, 9, 11, 65}};
+  const LabelledShapes product{{"ab", "bc", "cd"}, "da", {70, 9, 11, 65}};
   for (const char* devices : {"auto", "cpu", "sim:1", "sim:3"}) {
     Random random(1);
     std::vector<Memory> memory;
@@ -141,7 +143,7 @@ TEST(Executor, UsesOperandsOnItsOwnDeviceAndOnOthers) {
     const Tensor out = on_device(0, product.shape_of(product.output));
     const Report report = einsum(product.subscripts(), operands, out,
                                  {{"devices", devices}, {"device-memory", "32k"}});
-    EXPECT_EQ(fault_in(*report.outline), "");
+    EXPECT_EQ(fault_in(schedule_of(report)), "");
     EXPECT_TRUE(gather(out) == naive_einsum(product, values)) << devices;
   }
 }
@@ -151,8 +153,8 @@ TEST(Executor, GetsTheMemoryThatEarlierRunsKept) {
   const ScopedVariable capacity("EINFOLD_SIM_MEMORY", concat(256 * KiB));
   {
     // What two threads leave behind.
-    const std::array benches{lease_queues({Place::sim, 0}), lease_queues({Place::sim, 0})};
-    for (const QueueLease& queues : benches) queues->reserve_arena(120 * KiB, size_limit);
+    const BlockRequest arena{120 * KiB, size_limit, 0, BlockRequest::Keep::while_planned};
+    const std::array blocks{Block({Place::sim, 0}, arena), Block({Place::sim, 0}, arena)};
   }
   TensorStore store;
   const Tensor matrix = store.dense(DType::float64, {100, 100});

@@ -61,7 +61,7 @@ class SweptJob {
                   naive_einsum({{"abc", "ad"}, "cbd", {31, 7, 29, 30}}, {half, values_[2]}));
       return;
     }
-    const Contraction product{{"ab", "bc"}, "ac", {qr_rows, qr_columns, qr_columns}};
+    const LabelledShapes product{{"ab", "bc"}, "ac", {qr_rows, qr_columns, qr_columns}};
     EXPECT_THAT(naive_einsum(product, {first, values_of("second")}),
                 testing::Pointwise(testing::DoubleNear(1e-12), values_[0]));
   }
@@ -91,7 +91,7 @@ class SweptJob {
   }
 
   bool is_qr_;
-  Contraction contraction_{{"abc", "cd", "ae"}, "dbe", {31, 7, 33, 29, 30}};
+  LabelledShapes contraction_{{"abc", "cd", "ae"}, "dbe", {31, 7, 33, 29, 30}};
   TemporaryFolder folder_;
   TemporaryFolder reports_;
   Options options_;
@@ -102,6 +102,7 @@ class SweptJob {
 // Open files, and all that the simulated GPUs have handed out. ASan looks after the heap.
 std::pair<Index, Index> held_resources() {
   release_idle_queues();
+  evict_all_blocks();
   return {std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd")),
           device_table(Place::sim).probe->count_handles()};
 }

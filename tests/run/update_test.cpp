@@ -49,7 +49,7 @@ Numbers random_numbers(Random& random, const Shape& shape, bool is_complex) {
 }
 
 // By linearity: the sum over each choice of the real or the imaginary part of every operand.
-Numbers complex_einsum(const Contraction& contraction, const std::vector<Numbers>& operands) {
+Numbers complex_einsum(const LabelledShapes& contraction, const std::vector<Numbers>& operands) {
   Numbers result;
   for (unsigned choice = 0; choice < 1U << operands.size(); ++choice) {
     Number unit = 1;
@@ -66,8 +66,8 @@ Numbers complex_einsum(const Contraction& contraction, const std::vector<Numbers
   return result;
 }
 
-Contraction small_contraction(Random& random) {
-  return pick<Contraction>(random, {{{"ab", "bc"}, "ca", {41, 13, 37}},
+LabelledShapes small_contraction(Random& random) {
+  return pick<LabelledShapes>(random, {{{"ab", "bc"}, "ca", {41, 13, 37}},
                                     {{"ab", "ab"}, "", {90, 70}},
                                     {{"ab", "bc"}, "ac", {3, 2000, 2}},
                                     {{"abc"}, "cab", {17, 19, 13}},
@@ -80,7 +80,7 @@ Contraction small_contraction(Random& random) {
 // Returns the program that it ran.
 Program check_random_update(int seed, const std::string& devices, DeviceId gpu) {
   Random random(seed);
-  const Contraction contraction = small_contraction(random);
+  const LabelledShapes contraction = small_contraction(random);
   const DType dtype = pick(random, {DType::complex128, DType::complex128, DType::complex64,
                                     DType::float64, DType::float32, DType::int32});
   const bool is_complex = kind_of(dtype) == Kind::complex;
@@ -116,9 +116,9 @@ Program check_random_update(int seed, const std::string& devices, DeviceId gpu) 
   const Report report =
       einsum(contraction.subscripts(), operands, out.tensor(), options,
              {.alpha = {alpha.real(), alpha.imag()}, .beta = {beta.real(), beta.imag()}});
-  EXPECT_EQ(fault_in(*report.outline), "") << report.text();
+  EXPECT_EQ(fault_in(schedule_of(report)), "") << report.text();
   EXPECT_TRUE(out.values() == expected) << "seed " << seed << ": " << report.text();
-  return report.outline->program;
+  return schedule_of(report).program;
 }
 
 class RandomUpdates : public testing::TestWithParam<std::string> {};
@@ -163,7 +163,7 @@ TEST(Update, TakesNoWholeCopyOfLargeTensorsEvenWithAmpleMemory) {
 }
 
 TEST(Update, KeepsTheOutputOutOfUseBetweenStages) {
-  const Contraction transform{{"abc", "ad", "be", "cf"}, "def", std::vector<Index>(6, 20)};
+  const LabelledShapes transform{{"abc", "ad", "be", "cf"}, "def", std::vector<Index>(6, 20)};
   Random random(0);
   TensorStore store;
   std::vector<Tensor> operands;

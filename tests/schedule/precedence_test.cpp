@@ -15,7 +15,7 @@ Stage product_of_sixteen(Index side) {
   Subscripts subscripts(terms, std::nullopt);
   subscripts.path.assign(15, {0, 1});
   const std::vector<Tensor> operands(16, {.shape = {side, side}, .place = Place::cuda});
-  return Plan(subscripts, operands).report().outline->program.stages.at(0);
+  return schedule_of(Plan(subscripts, operands).report()).program.stages.at(0);
 }
 
 std::vector<std::set<int>> ancestors_in(const Stage& stage) {

@@ -22,7 +22,7 @@ constexpr Index block = 40;
 // thread feeds all queues, and their priorities alone decide the order.
 class PinnedJob {
  public:
-  explicit PinnedJob(Contraction contraction) {
+  explicit PinnedJob(LabelledShapes contraction) {
     contraction.extents.assign(3, side);
     for (const char label : std::string("abc")) {
       const bool used = contraction.subscripts().find(label) != std::string::npos;
@@ -38,7 +38,7 @@ class PinnedJob {
     out_ = pinned(contraction.shape_of(contraction.output));
     expected_ = naive_einsum(contraction, values);
     const Options options{{"devices", "sim:1"}, {"threads", "1"}};
-    planned_ = *Plan(contraction.subscripts(), operands, options, &out_).report().outline;
+    planned_ = schedule_of(Plan(contraction.subscripts(), operands, options, &out_).report());
   }
 
   // The job as one stage with these loops, outermost first, whatever the planner would choose.
@@ -67,7 +67,7 @@ class PinnedJob {
           const ScopedVariable priorities("EINFOLD_SIM_ORDER", order);
           release_memory();  // a fresh arena holds poison, and not the last run's right values
           std::memset(memory_.back().get(), 0xFF, expected_.size() * sizeof(double));
-          const Report report = execute(outline.program, outline.machine, storages_, {});
+          const Figures report = execute(outline.program, outline.machine, storages_, {});
           EXPECT_EQ(report.peak_host_bytes, 0) << "the host took part in the copies";
           return gather(out_) != expected_;
         });
@@ -114,7 +114,7 @@ void delete_each_wait(const PinnedJob& job, const Schedule& whole, Deletions& de
 }
 
 TEST(Waits, DeletingANeededOneIsCaughtByTheVerifierAndByTheSimulator) {
-  const std::vector<std::pair<Contraction, std::vector<std::string>>> jobs{
+  const std::vector<std::pair<LabelledShapes, std::vector<std::string>>> jobs{
       {{{"ab", "bc"}, "ac", {}}, {"a", "c", "b", "ac", "ca", "ab", "acb", "cab"}},
       {{{"ab", "ab"}, "ab", {}}, {"a", "ab", "ba"}},
       {{{"ab"}, "ba", {}}, {"a", "ab"}},

@@ -26,7 +26,7 @@ void for_each_offset(const Shape& shape, const Shape& strides, const Visit& visi
 }
 
 // For each position of all labels, the element of this term.
-std::vector<Index> offsets_in(const Contraction& contraction, const std::string& term) {
+std::vector<Index> offsets_in(const LabelledShapes& contraction, const std::string& term) {
   const Shape own = c_order_strides(contraction.shape_of(term));
   Shape strides(contraction.extents.size());
   for (size_t axis = 0; axis < term.size(); ++axis) strides[term[axis] - 'a'] += own[axis];
@@ -43,18 +43,18 @@ std::string random_term(Random& random, std::string letters) {
 
 }  // namespace
 
-std::string Contraction::subscripts() const { return concat(join(inputs, ","), "->", output); }
+std::string LabelledShapes::subscripts() const { return concat(join(inputs, ","), "->", output); }
 
-Shape Contraction::shape_of(const std::string& term) const {
+Shape LabelledShapes::shape_of(const std::string& term) const {
   Shape shape;
   for (const char label : term) shape.push_back(extents[label - 'a']);
   return shape;
 }
 
-Contraction random_contraction(Random& random) {
+LabelledShapes random_contraction(Random& random) {
   const std::string letters = std::string("abcde").substr(0, 1 + (random() % 5));
   const auto side = static_cast<Index>(std::pow(most_positions, 1.0 / count_of(letters)));
-  Contraction made;
+  LabelledShapes made;
   for (int i = 0; i < count_of(letters); ++i) {
     made.extents.push_back(random() % 30 == 0 ? pick<Index>(random, {0, 1, 2})
                                               : side - static_cast<Index>(random() % (side / 3)));
@@ -81,7 +81,7 @@ std::vector<double> random_values(Random& random, const Shape& shape) {
   return values;
 }
 
-std::vector<double> naive_einsum(const Contraction& contraction,
+std::vector<double> naive_einsum(const LabelledShapes& contraction,
                                  const std::vector<std::vector<double>>& operands) {
   std::vector<double> products(volume(contraction.extents), 1);
   for (size_t operand = 0; operand < operands.size(); ++operand) {

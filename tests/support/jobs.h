@@ -19,7 +19,7 @@ T pick(Random& random, std::initializer_list<T> items) {
 }
 
 // Each character is a label, and the n-th letter has the n-th extent.
-struct Contraction {
+struct LabelledShapes {
   std::vector<std::string> inputs;
   std::string output;
   std::vector<Index> extents;
@@ -28,13 +28,13 @@ struct Contraction {
   Shape shape_of(const std::string& term) const;
 };
 
-Contraction random_contraction(Random& random);
+LabelledShapes random_contraction(Random& random);
 
 // Values from -1 to 1, in C order.
 std::vector<double> random_values(Random& random, const Shape& shape);
 
 // The definition: one product for each position of all labels. Everything is in C order.
-std::vector<double> naive_einsum(const Contraction& contraction,
+std::vector<double> naive_einsum(const LabelledShapes& contraction,
                                  const std::vector<std::vector<double>>& operands);
 
 // Between values in C order and a tensor in host memory.

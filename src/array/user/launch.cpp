@@ -77,7 +77,7 @@ Array stand_in(const std::vector<Operand>& operands, int number) {
   for (int other = 0; other < (is_written ? number : count_of(operands)); ++other) {
     is_overwritten |= operands[other].is_written && operands[other].array.may_overlap(array);
   }
-  if (!is_overwritten && arrays::view_of(array).store) return array;
+  if (!is_overwritten && arrays::view_of(array).base) return array;
   return is_read ? array.astype(array.dtype()) : arrays::empty(array.shape(), array.dtype());
 }
 
@@ -90,9 +90,9 @@ einfold_tile describe(const Pass& pass, const Extents& whole, const arrays::Tile
   described.rank = count_of(whole);
   described.device = device.is_cpu() ? -1 : device.ordinal;
   described.array_count = count_of(pass.windows);
-  described.size = arrays::volume(tile.region.shape);
+  described.size = arrays::volume(tile.region.extents);
   std::ranges::copy(tile.region.origin, std::data(described.origin));
-  std::ranges::copy(tile.region.shape, std::data(described.shape));
+  std::ranges::copy(tile.region.extents, std::data(described.shape));
   std::ranges::copy(whole, std::data(described.whole_shape));
   for (int i = 0; i < described.array_count; ++i) {
     einfold_tile_array& array = described.arrays[i];

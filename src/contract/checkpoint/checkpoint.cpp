@@ -9,6 +9,7 @@
 #include "contract/run/executor.h"
 #include "contract/schedule/assemble.h"
 #include "contract/schedule/compile.h"
+#include "runtime/queues.h"
 
 namespace einfold {
 namespace {

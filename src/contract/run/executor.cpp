@@ -1,7 +1,6 @@
 #include "contract/run/executor.h"
 
 #include <algorithm>
-#include <future>
 #include <list>
 #include <numeric>
 
@@ -10,7 +9,9 @@
 #include "contract/checkpoint/checkpoint.h"
 #include "contract/run/lane.h"
 #include "contract/run/result_tile.h"
+#include "runtime/allocation.h"
 #include "runtime/progress.h"
+#include "runtime/task_group.h"
 
 namespace einfold {
 namespace {
@@ -23,7 +24,8 @@ class Execution {
         storages_(std::move(storages)),
         checkpoint_(checkpoint),
         factors_{control.alpha, control.beta},
-        progress_bar_(program, control.should_stop) {
+        progress_(control.should_stop) {
+    for (const Stage& stage : program.stages) figures_.estimated_seconds += stage.cost.seconds;
     // Several queues take part, so the caller's earlier work is simply waited for.
     await_stream(storages_, control.stream);
   }
@@ -33,50 +35,40 @@ class Execution {
 
   // After a failure, copies and kernels may still be using the memory that is about to go.
   ~Execution() {
-    for (const QueueLease& queues : queue_sets_) {
-      for (const QueueKind kind : {QueueKind::in, QueueKind::compute, QueueKind::out}) {
-        queues->device().table().queue_synchronize(queues->queue(kind).handle());
-      }
-    }
+    for (const QueueLease& queues : queue_sets_) queues->drain();
   }
 
   void allocate(const Machine& machine) {
     for (const DeviceId device : program_.devices) {
       QueueSet& queues = *queue_sets_.emplace_back(lease_queues(device));
-      queues.begin(nullptr);
-      queues.synchronize();
-      queues.stager(OpKind::load).reshape(program_.staging_in, machine.warn_on_pin_failure);
-      queues.stager(OpKind::store).reshape(program_.staging_out, machine.warn_on_pin_failure);
-      arenas_.push_back(
-          queues.reserve_arena(program_.arena_bytes, arena_allowance(program_, machine)));
+      queues.stager(Direction::load).reshape(program_.staging_in, machine.warn_on_pin_failure);
+      queues.stager(Direction::store).reshape(program_.staging_out, machine.warn_on_pin_failure);
+      arenas_.emplace_back(device, arena_request(program_, machine));
     }
-    for (const Rest place : {Rest::device, Rest::host}) {
-      const DeviceId device = place == Rest::host ? DeviceId{} : program_.devices.front();
+    figures_.hold(program_.devices.front(), program_.arena_bytes);
+    figures_.hold(DeviceId{}, machine.store_bytes());
+    for (const Rest place : {Rest::device, Rest::host, Rest::scratch}) {
+      const DeviceId where = location_of(place, machine);
       const Index bytes = program_.rest(place);
-      rests_.push_back(bytes > 0 ? allocate_making_room(Device(device), bytes) : Memory{});
-      storages_.push_back({.memory = rests_.back().get(), .device = device});
-    }
-    if (checkpoint_ != nullptr) {
-      storages_.push_back({.file = &checkpoint_->data()});
-    } else if (program_.rest(Rest::scratch) > 0) {
-      scratch_ = File::scratch(program_.scratch, "the --scratch file");
-      scratch_->reserve(program_.rest(Rest::scratch));
-      storages_.push_back({.file = &*scratch_});
+      figures_.hold(where, bytes);
+      if (place == Rest::scratch && checkpoint_ != nullptr) {
+        storages_.push_back(Storage::in(checkpoint_->data()));
+      } else {
+        storages_.push_back(
+            bytes == 0 ? Storage{} : rests_.emplace_back(where, bytes, program_.scratch).storage());
+      }
     }
   }
 
-  Report run() {
+  Figures run() {
     const int first = checkpoint_ != nullptr ? checkpoint_->stage() : 0;
-    for (int stage = first; stage < count_of(program_.stages); ++stage) run_stage(stage);
-    Index host = program_.rest(Rest::host) + (program_.on_cpu() ? program_.arena_bytes : 0);
-    for (const QueueLease& queues : queue_sets_) {
-      for (const OpKind kind : {OpKind::load, OpKind::store}) {
-        if (queues->stager(kind).was_used()) host += queues->stager(kind).held_bytes();
-      }
+    for (int stage = 0; stage < count_of(program_.stages); ++stage) {
+      if (stage >= first) run_stage(stage);
+      seconds_done_ += program_.stages[stage].cost.seconds;
     }
-    report_.peak_host_bytes = static_cast<double>(host);
-    report_.peak_device_bytes = static_cast<double>(program_.device_bytes());
-    return report_;
+    for (const QueueLease& queues : queue_sets_)
+      figures_.hold(DeviceId{}, queues->used_staging_bytes());
+    return figures_;
   }
 
  private:
@@ -86,6 +78,12 @@ class Execution {
     const Storage& home = storages_[op.kind == OpKind::load ? op.a.storage : op.c.storage];
     return !home.in_host_memory() || op.a.dtype != op.c.dtype ||
            !queue_sets_.front()->device().is_pinned(home.memory, 1);
+  }
+
+  void tick(int stage, double fraction_of_stage) {
+    const double seconds =
+        seconds_done_ + (fraction_of_stage * program_.stages[stage].cost.seconds);
+    progress_.tick(seconds / figures_.estimated_seconds, stage, count_of(program_.stages));
   }
 
   void run_stage(int index) {
@@ -103,14 +101,13 @@ class Execution {
       const std::vector<Portion> portions =
           shares.take(saves ? checkpoint_->portion_limit(shares) : size_limit);
       run_portions(stage, portions, [&](Index done) {
-        progress_bar_.tick(
-            index, static_cast<double>(before + done) / static_cast<double>(shares.total()));
+        tick(index, static_cast<double>(before + done) / static_cast<double>(shares.total()));
       });
       last = shares.finished();
       if (last) {
         shares.for_each_idle_tile([&](int device, Index iteration) {
           ResultTile(stage, device, iteration, storages_).clear();
-          progress_bar_.tick(index, 1);
+          tick(index, 1);
         });
       }
       if (saves) checkpoint_->save(shares, portions, storages_);
@@ -131,79 +128,47 @@ class Execution {
           continue;
         }
         lanes.emplace_back(context, device, portions[device].span, *queue_sets_[device],
-                           arenas_[device], apart ? std::optional(queue) : std::nullopt);
+                           arenas_[device].data(), apart ? std::optional(queue) : std::nullopt);
       }
     }
-    const auto tick = [&] { note_progress(context.iterations_done); };
+    const auto note = [&] { note_progress(context.iterations_done); };
     if (lanes.size() == 1) {
-      while (lanes.front().step()) tick();
+      while (lanes.front().step()) note();
     } else {
-      run_on_threads(context, lanes, tick);
-    }
-    for (const QueueLease& queues : queue_sets_) queues->synchronize();
-    for (const Lane& lane : lanes) {
-      report_.flops += lane.counters().flops;
-      if (program_.on_cpu()) continue;
-      report_.bytes_to_device += lane.counters().bytes_in;
-      report_.bytes_from_device += lane.counters().bytes_out;
-    }
-  }
-
-  void run_on_threads(StageContext& context, std::list<Lane>& lanes,
-                      const std::function<void()>& tick) {
-    const auto abandon_on_failure = [&](const auto& work) {
-      try {
-        work();
-      } catch (...) {
+      TaskGroup threads([&] {
         context.abandoned = true;
         for (const QueueLease& queues : queue_sets_) queues->abandon();
-        throw;
-      }
-    };
-    std::vector<std::future<void>> threads;  // each joins as it is destroyed
-    threads.reserve(lanes.size());  // one that found no room would be joined before it is abandoned
-    abandon_on_failure([&] {
+      });
       for (Lane& lane : lanes) {
-        threads.push_back(std::async(std::launch::async, abandon_on_failure, [&lane] {
+        threads.start([&lane] {
           while (lane.step()) {
           }
-        }));
+        });
       }
-      for (std::future<void>& thread : threads) {
-        while (thread.wait_for(Progress::period) != std::future_status::ready) tick();
-        thread.get();
-      }
-      if (!threads.empty()) tick();  // portions may all be shorter than the period
-    });
+      threads.wait(note);
+    }
+    for (const QueueLease& queues : queue_sets_) queues->synchronize();
+    for (const Lane& lane : lanes) figures_.add(lane.figures());
   }
 
   const Program& program_;
   std::vector<Storage> storages_;
   Checkpoint* checkpoint_;
   Factors factors_;
-  Progress progress_bar_;
+  Progress progress_;
+  double seconds_done_ = 0;
   std::vector<QueueLease> queue_sets_;
-  std::vector<std::byte*> arenas_;
-  std::vector<Memory> rests_;
-  std::optional<File> scratch_;
-  Report report_;
+  std::vector<Block> arenas_;
+  std::vector<Allocation> rests_;
+  Figures figures_;
 };
 
 }  // namespace
 
-Index arena_allowance(const Program& program, const Machine& machine) {
-  return program.on_cpu() ? machine.host_budget - program.rest(Rest::host)
-                          : machine.usable_device_bytes() - program.rest(Rest::device);
-}
-
-void await_stream(std::span<const Storage> storages, void* stream) {
-  if (stream == nullptr) return;
-  const auto on_gpu = [](const Storage& storage) { return !storage.device.is_cpu(); };
-  const auto found = std::ranges::find_if(storages, on_gpu);
-  if (found == storages.end()) return;
-  const QueueLease queues = lease_queues(found->device);
-  queues->begin(stream);
-  queues->synchronize();
+BlockRequest arena_request(const Program& program, const Machine& machine) {
+  const Index room = program.on_cpu() ? machine.usable_host_bytes() - program.rest(Rest::host)
+                                      : machine.usable_device_bytes() - program.rest(Rest::device);
+  return {program.arena_bytes, room, room, BlockRequest::Keep::while_planned};
 }
 
 void check_iterations(const Tiling& tiling) {
@@ -212,8 +177,8 @@ void check_iterations(const Tiling& tiling) {
              " iterations, which no machine would finish. Use larger budgets.");
 }
 
-Report execute(const Program& program, const Machine& machine, std::vector<Storage> storages,
-               const RunControl& control, Checkpoint* checkpoint) {
+Figures execute(const Program& program, const Machine& machine, std::vector<Storage> storages,
+                const RunControl& control, Checkpoint* checkpoint) {
   for (const Stage& stage : program.stages) check_iterations(stage.tiling);
   Execution execution(program, std::move(storages), control, checkpoint);
   execution.allocate(machine);

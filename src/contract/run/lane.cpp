@@ -85,7 +85,7 @@ void Lane::launch(const Queue& queue) {
   if (op.operation == EINFOLD_UPDATE) second = &context_.factors;
   queue.launch(variant->kernel,
                {address(op.a), second, address(op.c), workspace, walker_.accumulates() ? 1 : 0});
-  counters_.flops += volume() * flops_per_position(op.operation, op.c.dtype);
+  figures_.flops += volume() * flops_per_position(op.operation, op.c.dtype);
 }
 
 void Lane::transfer(const Queue& queue) {
@@ -97,10 +97,11 @@ void Lane::transfer(const Queue& queue) {
   if (!loads) {
     for (Axis& axis : axes) std::swap(axis.a, axis.c);
   }
-  perform({op.kind, context_.storages[home.storage], walker_.byte_offset(home), home.dtype,
-           buffer.dtype, std::move(axes), address(buffer)},
+  perform({loads ? Direction::load : Direction::store, context_.storages[home.storage],
+           walker_.byte_offset(home), home.dtype, buffer.dtype, std::move(axes), address(buffer)},
           queues_, queue, context_.program.threads);
-  (loads ? counters_.bytes_in : counters_.bytes_out) +=
+  if (queues_.device().id().is_cpu()) return;
+  (loads ? figures_.bytes_to_device : figures_.bytes_from_device) +=
       volume() * static_cast<double>(size_of(buffer.dtype));
 }
 

@@ -7,14 +7,9 @@
 #include "base/factors.h"
 #include "contract/schedule/walker.h"
 #include "runtime/queues.h"
+#include "runtime/usage.h"
 
 namespace einfold {
-
-struct Counters {
-  double flops = 0;
-  double bytes_in = 0;
-  double bytes_out = 0;
-};
 
 // What all lanes of a stage have in common.
 struct StageContext {
@@ -35,7 +30,7 @@ class Lane {
   // Issues the next operation of this lane. False at the end, or once the stage is abandoned.
   bool step();
 
-  const Counters& counters() const { return counters_; }
+  const Figures& figures() const { return figures_; }
 
  private:
   struct Variant {
@@ -58,7 +53,7 @@ class Lane {
   Index iterations_issued_ = 0;
   std::vector<Index> extents_;
   std::vector<std::vector<Variant>> kernels_;  // for each operation: whole and ragged tiles
-  Counters counters_;
+  Figures figures_;
 };
 
 }  // namespace einfold

@@ -32,9 +32,8 @@ bool Replay::suits(const Program& program) {
 
 Replay::Replay(const Program& program, const Machine& machine, int operands)
     : device_(program.devices.front()),
-      arena_bytes_(program.arena_bytes),
-      arena_allowance_(arena_allowance(program, machine)),
-      workspace_offset_(std::min(program.stages.front().workspace_offset, arena_bytes_)) {
+      arena_(arena_request(program, machine)),
+      workspace_offset_(std::min(program.stages.front().workspace_offset, arena_.bytes)) {
   std::vector<std::vector<int>> predecessors = predecessors_in(program.stages.front());
   for (Walker walker(program.stages.front(), 0); walker.next();) {
     const Op& op = walker.op();
@@ -49,7 +48,7 @@ Replay::Replay(const Program& program, const Machine& machine, int operands)
          std::move(predecessors[launches_.size()]),
          op.operation == EINFOLD_UPDATE});
   }
-  if (program.on_cpu() && arena_bytes_ <= stack_arena_bytes) cpu_queue_.emplace(device_);
+  if (program.on_cpu() && arena_.bytes <= stack_arena_bytes) cpu_queue_.emplace(device_);
 }
 
 void Replay::launch(const Queue& queue, std::span<const Launch> launches,
@@ -98,17 +97,18 @@ void Replay::run(std::span<const void* const> operands, void* out, void* stream,
     return launch(*cpu_queue_, launches_, {operands, out, arena.data(), factors});
   }
   const QueueLease queues = lease_queues(device_.id());
-  std::byte* arena = queues->reserve_arena(arena_bytes_, arena_allowance_);
   const Queue& queue = queues->queue(QueueKind::compute);
-  queues->begin(stream);
+  queues->bind(stream);
+  BlockRequest request = arena_;
+  request.queue = &queue;
+  Block arena(device_.id(), request);
   try {
-    launch_all(queue, {operands, out, arena, factors});
+    launch_all(queue, {operands, out, arena.data(), factors});
+    stream != nullptr ? arena.leave_running(queue) : queue.synchronize();
   } catch (...) {
-    device_.table().queue_synchronize(queue.handle());
+    queues->drain();
     throw;
   }
-  if (stream != nullptr) return queues->leave_running();
-  queue.synchronize();
 }
 
 }  // namespace einfold

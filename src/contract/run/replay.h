@@ -1,11 +1,12 @@
 // The short way to run a brief program whose data is all on its one device: a flat list of kernels.
-// They are not timed one by one, so a run with --trace goes the long way.
+// They are not timed one by one, so a run with --trace or --report goes the long way.
 #pragma once
 
 #include "base/factors.h"
 #include "contract/run/graph_cache.h"
 #include "contract/schedule/program.h"
 #include "machine/machine.h"
+#include "runtime/memory.h"
 
 namespace einfold {
 
@@ -44,8 +45,7 @@ class Replay {
   void launch_all(const Queue& queue, const Bases& bases) const;
 
   Device device_;
-  Index arena_bytes_;
-  Index arena_allowance_;
+  BlockRequest arena_;
   Index workspace_offset_ = 0;
   std::vector<Launch> launches_;
   std::optional<Queue> cpu_queue_;

@@ -20,9 +20,8 @@ class Rescaling {
         stepwise_(stepwise),
         storages_(storages),
         control_{.should_stop = control.should_stop},
-        progress_{.stages = {Stage{.tiling = {}, .cost = {.seconds = 1}}}},
-        progress_bar_(progress_, control.should_stop),
-        arena_(allocate_making_room(Device(DeviceId{}), stepwise.arena_bytes)),
+        progress_(control.should_stop),
+        arena_(DeviceId{}, {.bytes = stepwise.arena_bytes}),
         positions_(job_.expression.extents.size()),
         sum_(floating(stepwise.sum_offset, stepwise.entries.back().elements)) {
     for (const Stepwise::Entry& entry : stepwise.entries) {
@@ -30,7 +29,7 @@ class Rescaling {
     }
   }
 
-  Report run() {
+  Outcome run() {
     const Index units = stepwise_.slices.unit_count();
     const Index length = stepwise_.slices.unit_length();
     const auto& range = job_.slice_range;
@@ -64,14 +63,13 @@ class Rescaling {
       sum_.multiply(static_cast<double>(std::exp2(std::clamp(bits, -1074.0L, 1023.0L))));
       output_tile(unit).write(0, sum_.elements, sum_.data);
     }
-    report_.exponent = digits;
-    report_.peak_host_bytes += static_cast<double>(stepwise_.arena_bytes);
-    return report_;
+    figures_.hold(DeviceId{}, stepwise_.arena_bytes);
+    return {figures_, digits};
   }
 
  private:
   Floating floating(Index offset, Index elements) const {
-    return {arena_.get() + offset, elements, job_.work_type, stepwise_.machine.threads};
+    return {arena_.data() + offset, elements, job_.work_type, stepwise_.machine.threads};
   }
 
   void move_to(Index iteration) {
@@ -118,7 +116,7 @@ class Rescaling {
       }
       values_[i].normalize();
       const double slices = slices_done_ + (static_cast<double>(i) / count_of(values_));
-      progress_bar_.tick(0, std::min(slices * slice_share_, 1.0));
+      progress_.tick(std::min(slices * slice_share_, 1.0));
     }
     sum_.add(values_.back());
     ++slices_done_;
@@ -138,36 +136,32 @@ class Rescaling {
     tensors.push_back({.memory = values_[index].data});
     // A product with zeros is all zeros, or has NaNs, which must not vanish from a later sum.
     values_[index].exponent = has_zero ? 0 : exponent;
-    const Report step = execute(entry.program, stepwise_.machine, std::move(tensors), control_);
-    report_.flops += step.flops;
-    report_.bytes_to_device += step.bytes_to_device;
-    report_.bytes_from_device += step.bytes_from_device;
-    report_.peak_device_bytes = std::max(report_.peak_device_bytes, step.peak_device_bytes);
-    report_.peak_host_bytes = std::max(report_.peak_host_bytes, step.peak_host_bytes);
+    figures_.add(execute(entry.program, stepwise_.machine, std::move(tensors), control_));
   }
 
   const Job& job_;
   const Stepwise& stepwise_;
   const std::vector<Storage>& storages_;
   RunControl control_;
-  Program progress_;  // the whole run as one stage
-  Progress progress_bar_;
-  Memory arena_;
+  Progress progress_;
+  Block arena_;
   std::vector<Index> positions_;  // for each label: its value if it is sliced, or 0
   std::vector<Floating> values_;
   Floating sum_;
   double slices_done_ = 0;
   double slice_share_ = 1;
-  Report report_;
+  Figures figures_;
 };
 
 }  // namespace
 
-Report execute_rescaled(const Job& job, const Stepwise& stepwise,
-                        const std::vector<Storage>& storages, const RunControl& control) {
-  check_iterations(stepwise.slices);
+Outcome execute_schedule(const Schedule& schedule, const std::vector<Storage>& storages,
+                         const RunControl& control, Checkpoint* checkpoint) {
+  if (!schedule.stepwise)
+    return {execute(schedule.program, schedule.machine, storages, control, checkpoint)};
+  check_iterations(schedule.stepwise->slices);
   await_stream(storages, control.stream);
-  return Rescaling(job, stepwise, storages, control).run();
+  return Rescaling(schedule.job, *schedule.stepwise, storages, control).run();
 }
 
 }  // namespace einfold

@@ -1,15 +1,18 @@
 // Runs a job step by step with the exponent of every value kept apart, so that none overflows.
 #pragma once
 
-#include "contract/schedule/stepwise.h"
-#include "einfold/einfold.hpp"
-#include "store/storage.h"
-
+#include "contract/run/executor.h"
+#include "contract/schedule/report.h"
 namespace einfold {
 
-// The output gets a mantissa whose largest real or imaginary part is from 1 to 10, and the report
-// the power of ten.
-Report execute_rescaled(const Job& job, const Stepwise& stepwise,
-                        const std::vector<Storage>& storages, const RunControl& control);
+struct Outcome {
+  Figures figures;
+  Index exponent = 0;  // with --strip-exponent, the result is the output times this power of ten
+};
+
+// Runs the schedule's program. With --strip-exponent it runs its steps instead, and the output gets
+// a mantissa whose largest real or imaginary part is from 1 to 10.
+Outcome execute_schedule(const Schedule& schedule, const std::vector<Storage>& storages,
+                         const RunControl& control, Checkpoint* checkpoint = nullptr);
 
 }  // namespace einfold

@@ -9,14 +9,12 @@
 namespace einfold {
 namespace {
 
-// A chunk of this size is long enough for the link, and short enough to stay in a core's cache.
-constexpr Index best_chunk_bytes = MiB;
 constexpr Index chunk_alignment = 256;
 
 // To save an unfinished sum, it is moved to and from two files.
 constexpr double sum_transfers = 4;
 
-StagingShape staging_for(const Program& program, OpKind kind, Index allowed) {
+StagingShape staging_of(const Program& program, OpKind kind, Index allowance) {
   Index largest = 0;
   for (const Stage& stage : program.stages) {
     for (const Op& op : stage.ops) {
@@ -25,12 +23,8 @@ StagingShape staging_for(const Program& program, OpKind kind, Index allowed) {
       largest = std::max(largest, stage.buffers[buffer].slot_bytes);
     }
   }
-  if (largest == 0 || program.on_cpu()) return {};
-  const Index chunk = std::min({round_up(largest, chunk_alignment), best_chunk_bytes,
-                                round_down(allowed / 2, chunk_alignment)});
-  const Index threads = ceil_div(program.threads, count_of(program.devices));
-  return {chunk,
-          static_cast<int>(std::min({threads, ceil_div(largest, chunk), allowed / 2 / chunk}))};
+  return staging_for(program.on_cpu() ? 0 : largest, allowance, program.threads,
+                     count_of(program.devices));
 }
 
 class Assembler {
@@ -92,8 +86,8 @@ class Assembler {
     int devices = 1;
     for (const Stage& stage : program_.stages) devices = std::max(devices, stage.cost.devices);
     program_.devices.assign(machine_.devices.begin(), machine_.devices.begin() + devices);
-    program_.staging_in = staging_for(program_, OpKind::load, allowance_.staging / 2);
-    program_.staging_out = staging_for(program_, OpKind::store, allowance_.staging / 2);
+    program_.staging_in = staging_of(program_, OpKind::load, allowance_.staging);
+    program_.staging_out = staging_of(program_, OpKind::store, allowance_.staging);
     program_.choices = {machine_.threads, working_, program_.rest(Rest::scratch),
                         std::move(program_.choices.stages)};
     return std::move(program_);

@@ -27,7 +27,7 @@ bool fits(const Program& program, const Machine& machine) {
   const auto counted = [](const Stage& stage) { return !stage.ops.empty(); };
   return std::ranges::all_of(program.stages, counted) &&
          program.device_bytes() <= machine.usable_device_bytes() &&
-         program.host_bytes() <= machine.host_budget;
+         program.host_bytes() <= machine.usable_host_bytes();
 }
 
 std::optional<Program> compile_in_stages(const Job& job, const Tree& tree, const Machine& machine,
@@ -114,14 +114,7 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
     if (!need) return;
     const auto& [least, buffers] = *need;
     const Index given = memory == Rest::host ? machine.host_budget : machine.device_budget;
-    const std::string_view option = memory == Rest::host ? "--host-memory" : "--device-memory";
-    const std::string typed =
-        least > 10 * MiB ? concat(ceil_div(least, MiB), "MiB") : std::to_string(least);
-    throw BudgetError(
-        concat("the job does not fit ", option, " ", format_bytes(given),
-               ": the least budget that would do is ", format_bytes(least), ".\n  Use ", option,
-               " ", typed, " or more", other_remedy, ".", buffers),
-        least, given);
+    refuse_budget("the job", memory, given, least, concat(other_remedy, ".", buffers));
   };
   const bool tiles_fit = Allowance(machine).working >= least_tiled_bytes;
   if (const auto need =
@@ -132,14 +125,11 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
                " there.\n  Name a folder on a larger disk.", need->buffers),
         need->bytes, machine.scratch_budget);
   }
-  const std::string more_scratch =
-      concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
-             " free in ", machine.scratch);
   Machine ample = machine;
   ample.host_budget = size_limit;
   if (machine.is_cpu() || tiles_fit || try_compile(job, tree, ample)) {
     const bool could_spill = tiles_fit && machine.host_budget >= least_tiled_bytes;
-    refuse_for(machine, Rest::host, could_spill ? more_scratch : "");
+    refuse_for(machine, Rest::host, could_spill ? machine.or_more_scratch() : "");
   }
   refuse_for(machine, Rest::device, "");
   refuse_for(ample, Rest::device, ", and a larger --host-memory");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace einfold {
 namespace {
@@ -11,6 +12,10 @@ namespace {
 constexpr double memory_run_cost = 64;
 constexpr double link_run_cost = 512;
 constexpr double file_run_cost = 8192;
+
+// Zarr and h5py from Python, with their default compression, on Zen 4.
+constexpr double store_bandwidth = 1e9;
+constexpr double store_call_seconds = 3e-4;
 
 // With both directions busy an H100's link moves 48 GB/s, against 41 and 34 one way.
 constexpr double duplex_gain = 1.3;
@@ -108,6 +113,26 @@ void TilingModel::add_step(int index, Totals& totals) const {
   totals.cost.flops += flops * on_all_[depth];
 }
 
+// A store unpacks every chunk that a tile touches, and packs it again if the tile is written.
+double TilingModel::store_seconds(int index, double bytes, double run_cost) const {
+  const Value& value = problem_.piece[index];
+  const Home& home = value.home.value();
+  double touched = 1;
+  for (int axis = 0; axis < count_of(value.labels) && !body_[index].whole; ++axis) {
+    const int loop = body_.loop_of(value.labels[axis]);
+    if (loop < 0) continue;
+    const Index block = blocks_[loop];
+    const Index chunk = home.chunk_along(axis);
+    touched *=
+        static_cast<double>(block + chunk - std::gcd(block, chunk)) / static_cast<double>(block);
+  }
+  if (home.store_chunks.value().empty())
+    touched += run_cost;
+  else if (touched > 1 && !value.is_input())
+    touched *= 2;
+  return store_call_seconds + (bytes * touched / store_bandwidth);
+}
+
 void TilingModel::add_transfer(int index, Totals& totals) const {
   const Value& value = problem_.piece[index];
   const Placement& placement = body_[index];
@@ -124,10 +149,12 @@ void TilingModel::add_transfer(int index, Totals& totals) const {
     totals.compute += ((traffic / rates.memory_bandwidth) + (1 / rates.launches)) * on_one_[depth];
     return;
   }
+  const double run_cost = (is_file ? file_run_cost : link_run_cost) / run_bytes(index);
   const double seconds =
-      (bytes * (1 + ((is_file ? file_run_cost : link_run_cost) / run_bytes(index))) /
-       (is_file ? rates.file_bandwidth : rates.link_bandwidth)) +
-      (1 / rates.launches);
+      is_file && value.home->store_chunks
+          ? store_seconds(index, bytes, run_cost)
+          : (bytes * (1 + run_cost) / (is_file ? rates.file_bandwidth : rates.link_bandwidth)) +
+                (1 / rates.launches);
   (value.is_input() ? totals.cost.bytes_in : totals.cost.bytes_out) += bytes * on_all_[depth];
   if (placement.paired && value.home->update == Update::added) {
     totals.cost.bytes_in += bytes * on_all_[depth];
@@ -150,10 +177,12 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
   on_one_.assign(1, 1);
   on_all_.assign(1, devices);
   mean_blocks_.clear();
+  blocks_.clear();
   sums_in_loops_ = count_of(tiling.loops) > tiling.output_loops;
   double positions = 1;
   for (const Loop& loop : tiling.loops) {
     positions *= static_cast<double>(loop.count());
+    blocks_.push_back(loop.block);
     on_one_.push_back(std::ceil(positions * busiest_share * (1 - 1e-12)));
     on_all_.push_back(std::max(positions, devices));
     mean_blocks_.push_back(static_cast<double>(loop.extent) / static_cast<double>(loop.count()));

@@ -50,6 +50,7 @@ class TilingModel {
   double mean_elements(const Labels& labels, int depth) const;
   double run_bytes(int index) const;
   double traffic_of(int value) const;
+  double store_seconds(int index, double bytes, double run_cost) const;
   void add_step(int index, Totals& totals) const;
   void add_transfer(int index, Totals& totals) const;
 
@@ -61,6 +62,7 @@ class TilingModel {
   // For each depth: how often work at that depth is done on the busiest device, and on all.
   std::vector<double> on_one_;
   std::vector<double> on_all_;
+  std::vector<Index> blocks_;
   std::vector<double> mean_blocks_;
   bool sums_in_loops_ = false;
 };

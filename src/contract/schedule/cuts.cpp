@@ -83,7 +83,7 @@ class Cutter {
   std::optional<Home> likely_home(const Value& value) const {
     const Job& job = request_.job;
     const double bytes = bytes_of(value);
-    const bool reuses_output = job.output.update != Update::added && request_.optimistic &&
+    const bool reuses_output = job.output.can_hold_intermediates() && request_.optimistic &&
                                !request_.machine.durable && bytes <= bytes_of(whole_.back());
     for (const Rest place : {Rest::device, Rest::host, Rest::scratch}) {
       const double company = request_.optimistic && place != Rest::device ? 1 : 3;

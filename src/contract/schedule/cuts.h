@@ -2,8 +2,8 @@
 // recomputation that one loop nest forces on steps that lack its labels.
 #pragma once
 
-#include "contract/schedule/allowance.h"
 #include "contract/schedule/tiler.h"
+#include "runtime/allowance.h"
 
 namespace einfold {
 

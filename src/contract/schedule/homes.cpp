@@ -39,7 +39,7 @@ class HomeChooser {
   }
 
   std::optional<Homes> run(OutputReuse reuse) {
-    const bool is_vacant = !request_.final_copy && job_.output.update != Update::added;
+    const bool is_vacant = !request_.final_copy && job_.output.can_hold_intermediates();
     if (reuse != OutputReuse::none && is_vacant && job_.output.dtype == job_.work_type) {
       place_in_output(reuse);
     }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/shortage.h"
 #include "contract/schedule/slice_range.h"
 #include "device/device.h"
 #include "expr/expression.h"
@@ -28,7 +29,19 @@ struct Home {
   bool conjugated = false;        // of an operand
   Update update = Update::plain;  // of the output
 
+  // Of a caller's store, which counts as a file: its chunks' extent along each stride that has any.
+  std::optional<std::vector<std::pair<Index, Index>>> store_chunks{};
+
   bool is_file() const { return where.place == Place::file; }
+  // A store may be write-only, or round what it is given.
+  bool can_hold_intermediates() const { return update != Update::added && !store_chunks; }
+  Index chunk_along(int axis) const {
+    if (!store_chunks) return 1;
+    for (const auto& [stride, extent] : *store_chunks) {
+      if (stride == strides[axis]) return extent;
+    }
+    return 1;
+  }
 };
 
 // An operand that shares memory, or a file, with the output.
@@ -40,7 +53,7 @@ struct Overlap {
 };
 
 // Storages are numbered: the operands, the output, then these, which hold the intermediates.
-enum class Rest : std::uint8_t { device, host, scratch };
+using Rest = Tier;
 inline constexpr int rest_count = 3;
 
 struct ProgramChoices;

@@ -43,7 +43,7 @@ class Page {
  public:
   Page(const Report& report, std::span<const std::string> files)
       : report_(report),
-        outline_(*report.outline),
+        outline_(schedule_of(report)),
         files_(files),
         whole_(whole_piece_unarranged(outline_.job, outline_.tree, false)),
         stages_(outline_.program.stages),

@@ -4,10 +4,10 @@
 #include <chrono>
 
 #include "base/errors.h"
-#include "contract/schedule/allowance.h"
 #include "contract/schedule/compile.h"
 #include "contract/schedule/sketch.h"
 #include "path/search.h"
+#include "runtime/allowance.h"
 
 namespace einfold {
 namespace {
@@ -135,6 +135,7 @@ class Planner {
   Demand demand() const {
     Demand demand = request_.demand;
     demand.small = is_small();
+
     if (job_.output.where.place >= Place::cuda) demand.operand_gpu = job_.output.where;
     for (const Home& home : job_.operands) {
       if (!demand.operand_gpu && home.where.place >= Place::cuda) demand.operand_gpu = home.where;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "contract/schedule/cost.h"
+#include "runtime/allowance.h"
 
 namespace einfold {
 
@@ -51,8 +52,6 @@ struct Wait {
 };
 
 enum class OpKind : std::uint8_t { load, store, kernel };
-enum class QueueKind : std::uint8_t { compute, in, out };
-inline constexpr int queue_count = 3;
 
 // c = operation(a, b). A load or a store copies a to c.
 struct Op {
@@ -82,15 +81,6 @@ struct Stage {
   bool result_in_output = false;
   Labels result_labels{};
   std::vector<StepCost> profile{};
-};
-
-// The pinned host memory of one device's transfers in one direction: two chunks for each worker.
-struct StagingShape {
-  Index chunk_bytes = 0;
-  int workers = 0;
-
-  Index bytes() const { return 2 * chunk_bytes * workers; }
-  bool operator==(const StagingShape&) const = default;
 };
 
 // What the planner chose for one stage. A checkpoint stores it, so that no later change of the

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "base/errors.h"
-#include "contract/schedule/allowance.h"
 #include "contract/schedule/arena.h"
 #include "contract/schedule/compile.h"
+#include "runtime/allowance.h"
 
 namespace einfold {
 namespace {
@@ -93,7 +93,7 @@ Program compile_step(const Job& job, const Stepwise& stepwise, const Value& step
 
 Index stepwise_room(const Machine& machine) {
   const Index for_steps = std::max(least_tiled_bytes, std::min(machine.host_budget / 4, GiB));
-  return std::max(machine.host_budget - for_steps, machine.host_budget / 2);
+  return std::max(machine.usable_host_bytes() - for_steps, machine.usable_host_bytes() / 2);
 }
 
 Stepwise compile_stepwise(const Job& job, Tree& tree, const Machine& machine) {
@@ -106,7 +106,8 @@ Stepwise compile_stepwise(const Job& job, Tree& tree, const Machine& machine) {
     const Label label = best_to_slice(ratings, expression.extents);
     if (label == no_label) {
       const Index needed = 2 * stepwise.arena_bytes;
-      throw BudgetError(
+      throw Shortage(
+          Tier::host,
           concat("--strip-exponent does not fit --host-memory ", format_bytes(machine.host_budget),
                  ".\n  Use --host-memory ", needed, " or more."),
           needed, machine.host_budget);
@@ -115,7 +116,8 @@ Stepwise compile_stepwise(const Job& job, Tree& tree, const Machine& machine) {
   }
   put_output_first(tree.sliced, expression);
   stepwise.slices = slice_loops(expression, tree.sliced);
-  stepwise.machine.host_budget -= stepwise.arena_bytes;
+  stepwise.machine.host_budget = machine.usable_host_bytes() - stepwise.arena_bytes;
+  stepwise.machine.store_chunk_bytes.reset();
   for (Stepwise::Entry& entry : stepwise.entries) {
     if (!entry.value.is_input()) entry.program = compile_step(job, stepwise, entry.value);
   }

@@ -37,6 +37,12 @@ Index aligned(Index block) {
   return block >= 24 ? round_up(block, 8) : block;
 }
 
+// The nearest whole number of a store's chunks, or else an even part of one.
+Index in_chunks(Index block, Index chunk) {
+  const Index chunks = (block + (chunk / 4)) / chunk;
+  return chunks > 0 ? chunks * chunk : ceil_div(chunk, ceil_div(chunk, block));
+}
+
 class Tiler {
  public:
   Tiler(const Problem& problem, const TilerEffort& effort)
@@ -44,6 +50,12 @@ class Tiler {
     for (const Value& value : problem.piece) {
       for (const Label label : value.labels) roles_[label] = Role::summed;
       evaluation_work_ += 1 + count_of(value.labels);
+      if (!value.home || !value.home->store_chunks) continue;
+      chunks_.resize(roles_.size(), 1);
+      for (int axis = 0; axis < count_of(value.labels); ++axis) {
+        Index& chunk = chunks_[value.labels[axis]];
+        chunk = std::max(chunk, value.home->chunk_along(axis));
+      }
     }
     const auto& allowed = problem.limits.in_place;
     for (const Label label : problem.piece.back().labels) {
@@ -140,7 +152,9 @@ class Tiler {
     const Index extent = problem_.extents[label];
     const Index even = ceil_div(extent, std::clamp<Index>(count, 1, extent));
     const bool keeps_count = ceil_div(extent, aligned(even)) * 16 >= ceil_div(extent, even) * 15;
-    const Index block = keeps_count ? aligned(even) : even;
+    Index block = keeps_count ? aligned(even) : even;
+    if (!chunks_.empty() && chunks_[label] > 1 && even < extent)
+      block = in_chunks(even, chunks_[label]);
     const int output = roles_[label] == Role::output ? 1 : 0;
     auto& loops = tiling.loops;
     const auto loop = std::ranges::find(loops, label, &Loop::label);
@@ -279,6 +293,7 @@ class Tiler {
   const TilerEffort& effort_;
   TilingModel model_;
   std::vector<Role> roles_;
+  std::vector<Index> chunks_;  // for each label, if the piece reads or writes a store
   std::optional<Tiled> best_;
   double evaluation_work_ = 0;
   double work_ = 0;

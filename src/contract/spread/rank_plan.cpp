@@ -1,7 +1,7 @@
 #include "contract/spread/rank_plan.h"
 
 #include "base/errors.h"
-#include "contract/schedule/allowance.h"
+#include "runtime/allowance.h"
 #include "runtime/message_buffers.h"
 
 namespace einfold {
@@ -20,6 +20,14 @@ constexpr Index most_starved_rounds = 64;
 
 // Cells differ only by the rounding of their edges, so the first of a rank's stand for them all.
 constexpr Index sampled_waves = 1024;
+
+[[noreturn]] void refuse_beside_messages(Tier tier, Index given, Index needed) {
+  throw Shortage(
+      tier,
+      concat("the job does not fit ", option_of(tier), " ", format_bytes(given),
+             ", with the buffers for messages.\n  Use ", option_of(tier), " ", needed, " or more."),
+      needed, given);
+}
 
 Home with_unit_stride(Home home) {
   home.strides.insert(home.strides.begin(), 0);
@@ -47,15 +55,6 @@ Index message_bytes_for(const SpreadJob& job, const Spread& spread, const RankSe
 
 }  // namespace
 
-RankFigures figures_of(const Report& report, const Program& program, const RankFigures& held) {
-  return {report.flops,
-          report.peak_device_bytes + held.peak_device_bytes,
-          report.peak_host_bytes + held.peak_host_bytes,
-          static_cast<double>(program.rest(Rest::scratch)) + held.scratch_bytes,
-          report.bytes_to_device,
-          report.bytes_from_device};
-}
-
 RankPlan::RankPlan(const SpreadJob& job, const Spread& spread, RankSetup setup)
     : job_(job),
       spread_(spread),
@@ -68,8 +67,8 @@ RankPlan::RankPlan(const SpreadJob& job, const Spread& spread, RankSetup setup)
   place_results();
   for (int phase = 0; phase < count_of(spread.phases); ++phase) plan_phase(phase);
   if (!spread.ends_in_output) plan_finish();
-  if (!devices_.empty()) return;
-  for (const DeviceId device : setup_.machine.devices) devices_.push_back(device.name());
+  if (!usage_.devices.empty()) return;
+  for (const DeviceId device : setup_.machine.devices) usage_.devices.push_back(device.name());
 }
 
 Index RankPlan::slot_bytes(int phase, const Distribution& distribution) const {
@@ -81,7 +80,7 @@ Index RankPlan::slot_bytes(int phase, const Distribution& distribution) const {
 void RankPlan::place_results() {
   const Machine& machine = setup_.machine;
   const auto messages = static_cast<double>(MessageBuffers::buffer_count * message_bytes_);
-  RankFigures live{.peak_device_bytes = gpu() ? messages : 0, .peak_host_bytes = messages};
+  Figures live{.peak_device_bytes = gpu() ? messages : 0, .peak_host_bytes = messages};
   std::vector<Index> bytes(homes_.size());  // that each tensor holds until it has been read
   const auto charge = [&](const Home& home, Index amount) {
     (home.is_file() ? live.scratch_bytes : live.peak_host_bytes) += static_cast<double>(amount);
@@ -121,11 +120,12 @@ void RankPlan::place_results() {
   }
   if (spread_.phases.empty()) place(spread_.tensors.back());
   held_.push_back(live);
-  for (const RankFigures& held : held_) figures_.add(held);
+  for (const Figures& held : held_) usage_.Figures::add(held);
 
-  const auto scratch = static_cast<Index>(figures_.scratch_bytes);
+  const auto scratch = static_cast<Index>(usage_.scratch_bytes);
   if (scratch <= job_.machine.scratch_budget) return;
-  throw BudgetError(
+  throw Shortage(
+      Tier::host,
       concat(
           "the job does not fit --host-memory ", format_bytes(machine.host_budget), ": ",
           format_bytes(scratch), " of intermediates would go to ", machine.scratch, ", where ",
@@ -189,20 +189,15 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
   try {
     return std::make_shared<const Schedule>(
         plan_job(std::move(local), {settings, demand, std::move(tree), {}}));
-  } catch (const BudgetError& error) {
-    // Its figure leaves out what the rank holds beside it.
-    const bool of_host = error.available() == settings.host_memory->bytes &&
-                         std::string_view(error.what()).starts_with("the job does not fit --host");
-    const bool of_gpu = gpu() && !machine.is_cpu() && !of_host;
-    if (!of_host && !of_gpu) throw;
-    const Index least = std::min(error.needed(), size_limit / cell_parts);
-    const Index needed = of_gpu ? 2 * least : std::max(cell_parts * least, held + least);
-    const Index given = of_gpu ? machine.device_budget : machine.host_budget;
-    const std::string_view option = of_gpu ? "--device-memory" : "--host-memory";
-    throw BudgetError(
-        concat("the job does not fit ", option, " ", format_bytes(given),
-               ", with the buffers for messages.\n  Use ", option, " ", needed, " or more."),
-        needed, given);
+  } catch (const Shortage& shortage) {
+    // Its figure leaves out what the rank holds beside the cell.
+    const Index least = std::min(shortage.needed(), size_limit / cell_parts);
+    if (shortage.tier != Tier::device) {
+      refuse_beside_messages(Tier::host, machine.host_budget,
+                             std::max(cell_parts * least, held + least));
+    }
+    if (!gpu()) throw;
+    refuse_beside_messages(Tier::device, machine.device_budget, 2 * least);
   }
 }
 
@@ -214,6 +209,7 @@ std::shared_ptr<const Schedule> RankPlan::cell_plan(int phase, const Box& cell) 
   const auto side = [&](const Distribution& distribution, Home home, bool is_buffered) {
     if (is_buffered) {
       home.where = {};
+      home.store_chunks.reset();
       home.strides = c_order_strides(project(cell, distribution.labels).extents);
     }
     return Side{distribution.labels, std::move(home)};
@@ -230,19 +226,11 @@ std::shared_ptr<const Schedule> RankPlan::cell_plan(int phase, const Box& cell) 
 }
 
 void RankPlan::count(const std::shared_ptr<const Schedule>& plan, int phase, double times) {
-  RankFigures figures = figures_of(planned_report(plan), plan->program, held_[phase]);
-  for (double* total : {&figures.flops, &figures.bytes_to_device, &figures.bytes_from_device}) {
-    *total *= times;
-  }
-  figures_.add(figures);
-  for (const Stage& stage : plan->program.stages) seconds_ += times * stage.cost.seconds;
-  if (!costliest_ || figures.flops > costliest_flops_) costliest_ = plan;
-  costliest_flops_ = std::max(costliest_flops_, figures.flops);
-  if (std::ranges::count(devices_, plan->program.devices.back().name()) > 0) return;
-  for (const DeviceId device : plan->program.devices) {
-    std::erase(devices_, device.name());
-    devices_.push_back(device.name());
-  }
+  Usage cell = planned_usage(*plan);
+  cell.hold(held_[phase]);
+  usage_.add(cell, times);
+  if (times * cell.flops > costliest_flops_) costliest_ = plan;
+  costliest_flops_ = std::max(costliest_flops_, times * cell.flops);
 }
 
 void RankPlan::plan_phase(int phase) {
@@ -251,13 +239,10 @@ void RankPlan::plan_phase(int phase) {
   // As for a stage's tiles, smaller cells would make a run that seems to hang of a mistyped budget.
   if (const Index budget = setup_.machine.host_budget;
       budget < least_tiled_bytes && grid.rounds() > most_starved_rounds) {
-    throw BudgetError(concat("the job does not fit --host-memory ", format_bytes(budget),
-                             ", with the buffers for messages.\n  Use --host-memory ",
-                             cell_parts * least_tiled_bytes, " or more."),
-                      cell_parts * least_tiled_bytes, budget);
+    refuse_beside_messages(Tier::host, budget, cell_parts * least_tiled_bytes);
   }
-  seconds_ += work.network_seconds;
-  figures_.bytes_sent += work.bytes_sent;
+  usage_.estimated_seconds += work.network_seconds;
+  usage_.bytes_sent += work.bytes_sent;
   if (setup_.rank >= std::min<Index>(grid.active, grid.cells())) return;
   const Index own = ceil_div(grid.cells() - setup_.rank, grid.active);
   const Index sampled = std::min(own, sampled_waves);

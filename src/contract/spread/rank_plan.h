@@ -5,7 +5,6 @@
 
 #include "contract/schedule/planner.h"
 #include "contract/spread/spread.h"
-#include "runtime/report.h"
 
 namespace einfold {
 
@@ -35,7 +34,7 @@ class RankPlan {
   Index slot_bytes(int phase, const Distribution& distribution) const;
 
   // What it holds beside the memory of a cell's own program, or of the last copy's.
-  RankFigures held(int phase) const { return held_[phase]; }
+  Figures held(int phase) const { return held_[phase]; }
 
   // The boxes have a dimension for every label. Its operands are the phase's inputs.
   std::shared_ptr<const Schedule> cell_plan(int phase, const Box& cell) const;
@@ -44,9 +43,7 @@ class RankPlan {
   const Box& finished_box() const { return finished_box_; }
   const Schedule* finish_plan() const { return finish_.get(); }
 
-  const RankFigures& figures() const { return figures_; }
-  const std::vector<std::string>& devices() const { return devices_; }
-  double seconds() const { return seconds_; }
+  const Usage& usage() const { return usage_; }
   const Schedule* costliest_plan() const { return costliest_.get(); }
 
  private:
@@ -70,19 +67,14 @@ class RankPlan {
   std::vector<Home> homes_;
   std::vector<Home> targets_;
   Home output_;
-  std::vector<RankFigures> held_;  // for each phase, then for the last copy
+  std::vector<Figures> held_;  // for each phase, then for the last copy
   std::vector<std::map<Shape, std::shared_ptr<const Schedule>>> plans_;
   Box finished_box_;
   std::shared_ptr<const Schedule> finish_;
 
-  RankFigures figures_;
-  std::vector<std::string> devices_;
-  double seconds_ = 0;
+  Usage usage_;
   std::shared_ptr<const Schedule> costliest_;
   double costliest_flops_ = -1;
 };
-
-// The figures of a program, planned or counted, with what the rank holds beside it.
-RankFigures figures_of(const Report& report, const Program& program, const RankFigures& held);
 
 }  // namespace einfold

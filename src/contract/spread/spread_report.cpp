@@ -53,6 +53,18 @@ std::string phase_text(const SpreadJob& job, const Phase& phase, int number) {
                 ", each of which sends about ", format_bytes(phase.bytes_sent), "\n");
 }
 
+class SpreadDetails : public ReportDetails {
+ public:
+  SpreadDetails(Json members, std::string text)
+      : members_(std::move(members)), text_(std::move(text)) {}
+  void add_members(Json& report) const override { report.update(members_); }
+  std::string text() const override { return text_; }
+
+ private:
+  Json members_;
+  std::string text_;
+};
+
 }  // namespace
 
 Labels spread_sliced_labels(Group& group, const SpreadJob& job, const Spread& spread,
@@ -76,29 +88,24 @@ Labels spread_sliced_labels(Group& group, const SpreadJob& job, const Spread& sp
 }
 
 Report spread_report(Group& group, const SpreadJob& job, const Spread& spread, const RankPlan& plan,
-                     const Labels& sliced, SpreadFigures figures) {
-  const Expression& expression = job.job.expression;
-  const double estimate = std::ranges::max(group.gather(plan.seconds()));
-  std::string text =
-      concat(counted(count_of(job.operands), "operand"), " -> ", name_of(job.output.dtype),
-             " of shape ", format_shape(expression.output_shape()), ", on ",
-             counted(job.ranks, "rank"), "; this one has ", join(plan.devices(), ", "), "\n\n");
-  Json phases = Json::array();
+                     const Labels& sliced, const Usage& own, std::optional<bool> is_gpu_aware) {
+  Json members = {{"passes", Json::array()}};
+  std::string text;
   for (const Phase& phase : spread.phases) {
-    phases.push_back(phase_json(job, phase));
-    text += phase_text(job, phase, count_of(phases));
+    members["passes"].push_back(phase_json(job, phase));
+    text += phase_text(job, phase, count_of(members["passes"]));
   }
-  text += concat("\nestimated time  ", format_seconds(estimate), "\n");
-  Json members{{"ssa_path", spread.tree.pairs},
-               {"sliced", names_in(job, sliced)},
-               {"slices", expression.volume(sliced)},
-               {"largest_intermediate", largest_result(expression, {spread.tree.pairs, sliced})},
-               {"estimated_seconds", estimate},
-               {"passes", phases}};
-  if (figures.is_gpu_aware) members["gpu_aware_mpi"] = *figures.is_gpu_aware;
-  if (figures.exponent) members["exponent"] = *figures.exponent;
-  return tally(group, job.ranks, figures.own, plan.setup().machine, plan.devices(),
-               std::move(members), std::move(text), figures.seconds);
+  add_slice_members(members, job.job.expression, {spread.tree.pairs, sliced});
+  if (is_gpu_aware) members["gpu_aware_mpi"] = *is_gpu_aware;
+  Report::Outline outline{
+      .title = title_of(job.job),
+      .usage = own,
+      .budgets = Budgets::of(plan.setup().machine),
+      .ssa_path = spread.tree.pairs,
+      .sliced = names_in(job, sliced),
+      .details = std::make_shared<const SpreadDetails>(std::move(members), text + "\n")};
+  gather_outline(group, job.ranks, outline);
+  return make_report(std::move(outline));
 }
 
 }  // namespace einfold

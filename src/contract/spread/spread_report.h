@@ -9,15 +9,8 @@ namespace einfold {
 Labels spread_sliced_labels(Group& group, const SpreadJob& job, const Spread& spread,
                             const RankPlan& plan);
 
-struct SpreadFigures {
-  RankFigures own;
-  std::optional<double> seconds{};
-  std::optional<bool> is_gpu_aware{};
-  std::optional<double> exponent{};
-};
-
-// Collective.
+// Collective. Whether MPI takes the addresses of GPUs is known after a run.
 Report spread_report(Group& group, const SpreadJob& job, const Spread& spread, const RankPlan& plan,
-                     const Labels& sliced, SpreadFigures figures);
+                     const Labels& sliced, const Usage& own, std::optional<bool> is_gpu_aware = {});
 
 }  // namespace einfold

@@ -2,56 +2,37 @@
 
 #include <atomic>
 #include <deque>
-#include <future>
 
 #include "base/trace.h"
 #include "contract/run/executor.h"
 #include "contract/run/rescaling.h"
 #include "contract/spread/common_exponent.h"
-#include "runtime/progress.h"
+#include "runtime/allocation.h"
 #include "runtime/queues.h"
+#include "runtime/task_group.h"
 
 namespace einfold {
 namespace {
 
-// Memory or a scratch file of this rank's own.
-class Room {
- public:
-  Room(Index bytes, const Home& home, const Machine& machine) {
-    if (!home.is_file()) {
-      if (bytes > 0) memory_ = allocate_making_room(Device(DeviceId{}), bytes);
-      return;
-    }
-    file_ = std::make_unique<File>(File::scratch(machine.scratch, "the --scratch file"));
-    if (bytes > 0) file_->reserve(bytes);
-  }
-
-  Storage storage() const { return {.memory = memory_.get(), .file = file_.get()}; }
-
- private:
-  Memory memory_;
-  std::unique_ptr<File> file_;
-};
-
 // The buffers that the boxes of one tensor take in turn.
 class BoxSlots {
  public:
-  BoxSlots(int count, Index bytes, DType dtype, const Machine& machine)
-      : room_(count * bytes, {}, machine), count_(count), bytes_(bytes), dtype_(dtype) {}
+  BoxSlots(int count, Index bytes, DType dtype)
+      : room_(DeviceId{}, count * bytes), count_(count), bytes_(bytes), dtype_(dtype) {}
 
   const std::optional<TensorView>& current() const { return current_; }
 
   const TensorView& next(const Box& box) {
-    const Storage slot{room_.storage().memory + (wave_++ % count_ * bytes_)};
+    const Storage slot{room_.storage().memory + (next_++ % count_ * bytes_)};
     return current_.emplace(TensorView::dense(box, slot, dtype_));
   }
 
  private:
-  Room room_;
+  Allocation room_;
   int count_;
   Index bytes_;
   DType dtype_;
-  Index wave_ = 0;
+  Index next_ = 0;
   std::optional<TensorView> current_;
 };
 
@@ -63,7 +44,7 @@ class SpreadRun {
         spread_(request.spread),
         plan_(request.plan),
         extents_(request.job.extents()),
-        should_stop_(group.or_alarmed(request.control.should_stop)),
+        should_stop_(request.control.should_stop),
         redistributor_(group, plan_.setup().settings, plan_.message_bytes(), plan_.gpu(),
                        plan_.setup().machine.threads),
         rooms_(spread_.tensors.size()) {
@@ -84,7 +65,7 @@ class SpreadRun {
       if (checkpoint == nullptr) {
         parts_.push_back(run_phase(phase, rooms_[result]));
       } else {
-        if (std::optional<Room> sum; phase >= checkpoint->phase()) run_phase(phase, sum);
+        if (std::optional<Allocation> sum; phase >= checkpoint->phase()) run_phase(phase, sum);
         parts_.push_back(checkpoint->part(phase));
       }
       for (const int input : spread_.phases[phase].inputs) rooms_[input].reset();
@@ -103,6 +84,7 @@ class SpreadRun {
                 count_of(spread_.phases));
     }
     figures_.bytes_sent = redistributor_.bytes_sent();
+    figures_.estimated_seconds = plan_.usage().estimated_seconds;
     return {figures_, redistributor_.is_gpu_aware(), exponent_};
   }
 
@@ -115,9 +97,10 @@ class SpreadRun {
     Index exponent = 0;
   };
 
-  TensorView part_at(const Distribution& distribution, const Home& home, Storage storage) const {
-    if (storage.memory != nullptr) storage.memory += home.offset;
-    return {distribution.box_of(group_.rank(), extents_), storage, home.dtype, home.strides};
+  TensorView part_at(const Distribution& distribution, const Home& home,
+                     const Storage& storage) const {
+    return {distribution.box_of(group_.rank(), extents_), storage.advanced(home.offset), home.dtype,
+            home.strides};
   }
 
   TensorView output() const {
@@ -125,22 +108,22 @@ class SpreadRun {
   }
 
   TensorView allocated(const Distribution& distribution, const Home& home,
-                       std::optional<Room>& room) const {
+                       std::optional<Allocation>& room) const {
     const Index bytes = distribution.box_of(group_.rank(), extents_).volume() * size_of(home.dtype);
-    return part_at(distribution, home, room.emplace(bytes, home, plan_.setup().machine).storage());
+    return part_at(distribution, home,
+                   room.emplace(home.where, bytes, plan_.setup().machine.scratch).storage());
   }
 
   // Returns the result's exponent, if that is kept apart.
   Index run_local(const Schedule& plan, const std::vector<Storage>& storages,
                   const RunControl& control, int phase) {
-    const Report counted = plan.stepwise
-                               ? execute_rescaled(plan.job, *plan.stepwise, storages, control)
-                               : execute(plan.program, plan.machine, storages, control);
-    figures_.add(figures_of(counted, plan.program, plan_.held(phase)));
-    return counted.exponent.value_or(0);
+    Outcome counted = execute_schedule(plan, storages, control);
+    counted.figures.hold(plan_.held(phase));
+    figures_.add(counted.figures);
+    return counted.exponent;
   }
 
-  TensorView begin_target(int number, std::optional<Room>& room) {
+  TensorView begin_target(int number, std::optional<Allocation>& room) {
     const Phase& phase = spread_.phases[number];
     const RankCheckpoint* checkpoint = request_.checkpoint;
     if (checkpoint != nullptr && !phase.is_summed) return checkpoint->part(number);
@@ -155,10 +138,10 @@ class SpreadRun {
     return target;
   }
 
-  TensorView run_phase(int number, std::optional<Room>& room) {
+  TensorView run_phase(int number, std::optional<Allocation>& room) {
     const TraceSpan span("stage", "pass over ranks");
     const Phase& phase = spread_.phases[number];
-    const Machine& machine = plan_.setup().machine;
+
     figures_.add(plan_.held(number));
     TensorView target = begin_target(number, room);
     std::deque<BoxSlots> slots;  // the result's are the last
@@ -167,7 +150,7 @@ class SpreadRun {
       const Distribution& distribution = is_input ? spread_.tensors[phase.inputs[i]] : phase.target;
       const int count = is_input ? phase.input_slots[i] : phase.result_slots();
       slots.emplace_back(count, count == 0 ? 0 : plan_.slot_bytes(number, distribution),
-                         distribution.dtype, machine);
+                         distribution.dtype);
     }
     std::vector<TensorView> kept;
     if (phase.keeps_sum && group_.rank() < phase.grid.active) {
@@ -265,26 +248,18 @@ class SpreadRun {
   // MPI and the caller's should_stop stay on this thread.
   void run_beside(int number, Work& work, const std::function<void()>& messages) {
     std::atomic<bool> abandoned{false};
-    std::future<void> cell;  // it joins as it is destroyed
-    const auto poll = [&] {
-      if (should_stop_()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
-    };
+    TaskGroup cell([&] { abandoned = true; });
     if (!work.cell.empty()) {
-      cell = std::async(std::launch::async, [&] {
+      cell.start([&] {
         const double beta = spread_.phases[number].cells_add() ? 1 : 0;
         run_cell(number, work,
                  {.should_stop = [&] { return abandoned.load(); }, .beta = {beta, 0}});
       });
     }
-    try {
-      messages();
-      poll();
-      while (cell.valid() && cell.wait_for(Progress::period) != std::future_status::ready) poll();
-    } catch (...) {
-      abandoned = true;
-      throw;
-    }
-    if (cell.valid()) cell.get();
+    messages();
+    cell.wait([&] {
+      if (should_stop_()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+    });
   }
 
   Group& group_;
@@ -294,9 +269,9 @@ class SpreadRun {
   Shape extents_;
   std::function<bool()> should_stop_;
   Redistributor redistributor_;
-  std::vector<std::optional<Room>> rooms_;
+  std::vector<std::optional<Allocation>> rooms_;
   std::vector<TensorView> parts_;  // this rank's, of the tensors so far
-  RankFigures figures_;
+  Figures figures_;
   CommonExponent common_{group_, redistributor_};
   Index exponent_ = 0;
 };

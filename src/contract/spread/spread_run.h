@@ -20,7 +20,7 @@ struct SpreadRequest {
 };
 
 struct SpreadOutcome {
-  RankFigures figures;
+  Figures figures;
   bool is_gpu_aware;
   Index exponent;  // with --strip-exponent
 };

@@ -5,6 +5,7 @@
 #include <complex>
 #include <mutex>
 
+#include "base/fork_safe_mutex.h"
 #include "device/cpu/dense.h"
 
 namespace einfold::cpu {
@@ -25,7 +26,11 @@ void gemv(bool transpose, Index rows, Index depth, const T* matrix, Index leadin
                                        x, x_stride, cblas_scalar(beta), y, y_stride);
 }
 
-std::mutex threads_mutex;
+ForkSafeMutex& threads_mutex() {
+  static auto* const mutex = new ForkSafeMutex;
+  return *mutex;
+}
+
 int threaded_calls = 0;
 
 }  // namespace
@@ -38,13 +43,13 @@ BlasThreads::BlasThreads(int threads) : raised_(threads > 1) {
     return true;
   }();
   if (!raised_) return;
-  const std::scoped_lock lock(threads_mutex);
+  const std::scoped_lock lock(threads_mutex());
   if (threaded_calls++ == 0) scipy_openblas_set_num_threads64_(threads);
 }
 
 BlasThreads::~BlasThreads() {
   if (!raised_) return;
-  const std::scoped_lock lock(threads_mutex);
+  const std::scoped_lock lock(threads_mutex());
   if (--threaded_calls == 0) scipy_openblas_set_num_threads64_(1);
 }
 

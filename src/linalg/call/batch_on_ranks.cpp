@@ -71,7 +71,7 @@ class BatchRound {
     for (size_t i = operands; i < tensors_.size(); ++i) {
       const TensorView& part = tensors_[i].part;
       team_.move(parts_of(i), {&part, 1}, count_of(part.strides), part.dtype,
-                 tensors_[i].is_file());
+                 tensors_[i].is_shared_file);
     }
   }
 

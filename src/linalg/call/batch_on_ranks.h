@@ -12,8 +12,7 @@ struct HeldTensor {
   Shape core;       // the shape of one whole member
   bool is_block;
   bool conjugated;
-
-  bool is_file() const { return part.storage.device.place == Place::file; }
+  bool is_shared_file;  // one that all ranks reach
 };
 
 // Runs each rank's share as one process would, in rounds of a bounded size. `tensors` are the

@@ -7,7 +7,7 @@
 #include <chrono>
 
 #include "base/parallel.h"
-#include "runtime/queues.h"
+#include "runtime/call.h"
 
 namespace einfold::linalg {
 namespace {
@@ -72,20 +72,14 @@ bool lacks_pages(const Tensor& tensor) {
   return (resident & 1U) == 0;
 }
 
-std::optional<DeviceId> first_gpu(const Task& task) {
-  for (const auto* roles : {&task.operands, &task.results}) {
-    for (const Role& role : *roles) {
-      if (role.tensor.place >= Place::cuda) return location_of(role.tensor);
-    }
-  }
-  return std::nullopt;
-}
-
 Demand demand_of(const Task& task, const Settings& settings, bool forecast) {
-  Demand demand{.operand_gpu = first_gpu(task),
-                .small = suits_cpu(task, settings),
-                .forecast = forecast,
-                .kept_bytes = kept_bytes};
+  std::vector<Tensor> tensors;
+  for (const auto* roles : {&task.operands, &task.results}) {
+    std::ranges::transform(*roles, std::back_inserter(tensors), &Role::tensor);
+  }
+  Demand demand = einfold::demand_of(tensors, {});
+  demand.small = suits_cpu(task, settings);
+  demand.forecast = forecast;
   for (const Role& result : task.results) {
     if (lacks_pages(result.tensor)) demand.unallocated_result += byte_span(result.tensor).high;
   }
@@ -101,7 +95,7 @@ Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
           static_cast<double>(checked_volume(role.tensor.shape, size_of(task.dtype), role.name));
     }
   }
-  if (forecast || settings.has_budget() || bytes > negligible_bytes) {
+  if (forecast || settings.has_budget() || demand.store_chunk_bytes || bytes > negligible_bytes) {
     return discover_machine(settings, demand);
   }
   return recent_machine(settings, demand);

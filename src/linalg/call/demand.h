@@ -9,9 +9,6 @@ namespace einfold::linalg {
 // A large array that was never written has no pages yet, so free memory does not allow for it.
 bool lacks_pages(const Tensor& tensor);
 
-// Of those that hold an operand or a result.
-std::optional<DeviceId> first_gpu(const Task& task);
-
 Demand demand_of(const Task& task, const Settings& settings, bool forecast);
 Machine machine_for(const Task& task, const Settings& settings, bool forecast);
 

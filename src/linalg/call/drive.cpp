@@ -66,9 +66,10 @@ Matrix first_member(const Role& role, const Storage& storage, int owner) {
 }
 
 // Members that lie at equal steps in every tensor, and so can go to a driver together.
-class Group {
+class MemberRun {
  public:
-  Group(Session& session, const Task& task, std::vector<Matrix> tensors, Index first, Index step)
+  MemberRun(Session& session, const Task& task, std::vector<Matrix> tensors, Index first,
+            Index step)
       : session_(session),
         task_(task),
         tensors_(std::move(tensors)),
@@ -275,7 +276,7 @@ void drive(Session& session, const Task& task, std::span<const Storage> storages
         tensors[i].member_stride = inner.strides[i];
       }
       const Scope scope(session);
-      Group(session, task, std::move(tensors), offsets.back(), inner.strides.back()).run();
+      MemberRun(session, task, std::move(tensors), offsets.back(), inner.strides.back()).run();
     }
   }
 }

@@ -12,12 +12,12 @@ namespace {
 
 using spmd::Sharded;
 
-HeldTensor held_tensor(const Shape& batch, const Role& role, Storage storage) {
+HeldTensor held_tensor(const Shape& batch, const Role& role, const Storage& storage) {
   const Tensor& tensor = role.tensor;
   const Shape& whole = tensor.is_block() ? tensor.whole_shape : tensor.shape;
-  storage.device = location_of(tensor);
-  Box box = tensor.is_block() ? Box{tensor.origin, tensor.shape} : Box::whole(whole);
-  std::vector<Index> strides = tensor.strides;
+  TensorView view = TensorView::of(tensor, storage);
+  Box& box = view.box;
+  Shape& strides = view.strides;
   const Index missing = std::ssize(batch) + role.core_ndim - std::ssize(whole);
   box.origin.insert(box.origin.begin(), missing, 0);
   box.extents.insert(box.extents.begin(), missing, 1);
@@ -27,10 +27,8 @@ HeldTensor held_tensor(const Shape& batch, const Role& role, Storage storage) {
     box.extents[axis] *= batch[axis];
     strides[axis] = 0;
   }
-  return {{box, storage, tensor.dtype, strides},
-          Shape(whole.end() - role.core_ndim, whole.end()),
-          tensor.is_block(),
-          tensor.conjugated};
+  return {view, Shape(whole.end() - role.core_ndim, whole.end()), tensor.is_block(),
+          tensor.conjugated, is_named_file(tensor)};
 }
 
 // A vector is a column. Of a result's file, each rank writes one run.
@@ -42,8 +40,8 @@ Sharded member_of(const spmd::Team& team, const HeldTensor& tensor, const Shape&
   part.box.origin.resize(index.size() + 2, 0);
   part.box.extents.resize(index.size() + 2, 1);
   part.strides.resize(index.size() + 2, 0);
-  Box box = is_result && tensor.is_file() ? default_block(shape, team.rank(), team.size())
-                                          : Box::whole(shape);
+  Box box = is_result && tensor.is_shared_file ? default_block(shape, team.rank(), team.size())
+                                               : Box::whole(shape);
   box.origin.insert(box.origin.begin(), index.begin(), index.end());
   box.extents.insert(box.extents.begin(), index.size(), 1);
   part = part.window(part.box.intersect(box));

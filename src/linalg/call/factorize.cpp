@@ -1,18 +1,14 @@
-// The public functions for factorizations: a call is checked, rehearsed and then run.
-#include <algorithm>
+#include "linalg/call/factorize.h"
 
 #include "base/errors.h"
 #include "base/log.h"
-#include "einfold/linalg.hpp"
+#include "base/parallel.h"
 #include "linalg/call/demand.h"
 #include "linalg/call/drive.h"
-#include "linalg/call/memo.h"
 #include "linalg/call/on_ranks.h"
 #include "linalg/call/refusal.h"
-#include "linalg/call/report.h"
-#include "runtime/call_trace.h"
-#include "runtime/open_tensors.h"
-#include "runtime/side_files.h"
+#include "runtime/option_rules.h"
+#include "runtime/plan_cache.h"
 
 namespace einfold::linalg {
 namespace {
@@ -27,20 +23,20 @@ DryRun run_dry(const Task& task, const Machine& machine, bool forecast) {
   return session.dry_run_result();
 }
 
-// Narrows the machine's budgets to those that the rehearsal is for.
-DryRun rehearse_or_refuse(const Task& task, Machine& machine, bool forecast) {
+// Narrows the machine's budgets to those that the dry run is for.
+DryRun run_dry_or_refuse(const Task& task, Machine& machine, bool forecast) {
   const Machine given = machine;
   std::optional<Shortage> first;
   for (int narrowings = 0; narrowings <= most_narrowings; ++narrowings) {
     try {
-      DryRun dry_run_result = run_dry(task, machine, forecast);
-      dry_run_result.was_short |= narrowings > 0;
-      return dry_run_result;
+      DryRun found = run_dry(task, machine, forecast);
+      found.was_short |= narrowings > 0;
+      return found;
     } catch (const Shortage& shortage) {
       if (!first) first = shortage;
     }
-    if (first->where.place == Place::file) break;
-    Index& budget = first->where.place >= Place::cuda ? machine.device_budget : machine.host_budget;
+    if (first->tier == Tier::scratch) break;
+    Index& budget = first->tier == Tier::device ? machine.device_budget : machine.host_budget;
     budget = round_budget(std::max<Index>(budget - 1, 0));
   }
   refuse(task, given, first.value(), [&](const Machine& tried) -> std::optional<Shortage> {
@@ -53,93 +49,119 @@ DryRun rehearse_or_refuse(const Task& task, Machine& machine, bool forecast) {
   });
 }
 
-std::unique_ptr<Prepared> prepare(const Problem& problem, const std::vector<Tensor>& operands,
-                                  const std::vector<Tensor>& results, const Options& options) {
-  Settings settings = resolve_settings(options);
-  if (results.empty()) fail_value("a factorization needs tensors for its results.");
+// A task that is known to fit, and can run on any addresses.
+struct Factorization {
+  Factorization(Task checked, const Settings& settings, bool forecast)
+      : task(std::move(checked)),
+        machine(machine_for(task, settings, forecast)),
+        budgets(Budgets::of(machine)),
+        dry_run(run_dry_or_refuse(task, machine, forecast)),
+        report(make_report(outline_of(task, dry_run.usage, budgets))) {}
+
+  Task task;
+  Machine machine;  // with the budgets that the dry run is for, which may be below those given
+  Budgets budgets;
+  DryRun dry_run;
+  Report report;
+};
+
+// Checking a call, asking what is free and the dry run together take longer than a small matrix
+// does.
+std::shared_ptr<const Factorization> find_or_plan(const Settings& settings, const Problem& problem,
+                                                  const std::vector<Tensor>& operands,
+                                                  const std::vector<Tensor>& results) {
+  const auto is_in_file = [](const Tensor& tensor) { return tensor.place == Place::file; };
+  const bool is_cached = !operands.empty() && std::ranges::none_of(operands, is_in_file) &&
+                         std::ranges::none_of(results, is_in_file);
+  const auto [first, last] = problem.subset.value_or(std::pair<Index, Index>{});
+  PlanKey key(settings.key);
+  key.add(problem.operation, problem.upper, problem.full, problem.with_status,
+          problem.subset.has_value(), first, last, problem.rcond.has_value(),
+          problem.rcond.value_or(0), is_cached && operands[0].data == results[0].data,
+          available_threads());
+  key.add(operands);
+  key.add(results);
+  auto& cache = PlanCache<Factorization>::instance();
+  std::shared_ptr<const Factorization> planned = is_cached ? cache.find(key) : nullptr;
+  if (planned && planned->dry_run.fits_the_caches() && std::ranges::none_of(results, lacks_pages)) {
+    check_addresses(planned->task, operands, results, settings);
+    return planned;
+  }
   Task task = make_task(problem, operands, results, settings);
-  check_addresses(task, settings);
-  const Machine machine = machine_for(task, settings, false);
-  Machine narrowed = machine;
-  DryRun dry_run_result = rehearse_or_refuse(task, narrowed, false);
-  return std::make_unique<Prepared>(Prepared{std::move(settings), std::move(task), machine,
-                                             std::move(narrowed), std::move(dry_run_result)});
+  check_addresses(task, operands, results, settings);
+  planned = std::make_shared<const Factorization>(std::move(task), settings, false);
+  if (is_cached) cache.insert(key, planned);
+  return planned;
+}
+
+void check_options_of(const Call& call) {
+  if (!call.is_nested()) check_options(call.settings(), Engine::factorization);
 }
 
 }  // namespace
 
-std::vector<Tensor> describe_results(const Problem& problem, const std::vector<Tensor>& operands,
-                                     const Options& options) {
-  if (on_ranks::is_wanted(operands, {}, options)) {
-    return on_ranks::describe_results(problem, operands, options);
+std::vector<Tensor> describe(Call call, const Problem& problem,
+                             const std::vector<Tensor>& operands) {
+  check_options_of(call);
+  std::vector<Role> results;
+  if (call.wants_ranks(operands, {})) {
+    call.together([&](Group& group) {
+      results = gather_task(group, problem, operands, {}, call.settings()).own.results;
+    });
+  } else {
+    results = make_task(problem, operands, {}, call.settings()).results;
   }
   std::vector<Tensor> tensors;
-  for (Role& role : make_task(problem, operands, {}, resolve_settings(options)).results) {
-    tensors.push_back(std::move(role.tensor));
-  }
+  for (Role& role : results) tensors.push_back(std::move(role.tensor));
   return tensors;
 }
 
-Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
-               const std::vector<Tensor>& results, const Options& options) {
-  if (on_ranks::is_wanted(operands, results, options)) {
-    return on_ranks::dry_run(problem, operands, results, options);
-  }
-  const Settings settings = resolve_settings(options);
-  const Task task = make_task(problem, operands, results, settings);
+Report estimate(Call call, const Problem& problem, const std::vector<Tensor>& operands,
+                const std::vector<Tensor>& results) {
+  check_options_of(call);
+  if (call.wants_ranks(operands, results))
+    return estimate_on_ranks(std::move(call), problem, operands, results);
   const bool forecast = std::ranges::any_of(operands, is_description);
-  const Machine machine = machine_for(task, settings, forecast);
-  Machine narrowed = machine;
-  return report_of(task, machine, rehearse_or_refuse(task, narrowed, forecast).usage);
+  return Factorization(make_task(problem, operands, results, call.settings()), call.settings(),
+                       forecast)
+      .report;
 }
 
-Report run(const Problem& problem, const std::vector<Tensor>& operands,
-           const std::vector<Tensor>& results, const Options& options, const RunControl& control) {
-  if (on_ranks::is_wanted(operands, results, options)) {
-    return on_ranks::run(problem, operands, results, options, control);
+Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& operands,
+                 const std::vector<Tensor>& results) {
+  const auto check = [&] {
+    check_options_of(call);
+    call.check_is_no_forecast();
+    if (call.control().scales())
+      fail_value("alpha and beta are for contractions, not for factorizations.");
+    if (results.empty()) fail_value("a factorization needs tensors for its results.");
+  };
+  if (call.wants_ranks(operands, results)) {
+    call.together([&](Group& /*group*/) { check(); });
+    return factorize_on_ranks(std::move(call), problem, operands, results);
   }
-  const auto start = std::chrono::steady_clock::now();
-  if (control.scales()) fail_value("alpha and beta are for contractions, not for factorizations.");
-  const Memo memo(problem, operands, results, options);
-  std::unique_ptr<Prepared> call = memo.take();
-  if (call && std::ranges::none_of(results, lacks_pages)) {
-    check_addresses(call->task, call->settings);
-  } else {
-    call = prepare(problem, operands, results, options);
-  }
-  const Settings& settings = call->settings;
-  const Task& task = call->task;
-  check_side_files(settings, operands, results);
-  probe_report_file(settings);
+  check();
+  const std::shared_ptr<const Factorization> planned =
+      find_or_plan(call.settings(), problem, operands, results);
+  const Task& task = planned->task;
+  if (is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(planned->report.text()));
 
-  CallTrace trace(settings.trace_path, task.name());
-  std::deque<BoundFiles> files;  // they outlive the session's work
-  Session session(call->narrowed, control);
-  session.adopt(call->dry_run_result);
-  if (is_logged(EINFOLD_LOG_INFO)) {
-    log_info("planned ", trim(report_of(task, call->machine, call->dry_run_result.usage).text()));
-  }
-  const Decoding decoding{settings.scratch, session.machine().host_budget, control.should_stop};
-  std::vector<Storage> storages;
-  for (const Role& result : task.results) {
-    const std::vector<Storage>& bound =
-        files
-            .emplace_back(files.empty() ? operands : std::vector<Tensor>{}, result.tensor,
-                          result.tensor, false, decoding)
-            .storages();
-    storages.insert(storages.end(), bound.begin(), bound.end());
-  }
-  Usage usage =
-      session.run([&] { drive(session, task, storages); }, first_gpu(task).value_or(DeviceId{}));
-  for (BoundFiles& each : files) each.prepare();
-  trace.finish();
-
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  Report report = timed_report(*call, std::move(usage), elapsed.count());
-  if (!settings.report_path.empty()) write_text_file(settings.report_path, report.json() + "\n");
-  memo.keep(std::move(call));
-  for (BoundFiles& each : files) each.commit();  // last, so that a failure leaves all older ones
-  return report;
+  return call.run(task.name(), operands, results, [&](OpenTensors& tensors) {
+    const bool to_file = std::ranges::any_of(results, is_named_file);
+    const std::vector<Tensor> files = to_file ? completed(task, results) : std::vector<Tensor>{};
+    const std::vector<Storage> storages =
+        tensors.open(operands, to_file ? files : results, planned->machine, {});
+    Session session(planned->machine, call.control());
+    session.adopt(planned->dry_run);
+    Usage usage = session.run([&] { drive(session, task, storages); },
+                              first_gpu(operands, results).value_or(DeviceId{}));
+    usage.estimated_seconds = planned->dry_run.usage.estimated_seconds;
+    return usage == planned->dry_run.usage
+               ? planned->report
+               : make_report(outline_of(task, std::move(usage), planned->budgets));
+  });
 }
+
+void forget_plans() { PlanCache<Factorization>::instance().clear(); }
 
 }  // namespace einfold::linalg

@@ -1,20 +1,14 @@
-// The public functions for factorizations, where ranks make the call together.
+// A factorization that ranks make together. Both functions are collective.
 #pragma once
 
-#include "einfold/linalg.hpp"
+#include "linalg/call/shared_task.h"
+#include "runtime/call.h"
 
-namespace einfold::linalg::on_ranks {
+namespace einfold::linalg {
 
-// It is quick to say no.
-bool is_wanted(const std::vector<Tensor>& operands, const std::vector<Tensor>& results,
-               const Options& options);
+Report estimate_on_ranks(Call call, const Problem& problem, const std::vector<Tensor>& operands,
+                         const std::vector<Tensor>& results);
+Report factorize_on_ranks(Call call, const Problem& problem, const std::vector<Tensor>& operands,
+                          const std::vector<Tensor>& results);
 
-// As in einfold/linalg.hpp, and collective.
-std::vector<Tensor> describe_results(const Problem& problem, const std::vector<Tensor>& operands,
-                                     const Options& options);
-Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
-               const std::vector<Tensor>& results, const Options& options);
-Report run(const Problem& problem, const std::vector<Tensor>& operands,
-           const std::vector<Tensor>& results, const Options& options, const RunControl& control);
-
-}  // namespace einfold::linalg::on_ranks
+}  // namespace einfold::linalg

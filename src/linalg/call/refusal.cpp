@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "base/errors.h"
-#include "linalg/call/report.h"
 
 namespace einfold::linalg {
 namespace {
@@ -28,15 +27,14 @@ Index round_budget(Index bytes) {
 }
 
 void refuse(const Task& task, Machine machine, const Shortage& shortage, const Trial& try_on) {
-  const auto is_on_gpu = [](const Shortage& each) { return each.where.place >= Place::cuda; };
-  const bool on_gpu = is_on_gpu(shortage);
+  const bool on_gpu = shortage.tier == Tier::device;
   Index& budget = on_gpu ? machine.device_budget : machine.host_budget;
   const Index given = budget;
   std::vector<NamedBuffer> buffers;  // of the nearest miss
   const auto suffices = [&](Index bytes) {
     budget = bytes;
     const std::optional<Shortage> other = try_on(machine);
-    if (!other || is_on_gpu(*other) != on_gpu) return true;
+    if (!other || (other->tier == Tier::device) != on_gpu) return true;
     buffers = other->buffers;
     return false;
   };
@@ -49,17 +47,9 @@ void refuse(const Task& task, Machine machine, const Shortage& shortage, const T
     const Index middle = halfway > low ? halfway : round_budget(high - 1);
     (suffices(middle) ? high : low) = middle;
   }
-  const std::string_view option = on_gpu ? "--device-memory" : "--host-memory";
-  const std::string typed = high > 10 * MiB ? concat(ceil_div(high, MiB), "MiB") : concat(high);
-  const std::string more_scratch =
-      concat(", or a --scratch folder with more than the ", format_bytes(machine.scratch_budget),
-             " free in ", machine.scratch);
-  throw BudgetError(
-      concat(title_of(task), " does not fit ", option, " ", format_bytes(given),
-             ": the least budget that would do is ", format_bytes(high), ".\n  Use ", option, " ",
-             typed, " or more", shortage.where.place == Place::file ? more_scratch : "", ".",
-             list_largest(buffers)),
-      high, given);
+  refuse_budget(task.title(), on_gpu ? Tier::device : Tier::host, given, high,
+                concat(shortage.tier == Tier::scratch ? machine.or_more_scratch() : "", ".",
+                       list_largest(buffers)));
 }
 
 double rcond_of(const Task& task) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "contract/spread_request.h"
 #include "runtime/box.h"
 
 namespace einfold::linalg {
@@ -32,7 +31,7 @@ std::string text_of(const Task& own, const Settings& settings) {
       const std::string file = roles == &own.results ? " in the file " + tensor.path : " in a file";
       lines.push_back(
           concat(name, " of ", name_of(tensor.dtype), " with shape ",
-                 format_shape(whole_of(tensor).shape), tensor.place == Place::file ? file : "",
+                 format_shape(whole_of(tensor).shape), is_named_file(tensor) ? file : "",
                  tensor.is_block() ? " in blocks" : "", tensor.conjugated ? ", conjugated" : ""));
     }
   }
@@ -42,7 +41,8 @@ std::string text_of(const Task& own, const Settings& settings) {
 
 void adopt_block(Role& role, const Tensor& given) {
   if (!given.is_block()) return;
-  if (given.place == Place::file) fail_value(role.name, " is a file, and so cannot be a block.");
+  if (is_named_file(given) || store_of(given) != nullptr)
+    fail_value(role.name, " is a file or a store, and so cannot be a block.");
   check_layout(given, role.name);
   role.tensor = given;
   role.tensor.strides = strides_of(given);
@@ -57,9 +57,8 @@ void cut_into_blocks(Tensor& result, int rank, int size) {
 
 }  // namespace
 
-SharedTask gather_task(einfold::Group& group, const Problem& problem,
-                       const std::vector<Tensor>& operands, const std::vector<Tensor>& results,
-                       const Settings& settings) {
+SharedTask gather_task(Group& group, const Problem& problem, const std::vector<Tensor>& operands,
+                       const std::vector<Tensor>& results, const Settings& settings) {
   const Task whole = make_task(problem, wholes_of(operands), wholes_of(results), settings);
   Task own = whole;
   for (size_t i = 0; i < operands.size(); ++i) adopt_block(own.operands[i], operands[i]);

@@ -12,8 +12,7 @@ struct SharedTask {
 };
 
 // Collective. With no results it describes them: matrices are blocks if an operand is.
-SharedTask gather_task(einfold::Group& group, const Problem& problem,
-                       const std::vector<Tensor>& operands, const std::vector<Tensor>& results,
-                       const Settings& settings);
+SharedTask gather_task(Group& group, const Problem& problem, const std::vector<Tensor>& operands,
+                       const std::vector<Tensor>& results, const Settings& settings);
 
 }  // namespace einfold::linalg

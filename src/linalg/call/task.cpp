@@ -80,9 +80,7 @@ std::vector<Role> described_results(const Task& task) {
   using enum Operation;
   const auto& [problem, dtype, batch, m, n, operands, none] = task;
   const Tensor& a = operands.front().tensor;
-  const auto on_gpu = [](const Role& role) { return role.tensor.place >= Place::cuda; };
-  const auto lead = std::ranges::find_if(operands, on_gpu);
-  const DeviceId where = lead == operands.end() ? DeviceId{} : location_of(lead->tensor);
+  const DeviceId where = first_gpu({&a, 1}, {&operands.back().tensor, 1}).value_or(DeviceId{});
   std::vector<Role> results;
   const auto add = [&](const char* name, DType type, const Shape& core, bool by_rows = false) {
     Shape shape = task.batch;
@@ -130,7 +128,7 @@ std::vector<Role> described_results(const Task& task) {
 void adopt_result(Role& role, const Tensor& given) {
   Tensor& tensor = role.tensor;
   if (given.conjugated) fail_value("only an operand may be marked as conjugated.");
-  if (given.place == Place::file) {
+  if (is_named_file(given)) {
     tensor = {nullptr, tensor.dtype, tensor.shape, c_order_strides(tensor.shape), Place::file,
               0,       given.path};
     return;
@@ -149,7 +147,8 @@ bool share_storage(const Tensor& first, const Tensor& second) {
   if (first.place != Place::file) {
     return spans_overlap(first.data, byte_span(first), second.data, byte_span(second));
   }
-  return same_place(first.path, second.path);
+  return first.backing || second.backing ? first.backing == second.backing
+                                         : same_place(first.path, second.path);
 }
 
 }  // namespace
@@ -160,15 +159,15 @@ std::string_view Task::name() const {
   return names.at(static_cast<size_t>(problem.operation));
 }
 
+std::string Task::title() const {
+  return concat(name(), " of ", name_of(dtype), " of shape ",
+                format_shape(operands[0].tensor.shape));
+}
+
 Index Task::members() const { return checked_volume(batch, 1, "the batch"); }
 
 Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
                const std::vector<Tensor>& results, const Settings& settings) {
-  if (!settings.checkpoint.empty() || settings.slices || settings.strip_exponent) {
-    fail_value(
-        "--checkpoint, --slices and --strip-exponent are for contractions. Leave them out of a "
-        "factorization.");
-  }
   if (problem.operation > Operation::pinv) fail_value("there is no such operation.");
   Task task{problem, {}, {}, 0, 0, {}, {}};
   const size_t wanted = is_one_of(problem.operation, {Operation::solve, Operation::lstsq}) ? 2 : 1;
@@ -209,27 +208,44 @@ Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
   return task;
 }
 
-void check_addresses(const Task& task, const Settings& settings) {
-  for (const Role& operand : task.operands) check_data(operand.tensor, operand.name);
-  for (auto result = task.results.begin(); result != task.results.end(); ++result) {
-    const Tensor& out = result->tensor;
-    check_data(result->tensor, result->name);
-    for (auto earlier = task.results.begin(); earlier != result; ++earlier) {
-      if (!share_storage(earlier->tensor, out)) continue;
-      fail_value("the results ", earlier->name, " and ", result->name, " overlap.");
+void check_addresses(const Task& task, std::span<const Tensor> operands,
+                     std::span<const Tensor> results, const Settings& settings) {
+  for (size_t i = 0; i < operands.size(); ++i) check_data(operands[i], task.operands[i].name);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Tensor& out = results[i];
+    const std::string& name = task.results[i].name;
+    check_data(out, name);
+    for (size_t j = 0; j < i; ++j) {
+      if (share_storage(results[j], out))
+        fail_value("the results ", task.results[j].name, " and ", name, " overlap.");
     }
-    for (const Role& operand : task.operands) {
-      const Tensor& in = operand.tensor;
-      if (out.place == Place::file || !share_storage(in, out)) continue;
+    for (size_t j = 0; j < operands.size() && out.place != Place::file; ++j) {
+      const Tensor& in = operands[j];
+      if (!share_storage(in, out)) continue;
       const bool can_replace = task.problem.operation == Operation::cholesky &&
                                in.data == out.data && in.dtype == out.dtype &&
-                               in.strides == out.strides && !in.conjugated;
+                               strides_of(in) == strides_of(out) && !in.conjugated;
       if (can_replace && settings.overwrite) continue;
-      fail_value("the result ", result->name, " overlaps ", operand.name,
+      fail_value("the result ", name, " overlaps ", task.operands[j].name,
                  can_replace ? ". To factor it in place, set the option overwrite."
                              : ". Give it memory of its own.");
     }
   }
+}
+
+Report::Outline outline_of(const Task& task, Usage usage, const Budgets& budgets) {
+  for (const auto* roles : {&task.operands, &task.results}) {
+    for (const Role& role : *roles)
+      usage.hold({Place::file}, bytes_of_stores({&role.tensor, 1}, {}));
+  }
+  return {std::string(task.name()), task.title(), std::move(usage), budgets};
+}
+
+std::vector<Tensor> completed(const Task& task, std::vector<Tensor> results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (is_named_file(results[i])) results[i] = task.results[i].tensor;
+  }
+  return results;
 }
 
 }  // namespace einfold::linalg

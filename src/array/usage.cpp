@@ -1,0 +1,79 @@
+#include "array/usage.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/fork_safe_mutex.h"
+#include "base/text.h"
+
+namespace einfold::arrays {
+namespace {
+
+struct Recorded {
+  Usage usage{};
+  Index passes = 0;
+  Index tiles = 0;
+  int ranks = 1;
+  std::string report_path{};
+  std::chrono::steady_clock::time_point start{};
+};
+
+struct Recorder {
+  ForkSafeMutex mutex;
+  Recorded recorded;
+};
+
+Recorder& recorder() {
+  static auto* const instance = new Recorder;
+  return *instance;
+}
+
+class PassCounts : public ReportDetails {
+ public:
+  PassCounts(Index passes, Index tiles) : passes_(passes), tiles_(tiles) {}
+  void add_members(Json& report) const override {
+    report.update({{"passes", passes_}, {"tiles", tiles_}});
+  }
+  std::string text() const override { return report_row("passes", concat(passes_)); }
+
+ private:
+  Index passes_, tiles_;
+};
+
+}  // namespace
+
+void record(const Usage& usage) {
+  const std::scoped_lock lock(recorder().mutex);
+  recorder().recorded.usage.add(usage);
+}
+
+void record_pass(const Context& context, Usage usage, Index tiles) {
+  for (const Share* share : {&context.device, &context.host})
+    usage.hold(share->device, *share->reserved);
+  auto& [mutex, recorded] = recorder();
+  const std::scoped_lock lock(mutex);
+  if (recorded.passes++ == 0) recorded.start = std::chrono::steady_clock::now();
+  recorded.tiles += tiles;
+  recorded.ranks = std::max(recorded.ranks, context.ranks);
+  if (context.rank == 0) recorded.report_path = context.settings.report_path;
+  recorded.usage.add(usage);
+}
+
+std::optional<Report> take_report() {
+  std::unique_lock lock(recorder().mutex);
+  Recorded taken = std::exchange(recorder().recorded, {});
+  lock.unlock();
+  const bool is_one_small_copy = taken.usage.flops == 0 && taken.passes <= 1 && taken.tiles <= 1;
+  if (is_one_small_copy) return std::nullopt;
+  Report report =
+      make_report({.operation = "arrays",
+                   .title = "work on arrays",
+                   .usage = std::move(taken.usage),
+                   .details = std::make_shared<const PassCounts>(taken.passes, taken.tiles),
+                   .ranks = taken.ranks > 1 ? taken.ranks : 0});
+  report.seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - taken.start).count();
+  if (!taken.report_path.empty()) write_report(report, taken.report_path);
+  return report;
+}
+
+}  // namespace einfold::arrays

@@ -1,0 +1,23 @@
+// A mutex for state of the whole process. fork() waits until it is free, so that the child does not
+// inherit it from a thread that the child lacks.
+#pragma once
+
+#include <mutex>
+
+namespace einfold {
+
+// It must never be destroyed, and its holder must not wait for Python's lock.
+class ForkSafeMutex : public std::mutex {
+ public:
+  // The child calls `in_child` with the mutex held, to drop what the lost threads were doing.
+  explicit ForkSafeMutex(void (*in_child)() = nullptr);
+
+ private:
+  static void lock_all();
+  static void unlock_all(bool is_child);
+
+  void (*in_child_)();
+  ForkSafeMutex* next_;
+};
+
+}  // namespace einfold

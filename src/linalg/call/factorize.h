@@ -1,0 +1,19 @@
+// The door of the factorizations: a call is checked, run dry, and then run.
+#pragma once
+
+#include "einfold/linalg.hpp"
+#include "runtime/call.h"
+
+namespace einfold::linalg {
+
+// As describe_results(), dry_run() and run() in einfold/linalg.hpp.
+std::vector<Tensor> describe(Call call, const Problem& problem,
+                             const std::vector<Tensor>& operands);
+Report estimate(Call call, const Problem& problem, const std::vector<Tensor>& operands,
+                const std::vector<Tensor>& results);
+Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& operands,
+                 const std::vector<Tensor>& results);
+
+void forget_plans();
+
+}  // namespace einfold::linalg

@@ -1,0 +1,42 @@
+#include "linalg/routine_model.h"
+
+#include <algorithm>
+
+namespace einfold::linalg {
+namespace {
+
+// A routine reaches a share of a product's rate. On a GPU it also takes a fixed time for each
+// column, since columns depend on each other. Measured on Zen 4 and on an H100.
+struct Pace {
+  double cpu_share, gpu_share, gpu_column_seconds;
+};
+
+Pace pace_of(Dense routine) {
+  switch (routine) {
+    case Dense::potrf: return {0.6, 0.6, 4e-7};
+    case Dense::getrf: return {0.6, 0.6, 3e-6};
+    case Dense::geqrf:
+    case Dense::orgqr: return {0.5, 0.5, 3e-6};
+    case Dense::eigh: return {0.4, 0.1, 1e-5};
+    case Dense::svd_fast:
+    case Dense::svd_safe: return {0.4, 0.15, 4e-5};
+    case Dense::band_panel: return {0.2, 0.1, 5e-6};
+    case Dense::chase:
+    case Dense::secular: return {0.1, 0.02, 0};
+    case Dense::unchase: return {0.5, 0.45, 0};
+    default: return routine >= Dense::small_cholesky ? Pace{0.1, 0.02, 2e-6} : Pace{0.85, 0.85, 0};
+  }
+}
+
+}  // namespace
+
+double routine_seconds(Dense routine, const Matrix& first, double flops, const Rates& rates,
+                       bool on_cpu) {
+  const Pace pace = pace_of(routine);
+  const auto columns = static_cast<double>(std::min(first.rows, first.columns));
+  return rates.step_seconds(flops / (on_cpu ? pace.cpu_share : pace.gpu_share),
+                            2.0 * static_cast<double>(first.bytes()), first.dtype) +
+         (on_cpu ? 0 : columns * pace.gpu_column_seconds);
+}
+
+}  // namespace einfold::linalg

@@ -1,0 +1,12 @@
+// How long a routine takes, for the estimates in reports. No decision depends on it.
+#pragma once
+
+#include "linalg/matrix.h"
+#include "machine/machine.h"
+
+namespace einfold::linalg {
+
+double routine_seconds(Dense routine, const Matrix& first, double flops, const Rates& rates,
+                       bool on_cpu);
+
+}  // namespace einfold::linalg

@@ -1,0 +1,53 @@
+// How the budgets are divided among their uses.
+#pragma once
+
+#include <array>
+
+#include "base/shortage.h"
+#include "machine/machine.h"
+
+namespace einfold {
+
+// With less working memory than this a job runs only if it needs no loops. Smaller tiles would make
+// a run that seems to hang out of what is most likely a mistyped budget.
+inline constexpr Index least_tiled_bytes = 32 * KiB;
+
+enum class Direction : std::uint8_t { load, store };
+enum class QueueKind : std::uint8_t { compute, in, out };
+inline constexpr int queue_count = 3;
+
+// The pinned host memory of one device's transfers in one direction: two chunks for each worker.
+struct StagingShape {
+  Index chunk_bytes = 0;
+  int workers = 0;
+
+  Index bytes() const { return 2 * chunk_bytes * workers; }
+  bool operator==(const StagingShape&) const = default;
+};
+
+// For each of `devices` and both directions, if all of them together are to take about `bytes`.
+Index staging_allowance(Index bytes, int devices);
+// For tiles of up to `largest` bytes in one direction, which gets half of that allowance.
+StagingShape staging_for(Index largest, Index allowance, int threads, int devices);
+
+struct Allowance {
+  explicit Allowance(const Machine& machine);
+
+  // For the buffers of one stage, and for the intermediates that rest in the same memory.
+  Index working;
+  Index staging = 0;            // for each device
+  std::array<Index, 3> rest{};  // for each Tier
+  Tier beside_work;             // the place of rest that takes from `working`
+  Tier partials;                // where devices that share a sum leave their parts of it
+
+  Index of(Tier place) const { return rest[static_cast<size_t>(place)]; }
+};
+
+DeviceId location_of(Tier place, const Machine& machine);
+
+inline Tier tier_of(DeviceId where) {
+  if (where.place == Place::file) return Tier::scratch;
+  return where.is_cpu() ? Tier::host : Tier::device;
+}
+
+}  // namespace einfold
