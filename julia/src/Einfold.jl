@@ -15,6 +15,7 @@ export einsum, einsum!, conjugated, eigh, eigh!, eigvalsh, eigvalsh!, decompose,
 
 include("library.jl")
 include("tensors.jl")
+include("stores.jl")
 include("options.jl")
 include("json.jl")
 include("reports.jl")

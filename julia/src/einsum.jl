@@ -39,7 +39,7 @@ Contracts any number of operands, in an order of its own choice and within the m
 
 `subscripts` is in NumPy's notation, such as `"ij,jk->ik"`, with a label for each of Julia's
 dimensions in turn. It may also be a pair of lists of any labels: `[(1, 2), (2, 3)] => (1, 3)`.
-An operand is an array, a number, or the path of a file. Strided arrays, their views,
+An operand is an array, a number, a path or an [`Einfold.Store`](@ref). Strided arrays, their views,
 permutations, transposes and adjoints are not copied. The result is an `Array`, or a number.
 """
 function einsum(subscripts::Union{AbstractString,Pair}, @nospecialize(operands...); options...)
@@ -56,7 +56,7 @@ end
     einsum!(out, plan, operands...; alpha = 1, beta = 0)
 
 Sets `out` to `alpha * result + beta * out`, and returns it. With a `beta` of 0 it is not read.
-`out` is a strided array, which may overlap an operand, or the path of a `.npy` file to write.
+`out` is a strided array, which may overlap an operand, a store, or a path to write.
 """
 function einsum!(@nospecialize(out), subscripts::Union{AbstractString,Pair}, @nospecialize(operands...);
                  alpha = 1, beta = 0, options...)

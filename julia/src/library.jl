@@ -39,20 +39,22 @@ end
 Base.showerror(io::IO, failure::Union{BudgetError,SetupError,NumericalError}) =
     print(io, typeof(failure), ": ", failure.msg)
 
-# By the numbers of einfold_status. The text is the thread's, so nothing may yield before this.
+# By the numbers of einfold_status. The message belongs to the thread, so no task switch may come first.
 function exception_for(status)
     message = unsafe_string(@ccall libeinfold.einfold_last_error()::Cstring)
     status in (2, 6) && return ArgumentError(message)
     status == 4 && return SetupError(message)
     status == 5 && return NumericalError(message)
     status == 7 && return InterruptException()
+    status == 8 && return pop!(task_local_storage(), :einfold_store_failure, ErrorException(message))
     status == 3 || return ErrorException(message)
     needed, available = Ref{Int64}(), Ref{Int64}()
     @ccall libeinfold.einfold_last_budget(needed::Ref{Int64}, available::Ref{Int64})::Cvoid
     BudgetError(message, needed[], available[])
 end
 
-# Any of the library's threads may warn, and logging may switch tasks. So lines wait for the call's end.
+# Any of the library's threads may warn, and logging may switch tasks. So lines are queued until
+# the call returns.
 const log_lines = Tuple{Cint,String}[]
 const log_lock = Threads.SpinLock()
 

@@ -53,10 +53,10 @@ function factorize(name, @nospecialize(operands), @nospecialize(outs); keywords.
     a = first(operands)
     if a isa Union{Hermitian,Symmetric{<:Real}} && name in (:eigh, :eigvalsh, :cholesky)
         uplo = Symbol(a.uplo)
-        # Cholesky's factor is of the triangle that it reads.
-        turns = name == :cholesky && uplo != get(keywords, :uplo, :L)
+        # The factor is of the triangle that is read, so the other factor needs the adjoint.
+        is_adjoint = name == :cholesky && uplo != get(keywords, :uplo, :L)
         settings = name == :cholesky ? keywords : (; keywords..., uplo)
-        return factorize(name, (turns ? parent(a)' : parent(a),), outs; settings...)
+        return factorize(name, (is_adjoint ? parent(a)' : parent(a),), outs; settings...)
     end
     tensors = map(batch_first, operand_tensors(operands))
     batch_rank = maximum(tensor -> max(length(tensor.shape) - 2, 0), tensors)
@@ -138,7 +138,7 @@ for (name, outs, operands) in [
     text = """
             Einfold.$filling($(join([outs; operands], ", ")); keywords...)
 
-        As [`$name`](@ref), into strided arrays or `.npy` files. The operands stay as they are.
+        As [`$name`](@ref), into strided arrays, stores or files. The operands stay as they are.
         """
     @eval @doc $text function $filling($(outs...), $(operands...); keywords...)
         factorize($(QuoteNode(name)), ($(operands...),), ($(outs...),); keywords...)

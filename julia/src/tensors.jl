@@ -25,13 +25,14 @@ struct CTensor
     whole_shape::Ptr{Int64}
     origin::Ptr{Int64}
     conjugated::Int64
+    store::Ptr{Cvoid}
 end
 
-blank_tensor() = CTensor(sizeof(CTensor), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+blank_tensor() = CTensor(sizeof(CTensor), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 element_type(tensor::CTensor) = ELEMENT_TYPES[tensor.dtype+1]
 shape_of(tensor::CTensor) = Int[unsafe_load(tensor.shape, axis) for axis in 1:tensor.rank]
 
-"An array, a file or a mere shape. Its `CTensor` is valid while it is preserved."
+"An array, a file, a store or only a shape. Its `CTensor` is valid while it is preserved."
 struct Tensor
     owner::Any
     data::Ptr{Cvoid}
@@ -42,14 +43,17 @@ struct Tensor
     conjugated::Bool
 end
 
-function CTensor(tensor::Tensor)
+function CTensor(tensor::Tensor, store = nothing)
     is_file = !isnothing(tensor.path)
     CTensor(sizeof(CTensor), tensor.data, pointer(tensor.shape), pointer(tensor.strides),
             length(tensor.shape), tensor.dtype, is_file, 0, is_file ? pointer(tensor.path) : C_NULL,
-            C_NULL, C_NULL, tensor.conjugated)
+            C_NULL, C_NULL, tensor.conjugated, isnothing(store) ? C_NULL : store.user_data)
 end
 
-with_c_tensors(use, tensors::Vector{Tensor}) = GC.@preserve tensors use(map(CTensor, tensors))
+function with_c_tensors(use, tensors::Vector{Tensor})
+    stores = Union{CStore,Nothing}[x.owner isa Store ? CStore(x) : nothing for x in tensors]
+    GC.@preserve tensors stores use(CTensor[CTensor(x, store) for (x, store) in zip(tensors, stores)])
+end
 
 column_major(shape) = Int64[prod(shape[1:axis-1]) for axis in eachindex(shape)]
 
@@ -76,7 +80,7 @@ Stands for `conj(A)` as an operand, without a copy. `A` may also be a file's pat
 """
 conjugated(operand) = Conjugated(operand)
 
-# The array where it lies, or `nothing` if no strides describe it.
+# The array as a tensor without a copy, or `nothing` if no strides describe it.
 in_place(@nospecialize(array::AbstractArray)) = applicable(strides, array) ? by_strides(array) : nothing
 
 function by_strides(@nospecialize(array::AbstractArray))
@@ -125,7 +129,7 @@ end
 operand_tensor(number::Number) = operand_tensor(fill(number))
 operand_tensor(wrapper::Conjugated) = flipped(operand_tensor(wrapper.operand))
 operand_tensor(other) = throw(ArgumentError(
-    "an operand is a $(typeof(other)), but must be an array, a number or a file's path."))
+    "an operand is a $(typeof(other)), but must be an array, a number, a path or an Einfold.Store."))
 
 function operand_tensor(path::AbstractString)
     '\0' in path && throw(ArgumentError("a path has a null character."))
@@ -144,7 +148,7 @@ output_tensor(path::AbstractString) = operand_tensor(path)
 function output_tensor(@nospecialize(out))
     tensor = out isa AbstractArray ? in_place(out) : nothing
     (isnothing(tensor) || tensor.conjugated) && throw(ArgumentError(
-        "an output is a $(typeof(out)), but must be a strided array or a file's path."))
+        "an output is a $(typeof(out)), but must be a strided array, a path or an Einfold.Store."))
     tensor
 end
 

@@ -13,6 +13,7 @@ run_julia(code) =
     include("einsum.jl")
     include("linalg.jl")
     include("decompose.jl")
+    include("stores.jl")
     include("process.jl")
     include("release.jl")
 end

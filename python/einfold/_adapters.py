@@ -12,10 +12,14 @@ import numpy as np
 
 from einfold._blocks import Block, BlockShape
 from einfold._errors import TracedError
+from einfold._stores import Store, operand_store, output_store
 
 _HOST_DLPACK_TYPES = (1, 3, 11)
 _ROCM_DLPACK_TYPE = 10
 _LEGACY_DEFAULT_STREAM = 1
+
+# Their arrays look like stores, but are indexed by labels or are sparse.
+_NO_STORES = {"pandas", "scipy", "sparse"}
 
 
 class Adapter:
@@ -29,6 +33,10 @@ class Adapter:
 
     def prepare_operand(self, array: Any) -> Any:
         """The same for an array that is only read."""
+        return self.prepare(array)
+
+    def prepare_out(self, array: Any) -> Any:
+        """The same for an array that is written."""
         return self.prepare(array)
 
     def export(self, array: Any) -> object:
@@ -148,6 +156,31 @@ class _File(_NumPy):
 
     def is_writable(self, array: Any) -> bool:
         return True
+
+
+class _Store(_File):
+    """Whatever else can be indexed. An operand may still turn out to be for numpy.asarray."""
+
+    def prepare(self, array: Any) -> Any:
+        found = operand_store(array)
+        return self._checked(found) if isinstance(found, Store) else NUMPY.prepare(found)
+
+    def prepare_out(self, array: Any) -> Any:
+        return self._checked(output_store(array))
+
+    @staticmethod
+    def _checked(store: Store) -> Store:
+        NUMPY.prepare(np.empty(0, store.dtype))
+        return store
+
+    def export(self, array: Any) -> object:
+        return array.export() if isinstance(array, Store) else array
+
+    def copy_back(self, prepared: Any, out: Any) -> None:
+        """The core has written into it."""
+
+    def is_writable(self, array: Any) -> bool:
+        return hasattr(array, "__setitem__")
 
 
 def _may_transform(torch: Any) -> bool:
@@ -290,7 +323,8 @@ class _Sharded(Adapter):
     @staticmethod
     def _inner(array: Any) -> tuple[Adapter, Any]:
         local = array.local if isinstance(array, Block) else array
-        return ADAPTER_OF_TYPE[type(local)], local
+        adapter = ADAPTER_OF_TYPE[type(local)]
+        return NUMPY if adapter is STORE else adapter, local
 
     def prepare(self, array: Any) -> Any:
         adapter, local = self._inner(array)
@@ -335,6 +369,7 @@ class _Sharded(Adapter):
 NUMPY = _NumPy()
 SHARDED = _Sharded()
 FILE = _File()
+STORE = _Store()
 
 
 class _ByType(dict[type, Adapter]):
@@ -346,7 +381,7 @@ class _ByType(dict[type, Adapter]):
     }
 
     def __missing__(self, kind: type) -> Adapter:
-        packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+        packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
         known = [self._BY_PACKAGE[name] for name in packages if name in self._BY_PACKAGE]
         if issubclass(kind, str | os.PathLike):
             adapter: Adapter = FILE
@@ -354,13 +389,23 @@ class _ByType(dict[type, Adapter]):
             adapter = SHARDED
         elif known:
             adapter = known[0]
+        elif hasattr(kind, "__dlpack__"):
+            adapter = Adapter()
+        elif (
+            packages[0] == "builtins"
+            or _NO_STORES & {*packages}
+            or hasattr(kind, "__array_interface__")
+        ):
+            adapter = NUMPY
         else:
-            adapter = Adapter() if hasattr(kind, "__dlpack__") else NUMPY
+            adapter = (
+                STORE if hasattr(kind, "__getitem__") or hasattr(kind, "__setitem__") else NUMPY
+            )
         self[kind] = adapter
         return adapter
 
 
-ADAPTER_OF_TYPE = _ByType()
+ADAPTER_OF_TYPE = _ByType({Store: STORE})
 
 
 def exported(array: Any) -> object:

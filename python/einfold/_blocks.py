@@ -24,3 +24,7 @@ class BlockShape(tuple[int, ...]):
 
     whole: Sequence[int]
     origin: Sequence[int]
+
+
+def slices_of(origin: Sequence[int], extents: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + n) for start, n in zip(origin, extents, strict=True))

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, SHARDED, Adapter
+from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, SHARDED, STORE, Adapter
 from einfold._options import dtype_name
+from einfold._stores import apart_from
 from einfold._terms import Terms
 
 
@@ -15,16 +16,23 @@ class CallArrays:
 
     __slots__ = ("adapter", "adapters", "arrays", "operands", "prototype", "stream")
 
-    def __init__(self, operands: Sequence[Any], out: Any = None) -> None:
+    def __init__(self, operands: Sequence[Any], out: Any = None, outs: Sequence[Any] = ()) -> None:
+        """`out` has a say in the prototype. `outs` are further arrays that the call writes."""
         self.adapters = [ADAPTER_OF_TYPE[type(operand)] for operand in operands]
         pairs = zip(self.adapters, operands, strict=True)
         self.arrays = [adapter.prepare_operand(operand) for adapter, operand in pairs]
         self.adapter: Adapter = NUMPY
         self.prototype = None
         self.stream = 0
-        if self.adapters.count(NUMPY) == len(operands) and out is None:
+        if self.adapters.count(NUMPY) == len(operands) and out is None and not outs:
             self.operands = _core.Operands(self.arrays)
             return
+        for target in (out, *outs):
+            adapter = ADAPTER_OF_TYPE[type(target)]
+            if adapter is STORE or STORE in self.adapters:
+                written = output_adapter(target).prepare_out(target) if adapter is STORE else target
+                self.arrays = [apart_from(array, written) for array in self.arrays]
+                self.adapters = [ADAPTER_OF_TYPE[type(array)] for array in self.arrays]
         members = list(zip(self.adapters, self.arrays, strict=True))
         self.operands = _core.Operands([adapter.export(array) for adapter, array in members])
         self._choose_prototype(members if out is None else [*members, (output_adapter(out), out)])
@@ -35,7 +43,7 @@ class CallArrays:
         foreign = (
             [member for member in members[: len(self.arrays)] if member[0] is SHARDED]
             or on_gpu
-            or [member for member in members if member[0] not in (NUMPY, FILE)]
+            or [member for member in members if member[0] not in (NUMPY, FILE, STORE)]
         )
         if foreign:
             self.adapter, self.prototype = foreign[0]
@@ -95,10 +103,22 @@ class CallArrays:
 
 def output_adapter(out: Any) -> Adapter:
     adapter = ADAPTER_OF_TYPE[type(out)]
-    if adapter not in (FILE, SHARDED) and not hasattr(out, "__dlpack__"):
-        raise TypeError(f"`out` is a {type(out).__name__}, but must be an array or a file's path.")
+    if adapter not in (FILE, SHARDED, STORE) and not hasattr(out, "__dlpack__"):
+        raise TypeError(f"`out` is a {type(out).__name__}, but must be an array, store or path.")
     if isinstance(out, str) and out.isidentifier():
         raise TypeError(f"`out` is {out!r}, but must be an array or a path such as '{out}.npy'.")
     if not adapter.is_writable(out):
         raise ValueError("`out` is read-only. Pass a writable array, or leave it out.")
     return adapter
+
+
+def export_out(out: Any) -> object:
+    """For calls that write into `out` itself, and never into a copy."""
+    adapter = output_adapter(out)
+    target = adapter.prepare_out(out)
+    if adapter is not STORE and target is not out and getattr(target, "base", None) is None:
+        raise ValueError("`out` is unaligned, byte-swapped or lazily conjugated.")
+    if adapter.gpu(target) is not None:
+        adapter.make_ready(target)
+    adapter.mark_written(out)
+    return adapter.export(target)

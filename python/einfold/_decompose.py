@@ -1,15 +1,13 @@
 """QR and SVD of tensors, by subscripts."""
 
 import operator
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from einfold import _core
-from einfold._call_arrays import CallArrays
+from einfold._call_arrays import CallArrays, export_out
 from einfold._dynamo import is_compiling, uncompiled
-from einfold._factorize import DryRun
-from einfold._mapped import mapped
+from einfold._factorize import DryRun, listed
 from einfold._options import dtype_name, merged, to_core
 from einfold._paths import extents_of, is_shape
 from einfold._report import latest
@@ -57,18 +55,25 @@ def _run(
     how = _decomposition(subscripts, keywords)
     how.contracts = contracts
     return_info = keywords.pop("return_info", False)
+    outs = listed(keywords.pop("out", None))
+    if len(outs) not in (0, 2, 3):
+        raise ValueError("`out` must be (left, right) or (left, values, right), with None for any.")
     options = to_core(merged(keywords))
-    call = CallArrays(
-        [mapped(x, keywords) if isinstance(x, str | os.PathLike) else x for x in operands]
-    )
+    call = CallArrays(operands, outs=outs)
+    wanted = dict(zip((_LEFT, _RIGHT) if len(outs) == 2 else range(3), outs, strict=False))
     factors: dict[int, Any] = {}
 
     def allocate(factor: int, shape: list[int], strides: list[int], dtype: str) -> object:
-        factors[factor] = _new_factor(call, shape, strides, dtype)
-        return call.adapter.export(factors[factor])
+        if (given := wanted.get(factor)) is None:
+            factors[factor] = _new_factor(call, shape, strides, dtype)
+            return call.adapter.export(factors[factor])
+        factors[factor] = given
+        return export_out(given)
 
     outcome = how.run(subscripts, call.operands, allocate, options, call.stream)
     latest.report = outcome[0]
+    if wanted.get(_VALUES) is not None and _VALUES not in factors:
+        raise ValueError("`out` has a place for singular values, but this call gives none.")
     is_qr = _VALUES not in factors and how.partition is None
     results = tuple(map(factors.get, (_LEFT, _RIGHT) if is_qr else (_LEFT, _VALUES, _RIGHT)))
     return (*results, DecomposeInfo(*outcome[1:])) if return_info else results
@@ -87,7 +92,8 @@ def decompose(subscripts: str, operand: Any, /, **keywords: Any) -> Any:
     - `partition`: multiply them into "U", "V", or their roots into both, "UV". `s` is then None.
 
     One value is always kept. `iterations` makes "randomized" more exact; the default is 4.
-    `return_info=True` appends a DecomposeInfo. Other keywords are options.
+    `return_info=True` appends a DecomposeInfo. Other keywords are options. `out` has an array, a
+    store, a path or None for each factor. Only a path suits a factor whose extent is not known.
 
     In place of the operand, give its shape as a tuple for a dry run, as of `linalg.dry_run`.
     """

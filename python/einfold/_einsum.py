@@ -37,7 +37,7 @@ def _checked_order(order: str | None) -> str:
 def _run_into(plan_for: Callable[[object], _core.Plan], call: CallArrays, out: Any) -> Any:
     """`plan_for` gets the exported output."""
     adapter = ADAPTER_OF_TYPE[type(out)]
-    target = adapter.prepare(out)
+    target = adapter.prepare_out(out)
     handle = adapter.export(target)
     planned = plan_for(handle)
     adapter.mark_written(out)
@@ -126,8 +126,9 @@ def einsum(
 ) -> Any:
     """Contract tensors of any size, within memory budgets. The arguments are numpy.einsum's.
 
-    Operands are arrays of NumPy, torch, CuPy or JAX, or paths of files. The result has their
-    type and device. With `out`, which may be a path too, it goes there. A result is never a view.
+    Operands are arrays of NumPy, torch, CuPy or JAX, paths of files, or stores: objects with
+    `shape`, `dtype` and indexing by slices, such as h5py's datasets. The result has the arrays'
+    type and device, and is never a view. With `out`, which may be a path or a store, it goes there.
     It takes part in torch's autograd, and gradients keep to the same budgets.
 
     `dtype` and `casting` are as in NumPy. `optimize` may give a path, a Plan, a cotengra tree or

@@ -10,7 +10,7 @@ import numpy as np
 
 from einfold import _core
 from einfold._adapters import FILE, exported
-from einfold._call_arrays import CallArrays, output_adapter
+from einfold._call_arrays import CallArrays, export_out
 from einfold._collective import collectively, comm_of
 from einfold._dynamo import is_compiling, uncompiled
 from einfold._like_numpy import in_subclass, is_tiny_single, narrowed, stand_in, widened
@@ -111,18 +111,21 @@ def _may_replace(call: CallArrays, dtype: str, values: Mapping[str, Any]) -> boo
     )
 
 
+def listed(out: Any) -> list[Any]:
+    return list(out) if isinstance(out, tuple | list) else [] if out is None else [out]
+
+
 def _outs(name: str, out: Any, count: int) -> list[Any]:
     if out is None:
         return [None] * count
-    outs = list(out) if isinstance(out, tuple | list) else [out]
+    outs = listed(out)
     if len(outs) != count:
         raise ValueError(f"this {name} has {count} results, but `out` has {len(outs)}.")
     return outs
 
 
 def _comm_for(operands: Sequence[Any], out: Any, keywords: Mapping[str, Any]) -> Any:
-    outs = out if isinstance(out, tuple | list) else [out]
-    return comm_of(merged({"comm": keywords.get("comm")}), (*operands, *outs))
+    return comm_of(merged({"comm": keywords.get("comm")}), (*operands, *listed(out)))
 
 
 def _maker_of(result: Any) -> Callable[[], Any]:
@@ -223,7 +226,7 @@ def _run(
     problem = _problem(name, keywords)
     values = merged(keywords)
     core_options = to_core(values)
-    call = CallArrays(widened(operands) if widen else operands)
+    call = CallArrays(widened(operands) if widen else operands, outs=listed(out))
     _check_matrices(name, *call.arrays)
     described = problem.describe(call.operands, core_options)
     results = _outs(name, out, len(described) - with_status) + [None] * with_status
@@ -233,17 +236,8 @@ def _run(
     handles = []
     for number, given in enumerate(results):
         if given is None:
-            adapter, target = call.adapter, _new_result(call, *described[number])
-            results[number] = target
-        else:
-            adapter = output_adapter(given)
-            target = adapter.prepare(given)
-            if target is not given and getattr(target, "base", None) is None:
-                raise ValueError("`out` is unaligned, byte-swapped or lazily conjugated.")
-            if adapter.gpu(target) is not None:
-                adapter.make_ready(target)
-            adapter.mark_written(given)
-        handles.append(adapter.export(target))
+            results[number] = _new_result(call, *described[number])
+        handles.append(call.adapter.export(results[number]) if given is None else export_out(given))
     latest.report = problem.run(call.operands, handles, core_options, call.stream)
     if widen:
         results = [narrowed(x) for x in results]

@@ -9,7 +9,7 @@ import numpy as np
 
 from einfold import _core
 from einfold._adapters import ADAPTER_OF_TYPE
-from einfold._blocks import Block
+from einfold._blocks import Block, slices_of
 from einfold._collective import collectively
 from einfold._einsum import einsum
 from einfold._options import dtype_name, merged, to_core
@@ -28,7 +28,8 @@ class Ranks:
 
     def block(self, shape: Sequence[int]) -> tuple[slice, ...]:
         """The index of this rank's block, when a tensor of that shape is cut into even ones."""
-        return _index(*self._core.block_of(_extents(shape)))
+        extents, origin = self._core.block_of(_extents(shape))
+        return slices_of(origin, extents)
 
     def __repr__(self) -> str:
         return f"<einfold.Ranks: rank {self.rank} of {self.size}>"
@@ -77,7 +78,7 @@ class Shard(Block):
     @property
     def index(self) -> tuple[slice, ...]:
         """Where `local` is in the whole: `whole[shard.index]`."""
-        return _index(self.local.shape, self.origin)
+        return slices_of(self.origin, self.local.shape)
 
     def gather(self, **keywords: Any) -> Any:
         """Collective: the whole tensor, on every rank. The keywords are options."""
@@ -107,7 +108,3 @@ class Shard(Block):
 
 def _extents(shape: Sequence[int]) -> list[int]:
     return [operator.index(extent) for extent in shape]
-
-
-def _index(extents: Sequence[int], origin: Sequence[int]) -> tuple[slice, ...]:
-    return tuple(slice(start, start + n) for start, n in zip(origin, extents, strict=True))

@@ -1,9 +1,9 @@
 """Dense factorizations of any size, within memory budgets. The arguments are numpy.linalg's.
 
-Operands are arrays of NumPy, torch, CuPy or JAX, or paths of files, and any dimensions before
+Operands are arrays of NumPy, torch, CuPy or JAX, stores, or paths, and any dimensions before
 the last two are a batch. Results have the operands' array type and device. All also take:
 
-- `out`: an array or a path for the result, or a tuple with one of those or None for each result.
+- `out`: an array, a store or a path, or a tuple with one of those or None for each result.
 - `on_failure`: with "nan", a member that fails gets NaN in place of a LinAlgError, and the call
   returns `(result, status)`. A member's status is 0, or the pivot that failed counted from 1, or
   -1 for input that is not finite, or -2 if an iteration did not converge.

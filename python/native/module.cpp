@@ -120,12 +120,6 @@ void bind_inputs(nb::module_& module) {
 
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
-      .def_static("configured",
-                  [](std::string_view name) {
-                    const Options::Values values = Options::configured().values();
-                    const auto found = values.find(name);
-                    return nb::bytes(found == values.end() ? "" : found->second.c_str());
-                  })
       .def("set", [](Options& options, std::string_view name, const nb::bytes& value) {
         options.set(name, {value.c_str(), value.size()});
       });

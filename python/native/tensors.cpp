@@ -5,8 +5,11 @@
 #include <nanobind/stl/vector.h>
 
 #include <bit>
+#include <cstring>
+#include <numeric>
 
 #include "einfold/error.hpp"
+#include "einfold/store.hpp"
 
 namespace einfold::python {
 namespace {
@@ -92,6 +95,39 @@ Tensor from_capsule(nb::handle capsule) {
   return tensor;
 }
 
+// Python gets copies, which it may keep. The functions borrow `fields`, so that a plan can hold
+// them without keeping the caller's object alive, and drop them without the GIL.
+Tensor from_store(nb::handle fields) {
+  using Extents = std::vector<std::int64_t>;
+  const DType dtype = parse_dtype(nb::cast<std::string>(fields[1]));
+  const auto bytes_in = [dtype](Store::Indices extents) {
+    return std::accumulate(extents.begin(), extents.end(), std::int64_t{size_of(dtype)},
+                           std::multiplies());
+  };
+  const auto listed = [](Store::Indices numbers) {
+    return Extents(numbers.begin(), numbers.end());
+  };
+  return tensor_of({.dtype = dtype,
+                    .shape = nb::cast<Extents>(fields[0]),
+                    .chunks = nb::cast<Extents>(fields[2]),
+                    .read =
+                        [=](Store::Indices origin, Store::Indices extents, void* data) {
+                          const nb::gil_scoped_acquire gil;
+                          const Buffer box(fields[4](listed(origin), listed(extents)),
+                                           PyBUF_SIMPLE);
+                          std::memcpy(data, box.view().buf, bytes_in(extents));
+                        },
+                    .write =
+                        [=](Store::Indices origin, Store::Indices extents, const void* data) {
+                          const nb::gil_scoped_acquire gil;
+                          const nb::object box = nb::steal(PyByteArray_FromStringAndSize(
+                              static_cast<const char*>(data), bytes_in(extents)));
+                          if (!box) throw nb::python_error();
+                          fields[5](listed(origin), listed(extents), box);
+                        },
+                    .identity = nb::cast<nb::bytes>(fields[3]).c_str()});
+}
+
 }  // namespace
 
 Buffer::Buffer(nb::handle source, int flags) : view_(new Py_buffer{}) {
@@ -105,7 +141,7 @@ void Buffer::Release::operator()(Py_buffer* view) const {
 
 void Tensors::add(nb::handle source, bool is_output) {
   if (PyCapsule_CheckExact(source.ptr())) {
-    capsules_.push_back(nb::borrow(source));
+    kept_.push_back(nb::borrow(source));
     tensors_.push_back(from_capsule(source));
   } else if (nb::isinstance<nb::list>(source) && nb::len(source) == 3) {
     add(source[0], is_output);
@@ -119,6 +155,9 @@ void Tensors::add(nb::handle source, bool is_output) {
     const std::string path(bytes.c_str(), bytes.size());
     if (path.find('\0') != std::string::npos) throw nb::value_error("a path has a null character.");
     tensors_.push_back(is_output ? output_file(path) : input_file(path));
+  } else if (nb::isinstance<nb::tuple>(source) && nb::len(source) > 2) {
+    kept_.push_back(nb::borrow(source));
+    tensors_.push_back(from_store(source));
   } else if (nb::isinstance<nb::tuple>(source)) {
     tensors_.push_back({.dtype = parse_dtype(nb::cast<std::string>(source[1])),
                         .shape = nb::cast<std::vector<std::int64_t>>(source[0])});

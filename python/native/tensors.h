@@ -35,6 +35,7 @@ class Tensors {
   ~Tensors() = default;
 
   // `source` is a buffer, a DLPack capsule, the path of a file as bytes, or a (shape, dtype) pair.
+  // A store is the tuple (shape, dtype, chunks, identity, read, write).
   // Alone in a list, it stands for its complex conjugate.
   // A block is the list [source, whole shape, origin].
   void add(nanobind::handle source, bool is_output);
@@ -43,7 +44,7 @@ class Tensors {
 
  private:
   std::vector<Tensor> tensors_;
-  std::vector<nanobind::object> capsules_;
+  std::vector<nanobind::object> kept_;
   std::vector<Buffer> buffers_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "contract/request.h"
 #include "einfold/ranks.hpp"
+#include "einfold/store.hpp"
 #include "machine/settings.h"
 
 namespace einfold {
@@ -11,6 +12,7 @@ namespace {
 
 constexpr size_t least_tensor_size = offsetof(einfold_tensor, whole_shape);
 constexpr size_t least_control_size = offsetof(einfold_control, user_data) + sizeof(void*);
+constexpr size_t least_store_size = offsetof(einfold_store, identity) + sizeof(void*);
 
 // A larger size is no later release's, but one that was never set.
 constexpr size_t most_struct_size = 4096;
@@ -36,6 +38,41 @@ T* element_at(T* first, size_t index) {
   if (element->size == first->size) return element;
   fail_value("einfold_tensor ", index, " of an array has size ", element->size,
              ", but the first has ", first->size, ". Set each to sizeof(einfold_tensor).");
+}
+
+// A function that is NULL stays empty, and the call that needs it says so.
+template <class Data>
+auto checked_callback(int (*function)(void*, const int64_t*, const int64_t*, Data*),
+                      void* user_data, const char* name) {
+  std::function<void(Store::Indices, Store::Indices, Data*)> checked;
+  if (function == nullptr) return checked;
+  checked = [=](Store::Indices origin, Store::Indices extents, Data* data) {
+    const int code = function(user_data, origin.data(), extents.data(), data);
+    if (code == 0) return;
+    throw Error(EINFOLD_ERROR_STORE,
+                concat("a store's ", name, " returned ", code, " for the box of shape ",
+                       format_shape(Shape(extents.begin(), extents.end())), " at ",
+                       format_shape(Shape(origin.begin(), origin.end())), "."));
+  };
+  return checked;
+}
+
+// `described` has all but the store.
+Tensor with_store(const Tensor& described, const einfold_store* caller) {
+  const einfold_store given = read_sized(caller, least_store_size, "einfold_store");
+  if (described.is_block()) fail_value("a store is a whole tensor, and takes no whole_shape.");
+  Store store{.dtype = described.dtype,
+              .shape = described.shape,
+              .read = checked_callback(given.read, given.user_data, "read"),
+              .write = checked_callback(given.write, given.user_data, "write")};
+  if (given.chunks != nullptr) store.chunks.assign(given.chunks, given.chunks + store.shape.size());
+  const auto number = [](auto pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };
+  store.identity = given.identity != nullptr ? given.identity
+                                             : concat(number(given.read), " ", number(given.write),
+                                                      " ", number(given.user_data));
+  Tensor tensor = tensor_of(std::move(store));
+  tensor.conjugated = described.conjugated;
+  return tensor;
 }
 
 }  // namespace
@@ -103,7 +140,7 @@ void read_sized(const void* given, size_t least, void* own, size_t own_size, con
 
 Tensor from_c(const einfold_tensor& caller, bool is_output) {
   const einfold_tensor given = read_sized(&caller, least_tensor_size, "einfold_tensor");
-  if (given.place == EINFOLD_FILE && given.path != nullptr) {
+  if (given.place == EINFOLD_FILE && given.path != nullptr && given.store == nullptr) {
     Tensor file = is_output ? output_file(given.path) : input_file(given.path);
     file.conjugated = given.conjugated != 0;
     return file;
@@ -124,15 +161,17 @@ Tensor from_c(const einfold_tensor& caller, bool is_output) {
     return first == nullptr ? Shape{} : Shape(first, first + given.rank);
   };
   if (given.rank > 0) required(given.shape, "shape");
-  return {.data = given.data,
-          .dtype = static_cast<DType>(given.dtype),
-          .shape = numbers(given.shape),
-          .strides = numbers(given.strides),
-          .place = static_cast<Place>(given.place),
-          .device = given.device,
-          .whole_shape = numbers(given.whole_shape),
-          .origin = numbers(given.origin),
-          .conjugated = given.conjugated != 0};
+  Tensor tensor{.data = given.data,
+                .dtype = static_cast<DType>(given.dtype),
+                .shape = numbers(given.shape),
+                .strides = numbers(given.strides),
+                .place = static_cast<Place>(given.place),
+                .device = given.device,
+                .whole_shape = numbers(given.whole_shape),
+                .origin = numbers(given.origin),
+                .conjugated = given.conjugated != 0};
+  if (given.store != nullptr) return with_store(tensor, given.store);
+  return tensor;
 }
 
 std::vector<Tensor> from_c(const einfold_tensor* tensors, size_t count, bool are_results) {

@@ -14,6 +14,8 @@ TEST(CApi, GivesErrorsAsStatuses) { EXPECT_EQ(c_gets_errors_as_statuses(), 0); }
 TEST(CApi, FactorsAndGivesAStatus) { EXPECT_EQ(c_factors_and_gets_a_status(), 0); }
 TEST(CApi, TakesStructsOfOtherSizes) { EXPECT_EQ(c_passes_structs_of_other_sizes(), 0); }
 TEST(CApi, DecomposesIntoTheCallersMemory) { EXPECT_EQ(c_decomposes_into_its_own_memory(), 0); }
+TEST(CApi, StreamsTheCallersStores) { EXPECT_EQ(c_streams_its_own_stores(), 0); }
+TEST(CApi, ReportsAStoreThatFails) { EXPECT_EQ(c_hears_of_a_store_that_fails(), 0); }
 
 TEST(CApi, SavesAndLoadsAPlan) {
   const einfold::TemporaryFolder folder;

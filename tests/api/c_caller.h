@@ -7,4 +7,6 @@ int c_saves_and_loads_a_plan(const char* path);
 int c_gets_errors_as_statuses(void);
 int c_factors_and_gets_a_status(void);
 int c_passes_structs_of_other_sizes(void);
+int c_streams_its_own_stores(void);
+int c_hears_of_a_store_that_fails(void);
 int c_decomposes_into_its_own_memory(void);

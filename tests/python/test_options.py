@@ -3,14 +3,12 @@
 import functools
 import json
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from support import run_command
 
 import einfold
-from einfold._mapped import mapped
 
 
 def devices_used(**options):
@@ -130,5 +128,6 @@ def test_the_variable_reaches_shapes_and_decoded_files(tmp_path, monkeypatch):
     words = ("cholesky", "--dry-run", "--shapes", "9x9")
     assert "float32" in run_command(*words, EINFOLD_CONFIG="--dtype float32").stdout
     (tmp_path / "a.txt").write_text("1 2\n3 4\n")
-    monkeypatch.setenv("EINFOLD_CONFIG", f"--scratch {tmp_path}")
-    assert tmp_path in Path(mapped(tmp_path / "a.txt", {}).filename).parents
+    monkeypatch.setenv("EINFOLD_CONFIG", f"--scratch {tmp_path}/absent")
+    with pytest.raises(einfold.SetupError, match="absent"):
+        einfold.decompose("ij->ix,xj", tmp_path / "a.txt")

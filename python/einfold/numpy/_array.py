@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, exported
+from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, STORE, exported
 from einfold._errors import AxisError
 from einfold._options import _in_force, file_name, to_core
 from einfold._report import latest
+from einfold._stores import Store, operand_store
 from einfold.numpy._coverage import missing, not_covered
 
 native: Any = _core.arrays
@@ -385,6 +386,12 @@ def as_array(source: Any, dtype: Any = None) -> ndarray:
     elif _holds_arrays(source):
         rows = [as_array(row, dtype)[None]._handle for row in source]
         array = ndarray(native.concatenate(rows, 0))
+    elif ADAPTER_OF_TYPE[type(source)] is STORE:
+        found = operand_store(source)
+        if not isinstance(found, Store):
+            return as_array(found, dtype)
+        number_of(found.dtype)
+        array = ndarray(native.copy_of(found.export()))
     elif ADAPTER_OF_TYPE[type(source)] in (NUMPY, FILE):
         values = np.asarray(source, dtype)
         number_of(values.dtype.newbyteorder("="))
@@ -417,6 +424,10 @@ def dtype_beside(out: Any, *arrays: ndarray) -> Any:
     return np.result_type(target.dtype, *(array.dtype for array in arrays))
 
 
+def is_store(target: Any) -> bool:
+    return ADAPTER_OF_TYPE[type(target)] is STORE
+
+
 def deliver(result: ndarray, out: Any, casting: Any = "same_kind") -> Any:
     """The result, or `out` with the result in it."""
     if isinstance(out, tuple):
@@ -426,9 +437,14 @@ def deliver(result: ndarray, out: Any, casting: Any = "same_kind") -> Any:
     if isinstance(out, str | os.PathLike):
         native.save(file_name(out), result._handle)
         return out
-    if out.shape != result.shape:
+    target = STORE.prepare_out(out) if is_store(out) else out
+    if target.shape != result.shape:
         raise ValueError(f"`out` has shape {out.shape}, but the result has shape {result.shape}.")
-    if not np.can_cast(result.dtype, out.dtype, casting):
-        raise TypeError(f"cannot cast the result from {result.dtype} to {out.dtype}.")
-    out[...] = result if isinstance(out, ndarray) else result.__array__()
+    if not np.can_cast(result.dtype, target.dtype, casting):
+        raise TypeError(f"cannot cast the result from {result.dtype} to {target.dtype}.")
+    if target is out:
+        out[...] = result if isinstance(out, ndarray) else result.__array__()
+    else:
+        result.astype(target.dtype, copy=False)._handle.read(target.export())
+        note_report()
     return out

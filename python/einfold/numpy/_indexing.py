@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import as_array, checked_axis, deliver, native, ndarray, operand
-from einfold.numpy._elementwise import where
+from einfold.numpy._array import as_array, checked_axis, deliver, is_store, native, ndarray, operand
+from einfold.numpy._elementwise import call, where
 from einfold.numpy._shapes import broadcast_to, moveaxis
 
 __all__ = [
@@ -210,6 +210,12 @@ def extract(condition: Any, arr: Any) -> Any:
 
 
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if is_store(dst):
+        if type(src) in (bool, int, float, complex):
+            src = np.result_type(src, dst.dtype).type(src)
+        values = src if where is True else call("where", where, src, dst)
+        deliver(broadcast_to(values, dst.shape), dst, casting)
+        return
     if type(src) in (bool, int, float, complex):
         np.copyto(converted := np.empty((), dst.dtype), src, casting)
         src = converted[()]

@@ -1,0 +1,166 @@
+"""Stores: objects with `shape`, `dtype` and indexing by slices, which stream a box at a time."""
+
+import contextlib
+import operator
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from einfold._blocks import slices_of
+from einfold._options import dtype_name
+
+Array = np.ndarray[Any, Any]
+
+# What an object raises whose indexing is not NumPy's.
+_POOR_SLICING = (AttributeError, LookupError, NotImplementedError, TypeError, ValueError)
+
+# The HDF5 datasets in use, by their place in their file. Links can give one several names.
+_datasets: weakref.WeakValueDictionary[int, "Store"] = weakref.WeakValueDictionary()
+
+
+class Store:
+    """The caller's object, as the core reads or writes it. Raises TypeError if it is no store."""
+
+    def __init__(self, source: Any, is_output: bool) -> None:
+        self.source = source
+        self.name = f"the {type(source).__name__}"
+        try:
+            self.shape = tuple(map(operator.index, source.shape))
+            self.dtype = np.dtype(dtype_name(source.dtype))
+        except (AttributeError, TypeError) as error:
+            raise TypeError(f"{self.name} needs a shape and a dtype to be a store.") from error
+        self.chunks = _chunks_of(source, self.shape, is_output)
+        self.identity = _identity_of(source)
+        self.memory: Array | None = None  # the NumPy array whose views its boxes are, if any
+        if "h5py" in _packages_of(source) and hasattr(source, "id"):
+            self.identity = _datasets.setdefault(hash(source.id), self).identity
+
+    def probe(self) -> None:
+        """Tries its indexing, and takes the type that it really gives, which netCDF may scale."""
+        extents = origin = [0] * len(self.shape)
+        try:
+            box = self._box(origin, extents)
+        except _POOR_SLICING:
+            box = None
+        if box is None or box.dtype.name != self.dtype.name:  # an empty box may be a special case
+            extents = list(map(min, self.chunks or [1] * len(origin), self.shape))
+            if (box := self._box(origin, extents)) is not np.ma.masked:
+                self.dtype = box.dtype.newbyteorder("=")
+        if (owner := _owner_of(box)) is not box and owner is _owner_of(self._box(origin, extents)):
+            self.memory, self.identity = owner, f"object {id(owner)}"
+
+    def _box(self, origin: Sequence[int], extents: Sequence[int]) -> Array:
+        box: Array = np.asanyarray(self.source[slices_of(origin, extents)])
+        if box.shape != tuple(extents):
+            raise ValueError(
+                f"{self.name} gave shape {box.shape} for {_shown(origin, extents)}, "
+                f"but must give {tuple(extents)}."
+            )
+        return box
+
+    def read(self, origin: Sequence[int], extents: Sequence[int]) -> Array:
+        box = self._box(origin, extents)
+        if type(box) is not np.ndarray and np.ma.is_masked(box):
+            raise ValueError(
+                f"{self.name} has masked elements in {_shown(origin, extents)}. Fill them in, or "
+                "to take a netCDF variable's fill values, call its set_auto_mask(False)."
+            )
+        if not np.can_cast(box.dtype, self.dtype):
+            raise TypeError(
+                f"{self.name} gave {box.dtype} for {_shown(origin, extents)}, "
+                f"but its dtype is {self.dtype}."
+            )
+        return np.ascontiguousarray(box, self.dtype)
+
+    def write(self, origin: Sequence[int], extents: Sequence[int], data: bytearray) -> None:
+        self.source[slices_of(origin, extents)] = np.frombuffer(data, self.dtype).reshape(extents)
+
+    def export(self) -> object:
+        identity = os.fsencode(self.identity)
+        return self.shape, self.dtype.name, self.chunks, identity, self.read, self.write
+
+
+def _is_array_like(source: Any) -> bool:
+    """Whether numpy.asarray can read it whole."""
+    return any(hasattr(source, name) for name in ("__array__", "__array_interface__", "__len__"))
+
+
+def operand_store(source: Any) -> Store | Array:
+    """What is in memory anyway, or cannot be read by boxes, becomes NumPy's array."""
+    if getattr(source, "_in_memory", None) is True:  # xarray's
+        return np.asarray(source)
+    if not _is_array_like(source):
+        return Store(source, is_output=False)
+    try:
+        store = Store(source, is_output=False)
+        store.probe()
+    except _POOR_SLICING as error:
+        try:
+            return np.asarray(source)
+        except Exception:
+            raise error from None
+    return np.asarray(source) if store.dtype.kind == "O" else store
+
+
+def output_store(source: Any) -> Store:
+    store = Store(source, is_output=True)
+    if _is_array_like(source) and hasattr(source, "__getitem__"):
+        with contextlib.suppress(*_POOR_SLICING):
+            store.probe()
+    return store
+
+
+def apart_from(operand: Any, out: Any) -> Any:
+    """The operand, or a copy if it shares memory with `out` in a way that the core cannot see."""
+    if isinstance(operand, Store) == isinstance(out, Store):
+        return operand
+    store, array = (operand, out) if isinstance(operand, Store) else (out, operand)
+    if not (isinstance(array, np.ndarray) and np.may_share_memory(store.memory, array)):
+        return operand
+    return (store.read([0] * len(store.shape), store.shape) if store is operand else array).copy()
+
+
+def _owner_of(array: Array) -> Array:
+    return _owner_of(array.base) if isinstance(array.base, np.ndarray) else array
+
+
+def _shown(origin: Sequence[int], extents: Sequence[int]) -> str:
+    return f"[{', '.join(f'{part.start}:{part.stop}' for part in slices_of(origin, extents))}]"
+
+
+def _packages_of(source: Any) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+
+
+def _chunks_of(source: Any, shape: Sequence[int], is_output: bool) -> list[int]:
+    """Empty if it has none, or none that suit its shape."""
+    try:
+        if "netCDF4" in _packages_of(source):
+            given = source.chunking()
+        else:  # Zarr reads the chunks of a shard singly, but writes it whole
+            given = (is_output and getattr(source, "shards", None)) or source.chunks
+        # Dask lists the extents of all its chunks along each axis.
+        sizes = [operator.index(max(n) if isinstance(n, tuple) else n) for n in given]
+        pairs = zip(sizes, shape, strict=True)
+        return [max(size if 0 < size < extent else extent, 1) for size, extent in pairs]
+    except _POOR_SLICING:
+        return []
+
+
+def _identity_of(source: Any) -> str:
+    packages = _packages_of(source)
+    try:
+        if "h5py" in packages:
+            return f"{os.path.realpath(source.file.filename)}:{source.name}"
+        if "netCDF4" in packages:
+            group = source.group()
+            return f"{os.path.realpath(group.filepath())}:{group.path.rstrip('/')}/{source.name}"
+        if "zarr" in packages:
+            root = getattr(source.store, "root", None) or getattr(source.store, "path", None)
+            return os.path.realpath(f"{root}/{source.path}") if root else str(source.store_path)
+    except AttributeError:  # a view of a dataset, such as h5py's astype() gives
+        pass
+    return f"object {id(source)}"
