@@ -1,0 +1,68 @@
+"""No operation ignores an option in silence: it honours it, refuses it, or warns once."""
+
+import functools
+import json
+import re
+import subprocess
+import sys
+
+import option_probe
+import pytest
+from support import environment, run_command
+
+# These only permit something, so that exact work out of place honours them too.
+PERMISSIONS = {"precision", "overwrite"}
+LEGATES_SPELLINGS = {"gpus", "fbmem", "sysmem"}
+
+# For each of option_probe.OPERATIONS: h if it honours the option, r refuses, w warns.
+RULES = {
+    "devices": "hhhhhh",
+    "device_memory": "hhhhhh",
+    "host_memory": "hhhhhh",
+    "scratch": "hhhhhh",
+    "threads": "hhhhhh",
+    "on_pin_failure": "hhhhhh",
+    "dtype": "hhhwhh",
+    "casting": "hhhwhh",
+    "search_seconds": "hwhwhw",
+    "search_trials": "hwhwhw",
+    "seed": "hwhwhw",
+    "max_intermediate": "hwhwhw",
+    "slices": "hrrwhr",
+    "checkpoint": "hrrwhr",
+    "strip_exponent": "hrrwrr",
+    "comm": "hhhhhh",
+    "ranks": "rrrwrr",
+    "report": "hhhhhh",
+    "trace": "hhhwhh",
+}
+
+
+@functools.cache
+def outcomes_of(operation):
+    command = [sys.executable, option_probe.__file__, operation]
+    variables = environment(OPENBLAS_NUM_THREADS="1")
+    return json.loads(subprocess.check_output(command, env=variables))
+
+
+def test_the_table_has_every_option():
+    flags = re.findall(r"^  --([\w-]+)", run_command("help", "options").stdout, re.MULTILINE)
+    assert {flag.replace("-", "_") for flag in flags} == {*RULES} | PERMISSIONS | LEGATES_SPELLINGS
+
+
+@pytest.mark.parametrize("option", RULES)
+@pytest.mark.parametrize("operation", option_probe.OPERATIONS)
+def test_an_option_is_honoured_refused_or_warned_of(operation, option):
+    without, again, given = outcomes_of(operation)[option]
+    flag = "--" + option.replace("_", "-")
+    ignored = [text for text in given["warnings"] if text.startswith(f"{flag} has no effect")]
+    rule = RULES[option][list(option_probe.OPERATIONS).index(operation)]
+    if rule == "r":
+        assert given["error"].startswith(flag)
+    elif rule == "w":
+        assert len(ignored) == 1
+        assert given["result"] == without["result"]
+    else:
+        for outcome in (without, again, given):
+            del outcome["warnings"]
+        assert without == again != given
