@@ -2,14 +2,14 @@
 //
 // Screening for NaN and infinity takes a pass over the data and a wait for the device, which a
 // factorization of a millisecond cannot afford. So an unscreened Input is checked by the copy that
-// loads it, and the finding is returned together with the routine's status.
+// loads it, and a bad entry is reported together with the routine's status.
 #pragma once
 
 #include "linalg/input.h"
 
 namespace einfold::linalg {
 
-// Whether the operands are on the one GPU, and so small that checking them while loading pays.
+// Whether the operands are on the session's only GPU, and small enough to check while loading.
 bool checks_while_loading(Session& session, DType dtype, std::initializer_list<Matrix> operands);
 
 class Admission {
@@ -32,7 +32,7 @@ class Admission {
 
   Worker& worker_;
   Input a_;
-  Matrix marks_;  // a column for the routine, and one for the copies if they check
+  Matrix marks_;  // the routine's statuses; if unscreened, also the not-finite flags
 };
 
 }  // namespace einfold::linalg

@@ -1,7 +1,6 @@
-// Cholesky. Streamed, it is left-looking over slabs as wide as a device holds, so that each entry
-// is loaded and stored once, and only finished columns are read again. The first slab is the
-// leading corner, which has the most arithmetic for its bytes: that hides the first touch of a new
-// result.
+// Cholesky. The streamed form is left-looking over slabs as wide as a device holds, so each entry
+// is loaded and stored once, and only finished columns are read again. The leading corner goes
+// first: it has the most flops per byte, which hides the page faults of a newly allocated result.
 #include <algorithm>
 #include <cmath>
 
@@ -13,10 +12,10 @@
 namespace einfold::linalg {
 namespace {
 
-// Products need this depth to hide the transfers. More would add to the slower triangular solves.
+// Products need this depth to hide the transfers. Wider blocks move flops into the slower trsm.
 constexpr Index best_block = 1024;
 
-// The updates from this many columns take an H100 as long as a block takes to arrive.
+// On an H100, applying this many finished blocks to a new block takes as long as loading it.
 constexpr size_t early_blocks = 4;
 
 void cholesky_in_core(Worker& worker, const Input& a, const Matrix& l, const Matrix& status) {
@@ -43,7 +42,7 @@ struct Block {
   Matrix rows(Index from, Index count) const { return tile.row_range(from - row, count); }
 };
 
-// A(i:, j) -= L(i:, k) L(j, k)^H. `finished` has the rows from i on, and `head` any above its own.
+// A(i:, j) -= L(i:, k) L(j, k)^H. L(j, k) comes from `head` if it lies above `finished`.
 void update(Worker& worker, const Block& block, const Block& finished, const Block& head) {
   const Matrix factor =
       (block.column < finished.row ? head : finished).rows(block.column, block.tile.columns);
@@ -87,7 +86,7 @@ class StreamedCholesky {
     return round_up(rows * width_ * size_of(l_.dtype), Stack::alignment);
   }
 
-  // What the blocks must leave of a worker's memory: for potrf, and for passes over the homes.
+  // The bytes that the blocks leave free, for potrf's workspace and for scanning or filling homes.
   Index spare_bytes(const Worker& worker) const {
     return worker.workspace_bytes(Dense::potrf, l_.dtype, width_, width_) +
            (worker.available() / 128) + (2 * Stack::alignment);
@@ -97,7 +96,8 @@ class StreamedCholesky {
     return ceil_div(n_, session_.worker_count() == 1 ? 1 : 2 * session_.worker_count());
   }
 
-  // The corner leaves a quarter of the rows or more below it, whose products hide its reloading.
+  // Unless the whole matrix fits, about a quarter or more of the rows stay below the corner, so
+  // that the products on those rows hide the reloading of the corner.
   Index corner_order(const Worker& worker) const {
     Index room = worker.available() - spare_bytes(worker) - block_bytes(width_);
     Index order = width_;
@@ -121,7 +121,7 @@ class StreamedCholesky {
     for (Index j = 0; j < corner_; j += width_) {
       const size_t finished = std::min(blocks.size(), early_blocks);
       const Block& block = blocks.emplace_back(load_block(worker, j, j, corner_));
-      measure(worker, block.tile, sizes, Part::lower);  // which spares the host a pass
+      measure(worker, block.tile, sizes, Part::lower);  // saves a scan on the host
       for (size_t k = 0; k < finished; ++k) update(worker, block, blocks[k], blocks[k]);
       if (finished < early_blocks) finish(worker, block, block, infos);
     }
@@ -135,13 +135,13 @@ class StreamedCholesky {
         std::isinf(worker.fetch<double>(sizes, DType::float64).front())) {
       return false;
     }
-    // The zeros come first: they cost little in pages that the system has only just cleared.
+    // Zero the upper part first: that is cheap on pages that the system has just cleared.
     fill_home(session_, l_.row_range(0, corner_), 0, Part::above);
     for (const Block& block : blocks) store(worker, block, infos);
     return true;
   }
 
-  // The rows below the corner, of as many columns as fit. Returns the column at which they end.
+  // Factors the rows below the corner, in as many columns as fit. Returns the slab's end column.
   Index factor_slab(Worker& worker, Index first) {
     const Scope scope(session_);
     const Matrix infos = worker.allocate(DType::int32, infos_.rows);
@@ -228,7 +228,7 @@ void cholesky(Session& session, const Matrix& a, const std::function<Input()>& s
     return;
   }
   session.note("streamed Cholesky");
-  if (a.members > 1) screen();  // so that no member's fault waits for the earlier members
+  if (a.members > 1) screen();  // report a bad entry before factoring any member
   for (Index member = 0; member < a.members; ++member) {
     const Scope scope(session);
     const Chunk one{member, 1};

@@ -1,5 +1,5 @@
 // QR from the Cholesky factor of a^H a. One pass loses orthogonality as the square of the condition
-// number. If that leaves the columns nearly orthogonal, a second pass makes them so to rounding.
+// number. If Q is still nearly orthogonal, a second pass makes it orthogonal to rounding.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -11,7 +11,7 @@
 namespace einfold::linalg {
 namespace {
 
-// A GPU needs about this many results in a product to be full.
+// A product needs about this many output elements to fill a GPU.
 constexpr Index filling_results = Index{1} << 22;
 constexpr Index least_depth = 2048;
 constexpr Index gram_block = 256;

@@ -1,4 +1,4 @@
-// What least squares makes of singular values, in steps that no size of the entries can overflow.
+// The singular value cutoff of lstsq and pinv, and rescaling that cannot overflow.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 namespace einfold::linalg {
 
-// Each member has `count` descending values. Those up to `rcond` times the first count as zero.
+// Each member has `count` descending values. A value <= `rcond` times the largest counts as zero.
 struct Cutoff {
   Cutoff(std::span<const double> values, Index count, Index members, double rcond);
 

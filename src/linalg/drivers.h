@@ -1,4 +1,4 @@
-// The factorizations, on batches of any size at any homes. Each works in its results' type.
+// The factorizations, on batches of any size, stored anywhere. Each works in its results' type.
 //
 // `status` is one int32 for each member, which starts at 0 and becomes the pivot that failed,
 // counted from 1, or any other number if an iteration did not converge. The other results of such a
@@ -9,8 +9,8 @@
 
 namespace einfold::linalg {
 
-// From the lower triangle; `l` may be `a` itself. `screen` scans `a` for its scale factors, and is
-// called while the devices are busy. If the copies check the entries instead, `status` says so.
+// Reads the lower triangle; `l` may be `a` itself. `screen` scans `a` for non-finite entries. It is
+// skipped where loading checks the entries instead, and `status` then reports a bad entry.
 void cholesky(Session& session, const Matrix& a, const std::function<Input()>& screen,
               const Matrix& l, const Matrix& status);
 

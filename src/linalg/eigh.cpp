@@ -16,7 +16,7 @@ void eigh_in_core(Worker& worker, const Input& a, Index first, const Matrix& w, 
   const Matrix values = worker.allocate(w.dtype, n, 1, w.members);
   const Matrix info = worker.allocate(DType::int32, 1, 1, w.members);
   a.load(worker, work);
-  // LAPACK promises to ignore the rest, and cuSOLVER does not.
+  // LAPACK ignores the upper triangle, but cuSOLVER does not.
   if (!worker.is_cpu()) mirror_lower(worker, work);
   heevd(worker, work, values, !v.empty(), info);
   a.restore(worker, values);
@@ -46,7 +46,7 @@ void eigh(Session& session, const Input& a, Index first, const Matrix& w, const 
   const auto two_stage = [&](const Chunk& one) {
     eigh_in_two_stages(session, a.of(one), first, one(w), one(v));
   };
-  // The vendor's routine can give each device a member of its own.
+  // With several members and devices, the vendor's routine is preferred: one member per device.
   const bool is_serial = w.members == 1 || session.worker_count() == 1;
   if (is_serial && two_stage_wins(session.machine(), v.dtype, a.matrix.rows)) {
     return one_by_one(session, a, two_stage);

@@ -12,8 +12,8 @@ namespace {
 constexpr Index chunk_bytes_per_thread = 256 * KiB;
 constexpr Index gpu_chunk_bytes = 512 * MiB;
 
-// On an H100, a panel of 512 columns reaches 90% of the best rate. With narrower or more panels
-// than the two limits allow, a run would seem to hang, and its budget is likely mistyped.
+// On an H100, a panel of 512 columns reaches 90% of the best rate. With panels narrower than
+// least_panel, or more than most_panels, a run would seem to hang, so such a budget is refused.
 constexpr Index best_panel = 512;
 constexpr Index least_panel = 2;
 constexpr Index most_panels = 256;
@@ -101,7 +101,7 @@ SlabWidths choose_slab_widths(Session& session, Dense routine, DType dtype, Inde
   const Worker& worker = session.worker();
   // 2% of the memory is left for vectors and for alignment.
   const Index room = (worker.available() - (4 * Stack::alignment)) / size_of(dtype) / 50 * 49;
-  const Index panels = worker.is_cpu() ? 3 : 2;  // one for small homes still to come
+  const Index panels = worker.is_cpu() ? 3 : 2;  // the CPU reserves a panel for later homes
   const Index products = routine == Dense::geqrf ? 2 : 0;
   const auto slab_beside = [&](Index width) {
     return (room - (width * ((panels * rows) + (4 * width)))) / (rows + (products * width) + 2);

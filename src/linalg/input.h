@@ -17,15 +17,15 @@ struct Input {
 
   Matrix matrix;
 
-  // For each member: 1; or a power of two that brings huge or tiny entries to where their squares
-  // are safe; or NaN if one is not finite. Empty means that all are 1.
+  // For each member: 1; or a power of two that scales huge or tiny entries so that their squares
+  // stay in range; or NaN if an entry is not finite. Empty means that all factors are 1.
   std::span<const double> factors;
 
   // False until the entries have been scanned. Before that, only an Admission may load the matrix.
   bool is_screened = true;
 
-  // Set if singular values at the level of rounding matter to the result. Those depend on the
-  // method, so the driver follows LAPACK's gelsd, and finds the same matrix rank as NumPy.
+  // Set if singular values at the level of rounding matter to the result. Such values depend on the
+  // method, so the driver then follows LAPACK's gelsd, to find the same matrix rank as NumPy.
   bool keeps_noise = false;
 
   // Set if the results stay multiplied by the factors, since unscaled they might overflow.
@@ -37,7 +37,7 @@ struct Input {
     other.matrix = view;
     return other;
   }
-  Input with_result(const Matrix& restored) const;  // such as the R of its QR
+  Input with_result(const Matrix& restored) const;  // for a result after restore(), such as R
   Input of(const Chunk& chunk) const;
 
   // Copies the matrix times its factors. A member that is not finite becomes the identity, since
@@ -55,20 +55,20 @@ inline Input unscreened(const Matrix& matrix) {
   return input;
 }
 
-// An Input's factor, for a matrix whose largest entry is this.
+// The entry of Input::factors for a matrix with this largest entry.
 double factor_for(double largest, DType dtype);
 
 using InCore = std::function<void(Worker&, const Chunk&)>;
 
-// Runs `body` on chunks of the batch, dealt to the workers. If not even one member fits a worker,
-// it does nothing and returns false.
+// Runs `body` on chunks of the batch, round-robin over the workers. Does nothing and returns false
+// if not even one member fits a worker.
 bool in_chunks(Session& session, const Matrix& batch, const InCore& body);
 
 // Runs `body` on each member that is finite.
 void one_by_one(Session& session, const Input& batch,
                 const std::function<void(const Chunk&)>& body);
 
-// In core if it fits, and otherwise `streamed` for one member after the other.
+// Runs `in_core` on chunks if a member fits a worker, and otherwise `streamed` on each member.
 void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_core,
                          const std::function<void(const Chunk&)>& streamed);
 
@@ -77,8 +77,8 @@ struct SlabWidths {
   Index panel, slab;
 };
 
-// For a worker that holds a slab of `rows` by up to `columns`, and beside it either two panels and
-// their products with the slab, or the workspace of `routine` on it.
+// Chooses widths so that a worker can hold a slab of `rows` by at most `columns`, plus either two
+// panels and their products with the slab, or the workspace of `routine` on the slab.
 SlabWidths choose_slab_widths(Session& session, Dense routine, DType dtype, Index rows,
                               Index columns);
 

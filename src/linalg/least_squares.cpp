@@ -31,7 +31,7 @@ struct ScaledSvd {
   std::vector<double> values;
 };
 
-// Multiplies each member by the ratio of its factors in two inputs.
+// Multiplies each member of `home` by over.factor() / under.factor().
 void rescale(Session& session, const Matrix& home, const Input& over, const Input& under) {
   for (Index member = 0; member < (session.dry() ? 1 : home.members); ++member) {
     if (over.factor(member) == under.factor(member) && !session.dry()) continue;
@@ -50,7 +50,7 @@ void at_best_site(Session& session, const Input& a,
 
 }  // namespace
 
-// x = V S^+ U^H b, and what is left of b is b - U U^H b.
+// x = V S^+ U^H b, and the residual is b - U U^H b.
 void lstsq(Session& session, const Input& a, const Input& b, double rcond,
            const LstsqResults& results) {
   const DType dtype = results.x.dtype;

@@ -1,5 +1,5 @@
-// A view of a matrix, or of a batch of them. It is a TensorView of three axes that needs no heap,
-// since a driver makes millions of them.
+// A view of a matrix or a batch: like a three-axis TensorView, but with no heap allocation. A
+// "home" is where a matrix is stored between uses: host memory, a file or a GPU.
 #pragma once
 
 #include "base/dense.h"
@@ -8,7 +8,7 @@
 
 namespace einfold::linalg {
 
-// It owns nothing, and is cheap to copy. Strides are in elements. In a dry run it has no memory.
+// Owns nothing, and is cheap to copy. Strides are in elements. The storage is null in a dry run.
 struct Matrix {
   Storage storage{};  // the device of a file is {Place::file}
   Index offset = 0;   // bytes from the start of the storage
@@ -20,7 +20,7 @@ struct Matrix {
   Index members = 1;
   Index member_stride = 0;
   bool conjugated = false;
-  int owner = 0;  // tells the caller's tensors apart, also where they have no addresses
+  int owner = 0;  // tells the caller's tensors apart, even in a dry run with no addresses
 
   bool empty() const { return elements() == 0; }
   Index elements() const { return rows * columns * members; }

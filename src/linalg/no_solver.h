@@ -1,5 +1,5 @@
-// eigh and the SVD on a GPU that has no vendor's solver. A large matrix takes einfold's own two
-// stages there, and a small one visits the host.
+// eigh and the SVD on a GPU that has no vendor's solver. A large matrix uses einfold's two-stage
+// eigensolver on the GPU, and a small matrix is copied to the host for LAPACK.
 #pragma once
 
 #include "device/gpu/portable.h"
@@ -16,8 +16,8 @@ inline bool has_gpu_solver(const Worker& worker) {
   return !worker.is_cpu() && !lacks_solver(worker);
 }
 
-// As heevd(), and as svd_in_core() for reduced results that the worker holds. Above that order both
-// throw Shortage, so that a driver takes fewer members at a time, or streams.
+// As heevd(), and as svd_in_core() for reduced results that the worker holds. Both throw Shortage
+// above most_order_for_host, so that the driver falls back to its streamed route.
 void heevd_on_host(Worker& worker, const Matrix& a, const Matrix& w, bool vectors,
                    const Matrix& status);
 void svd_on_host(Worker& worker, const Input& a, const SvdResults& results);

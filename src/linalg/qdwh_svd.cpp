@@ -1,6 +1,6 @@
 // A = P H by the QR-based dynamically weighted Halley iteration, and H = V S V^H, give U = P V.
-// Where singular values are at the level of rounding, P need not become orthonormal, and that harms
-// only their own columns of U. A last QR mends those, and leaves the others as they are.
+// Singular values at the level of rounding may keep P from becoming orthonormal, which harms only
+// their own columns of U. A final QR repairs those columns, and leaves the rest unchanged.
 #include "linalg/qdwh_svd.h"
 
 #include <algorithm>

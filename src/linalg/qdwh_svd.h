@@ -5,7 +5,7 @@
 
 namespace einfold::linalg {
 
-// Of a matrix that is not wide, into reduced results with vectors that the worker holds.
+// Needs rows >= columns. The worker holds the results, which are reduced and include the vectors.
 void qdwh_svd(Worker& worker, const Input& a, const SvdResults& results);
 
 }  // namespace einfold::linalg

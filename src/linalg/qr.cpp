@@ -10,14 +10,14 @@
 namespace einfold::linalg {
 namespace {
 
-// Householder's panels are bound by memory, and on a tall matrix they are most of its work.
+// Cholesky QR wins on a tall matrix, where Householder QR is mostly memory-bound panel work.
 bool suits_cholesky_qr(const Matrix& a, const Matrix& r) {
   constexpr Index least_rows = 1024;
   return a.members == 1 && r.rows == a.columns && a.rows >= std::max(4 * a.columns, least_rows);
 }
 
-// Reflectors are applied this many at a time. Wider blocks add flops, and narrower ones are slow.
-// On a GPU, a block's dozen launches take longer than the flops of a narrow one.
+// How many reflectors to apply at a time. Wider blocks add flops, and narrower blocks run slowly:
+// on a GPU, a narrow block's dozen launches take longer than its arithmetic.
 Index reflector_block(const Worker& worker, Index count, Index members) {
   if (worker.is_cpu()) return std::clamp<Index>(round_up(count / 8, 32), 32, 128);
   const Index least = members > 1 ? 64 : 256;
@@ -37,7 +37,7 @@ void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_c
   add(worker, 1, work.block(0, 0, count, columns), 0, r.row_range(0, count), Part::upper);
   if (q_columns == 0) return;
 
-  // Q = H_1 ... H_k I, from the last block back. Each needs only the columns from its own on.
+  // Q = H_1 ... H_k I, last block first. The block at column j changes only q(j:, j:).
   const Matrix q = work.column_range(0, q_columns);
   // Up to this many elements, the vendor's orgqr is faster on an H100, by its fewer launches.
   constexpr Index most_orgqr_elements = Index{1} << 20;

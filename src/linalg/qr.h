@@ -1,4 +1,4 @@
-// The routes of qr().
+// The algorithms that qr() chooses among.
 #pragma once
 
 #include "linalg/input.h"

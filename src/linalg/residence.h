@@ -1,5 +1,5 @@
-// Where a driver's working copies and its work are: with one worker, or else at homes and with all.
-// So one text serves a matrix that fits and one that streams.
+// Where a driver works: in the memory of the worker `only`, or, if that is null, off the GPUs with
+// tiles streamed to all workers. So the same code serves in-core and streamed matrices.
 #pragma once
 
 #include "linalg/input.h"
@@ -15,7 +15,7 @@ struct Residence {
   // For work of too few flops to be worth a trip to a GPU.
   Worker& near() const { return only != nullptr ? *only : session.host(); }
 
-  // Only a single worker takes several members.
+  // `members` may exceed 1 only if `only` is set.
   Matrix allocate(DType dtype, Index rows, Index columns, Index members = 1) const;
 
   // c = alpha a b + beta c

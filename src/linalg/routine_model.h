@@ -1,4 +1,4 @@
-// How long a routine takes, for the estimates in reports. No decision depends on it.
+// How long a routine takes, for the estimates in reports. No decision uses the estimate.
 #pragma once
 
 #include "linalg/matrix.h"

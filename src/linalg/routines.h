@@ -1,7 +1,7 @@
 // BLAS, LAPACK and their helpers on matrices that one worker holds, member by member.
 //
 // Transposes are views: gemm(worker, 1, a.h(), b, 0, c). Operands may be column-major or row-major,
-// but complex ones of both kinds in one call may ask for a conjugate that BLAS lacks.
+// but mixing the two orders in a complex call may need a conjugate that BLAS lacks.
 #pragma once
 
 #include <complex>
@@ -33,17 +33,17 @@ void trsm(Worker& worker, const Triangle& t, const Matrix& b);  // b = t^-1 b
 void trsm(Worker& worker, const Matrix& b, const Triangle& t);  // b = b t^-1
 void trmm(Worker& worker, const Triangle& t, const Matrix& b);  // b = t b
 
-// These work by elements, in `part` of c, with any strides. `a` and `factors` may be real.
+// Elementwise operations, in `part` of c, with any strides. `a` and `factors` may be real.
 void fill(Worker& worker, const Matrix& c, Scalar value, Part part = Part::full);
 void scale(Worker& worker, const Matrix& c, Scalar factor);
 void add(Worker& worker, Scalar alpha, const Matrix& a, Scalar beta, const Matrix& c,
          Part part = Part::full);                                         // c = alpha a + beta c
-void scale_rows(Worker& worker, const Matrix& c, const Matrix& factors);  // a column of them
+void scale_rows(Worker& worker, const Matrix& c, const Matrix& factors);  // one factor per row
 void set_identity(Worker& worker, const Matrix& c);
-void mirror_lower(Worker& worker, const Matrix& c);  // makes it Hermitian, the diagonal too
+void mirror_lower(Worker& worker, const Matrix& c);  // makes c Hermitian, with a real diagonal
 
-// `sizes` is two float64s for each member, which start at 0. The first becomes the largest real or
-// imaginary part so far, or infinity after one that is not finite. The second sums the squares.
+// Accumulates into `sizes`, two float64s per member that start at 0: the largest magnitude of a
+// real or imaginary part (infinity if any is not finite), and the sum of squares.
 void measure(Worker& worker, const Matrix& a, const Matrix& sizes, Part part = Part::full,
              double factor = 1);
 

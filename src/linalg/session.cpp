@@ -13,7 +13,7 @@ namespace {
 // Pinning costs about one pass through the staging buffers.
 constexpr double passes_worth_pinning = 3;
 
-// The host gets no further ahead than this, so that it still notices Ctrl-C.
+// The most tasks that may skip the dispatcher, so that the host still notices Ctrl-C.
 constexpr int most_direct_tasks = Timeline::ring_size;
 
 }  // namespace
@@ -74,7 +74,7 @@ Usage Session::run_dry(const Driver& driver) {
   usage_ = {};
   driver();
   Usage needed = usage();
-  // Staging buffers have a least size, which no pool counts.
+  // Staging buffers have a minimum size and belong to no Stack, so check the host's total here.
   if (const auto host_bytes = static_cast<Index>(needed.peak_host_bytes);
       host_bytes > machine_.host_budget) {
     throw Shortage(Tier::host, "a factorization's staging does not fit its budget.", host_bytes,
@@ -109,7 +109,7 @@ bool DryRun::fits_the_caches() const {
   return !was_short && usage.scratch_bytes == 0 && std::ranges::all_of(workers, is_kept);
 }
 
-// Where data decide, the run may take more flops than were planned.
+// Data-dependent fallbacks can take more flops than were planned, hence the cap.
 void Session::tick() { progress_->tick(std::min(issued_flops_ / planned_flops_, 0.99)); }
 
 bool Session::can_skip_dispatcher() {
@@ -141,7 +141,7 @@ void Session::acquire(DeviceId stream_device) {
     each.acquire(each.id() == stream_device ? std::exchange(stream, nullptr) : nullptr);
   }
   await_stream(std::array{Storage{.device = stream_device}}, stream);  // if its GPU gets no work
-  is_busy_ = !machine_.is_cpu();  // perhaps with the caller's work
+  is_busy_ = !machine_.is_cpu();  // the caller's work may be pending
   if (worker_count() > 1 || was_short_) dispatcher();
   if (scratch_.peak > 0) {
     scratch_file_ = Allocation({Place::file}, scratch_.peak, machine_.scratch);
@@ -172,7 +172,7 @@ Usage Session::run(const Driver& driver, DeviceId stream_device) {
   return usage();
 }
 
-// The host needs room of its own: for tiles if it does the work, and else for copies.
+// Host bytes that allocate_home() leaves free: for tiles on a CPU machine, or else for copies.
 Index Session::spare_host_bytes() {
   const Index capacity = host().stack_.capacity;
   return machine_.is_cpu() ? std::min(capacity / 2, 4 * GiB) : std::min(capacity / 8, 64 * MiB);
@@ -230,7 +230,7 @@ void Session::run_part_dry(const Driver& route, bool keep_peaks) {
 }
 
 bool Session::fits(const Driver& route) {
-  if (!dry_ && !was_short_) return true;  // the dry run has asked, with no less in use
+  if (!dry_ && !was_short_) return true;  // every route fitted in the dry run
   try {
     run_part_dry(route, false);
     return true;

@@ -1,12 +1,12 @@
 // What a driver runs in: its devices, its memory, and the order of its work.
 //
-// A driver is sequential code. Its copies and routines run in the background, each as soon as the
-// earlier ones that touch the same elements are done, on whatever queue or device. So it places no
-// waits: it overlaps copies with arithmetic by taking turns among buffers (linalg/tiles.h), and
-// uses several devices by giving them different slabs.
+// A driver is sequential code. Its copies and routines run in the background, each as soon as
+// earlier work on the same elements is done, on any queue or device. So a driver needs no explicit
+// waits: it overlaps copies with arithmetic by rotating buffers (Slots in linalg/tiles.h), and uses
+// several devices by giving them different slabs.
 //
-// A driver runs twice. The dry run moves no data, and finds the memory that the real run is then
-// given. So the real run may never hold more: where data decide, the dry run takes the worst case.
+// A driver runs twice. The dry run moves no data, and measures the memory that the real run gets.
+// The real run may never use more, so the dry run takes the worst case of data-dependent branches.
 #pragma once
 
 #include <atomic>
@@ -35,7 +35,7 @@ struct DryRun {
   std::vector<Needs> workers;
   bool was_short;  // whether a route did not fit, so that budgets decided something
 
-  // Whether a new run needs no look at free memory, since the caches still hold all that it takes.
+  // Whether the memory caches hold all that a new run needs, so free memory need not be queried.
   bool fits_the_caches() const;
 };
 
@@ -43,25 +43,25 @@ class Session {
  public:
   using Driver = std::function<void()>;
 
-  // With `forecast`, the devices need not exist, and it can only make dry runs.
+  // With `forecast`, the devices need not exist, and the session can only make dry runs.
   explicit Session(const Machine& machine, RunControl control = {}, bool forecast = false);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
-  // The dry run, which throws Shortage if the driver does not fit; and then the real one, which
-  // first waits for the control's stream if that is on a GPU.
+  // run_dry() throws Shortage if the driver does not fit. run() follows it, and first waits for the
+  // RunControl's stream if `stream_device` is a GPU.
   Usage run_dry(const Driver& driver);
   Usage run(const Driver& driver, DeviceId stream_device = {});
 
-  // After a dry run; and in place of one.
+  // dry_run_result() saves what run_dry() found. adopt() loads it, in place of a new dry run.
   DryRun dry_run_result();
   void adopt(const DryRun& dry_run_result);
 
   bool dry() const { return dry_; }
   const Machine& machine() const { return machine_; }
 
-  // Turns wrap around. On a machine without GPUs the one worker is host().
+  // worker() takes its index modulo worker_count(). Without GPUs the only worker is host().
   int worker_count() const { return machine_.device_count(); }
   Worker& worker(Index turn = 0) { return workers_[turn % worker_count()]; }
   Worker& host() { return workers_.back(); }
@@ -72,7 +72,7 @@ class Session {
   // The bytes that a worker will have free, whatever homes are allocated from now on.
   Index room_beside_homes();
 
-  // Pins the caller's host memory until the run ends, if it can. It pays from about three passes.
+  // Tries to pin host memory until the run ends. Pinning pays from about three passes over it.
   void pin(const Matrix& matrix);
 
   // Whether `route` would fit now, by a dry run of it that leaves no trace.
@@ -84,12 +84,12 @@ class Session {
   // Runs `safe` if `fast` returns false. The dry run makes room for both, and counts only `fast`.
   void with_fallback(const std::function<bool()>& fast, const Driver& safe);
 
-  // Returns when no work that reads or writes the matrix is left, or no work at all.
+  // Waits for the work that reads or writes `matrix`, or for all work.
   void wait(const Matrix& matrix);
   void wait();
 
-  // Drops the work that has not started and waits for the rest, before its memory goes in a
-  // failure.
+  // Drops the work that has not started and waits for the rest. Call it on an exception, before
+  // freeing memory that the work uses.
   void abandon();
 
   // Names a method in the report.
@@ -106,8 +106,8 @@ class Session {
   Usage usage();
   void tick();
 
-  // A brief run on one device needs one queue and no events, so its first tasks go straight there.
-  // The dispatcher starts with the first that needs another queue, or with a long run.
+  // A short run on one device needs one queue and no events, so the first tasks go straight to that
+  // queue. The dispatcher starts when a task needs another queue, or after most_direct_tasks.
   bool can_skip_dispatcher();
   Dispatcher& dispatcher();
 
@@ -130,8 +130,8 @@ class Session {
   std::optional<Dispatcher> dispatcher_;
 };
 
-// Whatever is allocated during its life, in any memory, is free again after it. Work on that memory
-// may still be under way then; its next use waits as any other.
+// Frees whatever was allocated during the Scope's life, in any memory. Work on that memory may
+// still be running; the next task to use the same bytes waits for that work.
 class Scope {
  public:
   explicit Scope(Session& session);

@@ -51,8 +51,8 @@ Matrix place_for(Worker& worker, const Matrix& home, DType dtype) {
   return worker.allocate(dtype, home.rows, home.columns, home.members);
 }
 
-// Copying many statuses back takes as long as factoring tiny matrices. So one flag is copied, and
-// the statuses follow only if a member has failed.
+// Copying many statuses back takes as long as factoring tiny matrices. So a single flag is copied,
+// and the statuses follow only if a member has failed.
 void run_and_report(Worker& worker, const SmallProblem& problem, const Matrix& status) {
   constexpr Index most_statuses = 16384;
   const Matrix info = worker.allocate(DType::int32, 1, 1, status.members);
@@ -85,7 +85,7 @@ bool small_wins(const Worker& worker, const SmallProblem& given) {
   if (problem.routine == Dense::small_qr && a.members == 1 && elements > order * order)
     return false;
 
-  // The vendor has no batched SVD past order 32, so for many ours wins even from main memory.
+  // The vendor has no batched SVD past order 32, so on a large batch our kernel wins even off-chip.
   constexpr Index many_members = 24;
   if (problem.routine == Dense::small_svd && a.members >= many_members &&
       elements <= 2 * order * order) {

@@ -1,13 +1,13 @@
-// Small matrices on a GPU. One kernel of our own checks, factors and stores a whole batch, where
-// the vendor's routines take a dozen launches, and some take them for each member.
+// Small matrices on a GPU. One kernel of our own checks, factors and stores a whole batch. The
+// vendor's routines take a dozen launches, in some cases for each member.
 #pragma once
 
 #include "linalg/input.h"
 
 namespace einfold::linalg {
 
-// One of the small_ routines of base/dense.h, with the operands that follow its status. They may be
-// at any homes, and `a` needs no screening.
+// A call of a small_ routine of base/dense.h. `first` to `third` are the operands that follow
+// `status` there. The matrices may be in any memory or file, and `a` needs no screening.
 struct SmallProblem {
   Dense routine;
   DType dtype;
@@ -23,7 +23,7 @@ bool small_wins(const Worker& worker, const SmallProblem& given);
 void run_small(Worker& worker, const SmallProblem& given, const Matrix& status,
                const Matrix& alarm = {});
 
-// Deals the batch to the workers, or else does nothing and returns false.
+// Factors the batch on the workers, or returns false if the small kernel is slower or does not fit.
 bool factor_small(Session& session, const SmallProblem& problem, const Matrix& status);
 
 }  // namespace einfold::linalg

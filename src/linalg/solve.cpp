@@ -1,5 +1,5 @@
-// Linear systems and inverses, by LU with partial pivoting. Streamed, it is left-looking: a slab of
-// columns stays on a device while the finished factors pass it in panels.
+// Linear systems and inverses, by LU with partial pivoting. The streamed form is left-looking: a
+// slab of columns stays on a device while the finished factors are loaded panel by panel.
 #include <algorithm>
 
 #include "linalg/admission.h"
@@ -23,8 +23,8 @@ void invert_lower(Worker& worker, const Matrix& lu, const Matrix& x) {
   trsm(worker, {lu.from(half, half), Part::below}, x.row_range(half));
 }
 
-// A GPU's getrs exchanges rows one after the other, so there the permutation goes into a copy that
-// is made anyway.
+// A GPU's getrs swaps rows one at a time, so on a GPU the permutation is folded into a copy that is
+// needed anyway.
 void solve_in_core(Worker& worker, const Input& a, const Matrix& b, const Matrix& x,
                    const Matrix& status) {
   const bool inverts = b.columns == 0;

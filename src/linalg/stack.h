@@ -1,5 +1,5 @@
-// One memory's share of a budget, handed out as a stack. It counts the same with no memory behind
-// it.
+// A stack allocator for one memory's share of a budget. In a dry run it has no memory behind it,
+// and only counts bytes.
 #pragma once
 
 #include "linalg/matrix.h"
@@ -16,7 +16,7 @@ struct Stack {
   Index peak = 0;
   Index backed = size_limit;  // the bytes that exist, once the dry run has said how many
 
-  // In a forecast, the latest matrices to start at rising offsets. Those below `used` are in use.
+  // A forecast lists allocations in `items`, for the Shortage. Items below `used` are live.
   bool itemizes = false;
   std::vector<Matrix> items{};
 

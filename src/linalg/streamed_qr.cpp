@@ -15,12 +15,12 @@ constexpr Index least_aspect = 4;
 // Longer blocks gain nothing, and delay the overlap of copies.
 constexpr Index ample_block_bytes = 512 * MiB;
 
-// Left-looking Householder QR: a slab stays on a device while the earlier reflectors pass it.
+// Left-looking Householder QR: a slab stays on a device while earlier reflectors stream through.
 class StreamedQr {
  public:
   StreamedQr(Session& session, const Matrix& a, const Matrix& q, DType dtype)
       : session_(session), m_(a.rows), count_(std::min(a.rows, a.columns)) {
-    // Q is formed from its last slab back, and none needs a later one's reflectors.
+    // Q may overwrite the reflectors: slabs are formed last to first, and use no later reflectors.
     const bool in_q = !q.empty() && q.is_column_major();
     reflectors_ = in_q ? q.column_range(0, count_) : session.allocate_home(dtype, m_, count_);
     const SlabWidths widths =
@@ -108,7 +108,7 @@ bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Mat
   const Index m = a.matrix.rows;
   const Index n = a.matrix.columns;
   if (r.rows != n || m < least_aspect * n || n == 0) return false;
-  // Two blocks load and two store, beside the squares. A workspace may replace the fourth block.
+  // Room for four blocks and ten n x n squares. geqrf's workspace may replace the fourth block.
   const Index row_bytes = n * size_of(r.dtype);
   const Index room =
       ((session.room_beside_homes() - (10 * Stack::alignment)) / row_bytes) - (10 * n);

@@ -1,4 +1,4 @@
-// The singular value decomposition: by a fast driver whose result is checked, or else a safe one.
+// The singular value decomposition: by a fast driver whose result is checked, with a safe fallback.
 #include <algorithm>
 #include <cmath>
 
@@ -39,7 +39,7 @@ bool looks_singular(Worker& worker, const Input& a, DType dtype) {
   return std::abs(least) < noise * std::abs(most);
 }
 
-// Whether a = u s vh with orthonormal factors, about as well as the safe driver would have it.
+// Whether a = u s vh with orthonormal factors, about as well as the safe driver would achieve.
 bool is_accurate(Worker& worker, const Input& a, const SvdResults& found) {
   const Scope scope(worker);
   const Matrix work = a.loaded(worker, found.dtype);
@@ -71,7 +71,7 @@ bool is_accurate(Worker& worker, const Input& a, const SvdResults& found) {
   return true;
 }
 
-// Of a matrix that is not wide, into reduced results that the worker holds.
+// The SVD of a matrix with rows >= columns, into reduced results that the worker holds.
 void decompose(Worker& worker, const Input& a, const SvdResults& results) {
   Session& session = worker.session();
   const Scope scope(session);
@@ -124,7 +124,7 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
   });
 }
 
-// A = Q R and R = U_R S V^H give U = Q U_R. A square U has the rest of Q beside that.
+// A = Q R and R = U_R S V^H give U = Q U_R. A square U ends with Q's other columns.
 void decompose_by_qr(Worker& worker, const Input& a, const SvdResults& results) {
   const Scope scope(worker);
   const auto& [dtype, u, s, vh, status] = results;

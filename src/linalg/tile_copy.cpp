@@ -7,10 +7,10 @@
 namespace einfold::linalg {
 namespace {
 
-// A piece has this many of the home's lines if it can, so that its transposition is efficient.
+// A piece spans this many of the home's rows or columns if possible, to transpose efficiently.
 constexpr Index least_lines = 32;
 
-// The home's densest axis first. There are always three.
+// The three axes of the copy, sorted by rising stride in the home.
 Axes in_order_of_home(const Matrix& home, const Matrix& tile) {
   Axes axes = axes_of(home, tile);
   std::ranges::stable_sort(axes, {}, [](const Axis& axis) {
@@ -35,7 +35,7 @@ void conjugate(const Queue& queue, void* data, Index count, DType dtype) {
   queue.run(call);
 }
 
-// `axes` are those of one piece, which starts at `at`.
+// Copies one piece, with these `axes` and offsets `at`, through the transit buffer.
 void relay(const TileCopy& tile_copy, Axes axes, Offsets at, QueueSet& queues, const Queue& queue,
            std::byte* transit, int threads) {
   const auto& [direction, home, tile] = tile_copy;

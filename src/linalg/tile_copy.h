@@ -11,8 +11,8 @@ namespace einfold::linalg {
 // The axes of a copy, with `a` the stride in the first matrix and `c` in the second.
 Axes axes_of(const Matrix& first, const Matrix& second);
 
-// The link moves a tile only if it is dense on the device, and in the order of its home. Any other
-// is reordered or conjugated on the device, a piece at a time, in a buffer for transit.
+// A transfer needs the tile dense on the device, and in the same order as its home. Otherwise the
+// tile is reordered or conjugated on the device, a piece at a time, in the `transit` buffer.
 struct TileCopy {
   Direction direction;
   Matrix home;
@@ -22,7 +22,7 @@ struct TileCopy {
   void perform(QueueSet& queues, const Queue& queue, std::span<std::byte> transit,
                int threads) const;
 
-  // A small one, in the compute queue. Returns whether that is known to be idle now.
+  // Performs a small copy in the compute queue. Returns whether that queue is known to be idle.
   bool perform_briefly(QueueSet& queues, std::span<std::byte> transit, int threads) const;
 };
 

@@ -9,10 +9,10 @@
 namespace einfold::linalg {
 namespace {
 
-// Tiles for work that only passes over the data.
+// The tile size for memory-bound passes, such as filling, scaling and measuring.
 constexpr Index pass_bytes = 32 * MiB;
 
-// At this depth a product runs near its peak rate, and at this side the link keeps up with it.
+// A product runs near its peak rate at product_depth, and transfers keep up at product_side.
 constexpr Index product_depth = 1024;
 constexpr Index product_side = 8192;
 
@@ -24,8 +24,8 @@ Worker& worker_near(Session& session, const Matrix& home) {
   return session.host();
 }
 
-// Calls visit(tile of the home, its first member, the part of it that is in `part`). Tiles have at
-// most `room` elements, and those on the diagonal start on it.
+// Calls visit(tile, index of its first member, its Part) for each tile of `home` that meets `part`.
+// Tiles have at most `room` elements, and a tile that crosses the diagonal starts on the diagonal.
 template <class Visit>
 void for_each_tile(Matrix home, Part part, Index room, const Visit& visit) {
   if (home.is_row_major()) std::tie(home, part) = std::tuple(home.t(), transposed(part));
@@ -96,7 +96,7 @@ void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, 
   if (c.empty()) return;
   if (c.is_row_major()) return multiply(session, alpha, b.t(), a.t(), beta, c.t());
   const Scope scope(session);
-  // Two tiles each of a, b and c. What one side of c cannot use goes to the others.
+  // Room for two tiles each of a, b and c. If c is narrow, its tiles grow taller to use the room.
   const Index room = session.worker().available() / size_of(c.dtype) / 7;
   const auto side = std::clamp<Index>(static_cast<Index>(std::sqrt(room)), 8, product_side);
   const Index area = side * side;

@@ -18,8 +18,8 @@ Matrix bring(Worker& worker, const Matrix& home, DType dtype);
 // worker.copy(result, home) finishes it, since a copy onto itself is skipped.
 Matrix room_for(Worker& worker, const Matrix& home);
 
-// Buffers that are used in rotation, so that one is filled or emptied while another is in use. A
-// tile is valid until its buffer is used again.
+// Buffers used in rotation, so that copies in one buffer overlap arithmetic in another. A tile is
+// valid until its buffer is used again.
 class Slots {
  public:
   Slots(Worker& worker, DType dtype, Index elements, int count = 2, bool row_major = false);
@@ -34,12 +34,12 @@ class Slots {
   size_t uses_ = 0;
 };
 
-// c = alpha a b + beta c for matrices of any size at any homes, in tiles dealt to all the workers.
+// c = alpha a b + beta c for matrices of any size at any homes, in tiles shared among the workers.
 // c must not overlap a or b.
 void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, double beta,
               const Matrix& c);
 
-// Sets `part` of a matrix at any home. The diagonal is that of its element (0, 0).
+// Fills `part` of a matrix at any home. The diagonal runs through the view's element (0, 0).
 void fill_home(Session& session, const Matrix& home, double value, Part part = Part::full);
 
 void scale_home(Session& session, const Matrix& home, double factor);

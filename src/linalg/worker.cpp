@@ -15,7 +15,7 @@ namespace {
 
 // Pieces of this size keep every staging thread busy.
 constexpr Index most_transit_bytes = 64 * MiB;
-// A copy of up to this size is done sooner than a thread for it is started.
+// A copy of up to this size takes less time than starting a thread for it.
 constexpr Index brief_copy_bytes = 2 * MiB;
 
 bool may_need_workspace(Dense routine, Index members) {
@@ -59,7 +59,7 @@ void Worker::acquire(void* stream) {
 }
 
 void Worker::join(Dispatcher& dispatcher) {
-  // Several queues take part, so earlier work, ours or the caller's, is simply waited for.
+  // The dispatcher tracks only its own tasks, so first wait for earlier work, ours or the caller's.
   queues_->synchronize();
   queues_->bind(nullptr);
   if (is_cpu()) return;
@@ -122,7 +122,7 @@ void Worker::copy_within(const Matrix& from, const Matrix& to) {
   if (from.conjugated != to.conjugated) add(*this, 1, to.conj(), 0, to);
 }
 
-// Neither is in host memory, so squares pass through it.
+// Neither matrix is in host memory, so tiles pass through a host buffer.
 void Worker::copy_between_homes(const Matrix& from, const Matrix& to) {
   const Scope scope(session_);
   const Index room = std::max<Index>(std::min(available(), 8 * MiB) / size_of(to.dtype), 1);

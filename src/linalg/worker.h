@@ -28,7 +28,7 @@ class Worker {
   DeviceId id() const { return stack_.storage.device; }
   bool is_cpu() const { return id().is_cpu(); }
 
-  // Whether its routines can address the matrix where it is.
+  // Whether the matrix is in this worker's memory, where routines can address it.
   bool holds(const Matrix& matrix) const { return matrix.storage.device == id(); }
 
   // Dense and column-major, until the innermost Scope ends. Throws Shortage past the budget.
@@ -37,11 +37,11 @@ class Worker {
   }
   Index available() const { return stack_.available(); }
 
-  // Between any homes, strides, types and conjugations; the two must not overlap. It is fastest
-  // when the side that this worker holds is dense, and in the other side's order.
+  // Copies between any homes, strides, types and conjugations; `from` and `to` must not overlap.
+  // Fastest when the side that this worker holds is dense, and in the other side's order.
   void copy(const Matrix& from, const Matrix& to);
 
-  // The elements in column-major order, once they are there. A dry run gets zeros.
+  // Waits for `from`, and returns its elements in column-major order. A dry run gets zeros.
   template <class T>
   std::vector<T> fetch(const Matrix& from, DType as) {
     std::vector<T> values(from.elements());
@@ -49,22 +49,22 @@ class Worker {
     return values;
   }
 
-  // A copy home that ends a driver's work on this worker. If there is no other worker, nothing is
-  // gained by going on meanwhile, so it spares the start of a thread.
+  // As copy(), for a driver's last copy off this worker. With a single worker there is nothing left
+  // to overlap, so the copy may block the caller instead of starting a thread.
   void finish(const Matrix& from, const Matrix& to);
 
-  // `values` are of type `as`, in column-major order, and may go as soon as this returns.
+  // `values` are of type `as`, in column-major order, and may be freed once this returns.
   void send(const void* values, DType as, const Matrix& to);
 
-  // Runs a routine on matrices that it holds, with a workspace from its memory. linalg/routines.h
-  // has the common ones. Nothing is done if the first argument is empty.
+  // Runs a routine on matrices that this worker holds, and allocates its workspace. See
+  // linalg/routines.h for the common routines. Does nothing if the first argument is empty.
   void run(DenseCall routine, std::initializer_list<Argument> arguments, double flops = 0);
 
-  // What a routine would take from its memory for a dense first operand of this shape.
+  // The workspace that a routine needs on this worker, for a dense first operand of this shape.
   Index workspace_bytes(Dense routine, DType dtype, Index rows, Index columns) const;
   Index workspace_bytes(const DenseCall& call) const;
 
-  // The dry run finds how much of each kind of buffer the transfers in one direction can use.
+  // The buffer sizes that the transfers in one direction need, as found by the dry run.
   struct TransferNeeds {
     std::byte* transit = nullptr;
     Index transit_bytes = 0;

@@ -10,12 +10,12 @@
 namespace einfold::linalg {
 namespace {
 
-// A round's copies take about this much. They may go to the scratch file, so that a small budget
-// need not mean countless rounds.
+// The target size of a round's copies. A small budget does not raise the number of rounds above
+// most_rounds: the copies grow instead, and may spill to the scratch file.
 constexpr Index ample_round_bytes = 256 * MiB;
 constexpr Index most_rounds = 64;
 
-// The members from `first` to before `end`, as few boxes that follow each other.
+// Covers the members [first, end), in C order, with a few consecutive boxes.
 std::vector<Box> boxes_of_members(const Shape& batch, Index first, Index end) {
   if (batch.empty()) return std::vector<Box>(end - first);
   std::vector<Box> boxes;
@@ -103,7 +103,7 @@ class BatchRound {
     return parts;
   }
 
-  // Every rank throws that of the first member that failed on any.
+  // Collective. Every rank throws the error of the first failed member, whichever rank has it.
   void throw_first_failure() {
     Session& session = team_.session();
     const std::vector<Index> codes = session.host().fetch<Index>(homes_.back(), DType::int64);
@@ -128,7 +128,7 @@ class BatchRound {
   Index first_;
   std::vector<Box> boxes_;
   Task own_;
-  std::vector<Matrix> homes_;  // each has a column for each member
+  std::vector<Matrix> homes_;  // a dense copy of each tensor, with a column for each member
 };
 
 }  // namespace

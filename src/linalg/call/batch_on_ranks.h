@@ -1,4 +1,4 @@
-// A batch, dealt to the ranks by members.
+// Splits a batch among the ranks, so that each member is factored by a single rank.
 #pragma once
 
 #include "linalg/call/task.h"
@@ -12,7 +12,7 @@ struct HeldTensor {
   Shape core;       // the shape of one whole member
   bool is_block;
   bool conjugated;
-  bool is_shared_file;  // one that all ranks reach
+  bool is_shared_file;  // a file that every rank can open
 };
 
 // Runs each rank's share as one process would, in rounds of a bounded size. `tensors` are the

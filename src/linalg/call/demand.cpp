@@ -12,21 +12,20 @@
 namespace einfold::linalg {
 namespace {
 
-// A CPU factors a matrix with this many multiplications sooner than the link and a GPU would.
+// Below this many multiplications, the CPU is faster than copying to a GPU and factoring there.
 constexpr double small_multiplications = 1e8;
 
-// The same for a whole batch, for each thread. It takes about the second that starting a GPU does.
+// The limit for a whole batch, per CPU thread: about one second, the time to start a GPU.
 constexpr double small_batch_multiplications = 4e9;
 
-// What the iterations of eigh and the SVD cost beside a product.
+// How many times more eigh and the SVD cost than a matrix product of the same size.
 constexpr double iteration_factor = 30;
 
-// Of operands and results, for a job that needs far less than the gigabyte that was free a moment
-// ago.
+// A call whose operands and results total at most this may use the cached recent_machine().
 constexpr double negligible_bytes = 16 * MiB;
 
-// Asking the system what is free takes longer than a small factorization, which does not depend on
-// it.
+// Querying free memory takes longer than a small factorization, so the Machine is cached for 100 ms
+// if both its budgets are at least 1 GiB.
 const Machine& recent_machine(const Settings& settings, const Demand& demand) {
   using Clock = std::chrono::steady_clock;
   const std::tuple key(settings.devices.place, settings.devices.ordinals, settings.threads,

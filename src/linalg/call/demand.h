@@ -6,7 +6,7 @@
 
 namespace einfold::linalg {
 
-// A large array that was never written has no pages yet, so free memory does not allow for it.
+// Whether a large host array has no pages yet, so that its bytes still count as free memory.
 bool lacks_pages(const Tensor& tensor);
 
 Demand demand_of(const Task& task, const Settings& settings, bool forecast);

@@ -14,16 +14,16 @@
 namespace einfold::linalg {
 namespace {
 
-// What is kept for each member is not in the budgets, so it is kept for only so many at a time.
+// Statuses and scale factors lie outside the budgets, so a driver gets at most this many members.
 constexpr Index most_members = Index{1} << 18;
 
-// A dimension of the batch: its stride in each tensor, and last in the batch's own C order.
+// A batch axis. `strides` has an entry for each tensor, then the stride in the batch's C order.
 struct BatchAxis {
   Index extent;
   std::vector<Index> strides;
 };
 
-// Those that follow each other in every tensor are fused. The longest is first.
+// Fuses adjacent axes that are contiguous in every tensor, and sorts the longest axis first.
 std::vector<BatchAxis> batch_axes(const Shape& batch, const std::vector<const Role*>& roles) {
   std::vector<BatchAxis> axes{{1, std::vector<Index>(roles.size() + 1)}};
   Index position = 1;
@@ -96,7 +96,7 @@ class MemberRun {
     fail_member(task_, first_ + (member * step_), status, operand);
   }
 
-  // Looks once at all entries that the driver will read.
+  // Scans the operands for non-finite entries and scale factors. Later calls reuse the result.
   Input screen(const Matrix& a, Part part, bool rescales) {
     if (!factors_.empty()) return {a, factors_};
     factors_.assign(a.members, 1);
@@ -113,7 +113,7 @@ class MemberRun {
     return {a, factors_};
   }
 
-  // As one of the routines for small matrices would take it, if there is one.
+  // The task as a SmallProblem, if its operation has a kernel for small matrices.
   std::optional<SmallProblem> as_small() const {
     const Problem& problem = task_.problem;
     const Matrix& a = tensors_.front();
@@ -139,8 +139,8 @@ class MemberRun {
     }
   }
 
-  // No entry can make a QR hang. So a brief one does not wait for the screening, and is done again
-  // if that finds anything.
+  // NaN cannot make QR hang. So a small QR starts before the screening, and is redone if the
+  // screening finds a member that is not finite or needs scaling.
   void factor_qr(const Matrix& q, const Matrix& r) {
     constexpr Index most_elements = Index{1} << 18;
     const Matrix& a = tensors_.front();

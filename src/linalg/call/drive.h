@@ -1,4 +1,4 @@
-// A Task on its storages -> the calls of the drivers, and what became of each member.
+// Runs a Task: calls the drivers on its batch, and reports each member's status.
 #pragma once
 
 #include "linalg/call/task.h"

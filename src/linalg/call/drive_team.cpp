@@ -31,7 +31,7 @@ HeldTensor held_tensor(const Shape& batch, const Role& role, const Storage& stor
           tensor.conjugated, is_named_file(tensor)};
 }
 
-// A vector is a column. Of a result's file, each rank writes one run.
+// Treats a vector as a column. Each rank writes only its default_block() of a shared result file.
 Sharded member_of(const spmd::Team& team, const HeldTensor& tensor, const Shape& index,
                   bool is_result) {
   Shape shape = tensor.core;

@@ -1,5 +1,4 @@
-// A SharedTask on its storages -> the calls of the drivers over ranks, and what became of each
-// member.
+// Runs a SharedTask: calls the distributed drivers, and reports each member's status.
 #pragma once
 
 #include "linalg/call/shared_task.h"
@@ -7,8 +6,8 @@
 
 namespace einfold::linalg {
 
-// As drive(), with this rank's storages. A batch with a member for each rank is dealt by members,
-// and otherwise all ranks take one member at a time.
+// As drive(), with this rank's storages. With at least as many members as ranks, the batch is split
+// among the ranks. Otherwise all ranks factor each member together.
 void drive_team(spmd::Team& team, const SharedTask& task, std::span<const Storage> storages);
 
 }  // namespace einfold::linalg

@@ -13,8 +13,8 @@
 namespace einfold::linalg {
 namespace {
 
-// Block sizes follow from a budget by estimates, so a smaller one can fit where it does not. This
-// many round ones reach down to an eighth.
+// Block sizes are estimated from the budget, so a dry run that fails may pass with a smaller
+// budget. 24 steps of round_budget() reach down to an eighth of the given budget.
 constexpr int most_narrowings = 24;
 
 DryRun run_dry(const Task& task, const Machine& machine, bool forecast) {
@@ -23,7 +23,7 @@ DryRun run_dry(const Task& task, const Machine& machine, bool forecast) {
   return session.dry_run_result();
 }
 
-// Narrows the machine's budgets to those that the dry run is for.
+// Lowers a budget of `machine` until the dry run fits. Throws a BudgetError if it never does.
 DryRun run_dry_or_refuse(const Task& task, Machine& machine, bool forecast) {
   const Machine given = machine;
   std::optional<Shortage> first;
@@ -65,8 +65,8 @@ struct Factorization {
   Report report;
 };
 
-// Checking a call, asking what is free and the dry run together take longer than a small matrix
-// does.
+// Plans are cached, since the checks, the query of free memory and the dry run together take longer
+// than factoring a small matrix.
 std::shared_ptr<const Factorization> find_or_plan(const Settings& settings, const Problem& problem,
                                                   const std::vector<Tensor>& operands,
                                                   const std::vector<Tensor>& results) {

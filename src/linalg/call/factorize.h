@@ -1,4 +1,4 @@
-// The door of the factorizations: a call is checked, run dry, and then run.
+// The entry points of the factorizations: a call is checked, sized by a dry run, and then run.
 #pragma once
 
 #include "einfold/linalg.hpp"

@@ -12,15 +12,15 @@
 namespace einfold::linalg {
 namespace {
 
-// Each buffer for messages takes this part of a budget. Larger ones are no faster.
+// A message buffer takes at most budget / message_parts. Above ample_message_bytes it is no faster.
 constexpr Index message_parts = 32;
 constexpr Index ample_message_bytes = 4 * MiB;
 
 // Bytes a second for each rank, over a link of 100 Gb/s.
 constexpr double network_bandwidth = 10e9;
 
-// Block sizes follow from the room by estimates, which leave out the vendors' workspaces. Where
-// they do not fit, the room is taken to be smaller, this many times.
+// Block sizes are estimated from Terms::room, without the vendors' workspaces. If the dry run does
+// not fit, the room is cut by a third and tried again, up to this many times.
 constexpr int most_shrinkings = 7;
 
 // A factorization that every rank has run dry, and found to fit.
@@ -46,7 +46,7 @@ class RankFactorization {
   const Machine& machine() const { return machine_; }
   Report planned() const { return report(planned_); }
 
-  // Once. No work on the storages is left when it returns or throws.
+  // May be called only once. No work on the storages is pending when it returns or throws.
   Report run(std::span<const Storage> storages) {
     const std::unique_ptr<Session> session = std::move(session_);
     Redistributor redistributor(group_, settings_, message_bytes_, gpu_, machine_.threads);
@@ -59,7 +59,7 @@ class RankFactorization {
   }
 
  private:
-  // Collective. Nothing if the task fits every rank, and otherwise the memory that one lacks.
+  // Collective. Returns nullopt if the task fits every rank, and otherwise a rank's shortage.
   std::optional<Shortage> run_dry(Machine machine, bool forecast) {
     Index largest = 0;
     for (const auto* roles : {&task_.whole.operands, &task_.whole.results}) {
@@ -101,7 +101,7 @@ class RankFactorization {
     }
   }
 
-  // The ranks search alike, from the least of their budgets.
+  // All ranks start from the least budgets of any rank, so their collective dry runs stay in step.
   [[noreturn]] void refuse_together(const Shortage& lacking) {
     Machine least = machine_;
     least.device_budget = group_.least(least.device_budget);
@@ -123,7 +123,7 @@ class RankFactorization {
   const SharedTask& task_;
   int size_;
   RunControl control_;
-  std::optional<DeviceId> gpu_;  // that of the caller's tensors
+  std::optional<DeviceId> gpu_;  // the GPU that holds the caller's operands
   Settings settings_;
   Machine machine_;
   Index message_bytes_ = 0;

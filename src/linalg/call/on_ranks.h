@@ -1,4 +1,4 @@
-// A factorization that ranks make together. Both functions are collective.
+// Factorizations across several ranks. Both functions are collective.
 #pragma once
 
 #include "linalg/call/shared_task.h"

@@ -1,4 +1,4 @@
-// The steps of a factorization's call that one process and several ranks have in common.
+// Budget errors, numerical errors and helpers, shared by single-process and multi-rank calls.
 #pragma once
 
 #include "linalg/call/task.h"
@@ -7,11 +7,11 @@
 
 namespace einfold::linalg {
 
-// Makes a dry run on that machine, and returns what it lacks, if anything.
+// Makes a dry run on the given machine, and returns the shortage if the task does not fit.
 using Trial = std::function<std::optional<Shortage>(const Machine&)>;
 
-// The largest number up to `bytes` that has four significant bits. A call whose budget fails tries
-// the round ones below it, so that any budget above one that a refusal names will do.
+// Rounds `bytes` down to four significant bits. A call that does not fit retries with such round
+// budgets below its own, so any budget above the figure in a BudgetError also works.
 Index round_budget(Index bytes);
 
 // Finds the least round budget that would do, and throws a BudgetError with it.
@@ -23,7 +23,7 @@ double rcond_of(const Task& task);
 // A member's index in the batch, from its position in C order.
 Shape member_index(const Shape& batch, Index position);
 
-// Throws the error for a member's status. An entry that is not finite is in `operand`.
+// Throws the error for a member's status. `operand` numbers the operand that the message names.
 [[noreturn]] void fail_member(const Task& task, Index position, Index status, size_t operand);
 
 }  // namespace einfold::linalg

@@ -35,7 +35,7 @@ std::string text_of(const Task& own, const Settings& settings) {
                  tensor.is_block() ? " in blocks" : "", tensor.conjugated ? ", conjugated" : ""));
     }
   }
-  lines.push_back(concat("work in ", name_of(own.dtype)));  // real results do not tell it
+  lines.push_back(concat("work in ", name_of(own.dtype)));  // real results hide a complex dtype
   return join(lines, "\n");
 }
 

@@ -1,4 +1,4 @@
-// Each rank's tensors -> the factorization that all are to make, and this rank's part in it.
+// Checks that all ranks ask for the same factorization, and describes this rank's part of it.
 #pragma once
 
 #include "linalg/call/task.h"
@@ -8,10 +8,10 @@ namespace einfold::linalg {
 
 struct SharedTask {
   Task whole;
-  Task own;  // the same but for its tensors, which are this rank's
+  Task own;  // `whole`, with this rank's blocks as its tensors
 };
 
-// Collective. With no results it describes them: matrices are blocks if an operand is.
+// Collective. Describes the results if none are given: matrices are in blocks if any operand is.
 SharedTask gather_task(Group& group, const Problem& problem, const std::vector<Tensor>& operands,
                        const std::vector<Tensor>& results, const Settings& settings);
 

@@ -106,7 +106,7 @@ std::vector<Role> described_results(const Task& task) {
   if (operation == svd) add("vh", dtype, {problem.full ? n : k, n}, m < n);
   if (operation == qr) add("q", dtype, {m, problem.full ? m : k});
   if (operation == qr || operation == qr_r) add("r", dtype, {problem.full ? m : k, n});
-  // A GPU transposes for next to nothing, and elsewhere the factor takes the operand's order.
+  // On the CPU the factor takes the operand's memory order, since only a GPU transposes cheaply.
   if (operation == cholesky) {
     add("l", dtype, {n, n}, where.is_cpu() ? std::abs(a.strides.back()) == 1 : problem.upper);
   }

@@ -1,4 +1,4 @@
-// A caller's problem and tensors -> a checked description of a factorization.
+// Checks a caller's problem and tensors, and describes the factorization as a Task.
 #pragma once
 
 #include "einfold/linalg.hpp"
@@ -8,16 +8,16 @@
 
 namespace einfold::linalg {
 
-// An operand or a result. Its last `core_rank` dimensions are one member's, and the rest the batch.
+// An operand or a result. The last `core_ndim` axes form one member, and the rest are the batch.
 struct Role {
   std::string name;
   int core_ndim;
-  Tensor tensor;  // with its strides
+  Tensor tensor;  // its strides are always filled in
 };
 
 struct Task {
   Problem problem;
-  DType dtype;  // in which it works
+  DType dtype;  // the type of the arithmetic
   Shape batch;
   Index m, n;
   std::vector<Role> operands;
@@ -28,7 +28,7 @@ struct Task {
   Index members() const;
 };
 
-// With no results, it describes them.
+// If `results` is empty, the Task describes the results that the caller should allocate.
 Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
                const std::vector<Tensor>& results, const Settings& settings);
 
@@ -37,7 +37,7 @@ Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
 void check_addresses(const Task& task, std::span<const Tensor> operands,
                      std::span<const Tensor> results, const Settings& settings);
 
-// `usage` is that of the drivers, which work on copies of the stores in the scratch folder.
+// Adds the scratch copies of store-backed tensors to `usage`, which counts only the drivers.
 Report::Outline outline_of(const Task& task, Usage usage, const Budgets& budgets);
 
 // The results as OpenTensors takes them: a file gets its type and shape.

@@ -7,7 +7,7 @@
 namespace einfold::linalg::two_stage {
 namespace {
 
-// Gives a worker the stored reflectors, unless it has them already.
+// Loads stored reflectors onto a worker, unless the worker already holds them.
 class Feed {
  public:
   Feed(const Plan& plan, Worker& worker, Index columns)
@@ -24,7 +24,7 @@ class Feed {
   Slots slots_;
 };
 
-// The elements under the sweeps' reflectors.
+// The number of elements in the reflectors of `sweeps` sweeps: about the sum of rows - i.
 double swept_area(Index rows, Index sweeps) {
   return static_cast<double>(sweeps) * static_cast<double>((2 * rows) - sweeps) / 2;
 }

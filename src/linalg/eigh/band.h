@@ -6,8 +6,8 @@
 
 namespace einfold::linalg::two_stage {
 
-// Each stage's reflectors fill a triangle of the Plan's blocks. With no eigenvectors wanted, all of
-// this is empty.
+// Each stage's reflectors form a lower triangle, stored in the Plan's blocks of columns. A single
+// process leaves all fields empty if no eigenvectors are wanted.
 struct Reflectors {
   std::vector<Matrix> to_band;
   Matrix factors;  // the T of each panel, side by side
@@ -16,16 +16,16 @@ struct Reflectors {
 
 struct Tridiagonal {
   std::vector<double> diagonal;
-  std::vector<double> beside;  // with a 0 at its end
+  std::vector<double> beside;  // the off-diagonal, with a 0 at its end
 };
 
-// Fills `band`, in the lead's memory, with the band form of a.
+// Fills `band`, which plan.lead() holds, with the band form of `a`.
 void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
                     const Reflectors& reflectors);
 
 Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors& reflectors);
 
-// Multiplies the slabs by Q2, and by Q1.
+// undo_chase() multiplies the slabs by Q2, and undo_reduction() by Q1 (see two_stage.h).
 void undo_chase(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs);
 void undo_reduction(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs);
 

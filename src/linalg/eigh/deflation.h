@@ -20,11 +20,11 @@ struct Rotation {
   double cosine, sine;
 };
 
-// Of the merged matrix diag(values) + rho z z^T.
+// The merged matrix, diag(values) + rho z z^T, after deflation.
 struct Deflation {
   double rho = 0;
-  std::vector<double> z{};     // of the pairs that stay, which come first and ascend
-  std::vector<Index> order{};  // where each pair was
+  std::vector<double> z{};     // of the undeflated pairs, which come first and ascend
+  std::vector<Index> order{};  // each pair's index before deflate()
   std::vector<Rotation> rotations{};
 };
 
@@ -32,7 +32,7 @@ struct Deflation {
 // pairs are the upper half's, and `coupling` is the off-diagonal entry between the halves.
 Deflation deflate(std::span<Eigenpair> pairs, Index split, double coupling, double tolerance);
 
-// Fills the columns of the table that the solver reads, and those that undo the deflation.
+// write_equation() fills the columns that the secular solver reads; write_moves(), the deflation's.
 void write_equation(const Deflation& deflation, std::span<const Eigenpair> pairs,
                     const SecularTable& table);
 void write_moves(const Deflation& deflation, const SecularTable& table);

@@ -1,4 +1,4 @@
-// Makes columns of a MergeTree's eigenvectors: those of the root, times each node below in turn.
+// Computes eigenvectors from a MergeTree, by multiplying the root's vectors by each lower node's.
 #include <algorithm>
 #include <ranges>
 
@@ -10,7 +10,7 @@
 namespace einfold::linalg::two_stage {
 namespace {
 
-// One worker's buffers. They are real, and hold some of its slab's columns at a time.
+// One worker's real-valued buffers, which hold width() columns of its slab at a time.
 class Expansion {
  public:
   Expansion(const Plan& plan, const MergeTree& tree, const Slab& slab)
@@ -21,7 +21,7 @@ class Expansion {
       leaves_ = bring(worker, leaves_, real);
       tables_ = bring(worker, tables_, DType::float64);
     }
-    // A column takes its place in two buffers, a row of a tile, and its number.
+    // Each column costs a column in x_ and in product_, a row of tile_, and a float64 index.
     const Index rows = round_up(plan.order, plan.padding);
     const Index half = ceil_div(plan.order, 2);
     const Index for_node = plan.order * SecularTable::columns * size_of(DType::float64);
@@ -39,7 +39,7 @@ class Expansion {
 
   Index width() const { return width_; }
 
-  // For the columns of the slab from `first` on.
+  // Applies `node` to width() columns of the slab, starting at `first`.
   void apply(const Node& node, Index first) const {
     Worker& worker = *slab_.worker;
     const Scope scope(worker);
@@ -75,7 +75,7 @@ class Expansion {
                       {written(out), read(table), read(numbers)});
   }
 
-  // A merge's own vectors exist only a tile of rows at a time.
+  // product = (the merge's eigenvectors) x. The eigenvectors are built a tile of rows at a time.
   void multiply(const Matrix& table, const Matrix& x, const Matrix& product) const {
     const Index kept = table.rows;
     for (Index row = 0; row < kept; row += tile_.rows) {

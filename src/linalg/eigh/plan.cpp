@@ -17,14 +17,14 @@ constexpr Index columns_for_full_band = 1280;
 // The kernel that undoes the chase fills an H100 with this many columns, or half as many complex.
 constexpr Index widest_slab = Index{132} * 128;
 
-// A run with more blocks or slabs would seem to hang. Its budget is likely mistyped, and refused.
+// A run with more blocks or slabs would seem to hang, so a budget that small is refused.
 constexpr Index most_blocks = 128;
 constexpr Index most_slabs = 64;
 
-// For the rounding of a few allocations.
+// Covers the alignment padding of a few allocations.
 constexpr Index slack = 8 * Stack::alignment;
 
-// Devices cannot reach each other's memory, so one that holds the matrix or vectors works alone.
+// Devices cannot reach each other's memory, so a device holding the matrix or vectors works alone.
 std::vector<Worker*> workers_for(Session& session, DeviceId device, const Matrix& vectors) {
   std::vector<Worker*> workers;
   for (int number = 0; number < session.worker_count(); ++number) {

@@ -5,8 +5,8 @@
 
 namespace einfold::linalg::two_stage {
 
-// The ranks among which the blocks are dealt in turn. This base class is one process alone.
-// Every rank makes the same calls, and a block that is another's has a shape but no storage.
+// The ranks that own the blocks, round-robin. This base class stands for a single process. Every
+// rank makes the same calls, and sees another rank's block as a shape without storage.
 class Peers {
  public:
   Peers() = default;
@@ -17,7 +17,7 @@ class Peers {
   virtual int count() const { return 1; }
   virtual bool owns(Index /*block*/) const { return true; }
 
-  // `held` is in the lead's memory. share() broadcasts the block owner's; sum() adds all ranks'.
+  // Plan::lead() holds `held`. share() broadcasts it from the block's owner; sum() all-reduces it.
   virtual void share(const Matrix& /*held*/, Index /*block*/) {}
   virtual void sum(const Matrix& /*held*/) {}
 
@@ -30,15 +30,14 @@ inline Peers no_peers;
 struct Plan {
   Index order;
   DType dtype;
-  std::vector<Worker*>
-      workers;  // the first leads: it has the panels, the band and the secular roots
+  std::vector<Worker*> workers;  // lead() holds the panels, the band and the secular roots
 
   Index band;             // the half-width
-  Index panel;            // the rank of a trailing update; a multiple of `band`
+  Index panel;            // the width of a trailing update; a multiple of `band`
   Index block;            // the width of a stored block of columns; a multiple of `panel`
   Index leaf;             // the largest tridiagonal matrix that is not divided
   Index padding;          // large matrices have a multiple of this many rows
-  bool keeps_reflectors;  // in the lead's memory, and not at homes
+  bool keeps_reflectors;  // in lead()'s memory, rather than from allocate_home()
   Peers* peers = &no_peers;
 
   Worker& lead() const { return *workers.front(); }
@@ -56,12 +55,12 @@ struct Plan {
   Index block_bytes(Index number) const;
   Index triangle_bytes() const;
 
-  // The slabs for `count` eigenvectors, in `room` bytes of each device.
+  // The width of a slab, for `count` eigenvectors and `room` bytes on each device.
   Index slab_columns(Index count, Index room, bool in_place) const;
   Index least_slab() const;
 };
 
-// The largest power of two up to `most`, once that is brought within [low, high].
+// Clamps `most` to [low, high], then rounds it down to a power of two.
 Index power_of_two(Index most, Index low, Index high);
 
 // `device` is where the matrix is, and `vectors` may be empty.

@@ -1,5 +1,5 @@
-// Reduction to band form, with two levels of blocking. A narrow strip is factored at a time, but
-// the matrix is updated only once for a wide panel of them. Until then it is A - V W^H - W V^H.
+// Reduction to band form, with two levels of blocking. Narrow strips are factored one at a time,
+// but A is updated only once per wide panel. Between updates the true matrix is A - V W^H - W V^H.
 #include <algorithm>
 
 #include "base/eigh_sizes.h"
@@ -10,16 +10,16 @@
 namespace einfold::linalg::two_stage {
 namespace {
 
-// A worker that has blocks of the matrix. Rows are numbered as the matrix's.
+// A worker that holds blocks of the matrix. v, w and y use the whole matrix's row numbers.
 struct Holder {
   Worker* worker;
   Matrix v, w;  // the panel so far
-  Matrix y;     // its share of A times the latest strip of V
+  Matrix y;     // this worker's share of A times the latest strip of V
   std::optional<Slots> slots{};
 };
 
-// A block of columns, in its holder's memory or streamed there from a home. The square at its top
-// is whole.
+// A block of columns, kept in its holder's memory or streamed there. The diagonal square at its top
+// stores both triangles.
 struct Block {
   Matrix matrix;
   Index first;
@@ -84,8 +84,8 @@ class Reduction {
     holders_.push_back({&worker, columns(plan_.panel), columns(plan_.panel), columns(plan_.band)});
   }
 
-  // The last blocks are read most often, so those stay on the devices. A matrix that fits one
-  // device uses only that one, since copying each strip to others would cost more than it saves.
+  // The last blocks are read most often, so they get device memory first. A matrix that fits one
+  // device uses no others, since copying each strip to them would cost more than it saves.
   void place_blocks() {
     Session& session = lead().session();
     const bool in_place = wants_vectors() && lead().holds(kept_.to_band.back());
@@ -155,7 +155,7 @@ class Reduction {
     }
   }
 
-  // The lead's y = A v from `row` on, with A as of the last update. `spare` is of y's shape.
+  // Sets the lead worker's y = A v from `row` on, with A as last updated. `spare` has y's shape.
   void multiply_strip(Index row, Index column, const Matrix& spare) {
     share(&Holder::v, row, column, plan_.band);
     for (const Holder& holder : holders_) fill(*holder.worker, holder.y.row_range(row), 0);
@@ -174,7 +174,7 @@ class Reduction {
     plan_.peers->sum(holders_[0].y.row_range(row));
   }
 
-  // The strip that is `done` columns into the panel at `first`.
+  // Reduces the strip that starts `done` columns into the panel at column `first`.
   void reduce_strip(Index first, Index done, const Matrix& band) {
     const Holder& own = holders_[0];
     const Index row = first + done;
@@ -228,7 +228,7 @@ class Reduction {
   const Reflectors& kept_;
   std::vector<Holder> holders_;
   std::vector<Block> blocks_;
-  Matrix relay_;  // between devices
+  Matrix relay_;  // a home for copies from one device to another
   Matrix t_;
   Matrix workspace_;
   std::array<Matrix, 2> small_;

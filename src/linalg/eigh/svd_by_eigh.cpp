@@ -21,9 +21,9 @@ Hermitian augmented(const Input& a, DType dtype, DeviceId device) {
           }};
 }
 
-// The halves of the eigenvectors i and j are orthogonal only to eps / (sigma_i + sigma_j), and
-// those of a null space not at all. QR mends both. Taken from the largest sigma down, it moves
-// column j by eps / sigma_j at most, which moves the product U S V^H by eps.
+// The halves of eigenvectors i and j are orthogonal only to eps / (sigma_i + sigma_j), and not at
+// all in a null space. A QR of each half, from the largest sigma down, restores orthogonality:
+// column j moves by at most eps / sigma_j, so U S V^H moves by eps.
 void split_vectors(const Residence& residence, const Matrix& pairs, const Matrix& u,
                    const Matrix& vh) {
   const Index n = pairs.columns;
@@ -44,7 +44,7 @@ std::vector<double> decompose(const Residence& residence, const Input& a, DType 
   const Scope scope(residence.session);
   const Index n = a.matrix.columns;
   if (a.matrix.rows > n) {
-    // A = Q R and R = U_R S V^H give U = Q U_R. A square U has the rest of Q beside that.
+    // A = Q R and R = U_R S V^H give U = Q U_R. A square U ends with Q's other columns.
     const Matrix q = residence.allocate(dtype, a.matrix.rows, u.columns);
     const Matrix r = residence.allocate(dtype, std::max(u.columns, n), n);
     residence.factor_qr(a, q, r);

@@ -6,7 +6,7 @@
 
 namespace einfold::linalg {
 
-// For one matrix of any shape at any home. Its working copies go to homes too.
+// For one matrix of any shape, in any memory or file. Working copies come from allocate_home().
 void streamed_svd(Session& session, const Input& a, const SvdResults& results);
 
 // For one matrix that is not wide, into reduced results, all in one worker's memory. The singular

@@ -57,8 +57,8 @@ void make_vectors(const Plan& plan, const MergeTree& tree, const Reflectors& ref
 
 namespace einfold::linalg {
 
-// In float64 on an H100, the two stages have 0.9 of the vendor's speed at order 4096, and 2 times
-// at 8192. Their kernels need fast doubles, and gain less than the vendor's from float32.
+// In float64 on an H100, the two stages run at 0.9x the vendor's speed at order 4096, and 2x at
+// 8192. Their kernels need fast float64, and gain less from float32 than the vendor's routine does.
 bool two_stage_wins(const Machine& machine, DType dtype, Index order) {
   if (gpu::is_portable(machine.devices.front().place)) return order > most_order_for_host;
   const Index least_order = real_type_of(dtype) == DType::float64 ? 4608 : 6144;

@@ -4,7 +4,7 @@
 //   B = Q2 T Q2^H   to a real tridiagonal, by bulge chasing  band.h
 //   T = Z W Z^T     by divide and conquer                    tridiagonal.h
 //
-// Each slab of columns of Q1 Q2 Z is then made by itself, on any device.
+// Each slab of columns of Q1 Q2 Z is then computed independently, on any device.
 #pragma once
 
 #include "linalg/session.h"
@@ -16,8 +16,8 @@ struct Hermitian {
   DType dtype;
   DeviceId device;  // where `load` reads
 
-  // Fills `block` from element (first, first) on. What is above the diagonal may be left out.
-  // The largest entry is in the range to which an Input's factors bring it.
+  // Fills `block` from element (first, first) on. What is above the diagonal may be left out. The
+  // entries must already be scaled to a safe range, as by Input::factors.
   std::function<void(Worker&, Index first, const Matrix& block)> load;
 };
 

@@ -12,15 +12,15 @@ namespace {
 constexpr Index best_gpu_width = 512;
 constexpr Index best_cpu_width = 128;
 
-// Each worker gets this many blocks if they are not too narrow, so that it has work near the end.
+// Each worker gets this many blocks, unless too narrow, so that no worker idles near the end.
 constexpr Index blocks_for_balance = 4;
 constexpr Index narrow_width = 32;
 
-// A run with more panels or blocks would seem to hang. Its budget is likely mistyped.
+// A run with more panels or blocks would seem to hang, so a budget that small is refused.
 constexpr Index most_cyclic_panels = 256;
 constexpr Index most_cyclic_blocks = 65536;
 
-// What is left of a worker's room beside two panels and the workspace for one.
+// The bytes that a worker has left beside two panels and the workspace to factor a panel.
 Index room_beside_panels(const Team& team, DType dtype, Index rows, Index width) {
   const Index elements = width * ((9 * rows / 4) + (6 * std::min(width, rows)));
   return team.terms().room - (elements * size_of(dtype)) - (rows * size_of(DType::int64)) -

@@ -1,4 +1,4 @@
-// Matrices whose columns are dealt to the ranks, and the two ways in which drivers go over them.
+// Block-cyclic distribution of columns, and the two loops over it: eliminate() and by_slabs().
 #pragma once
 
 #include "linalg/eigh/plan.h"
@@ -9,7 +9,7 @@ namespace einfold::linalg::spmd {
 
 using two_stage::Slab;
 
-// Blocks of columns, dealt in turn. Each is dense, at a home of its own.
+// Blocks of columns, assigned round-robin to the ranks. Each block is a separate dense allocation.
 struct Cyclic {
   // With `from_diagonal`, each block starts at the diagonal.
   Cyclic(Team& team, DType dtype, Index rows, Index columns, Index block_width,
@@ -18,7 +18,7 @@ struct Cyclic {
   Index count() const { return std::ssize(blocks); }
 
   Index width;
-  std::vector<Matrix> blocks;  // those of other ranks have only their shapes
+  std::vector<Matrix> blocks;  // another rank's block has a shape but no storage
   Sharded whole;
 };
 
@@ -30,8 +30,7 @@ class Broadcaster {
  public:
   Broadcaster(Team& team, DType dtype, Index elements);
 
-  // Collective. The result is a home, which the host holds if it does the work. It lasts until the
-  // next call.
+  // Collective. The result lasts until the next call, and is in host memory on a CPU-only rank.
   Matrix deliver(const Matrix& home, int root);
 
  private:
@@ -60,7 +59,7 @@ class PanelFeed {
   std::vector<Receiver> receivers_;
 };
 
-// A factorization that takes one panel of columns at a time off those to its right.
+// The steps of a factorization that factors a panel, then applies it to the columns on its right.
 class Elimination {
  public:
   Elimination() = default;
@@ -71,7 +70,7 @@ class Elimination {
   // On the owner of a block, once all earlier panels have been applied to it.
   virtual void factor(const Slab& block) = 0;
 
-  // Collective. Makes that panel the one that apply() uses, on blocks from column `next` on.
+  // Collective. Broadcasts `panel`, for apply() to use on the blocks from column `next` on.
   virtual void deliver(Index panel, Index next) = 0;
   virtual void apply(const Slab& block) = 0;
 };
@@ -81,7 +80,7 @@ class Elimination {
 // is right-looking if the matrix fits the devices, and otherwise loads and stores each block once.
 void eliminate(Team& team, const Cyclic& a, Index panels, Elimination& steps);
 
-// The columns of a slab, on workers that also hold the feed of panels of that width.
+// The slab width for by_slabs(), leaving room for a PanelFeed of `panel` columns on each worker.
 Index slab_width(const Team& team, const Sharded& result, Index panel);
 
 // Makes `result` in rounds of one slab for each worker of each rank. Every rank calls work(its

@@ -1,7 +1,7 @@
 // The factorizations of one matrix that is not empty, by all ranks together.
 //
-// Operands and results may be spread in any way. Each driver deals its own working copies, in the
-// type of its results. Values are the same on every rank. A numerical failure throws Failure.
+// Operands and results may be distributed in any way. Each driver makes its own working copies, in
+// its results' type. Returned values are the same on every rank. Numerical failures throw Failure.
 #pragma once
 
 #include <memory>
@@ -19,7 +19,7 @@ void solve(Team& team, const Sharded& a, const Sharded& b, const Sharded& x);
 // `q` has as many columns as `r` has rows; or none, if only `r` is wanted.
 void qr(Team& team, const Sharded& a, const Sharded& q, const Sharded& r);
 
-// The Q of a square matrix whose R has a diagonal of that sign.
+// The Q of a square matrix, with column signs chosen so that R's diagonal has the sign of `sign`.
 void orthonormalize(Team& team, const Sharded& a, double sign, const Sharded& q);
 
 // A QR factorization, whose memory lasts until the innermost Scope ends.
@@ -30,7 +30,7 @@ class FactoredQr {
   FactoredQr& operator=(const FactoredQr&) = delete;
   virtual ~FactoredQr() = default;
 
-  // q = Q [top 0; 0 I], for a square `top` of R's order, or an empty one.
+  // q = Q [top 0; 0 I], for a square `top` of R's order, or an empty `top`.
   virtual void form(const Sharded& top, const Sharded& q) = 0;
 
   Sharded r;          // with min(m, n) rows
@@ -44,7 +44,7 @@ inline bool is_tall(const Team& team, const Sharded& a) {
   return a.rows >= 2 * a.columns * team.size();
 }
 
-// `load` fills the blocks of the lower triangle. It returns all eigenvalues, ascending. `v` may be
+// `load` fills the blocks of the lower triangle. Returns all eigenvalues, ascending. `v` may be
 // empty, and otherwise gets the vectors from number `first` on.
 std::vector<double> eigh(Team& team, Index order, DType dtype,
                          const std::function<void(const Sharded&)>& load, Index first,

@@ -1,9 +1,9 @@
-// The two-stage eigensolver of linalg/eigh, with its blocks dealt to the ranks.
+// The two-stage eigensolver of linalg/eigh, with its blocks spread over the ranks.
 //
-// The owner of a block factors its strips and chases its sweeps, and keeps those reflectors. Only
-// the band and the tree of merges are on every rank. Each worker then makes slabs of eigenvectors,
-// while the reflectors pass. A decision that depends on rounding is made on one rank, and
-// broadcast.
+// The owner of a block factors its strips, chases its sweeps, and keeps the resulting reflectors.
+// Only the band and the merge tree are on every rank. Each worker then computes slabs of
+// eigenvectors as the reflectors are broadcast. A decision that depends on rounding is made on one
+// rank, and broadcast.
 #include <algorithm>
 #include <cmath>
 
@@ -17,10 +17,10 @@ namespace {
 
 using two_stage::power_of_two;
 
-// The reduction holds about this many bands' widths of whole columns on each worker.
+// On each worker, the reduction needs about this many times plan.band whole columns.
 constexpr Index bands_in_room = 18;
 
-// A run with more strips would seem to hang. Its budget is likely mistyped.
+// A run with more strips would seem to hang, so a budget that small is refused.
 constexpr Index most_strips = 256;
 
 // A block is one panel, so that the ranks' shares stay even as the matrix shrinks.
@@ -117,7 +117,7 @@ two_stage::MergeTree agreed_tree(Team& team, const two_stage::Plan& plan,
 Index vectors_in_slab(const Team& team, two_stage::Plan plan, Index count) {
   plan.workers.resize(1);
   const Index room =
-      team.terms().room - (plan.block * plan.column_bytes());  // less the broadcaster's
+      team.terms().room - (plan.block * plan.column_bytes());  // less the broadcast buffer
   return plan.slab_columns(ceil_div(count, team.worker_count()), room, false);
 }
 

@@ -27,7 +27,7 @@ struct CutSvd {
     return scaled;
   }
 
-  // Divides each row by its singular value, and by the factor that the rows have.
+  // Divides each row by its singular value, and by `rows_factor`, the scale that the rows carry.
   void divide_rows(Session& session, const Sharded& rows, double rows_factor) const {
     weigh_patch_rows(session, rows, cutoff.reciprocals);
     for (const double step : split_ratio(factor, rows_factor)) scale_patches(session, rows, step);
@@ -51,7 +51,7 @@ std::vector<double> squares_of_columns(Team& team, const Dealt& rows, double fac
 
 }  // namespace
 
-// x = V S^+ U^H b, and what is left of b is b - U U^H b.
+// x = V S^+ U^H b, and the residual is b - U U^H b.
 Fit lstsq(Team& team, const Sharded& a, const Sharded& b, double rcond, const Sharded& x) {
   Session& session = team.session();
   const Scope scope(session);

@@ -1,5 +1,5 @@
-// Products of spread matrices. The longest of the three dimensions is dealt to the ranks, and the
-// matrix that lacks it passes all of them in pieces no larger than their own shares.
+// Products of distributed matrices. The longest of m, n and k is split among the ranks. The matrix
+// without that dimension is broadcast or summed, in pieces no larger than a rank's share.
 #include <algorithm>
 
 #include "linalg/ranks/drivers.h"

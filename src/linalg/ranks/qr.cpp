@@ -8,8 +8,8 @@
 namespace einfold::linalg::spmd {
 namespace {
 
-// A block ends with R above its diagonal square, and whole reflectors from there down. The square's
-// own part of R, and the T of the reflectors, are kept beside it.
+// A factored block holds R above its diagonal square, and explicit reflectors from the square down.
+// The square's part of R is in squares_, and the reflectors' T is in triangles_.
 class CyclicQr : public FactoredQr, Elimination {
  public:
   CyclicQr(Team& team, const Sharded& a, DType dtype)
@@ -34,7 +34,7 @@ class CyclicQr : public FactoredQr, Elimination {
     const Scope scope(team_.session());
     make_feeds();
     const auto work = [&](std::span<const Slab> slabs, Index end) {
-      // A column of the identity is not changed by the reflectors after its own.
+      // Column j of the identity is unchanged by the reflectors after number j.
       const Index reach = std::min(std::max(end, top.rows), order_);
       for (Index panel = (reach - 1) / a_.width; panel >= 0; --panel) {
         deliver(panel, 0);

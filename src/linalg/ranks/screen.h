@@ -1,4 +1,4 @@
-// Scans a spread matrix for NaN and infinity, and makes all ranks agree on numerical failures.
+// Scans a distributed matrix for NaN and infinity, and makes all ranks agree on numerical failures.
 #pragma once
 
 #include <exception>
@@ -15,8 +15,8 @@ struct Failure : std::exception {
   int operand;
 };
 
-// Throws unless `part` of each patch is finite. With `rescales` it brings the entries to where
-// their squares are safe, and returns the factor.
+// Throws Failure unless `part` of each patch is finite. With `rescales`, scales the entries so that
+// their squares stay in range. Returns the factor applied.
 double screen(Team& team, const Sharded& work, Part part, bool rescales);
 
 // Throws unless the second operand is finite as `dtype`.

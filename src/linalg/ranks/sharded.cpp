@@ -12,7 +12,7 @@ constexpr Index revised_bytes = 32 * MiB;
 
 using Revision = std::function<void(const Matrix& tile, Index row)>;
 
-// Calls `revise` on tiles in host memory, which then take their patch's place.
+// Calls `revise` on each patch in host memory. A patch elsewhere is copied in and back by tiles.
 void revise_patches(Session& session, const Sharded& matrix, const Revision& revise) {
   Worker& host = session.host();
   for (const Patch& patch : matrix.patches) {

@@ -17,7 +17,7 @@ struct Sharded {
   Index columns = 0;
   std::vector<Patch> patches{};
   bool is_replicated = false;  // every rank can read all of it
-  bool conjugated = false;     // only for reading, into one of our own matrices
+  bool conjugated = false;     // only on the source of Team::move(), which conjugates the target
 
   // Bounds on the shape of any rank's patch, which are the same on all ranks.
   Index patch_rows = size_limit;
@@ -27,7 +27,7 @@ struct Sharded {
 
   bool empty() const { return rows == 0 || columns == 0; }
 
-  // Views, with the same meaning as those of a Matrix.
+  // These views work as Matrix's do.
   Sharded block(Index row, Index column, Index row_count, Index column_count) const;
   Sharded row_range(Index first, Index count = size_limit) const {
     return block(first, 0, count, columns);

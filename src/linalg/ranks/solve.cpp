@@ -7,8 +7,8 @@
 namespace einfold::linalg::spmd {
 namespace {
 
-// Each panel of L stays in the order of rows that its own pivots gave it. Later pivots are applied
-// to the matrices that L acts on, and not to L.
+// Each panel of L keeps the row order that its own pivots gave it. Later pivots are applied to the
+// matrices that L acts on, and not to L.
 class CyclicLu : public Elimination {
  public:
   CyclicLu(Team& team, const Cyclic& a)

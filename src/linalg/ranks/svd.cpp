@@ -7,7 +7,7 @@
 namespace einfold::linalg::spmd {
 namespace {
 
-// One rank decomposes a tall matrix's R alone if that is brief, or a small part of the whole job.
+// A single rank decomposes a tall matrix's R if R is small, or a small part of the total work.
 bool suits_one_rank(const Team& team, const Sharded& a) {
   constexpr Index brief_order = 2048;
   return is_tall(team, a) && (a.columns <= brief_order || a.rows >= 16 * a.columns * team.size());

@@ -1,8 +1,8 @@
 // A Session on each rank, and the collectives among them.
 //
-// Every rank runs the same driver. All that decides its collectives, such as the widths of blocks,
-// follows from shapes and from the Terms. So a dry run needs no messages, and the ranks are free to
-// differ in their devices and in where their homes are.
+// Every rank runs the same driver. Whatever decides the collectives, such as block widths, follows
+// from shapes and from the Terms. So a dry run needs no messages, and ranks may differ in their
+// devices and in where they store their matrices.
 #pragma once
 
 #include "linalg/ranks/sharded.h"
@@ -12,12 +12,12 @@ namespace einfold::linalg::spmd {
 
 // The resources that every rank is known to have.
 struct Terms {
-  Index room;     // bytes on each worker, whatever homes are allocated
+  Index room;     // free bytes on each worker, even after any allocate_home()
   int workers;    // on each rank
-  bool has_gpus;  // on any
+  bool has_gpus;  // on at least one rank
 };
 
-// One even block of rows or columns on each rank.
+// A matrix split evenly by rows or by columns. `own` is this rank's block.
 struct Dealt {
   Sharded whole;
   Matrix own;
@@ -44,7 +44,7 @@ class Team {
   // The number of workers on all ranks together.
   Index worker_count() const { return Index{size_} * terms_.workers; }
 
-  // Blocks are dealt to the ranks in turn.
+  // Blocks are assigned to the ranks round-robin.
   int owner(Index block) const { return static_cast<int>(block % size_); }
   bool owns(Index block) const { return owner(block) == rank_; }
 
@@ -54,7 +54,7 @@ class Team {
   // Copies the elements that a patch of `from` and a patch of `to` both cover, on any ranks.
   void move(const Sharded& from, const Sharded& to);
 
-  // The same for tensors. With `is_local`, every rank holds all that it wants.
+  // As above, for tensors. With `is_local`, `held` covers `wanted`, so no message is sent.
   void move(std::span<const TensorView> held, std::span<const TensorView> wanted, int dimensions,
             DType dtype, bool is_local);
 

@@ -1,6 +1,6 @@
-// QR of a tall matrix. Each rank factors a block of rows as one process would, and the triangles
-// are merged in pairs, up a tree: [R_1; R_2] = Z R. On the way down, the Zs give each rank the
-// square that turns its own Q into its rows of the whole one.
+// QR of a tall matrix. Each rank factors its block of rows, A_i = Q_i R_i, and the triangles are
+// merged in pairs up a tree: [R_1; R_2] = Z R. Going back down, the product of the Zs gives each
+// rank a square M_i, and Q_i M_i is that rank's block of Q.
 #include <ranges>
 
 #include "linalg/drivers.h"
