@@ -61,7 +61,7 @@ PlanKey key_of(const Call& call, const Einsum& einsum) {
 std::shared_ptr<const Compiled> Compiled::find_or_make(const Call& call, const Einsum& einsum) {
   const PlanKey key = key_of(call, einsum);
   std::shared_ptr<const Compiled> compiled = PlanCache<Compiled>::instance().find(key);
-  // Which files are one and the same is not in the key.
+  // The key does not record whether the output file is also an operand.
   const bool to_file = einsum.out != nullptr && is_named_file(*einsum.out);
   if (compiled && compiled->still_fits() &&
       (!to_file || compiled->matches(einsum.operands, *einsum.out, update_of(call.control())))) {
@@ -196,7 +196,7 @@ Report Compiled::run(const Call& call, const std::vector<Tensor>& operands,
   result.path = out.path;
   std::optional<Checkpoint> checkpoint;
   report = call.run("einsum", operands, {&result, 1}, [&](OpenTensors& tensors) {
-    // Only a program's own transfers reach a store where it is.
+    // Stepwise runs and checkpoints cannot access a store directly, and work on a copy.
     const Job& job = schedule().job;
     const bool is_direct = !schedule().stepwise && !schedule().machine.durable;
     return execute(call,

@@ -12,7 +12,7 @@ class Checkpoint;
 
 class Compiled {
  public:
-  // From the cache of recent plans, if that has one which still fits.
+  // Reuses a cached plan if the memory that the plan needs is still available.
   static std::shared_ptr<const Compiled> find_or_make(const Call& call, const Einsum& einsum);
   Compiled(const Call& call, const Einsum& einsum);
 
@@ -21,26 +21,27 @@ class Compiled {
   const Schedule& schedule() const { return *schedule_; }
   const std::vector<Tensor>& layouts() const { return layouts_; }
 
-  // It was planned from descriptions, perhaps for devices or budgets that this machine lacks.
+  // A forecast is planned without data, perhaps for devices or budgets that this machine lacks.
   bool is_forecast() const { return forecast_; }
 
-  // Whether it can run on these tensors as it is.
+  // Whether the plan can run on these tensors without being compiled again.
   bool matches(const std::vector<Tensor>& operands, const Tensor& out, Update update) const;
 
   Report run(const Call& call, const std::vector<Tensor>& operands, const Tensor& out) const;
 
-  // Runs on bare addresses, if it is brief, and they overlap as was planned: not at all.
+  // Runs on raw pointers. False if the plan has no Replay, `control` asks for another kind of
+  // update, or the output overlaps an operand.
   bool try_replay(std::span<const void* const> operands, void* out, const RunControl& control,
                   Report& report) const;
 
-  // It runs on the CPU in so few microseconds that reading the clock would slow it down.
+  // Whether the plan is so brief, on the CPU, that reading the clock would slow a run noticeably.
   bool is_instant() const;
 
   // As try_replay(), with no report.
   bool try_instant(std::span<const void* const> operands, void* out) const;
 
  private:
-  bool still_fits() const;  // whether the memory that it was planned for is still there
+  bool still_fits() const;  // whether the memory that the plan needs is still available
   Report execute(const Call& call, const std::vector<Storage>& storages,
                  std::optional<Checkpoint>& checkpoint) const;
   bool are_apart(std::span<const void* const> operands, const void* out) const;

@@ -1,5 +1,5 @@
-// The door of the contraction engine: a planned einsum, on one process or on ranks, which is
-// planned again for tensors that differ from its own.
+// The entry point of the contraction engine: an einsum planned for one process or for ranks. A run
+// on tensors with other types, strides or places compiles the plan again.
 #pragma once
 
 #include <atomic>
@@ -41,17 +41,16 @@ class Contraction {
 
   std::shared_ptr<const Settings> settings_;
   Subscripts subscripts_;
-  std::shared_ptr<const Compiled> compiled_;  // one of these two
+  std::shared_ptr<const Compiled> compiled_;  // null if `spread_` is set
   std::unique_ptr<const SpreadPlan> spread_;
   std::vector<Tensor> given_;  // if there are files or stores: the operands, and last the output
 
-  // What calls with bare addresses run, if `compiled_` is a forecast.
+  // If `compiled_` is a forecast, `bound_` is the real plan for runs on raw pointers.
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const Compiled> bound_;
   mutable std::atomic<bool> took_large_arena_{false};
 };
 
-// Plans and runs.
 Report contract(const Call& call, const Subscripts& subscripts, const std::vector<Tensor>& operands,
                 const Tensor& out);
 
@@ -59,7 +58,7 @@ Report contract(const Call& call, const Subscripts& subscripts, const std::vecto
 Tensor describe_contraction(Call call, const Subscripts& subscripts,
                             const std::vector<Tensor>& operands);
 
-// The C ABI runs the smallest plans without a Call.
+// Lets the C ABI run the smallest plans without the cost of making a Call.
 struct PlanAccess {
   static const Compiled* compiled(const Plan& plan);
 };

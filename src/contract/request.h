@@ -1,4 +1,4 @@
-// A caller's tensors and options -> the Job that the planner sees, with all of it checked.
+// Checks a caller's tensors and options, and turns them into the Job that the planner sees.
 #pragma once
 
 #include "contract/schedule/job.h"
@@ -10,7 +10,7 @@ namespace einfold {
 
 struct Schedule;
 
-// A file overlaps the output only if it may be overwritten, and its header would stay as it is.
+// A named file overlaps the output only with `files_in_place`, and if its header would not change.
 std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Tensor& out,
                                    bool files_in_place);
 
@@ -24,7 +24,7 @@ struct Einsum {
 
 struct Request {
   Job job;
-  Tensor result;  // complete but for its data and its path
+  Tensor result;  // `data` and `path` are not set
 };
 
 Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& operands,

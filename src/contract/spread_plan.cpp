@@ -31,7 +31,7 @@ RankSetup setup_for(Group& group, const Einsum& einsum, const Settings& settings
   return setup;
 }
 
-// What all ranks plan for.
+// The machine that all ranks plan for: rank 0's devices and rates, and the smallest budgets.
 Machine common_machine(Group& group, const RankSetup& setup) {
   struct Capacity {
     Rates rates;
@@ -163,7 +163,7 @@ Report SpreadPlan::cell_report() const {
   return planned_report(std::make_shared<const Schedule>(*outline));
 }
 
-// One process keeps its progress in another form, which only one process can finish.
+// A single-process checkpoint has another format, so rank 0 finishes the job alone.
 Report SpreadPlan::resume_alone(const Call& call, Group& group, const Einsum& einsum) const {
   const std::string& folder = call.settings().checkpoint;
   const Tensor& out = *einsum.out;

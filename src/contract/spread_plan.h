@@ -1,4 +1,4 @@
-// A contraction that ranks make together: what Plan is with the option comm, or with blocks.
+// A contraction over ranks, which backs a Plan that has the option comm or tensors in blocks.
 #pragma once
 
 #include "contract/compiled.h"
@@ -6,7 +6,7 @@
 
 namespace einfold {
 
-// Making it, describe() and run() are collective.
+// The constructor, describe() and run() are collective.
 class SpreadPlan {
  public:
   static bool is_wanted(const Call& call, const Einsum& einsum);
@@ -19,7 +19,7 @@ class SpreadPlan {
   const std::vector<Tensor>& layouts() const;
   std::string saved_plan() const;
 
-  // Of this rank's costliest cell.
+  // The planned report of this rank's costliest cell.
   Report cell_report() const;
 
   Report run(Call call, const Einsum& einsum) const;
@@ -30,7 +30,7 @@ class SpreadPlan {
   Report run_together(const Call& call, Group& group, const Einsum& einsum) const;
   Report resume_alone(const Call& call, Group& group, const Einsum& einsum) const;
 
-  std::shared_ptr<Group> group_;  // which outlives the program's handle of it
+  std::shared_ptr<Group> group_;  // kept alive even if the caller frees its handle
   std::shared_ptr<const Planned> planned_;
 };
 

@@ -6,7 +6,7 @@
 namespace einfold {
 namespace {
 
-// In a forecast for many ranks, shapes of more bytes stand for sharded tensors.
+// A forecast for many ranks treats a tensor of more bytes than this as sharded.
 constexpr Index sharded_forecast_bytes = GiB;
 
 std::string tensor_line(const Tensor& tensor, std::string_view owner, bool is_output) {
@@ -60,7 +60,7 @@ std::string call_text(const Call& call, const Einsum& einsum) {
   return join(lines, "\n");
 }
 
-// A diagonal's label has what all of its axes have in common.
+// The block as a box over labels. A repeated label gets the intersection of its axes' ranges.
 Box in_labels(const Box& block, const Term& term) {
   Box box = Box::whole(Shape(term.labels.size() + 1, size_limit));
   box.extents[0] = block.empty() ? 0 : 1;
@@ -80,7 +80,7 @@ class BlockGatherer {
   BlockGatherer(Group& group, const Settings& settings, SpreadJob& job)
       : group_(group), settings_(settings), job_(job) {}
 
-  // Also makes `home` that of this rank's block.
+  // Also sets the strides and offset of `home` to describe this rank's block.
   Distribution distribution(const Tensor& tensor, const Term& term, std::string_view owner,
                             Home& home) const {
     Distribution found{term.labels, tensor.dtype,
@@ -114,7 +114,7 @@ class BlockGatherer {
     return found;
   }
 
-  // Where it can, a result follows the slabs of the largest operand that has them along its labels.
+  // The result takes the slabs of the largest operand cut about evenly along an output label.
   Box result_block(const Shape& shape) const {
     const Term& output = job_.job.expression.output;
     Box block = default_block(shape, group_.rank(), group_.size());

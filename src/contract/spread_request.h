@@ -1,4 +1,4 @@
-// Each rank's tensors -> the job of all, once they are known to make the same call.
+// Checks that all ranks make the same call, and combines their tensors into one SpreadJob.
 #pragma once
 
 #include "contract/compiled.h"
@@ -7,8 +7,8 @@
 namespace einfold {
 
 struct GatheredRequest {
-  SpreadJob job;  // but for its ranks and its machine
-  Tensor result;  // this rank's, complete but for its data and its path
+  SpreadJob job;  // `ranks` and `machine` are not set
+  Tensor result;  // this rank's part; `data` and `path` are not set
 };
 
 // Collective.

@@ -19,7 +19,7 @@ constexpr double portion_share = 1.0 / 8;
 constexpr double least_portion_seconds = 0.02;
 constexpr double most_portion_seconds = 60;
 
-// It also takes this many times what a pause costs.
+// A portion also takes at least this many times the modelled cost of a save.
 constexpr double pause_factor = 10;
 
 std::string devices_text(const Machine& machine) {
@@ -36,7 +36,7 @@ void check_budget(Index needed, Index budget, std::string_view option, const std
                     needed, budget);
 }
 
-// Whether the one stage that reads this stage's result comes before `end`.
+// Whether the stage that reads the result of `producer` comes before stage `end`.
 bool is_read_before(std::span<const StageChoices> stages, int producer, int end) {
   const Home result = stages[producer].piece.back().home.value_or(Home{});
   const auto reads_it = [&](const Value& value) {
@@ -126,8 +126,8 @@ bool Checkpoint::resume(const std::string& data_digest, const std::function<bool
   return true;
 }
 
-// Goes back to the latest stage whose inputs, and those of all later stages, are intact. Version 1
-// is taken on trust, and gets its checksums here.
+// Rewinds to the latest stage whose inputs, and all later stages' inputs, are intact. A version 1
+// checkpoint has no checksums, so its data is trusted and the checksums are computed here.
 void Checkpoint::drop_damaged(const std::function<bool()>& should_stop) {
   CheckpointState& state = saved_->state;
   const Program& program = outline_->program;
@@ -189,7 +189,7 @@ std::uint64_t Checkpoint::digest(const StoredTile& tile) const {
   return digest_of_tile(tile, size_of(outline_->job.work_type), outline_->program.threads, {});
 }
 
-// A sum over the tiles, so that it does not depend on how they were divided into portions.
+// A sum over the tiles, so that the checksum does not depend on the division into portions.
 std::uint64_t Checkpoint::checksum(int stage, int device, Span iterations) const {
   const Stage& planned = outline_->program.stages[stage];
   const Index length = planned.tiling.unit_length();

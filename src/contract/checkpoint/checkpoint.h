@@ -1,8 +1,8 @@
 // Keeps a run's progress in a folder, so that it can be resumed after any kind of death.
 //
-// Every result but the output rests in the folder's data file, and no stage overwrites its inputs.
-// A portion of a stage can therefore be run again with the same effect. The one exception is a sum
-// that spans portions, and that is kept in the state file, which is replaced as a whole.
+// Every result but the output is stored in the folder's data file, and no stage overwrites its
+// inputs, so a portion of a stage can safely run twice. The exception is a sum that spans portions,
+// which is kept in the state file. That file is replaced atomically.
 #pragma once
 
 #include "contract/checkpoint/checkpoint_file.h"
@@ -16,8 +16,8 @@ namespace einfold {
 
 class Checkpoint {
  public:
-  // Takes the folder for this run alone. Throws if what it holds is of other inputs. Saved
-  // work that is damaged, or whose plan cannot be rebuilt, is dropped with a warning.
+  // Locks the folder. Throws if the saved work belongs to other inputs. Saved work that is damaged,
+  // or whose plan cannot be rebuilt, is dropped with a warning.
   Checkpoint(std::shared_ptr<const Schedule> planned, std::span<const Storage> storages,
              const RunControl& control);
 
@@ -28,15 +28,15 @@ class Checkpoint {
   int stage() const { return saved_->state.stage; }
   const std::vector<Index>& done() const { return saved_->state.done; }
 
-  // The iterations that a device may run before the next save(). It reads no clock, so that sums
-  // are rounded alike however often the run is interrupted.
+  // The iterations that a device may run before the next save(). The limit comes from the model,
+  // not from a clock, so that sums are rounded alike however often the run is interrupted.
   Index portion_limit(const Shares& shares) const;
 
   // Records that these portions of the current stage have been run.
   void save(const Shares& shares, std::span<const Portion> portions,
             std::span<const Storage> storages);
 
-  // For when the output is complete.
+  // Call once the output is complete.
   void remove() const { file_.remove(); }
 
  private:
@@ -52,7 +52,7 @@ class Checkpoint {
   std::shared_ptr<const Schedule> outline_;
   StateFile file_;
   File data_;
-  std::vector<Storage> storages_;  // numbered as the job's, with only the data file
+  std::vector<Storage> storages_;  // by storage number; every entry is the data file
   std::unique_ptr<CheckpointFile> saved_;
 };
 

@@ -32,7 +32,7 @@ void read_version_1_machine(const Json& members, Machine& machine) {
   machine.threads = static_cast<int>(number_in(members.at("threads"), 1, most_saved_threads));
 }
 
-// A value names its storage, and the job says how an operand or the output lies there now.
+// Operands and the output are saved by storage number only, and get their layouts from the job.
 class ChoicesReader {
  public:
   ChoicesReader(const Job& job, const Tree& tree)

@@ -1,5 +1,5 @@
-// The state of one process's checkpoint. In its file, the bytes of any unfinished sums follow the
-// two lines.
+// The state of a single-process checkpoint. In the state file, the bytes of any unfinished sums
+// follow the header line and the JSON line.
 #pragma once
 
 #include "contract/checkpoint/state_file.h"
@@ -8,15 +8,15 @@
 namespace einfold {
 
 struct CheckpointState : SavedRun {
-  // Version 2 stores the choices, and of the machine only its devices. Version 1 stores a whole
-  // machine for which to plan again, and a digest of the program that this must give.
+  // Version 2 stores the planner's choices and the machine's devices. Version 1 stores the whole
+  // machine, to plan for again, and the digest that the new program must have.
   std::shared_ptr<const ProgramChoices> choices{};
   Machine machine{};
   std::string program_digest{};
 
-  int stage = 0;                   // those before it are complete
-  std::vector<Index> done{};       // for each device, its iterations of that stage
-  std::vector<Index> sum_bytes{};  // for each device, those of its unfinished sum
+  int stage = 0;                   // earlier stages are complete
+  std::vector<Index> done{};       // for each device, its finished iterations of `stage`
+  std::vector<Index> sum_bytes{};  // for each device, the size of its unfinished sum
   std::vector<std::uint64_t> sum_checksums{};
 };
 
@@ -26,11 +26,11 @@ struct CheckpointFile {
   Index sums_offset;
 };
 
-// Nothing if the folder has none, or a damaged one. Throws if it is of another job, or of a later
-// version.
+// Nothing if the checkpoint is missing or damaged. Throws if the checkpoint belongs to another job
+// or has a later version.
 std::optional<CheckpointFile> find_checkpoint(const std::string& folder, const Job& job);
 
-// The two lines.
+// The state file's header line and JSON line.
 std::string format_checkpoint(const CheckpointState& state, const Job& job);
 
 }  // namespace einfold

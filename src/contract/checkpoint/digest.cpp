@@ -51,7 +51,7 @@ class Digest {
 
 }  // namespace
 
-// The sum over the pieces, each of which knows its number, so that any thread may take any.
+// A sum of the pieces' digests, each seeded with its position, so threads may run in any order.
 std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
                              const std::function<bool()>& should_stop) {
   const Index length = digested_bytes / size;
@@ -103,7 +103,7 @@ std::string digest_of_data(const Job& job, std::span<const Storage> storages, in
                            const std::function<bool()>& should_stop) {
   Digest digest;
   for (int i = 0; i < count_of(job.operands); ++i) {
-    // In the order of its memory, since a large file could not be read in any other.
+    // Read in storage order, since any other order is too slow for a large file.
     const Value value = value_at(job.expression.inputs[i].labels, job.operands[i]);
     const Home& home = value.home.value_or(job.operands[i]);
     Axes axes;

@@ -1,5 +1,5 @@
-// Fingerprints that tell one job, or one set of data, from another. They guard against accidents,
-// not forgery. Checkpoints store them, so what they compute is part of that format.
+// Fingerprints that tell one job, or one set of data, from another. Digests guard against
+// accidents, not forgery. Checkpoints store digests, so changing one changes the file format.
 #pragma once
 
 #include <functional>
@@ -11,7 +11,7 @@ namespace einfold {
 
 std::string digest_of_text(std::string_view text);
 
-// Its elements in their order, whatever its strides. Each has `size` bytes.
+// Covers the tile's elements, of `size` bytes each, in order. Strides do not affect the digest.
 std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
                              const std::function<bool()>& should_stop);
 
@@ -22,7 +22,7 @@ std::string digest_of_job(const Job& job);
 std::string digest_of_data(const Job& job, std::span<const Storage> storages, int threads,
                            const std::function<bool()>& should_stop);
 
-// For version 1: the loops of each stage, their shares, and where its result goes.
+// For version 1 checkpoints: each stage's loops, its split among devices, and its result's home.
 std::string digest_of_program(const Program& program);
 
 }  // namespace einfold

@@ -1,5 +1,5 @@
-// What the checkpoints of one process and of ranks share: the file that says how far a run has
-// come. It has a line with the format's version and a digest of the next, and a line of JSON.
+// The file that records a run's progress, for single-process and multi-rank checkpoints alike. A
+// header line holds the format's version and a digest of the second line, which is JSON.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ struct SavedRun {
   Tree tree{};
   bool keeps_slices = false;
 
-  // For each stage or phase, that of the tiles which are done. Version 1 has none.
+  // For each stage or phase, the checksum of its finished tiles. Empty in version 1.
   std::vector<std::uint64_t> checksums{};
 };
 
@@ -30,29 +30,29 @@ struct StateFile {
   std::string data_path() const;
   bool exists() const;
 
-  // Makes the folder, and opens its data file for this process alone.
+  // Creates the folder, then opens and locks the data file.
   File take_data_file() const;
 
-  // Replaces the state as a whole. `append` may add to the lines.
+  // Replaces the state file atomically. `append` may write more bytes after `lines`.
   void write(const std::string& lines, const std::function<void(const File&)>& append = {}) const;
-  void remove() const;  // the data too
+  void remove() const;  // deletes the data file too
 
-  // The two lines, with `own` among the members of the second.
+  // The header line and the JSON line, which also gets the members of `own`.
   std::string format(const SavedRun& run, const Json& own) const;
 
-  // False if the lines are damaged. Throws if they are of a later version, or of another job.
+  // False if the lines are damaged. Throws for a later version or for another job.
   bool parse(const std::string& lines, const Job& job, SavedRun& run,
              const std::function<void(const Json& members, int version)>& read_own) const;
 
-  // Both go on from "the checkpoint in FOLDER".
+  // `reason` completes the sentence "the checkpoint in FOLDER ...".
   [[noreturn]] void refuse(std::string_view reason) const;
   void warn_of_redo(std::string_view reason, std::string_view redone = "all the work") const;
 };
 
-// Its first two lines, or what it has of them.
+// The file's first two lines, or all the text read if the second line never ends.
 std::string read_state_lines(const File& file);
 
-// For `read_own`. These three end the parse unless the value is as it should be.
+// Checks for use in `read_own`. A failed check makes parse() return false.
 void require_sound(bool holds);
 Index number_in(const Json& value, Index least = 0, Index most = size_limit);
 std::vector<Index> numbers_in(const Json& list, Index least, Index most);

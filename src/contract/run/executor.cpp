@@ -72,7 +72,7 @@ class Execution {
   }
 
  private:
-  // Whether the host has to copy for this queue, which then needs a thread of its own.
+  // Whether a host thread takes part in this transfer. If so, each queue gets a thread of its own.
   bool needs_host(const Op& op) const {
     if (op.queue == QueueKind::compute) return false;
     const Storage& home = storages_[op.kind == OpKind::load ? op.a.storage : op.c.storage];

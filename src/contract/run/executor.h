@@ -12,15 +12,15 @@ namespace einfold {
 
 class Checkpoint;
 
-// `storages` are the operands' and the output's. It returns, or throws, only when no device uses
-// them any more. The figures are counted, but for the estimate.
+// `storages` holds the operands, then the output. No device still uses a storage when execute()
+// returns or throws. All figures but `estimated_seconds` are counted during the run.
 Figures execute(const Program& program, const Machine& machine, std::vector<Storage> storages,
                 const RunControl& control, Checkpoint* checkpoint = nullptr);
 
 // Throws if the nest has more iterations than can be counted.
 void check_iterations(const Tiling& tiling);
 
-// For the arena of each of the program's devices.
+// The allocation request for one device's arena.
 BlockRequest arena_request(const Program& program, const Machine& machine);
 
 }  // namespace einfold

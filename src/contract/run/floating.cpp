@@ -23,7 +23,7 @@ void for_each_piece(const Floating& values, const Body& body) {
   });
 }
 
-// It never is 0, which would turn an infinity into NaN.
+// Never returns 0, since a factor of 0 would turn an infinity into NaN.
 double power_of_two(Index exponent) {
   return std::ldexp(1.0, static_cast<int>(std::max<Index>(exponent, -1074)));
 }
@@ -48,7 +48,7 @@ double Floating::normalize() {
   const double fraction = std::frexp(std::ranges::max(largest), &shift);
   const bool is_zero = fraction == 0 && std::ranges::count(finite, 0) == 0;
   exponent = is_zero ? zero_exponent : std::max(exponent + shift, zero_exponent);
-  // The factor for subnormal doubles is itself too large for one.
+  // For subnormal doubles the factor itself overflows, so the scaling takes two steps.
   const int first = shift < -1000 ? shift / 2 : 0;
   for (const int step : {first, shift - first}) {
     if (step != 0) multiply(power_of_two(-step));

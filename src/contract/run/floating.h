@@ -6,7 +6,7 @@
 namespace einfold {
 
 struct Floating {
-  // That of values which are all zero. It is below any other, also after a few sums.
+  // The exponent of all-zero data. Stays below every real exponent, even after a few additions.
   static constexpr Index zero_exponent = -size_limit;
 
   std::byte* data;
@@ -21,7 +21,7 @@ struct Floating {
 
   void add(const Floating& other);
 
-  // These change the data alone.
+  // multiply() and conjugate() leave `exponent` unchanged.
   void multiply(double factor) const;
   void conjugate() const;  // of a complex type
 };

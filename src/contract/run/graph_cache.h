@@ -1,4 +1,4 @@
-// The graphs of one list of launches. A graph holds addresses, so each serves one set of them.
+// GPU graphs of one list of launches. A graph fixes its addresses, so each set needs its own graph.
 #pragma once
 
 #include <functional>
@@ -11,9 +11,9 @@ namespace einfold {
 
 class GraphCache {
  public:
-  // Runs the launches that `record` makes, or returns false. A graph costs more than it saves in
-  // one run, so it is only made for addresses that come a second time. The caller must have the
-  // arena to itself.
+  // Runs the launches that `record` makes, or returns false. Recording costs more than one run
+  // saves, so a graph is made only when the same addresses come a second time. The caller must have
+  // exclusive use of the arena.
   bool try_run(const Device& device, const Queue& queue, std::span<const void* const> operands,
                const void* arena, const std::function<void()>& record);
 

@@ -1,4 +1,4 @@
-// Feeds one device's share of a stage to one of its queues, or to all of them.
+// A lane issues one device's share of a stage to one queue of that device, or to all its queues.
 #pragma once
 
 #include <atomic>

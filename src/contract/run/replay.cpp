@@ -23,7 +23,7 @@ constexpr Index stack_arena_bytes = 16 * KiB;
 bool Replay::suits(const Program& program) {
   if (program.stages.size() != 1 || program.slice_range) return false;
   const Stage& stage = program.stages.front();
-  // A graph holds all launches but the last, and so neither the output's address nor the factors.
+  // The factors change between runs, so only the last launch, which no graph holds, may use them.
   const auto update = std::ranges::find(stage.ops, EINFOLD_UPDATE, &Op::operation);
   if (stage.ops.end() - update > 1 && !program.on_cpu()) return false;
   return stage.tiling.loops.empty() && stage.cost.seconds < brief_seconds &&

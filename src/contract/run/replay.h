@@ -1,5 +1,5 @@
-// The short way to run a brief program whose data is all on its one device: a flat list of kernels.
-// They are not timed one by one, so a run with --trace or --report goes the long way.
+// The fast path for a brief program whose data is all on one device: a flat list of kernels. The
+// kernels are not timed, so a run with --trace or --report uses the executor instead.
 #pragma once
 
 #include "base/factors.h"
@@ -16,7 +16,7 @@ class Replay {
 
   Replay(const Program& program, const Machine& machine, int operands);
 
-  // Allocates nothing once an arena exists. With a stream, it returns before the work is done.
+  // Allocates nothing once an arena exists. With a stream, returns before the work is done.
   void run(std::span<const void* const> operands, void* out, void* stream,
            const Factors& factors = {}) const;
 
@@ -30,7 +30,7 @@ class Replay {
   struct Launch {
     Kernel kernel;
     std::array<Address, 3> tensors;
-    std::vector<int> after;  // the launches that it waits for in a graph
+    std::vector<int> after;  // the launch's predecessors in a graph
     bool updates;
   };
 

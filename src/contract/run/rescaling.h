@@ -10,8 +10,8 @@ struct Outcome {
   Index exponent = 0;  // with --strip-exponent, the result is the output times this power of ten
 };
 
-// Runs the schedule's program. With --strip-exponent it runs its steps instead, and the output gets
-// a mantissa whose largest real or imaginary part is from 1 to 10.
+// Runs the schedule's program, or with --strip-exponent its Stepwise form. The output then gets a
+// mantissa whose largest real or imaginary part is from 1 to 10.
 Outcome execute_schedule(const Schedule& schedule, const std::vector<Storage>& storages,
                          const RunControl& control, Checkpoint* checkpoint = nullptr);
 

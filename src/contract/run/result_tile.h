@@ -16,7 +16,7 @@ class ResultTile {
 
   void clear() const;
 
-  // Its elements lie densely in the file, from `offset` on.
+  // In `file`, the tile's elements are contiguous and start at `offset`.
   void copy_to(const File& file, Index offset) const;
   void add_from(const File& file, Index offset) const;
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr Index chunk_alignment = 256;
 
-// To save an unfinished sum, it is moved to and from two files.
+// Saving an unfinished sum reads and writes both the data file and the state file.
 constexpr double sum_transfers = 4;
 
 StagingShape staging_of(const Program& program, OpKind kind, Index allowance) {
@@ -75,7 +75,7 @@ class Assembler {
     const Problem problem{piece, extents_, machine_, job_.work_type, {}};
     const Tiling slices = slice_loops(job_.expression, sliced);
     const Tiled tiled{slices, TilingModel(problem).evaluate(slices)};
-    // Offsets could not be counted, and there is no machine to use them.
+    // Byte offsets would overflow, and no machine has such memory, so the stage is not lowered.
     const bool absurd = tiled.cost.memory > static_cast<double>(size_limit) / 4;
     push(absurd ? Stage{.tiling = slices, .cost = tiled.cost}
                 : lower_stage(problem, tiled, working_, job_.allow_tf32),
@@ -147,7 +147,7 @@ class Assembler {
             job_.rest_storage(allowance_.partials), partials_offset_, c_order_strides(shape)};
   }
 
-  // Devices that shared units have each left a partial result. A stage like any other sums them.
+  // Adds a stage that sums the partial results of devices that split a summed loop.
   bool add_reduction(Value result, int parts) {
     Index bytes = parts * size_of(job_.work_type);
     for (const Label label : result.labels) bytes *= extents_[label];
@@ -191,7 +191,7 @@ class Assembler {
   Index working_;
   Index partials_offset_;
 
-  // The output has been written, and with it the operands that it overlaps.
+  // An earlier stage wrote the output, and so destroyed any operand that overlaps the output.
   bool clobbered_ = false;
 };
 
@@ -209,7 +209,7 @@ std::optional<Program> assemble(const Job& job, const Machine& machine, const Ho
 }
 
 std::optional<Program> reassemble(const Job& job, Machine machine, const ProgramChoices& choices) {
-  const int threads = std::exchange(machine.threads, choices.threads);  // they size the workspaces
+  const int threads = std::exchange(machine.threads, choices.threads);  // sizes the workspaces
   Assembler assembler(job, machine, {0, 0, choices.data_bytes});
   if (!assembler.add_all_chosen(choices, threads)) return std::nullopt;
   return assembler.finish();

@@ -1,4 +1,4 @@
-// Pieces with their homes -> a program: tiles each for good, lowers it, and sizes the memories.
+// Builds a program from pieces with homes: picks the final tilings, lowers, and sizes the memories.
 #pragma once
 
 #include "contract/schedule/homes.h"

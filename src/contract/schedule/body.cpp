@@ -115,7 +115,7 @@ void Body::sink_large_values(double max_bytes) {
   }
 }
 
-// A consumer is never shallower than its operands, so this is still an order of evaluation.
+// A consumer is never shallower than its operands, so sorting keeps a valid order of evaluation.
 void Body::sort_by_depth(int loops) {
   depth_starts_.assign(loops + 2, 0);
   for (const Placement& placement : placements_) ++depth_starts_[placement.made_at() + 1];

@@ -1,5 +1,5 @@
-// What a tiling means for each value of a piece: when it is made, and the buffer that holds it.
-// The cost model and the lowering both read this, so that they cannot disagree.
+// What a tiling means for each value of a piece: when the value is computed, and in which buffer.
+// The cost model and the lowering both read Body, so the two cannot disagree.
 #pragma once
 
 #include "contract/schedule/piece.h"
@@ -20,9 +20,9 @@ struct Problem {
 // How a value gets from or to its home.
 enum class Route : std::uint8_t {
   none,       // an intermediate has no home
-  direct,     // kernels use it where it is
+  direct,     // kernels access the home itself
   converted,  // a kernel copies between the home and a buffer
-  copied,     // a transfer does
+  copied,     // a load or a store copies between the home and a buffer
 };
 
 struct Placement {
@@ -30,7 +30,7 @@ struct Placement {
 
   // The value depends on the first `depth` loops, and is recomputed only when one of them moves.
   int depth = 0;
-  bool whole = false;  // an input so small that it is loaded once, although its labels are looped
+  bool whole = false;  // a small input that is loaded once, although its labels are looped
 
   // Set if the result updates a home that kernels cannot address. Half of each slot then holds the
   // sum, and half the home's old tile.
@@ -40,8 +40,8 @@ struct Placement {
   double slot_bytes = 0;  // 0 without a buffer
   int slots = 1;
   int position = 0;  // in the body
-  int first = 0;     // the buffer is live from this position of the body
-  int last = 0;      // to this one
+  int first = 0;     // the first position of the body at which the buffer is live
+  int last = 0;      // the last such position
 
   int made_at() const { return whole ? 0 : depth; }
 };
@@ -55,9 +55,9 @@ class Body {
 
   const std::vector<int>& order() const { return order_; }
   const Placement& operator[](int value) const { return placements_[value]; }
-  int loop_of(Label label) const { return loop_of_[label]; }  // -1 if it is not looped
+  int loop_of(Label label) const { return loop_of_[label]; }  // -1 if the label is not looped
   int parts() const { return parts_; }                        // devices that share each unit
-  int devices() const { return devices_; }                    // that get work
+  int devices() const { return devices_; }                    // devices that get work
   double full_elements(int value) const { return full_elements_[value]; }
   double peak_bytes() const { return peak_bytes_; }
   double live_bytes(int value) const { return live_[placements_[value].position]; }

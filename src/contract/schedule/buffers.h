@@ -6,7 +6,7 @@
 
 namespace einfold {
 
-// Lists what is stored in `memory`, with the tile buffers of the stage that needs the most.
+// Lists what is stored in `memory`, including the tile buffers of the stage with the largest arena.
 std::vector<NamedBuffer> buffers_in(Rest memory, const Job& job, const Program& program);
 
 }  // namespace einfold

@@ -56,7 +56,7 @@ std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machi
   const bool reads_nothing = std::ranges::count(job.expression.extents, 0) > 0;
   const bool overlaps = !job.overlaps.empty() && !reads_nothing;
   const bool may_tile = Allowance(machine).working >= least_tiled_bytes;
-  // A range of slices clears the tiles that it does not reach, so it cannot add to the output.
+  // A range of slices zeroes the tiles outside the range, so adding to the output needs a copy.
   const bool adds_range = job.slice_range && job.output.update == Update::added;
   if ((machine.durable || adds_range) && !reads_nothing) {
     return may_tile ? compile_in_stages(job, tree, machine, true) : std::nullopt;
@@ -70,7 +70,7 @@ std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machi
   std::optional<Program> best;
   if (!overlaps || job.may_overwrite) best = compile_in_stages(job, tree, machine, false);
   if (overlaps && (!best || best->stages.size() == 1)) {
-    // The result is finished elsewhere before any of it replaces an operand.
+    // The result is finished in other storage before the copy to the output overwrites an operand.
     std::optional<Program> copied = compile_in_stages(job, tree, machine, true);
     if (copied && (!best || score_of(*copied) < score_of(*best))) best = std::move(copied);
   }
@@ -79,7 +79,7 @@ std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machi
 
 struct Need {
   Index bytes;
-  std::string buffers;  // what takes them
+  std::string buffers;  // a list of the largest buffers, for the error message
 };
 
 // The least value of one budget with which the job fits, or nothing if none will do.
@@ -98,7 +98,7 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
   if (!suffices(size_limit)) return std::nullopt;
   Index high = std::max(2 * low, least_tiled_bytes);
   for (; !suffices(high); high = std::min(high, size_limit / 4) * 4) low = high;
-  // Exact for small budgets. Each trial of a larger one takes longer, the more so for a large tree.
+  // Bisects. Exact for small budgets only, since trials are slow for large budgets and trees.
   const Index precision = count_of(tree.pairs) > many_pairs ? 2 : 100;
   while (high - low > (high <= least_tiled_bytes ? 1 : high / precision)) {
     const bool at_floor = high == least_tiled_bytes;

@@ -9,11 +9,10 @@ namespace einfold {
 // Throws BudgetError, with the least budget that would do, if the job does not fit.
 Program compile(const Job& job, const Tree& tree, const Machine& machine);
 
-// The job as one stage with no loops but over the slices that it keeps, whatever the budgets: what
-// it takes to run in core.
+// The job as one in-core stage, whatever the budgets. The only loops are over the kept slices.
 Program compile_untiled(const Job& job, const Tree& tree, const Machine& machine);
 
-// The modelled seconds, with penalties for what else is undesirable.
+// The modelled seconds, with penalties for idle devices, long kernels and host intermediates.
 double score_of(const Program& program);
 
 }  // namespace einfold

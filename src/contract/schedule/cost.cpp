@@ -7,8 +7,8 @@
 namespace einfold {
 namespace {
 
-// Starting a new run of contiguous bytes costs as much as moving this many: a cache miss, a row of
-// a strided transfer, or a system call.
+// The cost of starting a contiguous run, as a number of bytes moved: for a cache miss, a row of a
+// strided transfer, and a system call.
 constexpr double memory_run_cost = 64;
 constexpr double link_run_cost = 512;
 constexpr double file_run_cost = 8192;
@@ -43,7 +43,7 @@ struct TilingModel::Totals {
   double in = 0;
   double out = 0;
   double ramp = 0;    // the first loads and the last store, which nothing hides
-  double serial = 0;  // transfers with one slot
+  double serial = 0;  // single-buffered transfers, which overlap no kernel
 };
 
 double flops_per_position(einfold_operation operation, DType dtype) {
@@ -72,7 +72,7 @@ double TilingModel::mean_elements(const Labels& labels, int depth) const {
   return elements;
 }
 
-// The contiguous bytes of a tile at its home. A layout that is undecided will suit the loops.
+// The bytes in one contiguous run of a tile at its home. An undecided layout counts as contiguous.
 double TilingModel::run_bytes(int index) const {
   const Value& value = problem_.piece[index];
   if (!value.home || value.home->strides.empty()) return body_[index].elements * element_bytes_;
@@ -208,7 +208,7 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
     const double bytes = body_.full_elements(count_of(problem_.piece) - 1) * element_bytes_;
     cost.seconds += (cost.parts + 1) * bytes / rates.link_bandwidth / devices;
   }
-  // Idle devices count against a tiling, since those that are named are to get the work.
+  // Idle devices are penalized, since the user expects every selected device to get work.
   cost.score =
       cost.seconds * std::sqrt(problem_.machine.device_count() / devices) *
       (1 + (impatience * std::log2(std::max(1.0, totals.longest_kernel / patient_seconds))));

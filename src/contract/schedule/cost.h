@@ -7,10 +7,10 @@ namespace einfold {
 
 struct Cost {
   double seconds = 0;
-  double score = 0;  // the seconds, with penalties for what else is undesirable
+  double score = 0;  // the seconds, with penalties for idle devices and long kernels
   double memory = 0;
 
-  // A smooth stand-in for the memory: it falls whenever a large tile shrinks, as a peak need not.
+  // The sum of squared tile sizes. Unlike the peak memory, the sum falls whenever a tile shrinks.
   double pressure = 0;
 
   double flops = 0;
@@ -19,7 +19,7 @@ struct Cost {
   int devices = 1;
   int parts = 1;
 
-  // One pass over the steps and loads that the innermost loop does not repeat.
+  // The time to run once each step and load that is hoisted out of the innermost loop.
   double hoisted_seconds = 0;
 };
 
@@ -29,7 +29,7 @@ struct StepCost {
   double flops;
   double seconds;
   double bytes;       // of one tile of its result
-  double live_bytes;  // of all buffers while it runs
+  double live_bytes;  // of all buffers while the step runs
 };
 
 class TilingModel {

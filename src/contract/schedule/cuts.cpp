@@ -8,11 +8,11 @@
 namespace einfold {
 namespace {
 
-// Up to this many steps, several ways to end each subtree are kept, and each is tiled afresh.
+// A tree of up to `few_steps` steps keeps `wide_beam` candidates a subtree, each tiled afresh.
 constexpr int few_steps = 10;
 constexpr int wide_beam = 3;
 
-// A stage that has grown to this many steps is not worth evaluating again and again.
+// A stage of this many steps stops growing if a cut is possible, since tiling it again is slow.
 constexpr int many_steps = 200;
 
 // A subtree whose values add up to less than this share of the memory is never cut.
@@ -24,7 +24,7 @@ struct Candidate {
   std::vector<std::shared_ptr<const Candidate>> feeders;
   double feeder_score = 0;
   Tiling tiling{};
-  double score = HUGE_VAL;  // with the feeders'; infinite until the stage has been tiled
+  double score = HUGE_VAL;  // includes `feeder_score`; infinite until the stage is tiled
 };
 using CandidatePtr = std::shared_ptr<const Candidate>;
 
@@ -79,7 +79,7 @@ class Cutter {
            static_cast<double>(size_of(request_.job.work_type));
   }
 
-  // Where the value would rest if the tree were cut above it. Others may rest there with it.
+  // Where the value would be stored after a cut. `company` leaves room for other intermediates.
   std::optional<Home> likely_home(const Value& value) const {
     const Job& job = request_.job;
     const double bytes = bytes_of(value);
@@ -117,7 +117,7 @@ class Cutter {
       if (!whole_[value].is_input()) all.steps.push_back(value);
     }
     if (keeps_slices()) {
-      all.score = 0;  // there is nothing to compare it with
+      all.score = 0;  // the only candidate, so the score does not matter
       return std::make_shared<const Candidate>(std::move(all));
     }
     const Tiling slices = slice_loops(request_.job.expression, request_.sliced);
@@ -136,7 +136,7 @@ class Cutter {
     return !thorough_ && weights_[value] <= light_share * static_cast<double>(allowance_.working);
   }
 
-  // What a parent's stage can take from this child: one of its open stages, or its finished value.
+  // The parent's options: extend one of the child's candidate stages, or cut and read its result.
   std::vector<Candidate> choices(int child) {
     if (child == no_value || whole_[child].is_input()) return {Candidate{}};
     const std::vector<CandidatePtr> beam = std::move(beams_[child]);
@@ -167,7 +167,7 @@ class Cutter {
         Candidate joined = join(left, right, value);
         const std::array hints{left.tiling, right.tiling};
         if (!homes_[value] || (!is_top && is_light(value) && joined.steps.size() < many_steps)) {
-          // It cannot end here, so there is nothing to judge yet: keep the fewest cuts.
+          // No stage ends here, so skip the tiling and keep the candidate with the fewest cuts.
           joined.tiling = hints[hints[0].loops.size() < hints[1].loops.size() ? 1 : 0];
           beam.assign(1, std::make_shared<const Candidate>(std::move(joined)));
           continue;

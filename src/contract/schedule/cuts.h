@@ -1,5 +1,5 @@
-// Cuts the tree into stages. A cut costs the traffic of an intermediate; no cut costs the
-// recomputation that one loop nest forces on steps that lack its labels.
+// Cuts the tree into stages. A cut costs the traffic of storing an intermediate. Without the cut,
+// steps are recomputed inside loops over labels that the steps do not have.
 #pragma once
 
 #include "contract/schedule/tiler.h"
@@ -7,7 +7,7 @@
 
 namespace einfold {
 
-// The steps of a stage, ascending, with the tiling that justified it.
+// The steps of a stage, ascending, and the tiling with which the stage was scored.
 struct StepGroup {
   std::vector<int> steps;
   Tiling tiling;
@@ -24,10 +24,10 @@ struct CutRequest {
   bool optimistic;
 };
 
-// In the order in which they run, or nothing if the job does not fit.
+// The stages in running order, or nothing if the job does not fit.
 std::optional<std::vector<StepGroup>> choose_cuts(const CutRequest& request);
 
-// Of `working` bytes, those that tiles may take. The rest is for the workspaces of kernels.
+// How many of the `working` bytes tiles may take. The rest is for the workspaces of kernels.
 Index tile_memory(const Piece& piece, Index working, const Machine& machine);
 
 }  // namespace einfold

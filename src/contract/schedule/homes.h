@@ -5,8 +5,8 @@
 
 namespace einfold {
 
-// Whether a stage's largest input may rest in the output's own storage, and which of its labels
-// then keep the output's strides.
+// Whether a stage's largest input may be stored in the output's memory, and which labels of that
+// input then keep the output's strides.
 enum class OutputReuse : std::uint8_t { none, shared_labels, looped_labels };
 
 struct Homes {

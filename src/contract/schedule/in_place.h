@@ -7,12 +7,12 @@
 
 namespace einfold {
 
-// For two values with homes at one address: the labels of `written` over which a loop keeps its
-// blocks apart, so that writing one block destroys no other block of `read`.
+// For two values whose homes start at one address: the labels of `written` that are safe to loop
+// over, because writing one block of the label destroys no other block of `read`.
 Labels separating_labels(const Value& read, const Value& written, std::span<const Index> extents);
 
-// Strides with which a tensor of these labels lies inside the elements of `host`. Those in `pinned`
-// get the strides that they have there; the others fill the remaining room, outermost first.
+// Strides that fit a tensor with `labels` inside the elements of `host`. Labels in `pinned` keep
+// their strides from `host`; the other labels fill the remaining room, outermost first.
 std::optional<std::vector<Index>> strides_inside(const Value& host, const Labels& labels,
                                                  const Labels& pinned,
                                                  std::span<const Index> extents);

@@ -19,7 +19,7 @@ enum class Update : std::uint8_t {
   added,   // out = alpha * result + beta * out
 };
 
-// Where a tensor rests between stages.
+// Where a tensor is stored between stages.
 struct Home {
   DeviceId where{};  // Place::file for a file
   DType dtype = DType::float64;
@@ -29,7 +29,7 @@ struct Home {
   bool conjugated = false;        // of an operand
   Update update = Update::plain;  // of the output
 
-  // Of a caller's store, which counts as a file: its chunks' extent along each stride that has any.
+  // Set for a caller's store, which counts as a file: (stride, chunk extent) of each chunked axis.
   std::optional<std::vector<std::pair<Index, Index>>> store_chunks{};
 
   bool is_file() const { return where.place == Place::file; }
@@ -47,12 +47,12 @@ struct Home {
 // An operand that shares memory, or a file, with the output.
 struct Overlap {
   int operand;
-  bool same_origin;  // both start at one address, and have one element size
+  bool same_origin;  // both have the same start address and element size
 
   bool operator==(const Overlap&) const = default;
 };
 
-// Storages are numbered: the operands, the output, then these, which hold the intermediates.
+// Where intermediates are stored. Storage numbers go: the operands, the output, one for each Rest.
 using Rest = Tier;
 inline constexpr int rest_count = 3;
 
@@ -67,15 +67,14 @@ struct Job {
   bool may_overwrite = false;
   bool allow_tf32 = false;
 
-  // The tree's sliced labels are no mere suggestion: it runs as one stage, a slice at a time.
+  // The tree's sliced labels are binding, not a hint: the tree runs as one stage, slice by slice.
   bool keeps_slices = false;
 
   // The labels that the caller has sliced, and which of their slices to sum if not all.
   Labels given_slices{};
   std::optional<SliceRange> slice_range{};
 
-  std::shared_ptr<const ProgramChoices>
-      choices{};  // of a checkpoint, to follow in place of a search
+  std::shared_ptr<const ProgramChoices> choices{};  // from a checkpoint; replaces the search
 
   int output_storage() const { return count_of(operands); }
   int rest_storage(Rest rest) const { return output_storage() + 1 + static_cast<int>(rest); }

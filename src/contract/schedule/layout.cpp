@@ -48,8 +48,8 @@ class LayoutChooser {
     return product;
   }
 
-  // A result's labels: `old` from the larger operand, in their order there, and `fresh` from the
-  // other. In the larger operand, the last summed label comes after `gap` of the old ones.
+  // A result's labels: `old` from the larger operand, in that operand's order, and `fresh` from the
+  // smaller. In the larger operand, `gap` of the old labels precede the last summed label.
   struct Parts {
     Labels old, fresh;
     std::ptrdiff_t gap = 0;
@@ -95,8 +95,8 @@ class LayoutChooser {
     for (double run = 1; run < run_elements && inner < count_of(parts.old);) {
       run *= static_cast<double>(extents_[parts.old.rbegin()[inner++]]);
     }
-    // Labels that are summed soon go outermost, where they interrupt no run. Sparing the innermost
-    // keeps this step's reads and writes in step.
+    // Labels that are summed soon go outermost, where they interrupt no contiguous run. The second
+    // order leaves the `inner` labels in place, so that this step reads and writes in one order.
     const Labels fresh_outside = parts.with_fresh_at(0);
     orders.insert(orders.begin(),
                   {dying_first(fresh_outside, 0), dying_first(fresh_outside, inner)});
@@ -105,7 +105,7 @@ class LayoutChooser {
     return orders;
   }
 
-  // The GPU's model serves the CPU too, which favours the same things.
+  // The GPU's kernel model serves the CPU too, since both favour the same layouts.
   double seconds(const Value& step) const {
     const Labels labels = labels_in_step(whole_, step);
     if (step.operation == EINFOLD_CONVERT || volume(labels) > most_volume) return 0;

@@ -137,7 +137,7 @@ class Lowering {
     return op;
   }
 
-  // Between a value's home and a buffer.
+  // Adds a copy between a value's home and a buffer.
   void add_move(int index, const Access& from, const Access& to) {
     const bool inward = from.buffer == no_buffer;
     Op op = op_on(index, EINFOLD_CONVERT, from, to);
@@ -173,7 +173,7 @@ class Lowering {
     add_move(index, tile, home);
   }
 
-  // Kernels run one after another, so one region serves them all.
+  // Kernels run one after another, so all share one workspace.
   void place_workspace(Index working, bool allow_tf32) {
     const Machine& machine = problem_.machine;
     stage_.workspace_offset = round_up(stage_.arena_bytes, workspace_alignment);

@@ -49,7 +49,7 @@ class Page {
         stages_(outline_.program.stages),
         costs_(whole_.size()) {
     for (Stage& stage : stages_) {
-      if (stage.profile.empty()) {  // of a sketch
+      if (stage.profile.empty()) {  // sketch() leaves the profile empty
         const Job& job = outline_.job;
         const Problem problem{whole_, job.expression.extents, outline_.machine, job.work_type, {}};
         stage.profile = TilingModel(problem).profile(stage.tiling);

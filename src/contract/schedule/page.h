@@ -1,4 +1,4 @@
-// A plan -> one page of HTML, with no script and nothing to fetch.
+// Formats a plan as one page of HTML, with no script and nothing to fetch.
 #pragma once
 
 #include <span>
@@ -8,7 +8,7 @@
 
 namespace einfold {
 
-// `files` are empty, or have each operand's file name if it has one.
+// `files` is empty, or has a file name for each operand ("" for an operand in memory).
 std::string format_page(const Report& report, std::span<const std::string> files);
 
 }  // namespace einfold

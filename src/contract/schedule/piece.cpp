@@ -31,7 +31,7 @@ Piece values_of(const Job& job, const Tree& tree) {
   return values;
 }
 
-// Depth first, and of two children first the one that needs more memory beyond its own result.
+// Depth first. Of two children, the child with the larger (peak memory - result size) goes first.
 std::vector<int> evaluation_order(const Piece& values, const Expression& expression) {
   std::vector<double> size;
   std::vector<double> peak;

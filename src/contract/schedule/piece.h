@@ -18,7 +18,7 @@ struct Value {
   int left = no_value;
   int right = no_value;
   std::optional<Home> home{};  // of an input, and of the last value
-  int number = no_value;       // its place in the whole tree
+  int number = no_value;       // the value's index in the whole tree
 
   bool is_input() const { return !operation; }
 };

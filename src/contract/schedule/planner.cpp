@@ -26,7 +26,7 @@ constexpr double tensors_at_once = 3;
 // Blocks of a label with a larger extent can be much better than its slices.
 constexpr Index max_narrow_extent = 4;
 
-// Of the search's effort, the share for an unsliced rival where blocks may beat slices.
+// The share of the search's effort spent on an unsliced tree, where blocks may beat slices.
 constexpr double rival_share = 0.2;
 
 // A later tree must be modelled this much faster to replace an earlier one.
@@ -35,12 +35,12 @@ constexpr double least_speedup = 1.05;
 // A forecast with no budget is only sketched if it has more operands than this.
 constexpr int max_compiled_operands = 1000;
 
-// What is kept back from --search-seconds to finish, for each operand. Measured on Zen 4.
+// Seconds for each operand, kept back from --search-seconds to finish the plan. Measured on Zen 4.
 constexpr double sketch_seconds = 1.5e-5;
 constexpr double untiled_seconds = 1e-4;
 constexpr double tiled_seconds = 1e-3;
 
-// So is the time of this many passes over the tree, which counts where tensors have many labels.
+// This many passes over the tree are kept back too, which matters where tensors have many labels.
 constexpr double finishing_passes = 3;
 
 // If one trial of the search leaves this many multiplications, more will not make a job feasible.
@@ -97,7 +97,7 @@ class Planner {
         static_cast<Index>(std::min<double>(bytes, size_limit)), Allowance(machine_).working);
   }
 
-  // By default such a job would get the longest search, and only then be refused.
+  // Refuses early: a hopeless job would otherwise get the longest search before its refusal.
   void refuse_if_hopeless() const {
     if (request_.demand.forecast || request_.tree || effort_is_given() ||
         first_multiplications_ < hopeless_multiplications) {
@@ -143,7 +143,7 @@ class Planner {
     return demand;
   }
 
-  // With `share` of the effort that is left.
+  // The goal for a search that may use `share` of the remaining effort.
   SearchGoal goal(std::optional<double> max_elements, double share = 1) const {
     SearchGoal goal{.trials = search_.trials,
                     .seed = search_.seed,
@@ -166,7 +166,7 @@ class Planner {
     return goal;
   }
 
-  // The elements of the largest result with which a tree runs in that much memory.
+  // The most elements that an intermediate may have if the tree is to run in `bytes`.
   double elements_in(Index bytes) const {
     const auto elements = static_cast<double>(bytes) / static_cast<double>(size_of(job_.work_type));
     return std::max(elements / tensors_at_once, 1.0);

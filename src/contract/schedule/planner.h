@@ -8,10 +8,10 @@ namespace einfold {
 
 struct PlanRequest {
   const Settings& settings;
-  Demand demand;                      // the planner adds what follows from the job
-  std::optional<Tree> tree;           // if it is given, and not to be searched for
+  Demand demand;                      // the planner fills in `small` and `operand_gpu`
+  std::optional<Tree> tree;           // a given tree, which replaces the search
   std::function<bool()> should_stop;  // polled during the search
-  int ranks = 1;                      // that will share the work, which so takes less time
+  int ranks = 1;                      // ranks that will share the work; shortens the search
 };
 
 Schedule plan_job(Job job, PlanRequest brief);

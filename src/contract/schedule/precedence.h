@@ -5,8 +5,8 @@
 
 namespace einfold {
 
-// For each operation, the earlier ones to wait for. Transitively these cover all operations on the
-// same part of the arena. Storages are not tracked, since only the last operation writes one.
+// For each operation, the earlier operations to wait for. Transitively, all uses of the same arena
+// bytes are ordered. Storages are not tracked, since only the last operation writes a storage.
 std::vector<std::vector<int>> predecessors_in(const Stage& stage);
 
 }  // namespace einfold

@@ -17,7 +17,7 @@ struct Buffer {
   Index offset = 0;  // in the device's arena
   Index slot_bytes = 0;
   int slots = 1;
-  int depth = 0;  // it moves to its next slot when one of this many outer loops moves
+  int depth = 0;  // the slot advances when any of the outermost `depth` loops moves
 
   Index end() const { return offset + (slot_bytes * slots); }
 };
@@ -37,15 +37,14 @@ struct Access {
   DType dtype = DType::float64;
   std::vector<int> dimensions{};  // outermost first
 
-  // With strides, the tile is a window that the loops move over a whole tensor. Without, it is
-  // dense.
+  // With strides, the tile is a moving window on a whole tensor. Without, the tile is dense.
   std::vector<Index> strides{};
 
   bool used() const { return buffer != no_buffer || storage >= 0; }
 };
 
-// Before it runs, an operation waits for the latest earlier run of `op`: if there is a `buffer`,
-// the latest that used the slot which is current now.
+// A wait for the latest earlier run of operation `op`. With a `buffer`, the wait is for the latest
+// run that used the buffer's current slot.
 struct Wait {
   int op;
   int buffer = no_buffer;
@@ -58,9 +57,9 @@ struct Op {
   OpKind kind = OpKind::kernel;
   einfold_operation operation = EINFOLD_CONVERT;
   QueueKind queue = QueueKind::compute;
-  int depth = 0;             // it runs when one of this many outer loops has moved,
-  bool at_unit_end = false;  // or instead only in the last iteration of each unit
-  bool accumulates = false;  // it adds to c in all but the first iteration of a unit
+  int depth = 0;             // runs when any of the outermost `depth` loops has moved
+  bool at_unit_end = false;  // runs only in the last iteration of each unit instead
+  bool accumulates = false;  // adds to c in all but the first iteration of a unit
   std::vector<Dimension> dimensions{};
   Access a{}, b{}, c{};
   Index workspace_bytes = 0;
@@ -83,8 +82,8 @@ struct Stage {
   std::vector<StepCost> profile{};
 };
 
-// What the planner chose for one stage. A checkpoint stores it, so that no later change of the
-// search or of the model can alter the stage.
+// What the planner chose for one stage. A checkpoint stores the choices, so that no later change of
+// the search or of the model can alter the stage.
 struct StageChoices {
   Piece piece{};
   Tiling tiling{};
@@ -92,7 +91,7 @@ struct StageChoices {
   int devices = 1;
   int parts = 1;
 
-  // Modelled: the whole stage, and one pause to save it. They decide where its sums are divided.
+  // Modelled times of the whole stage and of one save. Together they fix the length of a portion.
   double seconds = 0;
   double pause_seconds = 0;
 };
@@ -105,7 +104,7 @@ struct ProgramChoices {
 };
 
 struct Program {
-  std::vector<DeviceId> devices{};  // those that get work
+  std::vector<DeviceId> devices{};  // the devices that get work
   int threads = 1;
   bool allow_tf32 = false;
   std::vector<Stage> stages{};
@@ -115,7 +114,7 @@ struct Program {
   StagingShape staging_in{};
   StagingShape staging_out{};
   std::string scratch{};
-  std::optional<SliceRange> slice_range{};  // of the first stage, if not all of it is to run
+  std::optional<SliceRange> slice_range{};  // restricts the first stage to these slices
   ProgramChoices choices{};                 // only for a durable Machine
 
   bool on_cpu() const { return devices.front().is_cpu(); }
@@ -130,7 +129,7 @@ struct Program {
 // The axes of an operation on tiles of these extents, one for each dimension.
 Axes axes_of(const Op& op, std::span<const Index> extents);
 
-// The extents of its largest tile.
+// The extents of the operation's largest tile.
 std::vector<Index> full_extents(const Op& op);
 
 KernelSpec kernel_spec(const Op& op, std::span<const Index> extents, int threads, bool allow_tf32);

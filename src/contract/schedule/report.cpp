@@ -106,7 +106,7 @@ class ScheduleDetails : public ReportDetails {
 
 Labels sliced_labels(const Schedule& schedule) {
   if (schedule.job.keeps_slices) return schedule.tree.sliced;
-  // Those with blocks of 1 in a stage that holds the whole tree. Any after it only sum or copy.
+  // Labels with blocks of 1 count as sliced, if the first stage holds all the tree's products.
   const auto multiplies = [](const Stage& stage) {
     return std::ranges::count(stage.ops, EINFOLD_PRODUCT, &Op::operation) > 0;
   };

@@ -1,4 +1,4 @@
-// A program -> its planned figures, and their JSON and text.
+// A program's planned figures, and their JSON and text.
 #pragma once
 
 #include "contract/schedule/stepwise.h"
@@ -7,7 +7,7 @@
 
 namespace einfold {
 
-// A job with all that is decided about it.
+// A job together with its tree, its machine and its compiled program.
 struct Schedule {
   Job job;
   Tree tree;
@@ -15,7 +15,7 @@ struct Schedule {
   Program program;
   bool budgeted = true;  // false for a forecast that ignores the budgets
 
-  // With --strip-exponent, this is what runs, and `program` sums it up.
+  // With --strip-exponent, `stepwise` runs, and `program` is only a summary for the report.
   std::shared_ptr<const Stepwise> stepwise{};
 };
 
@@ -24,11 +24,11 @@ Labels sliced_labels(const Schedule& outline);
 
 Usage planned_usage(const Schedule& schedule);
 Report planned_report(std::shared_ptr<const Schedule> schedule);
-// Of a report that planned_report() has made, or a run of its plan.
+// `report` must come from planned_report(), or from a run of that plan.
 const Schedule& schedule_of(const Report& report);
 
 std::string title_of(const Job& job);
-// The keys "slices" and "largest_intermediate".
+// Adds the keys "slices" and "largest_intermediate".
 void add_slice_members(Json& report, const Expression& expression, const Tree& tree);
 
 }  // namespace einfold

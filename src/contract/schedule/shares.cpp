@@ -91,7 +91,7 @@ Portion Shares::take(int device, Index limit) {
   const Index unit_end = round_up(span.begin + 1, unit_length_);
   span.end = std::min(span.end, span.begin + limit);
   if (portion.continues) span.end = std::min(span.end, unit_end);
-  // A pause between units leaves no sum to be carried over.
+  // Stop at the end of a unit if possible, so that no unfinished sum has to be saved.
   if (span.end > unit_end && span.end < rest.span.end) {
     span.end = round_down(span.end, unit_length_);
   }

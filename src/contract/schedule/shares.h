@@ -1,4 +1,4 @@
-// Deals a stage's iterations to its devices: all of them, or those of a range of slices.
+// Divides a stage's iterations, or only the iterations of a range of slices, among the devices.
 #pragma once
 
 #include <deque>
@@ -10,10 +10,10 @@ namespace einfold {
 // The iterations of a device when the whole stage runs.
 Span full_share(const Stage& stage, int device);
 
-// Iterations that a device runs without a pause. Its result tile holds their sum alone.
+// Iterations that a device runs between two saves. The result tile gets only this portion's sum.
 struct Portion {
   Span span{};
-  bool continues = false;   // an earlier portion began the sum of its one unit
+  bool continues = false;   // an earlier portion began the sum; this portion stays in one unit
   bool unfinished = false;  // a later portion ends the sum of its last unit
 };
 

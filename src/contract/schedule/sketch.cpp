@@ -8,8 +8,8 @@ namespace {
 
 struct Subtree {
   double bytes;  // of its result, in one slice
-  double peak;   // while that is computed
-  int depth;     // it is made again when one of this many outer loops moves
+  double peak;   // bytes live while the result is computed
+  int depth;     // recomputed when any of the outermost `depth` loops moves
 };
 
 }  // namespace
@@ -60,7 +60,7 @@ Program sketch(const Job& job, const Tree& tree, const Machine& machine) {
     hoisted_bytes += (a.depth < depth ? a.bytes : 0) + (b.depth < depth ? b.bytes : 0);
     cost.flops += flops * repeats[depth];
     cost.seconds += machine.rates.step_seconds(flops, all_three, job.work_type) * repeats[depth];
-    if (std::isinf(bytes)) break;  // so is every figure now
+    if (std::isinf(bytes)) break;  // the peak is already infinite
   }
   cost.memory = subtrees.back().peak + hoisted_bytes;
   cost.bytes_out = expression.volume(expression.output.labels) * element_bytes;

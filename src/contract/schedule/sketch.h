@@ -1,5 +1,5 @@
-// The figures of a tree without a program to run it, in time and memory linear in the tree's size.
-// It serves forecasts for networks that are too large or too costly to be worth compiling.
+// Estimates a tree's figures without compiling, in time and memory linear in the tree's size.
+// Forecasts use a sketch for networks that are too large or too costly to be worth compiling.
 #pragma once
 
 #include "contract/schedule/program.h"

@@ -7,14 +7,14 @@
 
 namespace einfold {
 
-// Slices are numbered in C order over the caller's sliced labels, those of the output first. In a
-// nest, those labels are the outermost of the output's loops and of the summed ones.
+// Slices are numbered in C order over the caller's sliced labels, output labels first. In a nest,
+// the sliced labels are outermost among the output loops, and outermost among the summed loops.
 struct SliceRange {
   Span slices;
   Index output_slices = 1;
   Index summed_slices = 1;
 
-  // Of a nest's `count` units, those that have any of the slices.
+  // The units that contain any slice of the range, in a nest of `count` units.
   Span units(Index count) const {
     if (slices.empty()) return {};
     const Index each = count / output_slices;

@@ -19,7 +19,7 @@ Labels unsliced(Labels labels, const Labels& sliced) {
   return labels;
 }
 
-// Returns the least bytes for all values. `ratings` gets the size of the values with each label.
+// Returns the arena's bytes. `ratings[label]` gets the total elements of values with that label.
 double place_values(const Job& job, const Piece& whole, const Labels& sliced, Stepwise& stepwise,
                     std::vector<double>& ratings) {
   const int count = count_of(whole);
@@ -59,7 +59,7 @@ double place_values(const Job& job, const Piece& whole, const Labels& sliced, St
   return static_cast<double>(arena.size());
 }
 
-// The label that relieves the most, and of those the one that makes the fewest slices.
+// The label with the highest rating. A tie goes to the smaller extent, which makes fewer slices.
 Label best_to_slice(const std::vector<double>& ratings, const std::vector<Index>& extents) {
   Label best = no_label;
   const auto merit = [&](Label label) { return std::pair(ratings[label], -extents[label]); };

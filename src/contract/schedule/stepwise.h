@@ -11,7 +11,7 @@ struct Stepwise {
     Value value;  // its labels are those of one slice
     Index elements = 1;
     Index offset = 0;   // in the arena
-    Program program{};  // of a step: it reads the storages of its operands, and writes the next
+    Program program{};  // for a step; its storages are the operands, then the result
   };
 
   std::vector<Entry> entries;  // in the order of evaluation
@@ -21,7 +21,7 @@ struct Stepwise {
   Machine machine;  // with the budgets that the arena leaves
 };
 
-// Of the host's budget, the bytes that the values may take.
+// The bytes of the host's budget that the values may take.
 Index stepwise_room(const Machine& machine);
 
 // Slices more of the tree's labels until the values fit. Throws BudgetError if they never do.

@@ -14,23 +14,23 @@ constexpr int max_lone_starts = 6;
 // Enough for one step with 64 dimensions in each operand.
 constexpr int max_loops = 128;
 
-// The search's work is counted in values evaluated and their labels, which take about this long
-// each. It may take a share of the modelled time, within bounds.
+// One unit of work is one value or label evaluated, and takes about `seconds_per_work`. The search
+// may take `time_share` of the stage's modelled time, between `least_work` and `most_work`.
 constexpr double seconds_per_work = 10e-9;
 constexpr double time_share = 0.02;
 constexpr double least_work = 4e4;
 constexpr double most_work = 4e7;
 
-// What a halving gains changes slowly, so only the labels that last gained most are judged again.
+// The gain from halving a label changes slowly, so only this many best labels are evaluated again.
 constexpr int labels_judged_again = 6;
 
 // A change must gain this share, so that the search ends and prefers the simpler nest.
 constexpr double least_gain = 1e-3;
 
-// Hoisted values below this share of the memory are not worth making again to save it.
+// A hoisted value below this share of the memory is not worth recomputing to save memory.
 constexpr double least_sunk_share = 1.0 / 256;
 
-// Kernels work in tiles whose sides are powers of two, and waste what a block leaves of them.
+// Kernel tiles have power-of-two sides, so a block that is no multiple wastes part of a tile.
 Index aligned(Index block) {
   if (block >= 1024) return round_up(block, 128);
   if (block >= 96) return round_up(block, 32);
@@ -66,7 +66,7 @@ class Tiler {
   std::optional<Tiled> run() {
     if (!problem_.limits.sliced.empty()) return around_slices();
     for (const Tiling& hint : effort_.hints) fit(evaluate(adopt(hint)));
-    // A caller that names a worst score has something to fall back on.
+    // A caller that sets `worst_score` has a fallback, so the search may give up without a tiling.
     const auto needs_more = [&] { return !best_ && (std::isinf(effort_.worst_score) || !spent()); };
     if (needs_more() || !effort_.hints_only) {
       const Tiled untiled = evaluate({});
@@ -106,7 +106,7 @@ class Tiler {
     return best_;
   }
 
-  // A nest that does not fit can have more loops, or keep less of what it has hoisted.
+  // Makes a nest fit by adding loops, or by recomputing large hoisted values.
   void fit(const Tiled& tiled) {
     const auto memory = static_cast<double>(problem_.limits.memory);
     Tiled sunk = tiled;
@@ -183,8 +183,8 @@ class Tiler {
     return tiling;
   }
 
-  // The labels that can still be cut, those of the largest tiles first. With `buffered`, only of
-  // tiles that take memory.
+  // The labels that can still be cut, starting with the largest tile's. With `buffered`, only tiles
+  // that take memory count.
   Labels candidates(const Tiling& tiling, bool buffered = false) {
     evaluate(tiling);
     const Body& body = model_.body();
@@ -203,7 +203,7 @@ class Tiler {
     return labels;
   }
 
-  // Halves one label for as long as that is needed, or pays.
+  // Halves one label's block until the tiling fits and halving no longer lowers the score.
   Tiled loop_alone(Tiled tiled, Label label) {
     for (bool first = true; block_of(tiled.tiling, label) > 1; first = false) {
       Tiled next = evaluate(halved(tiled.tiling, label));
@@ -213,7 +213,7 @@ class Tiler {
     return tiled;
   }
 
-  // The candidates that have not been judged yet, and the best of the others.
+  // The labels that have no merit yet, and the `labels_judged_again` labels with the highest merit.
   Labels promising(const Tiling& tiling, Label spared, const std::vector<double>& merits) {
     Labels labels = candidates(tiling, true);
     std::erase(labels, spared);
@@ -224,7 +224,7 @@ class Tiler {
     return labels;
   }
 
-  // Until it fits, halves the label that frees the most memory for the time that it adds.
+  // Until the tiling fits, halves the label that frees the most memory for the time added.
   std::optional<Tiled> shrink(Tiled tiled, Label spared = no_label) {
     std::vector<double> merits(roles_.size(), HUGE_VAL);
     while (!fits(tiled)) {
@@ -250,7 +250,7 @@ class Tiler {
     return tiled;
   }
 
-  // Tries each neighbour of the best tiling, which `best` follows as it changes.
+  // Tries each neighbour of the best tiling. `best` aliases `*best_`, and changes with offer().
   bool improve(const Tiled& best) {
     Tiling flipped = best.tiling;
     flipped.pipelined = !flipped.pipelined;

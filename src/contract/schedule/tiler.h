@@ -15,7 +15,7 @@ struct Tiled {
 };
 
 struct TilerEffort {
-  // Tilings of similar pieces, to start from. Their loops need not apply to this one.
+  // Tilings of similar pieces, to start from. Loops that do not apply to this piece are dropped.
   std::span<const Tiling> hints{};
   bool hints_only = false;
 

@@ -24,7 +24,7 @@ struct Tiling {
   int output_loops = 0;
   bool pipelined = true;  // streamed tiles have two slots, so that copies overlap kernels
 
-  // An intermediate of more bytes is made again for each use, and not kept while inner loops run.
+  // A larger intermediate is recomputed for each use, and not kept while inner loops run.
   double max_hoisted_bytes = HUGE_VAL;
 
   // The product of the counts of the loops [begin, end).
@@ -36,7 +36,7 @@ struct Tiling {
   double units() const { return positions(0, output_loops); }
   double iterations() const { return positions(0, count_of(loops)); }
 
-  // Exact, for a nest that is to be run.
+  // Integer counts. Only for a nest that is to be run, since a forecast's counts can overflow.
   Index unit_count() const { return exact_positions(0, output_loops); }
   Index unit_length() const { return exact_positions(output_loops, count_of(loops)); }
 
@@ -68,8 +68,8 @@ struct Limits {
   // tile of the result is then complete before it is written.
   std::optional<Labels> in_place{};
 
-  // Sliced labels have blocks of 1, and are the outermost of the output's loops and of the summed
-  // ones, in this order. Other labels are then looped only if the memory forces it.
+  // Sliced labels get blocks of 1 and keep this order, outermost among the output loops and among
+  // the summed loops. Other labels are then looped only if the piece would not fit otherwise.
   Labels sliced{};
 };
 

@@ -7,8 +7,8 @@
 
 namespace einfold {
 
-// The first fault found, in words, or nothing. It follows each device for up to `max_iterations`
-// of each stage, and shares no logic with the passes that place buffers and derive waits.
+// Describes the first fault found, if any. Follows each device for up to `max_iterations` of each
+// stage, and shares no logic with the passes that place buffers and derive waits.
 std::optional<std::string> verify(const Program& program, const Job& job, const Machine& machine,
                                   Index max_iterations = 4096);
 

@@ -16,7 +16,7 @@ std::optional<Wait> hazard(const Stage& stage, const Op& waiter, int other) {
       const Buffer& first = stage.buffers[mine->buffer];
       const Buffer& second = stage.buffers[theirs->buffer];
       if (first.end() <= second.offset || second.end() <= first.offset) continue;
-      // Only the uses of one buffer are kept apart by its slots.
+      // Slots separate uses of the same buffer, but not of two buffers that share memory.
       if (mine->buffer != theirs->buffer || wait) return Wait{other};
       wait = Wait{other, mine->buffer};
     }
@@ -34,7 +34,7 @@ void derive_waits(Stage& stage) {
   for (const std::vector<int>& waiters : members) {
     for (const std::vector<int>& others : members) {
       if (&waiters == &others) continue;
-      // Queues run in order, so a wait for a preceding operation covers all that precede that one.
+      // Queues run in order, so a wait for an operation covers the earlier ones of its queue.
       int covered = -1;
       for (const int index : waiters) {
         Op& waiter = stage.ops[index];

@@ -11,12 +11,12 @@ struct Ticket {
   Index number = 0;
 };
 
-// The sequence is the same for every walker of one share, so each queue can have its own.
+// Every walker of one share yields the same sequence, so each queue can have its own walker.
 class Walker {
  public:
   Walker(const Stage& stage, int device);
 
-  // Walks only `iterations`. A sum begins and ends with them, even in the middle of a unit.
+  // Walks only `iterations`. Sums start and end at the span's ends, even in the middle of a unit.
   Walker(const Stage& stage, int device, Span iterations);
 
   // Moves to the next operation; false after the last.
@@ -28,7 +28,7 @@ class Walker {
   bool signals() const { return !waits_for_[op_].empty(); }
   bool accumulates() const { return op().accumulates && !starts_unit_; }
 
-  // Iterations of this share: those before the current one, and all.
+  // Iterations of this share: the number finished, and the total.
   Index done() const { return iteration_ - begin_; }
   Index total() const { return end_ - begin_; }
 
@@ -62,8 +62,8 @@ class Walker {
   std::vector<int> slots_;
 
   std::vector<WaitState> states_;            // one for each wait, in the order of the operations
-  std::vector<int> first_state_;             // for each operation, of its own waits
-  std::vector<std::vector<int>> waits_for_;  // for each operation, the states on it
+  std::vector<int> first_state_;             // for each operation, where its waits start
+  std::vector<std::vector<int>> waits_for_;  // for each operation, the states that await it
   std::array<Index, queue_count> signalled_{};
   std::vector<Ticket> waits_;
 };

@@ -13,7 +13,7 @@ class CommonExponent {
   CommonExponent(Group& group, Redistributor& redistributor)
       : group_(group), redistributor_(redistributor) {}
 
-  // Brings `sum` and `term`, which is dense in host memory and has `exponent`, to one exponent.
+  // Rescales `sum` and `term` to one exponent. `term` is dense in host memory and has `exponent`.
   void align(const std::optional<TensorView>& term, Index exponent, const TensorView& sum);
 
   // Brings the sum's largest real or imaginary part to between 1 and 10, and returns the exponent.

@@ -48,7 +48,7 @@ Box Grid::way(Index number, const Shape& extents) const {
 
 Box Grid::cell(Index number, const Shape& extents) const {
   Box box = way(number % ways(), extents);
-  // Each way starts at another round, so that the ranks do not all ask one holder at once.
+  // Each way starts at a different round, so that the ranks do not all fetch from one rank at once.
   Index round = ((number / ways()) + share_begin(rounds(), ways(), number % ways())) % rounds();
   for (const Cut& cut : cuts | std::views::reverse) {
     const Index position = round % cut.rounds;

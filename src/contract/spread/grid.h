@@ -5,10 +5,10 @@
 
 namespace einfold {
 
-// No job would finish more, and their numbers cannot overflow.
+// No job would finish more cells, and the limit keeps cell numbers from overflowing.
 inline constexpr Index most_cells = Index{1} << 40;
 
-// A label's range is cut into ways, for different ranks, and each way into rounds.
+// A label's range is cut into ways, which run in parallel, and each way into successive rounds.
 struct Cut {
   Label label;
   std::vector<Index> edges;  // of the ways, from 0 to the extent
@@ -18,9 +18,8 @@ struct Cut {
   Index widest_way() const;
 };
 
-// In wave t, rank r runs the cell numbered t * active + r. So the cells that are done are always
-// the first ones, however many ranks did them. Boxes here have a dimension for every label of the
-// job.
+// In wave t, rank r runs cell t * active + r. So the finished cells are always a prefix, whatever
+// the number of ranks. Boxes here have a dimension for every label of the job.
 struct Grid {
   std::vector<Cut> cuts{};
   int active = 1;
@@ -30,20 +29,20 @@ struct Grid {
   Index cells() const { return ways() * rounds(); }
   Index waves() const { return ceil_div(cells(), active); }
 
-  // Each rank stays within one way.
+  // Whether each rank stays within one way.
   bool is_aligned() const { return ways() == active; }
 
   const Cut* find(Label label) const;
   Box way(Index number, const Shape& extents) const;
-  Box cell(Index number, const Shape& extents) const;  // it may be empty
+  Box cell(Index number, const Shape& extents) const;  // the box may be empty
   Shape largest_cell(Shape extents) const;
 
-  // With `factor` times as many ways or rounds in a label, or nothing if that is too short.
+  // A copy with `factor` times the ways or rounds in `label`. Nothing if that cut is too fine.
   std::optional<Grid> with_ways(Label label, Index extent, Index factor) const;
   std::optional<Grid> with_rounds(Label label, Index extent, Index factor) const;
 };
 
-// The dimensions of those labels.
+// The box reduced to the dimensions of `labels`, in that order.
 Box project(const Box& box, const Labels& labels);
 
 }  // namespace einfold

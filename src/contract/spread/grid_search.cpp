@@ -40,7 +40,7 @@ class GridSearch {
   }
 
  private:
-  // Gives each prime factor of the ranks to the label where it does the most good.
+  // Gives each prime factor of the rank count to the label whose cut then scores best.
   Grid by_factors() const {
     std::vector<Index> factors;
     for (Index rest = model_.job().ranks, factor = 2; rest > 1; ++factor) {

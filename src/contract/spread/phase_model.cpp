@@ -7,8 +7,8 @@
 namespace einfold {
 namespace {
 
-// For each rank: a 100 Gb/s link, and the roll calls and lists of boxes of one wave. Both are
-// assumed, not measured.
+// For each rank: a 100 Gb/s link, and the time for one wave's roll calls and exchange of box lists.
+// Both figures are assumed, not measured.
 constexpr double network_bandwidth = 12e9;
 constexpr double wave_latency = 3e-5;  // for each doubling of the ranks
 
@@ -37,7 +37,7 @@ void add_labels(Labels& list, std::span<const Label> labels) {
   }
 }
 
-// The largest share of its box that any rank must fetch from others. Exactly 0 if none must.
+// The largest share of a rank's box that lies on other ranks. Exactly 0 if all boxes are local.
 double remote_share(const Distribution& distribution, const Grid& grid, const Shape& extents) {
   if (distribution.layout != Layout::blocks) return 0;
   if (!grid.is_aligned()) return 1;
@@ -143,7 +143,7 @@ PhaseModel::Locality PhaseModel::locality(const Grid& grid) const {
     }
   }
   for (const Distribution* input : inputs_) {
-    // Other ranks may resume a checkpoint, with other blocks, and must find room for the cells.
+    // A checkpoint may be resumed with other blocks, so reserve buffers as if all data were remote.
     const bool may_move = job_.durable && input->layout == Layout::blocks;
     found.remote.push_back(may_move ? 1 : remote_share(*input, grid, extents_));
   }
@@ -182,11 +182,11 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
   }
 
   const Distribution& target = locality.target;
-  // Cells with exponents of their own are rescaled and added, even where they do not meet.
+  // With --strip-exponent, every cell is rescaled and added, even if no two cells overlap.
   const bool summed = is_summed(grid, false) || job_.strips_exponent;
   const bool to_file = job_.durable || (output_ != nullptr && output_->layout == Layout::shared);
   const bool in_file = to_file && !summed && (job_.durable || !job_.output_waits);
-  // A cell's program can add to its output, but for bool.
+  // A cell's program adds to its output through beta, which bool does not support.
   const bool can_add =
       !job_.durable && !job_.strips_exponent && job_.job.work_type != DType::boolean;
   const bool writes_target = in_file || (locality.remote.back() == 0 && (!summed || can_add));

@@ -11,28 +11,28 @@ class PhaseModel {
   PhaseModel(const SpreadJob& job, std::span<const Distribution> tensors, const Phase& phase,
              Labels labels, const Distribution* output);
 
-  // Where a grid puts the data. Finding that visits every rank, but more rounds do not change it.
+  // Where a grid puts the data. Costs a visit to every rank, but is the same for any rounds.
   struct Locality {
     Distribution target;
-    std::vector<double> remote;  // for each input, then the target: the share that is elsewhere
+    std::vector<double> remote;  // for each input, then the target: the share on other ranks
   };
   Locality locality(const Grid& grid) const;
 
   struct Estimate {
     double score = 0;  // the seconds, with a penalty for idle ranks
     double buffer_bytes = 0;
-    double pressure = 0;  // of one slot each: unlike the bytes, it falls whenever a box shrinks
+    double pressure = 0;  // bytes with one slot for each buffer; falls whenever a box shrinks
     double cell_seconds = 0;
   };
 
-  // Fills in the rest of `phase` too, if one is given.
+  // Also records the grid, its buffers and its figures in `phase`, if given.
   Estimate evaluate(const Grid& grid, const Locality& locality, Phase* phase = nullptr) const;
 
   const SpreadJob& job() const { return job_; }
   const Shape& extents() const { return extents_; }
-  const Labels& candidates() const { return candidates_; }  // to be cut
+  const Labels& candidates() const { return candidates_; }  // the labels that may be cut
 
-  // The grids in which a sharded tensor stays where it is.
+  // The grids that match a sharded tensor's blocks, so that the tensor need not move.
   std::vector<Grid> natural_grids() const;
 
  private:

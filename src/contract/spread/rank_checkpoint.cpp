@@ -11,7 +11,7 @@
 namespace einfold {
 namespace {
 
-// A save comes after this part of the time so far, within bounds, and after ten times its own cost.
+// Save interval = max(clamp(time so far / save_parts), save_cost_factor * time of the last save).
 constexpr int save_parts = 8;
 constexpr std::chrono::milliseconds least_save_interval{20};
 constexpr std::chrono::seconds most_save_interval{60};
@@ -22,12 +22,12 @@ std::uint64_t scrambled(std::uint64_t word) {
   return (word ^ (word >> 29U)) * 0xD6E8FEB86659FD93;
 }
 
-// A sum over the elements, each with its place in the whole tensor, so that any rank may take any.
-// The checkpoint stores it, so what it computes is part of that format.
+// A sum of hashes of (position in the whole tensor, element), so the split among ranks does not
+// matter. Checkpoints store this digest, so changing it changes the file format.
 std::uint64_t digest_of_part(const TensorView& part, const Shape& shape,
                              Redistributor& redistributor,
                              const std::function<bool()>& should_stop) {
-  // In the order of its memory, since a large file could not be read in any other.
+  // Read in storage order, since any other order is too slow for a large file.
   Labels order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater{},
@@ -119,7 +119,7 @@ void RankCheckpoint::begin(const SpreadJob& job, const Spread& spread,
   commit();
 }
 
-// The ranks' values add up to that of these cells. For a sum it is of the whole result.
+// This rank's term of the checksum of `cells`, or of the whole result if the phase is summed.
 std::uint64_t RankCheckpoint::own_checksum(int phase, Span cells, Redistributor& redistributor,
                                            const std::function<bool()>& should_stop) const {
   const Phase& planned = spread_->phases[phase];
@@ -140,7 +140,7 @@ std::uint64_t RankCheckpoint::own_checksum(int phase, Span cells, Redistributor&
   return sum;
 }
 
-// Goes back to the latest phase whose inputs, and those of all later phases, are intact.
+// Rewinds to the latest phase whose inputs, and all later phases' inputs, are intact.
 void RankCheckpoint::drop_damaged(Redistributor& redistributor,
                                   const std::function<bool()>& should_stop) {
   const std::vector<Phase>& phases = spread_->phases;

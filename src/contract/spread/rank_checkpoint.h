@@ -1,8 +1,8 @@
-// Keeps the progress of a contraction over ranks in a shared folder. Nothing in it depends on their
-// number: it has the cells that are done, and each phase's result as one whole tensor.
+// Keeps the progress of a contraction over ranks in a shared folder. The format does not depend on
+// the number of ranks: it records the finished cells, and each phase's result as one tensor.
 //
-// A result that is no sum is written there cell by cell. A sum has two places, which take the
-// ranks' blocks in turn, so that the state always names one that is complete.
+// A result that is not a sum is written cell by cell. A sum is saved to two places alternately, so
+// that the state file always names a complete copy.
 #pragma once
 
 #include <chrono>
@@ -16,11 +16,11 @@ namespace einfold {
 struct RankState : SavedRun {
   std::vector<int> cuts{};
   std::vector<Grid> grids{};
-  std::vector<Labels> layouts{};  // of each phase's result. Version 1 has none.
+  std::vector<Labels> layouts{};  // of each phase's result; empty in version 1
 
-  int phase = 0;             // those before it are complete
-  Index done = 0;            // of its cells
-  std::vector<int> sides{};  // for each phase, the place that has its result
+  int phase = 0;             // earlier phases are complete
+  Index done = 0;            // finished cells of `phase`
+  std::vector<int> sides{};  // for each phase, which of the two places holds the result
 };
 
 // With no work done, and no digest of the data.
@@ -28,20 +28,20 @@ RankState initial_rank_state(const SpreadJob& job, const Spread& spread);
 
 std::string format_rank_state(const RankState& state);
 
-// Nothing if it is damaged. Throws if it is of a later version, or of another job.
+// Nothing if the lines are damaged. Throws for a later version or for another job.
 std::optional<RankState> parse_rank_state(const std::string& lines, const std::string& folder,
                                           const Job& job);
 
-// Collective. Nothing either if the folder has none.
+// Collective. Like parse_rank_state(), and also nothing if the folder has no state file.
 std::optional<RankState> read_rank_state(Group& group, const std::string& folder, const Job& job);
 
-// All of its functions are collective but part().
+// Every function but the accessors phase(), done() and part() is collective.
 class RankCheckpoint {
  public:
-  // Takes the folder for this run alone.
+  // Locks the folder against other runs.
   RankCheckpoint(Group& group, std::string folder);
 
-  // Throws if `found` is of other values than `operands`, which are this rank's own parts.
+  // Throws if `found` was saved for other operand values. `operands` are this rank's own parts.
   // Saved work that is damaged is dropped, with a warning.
   void begin(const SpreadJob& job, const Spread& spread, const std::optional<RankState>& found,
              std::span<const TensorView> operands, Redistributor& redistributor,
@@ -56,7 +56,7 @@ class RankCheckpoint {
   // `sum` is this rank's block of the current phase's result, if that is a sum.
   void save(Index done, const TensorView* sum, Redistributor& redistributor);
 
-  // For when the output is complete.
+  // Call once the output is complete.
   void remove();
 
  private:
@@ -74,7 +74,7 @@ class RankCheckpoint {
   const Spread* spread_ = nullptr;
   Shape extents_;
   RankState state_;
-  std::vector<TensorView> places_;  // the first of each phase
+  std::vector<TensorView> places_;  // side 0 of each phase's result
   Clock::time_point start_ = Clock::now();
   Clock::time_point due_ = start_;
 };

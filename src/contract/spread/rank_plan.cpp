@@ -7,18 +7,18 @@
 namespace einfold {
 namespace {
 
-// Messages of this size reach a network's full rate. A buffer takes at most a part of a budget.
+// Messages of 4 MiB reach a network's full rate. A buffer takes at most budget / message_parts.
 constexpr Index most_message_bytes = 4 * MiB;
 constexpr Index message_parts = 16;
 
-// Intermediates take at most this part of the budget, and else go to the scratch folder. With the
-// wire and the buffers for cells, that leaves over a quarter to a cell's own program.
+// Intermediates beyond budget / intermediate_parts go to the scratch folder. After the buffers for
+// messages and for cells, over budget / cell_parts is left for a cell's own program.
 constexpr Index intermediate_parts = 3;
 constexpr Index cell_parts = 4;
 
 constexpr Index most_starved_rounds = 64;
 
-// Cells differ only by the rounding of their edges, so the first of a rank's stand for them all.
+// Cells differ only by the rounding of their edges, so a rank's first cells represent the rest.
 constexpr Index sampled_waves = 1024;
 
 [[noreturn]] void refuse_beside_messages(Tier tier, Index given, Index needed) {
@@ -81,7 +81,7 @@ void RankPlan::place_results() {
   const Machine& machine = setup_.machine;
   const auto messages = static_cast<double>(MessageBuffers::buffer_count * message_bytes_);
   Figures live{.peak_device_bytes = gpu() ? messages : 0, .peak_host_bytes = messages};
-  std::vector<Index> bytes(homes_.size());  // that each tensor holds until it has been read
+  std::vector<Index> bytes(homes_.size());  // held by each tensor until it has been read
   const auto charge = [&](const Home& home, Index amount) {
     (home.is_file() ? live.scratch_bytes : live.peak_host_bytes) += static_cast<double>(amount);
   };
@@ -190,7 +190,7 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
     return std::make_shared<const Schedule>(
         plan_job(std::move(local), {settings, demand, std::move(tree), {}}));
   } catch (const Shortage& shortage) {
-    // Its figure leaves out what the rank holds beside the cell.
+    // shortage.needed() leaves out the memory that the rank holds besides the cell.
     const Index least = std::min(shortage.needed(), size_limit / cell_parts);
     if (shortage.tier != Tier::device) {
       refuse_beside_messages(Tier::host, machine.host_budget,
@@ -236,7 +236,7 @@ void RankPlan::count(const std::shared_ptr<const Schedule>& plan, int phase, dou
 void RankPlan::plan_phase(int phase) {
   const Phase& work = spread_.phases[phase];
   const Grid& grid = work.grid;
-  // As for a stage's tiles, smaller cells would make a run that seems to hang of a mistyped budget.
+  // Refuse a tiny, probably mistyped budget: the cells would be so many that the run seems to hang.
   if (const Index budget = setup_.machine.host_budget;
       budget < least_tiled_bytes && grid.rounds() > most_starved_rounds) {
     refuse_beside_messages(Tier::host, budget, cell_parts * least_tiled_bytes);

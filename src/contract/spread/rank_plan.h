@@ -1,4 +1,4 @@
-// One rank's side of a Spread: where its parts rest, and the programs of its cells.
+// One rank's side of a Spread: where the rank's parts are stored, and the programs of its cells.
 #pragma once
 
 #include <map>
@@ -30,16 +30,16 @@ class RankPlan {
   const Home& target_home(int phase) const { return targets_[phase]; }
   const Home& output_home() const { return output_; }
 
-  // Of the largest box of a tensor in a cell of that phase.
+  // The bytes of the tensor's largest box in any cell of `phase`.
   Index slot_bytes(int phase, const Distribution& distribution) const;
 
-  // What it holds beside the memory of a cell's own program, or of the last copy's.
+  // The memory that the rank holds besides a cell's program, or besides the final copy's.
   Figures held(int phase) const { return held_[phase]; }
 
-  // The boxes have a dimension for every label. Its operands are the phase's inputs.
+  // `cell` has a dimension for every label. The plan's operands are the phase's inputs.
   std::shared_ptr<const Schedule> cell_plan(int phase, const Box& cell) const;
 
-  // What this rank copies from the last tensor to the output, and how. Null for nothing.
+  // The box that this rank copies from the last tensor to the output, and the copy's plan or null.
   const Box& finished_box() const { return finished_box_; }
   const Schedule* finish_plan() const { return finish_.get(); }
 

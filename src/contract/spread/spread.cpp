@@ -7,14 +7,14 @@
 namespace einfold {
 namespace {
 
-// Buffers for cells take at most these parts of the budget, of the largest sharded tensor, and as a
-// rule of a rank's share of them all.
+// Cell buffers usually get (a rank's share of the sharded bytes) / share_parts, may grow to (the
+// largest sharded tensor) / tensor_parts, and never exceed budget / budget_parts.
 constexpr double budget_parts = 4;
 constexpr double tensor_parts = 4;
 constexpr double share_parts = 4;
 constexpr double least_buffer_bytes = MiB;
 
-// Only the largest intermediates are tried as cuts, and in a large tree only all or none of them.
+// Only the `most_cuts` largest intermediates are tried as cuts; in a large tree, all or none.
 constexpr int most_cuts = 8;
 constexpr int most_pairs_to_refine = 16;
 
@@ -61,7 +61,7 @@ class PhaseBuilder {
     return spread;
   }
 
-  // Slices keep every intermediate small, and a cut would undo that. Nor would it keep an exponent.
+  // A sliced tree is not cut, since a cut stores a whole intermediate. A cut also drops exponents.
   std::vector<int> possible_cuts() const {
     std::vector<int> nodes;
     if (!tree_.sliced.empty() || job_.job.slice_range || job_.strips_exponent) return nodes;
@@ -101,7 +101,7 @@ class PhaseBuilder {
     return labels;
   }
 
-  // Sums are kept in the type of the work, and cannot be made in a file that others write.
+  // A sum can be formed in the output only if the output has the work type and is no shared file.
   bool may_end_in_output(const Phase& phase) const {
     const Distribution& output = job_.output;
     const bool can_sum = output.dtype == job_.job.work_type && output.layout != Layout::shared;
@@ -140,7 +140,7 @@ class PhaseBuilder {
   const SpreadJob& job_;
   const Tree& tree_;
   int operands_;
-  std::vector<Labels> labels_;  // of the tree's intermediates, if it may be cut
+  std::vector<Labels> labels_;  // of each intermediate; empty for a sliced tree
 };
 
 Spread zeros(const SpreadJob& job, const Tree& tree) {

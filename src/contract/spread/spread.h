@@ -1,8 +1,8 @@
-// A contraction over ranks, as plain data that is the same on all of them.
+// A contraction over ranks, as plain data that is the same on every rank.
 //
-// The tree is cut into phases. A phase is a connected piece of it inside a Grid, whose every cell
-// is an ordinary job on boxes of the phase's inputs. What a rank lacks of those boxes is fetched,
-// and the cell's result goes to the ranks that hold it, or is added there.
+// The tree is cut into phases. A phase is a connected piece of the tree, divided by a Grid into
+// cells. Each cell is an ordinary job on boxes of the phase's inputs. A rank fetches the parts of
+// the boxes that it lacks, and sends or adds the cell's result to the ranks that own the result.
 #pragma once
 
 #include "contract/schedule/job.h"
@@ -13,7 +13,7 @@
 namespace einfold {
 
 enum class Layout : std::uint8_t {
-  copies,  // each rank has all of it
+  copies,  // each rank has the whole tensor
   shared,  // one file, which each rank can reach
   blocks,  // each element is on one rank
 };
@@ -31,7 +31,7 @@ struct Distribution {
   }
 
   double bytes_in(const Shape& extents) const;  // of a box with these extents of the job's labels
-  // Where the blocks are slabs along one label, in the order of the ranks.
+  // The blocks as a Cut, if the blocks are slabs along one label in rank order.
   std::optional<Cut> as_cut(const Shape& extents) const;
 };
 
@@ -39,12 +39,12 @@ struct SpreadJob {
   Job job;  // on the whole tensors
   std::vector<Distribution> operands;
   Distribution output;
-  bool output_waits = false;  // it may only be written once the whole result is there
-  bool durable = false;       // it has a checkpoint, and may be resumed by other ranks
+  bool output_waits = false;  // the output may be written only once the result is complete
+  bool durable = false;       // the job has a checkpoint, which other ranks may resume
   bool strips_exponent = false;
 
   int ranks = 1;
-  Machine machine;  // rank 0's, with the least budgets of any
+  Machine machine;  // rank 0's devices and rates, with the smallest budgets of any rank
 
   // Two labels follow the expression's: one of extent 1, and one that numbers --slices.
   Label unit_label() const { return count_of(job.expression.extents); }
@@ -60,17 +60,17 @@ struct SpreadJob {
 
 struct Phase {
   std::vector<int> inputs{};  // in Spread::tensors
-  Tree tree{};                // whose operands are those
+  Tree tree{};                // its operands are `inputs`
   Grid grid{};
   Distribution target{};  // where the cells' results go
 
-  bool is_summed = false;      // cells add to the same elements
-  bool writes_target = false;  // else results go there by way of a buffer
-  bool keeps_sum = false;      // that buffer takes the sum of all the rank's cells, and goes once
+  bool is_summed = false;          // cells add to the same elements
+  bool writes_target = false;      // cells write `target` directly, not through a buffer
+  bool keeps_sum = false;          // the buffer sums all the rank's cells, and is sent once
   std::vector<int> input_slots{};  // the buffers for each input's box; 0 if it is read in place
 
   double seconds = 0;          // modelled
-  double network_seconds = 0;  // of those, what the cells' own work does not hide
+  double network_seconds = 0;  // the part of `seconds` spent on messages that no work hides
   double bytes_sent = 0;       // by one rank
 
   int result_slots() const {
@@ -82,25 +82,24 @@ struct Phase {
 
 struct Spread {
   Tree tree;
-  std::vector<int> cuts{};  // the tensors of the tree, but for its root, that end a phase
+  std::vector<int> cuts{};  // the tree nodes, other than the root, that end a phase
 
   // The operands, then the result of each phase as it is read afterwards. A job with an extent of 0
   // has no phase, and a last tensor of zeros.
   std::vector<Distribution> tensors{};
   std::vector<Phase> phases{};
 
-  bool ends_in_output = false;  // else each rank copies its part of the last tensor there
+  bool ends_in_output = false;  // else each rank copies its part of the last tensor to the output
 };
 
 // Chooses the cuts and the grids with the least modelled time.
 Spread plan_spread(const SpreadJob& job, const Tree& tree);
 
-// With those of a checkpoint, and its order of the labels of each phase's result, if it has one.
+// Rebuilds a Spread from a checkpoint's cuts, grids and label orders. `layouts` may be empty.
 Spread resume_spread(const SpreadJob& job, const Tree& tree, const std::vector<int>& cuts,
                      const std::vector<Grid>& grids, const std::vector<Labels>& layouts);
 
-// The host memory that a rank's buffers for cells may take: as a rule, and where that is much
-// faster.
+// Host bytes for a rank's cell buffers: `usual`, or up to `most` if a phase then runs much faster.
 struct BufferAllowance {
   double usual, most;
 };

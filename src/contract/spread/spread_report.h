@@ -1,4 +1,4 @@
-// A Spread and its ranks' figures -> the report of the call.
+// Builds a call's report from a Spread and its ranks' figures.
 #pragma once
 
 #include "contract/spread/rank_plan.h"
@@ -9,7 +9,7 @@ namespace einfold {
 Labels spread_sliced_labels(Group& group, const SpreadJob& job, const Spread& spread,
                             const RankPlan& plan);
 
-// Collective. Whether MPI takes the addresses of GPUs is known after a run.
+// Collective. `is_gpu_aware` (MPI accepts GPU addresses) is known only after a run.
 Report spread_report(Group& group, const SpreadJob& job, const Spread& spread, const RankPlan& plan,
                      const Labels& sliced, const Usage& own, std::optional<bool> is_gpu_aware = {});
 

@@ -14,7 +14,7 @@
 namespace einfold {
 namespace {
 
-// The buffers that the boxes of one tensor take in turn.
+// A ring of buffers for the successive boxes of one tensor.
 class BoxSlots {
  public:
   BoxSlots(int count, Index bytes, DType dtype)
@@ -114,7 +114,7 @@ class SpreadRun {
                    room.emplace(home.where, bytes, plan_.setup().machine.scratch).storage());
   }
 
-  // Returns the result's exponent, if that is kept apart.
+  // Returns the result's exponent with --strip-exponent, and 0 otherwise.
   Index run_local(const Schedule& plan, const std::vector<Storage>& storages,
                   const RunControl& control, int phase) {
     Outcome counted = execute_schedule(plan, storages, control);
@@ -144,7 +144,7 @@ class SpreadRun {
 
     figures_.add(plan_.held(number));
     TensorView target = begin_target(number, room);
-    std::deque<BoxSlots> slots;  // the result's are the last
+    std::deque<BoxSlots> slots;  // for each input, then for the result
     for (int i = 0; i <= count_of(phase.inputs); ++i) {
       const bool is_input = i < count_of(phase.inputs);
       const Distribution& distribution = is_input ? spread_.tensors[phase.inputs[i]] : phase.target;
@@ -186,7 +186,7 @@ class SpreadRun {
     return target;
   }
 
-  // For the wave whose first cell is `first`.
+  // Fetches the inputs of this rank's cell in the wave that starts with cell `first`.
   Work fetch(const Phase& phase, Index first, bool is_first_wave, std::deque<BoxSlots>& slots,
              const TensorView& target) {
     const bool has_cell =
@@ -270,7 +270,7 @@ class SpreadRun {
   std::function<bool()> should_stop_;
   Redistributor redistributor_;
   std::vector<std::optional<Allocation>> rooms_;
-  std::vector<TensorView> parts_;  // this rank's, of the tensors so far
+  std::vector<TensorView> parts_;  // this rank's part of each tensor so far
   Figures figures_;
   CommonExponent common_{group_, redistributor_};
   Index exponent_ = 0;

@@ -1,5 +1,5 @@
-// Runs a Spread. A thread runs each cell's program, while the caller's delivers the result of the
-// cell before and fetches the inputs of the next.
+// Runs a Spread. A worker thread runs each cell's program, while the calling thread delivers the
+// previous cell's result and fetches the next cell's inputs.
 #pragma once
 
 #include "contract/spread/rank_checkpoint.h"
