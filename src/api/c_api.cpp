@@ -126,7 +126,7 @@ einfold_status einfold_plan_run(const einfold_plan* plan, const void* const* ope
     required(plan, "plan");
     const std::span addresses(required(operands, "operands"), plan->operand_count);
     if (plan->is_instant && plan->compiled->try_instant(addresses, out)) {
-      // Even the copy costs a good part of such a run.
+      // Copy the report only if it changed: the copy is a large part of so short a run.
       einfold::Report& last = last_report();
       const einfold::Report& planned = plan->compiled->report();
       if (last.outline != planned.outline || last.seconds) last = planned;

@@ -14,7 +14,7 @@ constexpr size_t least_tensor_size = offsetof(einfold_tensor, whole_shape);
 constexpr size_t least_control_size = offsetof(einfold_control, user_data) + sizeof(void*);
 constexpr size_t least_store_size = offsetof(einfold_store, identity) + sizeof(void*);
 
-// A larger size is no later release's, but one that was never set.
+// A larger `size` field is taken to be uninitialized, not to come from a later release.
 constexpr size_t most_struct_size = 4096;
 
 struct ThreadState {
@@ -40,7 +40,7 @@ T* element_at(T* first, size_t index) {
              ", but the first has ", first->size, ". Set each to sizeof(einfold_tensor).");
 }
 
-// A function that is NULL stays empty, and the call that needs it says so.
+// A NULL callback gives an empty function, which is an error only for a call that needs it.
 template <class Data>
 auto checked_callback(int (*function)(void*, const int64_t*, const int64_t*, Data*),
                       void* user_data, const char* name) {
@@ -57,7 +57,7 @@ auto checked_callback(int (*function)(void*, const int64_t*, const int64_t*, Dat
   return checked;
 }
 
-// `described` has all but the store.
+// Makes a store's tensor, with the type, shape and conjugation of `described`.
 Tensor with_store(const Tensor& described, const einfold_store* caller) {
   const einfold_store given = read_sized(caller, least_store_size, "einfold_store");
   if (described.is_block()) fail_value("a store is a whole tensor, and takes no whole_shape.");
@@ -106,7 +106,7 @@ einfold_status note_failure() noexcept {
     }
     return EINFOLD_ERROR_INTERNAL;
   } catch (const std::bad_alloc&) {
-    state.error = "out of memory";  // short enough to need none
+    state.error = "out of memory";  // fits the small-string buffer, so nothing is allocated
     return EINFOLD_ERROR_BUDGET;
   }
 }

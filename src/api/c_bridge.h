@@ -16,7 +16,7 @@ namespace einfold {
 
 Options options_of(const einfold_context* context);
 
-// The calling thread's latest.
+// The report of the calling thread's latest call.
 Report& last_report();
 
 // Keeps the exception that is being handled as the calling thread's last error.
@@ -32,8 +32,8 @@ einfold_status guard(const Body& body) noexcept {
   }
 }
 
-// With the option comm, a failure of `body` is then every rank's, even one in reading its
-// arguments.
+// With the option comm, a failure of `body` on one rank, even in reading arguments, fails all
+// ranks.
 einfold_status guard(const einfold_context* context, const std::function<void()>& body) noexcept;
 
 template <class T>
@@ -46,7 +46,7 @@ T* required(T* pointer, const char* name) {
 // `least` is the size in the first release. Returns the bytes that both sides know of.
 size_t common_size(const void* given, size_t least, size_t own, const char* type);
 
-// Fields that the caller lacks are zero. It throws if one that this library lacks is not.
+// Fields that the caller's struct lacks stay zero. Throws if a field unknown to us is not zero.
 void read_sized(const void* given, size_t least, void* own, size_t own_size, const char* type);
 
 template <class T>
@@ -65,12 +65,12 @@ void write_sized(T own, T* given, size_t least, const char* type) {
 
 Tensor from_c(const einfold_tensor& caller, bool is_output);
 
-// An array's step is the size of its first member.
+// The array's stride is the `size` field of its first tensor.
 std::vector<Tensor> from_c(const einfold_tensor* tensors, size_t count, bool are_results = false);
 
 RunControl from_c(const einfold_control* caller);
 
-// It points into `tensor`.
+// The result's shape, strides and origin point into `tensor`, which must outlive the result.
 einfold_tensor to_c(const Tensor& tensor);
 void write_tensor(const Tensor& tensor, einfold_tensor* target);
 

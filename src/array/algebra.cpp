@@ -1,4 +1,4 @@
-// Contractions and factorizations of arrays: the usual ones, on the arrays where they rest.
+// Contractions and factorizations of arrays: runs the tensor engines on the arrays' own storage.
 #include "array/algebra.h"
 
 #include <algorithm>
@@ -25,7 +25,7 @@ Tensor tensor_of(const View& view, const Box& region) {
   return tensor_in(view.bound(region).storage, {nullptr, view.dtype, region.extents, view.strides});
 }
 
-// The array where it rests, or on ranks this one's block of it.
+// The array's storage as a Tensor. For a sharded array, this rank's block.
 Tensor tensor_of(const Window& window, LocalWindows& locals, std::vector<View>& kept,
                  const Context& context) {
   const Box space = Box::whole(window.view.shape);
@@ -41,7 +41,7 @@ Tensor tensor_of(const Window& window, LocalWindows& locals, std::vector<View>& 
   return block;
 }
 
-// The figures of a shortage are those of the working share.
+// A Shortage counts only the working share, so this adds the whole budget that the user must give.
 [[noreturn]] void refuse_beside_arrays(const Shortage& shortage, const Context& context) {
   const auto& given =
       shortage.tier == Tier::device ? context.settings.device_memory : context.settings.host_memory;
@@ -88,7 +88,7 @@ void run_algebra(std::vector<Array> operands, const std::vector<Array>& results,
   }
 }
 
-// Without the options that would change the values.
+// Copies by an identity contraction, without the options that would change the values.
 Report copy_tensor(const Call& call, const Tensor& source, const Tensor& target) {
   Options options;
   for (const auto& [name, value] : call.settings().options.values()) {

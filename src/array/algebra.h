@@ -1,4 +1,4 @@
-// Copies between arrays and what only a contraction reaches: stores, and files of any format.
+// Copies between arrays and stores or files of any format, done as identity contractions.
 #pragma once
 
 #include "einfold/array.hpp"

@@ -15,12 +15,12 @@
 namespace einfold::arrays {
 namespace {
 
-// At the first count a thread's older steps are run. The latest stay, as part of an unfinished
-// expression.
+// Once a thread has most_waiting_steps, its older steps run. The latest steps_left_waiting stay,
+// since they may belong to an unfinished expression.
 constexpr int most_waiting_steps = 256;
 constexpr int steps_left_waiting = 112;
 
-// Arrays that the caller has dropped, and that only the backlog keeps in memory.
+// make_room() runs steps once they have this many reads of large arrays that the caller dropped.
 constexpr int most_abandoned_reads = 4;
 constexpr Index least_abandoned_bytes = MiB;
 
@@ -79,14 +79,14 @@ std::unique_lock<std::mutex> lock_backlog() {
   return std::unique_lock<std::mutex>(backlog().mutex);
 }
 
-// The steps of a thread that has ended are anybody's.
+// Every thread owns the steps of a thread that has ended.
 bool is_own(const Step& step) {
   const auto& token = thread_token;
   return step.thread.expired() ||
          !(step.thread.owner_before(token) || token.owner_before(step.thread));
 }
 
-// Giving a base its home changes it, as a write does.
+// A read of a base with no storage counts as a write, since the reader will allocate the storage.
 void add_use(std::vector<Use>& uses, const View& view, bool is_written) {
   if (view.base) uses.push_back({view.base, view.base.get(), is_written || !view.base->has_home});
 }
@@ -110,7 +110,7 @@ bool conflict(std::span<const Use> first, std::span<const Use> second) {
   });
 }
 
-// For each step, whether this thread is to run it now; or nothing, if it must wait for another.
+// For each step, whether to run it now. Returns nothing if another thread's claim is in the way.
 std::optional<std::vector<bool>> select_steps(std::vector<Use> needed, Claim::Steps which) {
   const std::vector<Step>& steps = backlog().steps;
   std::vector<Use> blocked;
@@ -140,7 +140,7 @@ std::optional<std::vector<bool>> select_steps(std::vector<Use> needed, Claim::St
   return selected;
 }
 
-// Takes the steps out of the list, and notes which of their results anything else may read.
+// Removes the selected steps, and sets is_held on bases that an Array or a remaining step uses.
 std::vector<Step> take_steps(const std::vector<bool>& selected) {
   std::vector<Step> taken;
   std::vector<Step> left;
@@ -157,7 +157,7 @@ std::vector<Step> take_steps(const std::vector<bool>& selected) {
   return taken;
 }
 
-// No earlier step in the list conflicts with these, or it would have been taken with them.
+// Steps can go back at the front: any earlier step that conflicts was taken along with them.
 void put_back(std::vector<Step>& steps) {
   const std::scoped_lock lock(backlog().mutex);
   std::vector<Step>& list = backlog().steps;
@@ -173,7 +173,7 @@ bool touches_shared(const Step& step) {
 
 }  // namespace
 
-// It delegates, so that the destructor runs even if this throws.
+// Delegating to Claim() makes the destructor run even if this constructor throws.
 Claim::Claim(std::vector<Use> uses, Steps steps, int left_waiting) : Claim() {
   Backlog& list = backlog();
   std::unique_lock lock = lock_backlog();
@@ -211,7 +211,7 @@ Claim::Claim(std::span<const Window> windows, const Context& context)
     if (window.is_written && window.view.base->loaded_at)
       relocate(window.view.base, real_type(window.view.dtype), Homes::any, context);
   }
-  // The results of the steps are free for other threads now.
+  // The steps have run, so narrow the claim to the windows and wake the waiting threads.
   std::vector<Use> uses = uses_of(windows);
   const std::scoped_lock lock(backlog().mutex);
   std::ranges::find(backlog().claims, this, &Backlog::Held::claim)->uses.swap(uses);
@@ -266,7 +266,7 @@ void synchronize() {
   await_default_queues();
 }
 
-// Ranks must decide alike, so they do not ask who else holds an array.
+// With ranks, every large input counts as dropped: `holders` may differ, and ranks must agree.
 void make_room() {
   int abandoned = 0;
   std::unique_lock lock = lock_backlog();

@@ -1,9 +1,9 @@
-// The operations that have been put off. There is one list for the process, in the order of the
-// calls, so that a write never overtakes a read.
+// The backlog: deferred operations (steps). The process has one list, in the order of the calls, so
+// that a write never overtakes a read.
 //
-// A thread that needs a value takes its own steps out of the list, with any others that those and
-// the value depend on, and runs them with no lock held. It only waits for another thread's work if
-// one of the two writes a base that the other uses.
+// A thread that needs a value takes its own steps out of the list, along with the steps that they
+// or the value depend on, and runs them with no lock held. Two threads wait for each other only if
+// one writes a base that the other uses.
 #pragma once
 
 #include "array/pass.h"
@@ -13,12 +13,12 @@ namespace einfold::arrays {
 
 struct Use {
   std::weak_ptr<ArrayData> base;
-  const ArrayData* address;  // which no other base can get while the weak pointer lives
+  const ArrayData* address;  // identifies the base; not reused while the weak pointer lives
   bool is_written;
 };
 
-// While it lives, the windows' bases have homes and values, and no other thread writes them, nor
-// reads those that are to be written.
+// A reader-writer lock on bases. While a Claim lives, the windows' bases have storage and values,
+// no other thread writes them, and no other thread reads the bases that are claimed for writing.
 class Claim {
  public:
   Claim(std::span<const Window> windows, const Context& context);
@@ -36,11 +36,11 @@ class Claim {
   Claim() = default;
 };
 
-// The step may read what it writes, in any way.
+// Defers the step, unless it touches a shared base. Its inputs may overlap its output in any way.
 void submit(Step step);
 
-// Before an array is filled from outside: runs this thread's steps if they keep many dropped arrays
-// alive.
+// Runs this thread's steps if they keep many dropped arrays alive. Call before copying data into a
+// new array.
 void make_room();
 
 // Runs this pass under the current options, after the steps before it. It is complete on return.

@@ -36,7 +36,7 @@ Contexts& contexts() {
   return *instance;
 }
 
-// One rank cannot make the others again by itself.
+// Only local contexts may be evicted: rebuilding a context with ranks is collective.
 bool is_local(const std::pair<const std::string, std::shared_ptr<const Context>>& entry) {
   return !entry.second->group;
 }
@@ -60,7 +60,7 @@ Share divide(DeviceId device, Index budget, const std::optional<MemoryAmount>& g
   return share;
 }
 
-// A budget is for the arrays that exist too.
+// Existing arrays count as free memory, since the budget covers them too.
 Index cached_or_in_arrays(DeviceId device) {
   Index bytes = cached_bytes(device);
   const std::scoped_lock lock(contexts().mutex);

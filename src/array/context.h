@@ -22,15 +22,15 @@ struct Context {
   Share host{};
   StagingShape staging{};  // for each device and direction
 
-  // For contractions and factorizations, which get the working shares; and for describing their
-  // results, which needs no ranks.
+  // `nested` is for contractions and factorizations, and has the working shares as its budgets.
+  // `local` has comm=none, for describing their results without a collective.
   std::shared_ptr<const Settings> nested{};
   std::shared_ptr<const Settings> local{};
 
   int rank = 0;
   int ranks = 1;
 
-  // These are null for one rank. `alone` is the same but for them: what is done under it is local.
+  // All three are null for one rank. `alone` is this context without them, for rank-local work.
   std::shared_ptr<Group> group{};
   std::shared_ptr<Redistributor> redistributor{};
   std::shared_ptr<const Context> alone{};
@@ -41,15 +41,15 @@ struct Context {
   const Share& share_of(DeviceId id) const { return id.is_cpu() ? host : device; }
 };
 
-// That of the calling thread's innermost Scope and of EINFOLD_CONFIG. The first call for options
-// with ranks is collective.
+// The context for the calling thread's innermost Scope and EINFOLD_CONFIG. The first call for
+// options with ranks is collective.
 std::shared_ptr<const Context> current_context();
 const std::function<bool()>& current_should_stop();
 
 // The least budget whose working share has this many bytes.
 Index budget_for_working(Index bytes);
 
-// Forgets how much memory was free.
+// Drops the cached contexts that have no ranks, so that the next call measures free memory again.
 void forget_contexts();
 
 }  // namespace einfold::arrays

@@ -11,7 +11,7 @@
 namespace einfold::arrays {
 namespace {
 
-// Larger arrays leave an eighth of the room to these, which would otherwise each open a file.
+// Arrays up to this size get a reserve of memory, since each would otherwise open a scratch file.
 constexpr Index small_array_bytes = KiB;
 
 // A smaller array is whole on every rank.
@@ -141,7 +141,7 @@ void place(ArrayData& base, const Context& context) {
 }
 
 void check_room(Index bytes, const Context& context) {
-  // Ranks could disagree, and find out together when the array is placed.
+  // Ranks could disagree here, so they skip the check and fail together in place().
   if (context.group || bytes <= std::max(context.device.resting, context.host.resting)) return;
   if (const Index free = free_scratch(context); bytes > free) reject_size(bytes, free, context);
 }

@@ -1,5 +1,5 @@
-// A base: the bytes behind an array and its views. They get a home only when a pass needs them, so
-// a temporary that lives within one pass never has any.
+// A base: the bytes behind an array and its views. A base gets its home (its storage) only when a
+// pass needs one, so a temporary that lives within one pass is never allocated.
 #pragma once
 
 #include <atomic>
@@ -25,50 +25,49 @@ struct ArrayData {
   std::atomic<bool> has_home{false};
   Storage storage{};  // the device of a file is {Place::file}
   Allocation allocation{};
-  std::shared_ptr<void> keeper{};  // of the caller's memory or file
+  std::shared_ptr<void> keeper{};  // keeps the caller's memory or file alive
 
-  // On several ranks it may have no storage itself, but a base for each rank's rows.
+  // A sharded base has no storage itself: `shard` holds this rank's share of the `rows`.
   Index rows = 1;
   std::shared_ptr<Group> group{};
   std::shared_ptr<ArrayData> shard{};
   bool is_common = false;  // a file that all ranks write
 
-  std::atomic<int> holders{0};  // Arrays, as opposed to operations that were put off
+  std::atomic<int> holders{0};  // counts Array handles, but not deferred steps
   std::atomic<bool> is_shared{
-      false};  // others may touch it at any time, so nothing on it is put off
+      false};  // outside code may touch the bytes, so no step on them is deferred
 
-  // Set for the caller's file, which must stay as it was: its time of modification.
+  // For a loaded file, which must not change or be written: its modification time when loaded.
   std::optional<Index> loaded_at{};
 
-  std::exception_ptr failure{};  // why it has no values
+  std::exception_ptr failure{};  // why the base has no values
 
-  // While operations are scheduled: whether it has holders, and the last operation that reads it.
+  // For group_steps(): whether an Array or a waiting step uses the base, and its last reading step.
   std::atomic<bool> is_held{false};
   std::atomic<int> last_reader{-1};
 };
 
-// In C order, and with no home yet.
+// A view of a new base, in C order and with no storage yet.
 View new_view(const Extents& shape, DType dtype);
 
-// The caller's memory.
+// A view of the caller's memory, which is neither copied nor kept alive.
 View view_of(const Tensor& tensor);
 
 enum class Homes : std::uint8_t { any, memory, host };
 
-// Takes the first home with room: the GPU, host memory, a scratch file. False if `homes` has none.
-// With ranks, these three are collective.
+// Allocates in the first of `homes` with room: the GPU, host memory, a scratch file. Returns false
+// if none has room. With ranks, try_place(), try_shard() and place() are collective.
 bool try_place(ArrayData& base, const Context& context, Homes homes);
 
-// A block of its rows on each rank, however small it is.
+// As try_place(), but always splits the rows among the ranks, even for a small base.
 bool try_shard(ArrayData& base, const Context& context, Homes homes);
 
-// Gives it a home if it has none. Throws if it has no values, or if its file has changed.
+// Gives the base storage if it has none. Throws if the base has failed, or its file has changed.
 void place(ArrayData& base, const Context& context);
 
 // Throws if no home could ever hold this many bytes.
 void check_room(Index bytes, const Context& context);
 
-// The base gets the other's home, and the other its own.
 void swap_homes(ArrayData& base, ArrayData& other);
 
 Index modification_time(const File& file);

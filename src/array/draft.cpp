@@ -76,7 +76,7 @@ bool Draft::assemble(formula::Sweep& sweep) const {
   std::vector<int> last_use(words_, -1);
   for (int i = 0; i < count_of(lines); ++i) {
     for (const Name word : lines[i].in) {
-      // An accumulator outlives the loop, even where its last reader comes first.
+      // max() keeps the mark set below: an accumulator stays live to the end of the formula.
       if (word >= 0) last_use[word] = std::max(last_use[word], i);
     }
     if (lines[i].section == Section::setup) last_use[lines[i].out.first] = count_of(lines);
@@ -96,7 +96,7 @@ bool Draft::assemble(formula::Sweep& sweep) const {
       sweep.registers = std::max(sweep.registers, registers[word] + 1);
     };
     if (line.op == Op::store || line.section == Section::folds) {
-      // It makes no word.
+      // Stores and folds define no new word, so they need no register.
     } else if (out == out2 && last_use[out] == i + 1) {
       registers[out] = formula::passing;
     } else {

@@ -1,4 +1,4 @@
-// A formula as it is written: each word is made once, and has no register yet.
+// A formula in SSA form: each word (a value) is assigned once, and has no register yet.
 #pragma once
 
 #include "array/view.h"

@@ -10,11 +10,10 @@
 namespace einfold::arrays {
 namespace {
 
-// Up to here, the host fetches a GPU's elements sooner than a pass can be set up.
+// Up to this size, copying a GPU's elements to the host is faster than setting up a GPU pass.
 constexpr Index most_fetched_bytes = 256 * KiB;
 
-// Orders the axes by their strides, drops those of extent 1, and joins those that follow each
-// other.
+// Sorts the axes by stride, drops axes of extent 1, and merges contiguous neighbours.
 void simplify_axes(Fusion& fusion) {
   std::vector<std::pair<double, int>> order;
   for (int axis = 0; axis < count_of(fusion.shape); ++axis) {
@@ -87,7 +86,7 @@ void launch_tile(const Pass& pass, formula::Sweep sweep, const Device& device, c
   device.check(device.table().arrays->launch(queue.handle(), &sweep), "run an array kernel");
 }
 
-// The last axis is that of the parts, and the slowest in memory.
+// An array for partial results. Its last axis numbers the parts, and is the slowest in memory.
 View new_partials(Extents shape, DType dtype) {
   std::ranges::rotate(shape, shape.end() - 1);
   View view = new_view(shape, dtype);
@@ -150,7 +149,7 @@ bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
   return true;
 }
 
-// Final results take the most instructions, so what fits with those fits on every rank.
+// Storing final results takes the most instructions, so a formula that passes fits on every rank.
 bool fits_a_kernel(const Fusion& fusion) {
   Draft draft = fusion.draft;
   for (const Accumulator& each : fusion.accumulators) store_accumulator(draft, each, false);
@@ -158,7 +157,7 @@ bool fits_a_kernel(const Fusion& fusion) {
   return draft.assemble(sweep);
 }
 
-// One row for each rank, as the axis at the end.
+// A sharded array for partial results, whose added last axis has one entry for each rank.
 View new_rank_partials(const View& target, AxisSet reduced, DType dtype, const Context& context) {
   Extents shape = target.shape;
   for (int axis = 0; axis < target.ndim(); ++axis) {

@@ -9,10 +9,10 @@ namespace einfold::arrays {
 // With ranks, all of this is collective.
 bool evaluate(Fusion fusion, const Context& context, bool on_host = false);
 
-// At once, with a cast, and by way of a GPU only if one holds either. They must not overlap.
+// Copies and casts now, with a GPU kernel only if a view is on a GPU. The views must not overlap.
 void copy_now(const View& from, const View& to, const Context& context);
 
-// Moves the elements, of this type, to another home. False if `homes` has no room.
+// Moves the base, as elements of `dtype`, to new storage. False if `homes` has no room.
 bool relocate(const std::shared_ptr<ArrayData>& base, DType dtype, Homes homes,
               const Context& context);
 

@@ -1,4 +1,4 @@
-// Between arrays and the caller's own memory: copies, and loans both ways.
+// Copies between arrays and the caller's memory, and shares memory in either direction.
 #include <algorithm>
 
 #include "array/algebra.h"

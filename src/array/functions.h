@@ -23,7 +23,7 @@ enum class Rule : std::uint8_t {
   choice,  // the first operand is a condition
 };
 
-// What is done to or instead of the function's operation.
+// How a function departs from its plain `op`, such as by swapping the operands.
 enum class Form : std::uint8_t {
   plain,
   swapped,
@@ -63,7 +63,7 @@ struct Signature {
   DType result;
 };
 
-// It also gives each weak number its type.
+// The types in which the function computes and returns. Also casts the weak operands in place.
 Signature resolve(const Function& function, std::span<View> operands);
 
 inline DType real_type(DType dtype) {

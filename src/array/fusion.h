@@ -35,17 +35,17 @@ struct Fusion {
   std::vector<Accumulator> accumulators{};
 };
 
-// Only the results that are wanted go to memory. Any two views of a base that is written must be
-// aligned or apart.
+// Stores only the results for which is_wanted() holds. Any two views of a written base must be
+// aligned or disjoint.
 Fusion fuse(std::span<const Step> steps, const std::function<bool(const ArrayData&)>& is_wanted);
 
 // Joins partial results along the reduced axes, on which `target` has the stride 0.
 Fusion fuse_partials(const Fold& fold, const View& partials, AxisSet reduced, const View& target);
 
-// The constant that changes no partial result that it is joined with.
+// The identity element of the fold, in the type of its partial results.
 View partial_identity(const Fold& fold);
 
-// The last thing to be added to a draft.
+// Emits the store of a reduction's result. Call after all other instructions are in the draft.
 void store_accumulator(Draft& draft, const Accumulator& accumulator, bool is_partial);
 
 }  // namespace einfold::arrays

@@ -9,7 +9,7 @@
 namespace einfold::arrays {
 namespace {
 
-// Most such groups fit one kernel.
+// A group of up to this many steps usually fits one kernel.
 constexpr size_t most_group_steps = 112;
 
 constexpr int most_groups_passed = 1;
@@ -60,8 +60,8 @@ Index elements_kept_by(const Step& step) {
   return elements;
 }
 
-// It goes as late as it can, which keeps a temporary in the group that reads it. But a loop's
-// arrays would pile up if their last readers all went to its end.
+// Puts the step in the latest group possible, which fuses a temporary with its reader. A step that
+// keeps a dropped array alive passes few groups, or a loop's arrays would pile up in memory.
 void add_earlier_step(std::vector<Batch>& groups, Step& step) {
   const Index kept = elements_kept_by(step);
   auto limit = groups.begin();
@@ -85,7 +85,7 @@ void note_reads(const Step& step, int number) {
   }
 }
 
-// Ranks must agree on what is stored, though each collects its garbage when it likes.
+// A base counts as held if any rank holds it, since the ranks collect garbage at different times.
 void agree_on_holders(std::span<const Step> steps, Group& ranks) {
   std::vector<ArrayData*> bases;
   std::string flags;

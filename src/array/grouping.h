@@ -5,11 +5,11 @@
 
 namespace einfold::arrays {
 
-// Drops the steps whose results nobody can see, reorders the rest, and returns where each group
-// ends. It reads is_held of the bases and sets last_reader, and is collective if a step has ranks.
+// Drops the steps whose results are never read, reorders the rest, and returns where each group
+// ends. Reads the bases' is_held and sets their last_reader. Collective if a step has ranks.
 std::vector<int> group_steps(std::vector<Step>& steps);
 
-// Whether someone may read the base after the steps before `end`.
+// Whether the caller, or a step numbered `end` or later, may still read the base.
 inline bool is_read_from(const ArrayData& base, int end) {
   return base.is_held || base.is_shared || base.last_reader >= end;
 }

@@ -31,7 +31,7 @@ Name narrowed(Draft& draft, Name word, DType dtype, Type type) {
                     draft.emit(Op::shift_left, Type::integer, word, count), count);
 }
 
-// Instructions in the type of one function.
+// Emits the instructions of one function, in the type that the function computes in.
 class Lowerer {
  public:
   Lowerer(Draft& draft, DType dtype) : draft_(draft), dtype_(dtype), type_(word_type(dtype)) {}
@@ -78,7 +78,7 @@ class Lowerer {
     return {DType::boolean, join(wants_finite ? Op::bit_and : Op::bit_or, real, one(a.imag))};
   }
 
-  // Complex numbers are ordered by their real parts, and then by the others.
+  // Complex numbers are ordered by their real parts, and then by their imaginary parts.
   Value compare(Op op, Value a, Value b) {
     if (!has_parts(dtype_)) return {DType::boolean, emit(op, a.real, b.real)};
     const Name by_imag = emit(op, a.imag, b.imag);

@@ -10,21 +10,21 @@ namespace einfold::arrays {
 struct Value {
   DType dtype;
   Draft::Name real;
-  Draft::Name imag;  // the same again, unless it is complex
+  Draft::Name imag;  // equals `real`, unless the type is complex
 
   Value(DType type, Draft::Name word) : dtype(type), real(word), imag(word) {}
   Value(DType type, Draft::Names words) : dtype(type), real(words.first), imag(words.second) {}
   Draft::Names words() const { return {real, imag}; }
 };
 
-// That of each word.
+// The register type of a value, or of each part of a complex value.
 formula::Type word_type(DType dtype);
 
 Value lower_constant(Draft& draft, const View& constant, DType dtype);
 Value lower_number(Draft& draft, double number, DType dtype);
 Value lower_cast(Draft& draft, Value value, DType dtype);
 
-// The operands are cast here, but for constants, which should have the type already.
+// Emits the function in `dtype`, casting the operands. Constants should have that type already.
 Value lower(Draft& draft, const Function& function, DType dtype, std::span<const Value> operands);
 
 }  // namespace einfold::arrays

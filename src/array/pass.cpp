@@ -52,7 +52,7 @@ Patch patch_in_place(const Cut& cut) {
   return {reinterpret_cast<std::byte*>(view.offset / size_of(view.dtype)), view.strides};
 }
 
-// A buffer is dense, in the order and the directions of the home, so that the link can fill it.
+// The buffer is dense, with the storage's axis order and directions, so that DMA can fill it.
 std::pair<Patch, Transfer> patch_in_buffer(const Cut& cut, std::byte* buffer) {
   const View& view = cut.view;
   std::vector<int> order(view.ndim());
@@ -163,7 +163,7 @@ class Streamer {
                          [&](const Queue& queue) { pass_.body(queue.device(), queue, tile); });
   }
 
-  // Tiles are apart at their homes, so only the buffers order the work.
+  // Tiles do not conflict in the arrays' storage, so only the buffers need footprints.
   void run_copied(Index number) {
     Tile tile = tile_at(number);
     const int worker = tile.worker;
@@ -264,7 +264,7 @@ class Streamer {
   std::vector<QueueLease> queue_sets_;
   std::vector<Block> arenas_;
   Usage usage_;
-  std::optional<Dispatcher> dispatcher_;  // the last, since its threads use the rest
+  std::optional<Dispatcher> dispatcher_;  // declared last: its threads use the other members
 };
 
 }  // namespace

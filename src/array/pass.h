@@ -1,6 +1,6 @@
-// A stage with any body: one pass over the tiles of arrays, wherever they rest. Tiles that a device
-// cannot address are copied in and out around the body, by the executor's transfers and queues, and
-// in the order that the dispatcher derives.
+// A pass runs a function (its body) on every tile of some arrays, wherever they are stored. Tiles
+// that a device cannot address are copied in and out around the body, by the runtime's transfers
+// and queues, in the order that the dispatcher derives.
 #pragma once
 
 #include <functional>
@@ -9,8 +9,8 @@
 
 namespace einfold::arrays {
 
-// An array as a pass uses it. It has the shape of the pass's whole space, by broadcasting if need
-// be. What one tile writes, no other may read or write.
+// An array as a pass uses it, broadcast to the shape of the pass's whole space. No tile may read or
+// write an element that another tile writes.
 struct Window {
   View view;
   bool is_read = true;  // if not, the body must write every element of its tile
@@ -51,17 +51,17 @@ struct Pass {
   bool on_all_devices = false;  // even if the first holds all the arrays
 };
 
-// Tiles are dealt to these in turn, in C order.
+// The devices that run the pass. Tiles go to them round-robin, in C order.
 std::vector<DeviceId> workers_of(const Pass& pass, const Context& context);
 
-// The largest tiles that are of use and fit the budget. The windows must have homes.
+// The largest useful tile shape that fits the budget. The windows' bases must have storage.
 Extents choose_block(const Pass& pass, const Context& context);
 
-// Into how many parts a kernel cuts the reduced positions of such a tile, to share the work.
+// The number of parallel parts into which a kernel splits a tile's reduced positions.
 Index parts_of(const Pass& pass, const Extents& block, DeviceId worker);
 
-// The windows must have homes. If nothing had to be copied, the work may still be running on return
-// in the device's default queue.
+// Runs the pass. The windows' bases must have storage. If nothing had to be copied, the work may
+// still be running on return, in the device's default queue.
 void stream(const Pass& pass, const Context& context);
 
 }  // namespace einfold::arrays

@@ -9,10 +9,10 @@
 namespace einfold::arrays {
 namespace {
 
-// From here on BLAS's kernels for a matrix and a vector make up for the cost of a planned call.
+// From this size on, BLAS's matrix-vector kernels repay the cost of planning a contraction.
 constexpr Index least_contracted_elements = Index{1} << 20;
 
-// The other axes in their order, with these before them or after.
+// A permutation that moves `axes` to the front (`before`) or the back, and keeps the others' order.
 std::vector<int> with_other_axes(const std::vector<int>& axes, int rank, bool before) {
   std::vector<int> order;
   for (int axis = 0; axis < rank; ++axis) {
@@ -22,7 +22,7 @@ std::vector<int> with_other_axes(const std::vector<int>& axes, int rank, bool be
   return order;
 }
 
-// It depends on no array's state, so that a product is always rounded alike.
+// The choice ignores where the arrays are stored, so the same product always rounds the same way.
 bool suits_contraction(const Array& a, const Array& b, int summed) {
   if (summed == 0 || (summed == a.rank() && summed == b.rank())) return false;
   if (summed < a.rank() && summed < b.rank()) return true;
@@ -48,7 +48,7 @@ Array tensordot(const Array& a, const Array& b, std::vector<int> a_axes, std::ve
     fail_value("the shapes ", format_shape(a.shape()), " and ", format_shape(b.shape()),
                " are not aligned for a product.");
   }
-  // Of all the labels, a has the first and b the last, and the summed ones are in both.
+  // `a` takes the first labels and `b` the last. The two ranges overlap in the summed labels.
   Array left = a.transpose(with_other_axes(a_axes, a.rank(), false));
   Array right = b.transpose(with_other_axes(b_axes, b.rank(), true));
   const int first_summed = a.rank() - summed;

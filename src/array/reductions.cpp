@@ -19,7 +19,7 @@ AxisSet axes_of(const Over& over, int rank) {
   return set;
 }
 
-// The shape with 1 in place of the other axes.
+// The shape with extent 1 on every axis outside `axes`.
 Extents only(Extents shape, AxisSet axes) {
   for (int axis = 0; axis < count_of(shape); ++axis) {
     if (!has_axis(axes, axis)) shape[axis] = 1;
@@ -99,7 +99,7 @@ Array variance(const Array& array, const Over& over, double correction) {
                     std::max(static_cast<double>(count_over(array, over)) - correction, 0.0));
 }
 
-// The running results of the pairs give the odd positions, and those the even ones.
+// A recursive scan: the scan of the pairs gives the odd positions, from which the even ones follow.
 Array accumulate(std::string_view function, const Array& array, int axis) {
   if (function != "add" && function != "multiply" && function != "minimum" &&
       function != "maximum") {

@@ -32,7 +32,7 @@ class Runner {
       run_until(done_ + (count_of(steps) / 2));
       return run_until(end);
     }
-    for (Step& step : steps) step = {};  // its temporaries are free for the next group
+    for (Step& step : steps) step = {};  // frees the temporaries before the next group
     done_ = end;
   }
 

@@ -46,7 +46,7 @@ class Rows {
   std::vector<std::byte> bytes_;
 };
 
-// In one dimension, as int64, and counted from the front.
+// The indices as a flat int64 array, with negative ones wrapped. Throws if any is out of bounds.
 Array checked_indices(const Array& array, const Array& indices) {
   if (array.rank() == 0 || !is_integral(indices.dtype())) {
     throw RangeError(RangeError::Of::index,

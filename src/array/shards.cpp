@@ -9,7 +9,7 @@
 namespace einfold::arrays {
 namespace {
 
-// Fewer positions are done sooner than their results are exchanged.
+// Below this size, one rank finishes a pass sooner than several could exchange their results.
 constexpr Index least_divided_positions = Index{1} << 16;
 
 bool is_sharded(const View& view) { return view.base && view.base->shard; }
@@ -121,7 +121,7 @@ Division divide_space(const Box& space, std::span<const Window> windows, const C
   const Index extent = space.extents[axis];
   const Index stride = follows_rows ? view.strides[axis] * size_of(view.dtype) : 1;
   const Index unit = block.empty() ? 1 : block[axis];
-  // Where the positions change from this rank's to those of the ranks before it.
+  // The position along the axis that separates `rank` from the lower ranks.
   const auto cut_at = [&](int rank) {
     Index cut = share_begin(extent, ranks, rank);
     if (follows_rows) {

@@ -1,37 +1,37 @@
-// Arrays on several ranks. A large one is a block of rows on each, and a small one is whole on all.
-// A pass gives each rank a region, and the mover brings it what it needs of the others' rows.
+// Arrays on several ranks. A large array is split by rows, and a small one is replicated. A pass
+// gives each rank a region, and the Redistributor fetches the rows that other ranks hold.
 #pragma once
 
 #include "array/pass.h"
 
 namespace einfold::arrays {
 
-// For each rank its part of a pass, if it has one.
+// Each rank's region of a pass. A rank with no work has none.
 struct Division {
   std::vector<std::optional<Box>> regions;
-  int axis = -1;  // along which they follow each other, if it is divided at all
+  int axis = -1;  // the axis that is split, or -1 if one rank has the whole space
 };
 
-// It follows the rows of the largest sharded window, and a written one if there is any. Cuts fall
-// between blocks, if those are given. With no sharded window, a small space goes to the first rank.
+// Splits along the rows of the largest sharded window, preferring a written window. Cuts fall on
+// multiples of `block`, if given. With no sharded window, a small space goes to rank 0.
 Division divide_space(const Box& space, std::span<const Window> windows, const Context& context,
                       const Extents& block = {}, AxisSet uncut = 0);
 
 // Throws if a view is sharded over other ranks than the context's.
 void check_ranks(const View& view, const Context& context);
 
-// Windows as one rank can address them. All of this is collective, and belongs in together().
+// Makes windows addressable on this rank. All functions are collective, and need together().
 class LocalWindows {
  public:
   explicit LocalWindows(const Context& context) : context_(context) {}
 
-  // It has the window's shape, but only this rank's region of it, with the halo, may be touched.
+  // The result has the window's shape, but only this rank's region and halo may be touched.
   View localize(const Window& window, const Division& division);
 
-  // Between an array that is no broadcast and this rank's block of it, which begins at `origin`.
+  // Copies `whole` (no broadcast) to this rank's `block` at `origin` if `fetches`, or else back.
   void copy_block(const View& whole, const View& block, const Extents& origin, bool fetches) const;
 
-  // Takes what was written to the ranks that hold it.
+  // Sends the elements written through localize() to the ranks that own them.
   void send_back();
 
  private:

@@ -10,13 +10,13 @@ namespace einfold::arrays {
 struct Step {
   std::shared_ptr<const Context> context;
   const Function* function;  // null for a reduction
-  DType dtype;               // in which it computes
-  std::vector<View> inputs;  // those of an arg-reduction are the values and their positions
+  DType dtype;               // the type in which the step computes
+  std::vector<View> inputs;  // for argmin and argmax: the values and their positions
   View out;
   Reduction reduction = Reduction::sum;
   AxisSet reduced = 0;
   bool has_failed = false;
-  std::weak_ptr<const void> thread{};  // a token of the one that asked for it
+  std::weak_ptr<const void> thread{};  // identifies the thread that submitted the step
 
   bool reduces() const { return function == nullptr; }
 };

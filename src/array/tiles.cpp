@@ -17,7 +17,7 @@ constexpr Index wanted_tiles = 32;
 // The CPU finishes a tile before it looks for Ctrl-C.
 constexpr Index most_cpu_positions = Index{1} << 26;
 
-// So much of the first GPU's memory may reach the others by way of the host.
+// A pass may still use all GPUs if this much must go from the first to the others via the host.
 constexpr Index most_relayed_bytes = MiB;
 
 // What starting a row costs, in bytes that could have been moved instead.
@@ -84,7 +84,7 @@ bool is_held(const Window& window, DeviceId worker) {
 
 Index slot_bytes(const Pass& pass, const Window& window, const Extents& block,
                  std::span<const DeviceId> workers) {
-  if (window.is_folded) {  // its home and its type are only known once the tiles are
+  if (window.is_folded) {  // assume the widest type: the storage depends on the tile shape
     const Index results =
         volume(block) / reduced_volume(pass, block) * parts_of(pass, block, workers[0]);
     return round_up(results * size_of(DType::complex128), slot_alignment);
@@ -117,7 +117,7 @@ std::vector<DeviceId> workers_of(const Pass& pass, const Context& context) {
   return {devices.front()};
 }
 
-// The count depends on no number of threads, so that sums are rounded alike on every machine.
+// The count ignores the number of threads, so that sums are rounded alike on every machine.
 Index parts_of(const Pass& pass, const Extents& block, DeviceId worker) {
   const Index reduced = reduced_volume(pass, block);
   const Index kept = volume(block) / reduced;
@@ -130,11 +130,11 @@ Index parts_of(const Pass& pass, const Extents& block, DeviceId worker) {
       1);
 }
 
-// It halves the axis that leaves the least to be copied for each position, until the tile fits.
+// Until the tile fits, halves the axis that leaves the lowest copying cost per position.
 Extents choose_block(const Pass& pass, const Context& context) {
   const std::vector<DeviceId> workers = workers_of(pass, context);
   Extents block = pass.region.extents;
-  // A kernel takes only so many axes, and one must be reduced if the reduction is to make progress.
+  // A kernel has at most formula::most_axes. One reduced axis is kept, so the reduction progresses.
   int axes = 0;
   for (int axis = count_of(block) - 1; axis >= 0; --axis) {
     const bool is_first_reduced = has_axis(pass.reduced, axis) && (pass.reduced >> axis) == 1;

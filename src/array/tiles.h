@@ -1,4 +1,4 @@
-// The sizes of a pass's tiles, for those who choose them and those who make room for them.
+// The sizes of a pass's tiles, shared by the choice of a tile shape and the allocation of buffers.
 #pragma once
 
 #include "array/pass.h"

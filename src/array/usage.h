@@ -7,7 +7,7 @@
 namespace einfold::arrays {
 
 void record(const Usage& usage);
-// The peaks are those beside the arrays. A contraction or a factorization is a pass of no tiles.
+// `usage` excludes the arrays' own memory, which is added here. Contractions have 0 tiles.
 void record_pass(const Context& context, Usage usage, Index tiles);
 
 }  // namespace einfold::arrays

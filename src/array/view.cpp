@@ -57,7 +57,7 @@ bool View::is_aligned_with(const View& other) const {
 
 bool View::may_overlap(const View& other) const {
   if (!base || !other.base) return false;
-  // Memory that others can reach may have been borrowed twice.
+  // Two shared bases may wrap the same memory, so they are compared by address.
   const bool by_address = base != other.base;
   if (by_address && !(base->is_shared && other.base->is_shared)) return false;
   const Index shift = reinterpret_cast<std::intptr_t>(other.base->storage.memory) -

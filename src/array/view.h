@@ -26,7 +26,7 @@ struct Constant {
   bool is_weak = false;
 };
 
-// With no base, its elements are all one constant, or else they are their own offsets in elements.
+// A view with no base is either one constant, or positions: each element equals its own offset.
 struct View {
   std::shared_ptr<ArrayData> base{};
   Index offset = 0;  // in bytes
@@ -48,16 +48,15 @@ struct View {
   View cut(const Box& region) const;
   View broadcast_to(const Extents& target) const;
 
-  // Nothing if that takes a copy.
+  // Returns nothing if the new shape needs a copy.
   std::optional<View> reshaped(const Extents& target) const;
 };
 
 Index volume(const Extents& shape);
 
-// The shape of operands that meet.
 Extents broadcast_shapes(const Extents& first, const Extents& second);
 
-// Counted from the front. Throws if there is no such axis.
+// Wraps a negative axis. Throws if there is no such axis.
 int checked_axis(int axis, int rank);
 
 // A view of a constant, cast as by astype().

@@ -28,7 +28,7 @@ void add_layer(const OptionLayer& layer, GivenOptions& given) {
   for (const auto& [name, value] : layer.options.values()) given[name] = {value, layer.origin};
 }
 
-// What the options that are not set come to on this machine. The others have no default value.
+// The default values on this machine, for the options that have a default.
 Options::Values defaults_on(const std::optional<Machine>& machine) {
   Options::Values values{{"devices", "auto"},
                          {"precision", "full"},
@@ -52,19 +52,19 @@ void list_options(GivenOptions given, const std::optional<Machine>& machine, Not
   notes.facts["options"] = std::move(facts);
 }
 
-// With "auto" decided, so that a GPU that does not work is a finding, and no warning besides.
+// Resolves "auto" here, so that a broken GPU gives one finding, and no extra warning from the log.
 Settings with_devices_named(Settings settings) {
   if (!settings.devices.place) {
     settings.devices.place = count_devices(gpu_place()).count > 0 ? gpu_place() : Place::host;
   }
-  // The plug-in's own finding says why.
+  // Fall back to the CPU silently: examine_plugins() has reported why there is no device.
   if (settings.devices.place != Place::host && count_devices(*settings.devices.place).count == 0) {
     settings.devices = {Place::host};
   }
   return settings;
 }
 
-// This rank's devices, which the settings then name.
+// This rank's devices. With several ranks, also stores the node's share in `settings`.
 std::vector<DeviceId> claim_devices(Settings& settings, Group& group, const Demand& demand,
                                     Notes& notes) {
   if (group.size() > 1) {
@@ -82,7 +82,7 @@ std::vector<DeviceId> claim_devices(Settings& settings, Group& group, const Dema
 
 std::optional<Machine> machine_with(const std::vector<DeviceId>& gpus, Settings settings,
                                     const Demand& demand, Notes& notes) {
-  settings.scratch = settings.checkpoint = "";  // the folder is examined by itself
+  settings.scratch = settings.checkpoint = "";  // examine_scratch() checks the folder
   if (gpus.empty()) {
     settings.devices = {Place::host};
     settings.node_share.reset();

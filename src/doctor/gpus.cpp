@@ -41,7 +41,7 @@ class PluginExamination {
     if (census_.count == 0) facts_["reason"] = census_.reason;
     if (!failure.empty()) {
       notes_.row(name_, is_built ? "plug-in did not load" : "plug-in not built");
-      // One that only lacks its vendor's runtime is what a machine without that GPU should have.
+      // A plug-in that lacks only its vendor's runtime is normal on a machine without that GPU.
       const bool is_damaged = is_built && failure.find("Install that library") == std::string::npos;
       const Severity if_unused = is_damaged ? Severity::warning : Severity::note;
       if (is_built || has_a_use()) {

@@ -18,7 +18,7 @@ struct Finding {
   std::string subject;
   std::string problem;
   std::string remedy;
-  std::vector<Index> ranks{};  // that have it, if there are several
+  std::vector<Index> ranks{};  // the ranks with this finding; empty without MPI
 
   Json json() const;
   static Finding from(const Json& json);
@@ -29,15 +29,15 @@ struct Notes {
   std::string rows;
   std::vector<Finding> findings;
 
-  // A line of the text. One with no title goes on with the one before.
+  // Adds a line to the text. An empty title continues the previous line's topic.
   void row(std::string_view title, const std::string& text);
 
-  // `message` is that of an error, whose last line is the remedy if it has several. One that only
+  // Adds a finding. If `message` has several lines, its last line replaces `remedy`. A message that
   // repeats an earlier finding is dropped.
   void find(Severity severity, std::string subject, const std::string& message,
             std::string_view remedy);
 
-  // Whether `step` returned. What it throws becomes an error.
+  // Runs `step`, and returns whether it succeeded. An exception is recorded as an error.
   bool attempt(std::string subject, std::string_view remedy, const std::function<void()>& step);
 
   bool is_healthy() const;

@@ -17,7 +17,7 @@
 namespace einfold::examination {
 namespace {
 
-// Networks pin a message of this many numbers, where they would only copy a short one.
+// Long enough that the network pins the message's memory, instead of copying as for a short one.
 constexpr Index summed_numbers = Index{1} << 17;
 
 constexpr std::string_view mpi_remedy =
@@ -148,7 +148,7 @@ std::shared_ptr<Group> meet_ranks(std::optional<Index> comm, Notes& notes) {
   if (launcher) note_narrow_binding(*launcher, notes);
   auto group = std::make_shared<Group>();
   notes.attempt("mpi", mpi_remedy, [&] {
-    // Otherwise none is loaded, since the program might yet load another.
+    // Outside an MPI job no library is loaded, since the program might later load a different MPI.
     if (is_mpi_job() && (comm || !launcher)) {
       const MpiLibrary& mpi = load_mpi();
       facts.update({{"version", mpi.version}, {"library", mpi.library}, {"plugin", mpi.plugin}});

@@ -1,4 +1,4 @@
-// The steps of the doctor's examination. Each adds to the notes, and throws nothing that it finds.
+// The steps of the doctor's examination. Each records problems in the notes instead of throwing.
 #pragma once
 
 #include "doctor/notes.h"

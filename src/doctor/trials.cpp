@@ -39,7 +39,7 @@ struct Square {
   std::vector<double> values;
 };
 
-// Two matrices that differ anywhere all but surely differ on this.
+// A random x for Freivalds' check: if A != B, then almost surely A x != B x.
 std::vector<double> probe_vector(Index order, std::minstd_rand& random) {
   std::vector<double> vector(order);
   for (double& value : vector) value = static_cast<double>(1 + (random() % 1000));
@@ -95,7 +95,7 @@ class Trials {
     Options options = trial_options(devices);
     options.set("on-pin-failure", settings_.warn_on_pin_failure ? "warn" : "error");
     outcomes_.clear();
-    // With --on-pin-failure warn, jobs go on without it.
+    // With --on-pin-failure warn, jobs run without pinned memory.
     const Severity of_pinning = settings_.warn_on_pin_failure ? Severity::warning : Severity::error;
     if (!members.empty()) {
       run(devices, "pinning", of_pinning, [&] {
@@ -141,7 +141,7 @@ void run_trials(const std::vector<DeviceId>& gpus, const Settings& settings, Not
   Trials trials(settings, notes);
   trials.run_on("cpu", {});
   if (!gpus.empty() && gpus.front().place == Place::sim) {
-    trials.run_on(concat("sim:", gpus.size()), gpus);  // which cannot be named one by one
+    trials.run_on(concat("sim:", gpus.size()), gpus);  // simulated GPUs cannot be named singly
   } else {
     for (const DeviceId gpu : gpus) trials.run_on(gpu.name(), {gpu});
   }

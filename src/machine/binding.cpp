@@ -11,7 +11,7 @@
 namespace einfold {
 namespace {
 
-// For each of `many`, one of `few`: first up to an even share of near ones, then the rest.
+// Assigns each of `many` items to one of `few` targets, evenly, and to a near target if possible.
 std::vector<int> match(int many, int few, const std::function<bool(int, int)>& is_near) {
   std::vector<int> chosen(many, -1);
   std::vector<int> loads(few);

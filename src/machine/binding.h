@@ -5,12 +5,12 @@
 
 namespace einfold {
 
-// For ranks that all see the same GPUs; near[rank][gpu] says whether the two are on one socket.
-// With more ranks than GPUs each takes one, and otherwise each GPU goes to one rank. Either way the
-// numbers differ by one at most. Returns the GPUs of each rank.
+// Returns each rank's GPUs, for ranks that all see the same GPUs. near[rank][gpu] says whether both
+// are on one socket. With more ranks than GPUs each rank gets one GPU, and otherwise each GPU gets
+// one rank. Either way the loads differ by at most one.
 std::vector<std::vector<int>> deal_gpus(const std::vector<std::vector<bool>>& near);
 
-// By hwloc, for the cores of this process. True if there is no telling.
+// Whether hwloc places the GPU near this process's cores. True if that is unknown.
 bool is_near_gpu(const char* bus_id);
 
 }  // namespace einfold

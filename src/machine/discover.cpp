@@ -13,7 +13,7 @@
 namespace einfold {
 namespace {
 
-// By default a budget is this share of what is free. Host memory has more other takers.
+// The default budgets, as shares of free memory. The host's is lower, since other programs use it.
 constexpr MemoryAmount default_device_share{.share = 0.9};
 constexpr MemoryAmount default_host_share{.share = 0.8};
 
@@ -63,7 +63,7 @@ Index checked_budget(const MemoryAmount& amount, Index free, std::string_view op
 // What is free once the caller has allocated the result, which no budget covers.
 Index free_beside_result(DeviceId device, Index free, const Demand& demand) {
   if (demand.forecast || device != demand.operand_gpu.value_or(DeviceId{})) return free;
-  // On a GPU the caller's own allocator may already hold the memory for it.
+  // On a GPU this is no error: the caller's allocator may already have the result's memory pooled.
   if (!device.is_cpu()) return std::max(free - demand.unallocated_result, free / 8);
   if (demand.unallocated_result <= free) return free - demand.unallocated_result;
   throw BudgetError(

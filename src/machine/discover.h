@@ -16,7 +16,7 @@ struct Demand {
   // The plan is only to be read, so devices and budgets need not exist.
   bool forecast = false;
 
-  // Memory that einfold keeps between calls is free for this purpose.
+  // Memory that einfold caches between calls, which counts as free.
   std::function<Index(DeviceId)> cached_bytes = [](DeviceId) { return Index{0}; };
   std::optional<Index> store_chunk_bytes{};  // as in Machine
 };

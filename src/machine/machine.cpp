@@ -18,7 +18,7 @@ constexpr Index least_budget_with_reserve = 256 * MiB;
 
 }  // namespace
 
-// A box is in memory as our buffer, as the store's copy of it, unpacked, and packed.
+// A box may be in memory four times: our buffer, the store's copy, and a chunk unpacked and packed.
 Index Machine::store_bytes() const {
   if (!store_chunk_bytes) return 0;
   const Index box = std::max(*store_chunk_bytes, std::min(host_budget / 16, 8 * MiB));
@@ -26,8 +26,8 @@ Index Machine::store_bytes() const {
 }
 
 Index Machine::store_box_bytes() const {
-  // A chunk that is read in parts is unpacked for each, so boxes are whole chunks if at all
-  // possible.
+  // A box holds a whole chunk if possible, since a store unpacks a chunk again for every partial
+  // read.
   const Index chunk = store_chunk_bytes.value_or(0);
   return std::max({store_bytes() / 4, chunk <= store_bytes() ? chunk : 0, KiB});
 }

@@ -22,7 +22,7 @@ struct Rates {
 
   double flops(DType dtype) const;
 
-  // Of one kernel that does this many operations, and reads and writes this many bytes.
+  // The time of one kernel with this many operations, and this many bytes read plus written.
   double step_seconds(double operations, double bytes, DType dtype) const {
     return (operations / flops(dtype)) + (bytes / memory_bandwidth) + (1 / launches);
   }
@@ -47,7 +47,7 @@ struct Machine {
   bool durable = false;
 
   bool warn_on_pin_failure = false;
-  // Set if the call has a store: the bytes of the largest chunk of any, or 0.
+  // Set if the call has stores: the bytes of their largest chunk, or 0 if none has chunks.
   std::optional<Index> store_chunk_bytes{};
 
   // The CPU works in host memory, and has no device budget.
@@ -61,12 +61,12 @@ struct Machine {
   // runtime takes without asking: its context and its code.
   Index usable_device_bytes() const;
 
-  // The most that a store is asked for at once, and what it may take of host_budget to answer.
+  // The largest box requested from a store, and the part of host_budget set aside for stores.
   Index store_box_bytes() const;
   Index store_bytes() const;
   Index usable_host_bytes() const { return host_budget - store_bytes(); }
 
-  // To go on with the advice to raise the host's budget.
+  // A clause about --scratch, to append to an error that advises a larger --host-memory.
   std::string or_more_scratch() const;
 };
 

@@ -42,7 +42,7 @@ std::vector<DeviceId> picked(const std::vector<DeviceId>& visible, const std::ve
   return devices;
 }
 
-// Every text of this node's ranks, and the place of this rank's among them.
+// Gathers `text` from this node's ranks. Also returns this rank's index among them.
 std::pair<std::vector<std::string>, int> gather_on_node(Group& group, const std::string& text) {
   std::vector<std::string> all = group.gather_text(text);
   std::pair<std::vector<std::string>, int> found;
@@ -53,7 +53,7 @@ std::pair<std::vector<std::string>, int> gather_on_node(Group& group, const std:
   return found;
 }
 
-// Ranks that see the same GPUs divide them. One that the launcher gave its own keeps them.
+// Ranks that see the same GPUs divide them. A rank that the launcher bound to its own keeps them.
 std::vector<DeviceId> bound_devices(const std::vector<DeviceId>& visible, Group& group) {
   std::string names;
   std::string nearness;
@@ -93,12 +93,12 @@ struct NodeMemory {
   Index bytes() const { return total > 0 ? std::min(free + kept, total) : free + kept; }
 };
 
-// By UUID. The entries of the host and of the cores are "host" and a number.
+// Keyed by GPU UUID, by "host", and by cores_key(), whose entry counts the ranks on the same cores.
 std::map<std::string, NodeMemory> gather_memories(const NodeShare& node_share, Group& group,
                                                   const Demand& demand) {
   std::map<std::string, DeviceId> own{{"host", DeviceId{}}};
   for (const DeviceId device : node_share.devices) own[uuid_of(device)] = device;
-  // A GPU's first use takes memory for the vendor's runtime, so all have that behind them first.
+  // A GPU's first use takes memory for the vendor's runtime, so all ranks do that before measuring.
   for (const auto& [uuid, device] : own) Device(device).describe();
   group.roll_call();
   Json mine{{concat(cores_key()), {0, 0, 0}}};

@@ -9,24 +9,24 @@
 namespace einfold {
 
 struct NodeShare {
-  std::vector<DeviceId> devices{};  // the CPU, if it has no GPU
+  std::vector<DeviceId> devices{};  // the CPU, if this process has no GPU
 
-  // How many ranks share its busiest GPU, its node, and its cores.
+  // How many ranks share this process's busiest GPU, its node, and its cores.
   int device_sharers = 1;
   int host_sharers = 1;
   int thread_sharers = 1;
 
-  // Its shares of what was free before any of them allocated, if the ranks have told each other.
+  // This rank's share of what was free before any rank allocated. Set by with_node_share().
   std::optional<Index> device_free{};
   std::optional<Index> host_free{};
 };
 
-// From the launcher's word alone, for a call that stays local.
+// The share according to the launcher's environment variables alone, with no communication.
 NodeShare share_by_launcher(std::vector<DeviceId> visible, const Settings& settings,
                             const Demand& demand);
 
-// Collective. The result has a seat, this rank's shares of the budgets, and no `comm`, so that
-// discover_machine() and all that is local work on it as in one process.
+// Collective. The result has a node_share, this rank's part of each budget, and no `comm`, so
+// discover_machine() and other local code can treat it as the settings of a single process.
 Settings with_node_share(Settings settings, Group& group, const Demand& demand);
 
 // How many ranks share the budget of this tier. Only with_node_share() makes that more than 1.

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int max_devices = 64;
 
-// In lower case, and without what copying it from a file or a page may have added.
+// Lower-cases and trims, and removes the byte order mark and no-break spaces that pasting can add.
 std::string plain_text(std::string_view value) {
   std::string text;
   for (std::string_view rest = without_byte_order_mark(value); !rest.empty();) {
@@ -26,7 +26,7 @@ std::string plain_text(std::string_view value) {
   return lowercase(trim(text));
 }
 
-// The number at the start of `text`, which is left with the rest.
+// Parses the number at the start of `text`, and removes it from `text`.
 std::optional<double> take_number(std::string_view& text) {
   double number = 0;
   take_prefix(text, "+");

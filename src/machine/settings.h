@@ -42,7 +42,7 @@ struct Settings {
   std::optional<MemoryAmount> device_memory;
   std::optional<MemoryAmount> host_memory;
   std::string scratch;
-  int threads = 0;  // 0 for the affinity mask's
+  int threads = 0;  // 0 for this process's share of the affinity mask
   bool allow_tf32 = false;
   bool overwrite = false;
   std::optional<DType> dtype;

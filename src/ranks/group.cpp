@@ -20,10 +20,10 @@ constexpr int data_tag = 0;
 // MPI counts in int.
 constexpr Index message_piece_bytes = GiB;
 
-// MPI takes a buffer of a reduction's size, which no budget counts.
+// Sums go in pieces, since MPI allocates a buffer of the reduction's size outside any budget.
 constexpr Index sum_piece_bytes = MiB;
 
-// Containers on one node may differ in name, but share its kernel, and so its memory.
+// Nodes are told apart by boot ID: containers on one node share memory, but may differ in name.
 struct NodeName {
   std::array<char, 64> host{};
   std::array<char, 40> boot{};

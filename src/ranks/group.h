@@ -1,7 +1,7 @@
 // The ranks that make a call together, and collectives among them that no failure can hang.
 //
 // All collective work runs inside together(). Every collective begins with a roll call, which a
-// rank that has thrown answers with its error. So the others, wherever they are, throw it too.
+// rank that has thrown answers with its error. The other ranks then throw that error too.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@
 
 namespace einfold {
 
-// Any number of bytes, to or from one rank. Those between two ranks are matched in their order.
+// Any number of bytes, to or from one rank. Messages between two ranks are matched in order.
 struct Message {
   int peer;
   void* data;
@@ -37,13 +37,13 @@ class Group {
   int node_count() const { return count_of(hosts_); }
   const std::string& host_of(int rank) const { return hosts_[node_of(rank)]; }
 
-  // If `work` throws on any rank, this throws one Error on all, which names that rank unless all
-  // had the same. Calls may nest, and the outermost does that. Catching a collective's error is
-  // harmless: the next throws it again.
+  // If `work` throws on any rank, all ranks throw one Error, which names that rank unless all
+  // failed alike. Calls may nest, and only the outermost shares the error. Catching a collective's
+  // error is harmless: the next collective throws it again.
   void together(const std::function<void()>& work);
 
-  // Whether another rank has failed, and waits. Long work between collectives polls this, on the
-  // calling thread, and then throws anything.
+  // Whether another rank has failed and is waiting. Long work between collectives polls this on the
+  // calling thread, and then throws any exception: together() replaces it with the real error.
   bool is_alarmed();
 
   // `should_stop` with is_alarmed() added.
@@ -68,20 +68,20 @@ class Group {
     return all;
   }
 
-  // Throws unless `text` is the same on every rank, and names one that differs from most.
+  // Throws unless `text` is the same on every rank. The error names a rank in the minority.
   void require_same(std::string_view what, const std::string& text);
 
   // exchange() without its roll call, for many in a row. After one roll_call(), every rank must
   // post all that the others expect of it, even if it fails meanwhile.
   [[nodiscard]] Pending post(std::span<const Message> sends, std::span<const Message> receives);
 
-  // Answers the next roll call, so that ranks that go on do not wait for ever. has_left() then
-  // tells when they all have answered, and gives the communicator back.
+  // Answers the next roll call with "left", so that the remaining ranks do not hang. has_left()
+  // tells whether all ranks have answered, and then frees the communicator.
   void leave();
   bool has_left(bool waits);
 
  private:
-  // Each is size - rank for the first rank of that kind, or 0.
+  // size - rank of the lowest rank that failed or left, or 0, so that a maximum finds that rank.
   struct Answer {
     Index failed = 0;
     Index left = 0;
@@ -106,8 +106,8 @@ class Group {
   int depth_ = 0;
   Answer answer_;
   bool heard_alarm_ = false;
-  std::exception_ptr failure_;  // of this call, as every rank has it
-  std::string closed_;          // why it can no longer be used
+  std::exception_ptr failure_;  // the current call's error, the same on all ranks
+  std::string closed_;          // why the group is unusable, or empty
   Pending farewell_;
   bool is_leaving_ = false;
 };

@@ -14,7 +14,7 @@ namespace {
 struct Registry {
   std::recursive_mutex mutex;
   std::vector<std::shared_ptr<Group>> groups;
-  pid_t process = 0;  // that started MPI; a child of it is no rank
+  pid_t process = 0;  // the process that started MPI; a forked child is no rank
   std::string refusal;
   bool has_ended = false;
 };
@@ -112,7 +112,7 @@ std::shared_ptr<Group> join_group(std::optional<Index> comm) {
   const auto found = std::ranges::find(state.groups, attached, &std::shared_ptr<Group>::get);
   if (found != state.groups.end()) return *found;
 
-  // Another thread may be joining another communicator, in another order on another rank.
+  // Unlock for the collective: ranks' threads may join communicators in different orders.
   lock.unlock();
   einfold_mpi_handle own = 0;
   int rank = 0;

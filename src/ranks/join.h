@@ -1,5 +1,5 @@
-// The caller's communicator -> its Group. It starts MPI if the program has not, and then ends it
-// too.
+// Finds the Group of the caller's communicator. If the program has not initialized MPI, einfold
+// does so, and finalizes MPI at exit.
 #pragma once
 
 #include <memory>

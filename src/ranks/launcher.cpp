@@ -16,7 +16,7 @@ int leading_number(const char* text) {
   return static_cast<int>(std::clamp(std::strtol(text, nullptr, 10), 0L, most_ranks));
 }
 
-// Of the first variable that is set.
+// The number in the first of these environment variables that is set, or 0.
 int number_in(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     if (const char* text = std::getenv(name)) return leading_number(text);

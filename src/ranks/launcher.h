@@ -20,7 +20,7 @@ struct Launcher {
   int local_size = 0;
 };
 
-// The innermost, where mpirun has started its helpers with srun.
+// Prefers mpirun to srun, since mpirun may have started its own daemons with srun.
 std::optional<Launcher> find_launcher();
 
 }  // namespace einfold

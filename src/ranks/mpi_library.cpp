@@ -61,8 +61,7 @@ void* loaded_mpi() {
   return has_mpi(program) ? program : nullptr;
 }
 
-// First beside the mpirun that is on the PATH, since a module or a conda environment may set no
-// more.
+// Looks first beside the mpiexec on PATH, since a module or conda environment may set only PATH.
 std::vector<std::string> places_for(MpiAbi abi) {
   const std::vector<std::string> names =
       abi == MpiAbi::openmpi
@@ -154,7 +153,7 @@ bool is_mpi_job() {
 }
 
 const MpiLibrary& load_mpi() {
-  static const MpiLibrary& library = *new MpiLibrary(load());  // it is used at exit
+  static const MpiLibrary& library = *new MpiLibrary(load());  // never destroyed: used at exit
   return library;
 }
 

@@ -1,5 +1,5 @@
-// Picks this process's MPI, and loads it with its plug-in: that of EINFOLD_MPI_PLUGIN, else the
-// library that is already loaded, else the one that goes with the launcher.
+// Loads this process's MPI library and its plug-in. The order of choice is EINFOLD_MPI_PLUGIN, a
+// library that is already loaded, and then the library that matches the launcher.
 #pragma once
 
 #include <string>

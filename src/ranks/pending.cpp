@@ -8,8 +8,8 @@
 namespace einfold {
 namespace {
 
-// A message between ranks that are both ready takes less than this. Past it, the peer is busy, and
-// each nap is a small share of the time that has been waited already.
+// A message between two ready ranks takes less than eager_time. After that the peer is busy, so
+// each sleep lasts 1 / naps_in_a_wait of the time waited so far.
 constexpr std::chrono::microseconds eager_time{200};
 constexpr int naps_in_a_wait = 64;
 constexpr std::chrono::microseconds longest_nap{1000};

@@ -9,7 +9,7 @@
 
 namespace einfold {
 
-// It waits as it is destroyed, so declare it after the memory that the messages use.
+// The destructor waits, so declare a Pending after the memory that its messages use.
 class Pending {
  public:
   Pending() = default;
@@ -32,7 +32,7 @@ class Pending {
   // Most MPIs move data only while they are asked, so call this now and then.
   bool is_done();
 
-  // These leave the core to whoever else wants it, as when ranks outnumber cores.
+  // Both yield or sleep between polls, since ranks may outnumber cores.
   void wait();
   bool wait_for(std::chrono::duration<double> limit);
 

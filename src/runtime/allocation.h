@@ -8,7 +8,7 @@
 
 namespace einfold {
 
-// The part of one memory's budget in which tensors may rest while other work takes the remainder.
+// One memory's budget, split into `resting` bytes for stored tensors and `working` for buffers.
 struct Share {
   DeviceId device{};
   Index resting = 0;
@@ -21,11 +21,11 @@ struct Share {
 class Allocation {
  public:
   Allocation() = default;
-  // Where a plan has made room for it: in a device's memory, or for Place::file in that folder.
+  // Uses no Share, since a plan has counted the bytes. Place::file makes a file in `scratch`.
   Allocation(DeviceId where, Index bytes, const std::string& scratch = "");
 
-  // Nothing if the share has less than `request.bytes + spared` left, or the memory is not there.
-  // A forecast only makes the reservation.
+  // Returns nothing if the share has less than `request.bytes + spared` left, or allocation fails.
+  // With `is_forecast`, the bytes are reserved but not allocated.
   static std::optional<Allocation> within(const Share& share, const BlockRequest& request,
                                           Index spared = 0, bool is_forecast = false);
 

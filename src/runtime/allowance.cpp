@@ -28,7 +28,7 @@ Allowance::Allowance(const Machine& machine)
       partials(machine.durable ? Tier::scratch : Tier::host) {
   const Index spare = std::max<Index>(working - least_tiled_bytes, 0);
   if (machine.is_cpu()) {
-    // Tiles of a gigabyte are as efficient as any.
+    // Tiles gain nothing beyond 1 GiB, so intermediates may take the remainder.
     rest = {0, std::min(spare, std::max(working / 2, working - GiB)), machine.scratch_budget};
   } else {
     staging = staging_allowance(machine.usable_host_bytes() / 4, machine.device_count());

@@ -25,9 +25,9 @@ struct StagingShape {
   bool operator==(const StagingShape&) const = default;
 };
 
-// For each of `devices` and both directions, if all of them together are to take about `bytes`.
+// The staging bytes of one device, for both directions, when all devices share about `bytes`.
 Index staging_allowance(Index bytes, int devices);
-// For tiles of up to `largest` bytes in one direction, which gets half of that allowance.
+// One direction's chunks, for tiles of up to `largest` bytes, within half of `allowance`.
 StagingShape staging_for(Index largest, Index allowance, int threads, int devices);
 
 struct Allowance {
@@ -36,8 +36,8 @@ struct Allowance {
   // For the buffers of one stage, and for the intermediates that rest in the same memory.
   Index working;
   Index staging = 0;            // for each device
-  std::array<Index, 3> rest{};  // for each Tier
-  Tier beside_work;             // the place of rest that takes from `working`
+  std::array<Index, 3> rest{};  // bytes for intermediates, by Tier
+  Tier beside_work;             // the tier whose intermediates count against `working`
   Tier partials;                // where devices that share a sum leave their parts of it
 
   Index of(Tier place) const { return rest[static_cast<size_t>(place)]; }

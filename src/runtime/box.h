@@ -1,5 +1,5 @@
-// Boxes of tensors, and the view of one: its type and strides over a storage of any kind. A tensor
-// that is partitioned is a list of such views.
+// A Box is a range of indices along each axis. A TensorView adds a type, strides and a storage. A
+// partitioned tensor is a list of views.
 #pragma once
 
 #include "expr/expression.h"
@@ -32,16 +32,16 @@ class Chunks {
 
  private:
   Box box_;
-  int axis_ = -1;  // those before it have extent 1 in a chunk, and those after it are whole
+  int axis_ = -1;  // in a chunk, earlier axes have extent 1 and later axes are whole
   Index step_ = 1;
   Index count_;
 };
 
-// How a result is left when the caller does not say: in even blocks along the first axis that has
-// one for every rank, or else along the longest.
+// A rank's block of a result by default: an even share of the first axis whose extent is at least
+// `size`, or else of the longest axis.
 Box default_block(const Shape& shape, int rank, int size);
 
-// Collective: the boxes of each rank. All have `dimensions`.
+// Collective: the boxes of each rank. Every box must have `dimensions` axes.
 std::vector<std::vector<Box>> gather_boxes(Group& group, std::span<const Box> own, int dimensions);
 
 // Collective: the block of each rank. Throws unless they cover the tensor, each element once.
@@ -56,7 +56,7 @@ struct TensorView {
 
   static TensorView dense(const Box& box, const Storage& storage, DType dtype);  // in C order
 
-  static TensorView of(const Tensor& tensor, const Storage& storage);  // all of it, or its block
+  static TensorView of(const Tensor& tensor, const Storage& storage);  // whole, or a rank's block
 
   TensorView window(const Box& inner) const;
   bool is_dense() const;

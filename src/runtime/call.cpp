@@ -12,7 +12,7 @@
 namespace einfold {
 namespace {
 
-// Throws if the file of --report or --trace would replace the other, or a file of the call's.
+// Throws if --report or --trace names an input or an output, or if both name the same file.
 void check_side_files(const Settings& settings, std::span<const Tensor> operands,
                       std::span<const Tensor> results) {
   const auto check = [&](std::string_view option, const std::string& path) {

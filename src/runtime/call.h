@@ -32,12 +32,12 @@ class Call {
   const std::shared_ptr<const Settings>& shared_settings() const { return settings_; }
   const RunControl& control() const { return control_; }
 
-  // Whether it is for several ranks, or has a rank's block, or is a forecast for ranks.
+  // Whether the call has several ranks, a tensor that is a rank's block, or the option --ranks.
   bool wants_ranks(std::span<const Tensor> operands, std::span<const Tensor> results) const;
-  // Runs `work` with the ranks of the option comm, or with this process as the only one. An error
-  // on one rank is thrown on all, and stops the others' work. A plan gives the ranks that it knows.
+  // Runs `work` with the ranks of the option comm, or with this process alone. An error on one rank
+  // stops all ranks and is thrown on all. A plan passes its own group as `known`.
   void together(const std::function<void(Group&)>& work, std::shared_ptr<Group> known = nullptr);
-  const std::shared_ptr<Group>& group() const { return group_; }  // null before that
+  const std::shared_ptr<Group>& group() const { return group_; }  // null until together()
 
   void check_is_no_forecast() const;
 
@@ -55,7 +55,7 @@ class Call {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-// What these tensors and the runtime's caches mean for discover_machine().
+// The input of discover_machine(): the tensors' GPU, their stores' chunks, and the cached bytes.
 Demand demand_of(std::span<const Tensor> operands, std::span<const Tensor> results);
 
 // The settings for nested work: `options` with the budgets cut to the remainder. `local` are this

@@ -32,7 +32,7 @@ CallTrace::CallTrace(const std::string& path, std::string_view name, Group* grou
     path_ = group_ == nullptr ? path_for_rank(path, launched_rank()) : path;
     const PendingFile is_writable(path_);
   }
-  // The first rank decides. All leave this at about one time, from which their clocks then count.
+  // Rank 0 decides whether to trace. The collective also aligns the start of the ranks' clocks.
   if (group_ != nullptr) is_wanted = group_->largest(path_.empty() ? 0 : 1) > 0;
   if (is_wanted) recording_.emplace();
   if (is_observed()) span_.emplace("call", name);
@@ -43,13 +43,13 @@ CallTrace::~CallTrace() {
   if (!recording_) return;
   is_in_traced_call = false;
   try {
-    record_queue_spans();  // which gives back their events after a failure
+    record_queue_spans();  // releases the spans' events if finish() was not reached
   } catch (const std::bad_alloc&) {
     return;
   }
 }
 
-// A rank at a time, so that the first holds no more than any other.
+// Rank 0 receives from one rank at a time, so its memory does not grow with the number of ranks.
 void CallTrace::collect(const std::string& own_events,
                         const std::function<void(std::string_view)>& put) {
   const std::vector<Index> sizes = group_->gather(static_cast<Index>(own_events.size()));

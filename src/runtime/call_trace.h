@@ -10,19 +10,19 @@
 
 namespace einfold {
 
-// It must outlive whatever owns the call's memory, since it waits for the devices. A call inside
-// another on the same thread is only an interval of the outer one's trace.
+// Declare the trace before the owners of the call's memory, since ending it waits for the devices.
+// A nested call on the same thread becomes an interval of the outer call's trace.
 class CallTrace {
  public:
   // With no path, the call is only marked for a profiler. Throws if the path cannot be written.
-  // With a group, this and finish() are collective, and one file gets a process for each rank.
-  // Without, ranks but the first put their number in the file's name: run.rank1.json.
+  // With a group, the constructor and finish() are collective, and all ranks share one file. With
+  // no group, each rank after the first writes its own file, such as run.rank1.json.
   CallTrace(const std::string& path, std::string_view name, Group* group = nullptr);
   CallTrace(const CallTrace&) = delete;
   CallTrace& operator=(const CallTrace&) = delete;
   ~CallTrace();
 
-  // Writes the file. Do so before the results replace older files: a failure must leave those.
+  // Writes the file. Call before committing results, so that a failure here keeps the old files.
   void finish();
 
  private:

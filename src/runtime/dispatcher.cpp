@@ -24,7 +24,7 @@ bool Footprint::conflicts_with(const Footprint& other) const {
   if (std::max(begin, other.begin) >= std::min(end, other.end)) return false;
   if (!(is_written || other.is_written) || device != other.device || file != other.file)
     return false;
-  // Blocks of one matrix interleave. They are apart if their runs are, within the common pitch.
+  // Blocks of one matrix interleave. Two blocks are disjoint if their runs are, modulo the pitch.
   const Index period = std::max(pitch, other.pitch);
   if (period == 0 || (pitch != other.pitch && std::min(pitch, other.pitch) != 0)) return true;
   const Index shift = (((other.begin - begin) % period) + period) % period;
@@ -40,7 +40,7 @@ Dispatcher::~Dispatcher() {
   for (Feed& feed : feeds_) {
     if (feed.thread.joinable()) feed.thread.join();
   }
-  // A failure here is one that has been reported, or that the device's next use will report.
+  // The status is ignored: a failure was already reported, or the device's next use reports it.
   for (Feed& feed : feeds_) {
     if (feed.completed < feed.submitted) feed.device.table().queue_synchronize(feed.queue.handle());
   }
@@ -52,8 +52,8 @@ int Dispatcher::add_feed(const Device& device, const Queue& queue, Timeline& tim
   return count_of(feeds_) - 1;
 }
 
-// For each feed, the last task in conflict. A queue can wait for another of its group when the
-// conflict is in their device's memory. Any other memory may be touched by the host itself.
+// Finds each feed's last conflicting task. A conflict in a device's memory, within a group, is
+// ordered by an event. All other conflicts need a wait on the host, which may touch that memory.
 std::vector<Dispatcher::Wait> Dispatcher::find_waits(Feed* own,
                                                      std::span<const Footprint> footprints) {
   std::vector<Wait> waits;
@@ -98,7 +98,7 @@ void Dispatcher::poll(Lock& lock) {
 
 void Dispatcher::sleep_until(Lock& lock, const std::function<bool()>& is_ready) {
   for (poll(lock); !is_ready(); poll(lock)) {
-    if (failure_) std::rethrow_exception(failure_);  // it came while the poll was unlocked
+    if (failure_) std::rethrow_exception(failure_);  // set while poll() had released the lock
     if (closing_) throw Error(EINFOLD_ERROR_INTERRUPTED, "abandoned.");
     changed_.wait_for(lock, Progress::period);
   }

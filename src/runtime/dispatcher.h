@@ -28,11 +28,11 @@ struct Footprint {
 
 using Work = std::function<void(const Queue&)>;
 
-// One thread submits. A feed is a queue, with a thread of its own for tasks that would hold up the
-// submitter: those that block, and those that must wait before they can even be put in the queue.
+// Only one thread may submit. A feed is a device queue plus a thread, which issues the tasks that
+// would stall the submitter: blocking tasks, and tasks whose dependencies need a wait on the host.
 class Dispatcher {
  public:
-  // The submitter calls `tick` often, also while it waits. It throws to stop the run.
+  // The submitting thread calls `tick` often, also while waiting. `tick` throws to stop the run.
   explicit Dispatcher(std::function<void()> tick) : tick_(std::move(tick)) {}
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
@@ -40,7 +40,7 @@ class Dispatcher {
   // Drops the tasks that have not started, and waits for the others.
   ~Dispatcher();
 
-  // All feeds are added before the first task. Those of one group can wait for each other's events.
+  // Add all feeds before the first task. Feeds of one `group` can wait for each other's events.
   int add_feed(const Device& device, const Queue& queue, Timeline& timeline, int group);
 
   // These rethrow the failure of any earlier task.

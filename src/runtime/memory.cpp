@@ -119,11 +119,11 @@ Block::Block(DeviceId device, const BlockRequest& request) {
   Block taken = std::move(*this);  // which goes back to the cache if the wait fails
   Held& held = taken.node_.mapped();
   const bool is_for_array = request.keep == Keep::for_arrays;
-  // One array's kernels follow another's in the default queue by themselves.
+  // A block that passes between arrays needs no wait: the default queue orders their kernels.
   if (!is_for_array || !held.in_default_queue) await_work(manager, held, request.queue);
   held.in_default_queue = is_for_array;
   if (is_for_array) held.keep = request.keep;
-  // The rest of the program needs the host's memory too.
+  // Freed host arrays may fill only part of the room, since the application needs memory too.
   held.cache_limit =
       is_for_array && device.is_cpu() ? std::max(request.room / 4, 64 * MiB) : size_limit;
   node_.swap(taken.node_);
@@ -144,7 +144,7 @@ Block::~Block() {
   {
     const std::scoped_lock lock(manager.mutex);
     manager.cached += node_.key();
-    // In front of its equals, so that a repeated call gets the same addresses, as graphs need.
+    // Ahead of equal sizes, so that a repeated call gets the same addresses, as GPU graphs need.
     const auto place = manager.cache.lower_bound(node_.key());
     manager.cache.insert(place, std::move(node_));
   }
@@ -184,7 +184,7 @@ void evict_all_blocks() {
 }
 
 void run_in_default_queue(DeviceId device, const std::function<void(const Queue&)>& work) {
-  if (device.is_cpu()) {  // whose work is done as it is given, so that threads need not take turns
+  if (device.is_cpu()) {  // CPU queues are synchronous, so each thread has its own, with no lock
     thread_local const Queue own{Device(device)};
     return work(own);
   }

@@ -1,8 +1,8 @@
 // The memory manager of the host and of each GPU. All engines take their blocks from it.
 //
-// A freed block goes to its memory's one cache, since a GPU's allocation, the first touch of pages
-// and pinning each cost more than a pass over them. Plans count the cache as free memory, and any
-// allocation may evict from it.
+// Each memory has one cache of freed blocks, since GPU allocation, page faults and pinning each
+// cost more than a pass over the data. Plans count the cache as free memory, and any allocation may
+// evict from the cache.
 #pragma once
 
 #include <functional>
@@ -14,14 +14,14 @@
 namespace einfold {
 
 struct BlockRequest {
-  // For how long a large block stays in the cache. A small one stays until it is evicted.
+  // How long a block above modest_bytes() stays cached. Smaller blocks stay until evicted for room.
   enum class Keep : std::uint8_t { never, while_planned, for_arrays };
 
   Index bytes = 0;
-  Index room = 0;        // for this block and the cache together, if the block is allocated anew
+  Index room = 0;        // a new allocation evicts until block + cache <= room
   Index most_bytes = 0;  // a cached block of up to this size will do
   Keep keep = Keep::never;
-  // Earlier work on a cached block holds this queue back. With none, the host waits for that work.
+  // The queue that waits for work still running on a cached block. If null, the host waits.
   const Queue* queue = nullptr;
 };
 
@@ -40,14 +40,14 @@ class Block {
 
   // Lets the block be freed while the work that is now in `queue` still uses it.
   void leave_running(const Queue& queue);
-  // Lets the link reach host memory directly, if the system allows. It overwrites the contents.
+  // Pins host memory for direct copies to `gpu`, if the system allows. Overwrites the contents.
   void pin(DeviceId gpu, int threads);
 
   struct Held {
     DeviceId device;
     Memory memory;
     BlockRequest::Keep keep;
-    Index cache_limit = 0;  // of an array's block: the most that the cache may hold with it
+    Index cache_limit = 0;  // freeing the block evicts the cache down to this size
     bool in_default_queue = false;
     bool is_running = false;
     std::optional<Event> last_use{};
@@ -59,20 +59,20 @@ class Block {
   Cache::node_type node_;  // so that freeing a block allocates nothing
 };
 
-// The cache keeps about this much that nothing is known to need again.
+// The bytes that the cache may keep with no known future use. A block above this is "large".
 inline Index modest_bytes(DeviceId device) { return device.is_cpu() ? 128 * MiB : GiB; }
 
 Index cached_bytes(DeviceId device);
-// For when a plan that needed a large block ends.
+// Frees the large cached blocks of Keep::while_planned. Call when a plan that used them ends.
 void evict_planned_blocks() noexcept;
 void evict_all_blocks();
 
-// Kernels on arrays run in their device's default queue. Nobody waits for them until their memory
-// is to be used in some other way.
+// Kernels on arrays run asynchronously in their device's default queue. Call await_default_queues()
+// before the host or another queue touches their memory.
 void run_in_default_queue(DeviceId device, const std::function<void(const Queue&)>& work);
 void await_default_queues();
 
-// The system makes pages faster for many threads than for the one that pins them.
+// Faults pages in on many threads, which is faster than leaving that to the one thread that pins.
 void touch_pages(std::byte* memory, Index bytes, int threads);
 
 }  // namespace einfold

@@ -14,7 +14,7 @@
 namespace einfold {
 namespace {
 
-// Of the widest element.
+// The bytes of the widest element, complex128.
 constexpr Index element_unit = 16;
 
 // MPIs copy messages up to about this size through memory that they have registered themselves.
@@ -27,7 +27,7 @@ bool is_simulated(std::string_view feature) {
   return text != nullptr && std::string_view(text).find(feature) != std::string::npos;
 }
 
-// InfiniBand, RoCE, Omni-Path and Slingshot do. Shared memory and TCP do not.
+// InfiniBand, RoCE, Omni-Path and Slingshot register memory. Shared memory and TCP do not.
 bool registers_memory(const Group& group) {
   const auto has_devices = [](const char* folder) {
     std::error_code error;
@@ -70,7 +70,7 @@ MessageBuffers::~MessageBuffers() {
   if (locked_bytes_ > 0) munlock(host_.get(), locked_bytes_);
 }
 
-// The network's driver is bound by the same limit, and would fail in the middle of the job.
+// mlock() tests the memlock limit now. The network's driver would hit that limit in mid-job.
 std::string MessageBuffers::register_memory(const Settings& settings) {
   if (mlock(host_.get(), buffer_count * bytes_) == 0) {
     locked_bytes_ = buffer_count * bytes_;
@@ -96,8 +96,8 @@ void MessageBuffers::copy_across(int number, Index bytes, bool to_device) const 
   queue().synchronize();
 }
 
-// An MPI may claim it and still fail, as where Slurm hides the ranks' GPUs from each other. So each
-// rank sends a pattern from its GPU to the next.
+// An MPI may claim to be GPU-aware and still fail, as when Slurm hides the ranks' GPUs from each
+// other. So each rank sends a test pattern from its GPU to the next rank.
 bool MessageBuffers::check_gpu_aware(Group& group, std::optional<DeviceId> gpu) const {
   const bool is_claimed = gpu && group.size() > 1 &&
                           (gpu->place == Place::sim ? is_simulated("gpu-aware")

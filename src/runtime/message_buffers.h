@@ -1,4 +1,4 @@
-// The buffers through which a rank's messages pass, and what the network asks of them.
+// The buffers for a rank's messages, locked in memory if the network needs that.
 //
 // EINFOLD_SIM_NETWORK makes tests see another network: "rdma" one that registers memory, and
 // "gpu-aware" an MPI that takes the addresses of simulated GPUs.
@@ -15,8 +15,8 @@ class MessageBuffers {
  public:
   static constexpr int buffer_count = 2;
 
-  // Collective. Each buffer has at most `bytes`: the least that any rank asks for. With a `gpu`,
-  // they are pinned for it, and it has as many of its own.
+  // Collective. A buffer has at most the least `bytes` that any rank asks for. With a `gpu`, the
+  // host buffers are pinned, and each has a twin in that GPU's memory.
   MessageBuffers(Group& group, const Settings& settings, Index bytes, std::optional<DeviceId> gpu);
   MessageBuffers(const MessageBuffers&) = delete;
   MessageBuffers& operator=(const MessageBuffers&) = delete;
@@ -27,15 +27,15 @@ class MessageBuffers {
   std::byte* device_buffer(int number) const { return device_.data() + (number * bytes_); }
   const Queue& queue() const { return *queue_; }
 
-  // Whether messages may use the device's buffers, and any host memory.
+  // Whether MPI may be given the device buffers, and host memory outside the buffers, respectively.
   bool is_gpu_aware() const { return is_gpu_aware_; }
   bool takes_any_memory() const { return takes_any_memory_; }
 
-  // Between the two buffers of that number. It waits.
+  // Copies between host_buffer(number) and device_buffer(number), and waits for the copy.
   void copy_across(int number, Index bytes, bool to_device) const;
 
  private:
-  std::string register_memory(const Settings& settings);  // empty, or why it could not
+  std::string register_memory(const Settings& settings);  // returns why it failed, or ""
   bool check_gpu_aware(Group& group, std::optional<DeviceId> gpu) const;
 
   Index bytes_;

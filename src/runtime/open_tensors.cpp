@@ -118,7 +118,7 @@ Storage OpenTensors::open_input(const Tensor& operand) {
 Storage OpenTensors::claim_scratch(Index bytes, const std::string& source) {
   const std::string& folder = decoding_.scratch;
   if (!scratch_) scratch_ = File::scratch(folder, "the --scratch file of decoded inputs");
-  // Asked first, since a small sparse file can describe a matrix whose claim would fill any disk.
+  // Check before reserving: a small sparse file can describe a matrix that would fill any disk.
   if (const Index free = scratch_->free_space(); bytes > free) {
     fail_setup(source, " decodes to ", format_bytes(bytes), ", but ", folder, " has ",
                format_bytes(free), " free.\n  Free some space there, give another --scratch, or ",

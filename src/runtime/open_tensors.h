@@ -25,7 +25,7 @@ class OpenTensors {
     bool in_place = false;  // the result's file is one of the operands
   };
 
-  // With a group, all of this is collective, and the ranks share the results' files.
+  // With a group, all functions are collective, and the ranks share the results' files.
   OpenTensors(Group* group, Decoding decoding) : group_(group), decoding_(std::move(decoding)) {}
 
   // The operands' storages, then the results'. A result that is a file must have its type and
@@ -33,9 +33,9 @@ class OpenTensors {
   std::vector<Storage> open(std::span<const Tensor> operands, std::span<const Tensor> results,
                             const Machine& machine, const Access& access);
 
-  // All of finishing the results that can fail for want of space. Stores are complete after it.
+  // Does every final write that can fail for lack of space. Result stores are complete afterwards.
   void prepare();
-  // Makes the results' files appear. Without this, there is no trace of them.
+  // Gives the results' files their names. Without commit(), no new file is left behind.
   void commit();
 
  private:
@@ -65,14 +65,14 @@ class OpenTensors {
   std::vector<std::pair<const OpenStore*, Storage>> copied_results_;
 };
 
-// Of a tensor that needs no opening: one in memory, or one that tensor_in() has made.
+// The storage of a tensor that needs no opening: a tensor in memory, or made by tensor_in().
 Storage storage_of(const Tensor& tensor);
 
 Index chunk_bytes_of(const Store& store);
 Index bytes_of_stores(std::span<const Tensor> operands, std::span<const Tensor> results);
 
-// A text file of one row or column is a vector or a matrix, as the subscripts have it. Nothing if
-// that changes no operand.
+// Reshapes each text file of one row or column to the vector or matrix that the subscripts ask for.
+// Returns nothing if no operand changes.
 std::optional<std::vector<Tensor>> fit_text_operands(const Subscripts& subscripts,
                                                      const std::vector<Tensor>& operands);
 

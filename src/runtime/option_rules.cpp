@@ -9,8 +9,8 @@ namespace {
 struct OptionRule {
   std::string_view name;
   bool (*is_set)(const Settings&);
-  // For each Engine: '.' if it honours the option, 'w' if it warns, and 'r' if it refuses. An
-  // option that a release has let pass can only get a warning.
+  // For each Engine: '.' if it honours the option, 'w' if it warns, and 'r' if it refuses. For
+  // compatibility, an option that an earlier release accepted must not become 'r'.
   std::string_view treatment;
 };
 

@@ -8,7 +8,7 @@ namespace einfold {
 // A contraction honours all options. So do the products of arrays, which are contractions.
 enum class Engine : std::uint8_t { factorization, decomposition, array_formula, array_copy };
 
-// Refuses those that the engine refuses, and warns once of those that have no effect on it.
+// Throws for an option that the engine refuses, and warns once of an option that has no effect.
 void check_options(const Settings& settings, Engine engine);
 
 }  // namespace einfold

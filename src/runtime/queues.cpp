@@ -10,7 +10,7 @@ namespace {
 struct IdleQueues {
   ForkSafeMutex mutex;
   std::vector<std::unique_ptr<QueueSet>> sets;
-  size_t made = 0;  // no fewer than are idle or leased
+  size_t made = 0;  // at least the number of sets that are idle or leased
 };
 
 // Never destroyed: at exit the vendor's runtime may already be gone.
@@ -50,7 +50,7 @@ void QueueSet::abandon() {
 void ReturnQueues::operator()(QueueSet* queues) const {
   queues->bind(nullptr);
   const std::scoped_lock lock(idle_queues().mutex);
-  idle_queues().sets.emplace_back(queues);  // for which there is room, so that it cannot throw
+  idle_queues().sets.emplace_back(queues);  // cannot throw: lease_queues() reserved the room
 }
 
 QueueLease lease_queues(DeviceId device) {

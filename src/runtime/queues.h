@@ -16,10 +16,10 @@ class QueueSet {
   Timeline& pace() { return timelines_.back(); }  // of iterations on the compute queue
   Stager& stager(Direction direction) { return stagers_[static_cast<size_t>(direction)]; }
 
-  // Puts the compute queue in the caller's stream, or back in its own for null.
+  // Binds the compute queue to the caller's stream. Null restores the queue's own stream.
   void bind(void* stream) const { queue(QueueKind::compute).bind(stream); }
   void synchronize() const;
-  // The same after a failure, which has been reported, or which the device's next use will report.
+  // synchronize() for clean-up after a failure: the device's errors are ignored.
   void drain() const noexcept;
 
   // The pinned memory that transfers have used since the stagers were last reshaped.

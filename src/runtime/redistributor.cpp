@@ -22,7 +22,7 @@ bool is_same_memory(const TensorView& first, const TensorView& second) {
          first.dtype == second.dtype && first.strides == second.strides;
 }
 
-// The fastest first.
+// The axes of a copy, with the last (fastest) axis first.
 Axes axes_between(const TensorView& from, const TensorView& to) {
   Axes axes;
   for (int axis = count_of(to.strides) - 1; axis >= 0; --axis) {
@@ -45,7 +45,7 @@ StoredTile tile_of(const TensorView& part, const TensorView& packed) {
   return {part.storage, 0, part.dtype, packed.dtype, axes};
 }
 
-// The same elements, with the axes in the order in which they are stored.
+// Both views with their axes sorted by the strides of `stored`, the longest stride first.
 std::pair<TensorView, TensorView> in_order_of(const TensorView& stored, const TensorView& other) {
   std::vector<size_t> order(stored.strides.size());
   std::iota(order.begin(), order.end(), 0);
@@ -64,7 +64,7 @@ std::pair<TensorView, TensorView> in_order_of(const TensorView& stored, const Te
 
 }  // namespace
 
-// The chunks that go one way between two ranks. Both list them alike: by held box, then by wanted.
+// The chunks that one rank sends another. Both ends order them by held box, then by wanted box.
 class Redistributor::Stream {
  public:
   Stream(std::span<const TensorView> own, std::span<const Box> others, bool is_sender,
@@ -105,7 +105,7 @@ TensorView Redistributor::buffer(int number, const Box& box, DType dtype, bool o
   return TensorView::dense(box, {buffers_.host_buffer(number)}, dtype);
 }
 
-// Where MPI is to find or leave a chunk: in the part itself if that will do.
+// The memory that MPI gets for a chunk: the part itself if possible, or else buffer `number`.
 TensorView Redistributor::message_form(const TensorView& part, DType dtype, int number,
                                        bool to_add) const {
   if (part.where().is_cpu() && part.dtype == dtype && part.is_dense() && !to_add &&
@@ -130,8 +130,8 @@ void Redistributor::run_kernel(einfold_operation operation, const TensorView& fr
   buffers_.queue().synchronize();
 }
 
-// A file in another order than the chunk's would be reached one element at a time. So the chunk is
-// reordered in the other buffer.
+// If the file's axis order differs from the chunk's, the chunk is transposed in the other buffer.
+// Otherwise the file would be accessed one element at a time.
 void Redistributor::access_file(const TensorView& part, const TensorView& packed, int number,
                                 bool writes) {
   const auto [stored, seen] = in_order_of(part, packed);
@@ -152,7 +152,7 @@ void Redistributor::pack(const TensorView& part, const TensorView& packed, int n
   buffers_.copy_across(number, bytes_of(packed), false);
 }
 
-// Adding to a file takes the other buffer too.
+// Adding to a file overwrites buffer 1 - number with the file's earlier values.
 void Redistributor::unpack(const TensorView& packed, const TensorView& part, int number,
                            Arrival arrival) {
   const einfold_operation operation = arrival == Arrival::add ? EINFOLD_SUM : EINFOLD_CONVERT;

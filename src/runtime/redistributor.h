@@ -8,21 +8,20 @@ namespace einfold {
 
 enum class Arrival : std::uint8_t { replace, add };
 
-// Parts may be in host memory, in files, or on the one GPU that it was made for. Every function
-// returns when the work is complete. Only parts of a type that is no 16-bit float can be added to.
+// A part is a TensorView in host memory, in a file, or on the constructor's `gpu`. Every function
+// returns when the work is complete. Arrival::add does not support 16-bit floats.
 class Redistributor {
  public:
-  // Collective. It takes Wire::buffer_count times `buffer_bytes` on the host, and as much on `gpu`.
+  // Collective. Allocates two buffers of `buffer_bytes` on the host, and two more on `gpu`.
   Redistributor(Group& group, const Settings& settings, Index buffer_bytes,
                 std::optional<DeviceId> gpu, int threads);
 
-  // These two are local. The boxes have the same extents, and the elements take the target's type.
+  // Neither is collective. move() needs boxes of equal extents, and converts to the type of `to`.
   void move(const TensorView& from, const TensorView& to, Arrival arrival = Arrival::replace);
   void clear(const TensorView& part);
 
-  // Collective. Wherever a part that any rank holds meets one that any rank wants, the elements go
-  // from the first to the second, as `dtype`. Sums are made in an order that the boxes alone
-  // decide.
+  // Collective. Sends, as `dtype`, the intersection of every rank's `held` parts with every rank's
+  // `wanted` parts. The order of additions depends only on the boxes, so sums are reproducible.
   void redistribute(std::span<const TensorView> held, std::span<const TensorView> wanted,
                     int dimensions, DType dtype, Arrival arrival = Arrival::replace);
 
@@ -32,7 +31,7 @@ class Redistributor {
   // Collective. Every rank has the same box, and gets the elements of `root`.
   void broadcast(const TensorView& part, int root);
 
-  // Calls visit(chunk) with each piece of a part, dense in host memory. It is local.
+  // Calls visit(chunk) with each piece of a part, dense in host memory. Not collective.
   void read(const TensorView& part, DType dtype,
             const std::function<void(const TensorView&)>& visit);
 

@@ -9,7 +9,7 @@
 
 namespace einfold {
 
-// What only one engine's reports have.
+// The part of a report that is specific to one engine.
 class ReportDetails {
  public:
   ReportDetails() = default;
@@ -21,7 +21,7 @@ class ReportDetails {
   virtual std::string text() const = 0;  // the lines between the title and the figures
 };
 
-// Each is size_limit if there is none.
+// In bytes. size_limit stands for no budget.
 struct Budgets {
   Index device = size_limit;
   Index host = size_limit;
@@ -53,9 +53,9 @@ struct Report::Outline {
 
 Report make_report(Report::Outline outline);
 
-// Collective: makes this rank's outline that of the whole call. Peaks and the estimate become the
-// largest of any rank, and the other figures sums; the devices stay this rank's. In a forecast for
-// more `ranks` than the group has, they all count as this one.
+// Collective: turns this rank's outline into the whole call's. Peaks and the estimated time take
+// the maximum over ranks, other figures the sum; the devices stay this rank's. In a forecast for
+// more `ranks` than the group has, the missing ranks repeat the group's figures.
 void gather_outline(Group& group, int ranks, Report::Outline& outline);
 
 // A line of a report's text.

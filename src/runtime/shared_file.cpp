@@ -37,13 +37,13 @@ SharedFile::SharedFile(Group& group, const std::string& path, DType dtype, const
   group.roll_call();
 }
 
-// On one node the others can reach a file that has no name, which no death leaves behind.
+// On one node, ranks open rank 0's unnamed file through /proc, so a crash leaves no file behind.
 bool SharedFile::open_unnamed(const std::string& path) {
   const std::string link = group_.broadcast_text(
       pending_ ? concat("/proc/", getpid(), "/fd/", pending_->file().descriptor()) : "", 0);
   const std::string inode = group_.broadcast_text(pending_ ? inode_of(pending_->file()) : "", 0);
   if (pending_) return group_.least(1) == 1;
-  // In a container of its own, that number may be another process's.
+  // Compare inodes: in another PID namespace, rank 0's PID may belong to a different process.
   const File found(open(link.c_str(), O_PATH | O_CLOEXEC), path);
   const bool is_it = !inode.empty() && inode_of(found) == inode;
   opened_.emplace(is_it ? open(link.c_str(), O_RDWR | O_CLOEXEC) : -1, path);

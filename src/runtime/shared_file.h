@@ -25,7 +25,7 @@ class SharedFile {
   bool is_prepared_ = false;
 };
 
-// For a file that rank 0 has made. Errors call it `shown`.
+// Opens a file that rank 0 has created. Error messages name the file as `shown`.
 File open_shared(const std::string& path, const std::string& shown);
 
 }  // namespace einfold

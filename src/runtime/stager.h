@@ -9,7 +9,7 @@
 
 namespace einfold {
 
-// One for each direction.
+// A Stager serves one direction: either loads or stores.
 class Stager {
  public:
   explicit Stager(const Device& device) : device_(device) {}
@@ -18,7 +18,7 @@ class Stager {
   void reshape(StagingShape shape, bool warn_on_pin_failure);
   Index used_bytes() const { return used_ && memory_ ? shape_.bytes() : 0; }
 
-  // The tile's other end. Its elements are dense there, or else their `c` in `axes` has the gaps.
+  // The tile in device memory: dense if `axes` is empty, or else with the strides `c` of `axes`.
   struct Buffer {
     std::byte* data;
     Index element_bytes;
@@ -34,7 +34,7 @@ class Stager {
   struct Chunk {
     std::byte* memory;
     Event copied;
-    Index begin = 0;  // the elements that a store has yet to take from it
+    Index begin = 0;  // [begin, end): the elements that store() has yet to write out
     Index end = 0;
   };
 
@@ -43,7 +43,7 @@ class Stager {
 
   Device device_;
   StagingShape shape_;
-  std::mutex mutex_;  // resident tiles come by way of another queue than streamed ones
+  std::mutex mutex_;  // resident and streamed tiles use one stager from different queues
   Memory memory_;
   std::vector<Chunk> chunks_;
   std::vector<int> current_;  // for each worker, which of its two chunks it used last

@@ -12,7 +12,7 @@
 namespace einfold {
 namespace {
 
-// Some elements of a store. Their `a` counts in the store's C order, and their `c` in a buffer.
+// Elements of a store. Offsets and strides `a` are in the store's C order, and `c` in a buffer.
 struct StorePart {
   Offsets first;
   Axes axes;
@@ -22,7 +22,7 @@ struct StorePart {
 // be the store's: neighbours may have been fused into one, and a diagonal moves along several.
 class BoxCutter {
  public:
-  // The part's `a` then counts in the C order of the box.
+  // The visited part's `a` is relative to the box, in the box's C order.
   using Visit = std::function<void(const Box&, const StorePart&)>;
 
   BoxCutter(const OpenStore& open, Visit visit)
@@ -84,7 +84,7 @@ class BoxCutter {
     return indices;
   }
 
-  // The outermost dimension that can be halved between chunks, or else within one.
+  // Where to halve a box, as (dimension, length): at a chunk boundary if any, outermost first.
   std::pair<size_t, Index> first_half_of(const Box& box) const {
     for (size_t d = 0; d < store_.chunks.size(); ++d) {
       const Index chunk = store_.chunks[d];
@@ -119,7 +119,7 @@ void access_box(const Store& store, const Box& box, std::byte* data, Direction d
   loads ? store.read(box.origin, box.extents, data) : store.write(box.origin, box.extents, data);
 }
 
-// Between the box in the store's buffer and the part's place in the transfer's.
+// Copies a part between the store's box buffer and the transfer's tile buffer.
 void copy_part(const Transfer& transfer, const StorePart& part, QueueSet& queues,
                const Queue& queue, int threads) {
   const bool loads = transfer.direction == Direction::load;

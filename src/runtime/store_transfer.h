@@ -6,18 +6,18 @@
 
 namespace einfold {
 
-// A store while a call uses it. All of the call's stores share one buffer, since only the calling
-// thread touches that.
+// A store in use by a call. All of the call's stores can share one buffer, since only the calling
+// thread touches the buffer.
 struct OpenStore {
   const Store& store;
   std::span<std::byte> buffer;  // for one box
 };
 
-// As perform(), from any thread.
+// perform() for a store. A TaskGroup's thread passes each box to the calling thread, and waits.
 void perform_with_store(const Transfer& transfer, QueueSet& queues, const Queue& queue,
                         int threads);
 
-// Loads all of the store into a file, in C order, or stores all of it from there.
+// Copies the whole store to a file in C order (Direction::load), or the file to the store.
 void copy_store(const OpenStore& open, const Storage& file, Direction direction,
                 const std::function<bool()>& should_stop);
 

@@ -13,7 +13,7 @@ thread_local TaskGroup* own_task_group = nullptr;
 TaskGroup::~TaskGroup() {
   std::unique_lock lock(mutex_);
   is_closed_ = true;
-  requests_.clear();  // whose tasks then get an exception, which nobody sees
+  requests_.clear();  // wakes the requesting tasks with broken_promise, which is dropped
   const bool is_unfinished = ended_ < threads_.size();
   lock.unlock();
   if (is_unfinished) abandon_();

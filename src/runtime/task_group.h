@@ -1,6 +1,5 @@
-// Threads that work for a call. The caller's own functions, such as a store's, are not run by them
-// but by the thread that waits for them, since a language's runtime or a library may insist on
-// that.
+// The worker threads of a call. User callbacks, such as a store's, run on the thread that calls
+// wait(), since a language's runtime or a library may insist on that thread.
 #pragma once
 
 #include <condition_variable>

@@ -11,8 +11,8 @@ namespace {
 
 constexpr std::array casting_names{"no", "equiv", "safe", "same_kind", "unsafe"};
 
-// Searches for two indices with one offset, from the longest stride down. The layout of a slice or
-// a transposition leaves it one choice at each axis.
+// Searches for two indices with the same offset, from the longest stride down. For a slice or a
+// transposition, the search has only one choice at each axis.
 class SelfOverlap {
  public:
   explicit SelfOverlap(const Tensor& tensor) {

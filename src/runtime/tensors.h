@@ -1,4 +1,4 @@
-// What every engine asks of a caller's tensors, before it opens them.
+// Checks and queries on a caller's tensors, which every engine makes before opening them.
 #pragma once
 
 #include <optional>
@@ -10,7 +10,7 @@
 namespace einfold {
 
 struct Tensor::Backing {
-  Storage file{};  // one that is open already, at the element (0, ..., 0)
+  Storage file{};  // an open file, positioned at the element (0, ..., 0)
   std::optional<Store> store{};
 };
 
@@ -18,7 +18,7 @@ struct Tensor::Backing {
 // data to another. The storage must outlive the tensor's use.
 Tensor tensor_in(const Storage& storage, Tensor layout);
 
-// A file that the caller has named is the same on all ranks, and as a result takes any shape.
+// A file given by its path. All ranks see the same file, and as a result it takes any shape.
 inline bool is_named_file(const Tensor& tensor) {
   return tensor.place == Place::file && !tensor.backing;
 }
@@ -45,22 +45,22 @@ Tensor whole_of(const Tensor& tensor);
 DeviceId location_of(const Tensor& tensor);
 std::vector<Index> strides_of(const Tensor& tensor);
 
-// Whether it only describes a tensor: it has elements, but nothing that holds them.
+// Whether the tensor is only a description: it has elements, but no memory, file or store.
 bool is_description(const Tensor& tensor);
 
 // Throws unless the strides match the shape, and everything is within the limits.
 void check_layout(const Tensor& tensor, std::string_view owner);
 
-// A GPU loads a complex number whole, and the host its parts.
+// The element's size, except on the host, where a complex number aligns as its real part.
 Index alignment_of(const Tensor& tensor);
 
-// Throws unless it has a path, or data that are aligned, or no elements.
+// Throws unless the tensor has a path, a backing, aligned data, or no elements.
 void check_data(const Tensor& tensor, std::string_view owner);
 [[noreturn]] void reject_address(const void* data, Index alignment, std::string_view owner);
 
 void check_cast(DType from, DType to, std::string_view what, Casting casting);
 
-// Throws unless a result of this shape can be written to it.
+// Throws unless `out` has this shape, and no two of its elements share memory.
 void check_output(const Tensor& out, const Shape& shape, std::string_view owner);
 
 // The bytes that a tensor spans, relative to its data. Empty if it has no elements.

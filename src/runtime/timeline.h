@@ -1,4 +1,4 @@
-// Turns one queue's tickets into events, for the threads that feed the other queues.
+// Numbers one queue's work with tickets, which other threads can wait for through a ring of events.
 #pragma once
 
 #include <condition_variable>
@@ -16,7 +16,7 @@ class Timeline {
 
   explicit Timeline(const Device& device) : device_(device) {}
 
-  // Starts again at ticket 1. No thread may be using it.
+  // Starts again at ticket 1. No other thread may be using the timeline.
   void reset();
 
   // Issues the next ticket, which completes with the work that is in `queue` now.
@@ -36,7 +36,7 @@ class Timeline {
   std::mutex mutex_;
   std::condition_variable changed_;
   Index issued_ = 0;
-  Index retired_ = 0;  // these are complete, and their events have other uses
+  Index retired_ = 0;  // tickets up to here are complete, and their events are reused
   bool abandoned_ = false;
 };
 

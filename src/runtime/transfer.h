@@ -1,4 +1,4 @@
-// Loads and stores: one tile between its home and a dense buffer on the device.
+// Loads and stores: copies one tile between a tensor's storage and a dense buffer on the device.
 #pragma once
 
 #include "runtime/queues.h"
@@ -11,11 +11,11 @@ struct Transfer {
   Index byte_offset;
   DType stored_type;
   DType buffer_type;
-  Axes axes;  // `a` is the stride at the home, and `c` in the buffer
+  Axes axes;  // `a` is the stride in the storage, and `c` in the buffer
   std::byte* buffer;
 };
 
-// By the link alone if the home is pinned and laid out for it, and otherwise with the host's help.
+// Copies by DMA if the storage is pinned and has long rows, and otherwise through the host's cores.
 void perform(Transfer transfer, QueueSet& queues, const Queue& queue, int threads);
 
 }  // namespace einfold

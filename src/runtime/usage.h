@@ -48,7 +48,7 @@ struct Figures {
 };
 
 struct Usage : Figures {
-  std::vector<std::string> devices{};  // those that get work; one GPU may be there twice
+  std::vector<std::string> devices{};  // the devices that get work; a GPU may appear twice
   std::vector<std::string> methods{};
 
   void add(const Usage& later, double times = 1) {
@@ -57,7 +57,7 @@ struct Usage : Figures {
     merge(methods, later.methods);
   }
 
-  // Adds each name until `names` has it as often as `more` has.
+  // Multiset union: each name ends up in `names` at least as often as it is in `more`.
   static void merge(std::vector<std::string>& names, const std::vector<std::string>& more) {
     for (const std::string& name : more) {
       if (std::ranges::count(names, name) < std::ranges::count(more, name)) names.push_back(name);

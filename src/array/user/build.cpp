@@ -41,7 +41,7 @@ class Bytes {
     return value;
   }
 
-  // " for " and the name of an architecture, if one follows that text.
+  // " for " and the architecture that follows `marker` in the file, or "" if there is no marker.
   std::string target_after(std::string_view marker) const {
     const size_t found = bytes_.find(marker);
     if (found == std::string_view::npos) return "";
@@ -58,7 +58,7 @@ class Bytes {
   std::string_view path_;
 };
 
-// The loader maps a library with its header first.
+// The ELF machine of this library, read from its header, which the loader maps at its base address.
 unsigned own_processor() {
   Dl_info own{};
   dladdr(reinterpret_cast<const void*>(&own_processor), &own);
@@ -77,7 +77,7 @@ Identity identify_elf(const Bytes& bytes) {
   if (header.e_machine == EM_AMDGPU) return {Place::hip, "an AMD code object" + bytes.amd_target()};
   if (header.e_type != ET_DYN) return {{}, "an object file or a program"};
   if (header.e_machine != own_processor()) return {{}, "a shared library for another processor"};
-  // Its kernels' names stand for stubs, which would do nothing.
+  // In such a library the kernels' symbols are host stubs, which would do nothing.
   if (bytes.has(".nv_fatbin") || bytes.has(".hip_fatbin"))
     return {{}, "a shared library with GPU code inside"};
   return {Place::host, "a shared library"};
@@ -112,8 +112,8 @@ Identity identify(std::string_view image, const std::string& path) {
              "AMD code object.");
 }
 
-// dlopen knows a library by its path, and would go on giving the old code of one that was built
-// again. So each content gets a spelling of the path that is its own.
+// dlopen caches a library by its path, and would return the old code after a rebuild. So each
+// distinct content gets its own spelling of the path, by extra leading slashes.
 std::string spelling_for(const std::string& path, std::string_view bytes) {
   static std::mutex mutex;
   static std::map<std::string, std::vector<size_t>> contents;

@@ -1,4 +1,4 @@
-// One file of a user's module, and what it was built for, which its own bytes tell.
+// One file of a user's module, and its target, as detected from the file's contents.
 #pragma once
 
 #include <optional>
@@ -16,11 +16,11 @@ struct Build {
   bool suits(Place place) const { return runs_on == (place == Place::sim ? Place::host : place); }
 };
 
-// Throws unless it is a whole module of a known kind. The vendors' loaders take no size, and would
-// read past the end of one that was cut short.
+// Throws unless the file is a complete module of a known kind. The vendors' loaders take no size,
+// and would read past the end of a truncated file.
 Build read_build(const std::string& path);
 
-// How to make a build for such a device.
+// The compiler command that builds a module for this kind of device, for error messages.
 std::string_view command_for(Place place);
 
 }  // namespace einfold::kernels

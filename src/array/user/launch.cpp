@@ -69,8 +69,8 @@ Extents checked_block(Extents tile, const Extents& shape) {
   return tile;
 }
 
-// What the kernel gets for an operand. Tiles run in any order, so an array that another's tiles may
-// overwrite is replaced by a copy, as is one that has no memory.
+// The array that the kernel gets for an operand. Tiles run in any order, so an operand that
+// overlaps another, written operand is replaced by a copy. So is an operand with no memory.
 Array stand_in(const std::vector<Operand>& operands, int number) {
   const auto& [array, is_read, is_written, halo] = operands[number];
   bool is_overwritten = false;
@@ -105,7 +105,7 @@ einfold_tile describe(const Pass& pass, const Extents& whole, const arrays::Tile
   return described;
 }
 
-// Cuts the outer axes until no piece has more than `most` positions, unless one has just one.
+// Splits the outer axes until no piece has more than `most` positions.
 void for_each_piece(const einfold_tile& tile, Index most, int threads,
                     const std::function<void(const einfold_tile&)>& visit, int axis = 0) {
   if (tile.size <= most) return visit(tile);
@@ -170,7 +170,7 @@ void launch(const Module& module, const std::string& kernel, const std::vector<O
             const std::vector<Parameter>& parameters, const Geometry& geometry) {
   check_count(count_of(parameters), EINFOLD_TILE_PARAMETERS, "numbers");
   check_geometry(geometry);
-  // All the devices load it first, so that one which cannot leaves the arrays as they were.
+  // Load the kernel on all devices first, so that a failure to load leaves the arrays unchanged.
   const std::shared_ptr<const arrays::Context> context = arrays::current_context();
   const std::vector<DeviceId>& devices = context->machine.devices;
   std::vector<LoadedKernel> loaded;

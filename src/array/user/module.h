@@ -7,10 +7,10 @@
 
 namespace einfold::kernels {
 
-// The module must outlive it.
+// The Module must outlive the LoadedKernel.
 class LoadedKernel {
  public:
-  // Loads the module unless the device has it. Throws if no build suits it, or has that kernel.
+  // Loads the module once per device. Throws if no build suits the device, or `name` is missing.
   LoadedKernel(const Module& module, const std::string& name, DeviceId device);
 
   void launch(const Queue& queue, const TileLaunch& launch) const;
