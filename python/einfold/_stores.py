@@ -29,7 +29,10 @@ class Store:
         self.name = f"the {type(source).__name__}"
         try:
             self.shape = tuple(map(operator.index, source.shape))
-            self.dtype = np.dtype(dtype_name(source.dtype))
+            kind = source.dtype
+            self.dtype = (
+                kind.newbyteorder("=") if isinstance(kind, np.dtype) else np.dtype(dtype_name(kind))
+            )
         except (AttributeError, TypeError) as error:
             raise TypeError(f"{self.name} needs a shape and a dtype to be a store.") from error
         self.chunks = _chunks_of(source, self.shape, is_output)

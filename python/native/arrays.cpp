@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "gil.h"
 #include "tensors.h"
 
 namespace einfold::python {
@@ -44,7 +45,7 @@ const Options& current_options() {
 // The GIL is released first, since the thread that has the arrays' lock may be waiting for it.
 struct Call {
   arrays::Scope scope{current_options(), in_force().interrupted};
-  nb::gil_scoped_release unlocked;
+  WithoutGil unlocked;
 };
 
 // An array, or one of Python's own numbers.
@@ -183,7 +184,7 @@ void bind_sources(nb::module_& module) {
   module.def("borrow", [](nb::handle source, bool is_writable) {
     const std::shared_ptr<Tensors> keeper(new Tensors, [](Tensors* tensors) {
       if (!nb::is_alive()) return;
-      const nb::gil_scoped_acquire locked;
+      const WithGil locked;
       delete tensors;
     });
     return arrays::borrow(add_tensor(*keeper, source, false), keeper, is_writable);
@@ -257,7 +258,7 @@ void bind_operations(nb::module_& module) {
   module.def("einsum", arrays::einsum, call);
   module.def("factorize", arrays::factorize, call);
   module.def("synchronize", arrays::synchronize, call);
-  module.def("take_report", arrays::take_report, nb::call_guard<nb::gil_scoped_release>());
+  module.def("take_report", arrays::take_report, nb::call_guard<WithoutGil>());
 }
 
 }  // namespace

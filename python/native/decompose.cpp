@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "einfold/decompose.hpp"
+#include "gil.h"
 #include "tensors.h"
 
 namespace einfold::python {
@@ -30,20 +31,20 @@ void bind_decompose(nb::module_& module, bool (*interrupted)()) {
              const Options& options) {
             return decompose_dry_run(subscripts, operands.all().at(0), how, options);
           },
-          nb::call_guard<nb::gil_scoped_release>())
+          nb::call_guard<WithoutGil>())
       .def("run", [interrupted](const Decomposition& how, std::string_view subscripts,
                                 const Tensors& operands, const nb::callable& make_factor,
                                 const Options& options, std::uintptr_t stream) {
         Tensors factors;
         const auto allocate = [&](einfold_factor factor, const Tensor& wanted) {
-          const nb::gil_scoped_acquire locked;
+          const WithGil locked;
           factors.add(make_factor(static_cast<int>(factor), wanted.shape, wanted.strides,
                                   name_of(wanted.dtype)),
                       true);
           return factors.all().back();
         };
         const auto [info, report] = [&] {
-          const nb::gil_scoped_release unlocked;
+          const WithoutGil unlocked;
           // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
           const RunControl control{reinterpret_cast<void*>(stream), interrupted};
           return decompose(subscripts, operands.all(), how, allocate, options, control);

@@ -4,6 +4,7 @@
 
 #include "einfold/doctor.hpp"
 #include "einfold/log.h"
+#include "gil.h"
 
 namespace einfold::python {
 namespace {
@@ -18,7 +19,7 @@ nb::object lenient_text(const char* text) {
 
 void log_in_python(einfold_log_level level, const char* text, void* /*user*/) {
   if (!nb::is_alive()) return;
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   const nb::error_scope pending;  // such as a KeyboardInterrupt on its way out
   nb::module_::import_("einfold._log").attr("handle")(static_cast<int>(level), lenient_text(text));
 }
@@ -26,7 +27,7 @@ void log_in_python(einfold_log_level level, const char* text, void* /*user*/) {
 nb::tuple run_doctor(const Options& block, const Options& keywords) {
   Diagnosis diagnosis;
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     diagnosis = doctor_with({{"einfold.options", block}, {"call", keywords}});
   }
   return nb::make_tuple(lenient_text(diagnosis.json.c_str()), lenient_text(diagnosis.text.c_str()));

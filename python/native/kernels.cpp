@@ -7,6 +7,7 @@
 #include <span>
 
 #include "einfold/kernels.hpp"
+#include "gil.h"
 
 namespace einfold::python {
 namespace {
@@ -25,7 +26,7 @@ std::vector<kernels::Operand> declared_operands(const nb::list& given) {
 
 // The tile's place, and each array's patch with its halo.
 void call_on_tile(const nb::callable& function, const einfold_tile& tile) {
-  const nb::gil_scoped_acquire locked;
+  const WithGil locked;
   const auto extents = [&](const auto& all) {
     return Extents(std::begin(all), std::begin(all) + tile.rank);
   };
@@ -70,14 +71,14 @@ void bind_kernels(nb::module_& core, bool (*interrupted)()) {
                                        : parameters.emplace_back(nb::cast<double>(number));
     }
     const arrays::Scope scope(options, interrupted);
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     kernels::launch(compiled, name, operands, parameters, {tile, threads, blocks, shared_bytes});
   });
   module.def("launch_on_host", [interrupted](const nb::callable& function, const nb::list& declared,
                                              const Extents& tile, const Options& options) {
     const std::vector<kernels::Operand> operands = declared_operands(declared);
     const arrays::Scope scope(options, interrupted);
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     kernels::launch([&](const einfold_tile& each) { call_on_tile(function, each); }, operands,
                     tile);
   });

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "einfold/linalg.hpp"
+#include "gil.h"
 #include "tensors.h"
 
 namespace einfold::python {
@@ -17,7 +18,7 @@ using linalg::Problem;
 // For each result: its shape, its type, and whether its matrices are best column-major.
 nb::list describe(const Problem& problem, const Tensors& operands, const Options& options) {
   const std::vector<Tensor> results = [&] {
-    const nb::gil_scoped_release unlocked;  // ranks wait for each other
+    const WithoutGil unlocked;  // ranks wait for each other
     return linalg::describe_results(problem, operands.all(), options);
   }();
   nb::list described;
@@ -42,7 +43,7 @@ Tensors results_in(const nb::list& outs) {
 }
 
 Report run_in(const Repeated& call, std::uintptr_t stream, bool (*interrupted)()) {
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
   const RunControl control{reinterpret_cast<void*>(stream), interrupted};
   return linalg::run(call.problem, call.operands, call.results, call.options, control);
@@ -68,7 +69,7 @@ void bind_linalg(nb::module_& module, bool (*interrupted)()) {
           [](const Problem& problem, const Tensors& operands, const Options& options) {
             return linalg::dry_run(problem, operands.all(), {}, options);
           },
-          nb::call_guard<nb::gil_scoped_release>())
+          nb::call_guard<WithoutGil>())
       .def("run",
            [interrupted](const Problem& problem, const Tensors& operands, const nb::list& outs,
                          const Options& options, std::uintptr_t stream) {

@@ -12,6 +12,7 @@
 #include "decompose.h"
 #include "doctor.h"
 #include "einfold/einfold.hpp"
+#include "gil.h"
 #include "kernels.h"
 #include "linalg.h"
 #include "ranks.h"
@@ -52,7 +53,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 // Runs Python's signal handlers. One that raises leaves its exception set, for raise_in_python().
 bool interrupted() {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   return PyErr_CheckSignals() != 0;
 }
 
@@ -64,7 +65,7 @@ Plan make_plan(const Subscripts& subscripts, const Tensors& operands, const Opti
                nb::handle out) {
   Tensors output;
   if (!out.is_none()) output.add(out, true);
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return {subscripts,
           operands.all(),
           options,
@@ -80,7 +81,7 @@ RunControl control_in(std::uintptr_t stream) {
 Report run_plan(const Plan& plan, const Tensors& operands, nb::handle out, std::uintptr_t stream) {
   Tensors output;
   output.add(out, true);
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return plan.run(operands.all(), output.all().front(), control_in(stream));
 }
 
@@ -88,7 +89,7 @@ Report run_plan(const Plan& plan, const Tensors& operands, nb::handle out, std::
 Report run_at(const Plan& plan, const nb::sequence& sources, std::uintptr_t stream) {
   const Addresses addresses(sources);
   const std::span<void* const> all = addresses.all();
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return plan.run(all.first(all.size() - 1), all.back(), control_in(stream));
 }
 
@@ -180,7 +181,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   module.def("describe_result",
              [](const Subscripts& subscripts, const Tensors& operands, const Options& options) {
                const Tensor result = [&] {
-                 const nb::gil_scoped_release unlocked;
+                 const WithoutGil unlocked;
                  return describe_result(subscripts, operands.all(), options);
                }();
                return shape_and_type(result);
@@ -197,6 +198,6 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
     const Network network = read_network(path.c_str());
     return nb::make_tuple(network.subscripts, network.shapes, name_of(network.dtype));
   });
-  module.def("release_memory", release_memory, nb::call_guard<nb::gil_scoped_release>());
+  module.def("release_memory", release_memory, nb::call_guard<WithoutGil>());
   module.def("version", einfold_version);
 }

@@ -8,6 +8,7 @@
 
 #include "einfold/error.hpp"
 #include "einfold/ranks.hpp"
+#include "gil.h"
 
 namespace einfold::python {
 namespace {
@@ -18,9 +19,9 @@ using Extents = std::vector<std::int64_t>;
 // `work` returns None, or its error's status, text, and bytes needed and available.
 void run_together(const Ranks& ranks, const nb::callable& work) {
   using Failure = std::tuple<int, nb::bytes, std::int64_t, std::int64_t>;
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   ranks.together([&] {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     const auto failure = nb::cast<std::optional<Failure>>(work());
     if (!failure) return;
     const auto& [status, bytes, needed, available] = *failure;
@@ -33,7 +34,7 @@ void run_together(const Ranks& ranks, const nb::callable& work) {
 }  // namespace
 
 void bind_ranks(nb::module_& module) {
-  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  const auto unlocked = nb::call_guard<WithoutGil>();
   nb::class_<Ranks>(module, "Ranks")
       .def(nb::init<const Options&>(), unlocked)
       .def("rank", &Ranks::rank)

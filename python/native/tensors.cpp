@@ -10,6 +10,7 @@
 
 #include "einfold/error.hpp"
 #include "einfold/store.hpp"
+#include "gil.h"
 
 namespace einfold::python {
 namespace {
@@ -112,14 +113,14 @@ Tensor from_store(nb::handle fields) {
                     .chunks = nb::cast<Extents>(fields[2]),
                     .read =
                         [=](Store::Indices origin, Store::Indices extents, void* data) {
-                          const nb::gil_scoped_acquire gil;
+                          const WithGil gil;
                           const Buffer box(fields[4](listed(origin), listed(extents)),
                                            PyBUF_SIMPLE);
                           std::memcpy(data, box.view().buf, bytes_in(extents));
                         },
                     .write =
                         [=](Store::Indices origin, Store::Indices extents, const void* data) {
-                          const nb::gil_scoped_acquire gil;
+                          const WithGil gil;
                           const nb::object box = nb::steal(PyByteArray_FromStringAndSize(
                               static_cast<const char*>(data), bytes_in(extents)));
                           if (!box) throw nb::python_error();

@@ -92,7 +92,8 @@ void run_algebra(std::vector<Array> operands, const std::vector<Array>& results,
 Report copy_tensor(const Call& call, const Tensor& source, const Tensor& target) {
   Options options;
   for (const auto& [name, value] : call.settings().options.values()) {
-    if (name != "slices" && name != "strip-exponent") options.set(name, value);
+    if (name != "slices" && name != "strip-exponent" && name != "checkpoint")
+      options.set(name, value);
   }
   options.set("dtype", name_of(source.dtype)).set("casting", "unsafe");
   return contract({options, call.control()}, "...->...", {source}, target);

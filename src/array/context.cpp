@@ -70,7 +70,9 @@ Index cached_or_in_arrays(DeviceId device) {
 }
 
 Context local_context(const Settings& settings, const Demand& demand, Group* group) {
-  Context context{settings, discover_machine(settings, demand)};
+  Settings of_formulas = settings;
+  of_formulas.checkpoint.clear();  // which only a product keeps
+  Context context{settings, discover_machine(of_formulas, demand)};
   const Machine& machine = context.machine;
   Remainder left;
   context.host = divide({}, machine.host_budget, settings.host_memory);

@@ -127,7 +127,7 @@ void place(ArrayData& base, const Context& context) {
         file->name(), " has changed since it was loaded: it shrank to ", file->size(),
         " bytes, and the array was still in it.\n  Load it again once nothing else writes to it.");
   }
-  if (file != nullptr && base.loaded_at && *base.loaded_at != modification_time(*file)) {
+  if (file != nullptr && base.loaded_at != 0 && base.loaded_at != modification_time(*file)) {
     fail_value(file->name(), " has changed since it was loaded, and the array was still in ",
                "it.\n  Load it again, and copy the array before the file is next rewritten.");
   }
@@ -150,10 +150,10 @@ void swap_homes(ArrayData& base, ArrayData& other) {
   std::swap(base.storage, other.storage);
   std::swap(base.allocation, other.allocation);
   base.has_home = other.has_home.exchange(base.has_home);
-  std::swap(base.keeper, other.keeper);
+  std::swap(base.owner, other.owner);
   std::swap(base.group, other.group);
   std::swap(base.shard, other.shard);
-  std::swap(base.loaded_at, other.loaded_at);
+  base.loaded_at = other.loaded_at.exchange(base.loaded_at);
 }
 
 Index modification_time(const File& file) {

@@ -25,7 +25,7 @@ struct ArrayData {
   std::atomic<bool> has_home{false};
   Storage storage{};  // the device of a file is {Place::file}
   Allocation allocation{};
-  std::shared_ptr<void> keeper{};  // keeps the caller's memory or file alive
+  std::shared_ptr<void> owner{};  // keeps the caller's memory or file alive
 
   // A sharded base has no storage itself: `shard` holds this rank's share of the `rows`.
   Index rows = 1;
@@ -34,11 +34,11 @@ struct ArrayData {
   bool is_common = false;  // a file that all ranks write
 
   std::atomic<int> holders{0};  // counts Array handles, but not deferred steps
-  std::atomic<bool> is_shared{
-      false};  // outside code may touch the bytes, so no step on them is deferred
+  // Outside code may touch the bytes, so no step on them is deferred.
+  std::atomic<bool> is_shared{false};
 
-  // For a loaded file, which must not change or be written: its modification time when loaded.
-  std::optional<Index> loaded_at{};
+  // For a loaded file, which must not change or be written: its modification time then. Else 0.
+  std::atomic<Index> loaded_at{0};
 
   std::exception_ptr failure{};  // why the base has no values
 

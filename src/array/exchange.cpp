@@ -108,10 +108,10 @@ Tensor Array::share() const {
       base.storage.device.ordinal};
 }
 
-Array borrow(const Tensor& tensor, std::shared_ptr<void> keeper, bool is_writable) {
+Array borrow(const Tensor& tensor, std::shared_ptr<void> owner, bool is_writable) {
   if (tensor.is_block()) fail_value("a block of a tensor cannot be borrowed. Copy it.");
   View view = view_of(tensor);
-  view.base->keeper = std::move(keeper);
+  view.base->owner = std::move(owner);
   view.base->is_shared = true;
   view.is_writable = is_writable;
   for (int axis = 0; axis < view.ndim(); ++axis) {

@@ -25,7 +25,7 @@ View view_in_file(const std::string& path, FileMode mode) {
   view.is_writable = mode != FileMode::read;
   ArrayData& base = *view.base;
   const auto kept = std::make_shared<File>(std::move(file));
-  base.keeper = kept;
+  base.owner = kept;
   base.set_storage(Storage::in(*kept, header.data_offset));
   base.is_shared = base.is_common = mode == FileMode::update;
   if (mode != FileMode::update) base.loaded_at = modification_time(*kept);

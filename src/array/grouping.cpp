@@ -15,12 +15,12 @@ constexpr size_t most_group_steps = 112;
 constexpr int most_groups_passed = 1;
 
 // From the least restrictive to the most.
-enum class Relation : std::uint8_t { apart, elementwise, crossing };
+enum class Relation : std::uint8_t { apart, elementwise, overlapping };
 
 Relation relation_of(const Step& writer, const View& other, bool other_reduces) {
   if (!writer.out.may_overlap(other)) return Relation::apart;
   const bool is_aligned = !writer.reduces() && !other_reduces && writer.out.is_aligned_with(other);
-  return is_aligned ? Relation::elementwise : Relation::crossing;
+  return is_aligned ? Relation::elementwise : Relation::overlapping;
 }
 
 Relation relation_of(const Step& first, const Step& second) {
@@ -113,13 +113,14 @@ void agree_on_holders(std::span<const Step> steps, Group& ranks) {
 }  // namespace
 
 std::vector<int> group_steps(std::vector<Step>& steps) {
-  std::vector<Group*> teams;
+  std::vector<Group*> communicators;
   for (const Step& step : steps) {
     for_each_base(step, [](ArrayData& base) { base.last_reader = -1; });
     Group* ranks = step.context->group.get();
-    if (ranks != nullptr && std::ranges::count(teams, ranks) == 0) teams.push_back(ranks);
+    if (ranks != nullptr && std::ranges::count(communicators, ranks) == 0)
+      communicators.push_back(ranks);
   }
-  for (Group* ranks : teams) agree_on_holders(steps, *ranks);
+  for (Group* ranks : communicators) agree_on_holders(steps, *ranks);
   std::vector<Batch> groups;
   for (Step& step : std::views::reverse(steps)) {
     if (!is_read_from(*step.out.base, 0)) continue;

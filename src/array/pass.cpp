@@ -87,8 +87,8 @@ class Streamer {
   }
 
   void run() {
-    const auto is_at_hand = [&](const Window& window) { return is_held(window, workers_[0]); };
-    const bool in_place = workers_.size() == 1 && std::ranges::all_of(pass_.windows, is_at_hand);
+    const auto is_on_first = [&](const Window& window) { return is_held(window, workers_[0]); };
+    const bool in_place = workers_.size() == 1 && std::ranges::all_of(pass_.windows, is_on_first);
     if (!in_place) prepare();
     for (Index number = 0; number < tiles_; ++number) {
       if (number > 0) tick();

@@ -60,8 +60,10 @@ bool View::may_overlap(const View& other) const {
   // Two shared bases may wrap the same memory, so they are compared by address.
   const bool by_address = base != other.base;
   if (by_address && !(base->is_shared && other.base->is_shared)) return false;
-  const Index shift = reinterpret_cast<std::intptr_t>(other.base->storage.memory) -
-                      reinterpret_cast<std::intptr_t>(base->storage.memory);
+  const auto address = [](const ArrayData& data) {
+    return reinterpret_cast<std::intptr_t>(data.storage.memory);
+  };
+  const Index shift = by_address ? address(*other.base) - address(*base) : 0;
   const Span mine = span();
   const Span theirs = other.span();
   return std::max(mine.begin, theirs.begin + shift) < std::min(mine.end, theirs.end + shift);

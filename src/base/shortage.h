@@ -8,6 +8,7 @@ namespace einfold {
 
 // Where data can rest, from the fastest to the largest. Each tier has a budget.
 enum class Tier : std::uint8_t { device, host, scratch };
+inline constexpr int tier_count = 3;
 
 // Scratch space is only needed for want of host memory, so the remedy for both is that budget.
 inline std::string_view option_of(Tier tier) {

@@ -217,11 +217,11 @@ Report Compiled::execute(const Call& call, const std::vector<Storage>& storages,
   if (planned.machine.durable && planned.program.stages.size() > 1) {
     checkpoint.emplace(schedule_, storages, call.control());
   }
-  const Schedule& begun = checkpoint ? *checkpoint->outline() : planned;
+  const Schedule& begun = checkpoint ? *checkpoint->schedule() : planned;
   const Outcome outcome =
       execute_schedule(begun, storages, call.control(), checkpoint ? &*checkpoint : nullptr);
   Report::Outline outline =
-      checkpoint ? *planned_report(checkpoint->outline()).outline : *report_.outline;
+      checkpoint ? *planned_report(checkpoint->schedule()).outline : *report_.outline;
   static_cast<Figures&>(outline.usage) = outcome.figures;
   Report report = make_report(std::move(outline));
   if (call.settings().strip_exponent) report.exponent = outcome.exponent;

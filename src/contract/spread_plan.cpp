@@ -112,7 +112,7 @@ class SpreadPlan::Planned {
  private:
   Tree tree_for(Group& group, const Call& call, const Einsum& einsum, const RankSetup& setup,
                 const Planned* earlier) {
-    PlanRequest brief{setup.settings, setup.demand, std::nullopt, call.control().should_stop};
+    PlanRequest wanted{setup.settings, setup.demand, std::nullopt, call.control().should_stop};
     if (earlier != nullptr) {
       job.job.keeps_slices = earlier->job.job.keeps_slices;
       return earlier->spread.tree;
@@ -122,9 +122,9 @@ class SpreadPlan::Planned {
       return einsum.earlier->tree;
     }
     if (!einsum.subscripts.path.empty()) {
-      brief.tree = tree_from_path(count_of(einsum.operands), einsum.subscripts.path);
+      wanted.tree = tree_from_path(count_of(einsum.operands), einsum.subscripts.path);
     }
-    return find_shared_tree(group, job, setup.machine, std::move(brief));
+    return find_shared_tree(group, job, setup.machine, std::move(wanted));
   }
 };
 
@@ -158,9 +158,10 @@ std::string SpreadPlan::saved_plan() const {
 }
 
 Report SpreadPlan::cell_report() const {
-  const Schedule* outline = planned_->plan.value().costliest_plan();
-  if (outline == nullptr) fail_value("this rank has no part in the plan. Ask rank 0 for the page.");
-  return planned_report(std::make_shared<const Schedule>(*outline));
+  const Schedule* schedule = planned_->plan.value().costliest_plan();
+  if (schedule == nullptr)
+    fail_value("this rank has no part in the plan. Ask rank 0 for the page.");
+  return planned_report(std::make_shared<const Schedule>(*schedule));
 }
 
 // A single-process checkpoint has another format, so rank 0 finishes the job alone.

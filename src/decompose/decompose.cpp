@@ -192,6 +192,8 @@ class Splitter {
 
   Tensor obtain(einfold_factor factor, const Tensor& description) const {
     Tensor given = (*allocate_)(factor, description);
+    if (is_named_file(given))
+      std::tie(given.dtype, given.shape) = std::tie(description.dtype, description.shape);
     check_output(given, description.shape, "an allocated factor");
     if (given.dtype == description.dtype) return given;
     fail_type("an allocated factor must be ", name_of(description.dtype), ", not ",

@@ -63,7 +63,7 @@ class Session {
 
   // worker() takes its index modulo worker_count(). Without GPUs the only worker is host().
   int worker_count() const { return machine_.device_count(); }
-  Worker& worker(Index turn = 0) { return workers_[turn % worker_count()]; }
+  Worker& worker(Index number = 0) { return workers_[number % worker_count()]; }
   Worker& host() { return workers_.back(); }
 
   // Room for a column-major matrix off the GPUs: in host memory, or else in the scratch file.

@@ -60,15 +60,15 @@ void run_and_report(Worker& worker, const SmallProblem& problem, const Matrix& s
     run_small(worker, problem, info);
     return worker.finish(info, status);
   }
-  const Matrix alarm = worker.allocate(DType::int32, 1);
-  const std::int32_t silence = 0;
-  worker.send(&silence, DType::int32, alarm);
-  Matrix for_all = alarm;
+  const Matrix failed_flag = worker.allocate(DType::int32, 1);
+  const std::int32_t zero = 0;
+  worker.send(&zero, DType::int32, failed_flag);
+  Matrix for_all = failed_flag;
   for_all.members = status.members;
   for_all.member_stride = 0;
   run_small(worker, problem, info, for_all);
-  const bool rings = worker.fetch<std::int32_t>(alarm, DType::int32).front() != 0;
-  if (rings || worker.session().dry()) worker.finish(info, status);
+  const bool any_failed = worker.fetch<std::int32_t>(failed_flag, DType::int32).front() != 0;
+  if (any_failed || worker.session().dry()) worker.finish(info, status);
 }
 
 }  // namespace
@@ -98,7 +98,7 @@ bool small_wins(const Worker& worker, const SmallProblem& given) {
 }
 
 void run_small(Worker& worker, const SmallProblem& given, const Matrix& status,
-               const Matrix& alarm) {
+               const Matrix& failed_flag) {
   const Scope scope(worker);
   const SmallProblem problem = upright(given);
   const SmallMethod method = method_of(problem);
@@ -110,10 +110,14 @@ void run_small(Worker& worker, const SmallProblem& given, const Matrix& status,
   const Matrix third = place_for(worker, problem.third, problem.dtype);
   worker.copy(problem.a, a);
   if (solves) worker.copy(problem.second, second);
-  worker.run(
-      {.routine = problem.routine, .integers = {problem.first_value}},
-      {read(a), written(status), written(first), {second, !solves}, written(third), written(alarm)},
-      method.flops * elimination_flops(a));
+  worker.run({.routine = problem.routine, .integers = {problem.first_value}},
+             {read(a),
+              written(status),
+              written(first),
+              {second, !solves},
+              written(third),
+              written(failed_flag)},
+             method.flops * elimination_flops(a));
   worker.copy(first, problem.first);
   if (!solves) worker.copy(second, problem.second);
   worker.copy(third, problem.third);

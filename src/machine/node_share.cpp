@@ -150,8 +150,8 @@ Settings with_node_share(Settings settings, Group& group, const Demand& demand) 
     if (group.node_of(rank) == group.node_of(group.rank())) ++on_node;
   }
   // The node may have ranks outside this group, which are to have their GPUs and memory too.
-  const bool has_strangers = by_launcher.host_sharers > on_node;
-  if (has_strangers && !names_devices(settings, demand)) node_share.devices = by_launcher.devices;
+  const bool has_other_ranks = by_launcher.host_sharers > on_node;
+  if (has_other_ranks && !names_devices(settings, demand)) node_share.devices = by_launcher.devices;
 
   std::map<std::string, NodeMemory> memories = gather_memories(node_share, group, demand);
   Index most_ranks = 1;
@@ -161,7 +161,7 @@ Settings with_node_share(Settings settings, Group& group, const Demand& demand) 
     if (settings.device_memory) {
       check_amount(*settings.device_memory, memory.bytes(), "device-memory", device.name());
     }
-    most_ranks = has_strangers && !settings.device_memory ? by_launcher.device_sharers : 1;
+    most_ranks = has_other_ranks && !settings.device_memory ? by_launcher.device_sharers : 1;
     node_share.device_sharers = std::max(node_share.device_sharers, memory.sharers);
     node_share.device_free = std::min(node_share.device_free.value_or(size_limit),
                                       memory.bytes() / std::max<Index>(memory.sharers, most_ranks));
@@ -170,7 +170,7 @@ Settings with_node_share(Settings settings, Group& group, const Demand& demand) 
   if (settings.host_memory) {
     check_amount(*settings.host_memory, host.bytes(), "host-memory", group.host_of(group.rank()));
   }
-  most_ranks = has_strangers && !settings.host_memory ? by_launcher.host_sharers : 1;
+  most_ranks = has_other_ranks && !settings.host_memory ? by_launcher.host_sharers : 1;
   node_share.host_sharers = host.sharers;
   node_share.host_free = host.bytes() / std::max<Index>(host.sharers, most_ranks);
   node_share.thread_sharers =

@@ -18,7 +18,7 @@ constexpr std::chrono::milliseconds alarm_delay{300};
 }  // namespace
 
 struct Group::Fault {
-  struct Figures {
+  struct ErrorFields {
     einfold_status status = EINFOLD_OK;
     bool has_alarmed = false;
     size_t hash = 0;
@@ -27,7 +27,7 @@ struct Group::Fault {
     std::optional<Tier> tier{};  // of a Shortage
   };
 
-  Figures figures{};
+  ErrorFields figures{};
   std::string text{};
 
   static Fault of(const std::exception_ptr& thrown) {
@@ -117,8 +117,8 @@ void Group::settle(const Fault& own) {
     return;
   }
   const int first = size_ - static_cast<int>(answer_.failed);
-  std::vector<Fault::Figures> all(size_, own.figures);
-  gather_bytes(all.data(), sizeof(Fault::Figures));
+  std::vector<Fault::ErrorFields> all(size_, own.figures);
+  gather_bytes(all.data(), sizeof(Fault::ErrorFields));
   Pending alarms(mpi_);
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_ || !all[peer].has_alarmed) continue;
@@ -127,10 +127,10 @@ void Group::settle(const Fault& own) {
     });
   }
   alarms.wait();
-  const Fault::Figures& fault = all[first];
-  const auto others = size_ - 1 - std::ranges::count(all, EINFOLD_OK, &Fault::Figures::status);
+  const Fault::ErrorFields& fault = all[first];
+  const auto others = size_ - 1 - std::ranges::count(all, EINFOLD_OK, &Fault::ErrorFields::status);
   std::string text = share_text(own.text, first);
-  if (std::ranges::count(all, fault.hash, &Fault::Figures::hash) < size_) {
+  if (std::ranges::count(all, fault.hash, &Fault::ErrorFields::hash) < size_) {
     text = concat("rank ", first, " of ", size_, " (on ", host_of(first),
                   others > 0 ? concat("; ", others, " more failed too") : "", "): ", text);
   }

@@ -35,10 +35,10 @@ struct Allowance {
 
   // For the buffers of one stage, and for the intermediates that rest in the same memory.
   Index working;
-  Index staging = 0;            // for each device
-  std::array<Index, 3> rest{};  // bytes for intermediates, by Tier
-  Tier beside_work;             // the tier whose intermediates count against `working`
-  Tier partials;                // where devices that share a sum leave their parts of it
+  Index staging = 0;                     // for each device
+  std::array<Index, tier_count> rest{};  // bytes for intermediates, by Tier
+  Tier beside_work;                      // the tier whose intermediates count against `working`
+  Tier partials;                         // where devices that share a sum leave their parts of it
 
   Index of(Tier place) const { return rest[static_cast<size_t>(place)]; }
 };

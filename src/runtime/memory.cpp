@@ -122,7 +122,7 @@ Block::Block(DeviceId device, const BlockRequest& request) {
   // A block that passes between arrays needs no wait: the default queue orders their kernels.
   if (!is_for_array || !held.in_default_queue) await_work(manager, held, request.queue);
   held.in_default_queue = is_for_array;
-  if (is_for_array) held.keep = request.keep;
+  if (is_for_array || held.keep != Keep::while_planned) held.keep = request.keep;
   // Freed host arrays may fill only part of the room, since the application needs memory too.
   held.cache_limit =
       is_for_array && device.is_cpu() ? std::max(request.room / 4, 64 * MiB) : size_limit;

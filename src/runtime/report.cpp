@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/fork_safe_mutex.h"
 #include "base/text.h"
 
 namespace einfold {
@@ -122,6 +123,8 @@ std::string Report::text() const {
 }
 
 const Report::Summary& Report::LazySummary::operator*() const {
+  static auto* const mutex = new ForkSafeMutex;
+  const std::scoped_lock lock(*mutex);
   Report report;
   report.outline = outline;
   if (!made) made = std::make_shared<const Summary>(Summary{report.json(), report.text()});

@@ -35,7 +35,8 @@ void copy_with_device(DeviceId id, std::byte* memory, std::byte* host, Index byt
   auto relay = std::ranges::find(relays, id, &Relay::id);
   if (relay == relays.end()) {
     const Device device(id);
-    relay = relays.insert(relay, {id, Queue(device), device.allocate_pinned(relay_bytes)});
+    // The relay outlives any call's options, and is hardly slower if it cannot be pinned.
+    relay = relays.insert(relay, {id, Queue(device), device.allocate_pinned(relay_bytes, true)});
   }
   std::byte* pinned = relay->pinned.get();
   for (Index done = 0; done < bytes; done += relay_bytes) {

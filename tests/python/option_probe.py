@@ -25,9 +25,7 @@ BONDS = [(i, j) for i in range(25) for j in (i + 1, i + 5) if j < 25 and (j == i
 BONDS += [(0,), (24,)]
 LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOP"
 EXTENTS = dict(zip(LETTERS, rng.integers(3, 7, len(BONDS)), strict=True))
-TERMS = [
-    "".join(c for c, ends in zip(LETTERS, BONDS, strict=True) if i in ends) for i in range(25)
-]
+TERMS = ["".join(c for c, ends in zip(LETTERS, BONDS, strict=True) if i in ends) for i in range(25)]
 SITES = [rng.random([EXTENTS[c] for c in term]) for term in TERMS]
 NETWORK = ",".join(TERMS)
 
@@ -53,19 +51,21 @@ OPERATIONS = {
 SEARCH = {"search_trials": 1}
 SMALL = {"devices": "cpu", "host_memory": "48KiB"}
 
-# For each option: what makes it matter, its value, and a variable of the environment.
+VARYING = {"seconds", "host_budget_bytes"}
+
+# For each option: other options that make it matter, and its value.
 TRIALS = {
     "devices": ({}, "sim:2"),
     "device_memory": ({"devices": "sim:1"}, "64KiB"),
     "host_memory": ({}, "128KiB"),
     "scratch": (SMALL, "missing"),
     "threads": ({"threads": 1}, 3),
-    "on_pin_failure": ({"devices": "sim:1", "device_memory": "64KiB"}, "warn"),
+    "on_pin_failure": (SMALL | {"devices": "sim:1", "device_memory": "64KiB"}, "warn"),
     "dtype": ({"casting": "same_kind"}, "float32"),
     "casting": ({"dtype": "float32"}, "same_kind"),
-    "search_seconds": ({"search_trials": None}, 0),
+    "search_seconds": ({"search_trials": 8}, 0),
     "search_trials": ({"search_trials": 0}, 4),
-    "seed": ({}, 5),
+    "seed": ({}, 2),
     "max_intermediate": ({}, 1000),
     "slices": ({}, "0:0"),
     "checkpoint": ({}, "taken/folder"),
@@ -77,17 +77,20 @@ TRIALS = {
 }
 
 
-def observe(operation, options):
-    """All that a caller can see of two runs, but for their times."""
+def observe(operation, options, fails_to_pin):
+    """All that a caller can see of three runs."""
     seen = {}
     Path("taken").touch()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             with einfold.options(**SEARCH | options):
-                results = [repr(operation()) for _ in range(2)]
-            seen["result"] = hashlib.sha256(results[0].encode()).hexdigest()
-            seen["report"] = {k: v for k, v in einfold.last_report().items() if k != "seconds"}
+                for run in (1, 2, 3):
+                    if fails_to_pin:
+                        einfold.release_memory()
+                        os.environ["EINFOLD_SIM_FAIL"] = f"pin:{run}"
+                    seen["result"] = hashlib.sha256(operation().tobytes()).hexdigest()
+            seen["report"] = {k: v for k, v in einfold.last_report().items() if k not in VARYING}
         except (ValueError, TypeError, einfold.SetupError, einfold.BudgetError) as error:
             seen["error"] = str(error)
     return seen | {
@@ -102,10 +105,8 @@ def in_child(operation, options, name):
     with tempfile.TemporaryDirectory() as folder:
         if (child := os.fork()) == 0:
             os.chdir(folder)
-            if name == "on_pin_failure":
-                os.environ["EINFOLD_SIM_FAIL"] = "pin:1"
             with open(writer, "w") as pipe:
-                json.dump(observe(operation, options), pipe)
+                json.dump(observe(operation, options, name == "on_pin_failure"), pipe)
             os._exit(0)
         os.close(writer)
         with open(reader) as pipe:

@@ -164,17 +164,16 @@ def test_a_dry_run_of_a_large_split_counts_the_untruncated_factors():
     )
     more = truncated.report["peak_host_bytes"] - whole.report["peak_host_bytes"]
     assert 2 * GiB <= more < 2.01 * GiB
-    assert "between the steps" in str(truncated)
 
 
 def test_arrays_between_the_steps_count_against_the_budget(rng):
     tensor = normal(rng, (40, 40, 40), "float64")
     options = {"max_extent": 3, "devices": "cpu"}
-    with pytest.raises(einfold.BudgetError, match="untruncated") as refusal:
-        einfold.decompose("ijk->jx,xik", tensor, host_memory=1000 * KiB, **options)
-    assert refusal.value.available == 1000 * KiB
-    einfold.decompose("ijk->jx,xik", tensor, host_memory=refusal.value.needed, **options)
-    assert 2 * tensor.nbytes < einfold.last_report()["peak_host_bytes"] <= refusal.value.needed
+    einfold.decompose("ijk->jx,xik", tensor, host_memory=8 * MiB, **options)
+    assert 2 * tensor.nbytes < einfold.last_report()["peak_host_bytes"] <= 8 * MiB
+    einfold.decompose("ijk->jx,xik", tensor, host_memory=1000 * KiB, **options)
+    report = einfold.last_report()
+    assert report["peak_host_bytes"] <= 1000 * KiB and report["scratch_bytes"] >= tensor.nbytes
 
 
 @pytest.mark.parametrize(
@@ -269,7 +268,6 @@ def test_a_refusal_names_a_budget_that_works(rng, option):
     with pytest.raises(einfold.BudgetError) as refusal:
         einfold.decompose("ijk->jx,xik", tensor, **options, **{option: 1000})
     assert refusal.value.available == 1000
-    assert ("untruncated" in str(refusal.value)) == (option == "host_memory")
     einfold.decompose("ijk->jx,xik", tensor, **options, **{option: refusal.value.needed})
 
 

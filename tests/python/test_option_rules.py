@@ -12,7 +12,7 @@ from support import environment, run_command
 
 # These only permit something, so that exact work out of place honours them too.
 PERMISSIONS = {"precision", "overwrite"}
-LEGATES_SPELLINGS = {"gpus", "fbmem", "sysmem"}
+
 
 # For each of option_probe.OPERATIONS: h if it honours the option, r refuses, w warns.
 RULES = {
@@ -46,8 +46,8 @@ def outcomes_of(operation):
 
 
 def test_the_table_has_every_option():
-    flags = re.findall(r"^  --([\w-]+)", run_command("help", "options").stdout, re.MULTILINE)
-    assert {flag.replace("-", "_") for flag in flags} == {*RULES} | PERMISSIONS | LEGATES_SPELLINGS
+    flags = re.findall(r"^  --([\w-]+)", run_command("help").stdout, re.MULTILINE)
+    assert {flag.replace("-", "_") for flag in flags} == {*RULES} | PERMISSIONS
 
 
 @pytest.mark.parametrize("option", RULES)

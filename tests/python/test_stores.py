@@ -180,6 +180,7 @@ def test_factorizations_stream(tight, rng):
 
 def test_decompose_streams(tight, rng, tmp_path):
     a = rng.standard_normal((60, 40, 4)) @ rng.standard_normal((4, 20))
+    tight = tight | {"device_memory": 256 * KiB} if "device_memory" in tight else tight
     source, q = Boxes(a, (10, 10, 10)), blank((60, 40, 20))
     found, r = einfold.decompose("ijk->ijx,xk", source, out=(q, None), **tight)
     assert found is q
@@ -215,7 +216,7 @@ def test_the_libraries_stores_work_in_each_engine(create, rng):
     assert_same(np.asarray(out[...]), a.T @ a)
     np.testing.assert_allclose(einfold.linalg.svdvals(source), np.linalg.svdvals(a))
     einfold.linalg.inv(out, out=out)
-    np.testing.assert_allclose(out[...] @ a.T @ a, np.eye(60), atol=1e-9)
+    np.testing.assert_allclose(np.asarray(out[...]) @ a.T @ a, np.eye(60), atol=1e-9)
     assert_same(np.asarray(enp.asarray(source)), a)
     assert einfold.einsum("", create("scalar", np.array(2.5), None)()) == 2.5
 
@@ -378,7 +379,7 @@ def test_a_store_may_keep_its_boxes_and_may_call_einfold(tight, rng):
 def test_a_checkpoint_resumes_after_a_store_has_failed(rng, tmp_path):
     a, b = integers(rng, (400, 300)), integers(rng, (300, 200))
     source, out = Boxes(a, (20, 300)), blank((400, 200))
-    options = SMALL | {"checkpoint": tmp_path / "progress", "checkpoint_seconds": 0}
+    options = SMALL | {"checkpoint": tmp_path / "progress"}
     einfold.einsum("ij,jk", source, b, out=blank((400, 200)), **options)
     source.failure, source.calls_left = OSError("gone"), len(source.reads) - 2
     with pytest.raises(OSError, match="gone"):

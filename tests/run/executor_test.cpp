@@ -112,7 +112,7 @@ TEST_P(RandomJobs, AreVerifiedAndMatchTheOracle) {
     const bool ragged = std::ranges::any_of(program.stages, is_ragged);
     seen["ragged"] += ragged ? 1 : 0;
     seen["several stages"] += program.stages.size() > 1 ? 1 : 0;
-    seen["scratch"] += program.rest(Rest::scratch) > 0 ? 1 : 0;
+    seen["scratch"] += program.rest(Tier::scratch) > 0 ? 1 : 0;
     seen["tiled file"] += ragged && outline->job.output.is_file() ? 1 : 0;
     seen["overwritten"] +=
         ragged && outline->job.may_overwrite && !outline->job.overlaps.empty() ? 1 : 0;

@@ -68,13 +68,13 @@ Numbers complex_einsum(const LabelledShapes& contraction, const std::vector<Numb
 
 LabelledShapes small_contraction(Random& random) {
   return pick<LabelledShapes>(random, {{{"ab", "bc"}, "ca", {41, 13, 37}},
-                                    {{"ab", "ab"}, "", {90, 70}},
-                                    {{"ab", "bc"}, "ac", {3, 2000, 2}},
-                                    {{"abc"}, "cab", {17, 19, 13}},
-                                    {{"aab", "bc", "c"}, "ba", {9, 31, 11}},
-                                    {{"abc", "cd"}, "dba", {13, 17, 9, 9}},
-                                    {{"ab", "bc"}, "ac", {50, 0, 50}},
-                                    {{"ab", "bc", "cd", "de"}, "ae", {3, 4, 3, 2, 3}}});
+                                       {{"ab", "ab"}, "", {90, 70}},
+                                       {{"ab", "bc"}, "ac", {3, 2000, 2}},
+                                       {{"abc"}, "cab", {17, 19, 13}},
+                                       {{"aab", "bc", "c"}, "ba", {9, 31, 11}},
+                                       {{"abc", "cd"}, "dba", {13, 17, 9, 9}},
+                                       {{"ab", "bc"}, "ac", {50, 0, 50}},
+                                       {{"ab", "bc", "cd", "de"}, "ae", {3, 4, 3, 2, 3}}});
 }
 
 // Returns the program that it ran.

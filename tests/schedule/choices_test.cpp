@@ -20,7 +20,7 @@ Schedule durable_plan(const char* subscripts, const std::vector<Shape>& shapes,
                         {"device-memory", "64KiB"},
                         {"host-memory", "1MiB"},
                         {"checkpoint", folder}};
-  return *Plan(subscripts, operands, options).report().outline;
+  return schedule_of(Plan(subscripts, operands, options).report());
 }
 
 std::string state_of(const Schedule& plan) {

@@ -182,7 +182,7 @@ TEST_F(Verifier, CatchesEachBudget) {
   outline.machine.host_budget = outline.program.host_bytes();
   outline.machine.device_budget = outline.program.device_bytes();
   EXPECT_EQ(fault_in(outline), "");
-  ++outline.program.rest_bytes[static_cast<size_t>(Rest::scratch)];
+  ++outline.program.tier_bytes[static_cast<size_t>(Tier::scratch)];
   EXPECT_THAT(fault_in(outline), HasSubstr("scratch"));
   --outline.machine.host_budget;
   EXPECT_THAT(fault_in(outline), HasSubstr("host budget"));

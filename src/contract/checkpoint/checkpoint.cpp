@@ -53,32 +53,32 @@ bool is_read_before(std::span<const StageChoices> stages, int producer, int end)
 
 Checkpoint::Checkpoint(std::shared_ptr<const Schedule> planned, std::span<const Storage> storages,
                        const RunControl& control)
-    : outline_(std::move(planned)),
-      file_{outline_->machine.scratch},
+    : schedule_(std::move(planned)),
+      file_{schedule_->machine.scratch},
       data_(file_.take_data_file()),
-      storages_(outline_->job.rest_storage(Rest::scratch) + 1, {.file = &data_}) {
+      storages_(schedule_->job.tier_storage(Tier::scratch) + 1, {.file = &data_}) {
   await_stream(storages, control.stream);
   const std::string data_digest =
-      digest_of_data(outline_->job, storages, outline_->machine.threads, control.should_stop);
-  if (std::optional<CheckpointFile> found = find_checkpoint(file_.folder, outline_->job)) {
+      digest_of_data(schedule_->job, storages, schedule_->machine.threads, control.should_stop);
+  if (std::optional<CheckpointFile> found = find_checkpoint(file_.folder, schedule_->job)) {
     saved_ = std::make_unique<CheckpointFile>(std::move(*found));
     if (resume(data_digest, control.should_stop)) return;
   } else if (file_.exists()) {
     file_.warn_of_redo("is damaged");
   }
-  const Program& program = outline_->program;
+  const Program& program = schedule_->program;
   for (const Stage& stage : program.stages) check_iterations(stage.tiling);
-  data_.reserve(program.rest(Rest::scratch));
-  commit({{digest_of_job(outline_->job), data_digest, outline_->tree, outline_->job.keeps_slices,
+  data_.reserve(program.rest(Tier::scratch));
+  commit({{digest_of_job(schedule_->job), data_digest, schedule_->tree, schedule_->job.keeps_slices,
            std::vector<std::uint64_t>(program.stages.size())},
           std::make_shared<const ProgramChoices>(program.choices),
-          outline_->machine},
+          schedule_->machine},
          {});
 }
 
 std::optional<Program> Checkpoint::saved_program(const Job& job) const {
   const CheckpointState& state = saved_->state;
-  const Machine& now = outline_->machine;
+  const Machine& now = schedule_->machine;
   if (state.choices) return reassemble(job, now, *state.choices);
   Machine machine = state.machine;
   machine.devices = now.devices;
@@ -94,7 +94,7 @@ std::optional<Program> Checkpoint::saved_program(const Job& job) const {
 
 bool Checkpoint::resume(const std::string& data_digest, const std::function<bool()>& should_stop) {
   CheckpointState& state = saved_->state;
-  const Machine& now = outline_->machine;
+  const Machine& now = schedule_->machine;
   if (state.data_digest != data_digest) {
     file_.refuse("is of other inputs: the operands' values or layouts differ");
   }
@@ -102,7 +102,7 @@ bool Checkpoint::resume(const std::string& data_digest, const std::function<bool
     file_.refuse(
         concat("is for ", devices_text(state.machine), ", but this run has ", devices_text(now)));
   }
-  Job job = outline_->job;
+  Job job = schedule_->job;
   job.keeps_slices = state.keeps_slices;
   job.choices = nullptr;
   std::optional<Program> program = saved_program(job);
@@ -112,17 +112,17 @@ bool Checkpoint::resume(const std::string& data_digest, const std::function<bool
   }
   check_budget(program->device_bytes(), now.usable_device_bytes(), "--device-memory", file_.folder);
   check_budget(program->host_bytes(), now.host_budget, "--host-memory", file_.folder);
-  if (data_.size() < program->rest(Rest::scratch)) {
+  if (data_.size() < program->rest(Tier::scratch)) {
     if (!state.choices) {  // Version 1 has no checksums to tell what the file has kept.
       file_.warn_of_redo("is damaged");
       return false;
     }
-    data_.reserve(program->rest(Rest::scratch));
+    data_.reserve(program->rest(Tier::scratch));
   }
-  outline_ = std::make_shared<const Schedule>(
+  schedule_ = std::make_shared<const Schedule>(
       Schedule{std::move(job), state.tree, now, std::move(*program)});
   drop_damaged(should_stop);
-  state.choices = std::make_shared<const ProgramChoices>(outline_->program.choices);
+  state.choices = std::make_shared<const ProgramChoices>(schedule_->program.choices);
   return true;
 }
 
@@ -130,7 +130,7 @@ bool Checkpoint::resume(const std::string& data_digest, const std::function<bool
 // checkpoint has no checksums, so its data is trusted and the checksums are computed here.
 void Checkpoint::drop_damaged(const std::function<bool()>& should_stop) {
   CheckpointState& state = saved_->state;
-  const Program& program = outline_->program;
+  const Program& program = schedule_->program;
   const std::vector<StageChoices>& stages = program.choices.stages;
   state.checksums.resize(stages.size());
   for (auto* list : {&state.done, &state.sum_bytes}) list->resize(program.devices.size());
@@ -174,8 +174,8 @@ void Checkpoint::drop_damaged(const std::function<bool()>& should_stop) {
 
 bool Checkpoint::is_sum_intact(int device, Index iteration) const {
   const CheckpointState& state = saved_->state;
-  const Job& job = outline_->job;
-  const ResultTile tile(outline_->program.stages[stage()], device, iteration, storages_);
+  const Job& job = schedule_->job;
+  const ResultTile tile(schedule_->program.stages[stage()], device, iteration, storages_);
   const Index offset =
       std::reduce(state.sum_bytes.begin(), state.sum_bytes.begin() + device, saved_->sums_offset);
   if (state.sum_bytes[device] != tile.bytes() || offset + tile.bytes() > saved_->file.size())
@@ -186,12 +186,12 @@ bool Checkpoint::is_sum_intact(int device, Index iteration) const {
 }
 
 std::uint64_t Checkpoint::digest(const StoredTile& tile) const {
-  return digest_of_tile(tile, size_of(outline_->job.work_type), outline_->program.threads, {});
+  return digest_of_tile(tile, size_of(schedule_->job.work_type), schedule_->program.threads, {});
 }
 
 // A sum over the tiles, so that the checksum does not depend on the division into portions.
 std::uint64_t Checkpoint::checksum(int stage, int device, Span iterations) const {
-  const Stage& planned = outline_->program.stages[stage];
+  const Stage& planned = schedule_->program.stages[stage];
   const Index length = planned.tiling.unit_length();
   std::uint64_t sum = 0;
   for (Index at = iterations.begin; at < iterations.end; at = round_up(at + 1, length)) {
@@ -209,7 +209,7 @@ std::uint64_t Checkpoint::idle_checksum(int stage, const Shares& shares) const {
 }
 
 Index Checkpoint::portion_limit(const Shares& shares) const {
-  const StageChoices& chosen = outline_->program.choices.stages[stage()];
+  const StageChoices& chosen = schedule_->program.choices.stages[stage()];
   const double each = chosen.seconds / (chosen.tiling.iterations() / chosen.devices);
   const double so_far = each * static_cast<double>(std::ranges::max(shares.done()));
   const double seconds =
@@ -220,7 +220,7 @@ Index Checkpoint::portion_limit(const Shares& shares) const {
 
 void Checkpoint::save(const Shares& shares, std::span<const Portion> portions,
                       std::span<const Storage> storages) {
-  const Stage& current = outline_->program.stages[stage()];
+  const Stage& current = schedule_->program.stages[stage()];
   CheckpointState state = saved_->state;
   state.sum_bytes.resize(portions.size());
   state.sum_checksums.assign(portions.size(), 0);
@@ -248,7 +248,7 @@ void Checkpoint::save(const Shares& shares, std::span<const Portion> portions,
 
 void Checkpoint::commit(CheckpointState state, std::span<const ResultTile> sums) {
   data_.flush();
-  const std::string lines = format_checkpoint(state, outline_->job);
+  const std::string lines = format_checkpoint(state, schedule_->job);
   file_.write(lines, [&](const File& file) {
     Index at = count_of(lines);
     for (const ResultTile& tile : sums) tile.copy_to(file, std::exchange(at, at + tile.bytes()));

@@ -22,7 +22,7 @@ class Checkpoint {
              const RunControl& control);
 
   // The plan with which the checkpoint was begun.
-  const std::shared_ptr<const Schedule>& outline() const { return outline_; }
+  const std::shared_ptr<const Schedule>& schedule() const { return schedule_; }
 
   const File& data() const { return data_; }
   int stage() const { return saved_->state.stage; }
@@ -49,7 +49,7 @@ class Checkpoint {
   std::uint64_t digest(const StoredTile& tile) const;
   void commit(CheckpointState state, std::span<const ResultTile> sums);
 
-  std::shared_ptr<const Schedule> outline_;
+  std::shared_ptr<const Schedule> schedule_;
   StateFile file_;
   File data_;
   std::vector<Storage> storages_;  // by storage number; every entry is the data file

@@ -99,7 +99,7 @@ class ChoicesReader {
     if (item.contains("offset")) {
       const Index offset = number_in(item.at("offset"));
       require_sound(bytes <= static_cast<double>(choices_.data_bytes - offset));
-      value.home = {DeviceId{Place::file}, job_.work_type, job_.rest_storage(Rest::scratch), offset,
+      value.home = {DeviceId{Place::file}, job_.work_type, job_.tier_storage(Tier::scratch), offset,
                     c_order_strides(shape)};
     } else if (item.contains("storage")) {
       const Index storage = number_in(item.at("storage"), 0, job_.output_storage());

@@ -47,11 +47,11 @@ class Execution {
     }
     figures_.hold(program_.devices.front(), program_.arena_bytes);
     figures_.hold(DeviceId{}, machine.store_bytes());
-    for (const Rest place : {Rest::device, Rest::host, Rest::scratch}) {
+    for (const Tier place : {Tier::device, Tier::host, Tier::scratch}) {
       const DeviceId where = location_of(place, machine);
       const Index bytes = program_.rest(place);
       figures_.hold(where, bytes);
-      if (place == Rest::scratch && checkpoint_ != nullptr) {
+      if (place == Tier::scratch && checkpoint_ != nullptr) {
         storages_.push_back(Storage::in(checkpoint_->data()));
       } else {
         storages_.push_back(
@@ -166,8 +166,8 @@ class Execution {
 }  // namespace
 
 BlockRequest arena_request(const Program& program, const Machine& machine) {
-  const Index room = program.on_cpu() ? machine.usable_host_bytes() - program.rest(Rest::host)
-                                      : machine.usable_device_bytes() - program.rest(Rest::device);
+  const Index room = program.on_cpu() ? machine.usable_host_bytes() - program.rest(Tier::host)
+                                      : machine.usable_device_bytes() - program.rest(Tier::device);
   return {program.arena_bytes, room, room, BlockRequest::Keep::while_planned};
 }
 

@@ -29,14 +29,14 @@ StagingShape staging_of(const Program& program, OpKind kind, Index allowance) {
 
 class Assembler {
  public:
-  Assembler(const Job& job, const Machine& machine, const std::array<Index, rest_count>& rest_bytes)
+  Assembler(const Job& job, const Machine& machine, const std::array<Index, tier_count>& tier_bytes)
       : job_(job),
         machine_(machine),
         allowance_(machine),
         extents_(job.expression.extents),
         program_{.threads = machine.threads,
                  .allow_tf32 = job.allow_tf32,
-                 .rest_bytes = rest_bytes,
+                 .tier_bytes = tier_bytes,
                  .scratch = machine.scratch,
                  .slice_range = job.slice_range},
         working_(allowance_.working - program_.rest(allowance_.beside_work)),
@@ -88,7 +88,7 @@ class Assembler {
     program_.devices.assign(machine_.devices.begin(), machine_.devices.begin() + devices);
     program_.staging_in = staging_of(program_, OpKind::load, allowance_.staging);
     program_.staging_out = staging_of(program_, OpKind::store, allowance_.staging);
-    program_.choices = {machine_.threads, working_, program_.rest(Rest::scratch),
+    program_.choices = {machine_.threads, working_, program_.rest(Tier::scratch),
                         std::move(program_.choices.stages)};
     return std::move(program_);
   }
@@ -144,14 +144,14 @@ class Assembler {
     Shape shape;
     for (const Label label : labels) shape.push_back(extents_[label]);
     return {location_of(allowance_.partials, machine_), job_.work_type,
-            job_.rest_storage(allowance_.partials), partials_offset_, c_order_strides(shape)};
+            job_.tier_storage(allowance_.partials), partials_offset_, c_order_strides(shape)};
   }
 
   // Adds a stage that sums the partial results of devices that split a summed loop.
   bool add_reduction(Value result, int parts) {
     Index bytes = parts * size_of(job_.work_type);
     for (const Label label : result.labels) bytes *= extents_[label];
-    Index& rest = program_.rest_bytes[static_cast<size_t>(allowance_.partials)];
+    Index& rest = program_.tier_bytes[static_cast<size_t>(allowance_.partials)];
     rest = std::max(rest, partials_offset_ + bytes);
 
     Labels labels = result.labels;
@@ -199,7 +199,7 @@ class Assembler {
 
 std::optional<Program> assemble(const Job& job, const Machine& machine, const Homes& homes,
                                 const std::vector<StepGroup>& groups, const Labels& kept_slices) {
-  Assembler assembler(job, machine, homes.rest_bytes);
+  Assembler assembler(job, machine, homes.tier_bytes);
   for (int i = 0; i < count_of(groups); ++i) {
     const TilerEffort effort{.hints = {&groups[i].tiling, 1}, .share = 1.0 / count_of(groups)};
     if (!assembler.add(homes.pieces[i], effort, i == 0 ? kept_slices : Labels{}))

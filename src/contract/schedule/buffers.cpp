@@ -36,9 +36,9 @@ void add_tiles(const Job& job, const Stage& stage, int number, std::vector<Named
   all.push_back({workspace, concat("the kernels' workspace, in stage ", number)});
 }
 
-Rest rest_of(DeviceId home) {
-  if (home.place == Place::file) return Rest::scratch;
-  return home.is_cpu() ? Rest::host : Rest::device;
+Tier rest_of(DeviceId home) {
+  if (home.place == Place::file) return Tier::scratch;
+  return home.is_cpu() ? Tier::host : Tier::device;
 }
 
 void add_resting_result(const Job& job, const Stage& stage, int number,
@@ -58,7 +58,7 @@ void add_resting_result(const Job& job, const Stage& stage, int number,
 
 }  // namespace
 
-std::vector<NamedBuffer> buffers_in(Rest memory, const Job& job, const Program& program) {
+std::vector<NamedBuffer> buffers_in(Tier memory, const Job& job, const Program& program) {
   std::vector<NamedBuffer> all;
   const auto fullest = std::ranges::max_element(program.stages, {}, &Stage::arena_bytes);
   int number = 0;
@@ -71,7 +71,7 @@ std::vector<NamedBuffer> buffers_in(Rest memory, const Job& job, const Program& 
       add_resting_result(job, stage, number, all);
     }
   }
-  if (memory == Rest::host) {
+  if (memory == Tier::host) {
     const Index devices = count_of(program.devices);
     all.push_back({program.staging_in.bytes() * devices, "staging for copies to the devices"});
     all.push_back({program.staging_out.bytes() * devices, "staging for copies from the devices"});

@@ -7,6 +7,6 @@
 namespace einfold {
 
 // Lists what is stored in `memory`, including the tile buffers of the stage with the largest arena.
-std::vector<NamedBuffer> buffers_in(Rest memory, const Job& job, const Program& program);
+std::vector<NamedBuffer> buffers_in(Tier memory, const Job& job, const Program& program);
 
 }  // namespace einfold

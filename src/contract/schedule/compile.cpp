@@ -83,7 +83,7 @@ struct Need {
 };
 
 // The least value of one budget with which the job fits, or nothing if none will do.
-std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machine, Rest memory) {
+std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machine, Tier memory) {
   constexpr std::array budgets{&Machine::device_budget, &Machine::host_budget,
                                &Machine::scratch_budget};
   const auto budget = budgets.at(static_cast<size_t>(memory));
@@ -109,16 +109,16 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
 }
 
 [[noreturn]] void refuse(const Job& job, const Tree& tree, const Machine& machine) {
-  const auto refuse_for = [&](const Machine& assumed, Rest memory, std::string_view other_remedy) {
+  const auto refuse_for = [&](const Machine& assumed, Tier memory, std::string_view other_remedy) {
     const std::optional<Need> need = least_budget(job, tree, assumed, memory);
     if (!need) return;
     const auto& [least, buffers] = *need;
-    const Index given = memory == Rest::host ? machine.host_budget : machine.device_budget;
+    const Index given = memory == Tier::host ? machine.host_budget : machine.device_budget;
     refuse_budget("the job", memory, given, least, concat(other_remedy, ".", buffers));
   };
   const bool tiles_fit = Allowance(machine).working >= least_tiled_bytes;
   if (const auto need =
-          machine.durable ? least_budget(job, tree, machine, Rest::scratch) : std::nullopt) {
+          machine.durable ? least_budget(job, tree, machine, Tier::scratch) : std::nullopt) {
     throw BudgetError(
         concat("--checkpoint ", machine.scratch, " has ", format_bytes(machine.scratch_budget),
                " free, but the job needs ", format_bytes(need->bytes),
@@ -129,10 +129,10 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
   ample.host_budget = size_limit;
   if (machine.is_cpu() || tiles_fit || try_compile(job, tree, ample)) {
     const bool could_spill = tiles_fit && machine.host_budget >= least_tiled_bytes;
-    refuse_for(machine, Rest::host, could_spill ? machine.or_more_scratch() : "");
+    refuse_for(machine, Tier::host, could_spill ? machine.or_more_scratch() : "");
   }
-  refuse_for(machine, Rest::device, "");
-  refuse_for(ample, Rest::device, ", and a larger --host-memory");
+  refuse_for(machine, Tier::device, "");
+  refuse_for(ample, Tier::device, ", and a larger --host-memory");
   throw BudgetError("the job fits no budget: its intermediates are larger than 2^61 bytes.",
                     size_limit, machine.host_budget);
 }
@@ -140,7 +140,7 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
 }  // namespace
 
 double score_of(const Program& program) {
-  double score = static_cast<double>(program.rest(Rest::host)) / fresh_host_memory;
+  double score = static_cast<double>(program.rest(Tier::host)) / fresh_host_memory;
   for (const Stage& stage : program.stages) score += stage.cost.score;
   return score;
 }

@@ -16,6 +16,7 @@ constexpr double file_run_cost = 8192;
 // Zarr and h5py from Python, with their default compression, on Zen 4.
 constexpr double store_bandwidth = 1e9;
 constexpr double store_call_seconds = 3e-4;
+constexpr double store_chunk_seconds = 3e-4;
 
 // With both directions busy an H100's link moves 48 GB/s, against 41 and 34 one way.
 constexpr double duplex_gain = 1.3;
@@ -117,20 +118,22 @@ void TilingModel::add_step(int index, Totals& totals) const {
 double TilingModel::store_seconds(int index, double bytes, double run_cost) const {
   const Value& value = problem_.piece[index];
   const Home& home = value.home.value();
-  double touched = 1;
-  for (int axis = 0; axis < count_of(value.labels) && !body_[index].whole; ++axis) {
-    const int loop = body_.loop_of(value.labels[axis]);
+  if (home.store_chunks.value().empty())
+    return store_call_seconds + (bytes * (1 + run_cost) / store_bandwidth);
+  double touched = 1;  // bytes of chunks for each byte of the tile
+  double chunk_bytes = element_bytes_;
+  for (int axis = 0; axis < count_of(value.labels); ++axis) {
+    const Index chunk = home.chunk_along(axis);
+    chunk_bytes *= static_cast<double>(chunk);
+    const int loop = body_[index].whole ? -1 : body_.loop_of(value.labels[axis]);
     if (loop < 0) continue;
     const Index block = blocks_[loop];
-    const Index chunk = home.chunk_along(axis);
     touched *=
         static_cast<double>(block + chunk - std::gcd(block, chunk)) / static_cast<double>(block);
   }
-  if (home.store_chunks.value().empty())
-    touched += run_cost;
-  else if (touched > 1 && !value.is_input())
-    touched *= 2;
-  return store_call_seconds + (bytes * touched / store_bandwidth);
+  if (touched > 1 && !value.is_input()) touched *= 2;
+  return store_call_seconds +
+         (bytes * touched * ((1 / store_bandwidth) + (store_chunk_seconds / chunk_bytes)));
 }
 
 void TilingModel::add_transfer(int index, Totals& totals) const {

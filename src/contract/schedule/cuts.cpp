@@ -85,9 +85,9 @@ class Cutter {
     const double bytes = bytes_of(value);
     const bool reuses_output = job.output.can_hold_intermediates() && request_.optimistic &&
                                !request_.machine.durable && bytes <= bytes_of(whole_.back());
-    for (const Rest place : {Rest::device, Rest::host, Rest::scratch}) {
-      const double company = request_.optimistic && place != Rest::device ? 1 : 3;
-      if (place == Rest::scratch && reuses_output) return Home{job.output.where, job.work_type};
+    for (const Tier place : {Tier::device, Tier::host, Tier::scratch}) {
+      const double company = request_.optimistic && place != Tier::device ? 1 : 3;
+      if (place == Tier::scratch && reuses_output) return Home{job.output.where, job.work_type};
       if (bytes * company > static_cast<double>(allowance_.of(place))) continue;
       return Home{location_of(place, request_.machine), job.work_type};
     }

@@ -48,7 +48,7 @@ class HomeChooser {
     for (const Intermediate& intermediate : intermediates_) {
       if (!place_elsewhere(intermediate, arenas)) return std::nullopt;
     }
-    std::ranges::transform(arenas, homes_.rest_bytes.begin(), &ArenaLayout::size);
+    std::ranges::transform(arenas, homes_.tier_bytes.begin(), &ArenaLayout::size);
     return std::move(homes_);
   }
 
@@ -100,8 +100,8 @@ class HomeChooser {
   }
 
   bool place_elsewhere(const Intermediate& intermediate,
-                       std::array<ArenaLayout, rest_count>& arenas) {
-    for (const Rest place : {Rest::device, Rest::host, Rest::scratch}) {
+                       std::array<ArenaLayout, tier_count>& arenas) {
+    for (const Tier place : {Tier::device, Tier::host, Tier::scratch}) {
       const auto offset = arenas[static_cast<size_t>(place)].place(
           intermediate.bytes, buffer_alignment(static_cast<double>(intermediate.bytes)),
           intermediate.producer, intermediate.consumer);
@@ -110,7 +110,7 @@ class HomeChooser {
       Shape shape;
       for (const Label label : labels) shape.push_back(job_.expression.extents[label]);
       assign(intermediate, labels,
-             {location_of(place, request_.machine), job_.work_type, job_.rest_storage(place),
+             {location_of(place, request_.machine), job_.work_type, job_.tier_storage(place),
               *offset, c_order_strides(shape)});
       return true;
     }

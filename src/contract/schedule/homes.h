@@ -11,7 +11,7 @@ enum class OutputReuse : std::uint8_t { none, shared_labels, looped_labels };
 
 struct Homes {
   std::vector<Piece> pieces;  // one for each group, with every home decided
-  std::array<Index, rest_count> rest_bytes{};
+  std::array<Index, tier_count> tier_bytes{};
   bool reuses_output = false;
 };
 

@@ -52,10 +52,6 @@ struct Overlap {
   bool operator==(const Overlap&) const = default;
 };
 
-// Where intermediates are stored. Storage numbers go: the operands, the output, one for each Rest.
-using Rest = Tier;
-inline constexpr int rest_count = 3;
-
 struct ProgramChoices;
 
 struct Job {
@@ -76,8 +72,9 @@ struct Job {
 
   std::shared_ptr<const ProgramChoices> choices{};  // from a checkpoint; replaces the search
 
+  // Storages are numbered: the operands, the output, then one for each Tier of intermediates.
   int output_storage() const { return count_of(operands); }
-  int rest_storage(Rest rest) const { return output_storage() + 1 + static_cast<int>(rest); }
+  int tier_storage(Tier tier) const { return output_storage() + 1 + static_cast<int>(tier); }
 };
 
 }  // namespace einfold

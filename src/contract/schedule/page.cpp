@@ -43,15 +43,15 @@ class Page {
  public:
   Page(const Report& report, std::span<const std::string> files)
       : report_(report),
-        outline_(schedule_of(report)),
+        schedule_(schedule_of(report)),
         files_(files),
-        whole_(whole_piece_unarranged(outline_.job, outline_.tree, false)),
-        stages_(outline_.program.stages),
+        whole_(whole_piece_unarranged(schedule_.job, schedule_.tree, false)),
+        stages_(schedule_.program.stages),
         costs_(whole_.size()) {
     for (Stage& stage : stages_) {
       if (stage.profile.empty()) {  // sketch() leaves the profile empty
-        const Job& job = outline_.job;
-        const Problem problem{whole_, job.expression.extents, outline_.machine, job.work_type, {}};
+        const Job& job = schedule_.job;
+        const Problem problem{whole_, job.expression.extents, schedule_.machine, job.work_type, {}};
         stage.profile = TilingModel(problem).profile(stage.tiling);
       }
       for (const StepCost& step : stage.profile) {
@@ -96,7 +96,7 @@ class Page {
 
   std::string labels_of(const Value& value) const {
     std::vector<std::string> names;
-    for (const Label label : value.labels) names.push_back(outline_.job.expression.names[label]);
+    for (const Label label : value.labels) names.push_back(schedule_.job.expression.names[label]);
     return concat("[", join(names, " "), "]");
   }
 
@@ -117,8 +117,8 @@ class Page {
   }
 
   double bytes_of(const Value& value) const {
-    return outline_.job.expression.volume(value.labels) *
-           static_cast<double>(size_of(outline_.job.work_type));
+    return schedule_.job.expression.volume(value.labels) *
+           static_cast<double>(size_of(schedule_.job.work_type));
   }
 
   Markup dot(const Value& value, double x, double y) const {
@@ -200,7 +200,7 @@ class Page {
     double seconds = 0;
     for (const Stage& stage : stages_) {
       const int result = stage.profile.back().number;
-      if (!stage.result_in_output && !outline_.stepwise && resting[result] == 0) {
+      if (!stage.result_in_output && !schedule_.stepwise && resting[result] == 0) {
         held += resting[result] = bytes_of(whole_[result]);
       }
       double freed = 0;
@@ -239,7 +239,7 @@ class Page {
   }
 
   const Report& report_;
-  const Schedule& outline_;
+  const Schedule& schedule_;
   std::span<const std::string> files_;
   Piece whole_;
   std::vector<Stage> stages_;

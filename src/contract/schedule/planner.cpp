@@ -48,9 +48,9 @@ constexpr double hopeless_multiplications = 1e36;
 
 class Planner {
  public:
-  Planner(Job job, PlanRequest brief)
+  Planner(Job job, PlanRequest request)
       : job_(std::move(job)),
-        request_(std::move(brief)),
+        request_(std::move(request)),
         search_(request_.settings.search),
         first_(request_.tree ? *request_.tree : quick_tree(job_.expression)),
         first_found_(elapsed()),
@@ -235,8 +235,8 @@ class Planner {
 
 }  // namespace
 
-Schedule plan_job(Job job, PlanRequest brief) {
-  return Planner(std::move(job), std::move(brief)).run();
+Schedule plan_job(Job job, PlanRequest request) {
+  return Planner(std::move(job), std::move(request)).run();
 }
 
 }  // namespace einfold

@@ -14,6 +14,6 @@ struct PlanRequest {
   int ranks = 1;                      // ranks that will share the work; shortens the search
 };
 
-Schedule plan_job(Job job, PlanRequest brief);
+Schedule plan_job(Job job, PlanRequest request);
 
 }  // namespace einfold

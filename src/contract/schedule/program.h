@@ -110,7 +110,7 @@ struct Program {
   std::vector<Stage> stages{};
 
   Index arena_bytes = 0;  // on each device
-  std::array<Index, rest_count> rest_bytes{};
+  std::array<Index, tier_count> tier_bytes{};
   StagingShape staging_in{};
   StagingShape staging_out{};
   std::string scratch{};
@@ -118,11 +118,11 @@ struct Program {
   ProgramChoices choices{};                 // only for a durable Machine
 
   bool on_cpu() const { return devices.front().is_cpu(); }
-  Index rest(Rest place) const { return rest_bytes[static_cast<size_t>(place)]; }
-  Index device_bytes() const { return on_cpu() ? 0 : arena_bytes + rest(Rest::device); }
+  Index rest(Tier place) const { return tier_bytes[static_cast<size_t>(place)]; }
+  Index device_bytes() const { return on_cpu() ? 0 : arena_bytes + rest(Tier::device); }
   Index host_bytes() const {
     const Index staging = (staging_in.bytes() + staging_out.bytes()) * count_of(devices);
-    return rest(Rest::host) + (on_cpu() ? arena_bytes : staging);
+    return rest(Tier::host) + (on_cpu() ? arena_bytes : staging);
   }
 };
 

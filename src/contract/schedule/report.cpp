@@ -94,7 +94,7 @@ class ScheduleDetails : public ReportDetails {
           report_row("slices", concat(format_number(schedule_->job.expression.volume(sliced), 15),
                                       ", over ", join(label_names(*schedule_, sliced), " ")));
     }
-    return program.rest(Rest::scratch) == 0 ? text
+    return program.rest(Tier::scratch) == 0 ? text
                                             : text + report_row("scratch folder", program.scratch);
   }
 
@@ -124,7 +124,7 @@ Usage planned_usage(const Schedule& schedule) {
   Usage usage{{.peak_device_bytes = static_cast<double>(program.device_bytes()),
                .peak_host_bytes =
                    static_cast<double>(program.host_bytes() + schedule.machine.store_bytes()),
-               .scratch_bytes = static_cast<double>(program.rest(Rest::scratch))}};
+               .scratch_bytes = static_cast<double>(program.rest(Tier::scratch))}};
   for (const DeviceId device : program.devices) usage.devices.push_back(device.name());
   for (const Stage& stage : program.stages) {
     Figures figures{.flops = std::round(stage.cost.flops), .estimated_seconds = stage.cost.seconds};

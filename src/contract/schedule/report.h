@@ -20,7 +20,7 @@ struct Schedule {
 };
 
 // The labels that are fixed to one value at a time in the whole tree, outermost first.
-Labels sliced_labels(const Schedule& outline);
+Labels sliced_labels(const Schedule& schedule);
 
 Usage planned_usage(const Schedule& schedule);
 Report planned_report(std::shared_ptr<const Schedule> schedule);

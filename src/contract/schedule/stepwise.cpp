@@ -134,7 +134,7 @@ Program summary_of(const Stepwise& stepwise) {
     if (program.stages.empty()) continue;
     if (program.devices.size() > summary.devices.size()) summary.devices = program.devices;
     summary.arena_bytes =
-        std::max(summary.arena_bytes, program.arena_bytes + program.rest(Rest::device));
+        std::max(summary.arena_bytes, program.arena_bytes + program.rest(Tier::device));
     host_bytes =
         std::max(host_bytes, program.host_bytes() - (program.on_cpu() ? program.arena_bytes : 0));
     for (Stage stage : program.stages) {
@@ -148,7 +148,7 @@ Program summary_of(const Stepwise& stepwise) {
       summary.stages.push_back(std::move(stage));
     }
   }
-  summary.rest_bytes[static_cast<size_t>(Rest::host)] = stepwise.arena_bytes + host_bytes;
+  summary.tier_bytes[static_cast<size_t>(Tier::host)] = stepwise.arena_bytes + host_bytes;
   return summary;
 }
 

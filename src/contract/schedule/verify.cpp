@@ -39,7 +39,7 @@ std::vector<Reach> storage_bounds(const Program& program, const Job& job) {
   };
   for (int i = 0; i < count_of(job.operands); ++i) add(job.expression.inputs[i], job.operands[i]);
   add(job.expression.output, job.output);
-  for (const Index bytes : program.rest_bytes) bounds.push_back({0, bytes});
+  for (const Index bytes : program.tier_bytes) bounds.push_back({0, bytes});
   return bounds;
 }
 
@@ -134,7 +134,7 @@ class ShareVerifier {
 Fault verify(const Program& program, const Job& job, const Machine& machine, Index max_iterations) {
   if (program.device_bytes() > machine.device_budget) return "the device budget is exceeded";
   if (program.host_bytes() > machine.host_budget) return "the host budget is exceeded";
-  if (program.rest(Rest::scratch) > machine.scratch_budget) return "the scratch space is exceeded";
+  if (program.rest(Tier::scratch) > machine.scratch_budget) return "the scratch space is exceeded";
   const std::vector<Reach> bounds = storage_bounds(program, job);
   for (int index = 0; index < count_of(program.stages); ++index) {
     const Stage& stage = program.stages[index];

@@ -18,14 +18,14 @@ void share_list(Group& group, std::vector<T>& list, int root) {
 }  // namespace
 
 Tree find_shared_tree(Group& group, const SpreadJob& job, const Machine& machine,
-                      PlanRequest brief) {
+                      PlanRequest request) {
   Job whole = job.job;
   if (count_of(whole.operands) <= few_shared_operands && !whole.keeps_slices) {
-    return brief.tree ? *brief.tree : quick_tree(whole.expression);
+    return request.tree ? *request.tree : quick_tree(whole.expression);
   }
   // The whole job is planned as if one rank ran it. If no rank could hold it, the plan is only a
   // forecast under this rank's budgets.
-  Settings settings = brief.settings;
+  Settings settings = request.settings;
   settings.search.seed += group.rank();
   settings.checkpoint.clear();
   whole.output.update = Update::plain;
@@ -33,16 +33,16 @@ Tree find_shared_tree(Group& group, const SpreadJob& job, const Machine& machine
     return distribution.layout == Layout::blocks;
   };
   if (std::ranges::any_of(job.operands, is_sharded) || is_sharded(job.output)) {
-    brief.demand.forecast = true;
+    request.demand.forecast = true;
   }
   settings.host_memory = {.bytes = machine.host_budget};
-  brief.demand.unallocated_result = 0;
-  const Schedule outline =
+  request.demand.unallocated_result = 0;
+  const Schedule schedule =
       plan_job(std::move(whole),
-               {settings, brief.demand, std::move(brief.tree), brief.should_stop, job.ranks});
-  const std::vector<double> scores = group.gather(score_of(outline.program));
+               {settings, request.demand, std::move(request.tree), request.should_stop, job.ranks});
+  const std::vector<double> scores = group.gather(score_of(schedule.program));
   const auto best = static_cast<int>(std::ranges::min_element(scores) - scores.begin());
-  Tree tree = outline.tree;
+  Tree tree = schedule.tree;
   share_list(group, tree.pairs, best);
   share_list(group, tree.sliced, best);
   return tree;

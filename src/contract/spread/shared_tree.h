@@ -9,6 +9,6 @@ namespace einfold {
 
 // Collective. `machine` is this rank's own.
 Tree find_shared_tree(Group& group, const SpreadJob& job, const Machine& machine,
-                      PlanRequest brief);
+                      PlanRequest request);
 
 }  // namespace einfold

@@ -145,15 +145,15 @@ class MemberRun {
     constexpr Index most_elements = Index{1} << 18;
     const Matrix& a = tensors_.front();
     const auto screened = [&] { return screen(a, Part::full, true); };
-    const auto carefully = [&] { qr(session_, screened(), q, r); };
+    const auto after_screening = [&] { qr(session_, screened(), q, r); };
     if (a.elements() > most_elements || !checks_while_loading(session_, task_.dtype, {a})) {
-      return carefully();
+      return after_screening();
     }
-    const auto hastily = [&] {
+    const auto unscreened = [&] {
       qr(session_, a, q, r);
       return std::ranges::count(screened().factors, 1) == a.members;
     };
-    session_.with_fallback(hastily, carefully);
+    session_.with_fallback(unscreened, after_screening);
   }
 
   void factor() {

@@ -19,8 +19,8 @@ constexpr Index ample_message_bytes = 4 * MiB;
 // Bytes a second for each rank, over a link of 100 Gb/s.
 constexpr double network_bandwidth = 10e9;
 
-// Block sizes are estimated from Terms::room, without the vendors' workspaces. If the dry run does
-// not fit, the room is cut by a third and tried again, up to this many times.
+// Block sizes are estimated from Resources::room, without the vendors' workspaces. If the dry run
+// does not fit, the room is cut by a third and tried again, up to this many times.
 constexpr int most_shrinkings = 7;
 
 // A factorization that every rank has run dry, and found to fit.
@@ -127,7 +127,7 @@ class RankFactorization {
   Settings settings_;
   Machine machine_;
   Index message_bytes_ = 0;
-  spmd::Terms terms_{};
+  spmd::Resources terms_{};
   std::unique_ptr<Session> session_;
   Usage planned_;
 };

@@ -29,7 +29,7 @@ struct Block {
 class Reduction {
  public:
   Reduction(const Plan& plan, const Reflectors& reflectors) : plan_(plan), kept_(reflectors) {
-    enlist(plan.lead());
+    add_worker(plan.lead());
     t_ = lead().allocate(plan.dtype, plan.panel, plan.panel);
     const Index workspace = panel_workspace(plan.order, plan.band, plan.is_complex());
     workspace_ = lead().allocate(DType::uint8, workspace);
@@ -79,7 +79,7 @@ class Reduction {
   bool owns(Index column) const { return plan_.peers->owns(column / plan_.block); }
   bool wants_vectors() const { return !kept_.to_band.empty(); }
 
-  void enlist(Worker& worker) {
+  void add_worker(Worker& worker) {
     const auto columns = [&](Index count) { return plan_.allocate(worker, plan_.order, count); };
     holders_.push_back({&worker, columns(plan_.panel), columns(plan_.panel), columns(plan_.band)});
   }
@@ -91,7 +91,7 @@ class Reduction {
     const bool in_place = wants_vectors() && lead().holds(kept_.to_band.back());
     if (!(wants_vectors() && plan_.keeps_reflectors) &&
         (in_place || plan_.peers->count() > 1 || plan_.triangle_bytes() > lead().available())) {
-      for (size_t i = 1; i < plan_.workers.size(); ++i) enlist(*plan_.workers[i]);
+      for (size_t i = 1; i < plan_.workers.size(); ++i) add_worker(*plan_.workers[i]);
       for (Holder& holder : holders_) {
         holder.slots.emplace(*holder.worker, plan_.dtype, plan_.order * plan_.block_columns(0));
       }

@@ -34,11 +34,11 @@ void solve_leaves(const Plan& plan, Tridiagonal& matrix, const MergeTree& tree,
   std::ranges::copy_if(tree.nodes, std::back_inserter(leaves), &Node::is_leaf);
   const Index area = plan.leaf * plan.leaf;
   const Index each = area + cpu::leaf_workspace(plan.leaf);
-  const Index teams = std::clamp<Index>(host.available() / 2 / (each * size_of(DType::float64)), 1,
-                                        session.machine().threads);
-  const Matrix room = host.allocate(DType::float64, each, teams);
-  for (Index begin = 0; begin < std::ssize(leaves); begin += teams) {
-    const Index count = std::min(teams, std::ssize(leaves) - begin);
+  const Index at_once = std::clamp<Index>(host.available() / 2 / (each * size_of(DType::float64)),
+                                          1, session.machine().threads);
+  const Matrix room = host.allocate(DType::float64, each, at_once);
+  for (Index begin = 0; begin < std::ssize(leaves); begin += at_once) {
+    const Index count = std::min(at_once, std::ssize(leaves) - begin);
     session.wait(room);
     parallel_for(session.dry() ? 0 : count, session.machine().threads, [&](Index team, int) {
       const auto& [first, size, table, kept, rotations] = leaves[begin + team];

@@ -39,7 +39,7 @@ struct CutSvd {
   Cutoff cutoff;
 };
 
-std::vector<double> squares_of_columns(Team& team, const Dealt& rows, double factor) {
+std::vector<double> squares_of_columns(Team& team, const Distributed& rows, double factor) {
   const Matrix columns = rows.own.reshaped(rows.own.rows, 1, rows.own.columns);
   std::vector<double> squares;
   for (const Sizes& sizes : sizes_of(team.session(), columns, columns.dtype)) {
@@ -57,7 +57,7 @@ Fit lstsq(Team& team, const Sharded& a, const Sharded& b, double rcond, const Sh
   const Scope scope(session);
   screen_right_side(team, b, x.dtype);
   const CutSvd cut(team, a, x.dtype, rcond);
-  const Dealt left = team.deal_rows(x.dtype, b.rows, b.columns);
+  const Distributed left = team.deal_rows(x.dtype, b.rows, b.columns);
   const Sharded projected = team.deal_rows(x.dtype, cut.u.columns, b.columns).whole;
   team.move(b, left.whole);
   const double b_factor = screen(team, left.whole, Part::full, true);

@@ -11,8 +11,8 @@ namespace {
 void multiply_dealing_columns(Team& team, double alpha, const Sharded& a, const Sharded& b,
                               double beta, const Sharded& c) {
   Session& session = team.session();
-  const Dealt right = team.deal_columns(c.dtype, b.rows, b.columns);
-  const Dealt result = team.deal_columns(c.dtype, c.rows, c.columns);
+  const Distributed right = team.deal_columns(c.dtype, b.rows, b.columns);
+  const Distributed result = team.deal_columns(c.dtype, c.rows, c.columns);
   team.move(b, right.whole);
   if (beta != 0) team.move(c, result.whole);
   const Index depth = std::min(ceil_div(c.columns, team.size()), a.columns);
@@ -29,8 +29,8 @@ void multiply_dealing_columns(Team& team, double alpha, const Sharded& a, const 
 void multiply_dealing_sum(Team& team, double alpha, const Sharded& a, const Sharded& b,
                           const Sharded& c) {
   Session& session = team.session();
-  const Dealt left = team.deal_columns(c.dtype, a.rows, a.columns);
-  const Dealt right = team.deal_rows(c.dtype, b.rows, b.columns);
+  const Distributed left = team.deal_columns(c.dtype, a.rows, a.columns);
+  const Distributed right = team.deal_rows(c.dtype, b.rows, b.columns);
   team.move(a, left.whole);
   team.move(b, right.whole);
   const Index width = std::min(ceil_div(a.columns, team.size()), c.columns);

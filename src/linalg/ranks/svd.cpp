@@ -19,15 +19,15 @@ std::vector<double> svd_on_one_rank(Team& team, const Sharded& a, DType dtype, c
   const Scope scope(session);
   const Index n = a.columns;
   const auto on_first = [&](Index columns) {
-    Dealt square{{dtype, n, columns},
-                 session.allocate_home(dtype, team.rank() == 0 && columns > 0 ? n : 0,
-                                       team.rank() == 0 ? columns : 0)};
+    Distributed square{{dtype, n, columns},
+                       session.allocate_home(dtype, team.rank() == 0 && columns > 0 ? n : 0,
+                                             team.rank() == 0 ? columns : 0)};
     square.whole.add_patch(0, 0, square.own);
     return square;
   };
-  const Dealt work = on_first(n);
-  const Dealt left = on_first(u.columns);
-  const Dealt right = on_first(u.columns);
+  const Distributed work = on_first(n);
+  const Distributed left = on_first(u.columns);
+  const Distributed right = on_first(u.columns);
   team.move(a, work.whole);
   std::vector<double> values(n);
   Index code = 0;

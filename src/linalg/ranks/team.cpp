@@ -32,18 +32,20 @@ Storage storage_at(const Matrix& matrix) {
   return storage;
 }
 
-Dealt Team::deal_rows(DType dtype, Index rows, Index columns) const {
+Distributed Team::deal_rows(DType dtype, Index rows, Index columns) const {
   const Index first = share_begin(rows, size_, rank_);
-  Dealt dealt{{.dtype = dtype, .rows = rows, .columns = columns, .patch_rows = rows / size_},
-              session_.allocate_home(dtype, share_begin(rows, size_, rank_ + 1) - first, columns)};
+  Distributed dealt{
+      {.dtype = dtype, .rows = rows, .columns = columns, .patch_rows = rows / size_},
+      session_.allocate_home(dtype, share_begin(rows, size_, rank_ + 1) - first, columns)};
   dealt.whole.add_patch(first, 0, dealt.own);
   return dealt;
 }
 
-Dealt Team::deal_columns(DType dtype, Index rows, Index columns) const {
+Distributed Team::deal_columns(DType dtype, Index rows, Index columns) const {
   const Index first = share_begin(columns, size_, rank_);
-  Dealt dealt{{.dtype = dtype, .rows = rows, .columns = columns, .patch_columns = columns / size_},
-              session_.allocate_home(dtype, rows, share_begin(columns, size_, rank_ + 1) - first)};
+  Distributed dealt{
+      {.dtype = dtype, .rows = rows, .columns = columns, .patch_columns = columns / size_},
+      session_.allocate_home(dtype, rows, share_begin(columns, size_, rank_ + 1) - first)};
   dealt.whole.add_patch(0, first, dealt.own);
   return dealt;
 }

@@ -1,7 +1,7 @@
 // A Session on each rank, and the collectives among them.
 //
 // Every rank runs the same driver. Whatever decides the collectives, such as block widths, follows
-// from shapes and from the Terms. So a dry run needs no messages, and ranks may differ in their
+// from shapes and from the Resources. So a dry run needs no messages, and ranks may differ in their
 // devices and in where they store their matrices.
 #pragma once
 
@@ -11,14 +11,14 @@
 namespace einfold::linalg::spmd {
 
 // The resources that every rank is known to have.
-struct Terms {
+struct Resources {
   Index room;     // free bytes on each worker, even after any allocate_home()
   int workers;    // on each rank
   bool has_gpus;  // on at least one rank
 };
 
 // A matrix split evenly by rows or by columns. `own` is this rank's block.
-struct Dealt {
+struct Distributed {
   Sharded whole;
   Matrix own;
 };
@@ -27,8 +27,8 @@ struct Dealt {
 class Team {
  public:
   // Only a dry run may lack the group and the redistributor.
-  Team(Session& session, const Terms& terms, int rank, int size, einfold::Group* group = nullptr,
-       Redistributor* redistributor = nullptr)
+  Team(Session& session, const Resources& terms, int rank, int size,
+       einfold::Group* group = nullptr, Redistributor* redistributor = nullptr)
       : session_(session),
         terms_(terms),
         rank_(rank),
@@ -37,7 +37,7 @@ class Team {
         redistributor_(redistributor) {}
 
   Session& session() const { return session_; }
-  const Terms& terms() const { return terms_; }
+  const Resources& terms() const { return terms_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
 
@@ -48,8 +48,8 @@ class Team {
   int owner(Index block) const { return static_cast<int>(block % size_); }
   bool owns(Index block) const { return owner(block) == rank_; }
 
-  Dealt deal_rows(DType dtype, Index rows, Index columns) const;
-  Dealt deal_columns(DType dtype, Index rows, Index columns) const;
+  Distributed deal_rows(DType dtype, Index rows, Index columns) const;
+  Distributed deal_columns(DType dtype, Index rows, Index columns) const;
 
   // Copies the elements that a patch of `from` and a patch of `to` both cover, on any ranks.
   void move(const Sharded& from, const Sharded& to);
@@ -80,7 +80,7 @@ class Team {
   void plan_to_send(Index bytes, double times);
 
   Session& session_;
-  Terms terms_;
+  Resources terms_;
   int rank_;
   int size_;
   einfold::Group* group_;

@@ -22,7 +22,7 @@ class TreeQr : public FactoredQr {
     const Matrix triangle = session_.allocate_home(dtype, n_, n_);
     {
       const Scope scope(session_);
-      const Dealt rows = team.deal_rows(dtype, a.rows, n_);
+      const Distributed rows = team.deal_rows(dtype, a.rows, n_);
       team.move(a, rows.whole);
       scaled = screen(team, rows.whole, Part::full, true);
       linalg::qr(session_, rows.own, q_.own, triangle);
@@ -58,7 +58,7 @@ class TreeQr : public FactoredQr {
       }
       team_.move(at_parents(level.step, both.row_range(n_)), at_children(level.step, mixing));
     }
-    const Dealt product = team_.deal_rows(dtype_, q.rows, n_);
+    const Distributed product = team_.deal_rows(dtype_, q.rows, n_);
     linalg::multiply(session_, 1, q_.own, mixing, 0, product.own);
     team_.move(product.whole, q);
   }
@@ -94,7 +94,7 @@ class TreeQr : public FactoredQr {
   Session& session_;
   DType dtype_;
   Index n_;
-  Dealt q_;
+  Distributed q_;
   std::vector<Level> levels_;
 };
 
