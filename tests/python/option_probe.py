@@ -6,6 +6,7 @@ Every trial is a child of fork, since a warning comes only once in a process.
 import hashlib
 import json
 import os
+import pickle
 import sys
 import tempfile
 import warnings
@@ -89,7 +90,7 @@ def observe(operation, options, fails_to_pin):
                     if fails_to_pin:
                         einfold.release_memory()
                         os.environ["EINFOLD_SIM_FAIL"] = f"pin:{run}"
-                    seen["result"] = hashlib.sha256(operation().tobytes()).hexdigest()
+                    seen["result"] = hashlib.sha256(pickle.dumps(operation())).hexdigest()
             seen["report"] = {k: v for k, v in einfold.last_report().items() if k not in VARYING}
         except (ValueError, TypeError, einfold.SetupError, einfold.BudgetError) as error:
             seen["error"] = str(error)
