@@ -66,7 +66,7 @@ constexpr auto function_table = std::to_array<Function>({
     {"negative", 1, Rule::numeric, Op::negative, true},
     {"nextafter", 2, Rule::floating, Op::nextafter, false},
     {"not_equal", 2, Rule::comparison, Op::not_equal, true},
-    {"positive", 1, Rule::numeric, Op::copy, true, Form::identity},
+    {"positive", 1, Rule::same, Op::copy, true, Form::identity},
     {"power", 2, Rule::counting, Op::power, true},
     {"reciprocal", 1, Rule::counting, Op::divide, true, Form::reciprocal},
     {"remainder", 2, Rule::counting, Op::remainder, false},

@@ -84,6 +84,9 @@ def test_a_function_in_every_type(device, name):
             operands[1] = x[x >= 0]
         if name == "reciprocal" and dtype.kind in "biu":
             operands = [x[x != 0]]  # NumPy converts an infinity
+        if name == "positive" and dtype.kind == "b":  # NumPy refuses it before 2.6
+            assert_matches(enp.positive(x), x)
+            continue
         check(lambda m, *a: getattr(m, name)(*a), *operands, note=str(dtype))
 
 
