@@ -32,6 +32,7 @@ Fold fold_of(const Step& step) {
       return {Op::first_greatest, dtype, extreme_value(dtype, false), DType::int64};
     case Reduction::all:
     case Reduction::prod:
+      if (!is_integral(dtype)) return {Op::scaled_multiply, dtype, view_of(Array(1)), step.dtype};
       return {is_bool ? Op::bit_and : Op::multiply, dtype, view_of(Array(1)), step.dtype};
     default: return {is_bool ? Op::bit_or : Op::add, dtype, view_of(Array(0)), step.dtype};
   }

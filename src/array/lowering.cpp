@@ -42,7 +42,12 @@ class Lowerer {
       case Form::conjugate:
         return has_parts(dtype_) ? Value(dtype_, {a.real, emit(Op::negative, a.imag)}) : a;
       case Form::swapped: return compare(function.op, b, a);
-      case Form::reciprocal: return arithmetic(Op::divide, lower_number(draft_, 1, dtype_), a);
+      case Form::reciprocal: {
+        Value one = lower_number(draft_, 1, dtype_);
+        if (has_parts(dtype_))
+          one.imag = number(-0.0);  // so that the result is across the real axis
+        return arithmetic(Op::divide, one, a);
+      }
       case Form::inverse: return arithmetic(Op::bit_xor, a, lower_number(draft_, -1, dtype_));
       case Form::is_nan:
       case Form::is_infinite:
@@ -154,11 +159,6 @@ class Lowerer {
                  emit(Op::add, crossed.real, crossed.imag)}};
       }
       case Op::absolute: return {real_type(dtype_), emit(Op::hypot, a.real, a.imag)};
-      case Op::sign: {
-        const Name radius = emit(Op::hypot, a.real, a.imag);
-        return choose(emit(Op::equal, radius, number(0)), lower_number(draft_, 0, dtype_),
-                      each_part(Op::divide, a, {radius, radius}));
-      }
       case Op::sin: return over_i(in_pairs(Op::sinh, times_i(a)));
       case Op::tan: return over_i(in_pairs(Op::tanh, times_i(a)));
       case Op::atan: return over_i(in_pairs(Op::atanh, times_i(a)));
@@ -167,8 +167,6 @@ class Lowerer {
       case Op::exp2: return in_pairs(Op::exp, scaled(a, std::numbers::ln2));
       case Op::log2: return scaled(in_pairs(Op::log, a), std::numbers::log2e);
       case Op::log10: return scaled(in_pairs(Op::log, a), std::numbers::log10e);
-      case Op::log1p:
-        return in_pairs(Op::log, {dtype_, {emit(Op::add, a.real, number(1)), a.imag}});
       default: return in_pairs(op, a, b);
     }
   }

@@ -1,4 +1,6 @@
 // The public functions that reduce or accumulate.
+#include <numbers>
+
 #include "array/backlog.h"
 #include "base/errors.h"
 
@@ -47,20 +49,66 @@ Array scaled_sum(const Array& array, Over over, double divisor) {
   return quotient.dtype() == dtype ? quotient : quotient.astype(dtype);
 }
 
-}  // namespace
+constexpr Function scaled_multiply{"multiply", 2, Rule::same, formula::Op::scaled_multiply, true};
 
-Array reduce(Reduction reduction, const Array& array, const Over& over) {
-  if (reduction == Reduction::mean)
-    return scaled_sum(array, over, static_cast<double>(count_over(array, over)));
+DType widest_of(DType dtype) {
+  return is_integral(dtype) ? dtype : promote(std::array{dtype, DType::float64});
+}
+
+Array log_modulus(const Array& array) {
+  if (kind_of(array.dtype()) == Kind::complex)
+    return arrays::apply("log", {array.astype(DType::complex128)}).astype(DType::float64);
+  return arrays::apply("log", {arrays::apply("absolute", {array.astype(DType::float64)})});
+}
+
+// Factors are grouped in another order than NumPy's, and a group may overflow where no running
+// product does: the even elements of [2, 0.5, 2, 0.5, ...]. So products drop powers of a scale, and
+// the sum of the factors' logarithms tells how many were dropped.
+Array unscaled(const Array& product, const Array& logarithms, DType dtype) {
+  constexpr double bits = formula::product_scale_bits;
+  constexpr double most_dropped = 5;  // the result is 0 or infinite from here on
+  const Array dropped =
+      arrays::apply("rint", {(logarithms - log_modulus(product)) / (bits * std::numbers::ln2)});
+  const Array bounded =
+      arrays::apply("minimum", {arrays::apply("maximum", {dropped, -most_dropped}), most_dropped});
+  const Array third = arrays::apply("exp2", {bounded * (bits / 3)});
+  const Array is_regular = arrays::apply("isfinite", {logarithms});
+  return arrays::apply("where", {is_regular, product * third * third * third, product})
+      .astype(dtype);
+}
+
+// A recursive scan: the scan of the pairs gives the odd positions, from which the even ones follow.
+// Pairs are kept in the widest type, since they may round or overflow where running results do not.
+Array scan(const Function& function, const Array& array, int axis, DType dtype) {
+  const Index extent = array.shape()[axis];
+  if (extent < 2) return array.astype(dtype);
+  const bool is_exact = function.op == formula::Op::minimum || function.op == formula::Op::maximum;
+  const DType wide = is_exact ? dtype : widest_of(dtype);
+  const auto along = [&](const Array& whole, Index start, Index stop, Index step) {
+    std::vector<Slice> index(axis + 1);
+    index[axis] = {start, stop, step};
+    return whole[index];
+  };
+  const auto join = [&](const Array& a, const Array& b, const Array& out) {
+    submit({current_context(), &function, wide, {view_of(a), view_of(b)}, view_of(out)});
+    return out;
+  };
+  const Array seconds = along(array, 1, extent, 2);
+  const Array odd =
+      scan(function, join(along(array, 0, extent - 1, 2), seconds, empty(seconds.shape(), wide)),
+           axis, wide);
+  Array result = empty(array.shape(), dtype);
+  along(result, 0, 1, 1).assign(along(array, 0, 1, 1));
+  along(result, 1, extent, 2).assign(odd);
+  join(along(odd, 0, (extent - 1) / 2, 1), along(array, 2, extent, 2), along(result, 2, extent, 2));
+  return result;
+}
+
+// One reduction step. A product of floats comes out scaled.
+Array folded(Reduction reduction, const Array& array, const Over& over) {
   const char* name = reduction_names.at(static_cast<size_t>(reduction));
   const AxisSet reduced = axes_of(over, array.rank());
   const bool finds_position = reduction >= Reduction::argmin;
-  if (finds_position && kind_of(array.dtype()) == Kind::complex) {
-    // A register pair has no room for a position beside a complex number.
-    const Reduction extreme = reduction == Reduction::argmin ? Reduction::min : Reduction::max;
-    const Array is_it = arrays::apply("equal", {array, reduce(extreme, array, {over.axes, true})});
-    return reduce(Reduction::argmax, is_it + arrays::apply("isnan", {array}), over);
-  }
   const DType dtype = reduced_type(reduction, array.dtype(), over);
   const Array result = ArrayAccess::wrap(
       new_view(only(array.shape(), ~reduced), finds_position ? DType::int64 : dtype));
@@ -89,6 +137,26 @@ Array reduce(Reduction reduction, const Array& array, const Over& over) {
   return result.reshape(shape);
 }
 
+}  // namespace
+
+Array reduce(Reduction reduction, const Array& array, const Over& over) {
+  if (reduction == Reduction::mean)
+    return scaled_sum(array, over, static_cast<double>(count_over(array, over)));
+  if (reduction >= Reduction::argmin && kind_of(array.dtype()) == Kind::complex) {
+    // A register pair has no room for a position beside a complex number.
+    const Reduction extreme = reduction == Reduction::argmin ? Reduction::min : Reduction::max;
+    const Array is_it = arrays::apply("equal", {array, reduce(extreme, array, {over.axes, true})});
+    return reduce(Reduction::argmax, is_it + arrays::apply("isnan", {array}), over);
+  }
+  const DType dtype = reduced_type(reduction, array.dtype(), over);
+  if (reduction != Reduction::prod || is_integral(dtype)) return folded(reduction, array, over);
+  const Array factors = array.astype(dtype);
+  const Array logarithms =
+      folded(Reduction::sum, log_modulus(factors), {over.axes, over.keep_axes});
+  return unscaled(folded(reduction, factors, {over.axes, over.keep_axes, widest_of(dtype)}),
+                  logarithms, dtype);
+}
+
 Array variance(const Array& array, const Over& over, double correction) {
   const Array deviation = array - reduce(Reduction::mean, array, {over.axes, true, over.dtype});
   const bool is_complex = kind_of(deviation.dtype()) == Kind::complex;
@@ -99,29 +167,17 @@ Array variance(const Array& array, const Over& over, double correction) {
                     std::max(static_cast<double>(count_over(array, over)) - correction, 0.0));
 }
 
-// A recursive scan: the scan of the pairs gives the odd positions, from which the even ones follow.
 Array accumulate(std::string_view function, const Array& array, int axis) {
   if (function != "add" && function != "multiply" && function != "minimum" &&
       function != "maximum") {
     fail_value("accumulate is not covered for ", function, ".");
   }
   axis = checked_axis(axis, array.rank());
-  const Index extent = array.shape()[axis];
-  if (extent < 2) return array.astype(array.dtype());
-  const auto along = [&](const Array& whole, Index start, Index stop, Index step) {
-    std::vector<Slice> index(axis + 1);
-    index[axis] = {start, stop, step};
-    return whole[index];
-  };
-  const Array odd = accumulate(
-      function,
-      arrays::apply(function, {along(array, 0, extent - 1, 2), along(array, 1, extent, 2)}), axis);
-  Array result = empty(array.shape(), array.dtype());
-  along(result, 0, 1, 1).assign(along(array, 0, 1, 1));
-  along(result, 1, extent, 2).assign(odd);
-  arrays::apply(function, {along(odd, 0, (extent - 1) / 2, 1), along(array, 2, extent, 2)},
-                along(result, 2, extent, 2));
-  return result;
+  const DType dtype = array.dtype();
+  if (function != "multiply" || is_integral(dtype))
+    return scan(find_function(function), array, axis, dtype);
+  const Array logarithms = scan(find_function("add"), log_modulus(array), axis, DType::float64);
+  return unscaled(scan(scaled_multiply, array, axis, widest_of(dtype)), logarithms, dtype);
 }
 
 }  // namespace einfold::arrays

@@ -25,6 +25,7 @@ enum class Op : std::uint8_t {
   to_integer, to_single, to_real, round_to_float16, round_to_bfloat16,
   less, less_equal, equal, not_equal, signbit,
   add, subtract, multiply, divide, floor_divide, remainder, fmod, power,
+  scaled_multiply,  // the product, but for a power of `product_scale` that keeps it in range
   minimum, maximum, fmin, fmax,
   bit_and, bit_or, bit_xor, shift_left, shift_right,
   negative, absolute, sign, floor, ceil, trunc, rint,
@@ -36,6 +37,9 @@ enum class Op : std::uint8_t {
 // clang-format on
 
 using Word = std::uint64_t;
+
+inline constexpr int product_scale_bits = 600;
+inline constexpr double product_scale = 0x1p600;
 
 inline constexpr int most_registers = 40;
 inline constexpr int most_constants = 48;

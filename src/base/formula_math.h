@@ -75,6 +75,12 @@ EINFOLD_ELEMENT Word random_bits(Word counter, Word key, Word stream) {
   return x0 | (x1 << 32U);
 }
 
+// Brings a magnitude between 2^-500 and 2^500, where the product of any two is a normal number.
+EINFOLD_ELEMENT double scale_for(double size) {
+  const double upward = size < 0x1p-500 ? product_scale : 1;
+  return size > 0x1p500 ? 1 / product_scale : upward;
+}
+
 // Cheap operations get loops of their own. Each visit_ function below calls visit(T{}, function)
 // and returns true if `op` is among its operations.
 template <class T, class Visit>
@@ -121,7 +127,12 @@ EINFOLD_ELEMENT bool visit_floating(Op op, const Visit& visit) {
 // Signed integers wrap, so they are unsigned wherever the bits come out the same.
 template <class Visit>
 EINFOLD_ELEMENT bool visit_basic(Op op, Type type, const Visit& visit) {
-  if (type == Type::real) return visit_floating<double>(op, visit);
+  if (type == Type::real) {
+    if (op != Op::scaled_multiply) return visit_floating<double>(op, visit);
+    return visit(double{}, [](double x, double y) {
+      return (x * scale_for(std::fabs(x))) * (y * scale_for(std::fabs(y)));
+    });
+  }
   if (type == Type::single) return visit_floating<float>(op, visit);
   switch (op) {
     case Op::bit_and: return visit(Word{}, [](Word x, Word y) { return x & y; });
