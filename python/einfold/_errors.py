@@ -3,6 +3,7 @@
 import numpy as np
 
 AxisError = getattr(np, "exceptions", np).AxisError
+ComplexWarning = getattr(np, "exceptions", np).ComplexWarning
 
 
 class BudgetError(MemoryError):

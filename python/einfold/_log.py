@@ -10,7 +10,7 @@ _INFO = 2
 
 
 def _levels_to_caller() -> int:
-    """The stack level, seen from `handle`, of the first frame outside the package."""
+    """The stack level, seen from `warn`, of the first frame outside the package."""
     frame: FrameType | None = sys._getframe(1)
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "einfold":
@@ -19,9 +19,13 @@ def _levels_to_caller() -> int:
     return level
 
 
+def warn(text: str, category: type[Warning] = RuntimeWarning) -> None:
+    warnings.warn(text, category, stacklevel=_levels_to_caller())
+
+
 def handle(level: int, text: str) -> None:
     if level == _WARNING:
-        warnings.warn(text, RuntimeWarning, stacklevel=_levels_to_caller())
+        warn(text)
         return
     import logging  # it takes 10 ms, and few runs log
 

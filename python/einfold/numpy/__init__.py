@@ -5,6 +5,7 @@ elementwise operations and reductions run as one pass. What is not covered raise
 names it.
 """
 
+import math as _math
 import sys as _sys
 from collections.abc import Callable
 from types import FunctionType
@@ -16,6 +17,7 @@ from einfold._overrides import OVERRIDES
 from einfold.numpy import (
     _creation,
     _elementwise,
+    _errstate,
     _indexing,
     _products,
     _reductions,
@@ -23,7 +25,7 @@ from einfold.numpy import (
     linalg,
     random,
 )
-from einfold.numpy._array import as_array, ndarray
+from einfold.numpy._array import as_array, checked_axes, ndarray
 from einfold.numpy._coverage import NotCoveredError, covering, missing, not_covered
 
 _FUNCTIONS: dict[str, Any] = {
@@ -44,14 +46,17 @@ _SHARED = """
     complex128 int_ intp uint uintp intc half single double csingle cdouble
     generic number integer signedinteger unsignedinteger inexact floating complexfloating
     dtype finfo iinfo isdtype issubdtype promote_types broadcast_shapes ndindex
-    errstate geterr seterr get_printoptions printoptions set_printoptions exceptions
+    geterr get_printoptions printoptions set_printoptions exceptions
 """.split()  # noqa: SIM905
 
 
 def _on_types(function: Callable[..., Any]) -> Callable[..., Any]:
+    def stand_in(x: Any) -> Any:
+        return _numpy.empty(1, x.dtype) if isinstance(x, ndarray) else x
+
     def call(*arguments: Any, **keywords: Any) -> Any:
-        stand_ins = (_numpy.empty(1, x.dtype) if isinstance(x, ndarray) else x for x in arguments)
-        return function(*stand_ins, **keywords)
+        named = {name: stand_in(x) for name, x in keywords.items()}
+        return function(*map(stand_in, arguments), **named)
 
     return call
 
@@ -64,17 +69,23 @@ def ndim(a: Any) -> int:
     return len(shape(a))
 
 
-def size(a: Any, axis: int | None = None) -> int:
-    return int(_numpy.prod(shape(a), dtype=object) if axis is None else shape(a)[axis])
+def size(a: Any, axis: Any = None) -> int:
+    extents = shape(a)
+    axes = range(len(extents)) if axis is None else checked_axes(axis, len(extents))
+    return _math.prod(extents[each] for each in axes)
 
 
 def isscalar(element: Any) -> Any:
     if isinstance(element, ndarray):
-        return element._is_result and not element.ndim
+        return element._is_scalar
     return _numpy.isscalar(element)
 
 
 def may_share_memory(a: Any, b: Any) -> Any:
+    if not (isinstance(a, ndarray) or isinstance(b, ndarray)):
+        return _numpy.may_share_memory(a, b)
+    if isinstance(a, _numpy.ndarray) or isinstance(b, _numpy.ndarray):
+        a, b = _creation.from_dlpack(a), _creation.from_dlpack(b)
     return as_array(a)._handle.may_overlap(as_array(b)._handle)
 
 
@@ -123,6 +134,7 @@ def _add_methods() -> None:
 _add_methods()
 OVERRIDES[ndarray] = {"einsum": _products.einsum, "factorize": linalg._factorize}
 _FUNCTIONS |= {name: getattr(_numpy, name) for name in _SHARED if hasattr(_numpy, name)}
+_FUNCTIONS |= {"errstate": _errstate.errstate, "seterr": _errstate.seterr}
 _FUNCTIONS |= {
     name: _on_types(getattr(_numpy, name))
     for name in ("can_cast", "iscomplexobj", "isrealobj", "result_type")

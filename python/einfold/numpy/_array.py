@@ -10,11 +10,12 @@ import numpy as np
 
 from einfold import _core
 from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, STORE, exported
-from einfold._errors import AxisError
+from einfold._errors import AxisError, ComplexWarning
+from einfold._log import warn
 from einfold._options import _in_force, file_name, to_core
 from einfold._report import latest
 from einfold._stores import Store, operand_store
-from einfold.numpy._coverage import missing, not_covered
+from einfold.numpy._coverage import NotCoveredError, missing, not_covered
 
 native: Any = _core.arrays
 native.follow_options(_in_force, to_core)
@@ -30,13 +31,14 @@ _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 _HOMES = (("cpu", 1), ("file", 1), ("cuda", 2), ("sim", 1), ("hip", 10))
 
 
-def checked_order(order: Any, array: "ndarray") -> str:
-    """One of "C", "F" and "K"."""
+def checked_order(order: Any, model: Any = None) -> str:
+    """One of "C", "F" and "K". "A" stands for the order of `model`."""
     letter = "C" if order is None else str(order).upper()
     if letter not in ("C", "F", "A", "K"):
         raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
     if letter == "A":
-        return "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+        is_fortran = model is not None and model.flags.f_contiguous
+        return "F" if is_fortran and not model.flags.c_contiguous else "C"
     return letter
 
 
@@ -48,7 +50,7 @@ def number_of(dtype: Any) -> int:
 
 
 def shape_of(shape: Any) -> Shape:
-    if isinstance(shape, tuple | list) or getattr(shape, "shape", ()) != ():
+    if isinstance(shape, tuple | list | range) or getattr(shape, "shape", ()) != ():
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
 
@@ -57,6 +59,18 @@ def checked_axis(axis: Any, rank: int) -> int:
     if not -rank <= operator.index(axis) < rank:
         raise AxisError(axis, rank)
     return int(operator.index(axis) % rank)
+
+
+def checked_axes(axis: Any, rank: int) -> list[int]:
+    axes = [checked_axis(each, rank) for each in shape_of(axis)]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"an axis is repeated in {axis}.")
+    return axes
+
+
+def note_lost_parts(source: np.dtype[Any], target: Any) -> None:
+    if source.kind == "c" and np.dtype(target).kind not in "bc":
+        warn(f"a cast to {np.dtype(target)} discards the imaginary parts.", ComplexWarning)
 
 
 def note_report() -> None:
@@ -86,9 +100,25 @@ class ndarray:
     __module__ = "einfold.numpy"
     __array_priority__ = 100
 
-    def __init__(self, handle: Any, is_result: bool = False) -> None:
+    def __init__(
+        self, handle: Any = None, is_result: bool = False, *more: Any, **named: Any
+    ) -> None:
+        if type(handle) is not native.Array:
+            raise NotCoveredError(
+                "einfold.numpy.ndarray cannot be called. Use empty(shape, dtype), or asarray()."
+            )
         self._handle = handle
         self._is_result = is_result
+
+    @property
+    def _is_scalar(self) -> bool:
+        return self._is_result and not self._handle.rank
+
+    def _viewed(self, handle: Any) -> "ndarray":
+        """The array for a view of this one. A scalar never changes, so its views are copies."""
+        if self._is_scalar:
+            return ndarray(handle.astype(handle.dtype), True)
+        return ndarray(handle)
 
     @property
     def shape(self) -> Shape:
@@ -144,7 +174,7 @@ class ndarray:
     def flat(self) -> "ndarray":
         if not self.flags.c_contiguous:
             raise not_covered("flat of an array that is not contiguous")
-        return _Flat(self._handle.reshape((self.size,)))
+        return _Flat(self.reshape(self.size)._handle)
 
     @flat.setter
     def flat(self, values: Any) -> None:
@@ -155,7 +185,7 @@ class ndarray:
 
     @property
     def T(self) -> "ndarray":
-        return ndarray(self._handle.transpose(range(self.ndim - 1, -1, -1)))
+        return self._viewed(self._handle.transpose(range(self.ndim - 1, -1, -1)))
 
     @property
     def mT(self) -> "ndarray":
@@ -167,7 +197,7 @@ class ndarray:
 
     @real.setter
     def real(self, value: Any) -> None:
-        self._handle.real().assign(operand(value))
+        self.real[...] = value
 
     @property
     def imag(self) -> "ndarray":
@@ -175,17 +205,22 @@ class ndarray:
 
     @imag.setter
     def imag(self, value: Any) -> None:
-        self._handle.imag().assign(operand(value))
+        if self.dtype.kind != "c":
+            raise TypeError(f"an array of {self.dtype} has no imaginary part to set.")
+        self.imag[...] = value
 
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
     ) -> "ndarray":
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"cannot cast {self.dtype} to {np.dtype(dtype)} under {casting!r}.")
-        if not copy and self.dtype == dtype:
+        if order != "K":
+            order = checked_order(order, self)
+        if not copy and self.dtype == dtype and (order == "K" or self.flags[order]):
             return self
-        if order != "K" and checked_order(order, self) == "F":
+        if order == "F":
             return self.T.astype(dtype).T
+        note_lost_parts(self.dtype, dtype)
         return ndarray(self._handle.astype(number_of(dtype)), self._is_result)
 
     def copy(self, order: str = "C") -> "ndarray":
@@ -194,10 +229,11 @@ class ndarray:
     def view(self, dtype: Any = None) -> "ndarray":
         if dtype is not None and dtype != self.dtype:
             raise not_covered("a view with another element type")
-        return ndarray(self._handle)
+        return self._viewed(self._handle)
 
     def fill(self, value: Any) -> None:
-        self._handle.assign(operand(value))
+        if not self._is_scalar:
+            self._handle.assign(operand(element(value, self.dtype)))
 
     def item(self, *index: Any) -> Any:
         if not index:
@@ -332,7 +368,7 @@ class ndarray:
                 ends = (slice(edge + 1), slice(extent - edge, None))
                 handles = [part[(slice(None),) * axis + (end,)]._handle for end in ends]
                 part = ndarray(native.concatenate(handles, axis))
-        return part._value() if self._is_result and not self.ndim else part.__array__()
+        return part._value() if self._is_scalar else part.__array__()
 
     def _text(self, show: Callable[[Any], str]) -> str:
         shown = self._shown()
@@ -416,6 +452,49 @@ def operand(source: Any) -> Any:
     return as_array(source)._handle
 
 
+def number_or_array(source: Any) -> Any:
+    """A number stays as it is, so that one of Python's still takes the other operands' type."""
+    is_number = isinstance(source, int | float | complex | np.number | np.bool_)
+    return source if is_number else as_array(source)
+
+
+def common_type(*operands: Any) -> np.dtype[Any]:
+    return np.result_type(*(getattr(x, "dtype", x) for x in operands))
+
+
+def inexact(source: Any) -> Any:
+    """An array of floats or complex numbers. Integers become float64."""
+    array = as_array(source)
+    return array if array.dtype.kind in "fc" else array.astype(float)
+
+
+def widened(array: ndarray) -> Any:
+    """NumPy keeps the intermediates of many functions on float16 in float32."""
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+def element(value: Any, dtype: np.dtype[Any]) -> Any:
+    """One value as an element of this type, with NumPy's errors for one that does not fit."""
+    if isinstance(value, ndarray):
+        if value.ndim:
+            raise ValueError(f"one value is needed, not an array of shape {value.shape}.")
+        if np.can_cast(value.dtype, dtype, "safe" if dtype.kind in "iu" else "same_kind"):
+            return value.astype(dtype, copy=False)  # it fits, so it need not be computed yet
+        value = value._value()
+    cell = np.empty(1, dtype)
+    cell.fill(value)
+    return cell[0]
+
+
+def check_target(target: Any, name: str) -> None:
+    has_dtype = isinstance(getattr(target, "dtype", None), np.dtype)
+    if not (has_dtype and hasattr(target, "__setitem__")):
+        raise TypeError(
+            f"`{name}` is written to, so it must be an array of einfold.numpy or of NumPy, "
+            f"not a {type(target).__name__}."
+        )
+
+
 def dtype_beside(out: Any, *arrays: ndarray) -> Any:
     """The type in which NumPy sums these if `out` is an array, and otherwise None."""
     target = out[0] if isinstance(out, tuple) else out
@@ -437,6 +516,8 @@ def deliver(result: ndarray, out: Any, casting: Any = "same_kind") -> Any:
     if isinstance(out, str | os.PathLike):
         native.save(file_name(out), result._handle)
         return out
+    if not is_store(out):
+        check_target(out, "out")
     target = STORE.prepare_out(out) if is_store(out) else out
     if target.shape != result.shape:
         raise ValueError(f"`out` has shape {out.shape}, but the result has shape {result.shape}.")

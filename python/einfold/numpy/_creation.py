@@ -10,21 +10,33 @@ from typing import Any
 import numpy as np
 
 from einfold._adapters import ADAPTER_OF_TYPE
+from einfold._log import warn
 from einfold._options import file_name, merged
 from einfold._ranks import Ranks, Shard
 from einfold.numpy._array import (
     as_array,
+    checked_order,
+    common_type,
     export,
     native,
     ndarray,
     note_report,
     number_of,
-    operand,
+    number_or_array,
     shape_of,
 )
 from einfold.numpy._coverage import not_covered
-from einfold.numpy._elementwise import call
-from einfold.numpy._shapes import _with_rank, broadcast_arrays, diagonal, reshape, stack
+from einfold.numpy._elementwise import call, where
+from einfold.numpy._indexing import copyto
+from einfold.numpy._shapes import (
+    _with_rank,
+    broadcast_arrays,
+    diagonal,
+    expand_dims,
+    moveaxis,
+    reshape,
+    stack,
+)
 
 __all__ = [
     *("arange", "array", "asanyarray", "asarray", "ascontiguousarray", "asnumpy", "astype", "copy"),
@@ -34,17 +46,34 @@ __all__ = [
 ]
 
 
+def _note_device(device: Any) -> None:
+    """The options decide where arrays rest, so `device` can only agree with them."""
+    if device is None or device == "file":
+        return
+    home = empty(1).device
+    if str(device) not in (home, home.partition(":")[0]):
+        warn(
+            f"device={device!r} has no effect: new arrays go to {home}, where they fit. "
+            "Choose with einfold.options(devices=...)."
+        )
+
+
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, device: Any = None
 ) -> ndarray:
-    """Another library's array is copied, unless `copy` is False. `device` changes nothing."""
+    """Another library's array is copied, unless `copy` is False."""
+    _note_device(device)
     result = from_dlpack(a) if copy is False else as_array(a, dtype)
     if copy is False and dtype is not None and result.dtype != dtype:
         raise ValueError(f"a change from {result.dtype} to {np.dtype(dtype)} takes a copy.")
-    if order in ("C", "F") and not getattr(result.flags, f"{order.lower()}_contiguous"):
-        return result.copy(order)
-    is_scalar = result._is_result and not result.ndim
-    return result.copy().view() if (copy and result is a) or is_scalar else result
+    letter = "K" if order is None else checked_order(order, result)
+    if letter != "K" and str(order).upper() != "A" and not result.flags[letter]:
+        if copy is False:
+            raise ValueError(f"a change to the order {order!r} takes a copy.")
+        return result.copy(letter)
+    if result._is_scalar:
+        return result[...]  # type: ignore[no-any-return]
+    return result.copy(letter) if copy and result is a else result
 
 
 asanyarray = asarray
@@ -85,6 +114,7 @@ def to_shard(a: Any) -> Shard:
 
 def from_dlpack(x: Any, *, copy: bool | None = None, device: Any = None) -> ndarray:
     """An array in the other library's memory. Operations on it are never deferred."""
+    _note_device(device)
     if copy or isinstance(x, ndarray):
         return asarray(x, copy=copy)
     adapter = ADAPTER_OF_TYPE[type(x)]
@@ -94,7 +124,8 @@ def from_dlpack(x: Any, *, copy: bool | None = None, device: Any = None) -> ndar
 
 
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> ndarray:
-    if order == "F":
+    _note_device(device)
+    if checked_order(order) == "F":
         return empty(shape_of(shape)[::-1], dtype).T
     return ndarray(native.empty(shape_of(shape), number_of(dtype)))
 
@@ -102,19 +133,18 @@ def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 ) -> ndarray:
-    if dtype is None:
-        dtype = getattr(fill_value, "dtype", None) or np.asarray(fill_value).dtype
-    result = empty(shape, dtype, order)
-    result._handle.assign(operand(fill_value))
+    value = number_or_array(fill_value)
+    result = empty(shape, common_type(value) if dtype is None else dtype, order, device=device)
+    copyto(result, value, "unsafe")
     return result
 
 
 def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> ndarray:
-    return full(shape, 0, np.dtype(dtype), order)
+    return full(shape, 0, np.dtype(dtype), order, device=device)
 
 
 def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> ndarray:
-    return full(shape, 1, np.dtype(dtype), order)
+    return full(shape, 1, np.dtype(dtype), order, device=device)
 
 
 def empty_like(
@@ -122,7 +152,10 @@ def empty_like(
 ) -> ndarray:
     model = prototype if isinstance(prototype, ndarray | np.ndarray) else as_array(prototype)
     return empty(
-        model.shape if shape is None else shape, model.dtype if dtype is None else dtype, order
+        model.shape if shape is None else shape,
+        model.dtype if dtype is None else dtype,
+        checked_order(order, model),
+        device=device,
     )
 
 
@@ -135,21 +168,21 @@ def full_like(
     shape: Any = None,
     device: Any = None,
 ) -> ndarray:
-    result = empty_like(a, dtype, order, shape=shape)
-    result.fill(fill_value)
+    result = empty_like(a, dtype, order, shape=shape, device=device)
+    copyto(result, fill_value, "unsafe")
     return result
 
 
 def zeros_like(
     a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
 ) -> ndarray:
-    return full_like(a, 0, dtype, order, shape=shape)
+    return full_like(a, 0, dtype, order, shape=shape, device=device)
 
 
 def ones_like(
     a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
 ) -> ndarray:
-    return full_like(a, 1, dtype, order, shape=shape)
+    return full_like(a, 1, dtype, order, shape=shape, device=device)
 
 
 def _counting(*shape: int) -> Any:
@@ -168,13 +201,23 @@ def arange(
         start, stop = 0, start
     if dtype is None:
         dtype = np.result_type(np.intp, *(np.asarray(x).dtype for x in (start, stop, step)))
-    start, stop, step = (np.asarray(x).item() for x in (start, stop, step))
-    is_whole = isinstance(start + stop + step, int)
-    count = max(-((start - stop) // step) if is_whole else math.ceil((stop - start) / step), 0)
+    if any(map(np.iscomplexobj, (start, stop, step))):
+        raise not_covered("arange of complex numbers")
+    if all(np.asarray(x).dtype.kind in "biu" for x in (start, stop, step)):
+        start, stop, step = int(start), int(stop), int(step)
+        count = max(-((start - stop) // step), 0)
+    else:
+        reaches_start = start < stop if step > 0 else start > stop
+        count = max(math.ceil((stop - start) / step), int(reaches_start))
+    if np.dtype(dtype).kind == "b" and count > 2:
+        raise TypeError(f"a range of booleans has at most 2 elements, not {count}.")
     # As NumPy does, it takes the step from the first two elements.
-    ends = np.array([start, start + step if count > 1 else start]).astype(dtype)
+    ends = np.zeros(2, dtype)
+    for number in range(min(count, 2)):
+        ends[number:] = start + step if number else start
     ends = ends.astype(np.result_type(ends, np.float32) if ends.dtype.kind == "f" else ends.dtype)
-    return full(count, _counting(count).astype(ends.dtype) * np.diff(ends)[0] + ends[0], dtype)
+    values = _counting(count).astype(ends.dtype) * np.diff(ends)[0] + ends[0]
+    return full(count, values, dtype, device=device)
 
 
 def linspace(
@@ -184,30 +227,53 @@ def linspace(
     endpoint: bool = True,
     retstep: bool = False,
     dtype: Any = None,
+    axis: int = 0,
     *,
     device: Any = None,
 ) -> Any:
-    start, stop, num = _number(start), _number(stop), operator.index(num)
-    if np.ndim(start) or np.ndim(stop):
-        raise not_covered("linspace between arrays")
+    _note_device(device)
+    num = operator.index(num)
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
-    kind = np.result_type(start, stop, 1.0)
-    first, last = kind.type(start), kind.type(stop)
+    ends = [number_or_array(x) for x in (start, stop)]
+    kind = common_type(*ends, 1.0)
+    # Between numbers, the step is a number too, and is found on the host.
+    first, last = (x.astype(kind) if np.ndim(x) else kind.type(_number(x)) for x in ends)
+    choose: Any = where if first.ndim or last.ndim else np.where
+    with np.errstate(invalid="ignore"):  # equal infinities span nothing
+        span = choose(first == last, kind.type(0), last - first)[()]
+    places = _counting(num, *[1] * span.ndim)
     gaps = num - 1 if endpoint else num
-    step = (last - first) / gaps if gaps > 0 else math.nan
-    result = _counting(num).astype(kind) * (step if gaps > 0 else 0) + first
+    step = span / gaps if gaps > 0 else math.nan
+    if gaps <= 0:
+        offsets = places.astype(kind) * span
+    elif np.any(step == 0):  # the step may have underflowed
+        offsets = places.astype(kind) / gaps * span
+    else:
+        offsets = places.astype(kind) * step
+    result = offsets + first
     if endpoint and num > 1:
-        result = call("where", _counting(num) == num - 1, last, result)
+        result = where(places == num - 1, last, result)
     if dtype is not None:
         result = (call("floor", result) if np.dtype(dtype).kind in "iu" else result).astype(dtype)
+    result = moveaxis(result, 0, axis)
     return (result, step) if retstep else result
 
 
 def logspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> ndarray:
-    return as_array(base ** linspace(start, stop, num, endpoint), dtype)
+    if np.ndim(base):
+        rank = max(map(np.ndim, (start, stop, base)))
+        start, stop, base = (_with_rank(x, rank) for x in (start, stop, base))
+        base = expand_dims(base, axis)
+    return as_array(call("power", base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 
 def _above_diagonal(rows: int, columns: int) -> Any:
@@ -218,7 +284,7 @@ def eye(
     N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, device: Any = None
 ) -> ndarray:
     shape = (N, N if M is None else M)
-    return full(shape, _above_diagonal(*shape) == k, np.dtype(dtype))
+    return full(shape, _above_diagonal(*shape) == k, np.dtype(dtype), device=device)
 
 
 def identity(n: int, dtype: Any = None) -> ndarray:
@@ -274,7 +340,7 @@ class _Grid:
     def __getitem__(self, key: Any) -> Any:
         lines = [
             linspace(part.start or 0, part.stop, int(abs(part.step)))
-            if isinstance(part.step, complex)
+            if np.iscomplexobj(part.step)
             else arange(part.start or 0, part.stop, part.step)
             for part in (key if isinstance(key, tuple) else (key,))
         ]
@@ -293,7 +359,7 @@ def _grids(shape: Any, dtype: Any) -> tuple[ndarray, ...]:
 
 
 def indices(dimensions: Any, dtype: Any = int) -> Any:
-    return stack(_grids(dimensions, dtype))
+    return stack(_grids(dimensions, dtype)) if len(dimensions) else empty(0, dtype)
 
 
 def fromfunction(

@@ -1,12 +1,26 @@
 """Elementwise functions, and the operators that stand for them."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import as_array, deliver, dtype_beside, native, ndarray, operand
+from einfold.numpy._array import (
+    as_array,
+    check_target,
+    checked_order,
+    common_type,
+    deliver,
+    dtype_beside,
+    inexact,
+    native,
+    ndarray,
+    number_or_array,
+    operand,
+    widened,
+)
 from einfold.numpy._coverage import missing, not_covered
 
 __all__ = [
@@ -21,6 +35,22 @@ _REDUCTIONS |= {"logical_and": "all", "logical_or": "any"}
 
 def call(name: str, *operands: Any) -> Any:
     return ndarray(native.apply(name, [operand(x) for x in operands]), True)
+
+
+def _for_loop(name: str, *operands: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    """The operands in the types that NumPy's function computes in, for a result of `dtype`."""
+    values = [np.bool_(x) if type(x) is bool else number_or_array(x) for x in operands]
+    *dtypes, result = getattr(np, name, np.cbrt).resolve_dtypes(  # erf has the loops of cbrt
+        (*(getattr(x, "dtype", type(x)) for x in values), None),
+        signature=(*[None] * len(values), None if dtype is None else np.dtype(dtype)),
+        casting=casting,
+    )
+    if result.kind == "b" and all(each.kind != "b" for each in dtypes):
+        return values  # integers are compared exactly, whatever their range
+    return [
+        x.astype(each, copy=False) if hasattr(x, "dtype") else each.type(x)
+        for x, each in zip(values, dtypes, strict=True)
+    ]
 
 
 class ufunc:
@@ -54,19 +84,17 @@ class ufunc:
             (out,) = out
         if out is None and where is True and self._numpys and all(map(np.isscalar, operands)):
             return self._numpys(*operands, dtype=dtype, casting=casting)
-        if dtype is not None and call(self.__name__, *operands).dtype != dtype:
-            operands = tuple(
-                as_array(x, dtype)
-                if type(x) in (int, bool)
-                else as_array(x).astype(dtype, "K", casting)
-                for x in operands
-            )
+        if dtype is not None or casting != "same_kind":
+            operands = _for_loop(self.__name__, *operands, dtype=dtype, casting=casting)
         if isinstance(out, ndarray) and where is True and casting == "same_kind":
             native.apply_into(self.__name__, [operand(x) for x in operands], out._handle)
             return out
         result = call(self.__name__, *operands)
         if out is None:
-            return result if where is True else call("where", where, result, False)
+            if where is not True:
+                result = call("where", where, result, False)
+            return result.copy("F") if order != "K" and checked_order(order) == "F" else result
+        check_target(out, "out")
         result = result.astype(out.dtype, "K", casting)
         if where is not True:
             result = call("where", where, result, out)
@@ -111,7 +139,7 @@ def _binary(name: str, is_reflected: bool) -> Callable[[ndarray, Any], Any]:
         if type(other) is not ndarray:
             if other is None and name in ("equal", "not_equal"):
                 return call("where", False, self.astype(bool), name == "not_equal")
-            is_count = name == "multiply" and self._is_result and not self.ndim
+            is_count = name == "multiply" and self._is_scalar
             if _yields_to(other) or (is_count and isinstance(other, list | tuple)):
                 return NotImplemented
         pair = (operand(other), self._handle) if is_reflected else (self._handle, operand(other))
@@ -122,7 +150,7 @@ def _binary(name: str, is_reflected: bool) -> Callable[[ndarray, Any], Any]:
 
 def _in_place(name: str) -> Callable[[ndarray, Any], Any]:
     def method(self: ndarray, other: Any) -> Any:
-        if self._is_result and not self.ndim:
+        if self._is_scalar:
             return NotImplemented
         native.apply_into(name, (self._handle, operand(other)), self._handle)
         return self
@@ -167,15 +195,18 @@ def where(condition: Any, *choices: Any) -> Any:
         return as_array(condition).nonzero()
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
-    return call("where", condition, *choices)
+    return ndarray(call("where", condition, *choices)._handle)
 
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    choices = [
-        x if type(x) in (int, float, complex) else as_array(x) for x in (*choicelist, default)
-    ]
-    result = as_array(choices[-1], np.result_type(*(getattr(x, "dtype", x) for x in choices)))
-    for condition, choice in reversed(list(zip(condlist, choices[:-1], strict=True))):
+    conditions = [as_array(x) for x in condlist]
+    if not conditions:
+        raise ValueError("select needs at least one condition.")
+    if any(x.dtype != bool for x in conditions):
+        raise TypeError("the conditions of select must be boolean.")
+    choices = [number_or_array(x) for x in (*choicelist, default)]
+    result = as_array(choices[-1], common_type(*choices))
+    for condition, choice in reversed(list(zip(conditions, choices[:-1], strict=True))):
         result = where(condition, choice, result)
     return result
 
@@ -189,25 +220,32 @@ def clip(
     min: Any = None,
     max: Any = None,
 ) -> Any:
-    result = as_array(a).copy()
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError("clip takes `a_min` and `a_max`, or `min` and `max`, but not both.")
+    array = as_array(a)
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
-    limits = np.iinfo(result.dtype) if result.dtype.kind in "iu" else None
-    if low is not None and not (limits and type(low) is int and low <= limits.min):
-        result = call("maximum", result, low)
-    if high is not None and not (limits and type(high) is int and high >= limits.max):
-        result = call("minimum", result, high)
+    if array.dtype.kind in "iu":
+        limits = np.iinfo(array.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    given = (("maximum", low), ("minimum", high))
+    bounds = {name: number_or_array(x) for name, x in given if x is not None}
+    result = call("positive", array.astype(common_type(array, *bounds.values()), copy=False))
+    for name, bound in bounds.items():
+        result = call(name, result, bound)
     return deliver(result, out)
 
 
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x: Any = as_array(a)
-    scale = 10.0 ** abs(decimals)
+    decimals = operator.index(decimals)
+    scale = 10.0 ** abs(decimals) if abs(decimals) <= 308 else math.inf
     if x.dtype.kind in "iu" and decimals >= 0:
-        result = x.copy()
+        result = +x
     elif decimals == 0:
         result = call("rint", x)
     elif x.dtype.kind == "c":
-        result = x.copy()
+        result = +x
         result.real, result.imag = round(x.real, decimals), round(x.imag, decimals)
     else:
         result = (
@@ -227,39 +265,40 @@ def imag(val: Any) -> ndarray:
     return as_array(val).imag
 
 
-def _floats(x: Any) -> Any:
-    array = as_array(x)
-    return array.astype(np.result_type(array.dtype, np.float16), copy=False)
+def _converted_angle(x: Any, factor: float) -> Any:
+    angles = as_array(*_for_loop("deg2rad", x))
+    return (widened(angles) * factor).astype(angles.dtype, copy=False)
 
 
 def deg2rad(x: Any) -> Any:
-    return _floats(x) * (math.pi / 180)
+    return _converted_angle(x, math.pi / 180)
 
 
 def rad2deg(x: Any) -> Any:
-    return _floats(x) * (180 / math.pi)
+    return _converted_angle(x, 180 / math.pi)
 
 
 radians, degrees = deg2rad, rad2deg
 
 
 def angle(z: Any, deg: bool = False) -> Any:
-    result = call("arctan2", imag(z), real(z))
+    array = as_array(z)
+    result = call("arctan2", array.imag if array.dtype.kind == "c" else 0, array.real)
     return rad2deg(result) if deg else result
 
 
 def sinc(x: Any) -> Any:
     y = call("multiply", x, math.pi)
-    return where(y == 0, 1, call("sin", y) / y)
+    return call("where", y == 0, 1, call("sin", y) / y)
 
 
 def heaviside(x1: Any, x2: Any) -> Any:
-    x = _floats(x1)
-    return where(x == 0, x2, where(x < 0, 0, call("sign", x)))
+    x, at_zero = _for_loop("heaviside", x1, x2)
+    return call("where", x == 0, at_zero, call("where", x < 0, 0, call("sign", x)))
 
 
 def float_power(x1: Any, x2: Any) -> Any:
-    return call("power", call("multiply", x1, np.float64(1)), x2)
+    return call("power", *_for_loop("float_power", x1, x2))
 
 
 def polyval(p: Any, x: Any) -> Any:
@@ -271,17 +310,21 @@ def polyval(p: Any, x: Any) -> Any:
 
 
 def isposinf(x: Any) -> Any:
-    return call("equal", x, math.inf)
+    return call("isinf", x) & ~call("signbit", x)
 
 
 def isneginf(x: Any) -> Any:
-    return call("equal", x, -math.inf)
+    return call("isinf", x) & call("signbit", x)
 
 
 def nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
-    result = as_array(x).copy() if copy else as_array(x)
+    if not copy and isinstance(x, np.ndarray):
+        return deliver(nan_to_num(x, True, nan, posinf, neginf), x)
+    result = as_array(x)
+    if copy or result._is_scalar:
+        result = call("positive", result)
     for part in {"f": [result], "c": [result.real, result.imag]}.get(result.dtype.kind, []):
         limits = np.finfo(part.dtype)
         part[...] = select(
@@ -297,8 +340,8 @@ def nan_to_num(
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
-    x, y = (z if type(z) in (int, float, complex) else as_array(z) for z in (a, b))
-    y = y * 1.0
+    x, y, rtol, atol = map(number_or_array, (a, b, rtol, atol))
+    y = inexact(y) if hasattr(y, "dtype") else y if type(y) is complex else float(y)
     near = abs(call("subtract", x, y)) <= atol + rtol * abs(y)
     result = (near & call("isfinite", y)) | call("equal", x, y)
     return result | (call("isnan", x) & call("isnan", y)) if equal_nan else result

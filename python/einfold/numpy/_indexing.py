@@ -6,7 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import as_array, checked_axis, deliver, is_store, native, ndarray, operand
+from einfold.numpy._array import (
+    as_array,
+    check_target,
+    checked_axis,
+    deliver,
+    element,
+    is_store,
+    native,
+    ndarray,
+    note_lost_parts,
+    operand,
+    shape_of,
+)
 from einfold.numpy._elementwise import call, where
 from einfold.numpy._shapes import broadcast_to, moveaxis
 
@@ -16,14 +28,23 @@ __all__ = [
 ]
 
 
+_NUMBERS = (bool, int, float, complex)
+
+
 def flatnonzero(a: Any) -> ndarray:
     return ndarray(native.nonzero(as_array(a)._handle))
+
+
+def _as_indices(indices: Any) -> ndarray:
+    if not hasattr(indices, "dtype"):
+        return as_array(indices, np.intp)
+    return as_array(indices).astype(np.intp, casting="same_kind", copy=False)
 
 
 def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     if not getattr(indices, "ndim", 0):
         return tuple(np.unravel_index(np.asarray(indices), shape))
-    flat = as_array(indices)
+    flat, shape = _as_indices(indices).copy(), shape_of(shape)
     if flat.size and not 0 <= int(flat.min()) <= int(flat.max()) < math.prod(shape):
         raise ValueError(f"an index is out of bounds for an array of shape {tuple(shape)}.")
     return _unraveled(flat, shape)
@@ -45,7 +66,8 @@ def nonzero(a: Any) -> tuple[Any, ...]:
 
 
 def argwhere(a: Any) -> ndarray:
-    return as_array(nonzero(a)).T
+    array = as_array(a)
+    return as_array(nonzero(array)).T if array.ndim else argwhere(array[None])[:, :0]
 
 
 def _entry(entry: Any) -> Any:
@@ -143,7 +165,9 @@ def _resolve(array: ndarray, key: Any) -> tuple[Any, bool]:
 def _get(self: ndarray, key: Any) -> Any:
     found, is_element = _resolve(self, key)
     if not isinstance(found, _Selection):
-        return ndarray(found)._value() if is_element else ndarray(found)
+        if is_element:
+            return ndarray(found)._value()
+        return ndarray(found.astype(found.dtype) if self._is_scalar else found)
     positions = found.positions()
     taken = ndarray(native.take(found.rows(), positions._handle))
     return moveaxis(taken, range(positions.ndim), found.new_axes(positions.ndim))
@@ -151,14 +175,20 @@ def _get(self: ndarray, key: Any) -> Any:
 
 def _set(self: ndarray, key: Any, value: Any) -> None:
     found, _ = _resolve(self, key)
-    if isinstance(value, list | tuple):
+    is_numpys = isinstance(value, np.generic) or (isinstance(value, ndarray) and value._is_scalar)
+    # Through arrays of indices, NumPy casts its own scalars as it casts arrays: with no check.
+    if type(value) in _NUMBERS or (is_numpys and not isinstance(found, _Selection)):
+        value = element(value, self.dtype)
+    elif isinstance(value, ndarray):
+        note_lost_parts(value.dtype, self.dtype)
+    else:
         value = as_array(value, self.dtype)
-    elif type(value) is complex or (type(value) is float and self.dtype.kind in "iu"):
-        np.empty(1, self.dtype)[0] = value  # for NumPy's errors
     if not isinstance(found, _Selection):
         found.assign(operand(value))
         return
-    value = as_array(value, self.dtype)
+    value = as_array(value)
+    if value.dtype != self.dtype:
+        value = ndarray(value._handle.astype(self._handle.dtype))
     mask = found.entries[0]
     if len(found.entries) == 1 and _is_mask(mask) and value.size == 1:
         found.view[...] = where(
@@ -185,7 +215,7 @@ ndarray.__setitem__ = _set
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     array = as_array(a).ravel() if axis is None else as_array(a)
     before = (slice(None),) * checked_axis(axis or 0, array.ndim)
-    taken = array[(*before, as_array(indices, np.intp))]
+    taken = array[(*before, _as_indices(indices))]
     return deliver(taken.copy(), out)
 
 
@@ -196,27 +226,33 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
         for number, extent in enumerate(array.shape)
     ]
     chosen = key[checked_axis(axis or 0, array.ndim)] = as_array(indices)
+    if chosen.dtype.kind not in "iu":
+        raise IndexError(f"`indices` must be integers, not {chosen.dtype}.")
     if chosen.ndim != array.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
     return array[tuple(key)]
 
 
 def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
-    return take(a, flatnonzero(condition), axis)
+    mask = as_array(condition)
+    if mask.ndim != 1:
+        raise ValueError(f"`condition` must have one axis, but has the shape {mask.shape}.")
+    return take(a, flatnonzero(mask), axis)
 
 
 def extract(condition: Any, arr: Any) -> Any:
-    return compress(condition, arr)
+    return compress(as_array(condition).ravel(), arr)
 
 
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if is_store(dst):
-        if type(src) in (bool, int, float, complex):
+        if type(src) in _NUMBERS:
             src = np.result_type(src, dst.dtype).type(src)
         values = src if where is True else call("where", where, src, dst)
         deliver(broadcast_to(values, dst.shape), dst, casting)
         return
-    if type(src) in (bool, int, float, complex):
+    check_target(dst, "dst")
+    if type(src) in _NUMBERS or isinstance(src, np.generic):
         np.copyto(converted := np.empty((), dst.dtype), src, casting)
         src = converted[()]
     else:
@@ -226,20 +262,35 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     dst[...] = src
 
 
-def putmask(a: ndarray, mask: Any, values: Any) -> None:
-    given = as_array(values, a.dtype)
-    if given.size not in (1, a.size):
-        given = given.ravel()[operator.mod(ndarray(native.positions(a.shape)), given.size)]
-    copyto(
-        a, given.reshape(a.shape if given.size > 1 else ()), where=as_array(mask).reshape(a.shape)
+def _repeated(values: ndarray, shape: tuple[int, ...]) -> Any:
+    """The values in C order, cut short or repeated to fill the shape."""
+    if values.size in (1, math.prod(shape)):
+        return values.reshape(shape if values.size > 1 else ())
+    return values.ravel()[operator.mod(ndarray(native.positions(shape)), values.size)]
+
+
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    check_target(a, "a")
+    is_array = getattr(values, "ndim", 0) > 0
+    given = (
+        as_array(values).astype(a.dtype, casting="safe") if is_array else as_array(values, a.dtype)
     )
+    chosen = as_array(mask).reshape(a.shape)
+    if given.size:
+        copyto(a, _repeated(given, a.shape), where=chosen)
 
 
-def fill_diagonal(a: ndarray, val: Any) -> None:
+def fill_diagonal(a: Any, val: Any) -> None:
+    check_target(a, "a")
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise ValueError(f"fill_diagonal needs a matrix, or axes of one length, not {a.shape}.")
+    given, length = as_array(val, a.dtype), min(a.shape)
+    if not given.size:
+        return
+    if not isinstance(a, ndarray):
+        a[(np.arange(length),) * a.ndim] = np.asarray(_repeated(given, (length,)))
+        return
     view = a._handle
-    for _ in range(max(a.ndim - 1, 1)):
+    for _ in range(a.ndim - 1):
         view = view.diagonal(0, 0, 1)
-    given = as_array(val, a.dtype).ravel()
-    if given.size not in (1, view.size):
-        given = given[operator.mod(ndarray(native.positions(view.shape)), given.size)]
-    view.assign(given._handle)
+    view.assign(_repeated(given, (length,))._handle)

@@ -2,8 +2,9 @@
 
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from einfold._options import merged
 from einfold._options import options as with_options
@@ -11,12 +12,15 @@ from einfold._paths import follow
 from einfold._subscripts import split_arguments
 from einfold.numpy._array import (
     as_array,
+    checked_order,
+    common_type,
     deliver,
     dtype_beside,
     native,
     ndarray,
     note_report,
     shape_of,
+    widened,
 )
 from einfold.numpy._creation import as_operand
 from einfold.numpy._elementwise import call
@@ -48,7 +52,7 @@ def einsum(
         options["dtype"] = dtype_beside(out, *arrays)
     with with_options(**options):
         result = ndarray(native.einsum(subscripts, [array._handle for array in arrays]), True)
-        if order in ("F", "f") and out is None:
+        if checked_order(order) == "F" and out is None:
             result = result.copy("F")
     note_report()
     return deliver(result, out, options.get("casting", "safe"))
@@ -59,20 +63,24 @@ def _check_match(name: str, a: ndarray, b: ndarray, axis: int) -> None:
         raise ValueError(f"the shapes {a.shape} and {b.shape} are not aligned for {name}.")
 
 
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    given = axes if isinstance(axes, Sequence) else (list(range(-axes, 0)), list(range(axes)))
+def _summed_over(a: Any, b: Any, axes: Any) -> Any:
+    given = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     handles = as_array(a)._handle, as_array(b)._handle
     return ndarray(native.tensordot(*handles, *map(shape_of, given)), True)
 
 
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    return ndarray(_summed_over(a, b, axes)._handle)  # NumPy's gives no scalar
+
+
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     x, y = as_array(a), as_array(b)
-    return deliver(tensordot(x, y, (-1, -min(y.ndim, 2)) if x.ndim and y.ndim else 0), out)
+    return deliver(_summed_over(x, y, (-1, -min(y.ndim, 2)) if x.ndim and y.ndim else 0), out)
 
 
 def inner(a: Any, b: Any) -> Any:
     x, y = as_array(a), as_array(b)
-    return tensordot(x, y, (-1, -1) if x.ndim and y.ndim else 0)
+    return _summed_over(x, y, (-1, -1) if x.ndim and y.ndim else 0)
 
 
 def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
@@ -92,8 +100,9 @@ def vdot(a: Any, b: Any) -> Any:
 def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
     a, b = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
     _check_match("vecdot", a, b, -1)
-    product = call("multiply", a.conj(), b)
-    return product.sum(-1, product.dtype)
+    dtype = common_type(a, b)
+    product = call("multiply", widened(a.astype(dtype, copy=False)).conj(), b)
+    return product.sum(-1, product.dtype).astype(dtype, copy=False)
 
 
 def outer(a: Any, b: Any, out: Any = None) -> Any:

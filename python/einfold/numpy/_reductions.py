@@ -9,17 +9,30 @@ import numpy as np
 
 from einfold.numpy._array import (
     as_array,
+    checked_axes,
     checked_axis,
+    common_type,
     deliver,
     dtype_beside,
+    element,
+    inexact,
     native,
     ndarray,
+    note_lost_parts,
     number_of,
-    shape_of,
+    number_or_array,
+    widened,
 )
 from einfold.numpy._coverage import not_covered
 from einfold.numpy._elementwise import UFUNCS, call
-from einfold.numpy._shapes import atleast_2d, broadcast_to, concatenate, moveaxis, squeeze
+from einfold.numpy._shapes import (
+    atleast_2d,
+    broadcast_to,
+    concatenate,
+    expand_dims,
+    moveaxis,
+    squeeze,
+)
 
 __all__ = [
     *("corrcoef", "cov", "cumulative_prod", "cumulative_sum", "gradient"),
@@ -53,19 +66,25 @@ def _reduce(
     where: Any = True,
 ) -> Any:
     array = as_array(a)
-    if kind in ("min", "max") and initial is not None and not array.size:
-        return deliver((sum(array, axis, array.dtype, None, keepdims, initial)), out, "unsafe")
-    if dtype is None and (kind in ("sum", "prod") or (kind == "mean" and array.dtype.kind in "fc")):
+    if not array.ndim and kind != "mean" and axis in (0, -1):
+        axis = None
+    if kind in ("min", "max") and initial is not None:
+        array = as_array(array, dtype_beside(out, array))
+        if not array.size:
+            return deliver(sum(array, axis, array.dtype, None, keepdims, initial), out, "unsafe")
+    if dtype is not None:
+        note_lost_parts(array.dtype, dtype)
+    elif kind in ("sum", "prod") or (kind == "mean" and array.dtype.kind in "fc"):
         dtype = dtype_beside(out, array)
     if where is not True:
         filler = initial if kind in ("min", "max") else kind in ("prod", "all")
         if filler is None:
             raise ValueError(f"{kind} needs `initial` to use `where`.")
-        array = call("where", broadcast_to(where, array.shape), array, array.dtype.type(filler))
+        array = call("where", broadcast_to(where, array.shape), array, element(filler, array.dtype))
     handle = native.reduce(_KINDS.index(kind), array._handle, *_over(axis, keepdims, dtype))
     result = ndarray(handle, True)
     if initial is not None:
-        result = call(_JOINS[kind], result, result.dtype.type(initial))
+        result = call(_JOINS[kind], result, element(initial, result.dtype))
     return deliver(result, out, "unsafe")
 
 
@@ -150,11 +169,24 @@ def mean(
     if where is True:
         return _reduce("mean", a, axis, out, keepdims, dtype)
     array = as_array(a)
-    dtype = dtype or (array.dtype if array.dtype.kind in "fc" else np.float64)
+    if dtype is None:
+        dtype = (dtype_beside(out, array) or array.dtype) if array.dtype.kind in "fc" else float
     count = sum(broadcast_to(where, array.shape), axis, keepdims=keepdims)
     wide = np.float32 if np.dtype(dtype) == np.float16 else dtype
     total = sum(array, axis, wide, None, keepdims, where=where)
     return deliver((total / count).astype(dtype), out, "unsafe")
+
+
+def _variance(
+    a: Any, axis: Any, dtype: Any, out: Any, ddof: float, keepdims: bool, correction: float | None
+) -> ndarray:
+    if ddof and correction is not None:
+        raise ValueError("`ddof` and `correction` are one parameter, so give only one of them.")
+    array = as_array(a)
+    if dtype is None and array.dtype.kind in "fc":
+        array = as_array(array, dtype_beside(out, array))
+    lost = float(ddof if correction is None else correction)
+    return ndarray(native.variance(array._handle, *_over(axis, keepdims, dtype), lost), True)
 
 
 def var(
@@ -167,9 +199,7 @@ def var(
     *,
     correction: float | None = None,
 ) -> Any:
-    lost = float(ddof if correction is None else correction)
-    handle = native.variance(as_array(a)._handle, *_over(axis, keepdims, dtype), lost)
-    return deliver(ndarray(handle, True), out, "unsafe")
+    return deliver(_variance(a, axis, dtype, out, ddof, keepdims, correction), out, "unsafe")
 
 
 def std(
@@ -182,30 +212,49 @@ def std(
     *,
     correction: float | None = None,
 ) -> Any:
-    variance = var(a, axis, dtype, None, ddof, keepdims, correction=correction)
+    variance = _variance(a, axis, dtype, out, ddof, keepdims, correction)
     return deliver(call("sqrt", variance), out, "unsafe")
 
 
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    return deliver(max(a, axis, None, keepdims) - min(a, axis, None, keepdims), out)
+    array = as_array(a)
+    array = as_array(array, dtype_beside(out, array))
+    return deliver(max(array, axis, None, keepdims) - min(array, axis, None, keepdims), out)
 
 
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return sum(as_array(a).astype(bool), axis, keepdims=keepdims)
 
 
-def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    array = as_array(a)
+    axes = None if axis is None else tuple(checked_axes(axis, array.ndim))
     if weights is None:
-        return mean(a, axis, keepdims=keepdims)
-    array, given = as_array(a), as_array(weights)
-    if given.shape != array.shape:
-        if isinstance(axis, tuple):
-            raise not_covered("average over several axes with weights of another shape")
-        given = given[(..., *[None] * (array.ndim - 1 - checked_axis(axis, array.ndim)))]
-    given = broadcast_to(given, array.shape)
-    return sum(array * 1.0 * given, axis, keepdims=keepdims) / sum(
-        given * 1.0, axis, keepdims=keepdims
-    )
+        result = mean(array, axes, keepdims=keepdims)
+        total = result.dtype.type(array.size / builtins.max(result.size, 1))
+    else:
+        given = _along_axes(as_array(weights), array.shape, axes)
+        dtype = common_type(inexact(array), given)
+        given = widened(given.astype(dtype, copy=False))
+        total = sum(given, axes, keepdims=keepdims)
+        result = (sum(array * given, axes, keepdims=keepdims) / total).astype(dtype, copy=False)
+        if any(total == 0):
+            raise ZeroDivisionError("the weights sum to zero, so they give no average.")
+        total = total.astype(dtype, copy=False)
+    return (result, call("positive", broadcast_to(total, result.shape))) if returned else result
+
+
+def _along_axes(weights: ndarray, shape: tuple[int, ...], axes: Any) -> ndarray:
+    """Weights whose axes are `axes` of an array of this shape, such that they broadcast to it."""
+    if weights.shape == shape:
+        return weights
+    if axes is None:
+        raise TypeError(f"weights of shape {weights.shape} for an array of {shape} need an axis.")
+    if weights.shape != tuple(shape[axis] for axis in axes):
+        raise ValueError(f"weights of shape {weights.shape} do not fit the axes {axes} of {shape}.")
+    return moveaxis(expand_dims(weights, range(len(axes), len(shape))), range(len(axes)), axes)
 
 
 def _numbers(a: Any) -> Any:
@@ -225,10 +274,13 @@ def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fal
 
 
 def nanvar(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    squares = abs(as_array(a) - nanmean(a, axis, keepdims=True)) ** 2
-    freedom = sum(_numbers(a), axis, keepdims=keepdims) - ddof
-    total = sum(squares, axis, None, None, keepdims, where=_numbers(a))
-    return call("where", freedom > 0, total / freedom, math.nan).astype(squares.dtype)
+    array = as_array(a)
+    if array.dtype.kind in "biu":
+        return var(array, axis, ddof=ddof, keepdims=keepdims)
+    squares = abs(widened(array) - nanmean(widened(array), axis, keepdims=True)) ** 2
+    freedom = sum(_numbers(array), axis, keepdims=keepdims) - ddof
+    total = sum(squares, axis, None, None, keepdims, where=_numbers(array))
+    return call("where", freedom > 0, total / freedom, math.nan).astype(array.real.dtype)
 
 
 def nanstd(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
@@ -239,7 +291,8 @@ def _extreme_number(kind: str, filler: float, a: Any, axis: Any, keepdims: bool)
     array = as_array(a)
     if array.dtype.kind in "biu":
         return _reduce(kind, array, axis, None, keepdims)
-    found = _reduce(kind, call("where", _numbers(array), array, filler), axis, None, keepdims)
+    last = complex(filler, filler) if array.dtype.kind == "c" else filler
+    found = _reduce(kind, call("where", _numbers(array), array, last), axis, None, keepdims)
     return call("where", any(_numbers(array), axis, None, keepdims), found, math.nan)
 
 
@@ -255,15 +308,18 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
     return sum(as_array(a).diagonal(offset, axis1, axis2), -1, dtype)
 
 
+def _running(name: str, a: Any, axis: int | None, dtype: Any, out: Any) -> Any:
+    array = as_array(a)
+    source = array.ravel() if axis is None or not array.ndim else array
+    return UFUNCS[name].accumulate(source, axis or 0, dtype, out)
+
+
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
-    return UFUNCS["add"].accumulate(
-        as_array(a).ravel() if axis is None else a, axis or 0, dtype, out
-    )
+    return _running("add", a, axis, dtype, out)
 
 
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
-    source = as_array(a).ravel() if axis is None else a
-    return UFUNCS["multiply"].accumulate(source, axis or 0, dtype, out)
+    return _running("multiply", a, axis, dtype, out)
 
 
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
@@ -283,25 +339,41 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 
 def trapezoid(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
-    heights = moveaxis(y, axis, -1)
-    if x is not None:
-        dx = diff(x if as_array(x).ndim == 1 else moveaxis(x, axis, -1))
-    return sum(dx * (heights[..., 1:] + heights[..., :-1]) / 2.0, -1)
+    heights = as_array(y)
+    place = checked_axis(axis, heights.ndim)
+    if x is None:
+        widths = number_or_array(dx)
+    elif (points := as_array(x)).ndim == 1:
+        widths = expand_dims(diff(points), range(1, heights.ndim - place))
+    else:
+        widths = diff(points, axis=axis)
+    before = (slice(None),) * place
+    sides = heights[(*before, slice(1, None))] + heights[(*before, slice(-1))]
+    return sum(widths * sides / 2.0, axis)
+
+
+def _with_axis(x: Any, axis: int | None) -> ndarray:
+    array = as_array(x)
+    if axis is None and array.ndim > 1:
+        raise ValueError(f"an array of {array.ndim} dimensions needs an axis.")
+    return array
 
 
 def cumulative_sum(x: Any, *, axis: int | None = None, dtype: Any = None) -> Any:
-    return cumsum(x, axis, dtype)
+    return cumsum(_with_axis(x, axis), axis, dtype)
 
 
 def cumulative_prod(x: Any, *, axis: int | None = None, dtype: Any = None) -> Any:
-    return cumprod(x, axis, dtype)
+    return cumprod(_with_axis(x, axis), axis, dtype)
 
 
 def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
-    array = as_array(f) * 1.0
-    axes = range(array.ndim) if axis is None else shape_of(axis)
+    array = inexact(f)
+    axes = range(array.ndim) if axis is None else checked_axes(axis, array.ndim)
     if {np.ndim(spacing) for spacing in spacings} - {0}:
         raise not_covered("gradient with coordinates")
+    if len(spacings) not in (0, 1, len(axes)):
+        raise TypeError(f"gradient takes 1 spacing or one for each axis, not {len(spacings)}.")
     slopes = []
     for each, step in zip(
         axes,
@@ -311,8 +383,12 @@ def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
         y = moveaxis(array, each, 0)
         if len(y) < 2:
             raise ValueError("a gradient needs at least 2 elements along each axis.")
-        rises = [y[1:2] - y[:1], (y[2:] - y[:-2]) / 2, y[-1:] - y[-2:-1]]
-        slopes.append(concatenate([moveaxis(rise / step, 0, each) for rise in rises], each))
+        parts = [
+            (y[1:2] - y[:1]) / step,
+            (y[2:] - y[:-2]) / (2.0 * step),
+            (y[-1:] - y[-2:-1]) / step,
+        ]
+        slopes.append(concatenate([moveaxis(as_array(x, y.dtype), 0, each) for x in parts], each))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -320,7 +396,12 @@ def cov(
     m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
 ) -> Any:
     given = [as_array(x) for x in (m, y) if x is not None]
-    rows = concatenate([atleast_2d(x if rowvar else x.T) for x in given]) * np.float64(1)
+    if builtins.any(x.ndim > 2 for x in given):
+        raise ValueError("cov takes vectors and matrices, not arrays of more dimensions.")
+    if ddof is not None and ddof != int(ddof):
+        raise ValueError(f"ddof is {ddof}, but must be an integer.")
+    parts = [atleast_2d(x if rowvar else x.T) for x in given]
+    rows = concatenate(parts, dtype=common_type(*parts, np.float64(1)))
     rows = rows - mean(rows, 1, keepdims=True)
     freedom = builtins.max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
     return squeeze(rows @ rows.T.conj() / freedom)
@@ -328,6 +409,11 @@ def cov(
 
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     c = cov(x, y, rowvar)
-    spreads = call("sqrt", atleast_2d(c).diagonal().real)
-    result = squeeze(c / spreads[:, None] / spreads)
-    return result.clip(-1, 1) if result.dtype.kind == "f" else result
+    if not c.ndim:
+        return c / c
+    spreads = call("sqrt", c.diagonal().real)
+    result = c / spreads[:, None] / spreads
+    if result.dtype.kind == "f":
+        return result.clip(-1, 1)
+    result.real, result.imag = result.real.clip(-1, 1), result.imag.clip(-1, 1)
+    return result

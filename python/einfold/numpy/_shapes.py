@@ -3,16 +3,17 @@
 import itertools
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from einfold.numpy._array import (
     as_array,
+    checked_axes,
     checked_axis,
     checked_order,
     deliver,
+    element,
     native,
     ndarray,
     shape_of,
@@ -28,14 +29,6 @@ __all__ = [
 ]
 
 
-def _axes(axis: Any, rank: int) -> list[int]:
-    given = axis if isinstance(axis, Sequence) else (axis,)
-    axes = [checked_axis(each, rank) for each in given]
-    if len(set(axes)) < len(axes):
-        raise ValueError(f"an axis is repeated in {axis}.")
-    return axes
-
-
 def _along(array: ndarray, axis: int, start: Any, stop: Any, step: Any = None) -> Any:
     return array[(slice(None),) * axis + (slice(start, stop, step),)]
 
@@ -47,8 +40,8 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
         return reshape(array.T, shape_of(shape)[::-1], copy=copy).T
     if order != "C" and not array.flags.c_contiguous:
         raise not_covered(f"the order {order!r}")
-    result = ndarray((array.copy() if copy else array)._handle.reshape(shape_of(shape)))
-    if copy is False and array.size and not result._handle.may_overlap(array._handle):
+    result = array._viewed((array.copy() if copy else array)._handle.reshape(shape_of(shape)))
+    if copy is False and array.size > 1 and not result._handle.may_overlap(array._handle):
         raise ValueError("this reshape takes a copy.")
     return result
 
@@ -60,7 +53,7 @@ def ravel(a: Any, order: str = "C") -> ndarray:
 
 def transpose(a: Any, axes: Any = None) -> ndarray:
     array = as_array(a)
-    return array.T if axes is None else ndarray(array._handle.transpose(shape_of(axes)))
+    return array.T if axes is None else array._viewed(array._handle.transpose(shape_of(axes)))
 
 
 permute_dims = transpose
@@ -79,24 +72,24 @@ def matrix_transpose(x: Any) -> ndarray:
 
 def moveaxis(a: Any, source: Any, destination: Any) -> ndarray:
     array = as_array(a)
-    moved = dict(zip(_axes(destination, array.ndim), _axes(source, array.ndim), strict=True))
+    moved = dict(
+        zip(checked_axes(destination, array.ndim), checked_axes(source, array.ndim), strict=True)
+    )
     others = (axis for axis in range(array.ndim) if axis not in moved.values())
     return transpose(array, [moved[x] if x in moved else next(others) for x in range(array.ndim)])
 
 
 def expand_dims(a: Any, axis: Any) -> ndarray:
     array = as_array(a)
-    rank = array.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
-    added = _axes(axis, rank)
-    return ndarray(
-        array._handle.view(tuple(None if x in added else slice(None) for x in range(rank)))
-    )
+    rank = array.ndim + len(shape_of(axis))
+    added = checked_axes(axis, rank)
+    return array[(*(None if x in added else slice(None) for x in range(rank)), ...)]  # type: ignore[no-any-return]
 
 
 def squeeze(a: Any, axis: Any = None) -> ndarray:
     array = as_array(a)
     single = [number for number, extent in enumerate(array.shape) if extent == 1]
-    dropped = single if axis is None else _axes(axis, array.ndim)
+    dropped = single if axis is None else checked_axes(axis, array.ndim)
     if set(dropped) - set(single):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
     return reshape(array, [x for number, x in enumerate(array.shape) if number not in dropped])
@@ -132,7 +125,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray
 
 def flip(m: Any, axis: Any = None) -> ndarray:
     array = as_array(m)
-    for each in range(array.ndim) if axis is None else _axes(axis, array.ndim):
+    for each in range(array.ndim) if axis is None else checked_axes(axis, array.ndim):
         array = _along(array, each, None, None, -1)
     return array
 
@@ -154,6 +147,12 @@ def concatenate(
     casting: Any = "same_kind",
 ) -> Any:
     parts = [as_array(x) for x in arrays]
+    if dtype is not None and out is not None:
+        raise TypeError("concatenate takes `out` or `dtype`, but not both.")
+    if isinstance(out, ndarray | np.ndarray):
+        dtype = out.dtype
+    elif dtype is None and casting != "same_kind":
+        dtype = np.result_type(*(x.dtype for x in parts))
     if dtype is not None:
         parts = [x.astype(dtype, casting=casting, copy=False) for x in parts]
     handles = [(ravel(x) if axis is None else x)._handle for x in parts]
@@ -234,23 +233,33 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     axis = checked_axis(axis or 0, array.ndim)
     if np.ndim(repeats):
         return array.take(np.repeat(np.arange(array.shape[axis]), np.asarray(repeats)), axis)
+    repeats = operator.index(repeats)
     before, extent, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
     spread = broadcast_to(expand_dims(array, axis + 1), (*before, extent, repeats, *after))
     return reshape(spread.copy(), (*before, extent * repeats, *after))
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> ndarray:
+def pad(
+    array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None
+) -> ndarray:
     if mode not in ("constant", "edge", "wrap"):
         raise not_covered(f"pad with the mode {mode!r}")
+    if isinstance(pad_width, dict):
+        raise not_covered("pad with a dict of widths")
+    if constant_values is not None and mode != "constant":
+        raise ValueError(f"the mode {mode!r} takes no constant_values.")
     result = as_array(array)
     widths, values = (
-        np.broadcast_to(np.asarray(x), (result.ndim, 2)) for x in (pad_width, constant_values)
+        np.broadcast_to(np.asarray(0 if x is None else x), (result.ndim, 2))
+        for x in (pad_width, constant_values)
     )
+    if np.size(constant_values) > 2:  # NumPy checks the range only of these
+        values = values.tolist()
     for axis, extent in enumerate(result.shape):
         margins = []
         for side, width in enumerate(widths[axis].tolist()):
             if mode == "constant":
-                source = as_array(values[axis, side], result.dtype)
+                source = as_array(element(values[axis][side], result.dtype))
             elif mode == "edge":
                 source = _along(result, axis, *((0, 1), (-1, None))[side])
             elif width <= extent:

@@ -11,7 +11,16 @@ import numpy as np
 import einfold.linalg
 from einfold._factorize import _check_matrices, _outs, _problem
 from einfold._options import options as with_options
-from einfold.numpy._array import as_array, checked_axis, deliver, native, ndarray, note_report
+from einfold.numpy._array import (
+    as_array,
+    checked_axis,
+    deliver,
+    inexact,
+    native,
+    ndarray,
+    note_report,
+    widened,
+)
 from einfold.numpy._coverage import missing
 from einfold.numpy._creation import as_operand, eye
 from einfold.numpy._elementwise import call, nan_to_num
@@ -64,34 +73,33 @@ svd = _on_arrays(einfold.linalg.svd)
 svdvals = _on_arrays(einfold.linalg.svdvals)
 
 
-def _inexact(x: Any) -> Any:
-    array = as_array(x)
-    return array if array.dtype.kind in "fc" else array.astype(float)
-
-
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
-    sizes = abs(_inexact(x))
+    sizes = abs(inexact(x))
     if ord == math.inf:
         return sizes.max(axis, keepdims=keepdims, initial=0)
     if ord == -math.inf:
         return sizes.min(axis, keepdims=keepdims)
     if ord == 0:
         return (sizes != 0).sum(axis, sizes.dtype, keepdims=keepdims)
-    return (sizes ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+    power = 2.0 if ord is None else float(ord)
+    total = (widened(sizes) ** power).sum(axis, keepdims=keepdims)
+    return (total ** (1 / power)).astype(sizes.dtype, copy=False)
 
 
 def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    if ord in ("fro", "f"):
+    if ord in ("fro", "f", None):
         return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
     if ord in (2, -2, "nuc"):
         values = svdvals(x)
     elif ord in (1, -1, math.inf, -math.inf):
-        values = abs(_inexact(x)).sum(-2 if abs(ord) == 1 else -1)
+        values = abs(inexact(x)).sum(-2 if abs(ord) == 1 else -1)
     else:
         raise ValueError("Invalid norm order for matrices.")
-    result = values.sum(-1) if ord == "nuc" else values.max(-1) if ord > 0 else values.min(-1)
+    result = (
+        values.sum(-1) if ord == "nuc" else values.max(-1, initial=0) if ord > 0 else values.min(-1)
+    )
     return result[..., None, None] if keepdims else result
 
 
@@ -100,7 +108,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     given = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     axes = tuple(checked_axis(each, array.ndim) for each in given)
     if ord is None or len(axes) == 1:
-        return vector_norm(array, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+        return vector_norm(array, axis=axes, keepdims=keepdims, ord=ord)
     if len(axes) != 2:
         raise ValueError("Improper number of dimensions to norm.")
     result = matrix_norm(moveaxis(array, axes, (-2, -1)), ord=ord)

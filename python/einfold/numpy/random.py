@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import as_array, native, ndarray, number_of, shape_of
-from einfold.numpy._coverage import missing
+from einfold.numpy._array import as_array, deliver, native, ndarray, number_of, shape_of
+from einfold.numpy._coverage import missing, not_covered
 from einfold.numpy._creation import empty
 from einfold.numpy._shapes import broadcast_to
 
@@ -31,15 +31,24 @@ _PARAMETERS = {
 }
 
 
+_OUT_PLACES = {"random": 2, "standard_normal": 2, "standard_exponential": 3, "standard_gamma": 3}
+
+
 def _for_numpy(value: Any) -> Any:
     return np.asarray(value)[()] if isinstance(value, ndarray) else value
 
 
 def _draw(method: Callable[..., Any], name: str, *given: Any, **named: Any) -> Any:
+    if len(given) == _OUT_PLACES.get(name, -2) + 1:
+        given, named["out"] = given[:-1], given[-1]
     if (out := named.pop("out", None)) is not None:
-        sized = {"size": out.shape} if name in _PARAMETERS else {}
-        out[...] = _draw(method, name, *given, **sized | named)
-        return out
+        if name in _PARAMETERS:
+            place = _PARAMETERS[name]
+            if len(given) <= place and named.get("size") is None:
+                named["size"] = out.shape
+            elif len(given) > place and given[place] is None:
+                given = (*given[:place], out.shape, *given[place + 1 :])
+        return deliver(as_array(_draw(method, name, *given, **named)), out)
     if (
         name in _PARAMETERS
         and (result := _in_pieces(method, _PARAMETERS[name], given, named)) is not None
@@ -163,15 +172,21 @@ class ParallelGenerator:
         return ndarray(self._source.normal(_shape(size), number_of(dtype)), True)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        low, high = _reals(low, high)
         return low + (high - low) * self.random(_shape(size, low, high))
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        loc, scale = _reals(loc, scale)
+        if np.any(scale < 0):
+            raise ValueError("scale must not be negative.")
         return loc + scale * self.standard_normal(_shape(size, loc, scale))
 
     def integers(
         self, low: int, high: int | None = None, size: Any = None, dtype: Any = np.int64
     ) -> Any:
         """Each is 64 random bits modulo the range, so its bias is below the range over 2**64."""
+        if np.ndim(low) or (high is not None and np.ndim(high)):
+            raise not_covered("ParallelGenerator.integers between arrays")
         low, high = (0, int(low)) if high is None else (int(low), int(high))
         limits = np.iinfo(dtype)
         if not limits.min <= low < high <= limits.max + 1:
@@ -182,8 +197,16 @@ class ParallelGenerator:
         return ((bits % (high - low) if high - low < 2**64 else bits) + low % 2**64).astype(dtype)
 
 
+def _reals(*parameters: Any) -> list[Any]:
+    return [float(x) if isinstance(x, int | float) else as_array(x, float) for x in parameters]
+
+
 def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
-    return np.broadcast_shapes(*map(np.shape, parameters)) if size is None else shape_of(size)
+    given = () if size is None else shape_of(size)
+    shape = np.broadcast_shapes(given, *map(np.shape, parameters))
+    if size is not None and shape != given:
+        raise ValueError(f"size is {given}, but the parameters need the shape {shape}.")
+    return shape
 
 
 @functools.cache

@@ -1,0 +1,205 @@
+"""Calls of every function of einfold.numpy, and seeded arguments to try them on.
+
+In a call, `m` is the module. Of the drawn type are the matrices `a` (3, 4) and `q` (3, 3), the
+vector `v` (4), the stack `t` (2, 3, 4), the empty `e` (0, 3), the scalar `r`, which is a result,
+and the long vector `x`. Of a second type, `T`, are `b` (3, 4), `u` (4), `w` (3), NumPy's scalar `s`
+and the long vector `y`. `n` is a number of Python's, `k` a mask (3, 4), `j` holds the indices
+[2, 0, 1, 1] in any integer type, and `g` is a well conditioned matrix (3, 3).
+"""
+
+import numpy as np
+from support import DTYPES
+
+LONG = 70_000  # more than float16 can count
+
+CALLS = {
+    "creation": """
+m.array(a, T); m.array([v, u]); m.array([r, s, n]); m.array(a, ndmin=3); m.array(a, copy=None)
+m.array(a, order='f').flags.f_contiguous; m.array(a, order='X'); m.asarray(a); m.asarray(r)
+m.asarray(a, T); m.asarray(a.T, order='C', copy=False); m.asarray(a, copy=True); m.asanyarray(a, T)
+m.asarray(a.T, order='A'); m.ascontiguousarray(a.T, T); m.ascontiguousarray(r); m.copy(a, 'F')
+m.copy(a.T, 'A').flags.f_contiguous; m.astype(a, T); m.astype(a, a.dtype, copy=False)
+m.from_dlpack(a); m.empty(j, T).shape; m.empty((2, 3), T, 'f').strides; m.empty(2, order='X')
+m.empty_like(a.T, T, 'A').strides; m.empty_like(a, shape=j).shape; m.zeros(j + 1, T); m.ones(2, T)
+m.zeros_like(a, T, shape=2); m.ones_like(r); m.full(3, n); m.full(3, n, T); m.full((2, 4), v, T)
+m.full(2, r); m.full(2, s, a.dtype); m.full(2, [s, s]); m.full_like(a, n); m.full_like(a, u)
+m.full_like(a, s, shape=(2,)); m.arange(j[0]); m.arange(j[1], 9, j[0], T); m.arange(0, 1, m.inf)
+m.arange(300, 303, dtype=T); m.arange(-2, 1, 0.75, T)
+m.arange(*m.float32([0.1, 0.7, 0.1]).tolist())
+m.arange(m.float32(0), m.float32(0.3), m.float32(0.1)); m.arange(m.float16(1), m.float16(3), 0.1)
+m.arange(0, 3, 0); m.linspace(r, s, 4); m.linspace(n, r, 1); m.linspace(v, u, 3)
+m.linspace(v[:1], u[:1], 3); m.linspace(a, n, 5, False, True); m.linspace(w[:, None], v, 3, axis=-1)
+m.linspace([0], [1], 0); m.linspace(j, 9, 7, dtype=T); m.linspace(0, r, 9, retstep=True)
+m.logspace(j, 3, 3, base=u); m.logspace(0, j[:1], 3, False, 2, T)
+m.logspace(0, 1, 2, base=[[2], [3]], axis=1); m.eye(j[0], 3, -1, T); m.identity(2, T)
+m.diag(v, j[0]); m.diag(a, -1); m.tril(t, -1); m.triu(v, 1); m.meshgrid(v, w, sparse=True)
+m.meshgrid(a, w, r, indexing='ij'); m.meshgrid(v, u, copy=False); m.mgrid[0:1:0.3, 1:2:3j]
+m.ogrid[1:2:1j, 5:0:-2]; m.indices((2, 3), T); m.indices(())
+m.fromfunction(lambda p, by: p * by, (2,), dtype=T, by=n)
+""",
+    "elementwise": """
+m.add(a, b, dtype=T); m.add(j, n, dtype=a.dtype, casting='unsafe'); m.add(a, b, casting='no')
+m.add(a, n, casting='safe'); m.subtract(a, u, dtype=T, casting='unsafe'); m.divide(a, b, dtype=T)
+m.power(j, -1, dtype=float); m.absolute(a, dtype=T); m.sqrt(a, dtype=T); m.less(a, b, dtype=T)
+m.equal(a, 300, dtype=bool); m.multiply(a, u, b); m.multiply(v, n, out=b, where=k)
+m.negative(a, b, casting='unsafe'); m.add(a, b, order='F').flags.f_contiguous; m.add(a, b, out=[0])
+m.add.outer(v, w, dtype=T); m.add.reduce(t, (0, 2), dtype=T); m.minimum.reduce(a, initial=s)
+m.logical_or.reduce(a, 1); m.multiply.accumulate(a, 1); m.maximum.accumulate(a)
+m.add.accumulate(a, out=b); m.exp(r); m.where(k, a, u); m.where(a, n, b); m.where(r, s, n)
+m.select([k, ~k[0]], [a, 0.5], s); m.select([k], [u]); m.select([b], [a]); m.select([], [])
+m.clip(a, u, n); m.clip(a, -200, 300.0); m.clip(a, min=s); m.clip(a, None, u, b); m.clip(r, 0, 1)
+m.clip(a, 0, 1, min=1); a.clip(max=n); m.round(a); m.round(a * 1, 1); m.around(a * 1, -1)
+a.round(0, b); m.round(r * 1, 1); m.round(a, 1.5); m.real(a); m.imag(a); m.angle(a)
+m.angle(a, True); m.deg2rad(a); m.rad2deg(a); m.radians(r); m.degrees(v); m.sinc(j); m.sinc(a / 64)
+m.heaviside(a, u); m.heaviside(n, b); m.heaviside(a, n); m.float_power(a, j); m.float_power(n, j)
+m.divmod(a, j); m.polyval(w, a); m.polyval(b, v); m.polyval([], v); m.isposinf(a); m.isneginf(a)
+m.nan_to_num(a); m.nan_to_num(a, False, 1, 2, 3); m.nan_to_num(r); m.isclose(a, b)
+m.isclose(a, a, equal_nan=True); m.isclose(a, n, [0, 1, 2, 0.5], 1); m.isclose(n, a, atol=j)
+m.allclose(a, a); m.allclose(a, u, 2, 3, True); m.array_equal(a, b); m.array_equal(a, a, True)
+m.array_equal(a, v)
+""",
+    "reductions": """
+m.sum(a); m.sum(t, (0, -1), T, keepdims=True); m.sum(a, 0, out=u); m.sum(a, 1, initial=n, where=k)
+m.sum(e, 0); m.sum(r, 0); m.sum(a, ()); m.sum(a, initial=[1, 2]); m.prod(a, 0); m.prod(v, dtype=T)
+m.prod(a, 1, None, a[:, 0] * w, False, 2, k); m.prod(e, 0); m.min(a, 0); m.amin(a, 1, w, initial=n)
+m.max(t, (1, 2), None, True); m.amax(a, 0, initial=s, where=k); m.max(e, 0, initial=n); m.min(e, 0)
+m.all(a, 0, u); m.all(a, where=k); m.any(t, 1, keepdims=True); m.any(a, 1, where=k); m.argmin(a)
+m.argmax(t, 1, keepdims=True); m.argmax(a, 0, j.astype(int)); m.mean(a); m.mean(a, 0, T)
+m.mean(a, 1, keepdims=True, where=k); m.mean(e, 0); m.mean(a, 0, out=m.empty(4, complex), where=k)
+m.var(a); m.var(t, (0, 1), ddof=1.5, keepdims=True); m.var(a, 0, float)
+m.var(a, ddof=1, correction=1); m.std(a, 1, correction=1); m.std(a, 0, out=m.empty(4))
+m.std(v, ddof=4); m.ptp(a, 1, keepdims=True); m.ptp(a, 0, m.empty(4, m.result_type(a, int)))
+m.count_nonzero(t, (0, 1), keepdims=True); m.average(a); m.average(a, 0, returned=True)
+m.average(a, None, b); m.average(a, 0, w, True); m.average(t, (2, 1), b.T, keepdims=True)
+m.average(a, 1, u[:1]); m.average(a, None, u); m.average(v, weights=[1, -1, 0, 0])
+m.nansum(a, 0, T); m.nanprod(a, 1, keepdims=True); m.nanmean(a, 0); m.nanmean(a, dtype=complex)
+m.nanvar(a, 1, ddof=1); m.nanstd(a, keepdims=True); m.nanvar(v, ddof=4); m.nanmin(a, 0)
+m.nanmax(t, (0, 1), keepdims=True); m.nanmax(e, 0); m.trace(t, 1, 2, 1, T); m.cumsum(a)
+m.cumsum(a, 0, T); m.cumsum(r, 0); m.cumsum(a, 1, out=b); m.cumprod(a, 1); m.cumprod(v, dtype=T)
+m.cumulative_sum(a, axis=0); m.cumulative_sum(a); m.cumulative_prod(v, dtype=T); m.diff(a, 2)
+m.diff(a, axis=0, prepend=n, append=b); m.diff(a, 0); m.trapezoid(a, w, axis=0); m.trapezoid(a, b)
+m.trapezoid(t, dx=u, axis=1); m.trapezoid(v, dx=n); m.trapezoid(q, dx=w, axis=0)
+m.trapezoid(v, dx=[1, 2, 3]); m.gradient(a * 1, s); m.gradient(v * 1, n)
+m.gradient(t * 1, 2, 0.5, axis=(2, 0)); m.gradient(a * 1, 1, 2, 3); m.gradient(a * 1, axis=(0, 0))
+m.cov(a); m.cov(v, u, ddof=0); m.cov(a, w, False, True); m.cov(t); m.cov(a, ddof=0.5); m.corrcoef(g)
+m.corrcoef(g, j[:3], False); m.corrcoef(g[0])
+""",
+    "long": """
+m.sum(x); m.mean(x); m.var(x); m.std(x); m.nanmean(x); m.nanstd(x); m.nansum(x)
+m.mean(x, where=y != 0); m.average(x, weights=y); m.cumsum(x)[-1]; m.count_nonzero(x); m.dot(x, y)
+m.vecdot(x, x); m.vdot(x, y); m.trapezoid(x); m.cov(x, y); m.linalg.norm(x); m.linalg.norm(x / 8192)
+m.linalg.norm(x, 3); m.einsum('i,i', x, y); m.repeat(x, j[0]).shape; m.unravel_index(j, (300, 300))
+m.argmax(x)
+""",
+    "shapes": """
+m.reshape(a, (2, -1), 'F'); m.reshape(a.T, 12, copy=False); m.reshape(a, j[0:1] * 6, copy=True)
+m.reshape(r, ()); m.reshape(r, 1); m.ravel(a.T, 'A'); m.ravel(r); m.transpose(t, j[:3])
+m.transpose(r); m.permute_dims(t, (1, 0, 2)); m.swapaxes(t, j[0], 0); m.matrix_transpose(t)
+m.moveaxis(t, j[:2], [0, 1]); m.expand_dims(a, (0, -1)); m.expand_dims(r, 0)
+m.squeeze(t[:1, :1], 1); m.squeeze(r); m.squeeze(v[:1]); m.atleast_1d(r, v); m.atleast_2d(r, v, t)
+m.broadcast_to(v, (2, 4)); m.broadcast_arrays(a, u); m.diagonal(t, -1, 2, 1); m.flip(t, (0, 2))
+m.flip(r); m.flipud(a); m.fliplr(a); m.fliplr(v); m.concatenate([a, b], 1)
+m.concatenate([v, b], None, dtype=T, casting='unsafe'); m.concat([v, u])
+m.concatenate([v, u], casting='no'); m.concatenate([v[:2], j[:2]], out=u, casting='unsafe')
+m.concatenate([v], out=u, dtype=T); m.stack([a, b], -1); m.stack([r, s]); m.stack([v, u, v], out=b)
+m.vstack([a, u], dtype=T); m.hstack([r, u, n]); m.column_stack([a, w]); m.append(a, n)
+m.append(a, b, 0); m.unstack(t, axis=1); m.array_split(a, j[0], 1); m.array_split(v, j)
+m.split(a, 2); m.split(t, [1, -1], 2); m.roll(a, j[:2], (0, 1)); m.roll(v, j); m.roll(t, -1, (0, 2))
+m.tile(a, j); m.tile(r, 2); m.repeat(a, j, 1); m.repeat(a, j[:1]); m.repeat(r, 2)
+m.pad(a, (2, 0), constant_values=n); m.pad(a, [[1], [2]], constant_values=u.reshape(2, 2))
+m.pad(a, 2, 'wrap'); m.pad(v, 1.5); m.pad(v, (0, 1), 'edge'); m.pad(v, 1, 'edge', constant_values=1)
+m.pad(v, -1); m.shape(t); m.ndim(r); m.size(t, 1); m.isscalar(r); m.may_share_memory(a, a[1])
+m.may_share_memory(a, b); m.result_type(a, n); m.can_cast(a, T); m.iscomplexobj(x=a); m.isrealobj(a)
+""",
+    "indexing": """
+a[j]; a[j, j]; t[..., j]; a[k]; a[j[0]]; r[...]; r[None]; r[()]; m.take(a, j, 1); m.take(a, j[0])
+m.take(a, j.astype(T)); m.take(v, j, out=v.copy()); m.take_along_axis(a, j[None], 0)
+m.take_along_axis(a, k, 1); m.take_along_axis(a, j, None); m.compress(w, a, 0); m.compress(k, a)
+m.extract(b, a); m.nonzero(a); m.flatnonzero(a); m.argwhere(a); m.argwhere(r); m.where(a)
+m.unravel_index(j, (2, 2)); m.unravel_index(j, 3); m.unravel_index(j.astype(T), (2, 2))
+m.copyto(a, u); m.copyto(a, n, where=k); m.copyto(a, s, 'unsafe'); m.copyto([0], 1)
+m.putmask(a, k, u); m.putmask(a, b, n); m.putmask(a, k, []); m.putmask([0], [1], 1)
+m.fill_diagonal(a, n); m.fill_diagonal(a.T, u); m.fill_diagonal(t, 1); m.fill_diagonal(v, 1)
+m.fill_diagonal(t[:, :2, :2], w); a.__setitem__(0, n); a.__setitem__((0, 1), s); a.__setitem__(k, n)
+b.__setitem__(..., r); a.__setitem__(j[:3], u); a.__setitem__(k, s)
+""",
+    "products": """
+m.dot(a, u); m.dot(t, b.T); m.dot(a, n); m.dot(q, q, q.copy()); m.inner(a, b); m.inner(r, u)
+m.matmul(t, b.T); m.matmul(w, t); m.matmul(q, q, m.empty((3, 3), complex)); m.vdot(a, b)
+m.vecdot(a, u); m.vecdot(a, b, axis=0); m.outer(v, w); m.outer(w, v, b); m.tensordot(t, b)
+m.tensordot(a, b, m.array([[0], [0]])); m.tensordot(v, u, j[2]); m.kron(a, u); m.kron(r, b)
+m.cross(q, w); m.cross(q, b[:, :3], axis=0); m.einsum('ij,kj', a, b); m.einsum('ii->', q)
+m.einsum('ij,j', a, u, order='X'); m.einsum('ij,j', a, u, dtype=complex)
+""",
+    "methods": """
+a.all(0); a.any(); a.argmax(1); a.argmin(); a.astype(T, 'F', 'same_kind')
+a.T.astype(a.dtype, 'C', copy=False); a.conj(); a.conjugate(); a.copy('F').strides; a.cumprod(0)
+a.cumsum(); a.diagonal(1); a.dot(u); a.fill(n); a.fill(s); b.fill(r); k.fill(n); r.fill(0)
+a.flatten('F'); a.item(5); a.max(0); a.mean(1); a.min(); a.nonzero(); a.prod(0); a.ravel()
+a.repeat(2, 0); a.reshape(2, 6); a.squeeze(); a.std(0); a.sum(1); a.swapaxes(0, 1); a.take(j)
+k.tobytes('F'); a.tolist(); a.trace(); a.transpose(1, 0); a.var(); a.view(); a.T; t.mT; a.real
+a.imag; a.flat[j]; a.shape; a.ndim; a.size; a.itemsize; a.nbytes; a.dtype; r.T; r.real; r.squeeze()
+r.reshape(1, 1); r.flatten(); r.astype(T); r.copy(); r.item(); bool(r); setattr(a, 'real', n)
+setattr(a, 'imag', u); setattr(a, 'flat', n); a.__iadd__(u); a.__imul__(n); a + n; n - a; a * s
+r / b; a // j; a % j; (a * 1) ** 2; j**j; -a; abs(a); a < n; a == b; q @ w; n in a
+""",
+    "linalg": """
+m.linalg.norm(a); m.linalg.norm(a, 1); m.linalg.norm(t, -m.inf, (2, 0), True); m.linalg.norm(v, 0)
+m.linalg.norm(a, 3, 0); m.linalg.norm(v, -1); m.linalg.norm(g, 'nuc'); m.linalg.norm(v, 'fro')
+m.linalg.vector_norm(t, axis=(0, 2), keepdims=True, ord=1); m.linalg.vector_norm(a, ord=m.inf)
+m.linalg.matrix_norm(t); m.linalg.matrix_norm(g, keepdims=True, ord=-2); m.linalg.cond(g)
+m.linalg.cond(g, 'fro'); m.linalg.matrix_power(q, j[0]); m.linalg.matrix_power(g, -2)
+m.linalg.matrix_power(q, 0); m.linalg.matrix_rank(g, [0.5, 9]); m.linalg.matrix_rank(v)
+m.linalg.inv(g); m.linalg.pinv(g[:2]); m.linalg.solve(g, j[:3]); m.linalg.lstsq(g[:, :2], j[:3])[0]
+m.linalg.cholesky(g, upper=True); m.linalg.eigvalsh(g, 'U'); m.linalg.eigh(g)[0]
+m.linalg.svdvals(g); m.linalg.svd(g[:2], False)[1]; abs(m.linalg.qr(g, 'r')); m.linalg.cross(q, w)
+m.linalg.matmul(q, w); m.linalg.matrix_transpose(t); m.linalg.outer(v, w)
+m.linalg.tensordot(a, u, axes=1); m.linalg.vecdot(a, u)
+""",
+}
+CALLS = {kind: text.strip().replace("\n", "; ").split("; ") for kind, text in CALLS.items()}
+
+RANGES = ["small", "special", "huge", "tiny", "root of huge", "root of tiny"]
+NUMBERS = [True, 0, 3, -2, 300, 2**40, 0.5, -0.0, 1e30, 1e-30, np.inf, np.nan, 2j]
+
+
+def values(rng, shape, dtype, kind):
+    """Floats are small multiples of one power of 2, so that the order of a sum does not matter."""
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.6
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        pool = [0, 1, 2, 3, 5] if dtype.kind == "u" else [0, 1, -1, 2, -3, 5]
+        if kind != "small":
+            pool += [limits.min, limits.max, limits.max // 2 + 1]
+        return rng.choice(np.array(pool, dtype), shape)
+    limits = np.finfo(dtype)
+    exponent = {"huge": limits.maxexp - 3, "tiny": limits.minexp - 2}.get(kind.split()[-1], 0)
+    if "root" in kind:  # sums of products just fit, since their overflow would depend on the BLAS
+        exponent = exponent // 2 - 2
+    pool = [np.ldexp(x / 4, exponent) for x in range(-12, 20)]
+    if kind == "special":
+        pool += [0.0, -0.0, np.inf, -np.inf, np.nan] * 2
+    result = rng.choice(pool, shape).astype(dtype)
+    if dtype.kind == "c":
+        result.imag = rng.choice(pool, shape)
+    return result
+
+
+def arguments(rng, dtype, kind, with_long):
+    other = DTYPES[rng.integers(len(DTYPES))] if rng.random() < 0.7 else dtype
+    first = {"a": (3, 4), "q": (3, 3), "v": 4, "t": (2, 3, 4), "e": (0, 3), "r": 1}
+    drawn = {name: values(rng, shape, dtype, kind) for name, shape in first.items()}
+    for name, shape in {"b": (3, 4), "u": 4, "w": 3, "s": 1}.items():
+        drawn[name] = values(rng, shape, other, kind if other == dtype else "small")
+    if with_long:
+        drawn["x"], drawn["y"] = (rng.integers(0, 3, LONG).astype(x) for x in (dtype, other))
+    return drawn | {
+        "r": drawn["r"][0],
+        "s": drawn["s"][0],
+        "T": other,
+        "n": NUMBERS[rng.integers(len(NUMBERS))],
+        "k": np.array([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 0, 1]], bool),
+        "j": np.array([2, 0, 1, 1], DTYPES[rng.integers(1, 8)]),
+        "g": np.array([[5, 1, 0], [1, 4, 2], [0, 2, 9]], np.result_type(dtype, np.float32)),
+    }
