@@ -53,7 +53,8 @@ class Store:
             if (box := self._box(origin, extents)) is not np.ma.masked:
                 self.dtype = box.dtype.newbyteorder("=")
         if (owner := _owner_of(box)) is not box and owner is _owner_of(self._box(origin, extents)):
-            self.memory, self.identity = owner, f"object {id(owner)}"
+            mapped = getattr(owner, "filename", None)  # a numpy.memmap's
+            self.memory, self.identity = owner, str(mapped or f"object {id(owner)}")
 
     def _box(self, origin: Sequence[int], extents: Sequence[int]) -> Array:
         box: Array = np.asanyarray(self.source[slices_of(origin, extents)])

@@ -208,7 +208,7 @@ Claim::Claim(std::span<const Window> windows, const Context& context)
     if (!window.view.base) continue;
     check_ranks(window.view, context);
     place(*window.view.base, context);
-    if (window.is_written && window.view.base->loaded_at != 0)
+    if (window.is_written && window.view.base->is_loaded)
       relocate(window.view.base, real_type(window.view.dtype), Homes::any, context);
   }
   // The steps have run, so narrow the claim to the windows and wake the waiting threads.
@@ -231,7 +231,7 @@ void submit(Step step) {
                 step.function == &copy_function ? Engine::array_copy : Engine::array_formula);
   check_ranks(step.out, *context);
   for (const View& input : step.inputs) check_ranks(input, *context);
-  if (step.out.base->loaded_at != 0) const Claim moves_it({{step.out, false, true}}, *context);
+  if (step.out.base->is_loaded) const Claim moves_it({{step.out, false, true}}, *context);
   const bool is_urgent = touches_shared(step);
   const std::shared_ptr<ArrayData> written = step.out.base;
   step.thread = thread_token;

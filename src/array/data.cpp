@@ -1,7 +1,5 @@
 #include "array/data.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <filesystem>
 
@@ -127,7 +125,7 @@ void place(ArrayData& base, const Context& context) {
         file->name(), " has changed since it was loaded: it shrank to ", file->size(),
         " bytes, and the array was still in it.\n  Load it again once nothing else writes to it.");
   }
-  if (file != nullptr && base.loaded_at != 0 && base.loaded_at != modification_time(*file)) {
+  if (file != nullptr && base.is_loaded && file->has_changed()) {
     fail_value(file->name(), " has changed since it was loaded, and the array was still in ",
                "it.\n  Load it again, and copy the array before the file is next rewritten.");
   }
@@ -153,15 +151,7 @@ void swap_homes(ArrayData& base, ArrayData& other) {
   std::swap(base.owner, other.owner);
   std::swap(base.group, other.group);
   std::swap(base.shard, other.shard);
-  base.loaded_at = other.loaded_at.exchange(base.loaded_at);
-}
-
-Index modification_time(const File& file) {
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0) {
-    fail_setup("cannot examine ", file.name(), ": ", system_reason(), ".");
-  }
-  return (status.st_mtim.tv_sec * Index{1'000'000'000}) + status.st_mtim.tv_nsec;
+  base.is_loaded = other.is_loaded.exchange(base.is_loaded);
 }
 
 }  // namespace einfold::arrays

@@ -37,8 +37,8 @@ struct ArrayData {
   // Outside code may touch the bytes, so no step on them is deferred.
   std::atomic<bool> is_shared{false};
 
-  // For a loaded file, which must not change or be written: its modification time then. Else 0.
-  std::atomic<Index> loaded_at{0};
+  // The storage is a loaded file, which must not change or be written.
+  std::atomic<bool> is_loaded{false};
 
   std::exception_ptr failure{};  // why the base has no values
 
@@ -69,7 +69,5 @@ void place(ArrayData& base, const Context& context);
 void check_room(Index bytes, const Context& context);
 
 void swap_homes(ArrayData& base, ArrayData& other);
-
-Index modification_time(const File& file);
 
 }  // namespace einfold::arrays

@@ -36,11 +36,15 @@ void Array::read(const Tensor& target) const {
     fail_value("an array of shape ", format_shape(shape()),
                " cannot be read into a tensor of shape ", format_shape(whole_shape), ".");
   }
-  if (target.is_block() && !is_writable()) return astype(dtype()).read(target);
+  const View written = view_of(target);
+  written.base->is_shared = true;
   const std::shared_ptr<const Context> context = current_context();
+  // With ranks the copy is collective, and the test might differ between them.
+  const bool overlaps = !context->group && written.may_overlap(*view_);
+  if (overlaps || (target.is_block() && !is_writable())) return astype(dtype()).read(target);
   const Claim claim({{*view_}}, *context);
   if (target.is_block()) return copy_blocks(*view_, target, true, *context);
-  copy_now(*view_, view_of(target), *context);
+  copy_now(*view_, written, *context);
 }
 
 Array from_tensor(const Tensor& tensor) {

@@ -28,7 +28,9 @@ View view_in_file(const std::string& path, FileMode mode) {
   base.owner = kept;
   base.set_storage(Storage::in(*kept, header.data_offset));
   base.is_shared = base.is_common = mode == FileMode::update;
-  if (mode != FileMode::update) base.loaded_at = modification_time(*kept);
+  base.is_loaded = mode != FileMode::update;
+  if (base.is_loaded) kept->watch();
+  kept->spare_descriptor();
   return view;
 }
 

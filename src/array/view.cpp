@@ -6,6 +6,7 @@
 #include "array/data.h"
 #include "base/errors.h"
 #include "device/cpu/convert.h"
+#include "runtime/aliasing.h"
 
 namespace einfold::arrays {
 namespace {
@@ -57,16 +58,20 @@ bool View::is_aligned_with(const View& other) const {
 
 bool View::may_overlap(const View& other) const {
   if (!base || !other.base) return false;
-  // Two shared bases may wrap the same memory, so they are compared by address.
-  const bool by_address = base != other.base;
-  if (by_address && !(base->is_shared && other.base->is_shared)) return false;
-  const auto address = [](const ArrayData& data) {
-    return reinterpret_cast<std::intptr_t>(data.storage.memory);
-  };
-  const Index shift = by_address ? address(*other.base) - address(*base) : 0;
-  const Span mine = span();
-  const Span theirs = other.span();
-  return std::max(mine.begin, theirs.begin + shift) < std::min(mine.end, theirs.end + shift);
+  // Two bases have bytes in common only in the caller's memory or files.
+  const auto is_outside = [](const ArrayData& data) { return data.is_shared || data.is_loaded; };
+  const bool is_same = base == other.base;
+  if (!is_same && !(is_outside(*base) && is_outside(*other.base))) return false;
+  const auto reach_of = [](Span bytes) { return Reach{bytes.begin, bytes.end}; };
+  const Reach mine = reach_of(span());
+  const Reach theirs = reach_of(other.span());
+  if (is_same) return spans_overlap(nullptr, mine, nullptr, theirs);
+  const Storage& first = base->storage;
+  const Storage& second = other.base->storage;
+  if (first.file == nullptr && second.file == nullptr &&
+      spans_overlap(first.memory, mine, second.memory, theirs))
+    return true;
+  return Aliases(ByteRegion::of(first, mine)).include(ByteRegion::of(second, theirs));
 }
 
 View View::cut(const Box& region) const {

@@ -7,6 +7,7 @@
 #include "contract/checkpoint/checkpoint.h"
 #include "contract/run/rescaling.h"
 #include "contract/schedule/planner.h"
+#include "runtime/aliasing.h"
 #include "runtime/plan_cache.h"
 
 namespace einfold {
@@ -34,7 +35,7 @@ std::optional<Tree> given_tree(const Einsum& einsum, const std::string& checkpoi
 }
 
 PlanKey key_of(const Call& call, const Einsum& einsum) {
-  const auto& [subscripts, operands, out, earlier] = einsum;
+  const auto& [subscripts, operands, out, earlier, is_run] = einsum;
   PlanKey key(call.settings().key);
   key.add(subscripts.labels_are_characters, subscripts.output.has_value(), out != nullptr,
           earlier != nullptr, update_of(call.control()));
@@ -51,7 +52,7 @@ PlanKey key_of(const Call& call, const Einsum& einsum) {
   key.add(operands);
   if (out == nullptr) return key;
   key.add(*out);
-  for (const Overlap& overlap : find_overlaps(operands, *out, false))
+  for (const Overlap& overlap : find_overlaps(operands, *out, false, is_run))
     key.add(overlap.operand, overlap.same_origin);
   return key;
 }
@@ -77,7 +78,7 @@ Compiled::Compiled(const Call& call, const Einsum& einsum)
   const TraceSpan span("plan", "plan");
   const Settings& settings = call.settings();
   Request request = make_request(einsum.subscripts, einsum.operands, einsum.out, settings,
-                                 update_of(call.control()));
+                                 update_of(call.control()), einsum.is_run);
   result_ = layout_of(request.result);
   std::ranges::transform(einsum.operands, std::back_inserter(layouts_), layout_of);
   for (int i = 0; i <= count_of(layouts_); ++i) {
@@ -108,12 +109,12 @@ bool Compiled::matches(const std::vector<Tensor>& operands, const Tensor& out,
     return false;
   if (!is_named_file(out)) {
     return has_layout(out, result_) &&
-           find_overlaps(operands, out, false) == schedule().job.overlaps;
+           find_overlaps(operands, out, false, true) == schedule().job.overlaps;
   }
   Tensor file = result_;
   file.path = out.path;
-  return is_named_file(result_) &&
-         find_overlaps(operands, file, schedule().job.may_overwrite) == schedule().job.overlaps;
+  return is_named_file(result_) && find_overlaps(operands, file, schedule().job.may_overwrite,
+                                                 true) == schedule().job.overlaps;
 }
 
 bool Compiled::still_fits() const {
@@ -143,11 +144,14 @@ void Compiled::reject_address(int storage, const void* data) const {
 }
 
 bool Compiled::are_apart(std::span<const void* const> operands, const void* out) const {
+  check_address(count_of(operands), out);
+  const bool on_host = result_.place == Place::host;
+  Aliases aliases(ByteRegion::at(out, spans_.back()));
   for (int i = 0; i < count_of(operands); ++i) {
     check_address(i, operands[i]);
     if (spans_overlap(operands[i], spans_[i], out, spans_.back())) return false;
+    if (on_host && aliases.include(ByteRegion::at(operands[i], spans_[i]))) return false;
   }
-  check_address(count_of(operands), out);
   return true;
 }
 

@@ -51,7 +51,7 @@ std::shared_ptr<const Compiled> Contraction::compile_for(const Call& call,
                                                          const std::vector<Tensor>& operands,
                                                          const Tensor& out) const {
   check_operands(operands, layouts());
-  return Compiled::find_or_make(call, {subscripts_, operands, &out, &compiled_->schedule()});
+  return Compiled::find_or_make(call, {subscripts_, operands, &out, &compiled_->schedule(), true});
 }
 
 Report Contraction::run(Call call, const std::vector<Tensor>& operands, const Tensor& out) const {
@@ -60,7 +60,7 @@ Report Contraction::run(Call call, const std::vector<Tensor>& operands, const Te
   if (const auto fitted = is_as_planned ? std::nullopt : fit_text_operands(subscripts_, operands)) {
     return run(std::move(call), *fitted, out);
   }
-  if (spread_) return spread_->run(std::move(call), {subscripts_, operands, &out});
+  if (spread_) return spread_->run(std::move(call), {subscripts_, operands, &out, nullptr, true});
   if (out.is_block() || std::ranges::any_of(operands, &Tensor::is_block)) {
     return Contraction(call, {subscripts_, operands, &out, &compiled_->schedule()})
         .run(call, operands, out);

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "contract/schedule/tiling.h"
+#include "runtime/aliasing.h"
 #include "store/formats.h"
 
 namespace einfold {
@@ -54,12 +55,13 @@ Home home_of(const Tensor& tensor, const Term& term, int storage) {
   return home;
 }
 
-bool may_share_elements(const Tensor& operand, const Tensor& out) {
-  const std::string& identity = store_of(out)->identity;
-  if (operand.backing == out.backing) return true;
-  if (store_of(operand) != nullptr)
-    return !identity.empty() && store_of(operand)->identity == identity;
-  return same_file(split_array_name(operand.path).file, split_array_name(identity).file);
+// Two datasets of one file are apart, and a hard link gives one dataset a second identity.
+bool may_share_elements(const Store& first, const Store& second) {
+  if (&first == &second) return true;
+  if (first.identity == second.identity) return !first.identity.empty();
+  const ArrayName one = split_array_name(first.identity);
+  const ArrayName other = split_array_name(second.identity);
+  return one.member == other.member && same_file(one.file, other.file);
 }
 
 // TF32 holds every 16-bit float, so one product of such operands loses nothing on tensor cores. A
@@ -162,27 +164,39 @@ void check_factors(const RunControl& control, DType work_type) {
 }
 
 std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Tensor& out,
-                                   bool files_in_place) {
+                                   bool files_in_place, bool is_run) {
   std::vector<Overlap> overlaps;
+  const Store* out_store = store_of(out);
+  const bool to_file = out.place == Place::file && out_store == nullptr;
+  if (to_file && !files_in_place) return overlaps;
   const Reach out_span = byte_span(out);
+  Aliases aliases(ByteRegion::of(out));
   for (int i = 0; i < count_of(operands); ++i) {
     const Tensor& operand = operands[i];
-    if (location_of(operand) != location_of(out)) continue;
-    if (store_of(out) != nullptr) {
-      if (may_share_elements(operand, out)) overlaps.push_back({i, false});
-    } else if (out.place == Place::file) {
-      if (files_in_place && can_be_rewritten(operand, out)) overlaps.push_back({i, true});
-    } else if (out.data != nullptr &&
+    const auto is_alias = [&] { return aliases.include(ByteRegion::of(operand)); };
+    if (to_file) {
+      if (can_be_rewritten(operand, out)) {
+        overlaps.push_back({i, true});
+      } else if (is_alias()) {
+        return {};  // a new file leaves the old one to this operand
+      }
+    } else if (out_store != nullptr) {
+      const Store* store = store_of(operand);
+      if (store != nullptr ? may_share_elements(*store, *out_store) : is_alias())
+        overlaps.push_back({i, false});
+    } else if (location_of(operand) == location_of(out) && out.data != nullptr &&
                spans_overlap(operand.data, byte_span(operand), out.data, out_span)) {
       overlaps.push_back(
           {i, operand.data == out.data && size_of(operand.dtype) == size_of(out.dtype)});
+    } else if (is_run && is_alias()) {
+      overlaps.push_back({i, false});
     }
   }
   return overlaps;
 }
 
 Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& operands,
-                     const Tensor* out, const Settings& settings, Update update) {
+                     const Tensor* out, const Settings& settings, Update update, bool is_run) {
   std::vector<Shape> shapes;
   for (const Tensor& operand : operands) {
     check_layout(operand, concat("operand ", shapes.size()));
@@ -209,7 +223,7 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
     Tensor placed = result;
     placed.data = out->data;
     placed.path = out->path;
-    job.overlaps = find_overlaps(operands, placed, settings.overwrite);
+    job.overlaps = find_overlaps(operands, placed, settings.overwrite, is_run);
   }
   if (settings.strip_exponent) check_strip_exponent(job, settings);
   if (std::ranges::count(job.expression.extents, 0) == 0) read_slices(subscripts, settings, job);

@@ -11,8 +11,9 @@ namespace einfold {
 struct Schedule;
 
 // A named file overlaps the output only with `files_in_place`, and if its header would not change.
+// An output that maps an operand's file is found only with `is_run`, since that may read memory.
 std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Tensor& out,
-                                   bool files_in_place);
+                                   bool files_in_place, bool is_run);
 
 // What a caller asks to be contracted.
 struct Einsum {
@@ -20,6 +21,7 @@ struct Einsum {
   const std::vector<Tensor>& operands;
   const Tensor* out = nullptr;
   const Schedule* earlier = nullptr;  // a plan for the same shapes, whose tree is to be kept
+  bool is_run = false;                // the tensors are about to be used, and not only planned for
 };
 
 struct Request {
@@ -28,7 +30,8 @@ struct Request {
 };
 
 Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& operands,
-                     const Tensor* out, const Settings& settings, Update update = Update::plain);
+                     const Tensor* out, const Settings& settings, Update update = Update::plain,
+                     bool is_run = false);
 
 inline Update update_of(const RunControl& control) {
   if (control.beta.real != 0 || control.beta.imag != 0) return Update::added;

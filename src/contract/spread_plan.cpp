@@ -95,7 +95,7 @@ class SpreadPlan::Planned {
     return !is_forecast && !job.durable && update_of(call.control()) == job.job.output.update &&
            std::ranges::equal(einsum.operands, layouts, has_layout) &&
            (to_file || has_layout(out, request.result)) &&
-           (job.output_waits || find_overlaps(einsum.operands, out, false).empty());
+           (job.output_waits || find_overlaps(einsum.operands, out, false, true).empty());
   }
 
   GatheredRequest request;

@@ -180,7 +180,8 @@ GatheredRequest gather_request(Group& group, const Call& call, const Einsum& ein
 
   job.overlaps.clear();
   job.output.store_chunks.reset();  // the result is made in scratch, and goes to its store last
-  const bool overlaps = out != nullptr && !find_overlaps(einsum.operands, *out, false).empty();
+  const bool overlaps =
+      out != nullptr && !find_overlaps(einsum.operands, *out, false, einsum.is_run).empty();
   spread.output_waits =
       group.largest(overlaps ? 1 : 0) == 1 || update_of(call.control()) != Update::plain;
   spread.strips_exponent = settings.strip_exponent;

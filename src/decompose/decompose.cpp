@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "decompose/randomized.h"
 #include "decompose/truncation.h"
+#include "runtime/aliasing.h"
 #include "runtime/option_rules.h"
 
 namespace einfold::splitting {
@@ -86,7 +87,8 @@ class Splitter {
     return outcome(0);
   }
 
-  Decomposed run(const AllocateFactor& allocate) {
+  Decomposed run(const AllocateFactor& allocate, OpenTensors& inputs) {
+    inputs_ = &inputs;
     allocate_ = &allocate;
     return outcome(truncates(how_) ? factor_and_truncate() : factor_whole());
   }
@@ -227,6 +229,11 @@ class Splitter {
     steps_.contract(operands, result);
   }
 
+  bool maps_an_operand(const Tensor& result) const {
+    return std::ranges::any_of(
+        operands_, [&](const Labelled& operand) { return maps_file_of(result, operand.tensor); });
+  }
+
   // The extents are known beforehand, so where their strides allow it the results are the factors.
   double factor_whole() {
     std::vector<Tensor> factors = steps_.describe_factors(operation(), steps_.describe(shape_));
@@ -249,7 +256,10 @@ class Splitter {
     for (const int side : {0, 1}) {
       if (!direct[side]) *outer[side] = (apart[side] = steps_.allocate(*outer[side])).tensor;
     }
+    const auto overwrites_a_file = [&](const Tensor& factor) { return maps_an_operand(factor); };
+    if (std::ranges::any_of(factors, overwrites_a_file)) inputs_->finish_reading();
     steps_.factor(operation(), make_matrix().tensor, factors);
+    inputs_->finish_reading();
     for (const int side : {0, 1}) {
       if (!direct[side]) expand(side, *outer[side], {}, results[side]);
     }
@@ -274,6 +284,7 @@ class Splitter {
     const Kept kept = truncate(
         found, how_, has_unseen ? relative_square_norm(matrix.tensor, found.front(), steps_) : 0);
     matrix = {};
+    inputs_->finish_reading();
 
     extents_[new_label] = count_of(kept.values);
     for (const int side : {0, 1}) {
@@ -297,6 +308,7 @@ class Splitter {
   Shape shape_;
   Index full_extent_ = 0;
   const AllocateFactor* allocate_ = nullptr;
+  OpenTensors* inputs_ = nullptr;
 };
 
 // Each file and store is opened once for all the steps, which then see any view of it.
@@ -327,7 +339,7 @@ Decomposed split(Call call, std::string_view subscripts, const std::vector<Tenso
       Splitter splitter(call, subscripts, opened(call, operands, tensors), how, false);
       await_stream(std::array{Storage{.device = first_gpu(operands).value_or(DeviceId{})}},
                    call.control().stream);
-      done = splitter.run(*allocate);
+      done = splitter.run(*allocate, tensors);
       return done.report;
     });
   };

@@ -10,9 +10,8 @@ Allocation::Allocation(DeviceId where, Index bytes, const std::string& scratch) 
     storage_ = {block_.data(), where};
     return;
   }
-  file_ = std::make_unique<File>(File::scratch(scratch, "the --scratch file"));
-  file_->reserve(bytes);
-  storage_ = Storage::in(*file_);
+  scratch_ = std::make_unique<ScratchSpace>(scratch, bytes);
+  storage_ = Storage::in(scratch_->file(), scratch_->offset());
 }
 
 std::optional<Allocation> Allocation::within(const Share& share, const BlockRequest& request,

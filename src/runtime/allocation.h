@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "runtime/memory.h"
+#include "store/scratch_space.h"
 #include "store/storage.h"
 
 namespace einfold {
@@ -21,7 +22,7 @@ struct Share {
 class Allocation {
  public:
   Allocation() = default;
-  // Uses no Share, since a plan has counted the bytes. Place::file makes a file in `scratch`.
+  // Uses no Share, since a plan has counted the bytes. Place::file takes room in `scratch`.
   Allocation(DeviceId where, Index bytes, const std::string& scratch = "");
 
   // Returns nothing if the share has less than `request.bytes + spared` left, or allocation fails.
@@ -41,7 +42,7 @@ class Allocation {
 
   Storage storage_;
   Block block_;
-  std::unique_ptr<File> file_;
+  std::unique_ptr<ScratchSpace> scratch_;
   std::unique_ptr<std::atomic<Index>, Unreserve> reservation_;
 };
 

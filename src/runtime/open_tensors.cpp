@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "expr/network.h"
+#include "runtime/aliasing.h"
 #include "store/formats.h"
 #include "store/npy.h"
 #include "store/text_reader.h"
@@ -15,7 +16,29 @@ namespace {
 FoundArray describe_file(const std::string& path) {
   const ArrayName name = split_array_name(path);
   FoundArray found = find_array(File::open(name.file), name.member);
+  for (const std::string& doubt : found.doubts) warn(doubt);
   return {.layout = std::move(found.layout), .text_shape = std::move(found.text_shape)};
+}
+
+constexpr Index sampled_pieces = 32;
+constexpr Index sampled_piece_bytes = 4 * KiB;
+
+// A hash of evenly spaced pieces, which include both ends and cover a small array.
+size_t sample_of(const Storage& storage, Index bytes) {
+  const Index piece = std::min(bytes, sampled_piece_bytes);
+  const Index pieces = std::min(sampled_pieces, ceil_div(bytes, sampled_piece_bytes));
+  const Index step = ceil_div(bytes - piece, std::max<Index>(pieces - 1, 1));
+  std::string sample(pieces * piece, '\0');
+  for (Index i = 0; i < pieces; ++i) {
+    storage.file->read(&sample[i * piece], piece,
+                       storage.file_offset + std::min(i * step, bytes - piece));
+  }
+  return std::hash<std::string>{}(sample);
+}
+
+void warn_of_writer(const std::string& path) {
+  warn(concat("the file of ", path, " was written while that dataset was read.\n  If the writer ",
+              "changed the dataset, run again."));
 }
 
 // The stride of a dimension of extent 1 means nothing.
@@ -61,7 +84,9 @@ std::vector<Storage> OpenTensors::open(std::span<const Tensor> operands,
   std::ranges::transform(operands, storages.begin(), [&](const Tensor& operand) {
     if (store_of(operand) != nullptr)
       return open_store(operand, true, false, access.copies_operand_stores);
-    return is_named_file(operand) ? open_input(operand) : storage_of(operand);
+    return is_named_file(operand)
+               ? open_input(operand, own_writes_to(operand, results, access.in_place))
+               : storage_of(operand);
   });
   return storages;
 }
@@ -91,7 +116,19 @@ Storage OpenTensors::open_store(const Tensor& tensor, bool is_read, bool is_writ
   return copy;
 }
 
-Storage OpenTensors::open_input(const Tensor& operand) {
+OpenTensors::OwnWrites OpenTensors::own_writes_to(const Tensor& operand,
+                                                  std::span<const Tensor> results, bool in_place) {
+  OwnWrites writes = OwnWrites::none;
+  const ByteRegion read = ByteRegion::of(operand);
+  for (const Tensor& result : results) {
+    if (!Aliases(ByteRegion::of(result)).include(read)) continue;
+    if (!is_named_file(result) || in_place) return OwnWrites::anywhere;
+    writes = OwnWrites::new_array;
+  }
+  return writes;
+}
+
+Storage OpenTensors::open_input(const Tensor& operand, OwnWrites own_writes) {
   if (const auto seen = inputs_.find(operand.path); seen != inputs_.end()) {
     const Input& input = seen->second;
     if (!is_as_planned(input.array, operand)) refuse_changed(operand.path, input.array.layout);
@@ -99,10 +136,11 @@ Storage OpenTensors::open_input(const Tensor& operand) {
   }
   const ArrayName name = split_array_name(operand.path);
   if (!files_.contains(name.file)) files_.emplace(name.file, File::open(name.file));
-  const File& file = files_.at(name.file);
+  File& file = files_.at(name.file);
   const ArrayLayout expected{operand.dtype, operand.shape};
   FoundArray array = find_array(file, name.member, &expected);
   if (!is_as_planned(array, operand)) refuse_changed(operand.path, array.layout);
+  if (array.file_may_grow) file.forget_changes();  // finding a dataset flushes its file
   if (array.verify) array.verify();
   Storage storage = Storage::in(file, array.layout.data_offset);
   if (array.decode) {
@@ -111,7 +149,17 @@ Storage OpenTensors::open_input(const Tensor& operand) {
     array.decode({*storage.file, storage.file_offset, bytes, decoding_});
   }
   storage.swapped = array.layout.swapped;
-  inputs_.emplace(operand.path, Input{std::move(array), storage});
+  Input input{std::move(array), storage};
+  const bool is_checked = own_writes != OwnWrites::anywhere;
+  if (is_checked && !input.array.file_may_grow) file.watch();
+  file.check_unchanged();
+  if (is_checked && input.array.decode && file.has_changed()) warn_of_writer(operand.path);
+  if (is_checked && !input.array.decode) {
+    input.sample = sample_of(storage, input.array.layout.bytes(operand.path));
+    input.warns_of_writer = input.array.file_may_grow && own_writes == OwnWrites::none;
+  }
+  file.spare_descriptor();
+  inputs_.emplace(operand.path, std::move(input));
   return storage;
 }
 
@@ -138,7 +186,21 @@ Storage OpenTensors::open_output(const Tensor& result, bool in_place) {
   return outputs_.emplace_back(*group_, result.path, result.dtype, result.shape).storage();
 }
 
+// Samples also show a writer that leaves the modification time as it is, as a memory map may.
+void OpenTensors::finish_reading() {
+  for (auto& [path, input] : inputs_) {
+    const std::optional<size_t> sample = std::exchange(input.sample, std::nullopt);
+    if (!sample) continue;
+    const Index bytes = input.array.layout.bytes(path);
+    if (sample_of(input.storage, bytes) != sample) input.storage.file->refuse_change();
+    const bool is_all_sampled = bytes <= sampled_pieces * sampled_piece_bytes;
+    if (input.warns_of_writer && !is_all_sampled && input.storage.file->has_changed())
+      warn_of_writer(path);
+  }
+}
+
 void OpenTensors::prepare() {
+  finish_reading();
   for (SharedFile& output : outputs_) output.prepare();
   for (const auto& [open, copy] : copied_results_)
     copy_store(*open, copy, Direction::store, decoding_.should_stop);

@@ -14,7 +14,8 @@
 
 namespace einfold {
 
-// A file is read in place where its format allows, and else decoded into the scratch folder.
+// A file is read in place where its format allows, and else decoded into the scratch folder. A run
+// fails if a file changes while it is in use, unless the run itself writes that file.
 class OpenTensors {
  public:
   struct Access {
@@ -33,6 +34,10 @@ class OpenTensors {
   std::vector<Storage> open(std::span<const Tensor> operands, std::span<const Tensor> results,
                             const Machine& machine, const Access& access);
 
+  // Throws if samples of an input file have changed. A run calls this before it writes results
+  // that open() was not told of, and otherwise leaves it to prepare().
+  void finish_reading();
+
   // Does every final write that can fail for lack of space. Result stores are complete afterwards.
   void prepare();
   // Gives the results' files their names. Without commit(), no new file is left behind.
@@ -42,9 +47,16 @@ class OpenTensors {
   struct Input {
     FoundArray array;
     Storage storage{};
+    std::optional<size_t> sample{};  // a hash of parts of the data that is read in place
+    bool warns_of_writer = false;    // a write to its file may or may not have changed it
   };
 
-  Storage open_input(const Tensor& operand);
+  // What the run itself writes to an operand's file.
+  enum class OwnWrites : std::uint8_t { none, new_array, anywhere };
+  static OwnWrites own_writes_to(const Tensor& operand, std::span<const Tensor> results,
+                                 bool in_place);
+
+  Storage open_input(const Tensor& operand, OwnWrites own_writes);
   Storage open_output(const Tensor& result, bool in_place);
   Storage open_store(const Tensor& tensor, bool is_read, bool is_written, bool is_copied);
   Storage claim_scratch(Index bytes, const std::string& source);

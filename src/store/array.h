@@ -60,6 +60,12 @@ struct FoundArray {
 
   // Text has only rows and columns, so a single row or column may mean a vector or a matrix.
   std::optional<std::vector<Index>> text_shape{};
+
+  // Warnings, each with a remedy, where the file could also mean something else.
+  std::vector<std::string> doubts{};
+
+  // Other arrays may be added to the file during a run, so a new modification time proves nothing.
+  bool file_may_grow = false;
 };
 
 }  // namespace einfold

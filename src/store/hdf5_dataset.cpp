@@ -272,7 +272,7 @@ class Dataset {
 FoundArray find_with(const Hdf5Library& library, const File& file,
                      const std::optional<std::string>& name) {
   Dataset dataset(library, file.name(), name);
-  FoundArray found{dataset.layout()};
+  FoundArray found{.layout = dataset.layout(), .file_may_grow = true};
   if (const auto offset = dataset.offset_in(file, found.layout.bytes(file.name()))) {
     found.layout.data_offset = *offset;
     return found;

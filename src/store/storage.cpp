@@ -68,6 +68,7 @@ void StoredTile::read(Index begin, Index end, std::byte* dense) const {
     read_row(byte_offset_ + (at.a * stored_size_), count, dense);
     dense += count * dense_size_;
   });
+  if (storage_.file != nullptr) storage_.file->check_unchanged();
 }
 
 void StoredTile::write(Index begin, Index end, const std::byte* dense) const {

@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -434,19 +433,6 @@ def test_a_forked_child_cannot_change_an_array_in_a_scratch_file():
                 os._exit(2)
         assert os.waitpid(child, 0)[1] == 0
         assert float(x.sum()) == 200_000
-
-
-def test_too_many_arrays_in_files_get_a_remedy():
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 9, limits[1]))
-    try:
-        with einfold.options(**MACHINES["cpu-and-scratch"]):
-            arrays = [enp.ones(20_000) for _ in range(99)]
-            with pytest.raises(einfold.SetupError, match="ulimit -n"):
-                float(arrays[-1].sum())
-    finally:
-        arrays.clear()
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 @pytest.mark.slow

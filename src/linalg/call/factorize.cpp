@@ -7,6 +7,7 @@
 #include "linalg/call/drive.h"
 #include "linalg/call/on_ranks.h"
 #include "linalg/call/refusal.h"
+#include "linalg/call/spared_operands.h"
 #include "runtime/option_rules.h"
 #include "runtime/plan_cache.h"
 
@@ -143,6 +144,10 @@ Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& o
   check();
   const std::shared_ptr<const Factorization> planned =
       find_or_plan(call.settings(), problem, operands, results);
+  if (const SparedOperands spared = spare_operands(operands, results, call.settings());
+      !spared.operands.empty()) {
+    return factorize(std::move(call), problem, spared.operands, results);
+  }
   const Task& task = planned->task;
   if (is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(planned->report.text()));
 

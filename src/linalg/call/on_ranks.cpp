@@ -8,6 +8,7 @@
 #include "linalg/call/drive_team.h"
 #include "linalg/call/refusal.h"
 #include "machine/node_share.h"
+#include "runtime/aliasing.h"
 
 namespace einfold::linalg {
 namespace {
@@ -152,6 +153,10 @@ Report factorize_on_ranks(Call call, const Problem& problem, const std::vector<T
   call.together([&](Group& group) {
     const SharedTask task = gather_task(group, problem, operands, results, call.settings());
     check_addresses(task.own, operands, results, call.settings());
+    for (const Tensor& result : results) {
+      if (std::ranges::any_of(operands, [&](const Tensor& in) { return maps_file_of(result, in); }))
+        fail_value("with ranks, no result may map an operand's file. Give it memory of its own.");
+    }
     report = call.run(task.whole.name(), operands, results, [&](OpenTensors& tensors) {
       RankFactorization planned(group, task, call.settings(), false, call.control());
       if (group.largest(is_logged(EINFOLD_LOG_INFO) ? 1 : 0) == 1) {

@@ -5,6 +5,7 @@
 
 #include "base/dense.h"
 #include "base/errors.h"
+#include "runtime/aliasing.h"
 #include "runtime/open_tensors.h"
 #include "store/file.h"
 
@@ -216,7 +217,7 @@ void check_addresses(const Task& task, std::span<const Tensor> operands,
     const std::string& name = task.results[i].name;
     check_data(out, name);
     for (size_t j = 0; j < i; ++j) {
-      if (share_storage(results[j], out))
+      if (share_storage(results[j], out) || maps_file_of(out, results[j]))
         fail_value("the results ", task.results[j].name, " and ", name, " overlap.");
     }
     for (size_t j = 0; j < operands.size() && out.place != Place::file; ++j) {
