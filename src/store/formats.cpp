@@ -49,8 +49,25 @@ void refuse_other_formats(const std::string& name, std::string_view start) {
               "with numpy.save.");
   }
   if (start.starts_with("MATLAB 5")) {
-    fail_value(name, " is a MAT-file, which einfold does not read. Save it with -v7.3, or with ",
-               "writematrix.");
+    fail_value(
+        name, " is a MAT-file from before -v7.3, which einfold does not read. Save the matrix ",
+        "with writematrix, or with -v7.3, which is read transposed: its dimensions are reversed.");
+  }
+  using namespace std::string_view_literals;
+  for (const auto& [magic, tool] : {std::pair{"1AY&SY"sv, "bzip2"},
+                                    {"\xFD"
+                                     "7zXZ"sv,
+                                     "xz"},
+                                    {"\x28\xB5\x2F\xFD"sv, "zstd"},
+                                    {"\x04\x22\x4D\x18"sv, "lz4"}}) {
+    // In bzip2, "BZh" and a digit come first.
+    if (start.substr(start.starts_with("BZh") && start.size() > 3 ? 4 : 0).starts_with(magic))
+      fail_value(name, " is compressed with ", tool, ", and einfold unpacks only gzip. Run `", tool,
+                 " -d` on it first.");
+  }
+  if (start.size() > 3 && start.starts_with("CDF") && start[3] >= 1 && start[3] <= 5) {
+    fail_value(name, " is a classic netCDF file, and only netCDF-4 is HDF5. Convert it with ",
+               "`nccopy -k nc4`, or pass the variable as a store.");
   }
   if (has_suffix(name, {".npy"})) {
     fail_value(name, " is not a .npy file. Write the array with numpy.save.");

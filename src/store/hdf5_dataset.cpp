@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "store/choices.h"
+#include "store/hdf5_conventions.h"
 #include "store/hdf5_library.h"
 
 namespace einfold {
@@ -121,13 +122,13 @@ class Dataset {
       : h5_(library, name ? concat(path, ":", *name) : path) {
     const Hid file = h5_.open(path, Hdf5Session::Mode::read);
     h5_->flush(file, 0);  // this process may have it open for writing, through the same library
-    std::string found = name.value_or("");
+    name_ = name.value_or("");
     if (!name || !may_be_dataset(h5_, file, name->c_str())) {
       const Choices choices = list_datasets(h5_, file);
       if (name || choices.count() != 1) choices.refuse(path, name, "dataset");
-      found = choices.first();
+      name_ = choices.first();
     }
-    id_ = h5_.own(h5_->open_dataset(file, found.c_str(), default_list));
+    id_ = h5_.own(h5_->open_dataset(file, name_.c_str(), default_list));
     type_ = h5_.own(h5_->type_of(id_));
     element_bytes_ = static_cast<Index>(h5_->type_size(type_));
     space_ = h5_.own(h5_->space_of(id_));
@@ -142,6 +143,10 @@ class Dataset {
                 "integers, or real or complex floats of at most double precision.");
     }
     return {type->dtype, {extents_.begin(), extents_.end()}, false, type->swapped};
+  }
+
+  std::vector<std::string> doubts(const std::string& path) {
+    return doubts_about(h5_, id_, path, name_, extents_);
   }
 
   // A link may have led to another file, and a dataset that was never written has no storage.
@@ -262,6 +267,7 @@ class Dataset {
   }
 
   Hdf5Session h5_;
+  std::string name_;
   Hid id_ = -1;
   Hid type_ = -1;
   Hid space_ = -1;
@@ -272,7 +278,8 @@ class Dataset {
 FoundArray find_with(const Hdf5Library& library, const File& file,
                      const std::optional<std::string>& name) {
   Dataset dataset(library, file.name(), name);
-  FoundArray found{.layout = dataset.layout(), .file_may_grow = true};
+  FoundArray found{
+      .layout = dataset.layout(), .doubts = dataset.doubts(file.name()), .file_may_grow = true};
   if (const auto offset = dataset.offset_in(file, found.layout.bytes(file.name()))) {
     found.layout.data_offset = *offset;
     return found;

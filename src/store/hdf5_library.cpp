@@ -178,7 +178,7 @@ std::string Hdf5Session::file_of(Id object) const {
 Hdf5Session::Id Hdf5Session::constant(const std::string& name) const {
   const void* found = dlsym(library_.library, (name + "_g").c_str());
   if (found == nullptr)
-    fail_setup("cannot write ", source_, ": the HDF5 library lacks ", name, ".");
+    fail_setup("cannot ", verb_, " ", source_, ": the HDF5 library lacks ", name, ".");
   return *static_cast<const Id*>(found);
 }
 

@@ -70,6 +70,12 @@ struct Hdf5Library {
       library, "H5Pget_filter2", failure};
   Symbol<int(int)> has_filter{library, "H5Zfilter_avail", failure};
 
+  Symbol<int(Id, const char*, const char*, Id)> has_attribute{library, "H5Aexists_by_name",
+                                                              failure};
+  Symbol<Id(Id, const char*, Id)> open_attribute{library, "H5Aopen", failure};
+  Symbol<Id(Id)> attribute_space{library, "H5Aget_space", failure};
+  Symbol<int(Id, Id, void*)> read_attribute{library, "H5Aread", failure};
+
   Symbol<Id(int, const Size*, const Size*)> make_space{library, "H5Screate_simple", failure};
   Symbol<int(Id, Size*, Size*)> extents{library, "H5Sget_simple_extent_dims", failure};
   Symbol<std::int64_t(Id)> elements{library, "H5Sget_simple_extent_npoints", failure};

@@ -1,33 +1,27 @@
-// What the first lines of a text matrix tell of it: its separator, and whether it has a header.
+// What the first lines of a text matrix tell of it: its separator, its header and its row labels.
 #pragma once
 
 #include <optional>
-#include <string_view>
+#include <string>
+#include <vector>
 
-#include "base/sizes.h"
+#include "store/byte_stream.h"
 
 namespace einfold {
 
-// ',', ';' or '|'; or a tab or a space, either of which stands for any run of both.
-char separator_of(std::string_view line);
-inline bool is_blank_separator(char separator) { return separator == ' ' || separator == '\t'; }
+// Where only its words show that the first column holds labels, a number in it is an error.
+enum class RowLabels : std::uint8_t { none, words, any };
 
-// The text up to the first separator that is outside quotes and brackets.
-std::string_view first_cell(std::string_view text, char separator);
-
-// A comment starts with '#', but a spreadsheet's #N/A or #DIV/0! is a cell.
-bool starts_comment(std::string_view text);
-
-// Whether `text` has only separators, and perhaps a comment.
-bool ends_row(std::string_view text);
-
-struct TableHeader {
-  char separator;
-  std::optional<Index> names;  // if there must be as many columns
-  bool row_labels;             // the first column has no name, which is how pandas and R mark these
+struct TextDialect {
+  char separator = ' ';
+  Index header_end = 0;          // the number of the header's last line, or 0
+  std::optional<Index> names{};  // if each row must have as many numbers
+  RowLabels labels = RowLabels::none;
+  std::vector<std::string> doubts{};
 };
 
-// Nothing if any cell is a number, or could be a damaged or missing one.
-std::optional<TableHeader> as_header(std::string_view line, bool is_whole_line);
+TextDialect find_dialect(const Section& section);
+
+std::string doubt_of_empty_row(const Section& section, Index line);
 
 }  // namespace einfold

@@ -1,4 +1,5 @@
-// A matrix as lines of numbers. What could be read in two ways is refused, with the line and a fix.
+// A matrix as lines of numbers. What could be read in two ways gets a warning or an error, with
+// the line and a remedy.
 #pragma once
 
 #include "store/array.h"

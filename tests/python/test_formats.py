@@ -1,11 +1,14 @@
 """Operands in .npz archives, HDF5 files and Matrix Market files."""
 
+import bz2
 import gzip
 import io
+import lzma
 import pickle
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,11 +95,14 @@ def zipped(name, content, method=zipfile.ZIP_DEFLATED):
         (zipped("model/data.pkl", "x"), TypeError, "pickled"),
         (zipped("[Content_Types].xml", "x"), ValueError, "as CSV"),
         (zipped("a.npy", "x", zipfile.ZIP_BZIP2), ValueError, "method 12"),
-        (b"MATLAB 5.0 MAT-file", ValueError, "-v7.3"),
+        (b"MATLAB 5.0 MAT-file", ValueError, "-v7.3, which is read transposed"),
+        (bz2.compress(b"1,2\n"), ValueError, "compressed with bzip2"),
+        (lzma.compress(b"%%MatrixMarket"), ValueError, "compressed with xz"),
+        (b"CDF\1" + bytes(28), ValueError, "classic netCDF"),
         (np.ones(4).tobytes(), ValueError, "null bytes"),
         (gzip.compress(b"1 2\n" * 99)[:-5], ValueError, "truncated"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_other_formats_are_named(content, error, message, tmp_path):
     (tmp_path / "a").write_bytes(content)
@@ -154,6 +160,42 @@ def test_what_the_latest_release_of_hdf5_writes_is_read(h5py, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_mat_file_keeps_its_order_and_the_warning_gives_matlabs(h5py, tmp_path):
+    a, b, path = np.array([[1.0, 2], [0, 4]]), np.array([1.0, 2]), tmp_path / "a.mat"
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, stored in {"A": a.T, "s": [[2.0]], "e": np.array([0, 3], "u8")}.items():
+            file.create_dataset(name, data=stored).attrs["MATLAB_class"] = np.bytes_("double")
+        file["e"].attrs["MATLAB_empty"] = np.uint8(1)
+    with pytest.warns(RuntimeWarning, match=r"(?s)transpose of MATLAB's array.*'ji->ij'"):
+        assert_same(einfold.linalg.solve(f"{path}:A", b), np.linalg.solve(a.T, b))
+    assert_same(einfold.einsum("ji->ij", f"{path}:A"), a)
+    refused(f"{path}:e", "empty array")
+
+
+def test_octaves_hdf5_file_is_named_as_transposed(h5py):
+    path = Path(__file__).parent / "fixtures" / "octave.h5"  # of [1 2 3; 4 5 6], by Octave 7.3
+    with pytest.warns(RuntimeWarning, match="transpose of Octave's array"):
+        assert_same(einfold.einsum("ji->ij", f"{path}:/a/value"), np.arange(1.0, 7).reshape(2, 3))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_netcdfs_packing_is_named_with_a_way_to_unpack(h5py, tmp_path):
+    netcdf, path = pytest.importorskip("netCDF4"), tmp_path / "a.h5"
+    raw = np.array([100, 200], "i2")
+    with h5py.File(path, "w") as file:
+        file.create_dataset("t", data=raw).attrs.update(scale_factor=0.01, add_offset=273.0)
+        file.create_dataset("gaps", data=raw).attrs["_FillValue"] = raw[:1]
+        file.create_dataset("plain", data=[1.5]).attrs.update(scale_factor=1, _FillValue=np.nan)
+    advice = r"(?s)scale_factor=0.01, add_offset=273\..*netCDF4.Dataset\("
+    with pytest.warns(RuntimeWarning, match=advice):
+        assert_same(einfold.einsum("i", f"{path}:t"), raw)
+    with pytest.warns(RuntimeWarning, match="_FillValue=100"):
+        einfold.einsum("i", f"{path}:gaps")
+    assert einfold.einsum("i->", f"{path}:plain") == 1.5
+    with netcdf.Dataset(path) as file:
+        assert_same(einfold.einsum("i", file["t"]), np.array([274.0, 275]))
+
+
 def test_what_is_wrong_with_an_hdf5_file_is_named(h5py, tmp_path, capfd):
     path = tmp_path / "a.h5"
     with h5py.File(path, "w") as file:

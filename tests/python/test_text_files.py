@@ -1,12 +1,15 @@
 """Text as people and programs write it: matrices, networks, subscripts and sizes."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import assert_same, run_command
 
 import einfold
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 MATRIX = np.array([[1.5, -2, 3000], [0.25, 5, 6]])
 COMPLEX = np.array([[1 + 2j, -3.5 - 4j], [5, 6j]])
@@ -39,7 +42,7 @@ def test_what_numpy_saves_comes_back_exactly(delimiter, name, rng, tmp_path):
         "   1.5e+00\t  -2.0e+00\t   3.0e+03\t\n   2.5e-01\t   5.0e+00\t   6.0e+00\t\n",
         " 0.15D+01 -0.2d1 0.3+004\n 0.25000 +5. 6\n",
         "1.5,-2,3000\r.25,5,6",
-        "1.5,\u22122,3E3,,\n\n,,,\n  \n0.25 , 5 , 6 # note\n,,,\n",
+        "1.5,\u22122,3E3,,\n\n  \n0.25 , 5 , 6 # note\n",
         "% by MATLAB\n1.5 -2 3000;\n0.25 5 6;\n",
         "1.5\t\t-2 3000\n\t0.25 \t 5\t6\n",
         'Report\n\n"Column 1","b, c",é\n"1.5","-2","3000"\n"0.25","5","6"\n',
@@ -105,7 +108,13 @@ def test_special_values_are_read(write):
         ("\t1\t2\n1\t\t3\n2\t3\t\n", "line 2: its tabs leave other cells empty"),
         ("0,1,2\n0.5,1.0,2.0\n", "the header that pandas writes"),
         ("x,y,z\n1,2,\n3,4,\n", "the header above it names 3 columns"),
-        ('"a" "b"\n"1" 2 3\n', "the header above it names 2 columns"),
+        ("x,y\n1,2,3\n4,5,6\n", "the header above it names 2 columns"),
+        ("a,b\noops,1\n2,3\n", "line 3 starts with a number, but line 2 with text"),
+        ("a,b\nNA,1\nNA,3\n", "line 2, column 1: 'NA'"),
+        ("a,b\n$1,1\n$2,3\n", r"line 2, column 1: '\$1'"),
+        (",a,b\nx,1,2\n#y,3,\n", "line 3 has 1 number"),
+        (",2.5,3.5\n1,5,6\n2,8,9\n", "line 1, column 1: the cell is empty"),
+        ("2 3\n1 5 6\n2 8 9\n", "line 2 has 3 numbers, but line 1 has 2"),
         ("# name: a\n 1 2\n\n# name: b\n 3 4\n", "line 4 starts a second of Octave's"),
         ("# name: a\n# ndims: 3\n 2 1 1\n 1\n 2\n", "line 2: Octave writes such an array"),
         ("1" * 5000, "is not a number"),
@@ -115,6 +124,84 @@ def test_special_values_are_read(write):
 def test_doubtful_text_is_refused_with_its_cause(text, message, write):
     with pytest.raises(ValueError, match=f"a.txt.*{message}"):
         einfold.einsum("...", write(text))
+
+
+# What pandas 3.1, R 4.2 and Octave 7.3 wrote, nearly all of it for SQUARE.
+SAMPLES = Path(__file__).parent / "fixtures" / "text"
+SQUARE = [[1.5, 2.5], [3.5, 4.5]]
+EMPTY_ROW, HEADER = "has only empty cells", "line 1 was read as a row, but could be the header"
+UNNAMED = "no name for the first column"
+VECTORS = {"octave_range_full": [1.0, 3, 5, 7, 9], "r_vector": [1.5, 2.5]}
+WARNED = {
+    "pandas_nan_row": (SQUARE, f"line 3: this row {EMPTY_ROW}"),
+    "pandas_nan_row_first": (SQUARE, f"line 2: this row {EMPTY_ROW}"),
+    "pandas_nan_row_tabs": (SQUARE, EMPTY_ROW),
+    "pandas_series": ([0, 1.5, 2.5], HEADER),
+    "pandas_two_levels": ([[7, 1.5, 2.5], [8, 3.5, 4.5]], "second column has no name either"),
+    "pandas_unnamed": ([[0, 1], *SQUARE], HEADER),
+    "pandas_years_no_index": ([[2019, 2020], *SQUARE], HEADER),
+    "r_csv_years_no_rows": ([[2019, 2020], *SQUARE], HEADER),
+    "r_table_subset_unquoted": ([[7, 1.5, 2.5], [3, 3.5, 4.5]], UNNAMED),
+    "r_table_words": ([[1, 1.5, 2.5], [2, 3.5, 4.5]], UNNAMED),
+    "r_vector_na": ([1.5, 2.5], EMPTY_ROW),
+}
+REFUSED = {
+    "octave_diagonal": r"'diagonal matrix'.*full\(x\)",
+    "octave_int32": "as a list",
+    "octave_permutation": "'permutation matrix'",
+    "octave_range": r"for a range \[x\]",
+    "octave_sparse": r"'sparse matrix'.*full\(x\)",
+    "pandas_markdown": "Save only the numbers",
+    "pandas_named_index_years": "Row labels need a header whose first cell is empty",
+    "pandas_nan_row_labelled": "line 3 has 0 numbers",
+    "pandas_series_nan": "line 3, column 1: the cell is empty",
+    "r_print_matrix": "line 2, column 1",
+    "r_table_na": "line 2, column 2: 'NA' is not a number",
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAMPLES.glob("*.txt")))
+def test_what_programs_write_is_read_or_its_doubt_is_named(name, write):
+    path = write((SAMPLES / f"{name}.txt").read_text())  # a warning is given once for each path
+    if name in REFUSED:
+        with pytest.raises(ValueError, match=REFUSED[name]):
+            einfold.einsum("...", path)
+    elif name in WARNED:
+        with pytest.warns(RuntimeWarning, match=WARNED[name][1]):
+            assert_same(einfold.einsum("...", path), np.array(WARNED[name][0]))
+    else:
+        assert_same(einfold.einsum("...", path), np.array(VECTORS.get(name, SQUARE)))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Mg,Na,K\n1.5,2.5,3.5\n", [1.5, 2.5, 3.5]),
+        (",a,b\n# in metres, of 2020\nx,1.5,2.5\n% 2 rows\ny,3.5,4.5\n", SQUARE),
+        ("a,b # metres, seconds\n1.5,2.5\n#9,9\n3.5,4.5\n", SQUARE),
+        ("# name: run 1\n# type: float64\n1.5 2.5\n3.5 4.5\n", SQUARE),
+        ("a,b,#note\n1.5,2.5\n3.5,4.5\n", SQUARE),
+        ('"","#1","#2"\n"x",1.5,2.5\n"y",3.5,4.5\n', SQUARE),
+        ("id,#1,#2\n#x,1.5,2.5\ny,3.5,4.5\n", SQUARE),
+        ("Test matrix\n1 2 3\n4 5 6\n", [[1.0, 2, 3], [4, 5, 6]]),
+        ("0 0\n0.5 1.5\n", [[0, 0], [0.5, 1.5]]),
+    ],
+)
+def test_titles_and_comments_are_not_taken_for_labels(text, expected, write):
+    assert_same(einfold.einsum("...", write(text)), np.array(expected))
+
+
+@pytest.mark.parametrize(("corner", "label"), [("", '"{}" '), ("", "{} "), (",", "% {},")])
+def test_labels_are_found_in_lines_of_any_length(corner, label, rng, write):
+    rows, quote = rng.random((3, 2000)), '"' * label.startswith('"')
+    lines = [corner + label[-1].join(f"{quote}V{i}{quote}" for i in range(2000))]
+    lines += [label.format(i) + label[-1].join(map(str, row)) for i, row in enumerate(rows, 1)]
+    assert_same(einfold.einsum("ij", write("\n".join(lines))), rows)
+
+
+def test_a_spreadsheets_empty_rows_are_skipped_with_a_warning(write):
+    with pytest.warns(RuntimeWarning, match=f"line 3: this row {EMPTY_ROW}"):
+        assert_same(einfold.einsum("ij", write("1.5,-2,3E3,,\n\n,,,\n0.25,5,6\n,,,\n")), MATRIX)
 
 
 def test_one_row_or_column_is_a_vector_or_a_matrix_as_the_subscripts_say(write, tmp_path):
