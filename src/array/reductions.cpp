@@ -77,6 +77,16 @@ Array unscaled(const Array& product, const Array& logarithms, DType dtype) {
       .astype(dtype);
 }
 
+// A group of neighbours is a quotient of two running products. If those are moderate, no group has
+// overflowed or underflowed.
+bool is_moderate(const Array& running) {
+  constexpr double limit = 0x1p500;
+  const Array sizes = arrays::apply("absolute", {running}).astype(DType::float64);
+  const Array fits =
+      arrays::apply("less", {1 / limit, sizes}) * arrays::apply("less", {sizes, limit});
+  return reduce(Reduction::all, fits).item<bool>();
+}
+
 // A recursive scan: the scan of the pairs gives the odd positions, from which the even ones follow.
 // Pairs are kept in the widest type, since they may round or overflow where running results do not.
 Array scan(const Function& function, const Array& array, int axis, DType dtype) {
@@ -174,8 +184,10 @@ Array accumulate(std::string_view function, const Array& array, int axis) {
   }
   axis = checked_axis(axis, array.rank());
   const DType dtype = array.dtype();
-  if (function != "multiply" || is_integral(dtype))
-    return scan(find_function(function), array, axis, dtype);
+  if (Array plain = scan(find_function(function), array, axis, dtype);
+      function != "multiply" || is_integral(dtype) || is_moderate(plain)) {
+    return plain;
+  }
   const Array logarithms = scan(find_function("add"), log_modulus(array), axis, DType::float64);
   return unscaled(scan(scaled_multiply, array, axis, widest_of(dtype)), logarithms, dtype);
 }

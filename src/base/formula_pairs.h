@@ -29,7 +29,9 @@ EINFOLD_ELEMENT bool takes_pairs(const Instruction& instruction) {
 EINFOLD_ELEMENT bool is_infinite(double x) { return std::fabs(x) == HUGE_VAL; }
 
 // The larger magnitude of the two parts. A NaN is passed over.
-EINFOLD_ELEMENT double larger_part(Point z) { return std::fmax(std::fabs(z.x), std::fabs(z.y)); }
+EINFOLD_ELEMENT double larger_part(Point z) {
+  return std::fabs(z.x) > std::fabs(z.y) || is_nan(z.y) ? std::fabs(z.x) : std::fabs(z.y);
+}
 
 // z, scaled if its modulus could overflow or be subnormal.
 EINFOLD_ELEMENT Point in_range(Point z) {
@@ -57,8 +59,9 @@ EINFOLD_ELEMENT Point square_root(Point z) {
   if (is_infinite(z.y)) return {HUGE_VAL, z.y};
   if (z.x == 0 && z.y == 0) return {0, z.y};
   const Point w = in_range(z);
-  const double larger =
-      std::sqrt((std::fabs(w.x) + std::hypot(w.x, w.y)) / 2) / std::sqrt(scale_for(larger_part(z)));
+  const double scale = scale_for(larger_part(z));
+  double larger = std::sqrt((std::fabs(w.x) + std::hypot(w.x, w.y)) / 2);
+  if (scale != 1) larger /= std::sqrt(scale);
   const double smaller = std::fabs(z.y) / (2 * larger);
   if (z.x >= 0) return {larger, std::copysign(smaller, z.y)};
   return {smaller, std::copysign(larger, z.y)};

@@ -270,6 +270,9 @@ def test_products_overflow_only_where_running_products_do(machine, dtype):
     large = 2.0 ** (np.finfo(dtype).maxexp - 2)
     x = np.array([1 / large, 1, large, large, 1 / large, 1 / large, 1, 0, large], dtype)
     assert_same(np.asarray(enp.cumprod(x)), np.cumprod(x))
+    x = np.array([0, *[2] * 3000], dtype)
+    assert_same(np.asarray(enp.cumprod(x)), np.cumprod(x))
+    assert enp.prod(x) == 0
 
 
 def test_linspace_keeps_the_shape_of_its_ends(machine):
