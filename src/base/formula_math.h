@@ -81,6 +81,11 @@ EINFOLD_ELEMENT double scale_for(double size) {
   return size > 0x1p500 ? 1 / product_scale : upward;
 }
 
+// This is kept out of visit_basic(), where it makes the GPU's common kernel spill registers.
+EINFOLD_ELEMENT double scaled_product(double x, double y) {
+  return (x * scale_for(std::fabs(x))) * (y * scale_for(std::fabs(y)));
+}
+
 // Cheap operations get loops of their own. Each visit_ function below calls visit(T{}, function)
 // and returns true if `op` is among its operations.
 template <class T, class Visit>
@@ -127,12 +132,7 @@ EINFOLD_ELEMENT bool visit_floating(Op op, const Visit& visit) {
 // Signed integers wrap, so they are unsigned wherever the bits come out the same.
 template <class Visit>
 EINFOLD_ELEMENT bool visit_basic(Op op, Type type, const Visit& visit) {
-  if (type == Type::real) {
-    if (op != Op::scaled_multiply) return visit_floating<double>(op, visit);
-    return visit(double{}, [](double x, double y) {
-      return (x * scale_for(std::fabs(x))) * (y * scale_for(std::fabs(y)));
-    });
-  }
+  if (type == Type::real) return visit_floating<double>(op, visit);
   if (type == Type::single) return visit_floating<float>(op, visit);
   switch (op) {
     case Op::bit_and: return visit(Word{}, [](Word x, Word y) { return x & y; });
@@ -243,6 +243,8 @@ EINFOLD_ELEMENT Word other_integer(Op op, bool is_signed, Word x, Word y) {
 
 // Any operation on single registers that visit_basic() does not know, but for select and random.
 EINFOLD_ELEMENT Word evaluate_other(Op op, Type type, Word x, Word y) {
+  if (op == Op::scaled_multiply)
+    return to_word(scaled_product(from_word<double>(x), from_word<double>(y)));
   if (type == Type::real) return other_floating(op, from_word<double>(x), from_word<double>(y));
   if (type == Type::single) return other_floating(op, from_word<float>(x), from_word<float>(y));
   return other_integer(op, type == Type::integer, x, y);

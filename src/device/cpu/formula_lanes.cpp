@@ -113,6 +113,10 @@ void compute_lanes(const LaneWork& work) {
     return for_lanes<Word, Word>(work, choose);
   }
   if (op == Op::random) return for_lanes<Word, Word>(work, formula::random_bits);
+  if (op == Op::scaled_multiply && type == Type::real) {
+    return for_lanes<double, double>(
+        work, [](double x, double y, double) { return formula::scaled_product(x, y); });
+  }
   if (type == Type::complex || !formula::visit_basic(op, type, loop)) compute_one_by_one(work);
 }
 
