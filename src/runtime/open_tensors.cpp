@@ -20,8 +20,9 @@ FoundArray describe_file(const std::string& path) {
   return {.layout = std::move(found.layout), .text_shape = std::move(found.text_shape)};
 }
 
-constexpr Index sampled_pieces = 32;
-constexpr Index sampled_piece_bytes = 4 * KiB;
+// 128 KiB of samples tripled the time of a sum over a file of 80 KB.
+constexpr Index sampled_pieces = 16;
+constexpr Index sampled_piece_bytes = KiB;
 
 // A hash of evenly spaced pieces, which include both ends and cover a small array.
 size_t sample_of(const Storage& storage, Index bytes) {

@@ -18,6 +18,7 @@ namespace einfold {
 namespace {
 
 constexpr Index sniffed_bytes = 512;
+constexpr size_t tar_magic_offset = 257;
 
 bool has_suffix(std::string_view path, std::initializer_list<std::string_view> suffixes) {
   const std::string lowered = lowercase(path);
@@ -65,6 +66,9 @@ void refuse_other_formats(const std::string& name, std::string_view start) {
       fail_value(name, " is compressed with ", tool, ", and einfold unpacks only gzip. Run `", tool,
                  " -d` on it first.");
   }
+  if (start.size() > tar_magic_offset && start[tar_magic_offset - 1] == '\0' &&
+      start.substr(tar_magic_offset).starts_with("ustar"))
+    fail_value(name, " is a tar archive. Run `tar -xf` on it first.");
   if (start.size() > 3 && start.starts_with("CDF") && start[3] >= 1 && start[3] <= 5) {
     fail_value(name, " is a classic netCDF file, and only netCDF-4 is HDF5. Convert it with ",
                "`nccopy -k nc4`, or pass the variable as a store.");

@@ -35,7 +35,7 @@ std::vector<std::string> netcdf_attributes(Hdf5Session& h5, Hdf5Library::Id data
     if (!has_attribute(h5, dataset, name)) continue;
     const std::optional<double> value = number_in(h5, dataset, name);
     if (value && (*value == neutral || std::isnan(*value))) continue;
-    found.push_back(value ? concat(name, "=", format_number(*value, 9)) : name);
+    found.push_back(value ? concat(name, "=", format_number(*value, 7)) : name);
   }
   return found;
 }

@@ -155,6 +155,10 @@ FoundArray find_npz_member(const File& file, const std::optional<std::string>& n
     // Of two with one name the later counts, as it does for NumPy.
     if (name ? key == *name || full == *name : is_array) chosen = std::move(entry);
   }
+  if (!chosen && arrays.count() == 0)
+    fail_value(file.name(),
+               " holds no array: it is a zip archive without a .npy file. If it holds text, unzip "
+               "it first.");
   if (!chosen || (!name && arrays.count() > 1)) arrays.refuse(file.name(), name, "array");
   const std::string shown = name ? concat(file.name(), ":", *name) : file.name();
   return find_npy(archive.section_of(*chosen, shown), chosen->size);

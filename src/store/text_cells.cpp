@@ -136,7 +136,6 @@ std::string_view without_comment(std::string_view line) {
 }
 
 bool ends_row(std::string_view text) {
-  if (!text.empty() && is_digit(text.front())) return false;
   const size_t next = text.find_first_not_of(any_separator);
   return next == std::string_view::npos || starts_comment(text.substr(next));
 }

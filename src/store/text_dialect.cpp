@@ -131,7 +131,8 @@ class DialectFinder {
 
     // pandas puts the name of the labels on a line of its own, as it does a row of NaN.
     const TopLine& last = above_.back();
-    if (const TopLine* names = last_names(); names && names != &last && find_labels(*names, *row)) {
+    if (const TopLine* names = last_names();
+        names != nullptr && names != &last && find_labels(*names, *row)) {
       if (names->separator != ' ' && last.text.ends_with(names->separator))
         dialect_.doubts.push_back(doubt_of_empty_row(reader_.section(), last.number));
     } else if (!find_labels(last, *row)) {

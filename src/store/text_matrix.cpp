@@ -69,6 +69,7 @@ class TableReader {
 
   // `rest` is the end of `ahead`, which may not be the end of the line.
   static bool is_rest_empty(std::string_view rest, std::string_view ahead) {
+    if (!rest.empty() && is_digit(rest.front())) return false;  // the usual case, without a call
     return ends_row(rest) &&
            (ahead.size() < TextReader::lookahead || rest.find('#') != std::string::npos);
   }
@@ -192,7 +193,7 @@ class TableReader {
     std::string_view hint;
     if (column == 0 && !has_labels() && !is_empty)
       hint = "\n  If this column holds row labels, save the table without them.";
-    if (rows_ == 0 && !has_labels()) {
+    if (rows_ == 0 && !has_labels() && (dialect_.header_end == 0 || !hint.empty())) {
       hint =
           "\n  Row labels need a header whose first cell is empty. Start any other header line "
           "with #, and leave out columns of text.";

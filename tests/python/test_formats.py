@@ -7,6 +7,7 @@ import lzma
 import pickle
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -98,11 +99,13 @@ def zipped(name, content, method=zipfile.ZIP_DEFLATED):
         (b"MATLAB 5.0 MAT-file", ValueError, "-v7.3, which is read transposed"),
         (bz2.compress(b"1,2\n"), ValueError, "compressed with bzip2"),
         (lzma.compress(b"%%MatrixMarket"), ValueError, "compressed with xz"),
+        (zipped("a.csv", "1,2"), ValueError, "unzip it"),
+        (gzip.compress(tarfile.TarInfo("a.mtx").tobuf()), ValueError, "tar archive"),
         (b"CDF\1" + bytes(28), ValueError, "classic netCDF"),
         (np.ones(4).tobytes(), ValueError, "null bytes"),
         (gzip.compress(b"1 2\n" * 99)[:-5], ValueError, "truncated"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_other_formats_are_named(content, error, message, tmp_path):
     (tmp_path / "a").write_bytes(content)
