@@ -61,7 +61,7 @@ typedef struct einfold_kernel_args {
   const void* b;
   void* c;
   void* workspace;
-  int32_t accumulate; /* add to c; for sums and products */
+  int32_t accumulate; /* add to c; for sums, products, and widening to double precision */
 } einfold_kernel_args;
 
 /* Rows of bytes between a device and pinned host memory. */

@@ -74,11 +74,16 @@ __global__ void __launch_bounds__(block_threads)
 
 __global__ void __launch_bounds__(block_threads)
     copy_converting(const __grid_constant__ CopyParams params, const void* source, DType from,
-                    void* target, DType to) {
+                    void* target, DType to, bool accumulate) {
   const unsigned end = min((blockIdx.x + 1) * copy_tile, params.plane.x.volume);
   for (unsigned i = blockIdx.x * copy_tile + threadIdx.x; i < end; i += block_threads) {
     const Offsets at = locate(params.digits, params.plane.x, i);
-    store_number(target, at.c, to, load_number(source, at.a, from));
+    Number number = load_number(source, at.a, from);
+    if (accumulate) {
+      const Number sum = load_number(target, at.c, to);
+      number = real_number(sum.re + number.re, sum.im + number.im);
+    }
+    store_number(target, at.c, to, number);
   }
 }
 
@@ -94,7 +99,8 @@ cudaError_t launch(const CopyParams& params, DType from, DType to, const einfold
                    cudaStream_t stream) {
   const unsigned blocks = params.plane.tiles;
   if (from != to) {
-    copy_converting<<<blocks, block_threads, 0, stream>>>(params, args.a, from, args.c, to);
+    copy_converting<<<blocks, block_threads, 0, stream>>>(params, args.a, from, args.c, to,
+                                                          args.accumulate != 0);
     return cudaGetLastError();
   }
   return visit_arithmetic(carrier_of(to), [&]<class T>(T) {

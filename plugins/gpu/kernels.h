@@ -8,7 +8,7 @@
 
 namespace einfold::gpu {
 
-// With no `a`, it writes zeros. It can accumulate if both are one of BLAS's types.
+// With no `a`, it writes zeros. It can accumulate if both types are among BLAS's.
 cudaError_t launch(const CopyParams& params, DType from, DType to, const einfold_kernel_args& args,
                    cudaStream_t stream);
 

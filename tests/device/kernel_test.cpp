@@ -193,6 +193,16 @@ TEST_P(KernelTest, CopiesConvertBetweenAllTypesOnAnyStrides) {
   }
 }
 
+TEST_P(KernelTest, ACopyCanAddSinglePrecisionToDouble) {
+  Random random(3);
+  for (int trial = 0; trial < 20 && !HasFailure(); ++trial) {
+    const DType from = trial % 2 == 0 ? DType::float32 : DType::complex64;
+    const DType to = trial % 2 == 0 ? DType::float64 : DType::complex128;
+    const Axes axes = random_axes(random, EINFOLD_CONVERT, 20000);
+    check({EINFOLD_CONVERT, from, to, simplify(axes), 0, 2}, true, random);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Devices, KernelTest,
                          testing::Values("cpu", "cuda_any", "cuda_dot", "cuda_skinny", "cuda_tiled",
                                          "cuda_split", "cuda_blas"),

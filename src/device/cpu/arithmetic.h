@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "base/errors.h"
 #include "base/parallel.h"
@@ -34,6 +35,23 @@ T add(T a, T b) {
     return static_cast<T>(a + b);
   }
 }
+
+// Blocks of floats are summed in double, since a float stops counting ones at 2^24.
+template <class T>
+using Total = std::conditional_t<
+    std::is_same_v<T, float>, double,
+    std::conditional_t<std::is_same_v<T, std::complex<float>>, std::complex<double>, T>>;
+
+// Uninitialized storage. An array of std::complex would be filled with zeros.
+template <class T, Index Count>
+class Buffer {
+ public:
+  std::byte* bytes() { return bytes_.data(); }
+  T* data() { return reinterpret_cast<T*>(bytes()); }
+
+ private:
+  alignas(64) std::array<std::byte, Count * sizeof(T)> bytes_;
+};
 
 // Calls `function` with a value of the type in which `dtype` computes. Wrapping arithmetic gives
 // the same bits for signed and unsigned integers.

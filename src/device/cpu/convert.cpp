@@ -27,11 +27,27 @@ void convert_row(const std::byte* source, Index source_stride, std::byte* target
   }
 }
 
+template <class From, class To>
+void add_row(const std::byte* source, Index source_stride, std::byte* target, Index target_stride,
+             Index count) {
+  const auto* terms = reinterpret_cast<const From*>(source);
+  auto* sums = reinterpret_cast<To*>(target);
+  for (Index i = 0; i < count; ++i) sums[i * target_stride] += To(terms[i * source_stride]);
+}
+
+// Only a conversion from single to double precision can accumulate.
+RowConverter row_adder(DType from, DType to) {
+  if (from == DType::float32 && to == DType::float64) return add_row<float, double>;
+  if (from != DType::complex64 || to != DType::complex128) return nullptr;
+  return add_row<std::complex<float>, std::complex<double>>;
+}
+
 class Convert {
  public:
   explicit Convert(const KernelSpec& spec)
       : axes_(spec.axes),
         row_(row_converter(spec.input_type, spec.output_type)),
+        add_row_(row_adder(spec.input_type, spec.output_type)),
         source_size_(size_of(spec.input_type)),
         target_size_(size_of(spec.output_type)),
         threads_(threads_for(volume_of(axes_), element_grain, spec.threads)) {
@@ -61,8 +77,9 @@ class Convert {
   std::span<const Axis> outer() const { return std::span(axes_).subspan(2); }
 
   void copy(const einfold_kernel_args& args, Offsets at, Index count) const {
-    row_(static_cast<const std::byte*>(args.a) + (at.a * source_size_), axes_[0].a,
-         static_cast<std::byte*>(args.c) + (at.c * target_size_), axes_[0].c, count);
+    const RowConverter row = args.accumulate != 0 && add_row_ != nullptr ? add_row_ : row_;
+    row(static_cast<const std::byte*>(args.a) + (at.a * source_size_), axes_[0].a,
+        static_cast<std::byte*>(args.c) + (at.c * target_size_), axes_[0].c, count);
   }
 
   void transpose_strip(const einfold_kernel_args& args, Index strip) const {
@@ -82,6 +99,7 @@ class Convert {
 
   Axes axes_;
   RowConverter row_;
+  RowConverter add_row_;
   Index source_size_;
   Index target_size_;
   int threads_;

@@ -9,23 +9,6 @@ namespace {
 // Terms are summed in blocks, and then the blocks, so that rounding errors grow far more slowly.
 constexpr Index block_terms = 64;
 
-// Blocks of floats are summed in double, since a float stops counting ones at 2^24.
-template <class T>
-using Total = std::conditional_t<
-    std::is_same_v<T, float>, double,
-    std::conditional_t<std::is_same_v<T, std::complex<float>>, std::complex<double>, T>>;
-
-// Uninitialized storage. An array of std::complex would be filled with zeros.
-template <class T, Index Count>
-class Buffer {
- public:
-  std::byte* bytes() { return bytes_.data(); }
-  T* data() { return reinterpret_cast<T*>(bytes()); }
-
- private:
-  alignas(line_bytes) std::array<std::byte, Count * sizeof(T)> bytes_;
-};
-
 template <class T>
 class RowProduct {
  public:
@@ -82,7 +65,7 @@ class RowProduct {
     }
 
     bool has_totals = false;
-    Index terms = 0;
+    Index terms = args.accumulate != 0 ? block_terms : 0;  // c's earlier sum is a block by itself
     for (Index number = 0; number < plan_.summed.count(); ++number) {
       if (terms >= block_terms) {
         if (!has_totals) std::fill_n(totals, results.count, Total<T>{});
