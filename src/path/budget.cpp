@@ -8,7 +8,6 @@
 namespace einfold {
 namespace {
 
-constexpr double seconds_between_questions = 0.1;
 constexpr double work_between_polls = 4000;
 constexpr std::chrono::microseconds idle_nap{200};
 
@@ -18,8 +17,10 @@ double share_used(double used, double limit) { return used >= limit ? 1 : used /
 
 }  // namespace
 
-Watch::Watch(std::function<bool()> should_stop, int threads)
-    : should_stop_(std::move(should_stop)), threads_(std::max(threads, 1)) {}
+Watch::Watch(std::function<bool()> should_stop, int threads, double first_question)
+    : should_stop_(std::move(should_stop)),
+      threads_(std::max(threads, 1)),
+      next_question_(first_question) {}
 
 double Watch::poll() {
   const double now =

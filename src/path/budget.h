@@ -15,10 +15,13 @@ namespace einfold {
 // in a second.
 inline constexpr double work_per_second = 2e7;
 
+// How often `should_stop` is called.
+inline constexpr double seconds_between_questions = 0.1;
+
 // One search's clock and threads.
 class Watch {
  public:
-  Watch(std::function<bool()> should_stop, int threads);
+  Watch(std::function<bool()> should_stop, int threads, double first_question = 0);
 
   int threads() const { return threads_; }
 
@@ -37,7 +40,7 @@ class Watch {
   int threads_;
   std::thread::id caller_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  double next_question_ = 0;
+  double next_question_;
   double deadline_ = HUGE_VAL;
   bool in_tasks_ = false;
   std::atomic<bool> interrupted_{false};

@@ -1,6 +1,7 @@
 // What a search for a tree minimises, what it must respect, and how long it may take.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -33,6 +34,11 @@ struct SearchGoal {
 
   // Turns the model's cost into expected run time. It is 1 for a model in seconds.
   double cost_per_second = 5e10;
+
+  // The run time of a plan that the caller has already. It caps the expected run time.
+  double seconds_to_beat = HUGE_VAL;
+
+  double share = 1;  // of the default effort
 
   // Polled on the calling thread. When it returns true, the search throws an Error with the code
   // EINFOLD_ERROR_INTERRUPTED.

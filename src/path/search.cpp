@@ -77,9 +77,10 @@ Objective objective_of(const SearchGoal& goal) {
 
 double default_work(const Expression& expression, const SearchGoal& goal, double cost) {
   const double operands = count_of(expression.inputs);
-  const double seconds = run_time_share * std::exp2(cost) / goal.cost_per_second;
-  return std::fmin(seconds * work_per_second,
-                   std::min(max_default_work, saturating_work * operands * operands));
+  const double seconds =
+      run_time_share * std::fmin(std::exp2(cost) / goal.cost_per_second, goal.seconds_to_beat);
+  return goal.share * std::fmin(seconds * work_per_second,
+                                std::min(max_default_work, saturating_work * operands * operands));
 }
 
 class Search {

@@ -263,12 +263,38 @@ TEST(InPlace, AGuestsElementsAreDistinctAndAllItsHosts) {
 }
 
 TEST(Arena, OnlyTenantsThatNeverMeetShareMemory) {
-  ArenaLayout arena(1000);
+  ArenaLayout arena(4);
   EXPECT_EQ(arena.place(500, 16, 0, 1), 0);
   EXPECT_EQ(arena.place(100, 256, 1, 2), 512);
   EXPECT_EQ(arena.place(400, 16, 2, 3), 0);
-  EXPECT_EQ(arena.place(400, 16, 2, 2), std::nullopt);
+  EXPECT_EQ(arena.place(400, 16, 2, 2, 1000), std::nullopt);
   EXPECT_EQ(arena.size(), 612);
+}
+
+TEST(Arena, GivesTheLowestFreeOffset) {
+  struct Placed {
+    Index begin, end;
+    int first, last;
+  };
+  Random random(5);
+  for (const int times : {1, 2, 7, 16, 33}) {
+    ArenaLayout arena(times);
+    std::vector<Placed> all;
+    for (int i = 0; i < 60; ++i) {
+      const auto one = static_cast<int>(random() % times);
+      const auto other = static_cast<int>(random() % times);
+      const auto alignment = pick<Index>(random, {1, 4, 16});
+      Placed next{0, static_cast<Index>(1 + (random() % 40)), std::min(one, other),
+                  std::max(one, other)};
+      const auto collides = [&](const Placed& old) {
+        return old.first <= next.last && next.first <= old.last && old.begin < next.end &&
+               next.begin < old.end;
+      };
+      for (; std::ranges::any_of(all, collides); next.end += alignment) next.begin += alignment;
+      ASSERT_EQ(arena.place(next.end - next.begin, alignment, next.first, next.last), next.begin);
+      all.push_back(next);
+    }
+  }
 }
 
 }  // namespace

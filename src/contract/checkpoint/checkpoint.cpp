@@ -84,7 +84,9 @@ std::optional<Program> Checkpoint::saved_program(const Job& job) const {
   machine.devices = now.devices;
   machine.durable = true;
   try {
-    const Program program = compile(job, state.tree, machine);
+    Job narrow = job;
+    narrow.widens_sums = false;
+    const Program program = compile(narrow, state.tree, machine);
     if (digest_of_program(program) != state.program_digest) return std::nullopt;
     return reassemble(job, now, program.choices);
   } catch (const BudgetError&) {

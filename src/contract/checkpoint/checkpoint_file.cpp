@@ -57,6 +57,7 @@ class ChoicesReader {
         .parts = static_cast<int>(number_in(members.at("parts"), 1, most_saved_devices)),
         .seconds = real_in(members.at("seconds")),
         .pause_seconds = real_in(members.at("pause_seconds"))});
+    stage.limits.widens_sums = members.value("widens_sums", false);
     const Json& values = members.at("values");
     Piece& piece = stage.piece;
     std::vector<int> readers(values.size());
@@ -148,6 +149,7 @@ Json json_of(const StageChoices& stage, const Job& job) {
       {"hoisted_bytes", std::floor(std::min<double>(stage.tiling.max_hoisted_bytes, size_limit))},
       {"memory", stage.limits.memory},
       {"partial_bytes", stage.limits.partial_bytes},
+      {"widens_sums", stage.limits.widens_sums},
       {"devices", stage.devices},
       {"parts", stage.parts},
       {"seconds", stage.seconds},

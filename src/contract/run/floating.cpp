@@ -1,6 +1,7 @@
 #include "contract/run/floating.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/parallel.h"
@@ -10,15 +11,17 @@ namespace {
 
 constexpr Index piece_parts = Index{1} << 17;
 
+bool is_single(DType dtype) { return dtype == DType::float32 || dtype == DType::complex64; }
+
 // Calls body(parts, begin, end, worker) on the real and imaginary parts, as floats or doubles.
 template <class Body>
 void for_each_piece(const Floating& values, const Body& body) {
   const Index count = values.elements * (kind_of(values.dtype) == Kind::complex ? 2 : 1);
-  const bool single = values.dtype == DType::float32 || values.dtype == DType::complex64;
   parallel_for(ceil_div(count, piece_parts), values.threads, [&](Index piece, int worker) {
     const Index begin = piece * piece_parts;
     const Index end = std::min(begin + piece_parts, count);
-    if (single) return body(reinterpret_cast<float*>(values.data), begin, end, worker);
+    if (is_single(values.dtype))
+      return body(reinterpret_cast<float*>(values.data), begin, end, worker);
     body(reinterpret_cast<double*>(values.data), begin, end, worker);
   });
 }
@@ -61,10 +64,13 @@ void Floating::add(const Floating& other) {
   const double own_factor = power_of_two(exponent - common);
   const double other_factor = power_of_two(other.exponent - common);
   for_each_piece(*this, [&]<class Real>(Real* parts, Index begin, Index end, int /*worker*/) {
-    const auto* added = reinterpret_cast<const Real*>(other.data);
-    for (Index i = begin; i < end; ++i) {
-      parts[i] = static_cast<Real>((parts[i] * own_factor) + (added[i] * other_factor));
-    }
+    const auto add_parts = [&](const auto* added) {
+      for (Index i = begin; i < end; ++i) {
+        parts[i] = static_cast<Real>((parts[i] * own_factor) + (added[i] * other_factor));
+      }
+    };
+    if (is_single(other.dtype)) return add_parts(reinterpret_cast<const float*>(other.data));
+    add_parts(reinterpret_cast<const double*>(other.data));
   });
   exponent = common;
 }
@@ -79,6 +85,31 @@ void Floating::multiply(double factor) const {
   for_each_piece(*this, [&]<class Real>(Real* parts, Index begin, Index end, int /*worker*/) {
     for (Index i = begin; i < end; ++i) parts[i] = static_cast<Real>(parts[i] * factor);
   });
+}
+
+void normalize_in_file(Floating& values, const File& file, Index offset,
+                       const std::function<void()>& poll) {
+  alignas(64) std::array<std::byte, 64 * KiB> buffer;  // on the stack, which no budget counts
+  const Index size = size_of(values.dtype);
+  const Index length = count_of(buffer) / size;
+  const auto normalized_piece = [&](Index first) {
+    poll();
+    Floating piece{buffer.data(), std::min(length, values.elements - first), values.dtype, 1};
+    file.read(piece.data, piece.elements * size, offset + (first * size));
+    piece.normalize();
+    return piece;
+  };
+  Index shift = Floating::zero_exponent;
+  for (Index first = 0; first < values.elements; first += length) {
+    shift = std::max(shift, normalized_piece(first).exponent);
+  }
+  const bool is_zero = shift == Floating::zero_exponent;
+  values.exponent = is_zero ? shift : std::max(values.exponent + shift, Floating::zero_exponent);
+  for (Index first = 0; first < values.elements && !is_zero && shift != 0; first += length) {
+    const Floating piece = normalized_piece(first);
+    if (piece.exponent != shift) piece.multiply(power_of_two(piece.exponent - shift));
+    file.write(piece.data, piece.elements * size, offset + (first * size));
+  }
 }
 
 }  // namespace einfold

@@ -1,7 +1,10 @@
 // Dense floating-point values in host memory, with a binary exponent of their own.
 #pragma once
 
+#include <functional>
+
 #include "base/dtype.h"
+#include "store/storage.h"
 
 namespace einfold {
 
@@ -19,11 +22,16 @@ struct Floating {
   // Returns that part, or 0.
   double normalize();
 
-  void add(const Floating& other);
+  void add(const Floating& other);  // `other` may have a narrower type
 
   // multiply() and conjugate() leave `exponent` unchanged.
   void multiply(double factor) const;
   void conjugate() const;  // of a complex type
 };
+
+// As Floating::normalize(), for `values` that lie at `offset` in a file and have no `data`.
+// Calls `poll` between pieces.
+void normalize_in_file(Floating& values, const File& file, Index offset,
+                       const std::function<void()>& poll);
 
 }  // namespace einfold

@@ -6,6 +6,7 @@
 
 #include "contract/run/executor.h"
 #include "contract/run/floating.h"
+#include "runtime/allocation.h"
 #include "runtime/progress.h"
 #include "runtime/queues.h"
 
@@ -23,10 +24,13 @@ class Rescaling {
         progress_(control.should_stop),
         arena_(DeviceId{}, {.bytes = stepwise.arena_bytes}),
         positions_(job_.expression.extents.size()),
-        sum_(floating(stepwise.sum_offset, stepwise.entries.back().elements)) {
+        sum_(floating(stepwise.sum_offset, stepwise.entries.back().elements, stepwise.sum_type)) {
     for (const Stepwise::Entry& entry : stepwise.entries) {
-      values_.push_back(floating(entry.offset, entry.elements));
+      values_.push_back(
+          floating(entry.in_scratch ? 0 : entry.offset, entry.elements, job.work_type));
     }
+    if (stepwise.scratch_bytes > 0)
+      scratch_ = Allocation({Place::file}, stepwise.scratch_bytes, stepwise.machine.scratch);
   }
 
   Outcome run() {
@@ -64,12 +68,19 @@ class Rescaling {
       output_tile(unit).write(0, sum_.elements, sum_.data);
     }
     figures_.hold(DeviceId{}, stepwise_.arena_bytes);
+    figures_.hold({Place::file}, stepwise_.scratch_bytes);
     return {figures_, digits};
   }
 
  private:
-  Floating floating(Index offset, Index elements) const {
-    return {arena_.data() + offset, elements, job_.work_type, stepwise_.machine.threads};
+  Floating floating(Index offset, Index elements, DType dtype) const {
+    return {arena_.data() + offset, elements, dtype, stepwise_.machine.threads};
+  }
+
+  Storage storage_of(int index) const {
+    const Stepwise::Entry& entry = stepwise_.entries[index];
+    return entry.in_scratch ? scratch_.storage().advanced(entry.offset)
+                            : Storage{.memory = values_[index].data};
   }
 
   void move_to(Index iteration) {
@@ -81,7 +92,7 @@ class Rescaling {
   }
 
   // The current slice of an operand or the output, whose elements are numbered as in `value`.
-  StoredTile tile_of(const Value& value, const Term& term, const Home& home) const {
+  StoredTile tile_of(const Value& value, const Term& term, const Home& home, DType dtype) const {
     const auto stride = [&](Label label) {
       return home.strides[std::ranges::find(term.labels, label) - term.labels.begin()];
     };
@@ -92,13 +103,13 @@ class Rescaling {
       axes.push_back({job_.expression.extents[label], stride(label), 0, 0});
     }
     std::ranges::reverse(axes);
-    return {storages_[home.storage], offset * size_of(home.dtype), home.dtype, job_.work_type,
+    return {storages_[home.storage], offset * size_of(home.dtype), home.dtype, dtype,
             std::move(axes)};
   }
 
   StoredTile output_tile(Index unit) {
     move_to(unit * stepwise_.slices.unit_length());
-    return tile_of(stepwise_.entries.back().value, job_.expression.output, job_.output);
+    return tile_of(stepwise_.entries.back().value, job_.expression.output, job_.output, sum_.dtype);
   }
 
   void add_slice(Index iteration) {
@@ -107,16 +118,21 @@ class Rescaling {
       const Value& value = stepwise_.entries[i].value;
       if (value.is_input() && value.home) {
         const int operand = value.home->storage;
-        tile_of(value, job_.expression.inputs[operand], job_.operands[operand])
+        tile_of(value, job_.expression.inputs[operand], job_.operands[operand], job_.work_type)
             .read(0, values_[i].elements, values_[i].data);
         if (value.home->conjugated) values_[i].conjugate();
         values_[i].exponent = 0;
       } else {
         run_step(i);
       }
-      values_[i].normalize();
       const double slices = slices_done_ + (static_cast<double>(i) / count_of(values_));
-      progress_.tick(std::min(slices * slice_share_, 1.0));
+      const auto tick = [&] { progress_.tick(std::min(slices * slice_share_, 1.0)); };
+      if (const Storage storage = storage_of(i); storage.file != nullptr) {
+        normalize_in_file(values_[i], *storage.file, storage.file_offset, tick);
+      } else {
+        values_[i].normalize();
+      }
+      tick();
     }
     sum_.add(values_.back());
     ++slices_done_;
@@ -129,11 +145,11 @@ class Rescaling {
     bool has_zero = false;
     for (const int child : {entry.value.left, entry.value.right}) {
       if (child == no_value) continue;
-      tensors.push_back({.memory = values_[child].data});
+      tensors.push_back(storage_of(child));
       has_zero = has_zero || values_[child].exponent == Floating::zero_exponent;
       exponent += values_[child].exponent;
     }
-    tensors.push_back({.memory = values_[index].data});
+    tensors.push_back(storage_of(index));
     // A product with zeros is all zeros, or has NaNs, which must not vanish from a later sum.
     values_[index].exponent = has_zero ? 0 : exponent;
     figures_.add(execute(entry.program, stepwise_.machine, std::move(tensors), control_));
@@ -145,6 +161,7 @@ class Rescaling {
   RunControl control_;
   Progress progress_;
   Block arena_;
+  Allocation scratch_;
   std::vector<Index> positions_;  // for each label: its value if it is sliced, or 0
   std::vector<Floating> values_;
   Floating sum_;

@@ -29,9 +29,11 @@ StagingShape staging_of(const Program& program, OpKind kind, Index allowance) {
 
 class Assembler {
  public:
-  Assembler(const Job& job, const Machine& machine, const std::array<Index, tier_count>& tier_bytes)
+  Assembler(const Job& job, const Machine& machine, const std::array<Index, tier_count>& tier_bytes,
+            const Deadline& deadline)
       : job_(job),
         machine_(machine),
+        deadline_(deadline),
         allowance_(machine),
         extents_(job.expression.extents),
         program_{.threads = machine.threads,
@@ -71,14 +73,16 @@ class Assembler {
     return program_.arena_bytes <= room;
   }
 
-  void add_untiled(const Piece& piece, const Labels& sliced) {
-    const Problem problem{piece, extents_, machine_, job_.work_type, {}};
+  void add_untiled(const Piece& piece, const Labels& sliced, Index max_bytes) {
+    const Problem problem{
+        piece, extents_, machine_, job_.work_type, {.widens_sums = job_.widens_sums}};
     const Tiling slices = slice_loops(job_.expression, sliced);
     const Tiled tiled{slices, TilingModel(problem).evaluate(slices)};
-    // Byte offsets would overflow, and no machine has such memory, so the stage is not lowered.
-    const bool absurd = tiled.cost.memory > static_cast<double>(size_limit) / 4;
-    push(absurd ? Stage{.tiling = slices, .cost = tiled.cost}
-                : lower_stage(problem, tiled, working_, job_.allow_tf32),
+    // Beyond size_limit / 4, byte offsets would overflow.
+    const bool too_large =
+        tiled.cost.memory > static_cast<double>(std::min(max_bytes, size_limit / 4));
+    push(too_large ? Stage{.tiling = slices, .cost = tiled.cost}
+                   : lower_stage(problem, tiled, working_, job_.allow_tf32),
          problem);
   }
 
@@ -122,10 +126,10 @@ class Assembler {
   bool add_tiled(const Piece& piece, const TilerEffort& effort, Index partial_bytes,
                  const Labels& sliced = {}) {
     Limits limits{tile_memory(piece, working_, machine_), partial_bytes, in_place_labels(piece),
-                  sliced};
+                  sliced, job_.widens_sums};
     for (;;) {
       const std::optional<Tiled> tiled =
-          find_tiling({piece, extents_, machine_, job_.work_type, limits}, effort);
+          find_tiling({piece, extents_, machine_, job_.work_type, limits}, effort, deadline_);
       if (!tiled) return false;
       Piece computed = piece;
       if (tiled->cost.parts > 1) computed.back().home = partials_home(piece.back().labels);
@@ -185,6 +189,7 @@ class Assembler {
 
   const Job& job_;
   const Machine& machine_;
+  const Deadline& deadline_;
   Allowance allowance_;
   std::vector<Index> extents_;
   Program program_;
@@ -197,9 +202,9 @@ class Assembler {
 
 }  // namespace
 
-std::optional<Program> assemble(const Job& job, const Machine& machine, const Homes& homes,
+std::optional<Program> assemble(const CutRequest& request, const Homes& homes,
                                 const std::vector<StepGroup>& groups, const Labels& kept_slices) {
-  Assembler assembler(job, machine, homes.tier_bytes);
+  Assembler assembler(request.job, request.machine, homes.tier_bytes, request.deadline);
   for (int i = 0; i < count_of(groups); ++i) {
     const TilerEffort effort{.hints = {&groups[i].tiling, 1}, .share = 1.0 / count_of(groups)};
     if (!assembler.add(homes.pieces[i], effort, i == 0 ? kept_slices : Labels{}))
@@ -210,16 +215,18 @@ std::optional<Program> assemble(const Job& job, const Machine& machine, const Ho
 
 std::optional<Program> reassemble(const Job& job, Machine machine, const ProgramChoices& choices) {
   const int threads = std::exchange(machine.threads, choices.threads);  // sizes the workspaces
-  Assembler assembler(job, machine, {0, 0, choices.data_bytes});
+  const Deadline never;
+  Assembler assembler(job, machine, {0, 0, choices.data_bytes}, never);
   if (!assembler.add_all_chosen(choices, threads)) return std::nullopt;
   return assembler.finish();
 }
 
 Program assemble_untiled(const Job& job, const Machine& machine, const Piece& whole,
-                         const Labels& kept_slices) {
-  Assembler assembler(job, machine, {});
+                         const Labels& kept_slices, Index max_bytes) {
+  const Deadline never;
+  Assembler assembler(job, machine, {}, never);
   if (job.expression.volume(job.expression.output.labels) > 0)
-    assembler.add_untiled(whole, kept_slices);
+    assembler.add_untiled(whole, kept_slices, max_bytes);
   return assembler.finish();
 }
 

@@ -11,6 +11,18 @@ namespace {
 constexpr double whole_share = 1.0 / 16;
 constexpr double max_whole_bytes = 4 * MiB;
 
+// A matrix product in core adds blocks of this many terms in single precision.
+constexpr double product_block_terms = 256;
+
+// A wide total costs next to nothing if the result's tile takes this share of the memory.
+constexpr double cheap_tile_share = 1.0 / 32;
+
+double aligned_bytes(double elements, DType dtype) {
+  const double bytes = elements * static_cast<double>(size_of(dtype));
+  const auto alignment = static_cast<double>(buffer_alignment(bytes));
+  return std::ceil(bytes / alignment) * alignment;
+}
+
 }  // namespace
 
 Body::Body(const Problem& problem)
@@ -48,6 +60,7 @@ void Body::arrange(const Tiling& tiling) {
   }
   deal(tiling);
   for (int value = 0; value < count_of(placements_); ++value) size_value(value, tiling);
+  size_total(tiling);
   if (std::isfinite(tiling.max_hoisted_bytes)) sink_large_values(tiling.max_hoisted_bytes);
   sort_by_depth(count_of(tiling.loops));
   find_lifetimes();
@@ -97,11 +110,39 @@ void Body::size_value(int index, const Tiling& tiling) {
     placement.paired = placement.route == Route::copied || value.home->dtype != problem_.work_type;
   }
   if (placement.route != Route::direct) {
-    const double bytes = placement.elements * static_cast<double>(size_of(problem_.work_type));
-    const auto alignment = static_cast<double>(buffer_alignment(bytes));
-    placement.slot_bytes = std::ceil(bytes / alignment) * alignment * (placement.paired ? 2 : 1);
+    placement.slot_bytes =
+        aligned_bytes(placement.elements, problem_.work_type) * (placement.paired ? 2 : 1);
   }
   placements_[index] = placement;
+}
+
+// A large matrix product in deep tiles rounds no more often than in core. A wide total would only
+// take the room of its tiles.
+bool Body::is_deep_product(double tiles) const {
+  const Value& result = problem_.piece.back();
+  const double bytes = aligned_bytes(placements_.back().elements, problem_.work_type);
+  if (result.right == no_value ||
+      bytes <= cheap_tile_share * static_cast<double>(problem_.limits.memory))
+    return false;
+  const Labels& left = problem_.piece[result.left].labels;
+  const Labels& right = problem_.piece[result.right].labels;
+  double terms = 1;
+  for (const Label label : left) {
+    if (!has(result.labels, label)) terms *= static_cast<double>(problem_.extents[label]);
+  }
+  const auto lacks_a_label = [&](const Labels& labels) {
+    return !std::ranges::all_of(result.labels, [&](Label label) { return has(labels, label); });
+  };
+  return lacks_a_label(left) && lacks_a_label(right) && terms >= tiles * product_block_terms;
+}
+
+void Body::size_total(const Tiling& tiling) {
+  const double terms = tiling.positions(tiling.output_loops, count_of(tiling.loops)) / parts_;
+  total_type_ = sum_type(problem_.work_type, problem_.limits.widens_sums ? terms : 1);
+  if (total_type_ != problem_.work_type && is_deep_product(terms)) total_type_ = problem_.work_type;
+  total_bytes_ = total_type_ == problem_.work_type
+                     ? 0
+                     : aligned_bytes(placements_.back().elements, total_type_);
 }
 
 void Body::sink_large_values(double max_bytes) {
@@ -141,6 +182,8 @@ void Body::find_lifetimes() {
   placements_[end].last = end;
 
   live_.assign(end + 2, 0);
+  live_[0] += total_bytes_;
+  live_[end + 1] -= total_bytes_;
   for (int index = 0; index <= end; ++index) {
     Placement& placement = placements_[index];
     // Slots in flight, and the sum in the result's buffer, outlive an iteration.

@@ -59,12 +59,19 @@ class Body {
   int parts() const { return parts_; }                        // devices that share each unit
   int devices() const { return devices_; }                    // devices that get work
   double full_elements(int value) const { return full_elements_[value]; }
+
+  // If this type is wider than the work type, the result's tiles are added in a buffer of it.
+  DType total_type() const { return total_type_; }
+  double total_bytes() const { return total_bytes_; }  // 0 without that buffer
+
   double peak_bytes() const { return peak_bytes_; }
   double live_bytes(int value) const { return live_[placements_[value].position]; }
 
  private:
   void deal(const Tiling& tiling);
   void size_value(int index, const Tiling& tiling);
+  bool is_deep_product(double tiles) const;
+  void size_total(const Tiling& tiling);
   void sink_large_values(double max_bytes);
   void sort_by_depth(int loops);
   void find_lifetimes();
@@ -82,6 +89,8 @@ class Body {
   std::vector<double> live_;  // bytes, at each position of the body
   int parts_ = 1;
   int devices_ = 1;
+  DType total_type_{};
+  double total_bytes_ = 0;
   double peak_bytes_ = 0;
 };
 

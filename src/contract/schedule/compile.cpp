@@ -30,21 +30,21 @@ bool fits(const Program& program, const Machine& machine) {
          program.host_bytes() <= machine.usable_host_bytes();
 }
 
-std::optional<Program> compile_in_stages(const Job& job, const Tree& tree, const Machine& machine,
-                                         bool final_copy) {
-  const Piece whole = whole_piece(job, tree, final_copy);
+std::optional<Program> compile_in_stages(CutRequest request) {
+  const Job& job = request.job;
   std::optional<Program> best;
   for (const bool optimistic : {true, false}) {
-    const CutRequest request{job, whole, machine, tree.sliced, final_copy, optimistic};
+    request.optimistic = optimistic;
     const std::optional<std::vector<StepGroup>> groups = choose_cuts(request);
     if (!groups) break;
     for (const OutputReuse reuse :
          {OutputReuse::shared_labels, OutputReuse::looped_labels, OutputReuse::none}) {
+      if (request.deadline.has_passed() && best) break;
       const std::optional<Homes> homes = assign_homes(request, *groups, reuse);
-      if (!homes || homes->reuses_output != (reuse != OutputReuse::none)) continue;
+      if (!homes) continue;
       std::optional<Program> program =
-          assemble(job, machine, *homes, *groups, kept_slices(job, tree));
-      if (!program || !fits(*program, machine)) continue;
+          assemble(request, *homes, *groups, job.keeps_slices ? request.sliced : Labels{});
+      if (!program || !fits(*program, request.machine)) continue;
       if (!best || score_of(*program) < score_of(*best)) best = std::move(program);
     }
     if (best) break;
@@ -52,26 +52,39 @@ std::optional<Program> compile_in_stages(const Job& job, const Tree& tree, const
   return best;
 }
 
-std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machine& machine) {
+std::optional<Program> compile_afresh(const Job& job, const Tree& tree, const Machine& machine,
+                                      const Deadline& deadline) {
+  const auto in_stages = [&](const Piece& whole, bool final_copy) {
+    return compile_in_stages({job, whole, machine, tree.sliced, final_copy, true, deadline});
+  };
+  const auto with_final_copy = [&] {
+    return in_stages(whole_piece(job, tree, true, deadline), true);
+  };
   const bool reads_nothing = std::ranges::count(job.expression.extents, 0) > 0;
-  const bool overlaps = !job.overlaps.empty() && !reads_nothing;
   const bool may_tile = Allowance(machine).working >= least_tiled_bytes;
   // A range of slices zeroes the tiles outside the range, so adding to the output needs a copy.
   const bool adds_range = job.slice_range && job.output.update == Update::added;
   if ((machine.durable || adds_range) && !reads_nothing) {
-    return may_tile ? compile_in_stages(job, tree, machine, true) : std::nullopt;
+    return may_tile ? with_final_copy() : std::nullopt;
   }
-  if (!overlaps) {
-    Program untiled = compile_untiled(job, tree, machine);
-    const bool brief = score_of(untiled) < brief_seconds && machine.device_count() == 1;
-    if (fits(untiled, machine) && (brief || !may_tile || untiled.stages.empty())) return untiled;
+  const Piece whole = whole_piece(job, tree, false, deadline);
+  if (job.overlaps.empty() || reads_nothing) {
+    std::optional<Program> untiled =
+        assemble_untiled(job, machine, whole, kept_slices(job, tree), Allowance(machine).working);
+    if (!fits(*untiled, machine)) untiled.reset();
+    const bool is_enough =
+        untiled && (untiled->stages.empty() ||
+                    (machine.device_count() == 1 &&
+                     (score_of(*untiled) < brief_seconds || deadline.has_passed())));
+    if (is_enough || !may_tile) return untiled;
+    std::optional<Program> tiled = in_stages(whole, false);
+    return tiled ? std::move(tiled) : std::move(untiled);
   }
   if (!may_tile) return std::nullopt;
-  std::optional<Program> best;
-  if (!overlaps || job.may_overwrite) best = compile_in_stages(job, tree, machine, false);
-  if (overlaps && (!best || best->stages.size() == 1)) {
+  std::optional<Program> best = job.may_overwrite ? in_stages(whole, false) : std::nullopt;
+  if (!best || best->stages.size() == 1) {
     // The result is finished in other storage before the copy to the output overwrites an operand.
-    std::optional<Program> copied = compile_in_stages(job, tree, machine, true);
+    std::optional<Program> copied = with_final_copy();
     if (copied && (!best || score_of(*copied) < score_of(*best))) best = std::move(copied);
   }
   return best;
@@ -83,14 +96,15 @@ struct Need {
 };
 
 // The least value of one budget with which the job fits, or nothing if none will do.
-std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machine, Tier memory) {
+std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machine, Tier memory,
+                                 const Deadline& deadline) {
   constexpr std::array budgets{&Machine::device_budget, &Machine::host_budget,
                                &Machine::scratch_budget};
   const auto budget = budgets.at(static_cast<size_t>(memory));
   Program tightest;
   const auto suffices = [&](Index bytes) {
     machine.*budget = bytes;
-    std::optional<Program> program = try_compile(job, tree, machine);
+    std::optional<Program> program = compile_afresh(job, tree, machine, deadline);
     if (program) tightest = std::move(*program);
     return program.has_value();
   };
@@ -108,17 +122,20 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
   return Need{high, list_largest(buffers_in(memory, job, tightest))};
 }
 
-[[noreturn]] void refuse(const Job& job, const Tree& tree, const Machine& machine) {
+}  // namespace
+
+void refuse_unfit(const Job& job, const Tree& tree, const Machine& machine,
+                  const Deadline& deadline) {
   const auto refuse_for = [&](const Machine& assumed, Tier memory, std::string_view other_remedy) {
-    const std::optional<Need> need = least_budget(job, tree, assumed, memory);
+    const std::optional<Need> need = least_budget(job, tree, assumed, memory, deadline);
     if (!need) return;
     const auto& [least, buffers] = *need;
     const Index given = memory == Tier::host ? machine.host_budget : machine.device_budget;
     refuse_budget("the job", memory, given, least, concat(other_remedy, ".", buffers));
   };
   const bool tiles_fit = Allowance(machine).working >= least_tiled_bytes;
-  if (const auto need =
-          machine.durable ? least_budget(job, tree, machine, Tier::scratch) : std::nullopt) {
+  if (const auto need = machine.durable ? least_budget(job, tree, machine, Tier::scratch, deadline)
+                                        : std::nullopt) {
     throw BudgetError(
         concat("--checkpoint ", machine.scratch, " has ", format_bytes(machine.scratch_budget),
                " free, but the job needs ", format_bytes(need->bytes),
@@ -127,7 +144,7 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
   }
   Machine ample = machine;
   ample.host_budget = size_limit;
-  if (machine.is_cpu() || tiles_fit || try_compile(job, tree, ample)) {
+  if (machine.is_cpu() || tiles_fit || compile_afresh(job, tree, ample, deadline)) {
     const bool could_spill = tiles_fit && machine.host_budget >= least_tiled_bytes;
     refuse_for(machine, Tier::host, could_spill ? machine.or_more_scratch() : "");
   }
@@ -137,24 +154,30 @@ std::optional<Need> least_budget(const Job& job, const Tree& tree, Machine machi
                     size_limit, machine.host_budget);
 }
 
-}  // namespace
-
 double score_of(const Program& program) {
   double score = static_cast<double>(program.rest(Tier::host)) / fresh_host_memory;
   for (const Stage& stage : program.stages) score += stage.cost.score;
   return score;
 }
 
-Program compile(const Job& job, const Tree& tree, const Machine& machine) {
+std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machine& machine,
+                                   const Deadline& deadline) {
   std::optional<Program> program;
   if (job.choices) program = reassemble(job, machine, *job.choices);
-  if (!program || !fits(*program, machine)) program = try_compile(job, tree, machine);
-  if (!program) refuse(job, tree, machine);
+  if (program && fits(*program, machine)) return program;
+  return compile_afresh(job, tree, machine, deadline);
+}
+
+Program compile(const Job& job, const Tree& tree, const Machine& machine,
+                const Deadline& deadline) {
+  std::optional<Program> program = try_compile(job, tree, machine, deadline);
+  if (!program) refuse_unfit(job, tree, machine, deadline);
   return std::move(*program);
 }
 
 Program compile_untiled(const Job& job, const Tree& tree, const Machine& machine) {
-  return assemble_untiled(job, machine, whole_piece(job, tree, false), kept_slices(job, tree));
+  return assemble_untiled(job, machine, whole_piece(job, tree, false), kept_slices(job, tree),
+                          size_limit);
 }
 
 }  // namespace einfold

@@ -1,4 +1,4 @@
-// Job + Tree + Machine -> Program. A pure function: it touches no device and no data.
+// Job + Tree + Machine -> Program. It touches no device and no data.
 #pragma once
 
 #include "contract/schedule/program.h"
@@ -7,7 +7,16 @@
 namespace einfold {
 
 // Throws BudgetError, with the least budget that would do, if the job does not fit.
-Program compile(const Job& job, const Tree& tree, const Machine& machine);
+Program compile(const Job& job, const Tree& tree, const Machine& machine,
+                const Deadline& deadline = Deadline());
+
+// Nothing if the job does not fit. That is much quicker to learn than the least budget.
+std::optional<Program> try_compile(const Job& job, const Tree& tree, const Machine& machine,
+                                   const Deadline& deadline);
+
+// Throws the BudgetError for a job that try_compile() could not fit.
+[[noreturn]] void refuse_unfit(const Job& job, const Tree& tree, const Machine& machine,
+                               const Deadline& deadline);
 
 // The job as one in-core stage, whatever the budgets. The only loops are over the kept slices.
 Program compile_untiled(const Job& job, const Tree& tree, const Machine& machine);

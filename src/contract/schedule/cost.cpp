@@ -103,11 +103,14 @@ void TilingModel::add_step(int index, Totals& totals) const {
       mean_elements(step_labels_[index], depth) *
       flops_per_position(step.operation.value_or(EINFOLD_ZERO), problem_.work_type);
   double bytes = traffic_of(index);
+  const bool widens = step.home && body_.total_bytes() > 0;
   if (step.home && sums_in_loops_) bytes *= 2;  // a running sum is read again
+  if (widens) bytes += 2 * body_.total_bytes();
   for (const int child : {step.left, step.right}) {
     if (child != no_value) bytes += traffic_of(child);
   }
-  const double seconds = rates.step_seconds(flops, bytes, problem_.work_type);
+  const double seconds =
+      rates.step_seconds(flops, bytes, problem_.work_type) + (widens ? 1 / rates.launches : 0);
   totals.compute += seconds * on_one_[depth];
   if (depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
   totals.longest_kernel = std::max(totals.longest_kernel, seconds);
@@ -199,6 +202,7 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
     if (placement.route >= Route::converted) add_transfer(value, totals);
     totals.cost.pressure += placement.slot_bytes * placement.slot_bytes;
   }
+  totals.cost.pressure += body_.total_bytes() * body_.total_bytes();
 
   const Rates& rates = problem_.machine.rates;
   Cost& cost = totals.cost;

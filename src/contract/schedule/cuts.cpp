@@ -4,6 +4,9 @@
 #include <cmath>
 #include <functional>
 #include <memory>
+#include <utility>
+
+#include "contract/schedule/sketch.h"
 
 namespace einfold {
 namespace {
@@ -18,10 +21,13 @@ constexpr int many_steps = 200;
 // A subtree whose values add up to less than this share of the memory is never cut.
 constexpr double light_share = 1.0 / 8;
 
+// A step whose tensors take less than this share of the memory leaves room for its stage's others.
+constexpr double in_core_share = 1.0 / 2;
+
 // A way to compute a subtree: its topmost stage, which can still grow, and the stages that feed it.
 struct Candidate {
   std::vector<int> steps;
-  std::vector<std::shared_ptr<const Candidate>> feeders;
+  std::vector<const Candidate*> feeders;
   double feeder_score = 0;
   Tiling tiling{};
   double score = HUGE_VAL;  // includes `feeder_score`; infinite until the stage is tiled
@@ -53,16 +59,18 @@ class Cutter {
     CandidatePtr best = uncut(top);
     if (!keeps_slices() && (!best || worth_cutting(*best))) {
       for (int value = 0; value <= top; ++value) extend(value, value == top);
+      // The rough scores of cuts by rule are no match for that of the slices.
+      if (best && !request_.sliced.empty() && request_.deadline.has_passed()) beams_[top].clear();
       for (const CandidatePtr& other : beams_[top]) {
         if (other->score < (best ? best->score : HUGE_VAL)) best = other;
       }
     }
-    if (best && request_.final_copy) best = tiled({{root}, {best}, best->score}, {});
+    if (best && request_.final_copy) best = tiled({{root}, {finished(best)}, best->score}, {});
     if (!best) return std::nullopt;
 
     std::vector<StepGroup> groups;
-    for (std::vector<CandidatePtr> pending{best}; !pending.empty();) {
-      const CandidatePtr stage = pending.back();
+    for (std::vector<const Candidate*> pending{best.get()}; !pending.empty();) {
+      const Candidate* stage = pending.back();
       pending.pop_back();
       groups.push_back({stage->steps, stage->tiling});
       pending.insert(pending.end(), stage->feeders.begin(), stage->feeders.end());
@@ -100,11 +108,12 @@ class Cutter {
     for (Value& value : piece) {
       if (value.is_input() || &value == &piece.back()) value.home = homes_[value.number];
     }
-    const Limits limits{tile_memory(piece, allowance_.working, request_.machine),
-                        allowance_.of(allowance_.partials) / 2};
+    const Limits limits{.memory = tile_memory(piece, allowance_.working, request_.machine),
+                        .partial_bytes = allowance_.of(allowance_.partials) / 2,
+                        .widens_sums = request_.job.widens_sums};
     const std::optional<Tiled> found = find_tiling(
         {piece, request_.job.expression.extents, request_.machine, request_.job.work_type, limits},
-        effort);
+        effort, request_.deadline);
     if (!found) return nullptr;
     candidate.tiling = found->tiling;
     candidate.score = candidate.feeder_score + found->cost.score;
@@ -122,7 +131,9 @@ class Cutter {
     }
     const Tiling slices = slice_loops(request_.job.expression, request_.sliced);
     const bool hinted = !slices.loops.empty();
-    return tiled(std::move(all), {.hints = {&slices, hinted ? 1U : 0U}, .hints_only = hinted});
+    return tiled(
+        std::move(all),
+        {.hints = {&slices, hinted ? 1U : 0U}, .hints_only = hinted, .is_optional = !hinted});
   }
 
   // Cuts can only pay where the memory forces loops, or to keep several devices busy.
@@ -136,15 +147,19 @@ class Cutter {
     return !thorough_ && weights_[value] <= light_share * static_cast<double>(allowance_.working);
   }
 
+  const Candidate* finished(const CandidatePtr& stage) {
+    return finished_.emplace_back(stage).get();
+  }
+
   // The parent's options: extend one of the child's candidate stages, or cut and read its result.
   std::vector<Candidate> choices(int child) {
     if (child == no_value || whole_[child].is_input()) return {Candidate{}};
     const std::vector<CandidatePtr> beam = std::move(beams_[child]);
     std::vector<Candidate> options;
-    const bool finished = !beam.empty() && std::isfinite(beam.front()->score);
-    if (finished) options.push_back({{}, {beam.front()}, beam.front()->score});
+    const bool can_end = !beam.empty() && std::isfinite(beam.front()->score);
+    if (can_end) options.push_back({{}, {finished(beam.front())}, beam.front()->score});
     for (const CandidatePtr& open : beam) {
-      if (!finished || count_of(open->steps) < many_steps) options.push_back(*open);
+      if (!can_end || count_of(open->steps) < many_steps) options.push_back(*open);
     }
     return options;
   }
@@ -157,8 +172,47 @@ class Cutter {
     return joined;
   }
 
+  // Without tiling anything: cuts before and after each step that needs loops, and cuts long
+  // stages. The score is a rough one.
+  void extend_by_rule(int value) {
+    const Value& step = whole_[value];
+    std::array<Candidate, 2> parts;
+    double added = 0;
+    for (const int side : {0, 1}) {
+      const int child = side == 0 ? step.left : step.right;
+      if (child == no_value || whole_[child].is_input()) continue;
+      if (beams_[child].empty()) return;
+      const CandidatePtr open = std::exchange(beams_[child], {}).front();
+      const double score = std::isfinite(open->score) ? open->score : open->feeder_score;
+      const bool cuts = homes_[child] && (count_of(open->steps) >= many_steps ||
+                                          needs_loops(child) || needs_loops(value));
+      parts[side] = cuts ? Candidate{{}, {finished(open)}} : *open;
+      added += score + (cuts ? spill_seconds(bytes_of(whole_[child]), request_.machine) : 0);
+    }
+    Candidate joined = join(parts[0], parts[1], value);
+    const Job& job = request_.job;
+    const double flops = job.expression.volume(labels_in_step(whole_, step)) *
+                         flops_per_position(EINFOLD_PRODUCT, job.work_type);
+    joined.score =
+        added + request_.machine.rates.step_seconds(flops, step_bytes(value), job.work_type);
+    beams_[value] = {std::make_shared<const Candidate>(std::move(joined))};
+  }
+
+  double step_bytes(int value) const {
+    double bytes = bytes_of(whole_[value]);
+    for (const int child : {whole_[value].left, whole_[value].right}) {
+      if (child != no_value) bytes += bytes_of(whole_[child]);
+    }
+    return bytes;
+  }
+
+  bool needs_loops(int value) const {
+    return step_bytes(value) > in_core_share * static_cast<double>(allowance_.working);
+  }
+
   void extend(int value, bool is_top) {
     if (whole_[value].is_input()) return;
+    if (request_.deadline.has_passed()) return extend_by_rule(value);
     const std::vector<Candidate> lefts = choices(whole_[value].left);
     const std::vector<Candidate> rights = choices(whole_[value].right);
     std::vector<CandidatePtr>& beam = beams_[value];
@@ -190,6 +244,7 @@ class Cutter {
   std::vector<std::optional<Home>> homes_;
   std::vector<double> weights_;  // the bytes of all values in each subtree
   std::vector<std::vector<CandidatePtr>> beams_;
+  std::vector<CandidatePtr> finished_;  // owns every stage that may feed another
 };
 
 }  // namespace

@@ -22,6 +22,8 @@ struct CutRequest {
 
   // Assume that an intermediate can have all of the output's storage, or all of the scratch space.
   bool optimistic;
+
+  const Deadline& deadline;
 };
 
 // The stages in running order, or nothing if the job does not fit.

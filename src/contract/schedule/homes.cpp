@@ -40,11 +40,13 @@ class HomeChooser {
 
   std::optional<Homes> run(OutputReuse reuse) {
     const bool is_vacant = !request_.final_copy && job_.output.can_hold_intermediates();
-    if (reuse != OutputReuse::none && is_vacant && job_.output.dtype == job_.work_type) {
-      place_in_output(reuse);
+    if (reuse != OutputReuse::none) {
+      const size_t before = intermediates_.size();
+      if (is_vacant && job_.output.dtype == job_.work_type) place_in_output(reuse);
+      if (intermediates_.size() == before) return std::nullopt;
     }
-    std::array arenas{ArenaLayout(allowance_.rest[0]), ArenaLayout(allowance_.rest[1]),
-                      ArenaLayout(allowance_.rest[2])};
+    const ArenaLayout empty(count_of(groups_));
+    std::array arenas{empty, empty, empty};
     for (const Intermediate& intermediate : intermediates_) {
       if (!place_elsewhere(intermediate, arenas)) return std::nullopt;
     }
@@ -93,7 +95,6 @@ class HomeChooser {
       home.strides = *strides;
       home.update = Update::plain;
       assign(*intermediate, labels, home);
-      homes_.reuses_output = true;
       stage = intermediate->producer;
       intermediates_.erase(intermediate);
     }
@@ -104,7 +105,7 @@ class HomeChooser {
     for (const Tier place : {Tier::device, Tier::host, Tier::scratch}) {
       const auto offset = arenas[static_cast<size_t>(place)].place(
           intermediate.bytes, buffer_alignment(static_cast<double>(intermediate.bytes)),
-          intermediate.producer, intermediate.consumer);
+          intermediate.producer, intermediate.consumer, allowance_.of(place));
       if (!offset) continue;
       const Labels labels = layout_of(intermediate);
       Shape shape;

@@ -12,10 +12,9 @@ enum class OutputReuse : std::uint8_t { none, shared_labels, looped_labels };
 struct Homes {
   std::vector<Piece> pieces;  // one for each group, with every home decided
   std::array<Index, tier_count> tier_bytes{};
-  bool reuses_output = false;
 };
 
-// Nothing if an intermediate fits nowhere.
+// Nothing if an intermediate fits nowhere, or if `reuse` is asked for and none fits the output.
 std::optional<Homes> assign_homes(const CutRequest& request, const std::vector<StepGroup>& groups,
                                   OutputReuse reuse);
 

@@ -62,6 +62,7 @@ struct Job {
   std::vector<Overlap> overlaps{};
   bool may_overwrite = false;
   bool allow_tf32 = false;
+  bool widens_sums = true;  // false only to find the plan of a version 1 checkpoint again
 
   // The tree's sliced labels are binding, not a hint: the tree runs as one stage, slice by slice.
   bool keeps_slices = false;

@@ -35,9 +35,9 @@ class LayoutChooser {
     }
   }
 
-  void run() {
+  void run(const Deadline& deadline) {
     for (int i = 0; i < count_of(whole_); ++i) {
-      if (!whole_[i].home) choose(i);
+      if (!whole_[i].home) choose(i, deadline);
     }
   }
 
@@ -81,10 +81,10 @@ class LayoutChooser {
   }
 
   // Putting the fresh labels in the gap makes the step a matrix product, if any order does.
-  std::vector<Labels> candidates(int index) const {
+  std::vector<Labels> candidates(int index, const Deadline& deadline) const {
     Parts parts = parts_of(whole_[index]);
     std::vector<Labels> orders{parts.with_fresh_at(parts.gap)};
-    if (volume(orders.front()) < least_elements) return orders;
+    if (volume(orders.front()) < least_elements || deadline.has_passed()) return orders;
     const auto dying_first = [&](Labels labels, std::ptrdiff_t spared) {
       std::ranges::stable_sort(labels.begin(), labels.end() - spared, {},
                                [&](Label label) { return last_use_[label]; });
@@ -125,8 +125,8 @@ class LayoutChooser {
         {step.operation.value_or(EINFOLD_SUM), job_.work_type, job_.work_type, simplify(axes)});
   }
 
-  void choose(int index) {
-    const std::vector<Labels> orders = candidates(index);
+  void choose(int index, const Deadline& deadline) {
+    const std::vector<Labels> orders = candidates(index, deadline);
     size_t best = 0;
     double least = HUGE_VAL;
     for (size_t i = 0; i < orders.size() && orders.size() > 1; ++i) {
@@ -152,8 +152,8 @@ class LayoutChooser {
 
 }  // namespace
 
-void choose_layouts(Piece& whole, const Job& job, const Labels& sliced) {
-  LayoutChooser(whole, job, sliced).run();
+void choose_layouts(Piece& whole, const Job& job, const Labels& sliced, const Deadline& deadline) {
+  LayoutChooser(whole, job, sliced).run(deadline);
 }
 
 }  // namespace einfold

@@ -7,6 +7,6 @@ namespace einfold {
 
 // Reorders the labels of the values that have no home, so that both the step that writes a value
 // and the step that reads it run through memory in long runs, or are plain matrix products.
-void choose_layouts(Piece& whole, const Job& job, const Labels& sliced);
+void choose_layouts(Piece& whole, const Job& job, const Labels& sliced, const Deadline& deadline);
 
 }  // namespace einfold

@@ -34,6 +34,7 @@ class Lowering {
         add_load(value);
       }
     }
+    if (total_ != no_buffer) add_to_total();
     if (body_[result()].route != Route::direct) add_store();
     place_workspace(working, allow_tf32);
     derive_waits(stage_);
@@ -59,7 +60,12 @@ class Lowering {
     std::iota(values.begin(), values.end(), 0);
     std::ranges::stable_sort(values, std::greater{},
                              [&](int i) { return body_[i].slot_bytes * body_[i].slots; });
-    ArenaLayout arena;
+    ArenaLayout arena(count_of(piece_));
+    if (const auto bytes = static_cast<Index>(body_.total_bytes()); bytes > 0) {
+      total_ = count_of(stage_.buffers);
+      stage_.buffers.push_back({arena.place(bytes, 1, 0, result()).value_or(size_limit), bytes});
+      stage_.arena_bytes = stage_.buffers.back().end();
+    }
     for (const int value : values) {
       const Placement& placement = body_[value];
       if (placement.route == Route::direct) continue;
@@ -119,7 +125,7 @@ class Lowering {
     const Labels labels = labels_in_step(piece_, step);
     Op op = op_over(labels, body_[index].depth);
     op.operation = step.operation.value_or(EINFOLD_ZERO);
-    op.accumulates = index == result();
+    op.accumulates = index == result() && total_ == no_buffer;
     if (step.left != no_value) op.a = access(step.left, labels, false);
     if (step.right != no_value) op.b = access(step.right, labels, false);
     op.c = access(index, labels, false);
@@ -135,6 +141,17 @@ class Lowering {
     op.a = from;
     op.c = to;
     return op;
+  }
+
+  // Each iteration adds the result's tile to the wide total. The last rounds the total to the tile.
+  void add_to_total() {
+    const Access tile = access(result(), piece_[result()].labels, false);
+    const Access total{
+        .buffer = total_, .dtype = body_.total_type(), .dimensions = tile.dimensions};
+    Op& add = stage_.ops.emplace_back(op_on(result(), EINFOLD_CONVERT, tile, total));
+    add.at_unit_end = false;
+    add.accumulates = true;
+    stage_.ops.push_back(op_on(result(), EINFOLD_CONVERT, total, tile));
   }
 
   // Adds a copy between a value's home and a buffer.
@@ -196,6 +213,7 @@ class Lowering {
   Body body_;
   Stage stage_;
   std::vector<int> buffer_of_;
+  int total_ = no_buffer;
 };
 
 }  // namespace

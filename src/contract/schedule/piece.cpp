@@ -65,17 +65,17 @@ std::vector<int> evaluation_order(const Piece& values, const Expression& express
   return order;
 }
 
-// `chosen` is renumbered from 0. A step whose operands are not chosen becomes an input.
-Piece select(const Piece& values, std::span<const int> chosen) {
-  std::vector<int> place(values.size(), no_value);
+// Renumbers `chosen` from 0. `place_of` gives a value's new number, or no_value if the value is not
+// chosen. A step whose operands are not chosen becomes an input.
+template <class PlaceOf>
+Piece select(const Piece& values, std::span<const int> chosen, const PlaceOf& place_of) {
   Piece piece;
   piece.reserve(chosen.size());
   for (const int i : chosen) {
-    place[i] = count_of(piece);
     Value& value = piece.emplace_back(values[i]);
     if (value.left == no_value) continue;
-    value.left = place[value.left];
-    value.right = value.right == no_value ? no_value : place[value.right];
+    value.left = place_of(value.left);
+    value.right = value.right == no_value ? no_value : place_of(value.right);
     if (value.left == no_value) value.operation.reset();
   }
   return piece;
@@ -115,14 +115,14 @@ Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy) 
   values.back().labels = output.labels;
   values.back().home = output.home;
 
-  Piece whole = select(values, evaluation_order(values, job.expression));
-  for (int i = 0; i < count_of(whole); ++i) whole[i].number = i;
-  return whole;
+  const std::vector<int> order = evaluation_order(values, job.expression);
+  for (int i = 0; i < count_of(order); ++i) values[order[i]].number = i;
+  return select(values, order, [&](int value) { return values[value].number; });
 }
 
-Piece whole_piece(const Job& job, const Tree& tree, bool final_copy) {
+Piece whole_piece(const Job& job, const Tree& tree, bool final_copy, const Deadline& deadline) {
   Piece whole = whole_piece_unarranged(job, tree, final_copy);
-  choose_layouts(whole, job, tree.sliced);
+  choose_layouts(whole, job, tree.sliced, deadline);
   return whole;
 }
 
@@ -134,7 +134,10 @@ Piece extract_piece(const Piece& whole, std::span<const int> steps) {
     }
   }
   std::ranges::sort(chosen);
-  return select(whole, chosen);
+  return select(whole, chosen, [&](int value) {
+    const auto found = std::ranges::lower_bound(chosen, value);
+    return *found == value ? static_cast<int>(found - chosen.begin()) : no_value;
+  });
 }
 
 Labels labels_in_step(const Piece& piece, const Value& step) {

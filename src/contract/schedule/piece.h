@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "contract/schedule/deadline.h"
 #include "contract/schedule/job.h"
 #include "path/tree.h"
 
@@ -30,7 +31,8 @@ using Piece = std::vector<Value>;
 Value value_at(const Labels& labels, const Home& home);
 
 // With `final_copy`, the last step only copies the finished result to the output.
-Piece whole_piece(const Job& job, const Tree& tree, bool final_copy);
+Piece whole_piece(const Job& job, const Tree& tree, bool final_copy,
+                  const Deadline& deadline = Deadline());
 
 // Like whole_piece(), but much quicker, since the intermediates' labels are left in any order.
 Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy);

@@ -5,7 +5,9 @@
 
 #include "base/errors.h"
 #include "contract/schedule/compile.h"
+#include "contract/schedule/contest.h"
 #include "contract/schedule/sketch.h"
+#include "path/budget.h"
 #include "path/search.h"
 #include "runtime/allowance.h"
 
@@ -20,14 +22,21 @@ constexpr double cpu_multiplications = 1e9;
 // Up to this many operands the quick tree is optimal in flops, and blocks serve better than slices.
 constexpr int few_operands = 8;
 
-// A step holds two operands and a result at once.
-constexpr double tensors_at_once = 3;
+// The share of the search's effort that shows whether stages or slices are the better way.
+constexpr double probing_share = 0.1;
 
-// Blocks of a label with a larger extent can be much better than its slices.
-constexpr Index max_narrow_extent = 4;
+// Against a clock, a search with fewer sweeps over the tree than this may find nothing.
+constexpr double least_sweeps = 1000;
 
-// The share of the search's effort spent on an unsliced tree, where blocks may beat slices.
-constexpr double rival_share = 0.2;
+// Slices that are this many times slower than stages at first sight get only a brief search.
+constexpr double decisive_lead = 1e4;
+
+// Stages that are this many times slower than slices at first sight get no search of their own.
+constexpr double hopeless_lag = 100;
+
+// A run counts as at least this many times as long as compiling, so that a search for a brief job
+// may take about half as long as compiling does.
+constexpr double least_run_factor = 5;
 
 // A later tree must be modelled this much faster to replace an earlier one.
 constexpr double least_speedup = 1.05;
@@ -39,6 +48,13 @@ constexpr int max_compiled_operands = 1000;
 constexpr double sketch_seconds = 1.5e-5;
 constexpr double untiled_seconds = 1e-4;
 constexpr double tiled_seconds = 1e-3;
+
+// Compiling may overrun --search-seconds by `grace_seconds`, and always has
+// `least_compiling_seconds`, since a hurried plan can be much slower. Once compiling hurries, each
+// operand takes `hurried_seconds`.
+constexpr double least_compiling_seconds = 0.75;
+constexpr double grace_seconds = 0.25;
+constexpr double hurried_seconds = 5e-5;
 
 // This many passes over the tree are kept back too, which matters where tensors have many labels.
 constexpr double finishing_passes = 3;
@@ -62,9 +78,10 @@ class Planner {
   Schedule run() {
     refuse_if_hopeless();
     if (request_.settings.strip_exponent && !is_empty()) return step_by_step();
+    if (budgeted_ && !is_few() && !is_empty() && !job_.keeps_slices) return in_slices_or_stages();
     std::optional<Schedule> best;
     std::exception_ptr refusal;
-    for (Tree& tree : candidates()) {
+    for (Tree& tree : plain_trees()) {
       try {
         Program program = program_for(tree);
         if (best && score_of(program) * least_speedup > score_of(best->program)) continue;
@@ -81,21 +98,11 @@ class Planner {
   double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
   int operands() const { return count_of(job_.operands); }
 
+  bool is_few() const { return operands() <= few_operands; }
   bool is_empty() const { return std::ranges::count(job_.expression.extents, 0) > 0; }
 
   bool is_small() const { return first_multiplications_ < cpu_multiplications; }
   bool effort_is_given() const { return search_.seconds || search_.trials; }
-
-  [[noreturn]] void refuse(const Tree& tree, const std::string& reason) const {
-    const double bytes = largest_result(job_.expression, {tree.pairs}) *
-                         static_cast<double>(size_of(job_.work_type));
-    throw BudgetError(
-        concat(
-            "no machine would finish this job: its best tree ", reason,
-            ". Unsliced, its largest intermediate takes ", format_bytes(bytes),
-            ".\n  Plan it from its shapes, with a larger --search-seconds, to see what it costs."),
-        static_cast<Index>(std::min<double>(bytes, size_limit)), Allowance(machine_).working);
-  }
 
   // Refuses early: a hopeless job would otherwise get the longest search before its refusal.
   void refuse_if_hopeless() const {
@@ -108,28 +115,66 @@ class Planner {
         {.trials = 1, .threads = machine_.threads, .should_stop = request_.should_stop}, first_);
     const double multiplications = multiplications_of(job_.expression, tree);
     if (multiplications < hopeless_multiplications) return;
-    refuse(tree, concat("has over ", format_number(hopeless_multiplications), " multiplications"));
+    refuse_endless(
+        job_, tree, machine_,
+        concat("has over ", format_number(hopeless_multiplications), " multiplications"));
   }
 
   Program program_for(const Tree& tree) const {
     const Expression& expression = job_.expression;
-    const bool countless = expression.volume(tree.sliced) > size_limit;
-    if (countless && !request_.demand.forecast)
-      refuse(tree, "has over 2^61 slices within the budgets");
+    const bool countless = has_countless_slices(job_, tree);
+    if (countless && !request_.demand.forecast) refuse_endless(job_, tree, machine_);
     const bool large =
-        operands() > few_operands && !is_empty() &&
+        !is_few() && !is_empty() &&
         (operands() > max_compiled_operands || largest_result(expression, tree) > size_limit);
     if (countless || (large && !budgeted_)) return sketch(job_, tree, machine_);
-    return (budgeted_ ? compile : compile_untiled)(job_, tree, machine_);
+    return budgeted_ ? compile(job_, tree, machine_, deadline())
+                     : compile_untiled(job_, tree, machine_);
   }
 
+  // A few operands compile quickly, and would lose most from a hasty tiling.
+  Deadline deadline() const {
+    const double seconds = is_few() ? HUGE_VAL : search_.seconds.value_or(HUGE_VAL);
+    const double left = std::max(seconds + grace_seconds - elapsed(), least_compiling_seconds);
+    return Deadline(request_.should_stop, left - (operands() * hurried_seconds));
+  }
+
+  double compiling_seconds() const { return operands() * tiled_seconds; }
+
+  Schedule compile_steps(Tree tree, bool may_spill) const {
+    if (has_countless_slices(job_, tree) && !request_.demand.forecast)
+      refuse_endless(job_, tree, machine_);
+    auto stepwise = std::make_shared<const Stepwise>(
+        compile_stepwise(job_, tree, machine_, may_spill, deadline()));
+    return {job_, std::move(tree), machine_, summary_of(*stepwise), budgeted_, stepwise};
+  }
+
+  // Values that do not fit host memory are sliced, or rest in scratch if that is faster.
   Schedule step_by_step() {
     if (!budgeted_) machine_.host_budget = machine_.device_budget = size_limit;
-    const double fitting = elements_in(stepwise_room(machine_));
-    Tree tree = with_kept_slices(std::min(search_.max_intermediate.value_or(fitting), fitting));
     job_.keeps_slices = true;
-    auto stepwise = std::make_shared<const Stepwise>(compile_stepwise(job_, tree, machine_));
-    return {job_, std::move(tree), machine_, summary_of(*stepwise), budgeted_, stepwise};
+    const std::optional<double> wanted = search_.max_intermediate;
+    const double fitting = elements_in(stepwise_room(machine_));
+    const double limit = std::min(wanted.value_or(fitting), fitting);
+    std::optional<Schedule> spilled;
+    if (budgeted_ && wanted != limit && largest_result(job_.expression, first_) > limit) {
+      try {
+        spilled = compile_steps(with_kept_slices(goal(wanted, search_.seconds ? 0.5 : 1)), true);
+      } catch (const BudgetError&) {
+        spilled.reset();
+      }
+    }
+    if (!spilled) return compile_steps(with_kept_slices(goal(limit)), false);
+    const double seconds = score_of(spilled->program);
+    Tree tree = with_kept_slices(goal(limit, 1, seconds));
+    if (score_of(sketch(job_, tree, machine_)) > seconds * machine_.device_count())
+      return std::move(*spilled);
+    try {
+      Schedule sliced = compile_steps(std::move(tree), false);
+      return score_of(sliced.program) < seconds ? std::move(sliced) : std::move(*spilled);
+    } catch (const BudgetError&) {
+      return std::move(*spilled);
+    }
   }
 
   Demand demand() const {
@@ -143,13 +188,17 @@ class Planner {
     return demand;
   }
 
-  // The goal for a search that may use `share` of the remaining effort.
-  SearchGoal goal(std::optional<double> max_elements, double share = 1) const {
+  // The goal for a search that may use `share` of the remaining effort. `seconds_to_beat` is the
+  // run time of a plan that is known already.
+  SearchGoal goal(std::optional<double> max_elements, double share = 1,
+                  double seconds_to_beat = HUGE_VAL) const {
     SearchGoal goal{.trials = search_.trials,
                     .seed = search_.seed,
                     .threads = machine_.threads,
                     .max_elements = max_elements,
+                    .share = share,
                     .should_stop = request_.should_stop};
+    if (search_.trials) goal.trials = std::ceil(share * static_cast<double>(*search_.trials));
     if (search_.seconds) {
       const double in_core = operands() > max_compiled_operands ? sketch_seconds : untiled_seconds;
       const double kept = std::min(
@@ -162,7 +211,8 @@ class Planner {
     goal.model = {flops_per_position(EINFOLD_PRODUCT, job_.work_type) / rates.flops(job_.work_type),
                   static_cast<double>(size_of(job_.work_type)) / rates.memory_bandwidth,
                   1 / rates.launches};
-    goal.cost_per_second = machine_.device_count() * request_.ranks / share;
+    goal.cost_per_second = machine_.device_count() * request_.ranks;
+    goal.seconds_to_beat = seconds_to_beat / request_.ranks;
     return goal;
   }
 
@@ -172,24 +222,19 @@ class Planner {
     return std::max(elements / tensors_at_once, 1.0);
   }
 
-  Tree sliced_to(std::optional<double> limit, Tree tree) const {
-    if (limit && largest_result(job_.expression, tree) > *limit) {
-      tree.sliced = slice_tree(job_.expression, tree, goal(limit));
-    }
-    return tree;
-  }
-
   // The caller's slices stay outermost, so that a range of them means the same on any machine.
-  Tree with_kept_slices(std::optional<double> limit) const {
+  Tree with_kept_slices(const SearchGoal& aim) const {
     const Labels& given = job_.given_slices;
     Tree tree = first_;
     if (request_.tree) {
       if (tree.sliced.empty()) tree.sliced = given;
-      tree = sliced_to(limit, std::move(tree));
+      if (aim.max_elements && largest_result(job_.expression, tree) > *aim.max_elements) {
+        tree.sliced = slice_tree(job_.expression, tree, aim);
+      }
     } else {
       Expression slice = job_.expression;
       for (const Label label : given) slice.extents[label] = 1;
-      tree = given.empty() ? find_tree(slice, goal(limit), first_) : find_tree(slice, goal(limit));
+      tree = given.empty() ? find_tree(slice, aim, first_) : find_tree(slice, aim);
     }
     std::erase_if(tree.sliced, [&](Label label) { return has(given, label); });
     tree.sliced.insert(tree.sliced.begin(), given.begin(), given.end());
@@ -197,28 +242,78 @@ class Planner {
     return tree;
   }
 
-  std::vector<Tree> candidates() const {
-    const Expression& expression = job_.expression;
+  // For a job whose budgets need no slices, or cannot have others than the caller's.
+  std::vector<Tree> plain_trees() const {
     if (is_empty()) return {Tree{first_.pairs}};
-    if (job_.keeps_slices) return {with_kept_slices(search_.max_intermediate)};
-    const bool few = operands() <= few_operands;
-    std::optional<double> limit;
-    if (budgeted_ && !few) {
-      limit = elements_in(std::max(Allowance(machine_).working, least_tiled_bytes));
-    }
-    if (request_.tree) return {sliced_to(limit, first_)};
-    if (operands() <= 2 || (few && is_small() && !effort_is_given())) return {first_};
+    if (job_.keeps_slices) return {with_kept_slices(goal(search_.max_intermediate))};
+    if (request_.tree || operands() <= 2 || (is_few() && is_small() && !effort_is_given()))
+      return {first_};
+    Tree found = find_tree(job_.expression, goal(std::nullopt), first_);
+    if (budgeted_ && found.pairs != first_.pairs) return {first_, found};
+    return {found};
+  }
 
-    const auto is_wide = [&](Index extent) { return extent > max_narrow_extent; };
-    const bool may_block = limit && std::ranges::any_of(expression.extents, is_wide);
-    Tree found = find_tree(expression, goal(limit, may_block ? 1 - rival_share : 1), first_);
-    if (few && budgeted_ && found.pairs != first_.pairs) return {first_, found};
-    const auto wide_label = [&](Label label) { return is_wide(expression.extents[label]); };
-    if (std::ranges::none_of(found.sliced, wide_label) ||
-        expression.volume(found.sliced) > size_limit)
-      return {found};
-    return {found,
-            find_tree(expression, goal(std::nullopt, search_.seconds ? 0.5 : rival_share), first_)};
+  double max_elements() const {
+    return elements_in(std::max(Allowance(machine_).working, least_tiled_bytes));
+  }
+
+  void enter_both_ways(const Tree& tree, Contest& contest, double slicing_share = 1) const {
+    contest.enter(tree);
+    if (largest_result(job_.expression, tree) <= max_elements()) return;
+    const SearchGoal slicing = goal(max_elements(), slicing_share, contest.seconds_to_beat());
+    contest.enter({tree.pairs, slice_tree(job_.expression, tree, slicing)});
+  }
+
+  // A tree that suits slices suits stages badly, and the reverse, so each way gets a search.
+  Schedule in_slices_or_stages() const {
+    Contest contest(job_, machine_, max_elements(), request_.ranks, request_.demand.forecast);
+    if (request_.tree) {
+      enter_both_ways(first_, contest);
+    } else if (search_.seconds) {
+      search_by_clock(contest);
+    } else {
+      search_by_work(contest);
+    }
+    const Deadline last_call(
+        {}, search_.seconds.value_or(HUGE_VAL) - elapsed() - (operands() * hurried_seconds));
+    return contest.winner(deadline(), last_call, search_.trials ? 0 : compiling_seconds());
+  }
+
+  bool is_tight() const { return largest_result(job_.expression, first_) > max_elements(); }
+
+  void search_by_clock(Contest& contest) const {
+    const Expression& expression = job_.expression;
+    if (!is_tight()) return contest.enter(find_tree(expression, goal(max_elements()), first_));
+    const double needed = least_sweeps * operands() / work_per_second;
+    const double share =
+        std::clamp(needed / goal(std::nullopt).seconds.value_or(0), probing_share, 1.0);
+    const Tree unsliced = find_tree(expression, goal(std::nullopt, share), first_);
+    enter_both_ways(unsliced, contest, 0);
+    if (share == 1) return;
+    const bool stages_lead =
+        contest.spills() && contest.sliced_seconds() > decisive_lead * contest.seconds_to_beat();
+    contest.enter(
+        find_tree(expression, goal(max_elements(), stages_lead ? probing_share : 1), first_));
+    if (stages_lead) contest.enter(find_tree(expression, goal(std::nullopt), unsliced));
+  }
+
+  void search_by_work(Contest& contest) const {
+    const Expression& expression = job_.expression;
+    // A brief search without slices bounds the run time, and with that the later searches' effort.
+    if (is_tight()) contest.enter(find_tree(expression, goal(std::nullopt, probing_share), first_));
+    const auto to_beat = [&] {
+      return std::max(contest.seconds_to_beat(), least_run_factor * compiling_seconds());
+    };
+    contest.enter(find_tree(expression, goal(max_elements(), 1, to_beat()), first_));
+    const bool budget_matters =
+        contest.spills() || (search_.trials && request_.settings.has_budget());
+    if (!budget_matters || contest.staged_seconds() >= hopeless_lag * contest.sliced_seconds())
+      return;
+    // The tree that the job would have with no budget.
+    SearchGoal in_flops = goal(std::nullopt, 1, to_beat());
+    in_flops.model = {};
+    in_flops.cost_per_second = SearchGoal{}.cost_per_second;
+    enter_both_ways(find_tree(expression, in_flops, first_), contest);
   }
 
   Clock::time_point start_ = Clock::now();

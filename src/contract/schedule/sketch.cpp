@@ -68,4 +68,33 @@ Program sketch(const Job& job, const Tree& tree, const Machine& machine) {
   return {.devices = {machine.devices.front()}, .stages = {std::move(stage)}};
 }
 
+double spill_seconds(double bytes, const Machine& machine) {
+  const bool in_host_memory = 2 * bytes <= static_cast<double>(Allowance(machine).of(Tier::host));
+  if (!in_host_memory) return 2 * bytes / machine.rates.file_bandwidth;
+  return machine.is_cpu() ? 0 : 2 * bytes / machine.rates.link_bandwidth;
+}
+
+StagedSketch sketch_stages(const Job& job, const Tree& tree, const Machine& machine,
+                           double max_elements) {
+  const Expression& expression = job.expression;
+  const auto element_bytes = static_cast<double>(size_of(job.work_type));
+  StagedSketch sketch;
+  LabelTracker tracker(expression);
+  const auto elements_of = [&](int tensor) { return expression.volume(tracker.labels(tensor)); };
+  for (const auto& [left, right] : tree.pairs) {
+    const double flops = expression.volume(tracker.step_labels(left, right)) *
+                         flops_per_position(EINFOLD_PRODUCT, job.work_type);
+    const double read = elements_of(left) + elements_of(right);
+    const double written = elements_of(tracker.consume(left, right));
+    const double seconds =
+        machine.rates.step_seconds(flops, (read + written) * element_bytes, job.work_type);
+    sketch.in_core_seconds += seconds;
+    if (written > max_elements)
+      sketch.spill_seconds += spill_seconds(written * element_bytes, machine);
+    sketch.largest_bytes = std::max(sketch.largest_bytes, written * element_bytes);
+    if (std::isinf(written)) break;
+  }
+  return sketch;
+}
+
 }  // namespace einfold

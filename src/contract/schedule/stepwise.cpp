@@ -14,16 +14,21 @@ namespace {
 
 constexpr double countable_bytes = static_cast<double>(size_limit) / 4;
 
+// A value in scratch is read for its exponent, and then read and written to be scaled.
+constexpr double rescaling_passes = 3;
+
 Labels unsliced(Labels labels, const Labels& sliced) {
   std::erase_if(labels, [&](Label label) { return has(sliced, label); });
   return labels;
 }
 
-// Returns the arena's bytes. `ratings[label]` gets the total elements of values with that label.
-double place_values(const Job& job, const Piece& whole, const Labels& sliced, Stepwise& stepwise,
-                    std::vector<double>& ratings) {
+// Returns the bytes that must be in host memory. `ratings[label]` gets the total elements of the
+// values with that label that must be there.
+double place_values(const Job& job, const Piece& whole, const Labels& sliced, bool may_spill,
+                    Stepwise& stepwise, std::vector<double>& ratings) {
   const int count = count_of(whole);
   const auto element = static_cast<double>(size_of(job.work_type));
+  const auto stays = [&](int i) { return !may_spill || whole[i].is_input() || i + 1 == count; };
   std::vector<int> last_use(count, count);
   double total = 0;
   stepwise.entries.clear();
@@ -35,27 +40,38 @@ double place_values(const Job& job, const Piece& whole, const Labels& sliced, St
     Stepwise::Entry& entry = stepwise.entries.emplace_back(Stepwise::Entry{value});
     entry.value.labels = unsliced(value.labels, sliced);
     const double elements = job.expression.volume(entry.value.labels);
-    for (const Label label : entry.value.labels) ratings[label] += elements;
+    for (const Label label : entry.value.labels)
+      ratings[label] += stays(value.number) ? elements : 0;
     total += elements * element;
     if (total < countable_bytes) entry.elements = static_cast<Index>(elements);
   }
   if (total >= countable_bytes) return total;
 
-  ArenaLayout arena;
-  const auto place = [&](Index elements, int first, int last) {
-    const Index bytes = elements * size_of(job.work_type);
-    return arena.place(bytes, buffer_alignment(static_cast<double>(bytes)), first, last)
-        .value_or(0);
+  ArenaLayout arena(count + 1);
+  ArenaLayout scratch(count + 1);
+  const auto place = [&](ArenaLayout& layout, Index bytes, int first, int last, Index capacity) {
+    return layout.place(bytes, buffer_alignment(static_cast<double>(bytes)), first, last, capacity);
   };
-  stepwise.sum_offset = place(stepwise.entries.back().elements, 0, count);
+  const double terms = job.expression.volume(unsliced(sliced, job.expression.output.labels));
+  stepwise.sum_type = sum_type(job.work_type, terms);
+  const Index sum_bytes = stepwise.entries.back().elements * size_of(stepwise.sum_type);
+  stepwise.sum_offset = place(arena, sum_bytes, 0, count, size_limit).value_or(0);
   std::vector<int> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{},
-                           [&](int i) { return stepwise.entries[i].elements; });
+  std::ranges::stable_sort(order, std::greater{}, [&](int i) {
+    return std::pair(stays(i), stepwise.entries[i].elements);
+  });
+  const Index room = stepwise_room(stepwise.machine);
   for (const int i : order) {
-    stepwise.entries[i].offset = place(stepwise.entries[i].elements, i, last_use[i]);
+    Stepwise::Entry& entry = stepwise.entries[i];
+    const Index bytes = entry.elements * size_of(job.work_type);
+    std::optional<Index> offset = place(arena, bytes, i, last_use[i], stays(i) ? size_limit : room);
+    entry.in_scratch = !offset;
+    if (entry.in_scratch) offset = place(scratch, bytes, i, last_use[i], size_limit);
+    entry.offset = offset.value_or(0);
   }
   stepwise.arena_bytes = arena.size();
+  stepwise.scratch_bytes = scratch.size();
   return static_cast<double>(arena.size());
 }
 
@@ -69,24 +85,31 @@ Label best_to_slice(const std::vector<double>& ratings, const std::vector<Index>
   return best;
 }
 
-Program compile_step(const Job& job, const Stepwise& stepwise, const Value& step) {
+Program compile_step(const Job& job, const Stepwise& stepwise, const Stepwise::Entry& entry,
+                     const Deadline& deadline) {
+  const Value& step = entry.value;
   Job small{.expression = {{}, {}, job.expression.extents, {}},
             .work_type = job.work_type,
             .allow_tf32 = job.allow_tf32};
-  const auto home_of = [&](const Labels& labels) {
+  const auto home_of = [&](const Stepwise::Entry& held) {
     Shape shape;
-    for (const Label label : labels) shape.push_back(job.expression.extents[label]);
-    return Home{DeviceId{}, job.work_type, count_of(small.operands), 0, c_order_strides(shape)};
+    for (const Label label : held.value.labels) shape.push_back(job.expression.extents[label]);
+    return Home{{held.in_scratch ? Place::file : Place::host},
+                job.work_type,
+                count_of(small.operands),
+                0,
+                c_order_strides(shape)};
   };
   for (const int child : {step.left, step.right}) {
     if (child == no_value) continue;
     const Labels& labels = stepwise.entries[child].value.labels;
     small.expression.inputs.push_back({labels, labels});
-    small.operands.push_back(home_of(labels));
+    small.operands.push_back(home_of(stepwise.entries[child]));
   }
   small.expression.output = {step.labels, step.labels};
-  small.output = home_of(step.labels);
-  return compile(small, step.right == no_value ? Tree{} : Tree{{{0, 1}}}, stepwise.machine);
+  small.output = home_of(entry);
+  return compile(small, step.right == no_value ? Tree{} : Tree{{{0, 1}}}, stepwise.machine,
+                 deadline);
 }
 
 }  // namespace
@@ -96,14 +119,18 @@ Index stepwise_room(const Machine& machine) {
   return std::max(machine.usable_host_bytes() - for_steps, machine.usable_host_bytes() / 2);
 }
 
-Stepwise compile_stepwise(const Job& job, Tree& tree, const Machine& machine) {
+Stepwise compile_stepwise(const Job& job, Tree& tree, const Machine& machine, bool may_spill,
+                          const Deadline& deadline) {
   const Expression& expression = job.expression;
-  const Piece whole = whole_piece(job, tree, false);
+  const Piece whole = whole_piece(job, tree, false, deadline);
   Stepwise stepwise{.entries = {}, .slices = {}, .machine = machine};
   for (std::vector<double> ratings;;) {
-    const double bytes = place_values(job, whole, tree.sliced, stepwise, ratings);
+    deadline.poll();
+    const double bytes = place_values(job, whole, tree.sliced, may_spill, stepwise, ratings);
     if (bytes <= static_cast<double>(stepwise_room(machine))) break;
-    const Label label = best_to_slice(ratings, expression.extents);
+    const Label label = may_spill && bytes >= countable_bytes
+                            ? no_label
+                            : best_to_slice(ratings, expression.extents);
     if (label == no_label) {
       const Index needed = 2 * stepwise.arena_bytes;
       throw Shortage(
@@ -114,12 +141,19 @@ Stepwise compile_stepwise(const Job& job, Tree& tree, const Machine& machine) {
     }
     tree.sliced.push_back(label);
   }
+  if (stepwise.scratch_bytes > machine.scratch_budget) {
+    throw Shortage(
+        Tier::scratch,
+        concat("--strip-exponent needs ", format_bytes(stepwise.scratch_bytes), " of scratch."),
+        stepwise.scratch_bytes, machine.scratch_budget);
+  }
   put_output_first(tree.sliced, expression);
   stepwise.slices = slice_loops(expression, tree.sliced);
   stepwise.machine.host_budget = machine.usable_host_bytes() - stepwise.arena_bytes;
   stepwise.machine.store_chunk_bytes.reset();
   for (Stepwise::Entry& entry : stepwise.entries) {
-    if (!entry.value.is_input()) entry.program = compile_step(job, stepwise, entry.value);
+    deadline.poll();
+    if (!entry.value.is_input()) entry.program = compile_step(job, stepwise, entry, deadline);
   }
   return stepwise;
 }
@@ -139,7 +173,12 @@ Program summary_of(const Stepwise& stepwise) {
         std::max(host_bytes, program.host_bytes() - (program.on_cpu() ? program.arena_bytes : 0));
     for (Stage stage : program.stages) {
       Cost& cost = stage.cost;
-      for (double* figure : {&cost.seconds, &cost.flops, &cost.bytes_in, &cost.bytes_out}) {
+      if (entry.in_scratch) {
+        cost.seconds += rescaling_passes * cost.bytes_out / machine.rates.file_bandwidth;
+        cost.score = std::max(cost.score, cost.seconds);
+      }
+      for (double* figure :
+           {&cost.seconds, &cost.score, &cost.flops, &cost.bytes_in, &cost.bytes_out}) {
         *figure *= slices;
       }
       const double bytes = stage.profile.back().bytes;
@@ -149,6 +188,7 @@ Program summary_of(const Stepwise& stepwise) {
     }
   }
   summary.tier_bytes[static_cast<size_t>(Tier::host)] = stepwise.arena_bytes + host_bytes;
+  summary.tier_bytes[static_cast<size_t>(Tier::scratch)] = stepwise.scratch_bytes;
   return summary;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -45,8 +46,12 @@ Index in_chunks(Index block, Index chunk) {
 
 class Tiler {
  public:
-  Tiler(const Problem& problem, const TilerEffort& effort)
-      : problem_(problem), effort_(effort), model_(problem), roles_(problem.extents.size()) {
+  Tiler(const Problem& problem, const TilerEffort& effort, const Deadline& deadline)
+      : problem_(problem),
+        effort_(effort),
+        deadline_(deadline),
+        model_(problem),
+        roles_(problem.extents.size()) {
     for (const Value& value : problem.piece) {
       for (const Label label : value.labels) roles_[label] = Role::summed;
       evaluation_work_ += 1 + count_of(value.labels);
@@ -68,7 +73,7 @@ class Tiler {
     for (const Tiling& hint : effort_.hints) fit(evaluate(adopt(hint)));
     // A caller that sets `worst_score` has a fallback, so the search may give up without a tiling.
     const auto needs_more = [&] { return !best_ && (std::isinf(effort_.worst_score) || !spent()); };
-    if (needs_more() || !effort_.hints_only) {
+    if (needs_more() || (!effort_.hints_only && !deadline_.has_passed())) {
       const Tiled untiled = evaluate({});
       Labels lone = candidates(untiled.tiling);
       lone.resize(std::min(count_of(lone), max_lone_starts));
@@ -85,6 +90,7 @@ class Tiler {
 
  private:
   enum class Role : std::uint8_t { fixed, output, summed };
+  using Merits = std::map<Label, double>;
 
   Tiled evaluate(Tiling tiling) {
     work_ += evaluation_work_;
@@ -128,7 +134,7 @@ class Tiler {
   bool exhausted() const {
     const double seconds = best_ ? best_->cost.seconds : 0;
     const double worthwhile = std::min(seconds * time_share / seconds_per_work, most_work);
-    return work_ > std::max(worthwhile * effort_.share, least_work);
+    return work_ > std::max(worthwhile * effort_.share, least_work) || deadline_.has_passed();
   }
 
   bool offer(const std::optional<Tiled>& tiled) {
@@ -214,20 +220,26 @@ class Tiler {
   }
 
   // The labels that have no merit yet, and the `labels_judged_again` labels with the highest merit.
-  Labels promising(const Tiling& tiling, Label spared, const std::vector<double>& merits) {
+  Labels promising(const Tiling& tiling, Label spared, const Merits& merits) {
+    const auto merit_of = [&](Label label) {
+      const auto found = merits.find(label);
+      return found == merits.end() ? HUGE_VAL : found->second;
+    };
     Labels labels = candidates(tiling, true);
     std::erase(labels, spared);
-    std::ranges::stable_sort(labels, std::greater{}, [&](Label label) { return merits[label]; });
+    if (deadline_.has_passed()) labels.resize(std::min<size_t>(labels.size(), 1));
+    std::ranges::stable_sort(labels, std::greater{}, merit_of);
     const auto unjudged =
-        std::ranges::count_if(labels, [&](Label label) { return std::isinf(merits[label]); });
+        std::ranges::count_if(labels, [&](Label label) { return std::isinf(merit_of(label)); });
     labels.resize(std::min<size_t>(labels.size(), unjudged + labels_judged_again));
     return labels;
   }
 
   // Until the tiling fits, halves the label that frees the most memory for the time added.
   std::optional<Tiled> shrink(Tiled tiled, Label spared = no_label) {
-    std::vector<double> merits(roles_.size(), HUGE_VAL);
+    Merits merits;
     while (!fits(tiled)) {
+      if (deadline_.has_passed() && (best_ || effort_.is_optional)) return std::nullopt;
       std::optional<Tiled> chosen;
       double best_merit = 0;
       for (const Label label : promising(tiled.tiling, spared, merits)) {
@@ -291,6 +303,7 @@ class Tiler {
 
   const Problem& problem_;
   const TilerEffort& effort_;
+  const Deadline& deadline_;
   TilingModel model_;
   std::vector<Role> roles_;
   std::vector<Index> chunks_;  // for each label, if the piece reads or writes a store
@@ -301,8 +314,9 @@ class Tiler {
 
 }  // namespace
 
-std::optional<Tiled> find_tiling(const Problem& problem, const TilerEffort& effort) {
-  return Tiler(problem, effort).run();
+std::optional<Tiled> find_tiling(const Problem& problem, const TilerEffort& effort,
+                                 const Deadline& deadline) {
+  return Tiler(problem, effort, deadline).run();
 }
 
 }  // namespace einfold

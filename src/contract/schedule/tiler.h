@@ -24,9 +24,13 @@ struct TilerEffort {
 
   // This search's part of the effort that one job may spend on improving tilings that fit.
   double share = 1;
+
+  // Whether the search may end without a tiling once the deadline has passed.
+  bool is_optional = false;
 };
 
-// Nothing if no tiling fits. The result depends on the arguments alone, never on a clock.
-std::optional<Tiled> find_tiling(const Problem& problem, const TilerEffort& effort = {});
+// Nothing if no tiling fits. After the deadline, the first tiling that fits is taken.
+std::optional<Tiled> find_tiling(const Problem& problem, const TilerEffort& effort,
+                                 const Deadline& deadline);
 
 }  // namespace einfold

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/dtype.h"
 #include "expr/expression.h"
 
 namespace einfold {
@@ -57,6 +58,17 @@ inline Tiling slice_loops(const Expression& expression, const Labels& sliced) {
   return tiling;
 }
 
+// A sum in single precision over more tiles or slices than this is kept in double precision. Each
+// addition in single precision can lose 6e-8 of the sum, and equal terms all lose the same way.
+inline constexpr double most_narrow_terms = 16;
+
+// The type in which a sum of this many tiles is kept.
+inline DType sum_type(DType work_type, double terms) {
+  if (terms <= most_narrow_terms) return work_type;
+  if (work_type == DType::float32) return DType::float64;
+  return work_type == DType::complex64 ? DType::complex128 : work_type;
+}
+
 // What a piece's tiling has to respect.
 struct Limits {
   Index memory = size_limit;
@@ -71,6 +83,8 @@ struct Limits {
   // Sliced labels get blocks of 1 and keep this order, outermost among the output loops and among
   // the summed loops. Other labels are then looped only if the piece would not fit otherwise.
   Labels sliced{};
+
+  bool widens_sums = false;  // whether sum_type() applies
 };
 
 }  // namespace einfold

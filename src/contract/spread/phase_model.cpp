@@ -21,6 +21,9 @@ constexpr double overlap_loss = 0.25;
 // The penalty for idle ranks, so that all ranks get work unless that is clearly slower.
 constexpr double idle_penalty = 2e-3;
 
+// A sum over many rounds gets a wide copy if it takes no more than this share of a rank's budget.
+constexpr double wide_sum_share = 1.0 / 32;
+
 // Only this many of a tree's costliest steps are modelled. The rest count as launches.
 constexpr int most_steps = 256;
 constexpr int most_sliced_candidates = 24;
@@ -128,6 +131,17 @@ bool PhaseModel::is_summed(const Grid& grid, bool over_ways) const {
   return std::ranges::any_of(grid.cuts, sums);
 }
 
+// A checkpoint's files hold the work type, and a resumed sum must not differ from an unbroken one.
+DType PhaseModel::sum_type_of(const Grid& grid, const Distribution& target) const {
+  double terms = 1;
+  for (const Cut& cut : grid.cuts)
+    terms *= has(labels_, cut.label) ? 1 : static_cast<double>(cut.rounds);
+  const double share =
+      target.bytes_in(extents_) / (target.layout == Layout::copies ? 1 : job_.ranks);
+  const bool is_small = share <= wide_sum_share * static_cast<double>(job_.machine.host_budget);
+  return sum_type(job_.job.work_type, is_small && !job_.durable ? terms : 1);
+}
+
 PhaseModel::Locality PhaseModel::locality(const Grid& grid) const {
   Locality found{{labels_, job_.job.work_type, Layout::blocks}, {}};
   if (output_ != nullptr && output_->layout != Layout::shared && !job_.durable) {
@@ -186,15 +200,15 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
   const bool summed = is_summed(grid, false) || job_.strips_exponent;
   const bool to_file = job_.durable || (output_ != nullptr && output_->layout == Layout::shared);
   const bool in_file = to_file && !summed && (job_.durable || !job_.output_waits);
-  // A cell's program adds to its output through beta, which bool does not support.
-  const bool can_add =
-      !job_.durable && !job_.strips_exponent && job_.job.work_type != DType::boolean;
+  // A cell's program adds to its output through beta, in the work type, and never in bool.
+  const DType total = sum_type_of(grid, target);
+  const bool can_add = !job_.durable && !job_.strips_exponent && total == job_.job.work_type &&
+                       total != DType::boolean;
   const bool writes_target = in_file || (locality.remote.back() == 0 && (!summed || can_add));
   const bool keeps_sum = summed && can_add && !writes_target && waves > 1 &&
                          std::ranges::none_of(labels_, moves) && grid.is_aligned();
-  const double bytes =
-      elements_in(cell, labels_) *
-      static_cast<double>(std::max(size_of(target.dtype), size_of(job_.job.work_type)));
+  const double bytes = elements_in(cell, labels_) *
+                       static_cast<double>(std::max(size_of(target.dtype), size_of(total)));
   const bool cells_add = summed && (writes_target || keeps_sum);
   stream(target, cells_add ? 2 * bytes : bytes, in_file);
   if (cells_add && machine.is_cpu()) streaming += 3 * bytes / host_bandwidth;
@@ -225,6 +239,7 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
     phase->grid = grid;
     phase->target = in_file ? Distribution{labels_, job_.job.work_type, Layout::shared} : target;
     phase->is_summed = summed;
+    phase->sum_type = total;
     phase->writes_target = writes_target;
     phase->keeps_sum = keeps_sum;
     phase->seconds = estimate.score;

@@ -42,6 +42,7 @@ class PhaseModel {
 
   void choose_steps(const Phase& phase);
   double cell_seconds(Shape cell) const;
+  DType sum_type_of(const Grid& grid, const Distribution& target) const;
   bool is_summed(const Grid& grid, bool over_ways) const;
 
   const SpreadJob& job_;

@@ -51,7 +51,7 @@ class PhaseBuilder {
       if (spread.ends_in_output) {
         phase.target = job_.output;
       } else {
-        phase.target.dtype = job_.job.work_type;
+        phase.target.dtype = phase.sum_type;
         phase.target.on_gpu = false;
       }
       const Distribution saved{phase.target.labels, phase.target.dtype, Layout::shared};
@@ -101,10 +101,10 @@ class PhaseBuilder {
     return labels;
   }
 
-  // A sum can be formed in the output only if the output has the work type and is no shared file.
+  // A sum can be formed in the output only if the output has its type and is no shared file.
   bool may_end_in_output(const Phase& phase) const {
     const Distribution& output = job_.output;
-    const bool can_sum = output.dtype == job_.job.work_type && output.layout != Layout::shared;
+    const bool can_sum = output.dtype == phase.sum_type && output.layout != Layout::shared;
     return !job_.output_waits && !job_.durable && (can_sum || !phase.is_summed);
   }
 

@@ -65,6 +65,7 @@ struct Phase {
   Distribution target{};  // where the cells' results go
 
   bool is_summed = false;          // cells add to the same elements
+  DType sum_type{};                // of `target`, unless that is the output
   bool writes_target = false;      // cells write `target` directly, not through a buffer
   bool keeps_sum = false;          // the buffer sums all the rank's cells, and is sent once
   std::vector<int> input_slots{};  // the buffers for each input's box; 0 if it is read in place
