@@ -77,19 +77,26 @@ Schedule Contest::winner(const Deadline& deadline, const Deadline& last_call,
   double best_score = HUGE_VAL;
   double best_staged = HUGE_VAL;
   std::vector<const Tree*> unfit;
+  std::vector<const Tree*> weighed;
+  const auto is_beaten = [&](const Entry& entry) {
+    // Compiling weighs loops against cuts, so the second way of one tree has little left to find.
+    const bool is_second = std::ranges::any_of(
+        weighed, [&](const Tree* other) { return other->pairs == entry.tree.pairs; });
+    if (entry.seconds > (is_second ? most_relative_gain : most_gain) * best_score) return true;
+    if (entry.is_sliced()) return entry.least_seconds + negligible_seconds >= best_score;
+    return entry.least_seconds >= best_score || entry.seconds > most_relative_gain * best_staged;
+  };
   for (const Entry& entry : entries_) {
-    const bool gains_little = entry.is_sliced()
-                                  ? entry.least_seconds + negligible_seconds >= best_score
-                                  : entry.seconds > most_relative_gain * best_staged;
-    const bool is_beaten =
-        gains_little || entry.least_seconds >= best_score || entry.seconds > most_gain * best_score;
-    if ((best_tree != nullptr && (is_beaten || last_call.has_passed())) || !may_run(entry))
-      continue;
+    if (!may_run(entry)) continue;
     const Tree& tree = entry.tree;
+    const bool is_skipped = best_tree != nullptr && (is_beaten(entry) || last_call.has_passed());
+    weighed.push_back(&tree);
+    if (is_skipped) continue;
     std::optional<Program> program = has_countless_slices(job_, tree)
                                          ? sketch(job_, tree, machine_)
                                          : try_compile(job_, tree, machine_, deadline);
     if (!program) {
+      weighed.pop_back();
       unfit.push_back(&tree);
       continue;
     }

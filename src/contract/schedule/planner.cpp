@@ -299,16 +299,20 @@ class Planner {
 
   void search_by_work(Contest& contest) const {
     const Expression& expression = job_.expression;
-    // A brief search without slices bounds the run time, and with that the later searches' effort.
-    if (is_tight()) contest.enter(find_tree(expression, goal(std::nullopt, probing_share), first_));
+    // A brief search without slices shows whether stages stand a chance, and bounds the run time.
+    // A few trials cannot be made briefer.
+    const bool probes = is_tight() && (!search_.trials ||
+                                       probing_share * static_cast<double>(*search_.trials) >= 1);
+    if (probes) contest.enter(find_tree(expression, goal(std::nullopt, probing_share), first_));
     const auto to_beat = [&] {
       return std::max(contest.seconds_to_beat(), least_run_factor * compiling_seconds());
     };
     contest.enter(find_tree(expression, goal(max_elements(), 1, to_beat()), first_));
     const bool budget_matters =
         contest.spills() || (search_.trials && request_.settings.has_budget());
-    if (!budget_matters || contest.staged_seconds() >= hopeless_lag * contest.sliced_seconds())
-      return;
+    const bool stages_lag =
+        probes && contest.staged_seconds() >= hopeless_lag * contest.sliced_seconds();
+    if (!budget_matters || stages_lag) return;
     // The tree that the job would have with no budget.
     SearchGoal in_flops = goal(std::nullopt, 1, to_beat());
     in_flops.model = {};
