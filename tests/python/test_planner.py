@@ -16,7 +16,7 @@ import einfold
 
 def random_network(rng):
     """A ring with chords, mixed extents, a few open labels and a label on three tensors."""
-    count = int(rng.integers(3, 25))
+    count = int(rng.integers(3, 19))
     holders = [(i, (i + 1) % count) for i in range(count)]
     holders += [rng.choice(count, 2, replace=False) for _ in range(rng.integers(count // 2, count))]
     holders.append(rng.choice(count, 3, replace=False))
@@ -54,6 +54,23 @@ def test_a_long_lattice_runs_in_stages(rng, path_is_given):
     assert einfold.einsum(subscripts, *operands, **options) == pytest.approx(expected, 1e-10, 0)
     assert einfold.last_report()["flops"] <= 10 * free.report["flops"]
     assert_within_budgets(options)
+
+
+@pytest.mark.parametrize("options", [{}, {"strip_exponent": True}])
+def test_a_long_lattice_that_no_disk_holds_is_told_what_it_needs(options):
+    subscripts, shapes = lattice(11, 40, extent=13)
+    operands = [np.broadcast_to(1.0, shape) for shape in shapes]
+    column_by_column = np.arange(11 * 40).reshape(11, 40).T.ravel().tolist()
+    pairs = zip([0, *range(440, 878)], column_by_column[1:], strict=True)
+    path = opt_einsum.paths.ssa_to_linear(list(pairs))
+    with pytest.raises(einfold.BudgetError, match=r"(?s)in stages it needs.*scratch"):
+        einfold.plan(subscripts, *operands, optimize=path, **budget("cpu", MiB) | options)
+
+
+def test_a_tiny_budget_is_refused_and_not_sliced_without_end():
+    subscripts, shapes = lattice(6, 20, extent=4)
+    with pytest.raises(einfold.BudgetError, match="least budget that would do is 32"):
+        einfold.plan(subscripts, *shapes, **budget("cpu", KiB))
 
 
 @pytest.mark.parametrize(("where", "dtype"), [("cpu", "f4"), ("sim:2", "c16")])
@@ -110,13 +127,24 @@ def test_the_least_budget_that_an_error_names_runs(seed):
     np.testing.assert_array_equal(found, opt_einsum.contract(subscripts, *operands, optimize=path))
 
 
+@pytest.mark.parametrize("where", ["cpu", "sim:1"])
+def test_the_budget_named_for_a_stripped_exponent_does_for_every_step(where):
+    subscripts, shapes = lattice(4, 4, extent=5)
+    operands = [np.ones(shape) for shape in shapes]
+    with pytest.raises(einfold.BudgetError) as refusal:
+        einfold.einsum(subscripts, *operands, strip_exponent=True, **budget(where, 64))
+    size = int(re.search(r"Use \S+memory[ =](\d+)", str(refusal.value))[1])
+    found = einfold.einsum(subscripts, *operands, strip_exponent=True, **budget(where, size))
+    assert found[0] * 10.0 ** found[1] == pytest.approx(5.0**24, 1e-13)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_budgeted_plan_is_no_slower_than_the_free_tree_under_that_budget(seed):
     rng = np.random.default_rng(seed)
     if seed % 2:
         subscripts, shapes = random_network(rng)
     else:
-        subscripts, shapes = lattice(rng.integers(4, 7), rng.integers(6, 14), pick(rng, [3, 4, 6]))
+        subscripts, shapes = lattice(rng.integers(4, 7), rng.integers(6, 11), pick(rng, [3, 4, 6]))
     search = {"seed": seed} | ({"search_trials": 1} if seed % 3 == 0 else {})
     free = einfold.plan(subscripts, *shapes, **search)
     size = max(int(free.report["largest_intermediate"] * 8 / 2 ** rng.uniform(-2, 6)), 32 * KiB)

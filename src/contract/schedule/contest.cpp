@@ -40,13 +40,14 @@ void Contest::add(Entry entry) {
   if (std::ranges::any_of(entries_, is_same)) return;
   double& best = entry.is_sliced() ? sliced_seconds_ : staged_seconds_;
   best = std::min(best, entry.seconds);
+  if (has_room(entry)) seconds_to_beat_ = std::min(seconds_to_beat_, entry.seconds);
+  entries_.push_back(std::move(entry));
+}
+
+bool Contest::has_room(const Entry& entry) const {
   const double room = static_cast<double>(machine_.scratch_budget) +
                       static_cast<double>(Allowance(machine_).of(Tier::host));
-  if (entry.is_sliced() ||
-      tensors_at_once * entry.largest_bytes <= std::min(room, most_scratch_bytes)) {
-    seconds_to_beat_ = std::min(seconds_to_beat_, entry.seconds);
-  }
-  entries_.push_back(std::move(entry));
+  return entry.is_sliced() || tensors_at_once * entry.largest_bytes <= std::min(room, most_scratch_bytes);
 }
 
 bool Contest::spills() const {
@@ -76,7 +77,7 @@ Schedule Contest::winner(const Deadline& deadline, const Deadline& last_call,
   Program best;
   double best_score = HUGE_VAL;
   double best_staged = HUGE_VAL;
-  std::vector<const Tree*> unfit;
+  std::vector<const Entry*> unfit;
   std::vector<const Tree*> weighed;
   const auto is_beaten = [&](const Entry& entry) {
     // Compiling weighs loops against cuts, so the second way of one tree has little left to find.
@@ -87,7 +88,10 @@ Schedule Contest::winner(const Deadline& deadline, const Deadline& last_call,
     return entry.least_seconds >= best_score || entry.seconds > most_relative_gain * best_staged;
   };
   for (const Entry& entry : entries_) {
-    if (!may_run(entry)) continue;
+    // Endless slices would hide the budget that stages lack.
+    const bool hides_shortage = entry.is_sliced() && entry.seconds > endless_seconds &&
+                                staged_seconds_ < endless_seconds && !unfit.empty();
+    if (!may_run(entry) || hides_shortage) continue;
     const Tree& tree = entry.tree;
     const bool is_skipped = best_tree != nullptr && (is_beaten(entry) || last_call.has_passed());
     weighed.push_back(&tree);
@@ -97,7 +101,7 @@ Schedule Contest::winner(const Deadline& deadline, const Deadline& last_call,
                                          : try_compile(job_, tree, machine_, deadline);
     if (!program) {
       weighed.pop_back();
-      unfit.push_back(&tree);
+      unfit.push_back(&entry);
       continue;
     }
     double score = score_of(*program);
@@ -115,12 +119,14 @@ Schedule Contest::winner(const Deadline& deadline, const Deadline& last_call,
 }
 
 // Names the least budget with which any of the trees fits.
-void Contest::refuse(const std::vector<const Tree*>& unfit, const Deadline& deadline) const {
+void Contest::refuse(const std::vector<const Entry*>& unfit, const Deadline& deadline) const {
   std::exception_ptr mildest;
   Index least = 0;
-  for (const Tree* tree : unfit) {
+  for (const Entry* entry : unfit) {
+    // Finding the least host budget that replaces scratch takes many slow trials.
+    if (!has_room(*entry) && !machine_.durable) continue;
     try {
-      refuse_unfit(job_, *tree, machine_, deadline);
+      refuse_unfit(job_, entry->tree, machine_, deadline);
     } catch (const BudgetError& error) {
       if (mildest && error.needed() >= least) continue;
       mildest = std::current_exception();
@@ -132,11 +138,15 @@ void Contest::refuse(const std::vector<const Tree*>& unfit, const Deadline& dead
   const double bytes = tensors_at_once * staged.largest_bytes;
   if (staged.seconds > endless_seconds || bytes > most_scratch_bytes)
     refuse_endless(job_, staged.tree, machine_);
+  refuse_for_scratch(machine_, bytes);
+}
+
+void refuse_for_scratch(const Machine& machine, double bytes) {
   throw Shortage(Tier::scratch,
                  concat("in slices this job would never finish, and in stages it needs about ",
                         format_bytes(bytes), " for intermediates.\n  Use a larger --host-memory",
-                        machine_.or_more_scratch(), "."),
-                 static_cast<Index>(bytes), machine_.scratch_budget);
+                        machine.or_more_scratch(), "."),
+                 static_cast<Index>(bytes), machine.scratch_budget);
 }
 
 void refuse_endless(const Job& job, const Tree& tree, const Machine& machine,

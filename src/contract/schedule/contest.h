@@ -48,9 +48,10 @@ class Contest {
 
   void add(Entry entry);
   bool spills(const Entry& entry) const;
+  bool has_room(const Entry& entry) const;
   bool has_wide_labels() const;
   bool may_run(const Entry& entry) const;
-  [[noreturn]] void refuse(const std::vector<const Tree*>& unfit, const Deadline& deadline) const;
+  [[noreturn]] void refuse(const std::vector<const Entry*>& unfit, const Deadline& deadline) const;
 
   const Job& job_;
   const Machine& machine_;
@@ -69,6 +70,9 @@ inline constexpr double tensors_at_once = 3;
 inline bool has_countless_slices(const Job& job, const Tree& tree) {
   return job.expression.volume(tree.sliced) > size_limit;
 }
+
+// Throws the Shortage for a job that needs stages, whose intermediates of `bytes` find no room.
+[[noreturn]] void refuse_for_scratch(const Machine& machine, double bytes);
 
 // Throws the BudgetError for a job that no machine would finish, since its best tree `reason`.
 [[noreturn]] void refuse_endless(

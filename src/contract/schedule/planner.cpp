@@ -141,7 +141,7 @@ class Planner {
 
   double compiling_seconds() const { return operands() * tiled_seconds; }
 
-  Schedule compile_steps(Tree tree, bool may_spill) const {
+  Schedule in_steps(Tree tree, bool may_spill) const {
     if (has_countless_slices(job_, tree) && !request_.demand.forecast)
       refuse_endless(job_, tree, machine_);
     auto stepwise = std::make_shared<const Stepwise>(
@@ -157,20 +157,23 @@ class Planner {
     const double fitting = elements_in(stepwise_room(machine_));
     const double limit = std::min(wanted.value_or(fitting), fitting);
     std::optional<Schedule> spilled;
+    std::exception_ptr refusal;
     if (budgeted_ && wanted != limit && largest_result(job_.expression, first_) > limit) {
       try {
-        spilled = compile_steps(with_kept_slices(goal(wanted, search_.seconds ? 0.5 : 1)), true);
+        spilled = in_steps(with_kept_slices(goal(wanted, search_.seconds ? 0.5 : 1)), true);
       } catch (const BudgetError&) {
-        spilled.reset();
+        refusal = std::current_exception();
       }
     }
-    if (!spilled) return compile_steps(with_kept_slices(goal(limit)), false);
-    const double seconds = score_of(spilled->program);
+    const double seconds = spilled ? score_of(spilled->program) : HUGE_VAL;
     Tree tree = with_kept_slices(goal(limit, 1, seconds));
+    if (refusal && has_countless_slices(job_, tree) && !request_.demand.forecast)
+      std::rethrow_exception(refusal);
+    if (!spilled) return in_steps(std::move(tree), false);
     if (score_of(sketch(job_, tree, machine_)) > seconds * machine_.device_count())
       return std::move(*spilled);
     try {
-      Schedule sliced = compile_steps(std::move(tree), false);
+      Schedule sliced = in_steps(std::move(tree), false);
       return score_of(sliced.program) < seconds ? std::move(sliced) : std::move(*spilled);
     } catch (const BudgetError&) {
       return std::move(*spilled);

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "contract/schedule/arena.h"
 #include "contract/schedule/compile.h"
+#include "contract/schedule/contest.h"
 #include "runtime/allowance.h"
 
 namespace einfold {
@@ -31,7 +32,6 @@ double place_values(const Job& job, const Piece& whole, const Labels& sliced, bo
   const auto stays = [&](int i) { return !may_spill || whole[i].is_input() || i + 1 == count; };
   std::vector<int> last_use(count, count);
   double total = 0;
-  stepwise.entries.clear();
   ratings.assign(job.expression.extents.size(), 0);
   for (const Value& value : whole) {
     for (const int child : {value.left, value.right}) {
@@ -112,6 +112,36 @@ Program compile_step(const Job& job, const Stepwise& stepwise, const Stepwise::E
                  deadline);
 }
 
+void compile_steps(const Job& job, Stepwise& stepwise, const Deadline& deadline) {
+  Machine& machine = stepwise.machine;
+  machine.host_budget = machine.usable_host_bytes() - stepwise.arena_bytes;
+  machine.store_chunk_bytes.reset();
+  for (Stepwise::Entry& entry : stepwise.entries) {
+    deadline.poll();
+    if (!entry.value.is_input()) entry.program = compile_step(job, stepwise, entry, deadline);
+  }
+}
+
+void check_scratch(const Job& job, const Tree& tree, const Stepwise& stepwise, double host_bytes) {
+  const Machine& machine = stepwise.machine;
+  if (host_bytes >= countable_bytes) refuse_endless(job, tree, machine);
+  if (stepwise.scratch_bytes <= machine.scratch_budget) return;
+  refuse_for_scratch(machine, static_cast<double>(stepwise.scratch_bytes));
+}
+
+// Names a budget that will do for every step, and not only for the one that needed `bytes`.
+[[noreturn]] void refuse_stepwise(const Machine& machine, Tier tier, Index bytes) {
+  const bool on_host = tier != Tier::device;
+  const Index given = on_host ? machine.host_budget : machine.device_budget;
+  const Index usable = on_host ? machine.usable_host_bytes() : machine.usable_device_bytes();
+  // The values and the steps get half of the host's budget each.
+  const Index needed = ((on_host ? 2 : 1) * std::max(bytes, least_tiled_bytes)) + (given - usable);
+  throw Shortage(tier,
+                 concat("--strip-exponent does not fit ", option_of(tier), " ", format_bytes(given),
+                        ".\n  Use ", option_of(tier), " ", needed, " or more."),
+                 needed, given);
+}
+
 }  // namespace
 
 Index stepwise_room(const Machine& machine) {
@@ -123,39 +153,28 @@ Stepwise compile_stepwise(const Job& job, Tree& tree, const Machine& machine, bo
                           const Deadline& deadline) {
   const Expression& expression = job.expression;
   const Piece whole = whole_piece(job, tree, false, deadline);
-  Stepwise stepwise{.entries = {}, .slices = {}, .machine = machine};
   for (std::vector<double> ratings;;) {
     deadline.poll();
+    Stepwise stepwise{.entries = {}, .slices = {}, .machine = machine};
     const double bytes = place_values(job, whole, tree.sliced, may_spill, stepwise, ratings);
-    if (bytes <= static_cast<double>(stepwise_room(machine))) break;
-    const Label label = may_spill && bytes >= countable_bytes
-                            ? no_label
-                            : best_to_slice(ratings, expression.extents);
-    if (label == no_label) {
-      const Index needed = 2 * stepwise.arena_bytes;
-      throw Shortage(
-          Tier::host,
-          concat("--strip-exponent does not fit --host-memory ", format_bytes(machine.host_budget),
-                 ".\n  Use --host-memory ", needed, " or more."),
-          needed, machine.host_budget);
+    if (may_spill) check_scratch(job, tree, stepwise, bytes);
+    Index needed = stepwise.arena_bytes;
+    try {
+      if (bytes <= static_cast<double>(stepwise_room(machine))) {
+        put_output_first(tree.sliced, expression);
+        stepwise.slices = slice_loops(expression, tree.sliced);
+        compile_steps(job, stepwise, deadline);
+        return stepwise;
+      }
+    } catch (const Shortage& shortage) {
+      needed = shortage.needed();
+      if (shortage.tier == Tier::device || may_spill)
+        refuse_stepwise(machine, shortage.tier, needed);
     }
+    const Label label = best_to_slice(ratings, expression.extents);
+    if (label == no_label) refuse_stepwise(machine, Tier::host, needed);
     tree.sliced.push_back(label);
   }
-  if (stepwise.scratch_bytes > machine.scratch_budget) {
-    throw Shortage(
-        Tier::scratch,
-        concat("--strip-exponent needs ", format_bytes(stepwise.scratch_bytes), " of scratch."),
-        stepwise.scratch_bytes, machine.scratch_budget);
-  }
-  put_output_first(tree.sliced, expression);
-  stepwise.slices = slice_loops(expression, tree.sliced);
-  stepwise.machine.host_budget = machine.usable_host_bytes() - stepwise.arena_bytes;
-  stepwise.machine.store_chunk_bytes.reset();
-  for (Stepwise::Entry& entry : stepwise.entries) {
-    deadline.poll();
-    if (!entry.value.is_input()) entry.program = compile_step(job, stepwise, entry, deadline);
-  }
-  return stepwise;
 }
 
 Program summary_of(const Stepwise& stepwise) {

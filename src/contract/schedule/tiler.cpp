@@ -51,12 +51,13 @@ class Tiler {
         effort_(effort),
         deadline_(deadline),
         model_(problem),
-        roles_(problem.extents.size()) {
+        may_loop_(problem.extents.size()),
+        in_result_(problem.extents.size()) {
     for (const Value& value : problem.piece) {
-      for (const Label label : value.labels) roles_[label] = Role::summed;
+      for (const Label label : value.labels) may_loop_[label] = true;
       evaluation_work_ += 1 + count_of(value.labels);
       if (!value.home || !value.home->store_chunks) continue;
-      chunks_.resize(roles_.size(), 1);
+      chunks_.resize(problem.extents.size(), 1);
       for (int axis = 0; axis < count_of(value.labels); ++axis) {
         Index& chunk = chunks_[value.labels[axis]];
         chunk = std::max(chunk, value.home->chunk_along(axis));
@@ -64,7 +65,8 @@ class Tiler {
     }
     const auto& allowed = problem.limits.in_place;
     for (const Label label : problem.piece.back().labels) {
-      roles_[label] = allowed && !has(*allowed, label) ? Role::fixed : Role::output;
+      in_result_[label] = true;
+      may_loop_[label] = !allowed || has(*allowed, label);
     }
   }
 
@@ -89,7 +91,6 @@ class Tiler {
   }
 
  private:
-  enum class Role : std::uint8_t { fixed, output, summed };
   using Merits = std::map<Label, double>;
 
   Tiled evaluate(Tiling tiling) {
@@ -101,7 +102,7 @@ class Tiler {
   std::optional<Tiled> around_slices() {
     Tiling slices;
     for (const Label label : problem_.limits.sliced) {
-      if (roles_[label] == Role::fixed) return std::nullopt;
+      if (!may_loop_[label]) return std::nullopt;
       slices = with_count(std::move(slices), label, problem_.extents[label]);
     }
     for (const bool pipelined : {true, false}) {
@@ -153,7 +154,7 @@ class Tiler {
     return ceil_div(problem_.extents[label], block_of(tiling, label));
   }
 
-  // Cuts a label into about `count` even blocks. A new loop is the innermost of its role.
+  // Cuts a label into about `count` even blocks. A new loop is the innermost of its kind.
   Tiling with_count(Tiling tiling, Label label, Index count) const {
     const Index extent = problem_.extents[label];
     const Index even = ceil_div(extent, std::clamp<Index>(count, 1, extent));
@@ -161,7 +162,7 @@ class Tiler {
     Index block = keeps_count ? aligned(even) : even;
     if (!chunks_.empty() && chunks_[label] > 1 && even < extent)
       block = in_chunks(even, chunks_[label]);
-    const int output = roles_[label] == Role::output ? 1 : 0;
+    const int output = in_result_[label] ? 1 : 0;
     auto& loops = tiling.loops;
     const auto loop = std::ranges::find(loops, label, &Loop::label);
     if (loop != loops.end() && block < extent) {
@@ -184,7 +185,7 @@ class Tiler {
   Tiling adopt(const Tiling& hint) const {
     Tiling tiling{.pipelined = hint.pipelined, .max_hoisted_bytes = hint.max_hoisted_bytes};
     for (const Loop& loop : hint.loops) {
-      if (roles_[loop.label] != Role::fixed) tiling = with_count(tiling, loop.label, loop.count());
+      if (may_loop_[loop.label]) tiling = with_count(tiling, loop.label, loop.count());
     }
     return tiling;
   }
@@ -201,7 +202,7 @@ class Tiler {
     for (const int value : values) {
       if (buffered && (body[value].slot_bytes == 0 || body[value].whole)) continue;
       for (const Label label : problem_.piece[value].labels) {
-        if (roles_[label] == Role::fixed || block_of(tiling, label) <= 1) continue;
+        if (!may_loop_[label] || block_of(tiling, label) <= 1) continue;
         if (!has(labels, label)) labels.push_back(label);
         if (count_of(labels) == max_candidates) return labels;
       }
@@ -305,7 +306,8 @@ class Tiler {
   const TilerEffort& effort_;
   const Deadline& deadline_;
   TilingModel model_;
-  std::vector<Role> roles_;
+  std::vector<bool> may_loop_;  // for each label
+  std::vector<bool> in_result_;
   std::vector<Index> chunks_;  // for each label, if the piece reads or writes a store
   std::optional<Tiled> best_;
   double evaluation_work_ = 0;
