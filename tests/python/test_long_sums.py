@@ -101,5 +101,6 @@ def each_long_sum():
     np.testing.assert_allclose(found, float(TENTH) * count, rtol=IN_CORE)
 
 
+@pytest.mark.slow
 def test_rounds_over_ranks():
     run_on_ranks(2, each_long_sum)

@@ -56,6 +56,7 @@ def test_a_long_lattice_runs_in_stages(rng, path_is_given):
     assert_within_budgets(options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"strip_exponent": True}])
 def test_a_long_lattice_that_no_disk_holds_is_told_what_it_needs(options):
     subscripts, shapes = lattice(11, 40, extent=13)

@@ -47,7 +47,8 @@ void Contest::add(Entry entry) {
 bool Contest::has_room(const Entry& entry) const {
   const double room = static_cast<double>(machine_.scratch_budget) +
                       static_cast<double>(Allowance(machine_).of(Tier::host));
-  return entry.is_sliced() || tensors_at_once * entry.largest_bytes <= std::min(room, most_scratch_bytes);
+  return entry.is_sliced() ||
+         tensors_at_once * entry.largest_bytes <= std::min(room, most_scratch_bytes);
 }
 
 bool Contest::spills() const {
