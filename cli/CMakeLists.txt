@@ -1,7 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(einfold_command ${sources})
 target_link_libraries(einfold_command PRIVATE einfold::einfold)
-target_link_options(einfold_command PRIVATE LINKER:-rpath-link,${EINFOLD_PLUGIN_DIR})
 set_target_properties(einfold_command PROPERTIES OUTPUT_NAME einfold)
 einfold_compile_in_units(einfold_command)
 install(TARGETS einfold_command RUNTIME DESTINATION bin)

@@ -3,7 +3,10 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp device/cpu/*.cpp device/gp
 add_library(einfold_kernels STATIC ${kernel_sources})
 target_include_directories(einfold_kernels PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(einfold_kernels PUBLIC Threads::Threads
-  PRIVATE einfold_blas einfold_json ${CMAKE_DL_LIBS})
+  PRIVATE einfold_json ${CMAKE_DL_LIBS})
+# OpenBLAS is loaded when it is first needed.
+target_include_directories(einfold_kernels SYSTEM PRIVATE
+  $<TARGET_PROPERTY:einfold_blas,INTERFACE_INCLUDE_DIRECTORIES>)
 # Strict ISO mode may otherwise keep a product and its sum as two instructions.
 file(GLOB isa_sources device/cpu/isa_*.cpp)
 set_property(SOURCE ${isa_sources} PROPERTY COMPILE_OPTIONS -ffp-contract=fast)

@@ -4,6 +4,7 @@
 
 #include "einfold/error.hpp"
 #include "runtime/progress.h"
+#include "runtime/task_group.h"
 
 namespace einfold {
 namespace {
@@ -165,7 +166,7 @@ void Dispatcher::submit(int feed_index, std::span<const Footprint> footprints, b
     return issue(lock, feed, task);
   }
   feed.pending.push_back(std::move(task));
-  if (!feed.thread.joinable()) feed.thread = std::thread([this, &feed] { serve(feed); });
+  if (!feed.thread.joinable()) feed.thread = start_thread([this, &feed] { serve(feed); });
   changed_.notify_all();
 }
 

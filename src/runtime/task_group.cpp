@@ -1,5 +1,7 @@
 #include "runtime/task_group.h"
 
+#include <system_error>
+
 #include "einfold/error.hpp"
 #include "runtime/progress.h"
 
@@ -9,6 +11,18 @@ namespace {
 thread_local TaskGroup* own_task_group = nullptr;
 
 }  // namespace
+
+std::thread start_thread(std::function<void()> body) {
+  constexpr std::int64_t usual_stack_bytes = std::int64_t{8} << 20;
+  try {
+    return std::thread(std::move(body));
+  } catch (const std::system_error&) {
+    throw BudgetError(
+        "a thread could not be started. Raise `ulimit -v`, `ulimit -d` or `ulimit -u`, or use a "
+        "smaller --host-memory.",
+        usual_stack_bytes, 0);
+  }
+}
 
 TaskGroup::~TaskGroup() {
   std::unique_lock lock(mutex_);
@@ -21,7 +35,8 @@ TaskGroup::~TaskGroup() {
 }
 
 void TaskGroup::start(std::function<void()> task) {
-  threads_.emplace_back([this, task = std::move(task)] {
+  threads_.reserve(threads_.size() + 1);  // a running thread must not be dropped
+  threads_.push_back(start_thread([this, task = std::move(task)] {
     own_task_group = this;
     std::exception_ptr failure;
     try {
@@ -34,7 +49,7 @@ void TaskGroup::start(std::function<void()> task) {
     failure = nullptr;
     ++ended_;
     changed_.notify_all();
-  });
+  }));
 }
 
 void TaskGroup::wait(const std::function<void()>& tick) {

@@ -11,6 +11,9 @@
 
 namespace einfold {
 
+// Throws a BudgetError if the process's limits leave no room for the thread.
+std::thread start_thread(std::function<void()> body);
+
 class TaskGroup {
  public:
   // `abandon` tells the tasks to end early. Any thread may call it, and more than once.

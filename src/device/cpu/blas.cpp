@@ -3,9 +3,7 @@
 #include <cblas.h>
 
 #include <complex>
-#include <mutex>
 
-#include "base/fork_safe_mutex.h"
 #include "device/cpu/dense.h"
 
 namespace einfold::cpu {
@@ -20,42 +18,17 @@ template <class T>
 void gemv(bool transpose, Index rows, Index depth, const T* matrix, Index leading, const T* x,
           Index x_stride, const T& beta, T* y, Index y_stride) {
   const T one{1};
-  version_for<T>(scipy_cblas_sgemv64_, scipy_cblas_dgemv64_, scipy_cblas_cgemv64_,
-                 scipy_cblas_zgemv64_)(CblasColMajor, flag(transpose), transpose ? depth : rows,
-                                       transpose ? rows : depth, cblas_scalar(one), matrix, leading,
-                                       x, x_stride, cblas_scalar(beta), y, y_stride);
+  EINFOLD_CBLAS(gemv)(CblasColMajor, flag(transpose), transpose ? depth : rows,
+                      transpose ? rows : depth, cblas_scalar(one), matrix, leading, x, x_stride,
+                      cblas_scalar(beta), y, y_stride);
 }
-
-ForkSafeMutex& threads_mutex() {
-  static auto* const mutex = new ForkSafeMutex;
-  return *mutex;
-}
-
-int threaded_calls = 0;
 
 }  // namespace
 
-std::string describe_blas() { return scipy_openblas_get_config64_(); }
-
-BlasThreads::BlasThreads(int threads) : raised_(threads > 1) {
-  [[maybe_unused]] static const bool single_by_default = [] {
-    scipy_openblas_set_num_threads64_(1);
-    return true;
-  }();
-  if (!raised_) return;
-  const std::scoped_lock lock(threads_mutex());
-  if (threaded_calls++ == 0) scipy_openblas_set_num_threads64_(threads);
-}
-
-BlasThreads::~BlasThreads() {
-  if (!raised_) return;
-  const std::scoped_lock lock(threads_mutex());
-  if (--threaded_calls == 0) scipy_openblas_set_num_threads64_(1);
-}
+std::string describe_blas() { return EINFOLD_BLAS(scipy_openblas_get_config64_)(); }
 
 template <class T>
 void gemm(const GemmForm& form, Index m, Index n, const T* a, const T* b, T* c, bool accumulate) {
-  const BlasThreads alone(1);
   const T one{1};
   const T beta = accumulate ? one : T{};
   if (n == 1) {
@@ -64,10 +37,9 @@ void gemm(const GemmForm& form, Index m, Index n, const T* a, const T* b, T* c, 
     gemv(!form.transpose_b, n, form.k, b, form.ldb, a, form.transpose_a ? 1 : form.lda, beta, c,
          form.ldc);
   } else {
-    version_for<T>(scipy_cblas_sgemm64_, scipy_cblas_dgemm64_, scipy_cblas_cgemm64_,
-                   scipy_cblas_zgemm64_)(CblasColMajor, flag(form.transpose_a),
-                                         flag(form.transpose_b), m, n, form.k, cblas_scalar(one), a,
-                                         form.lda, b, form.ldb, cblas_scalar(beta), c, form.ldc);
+    EINFOLD_CBLAS(gemm)(CblasColMajor, flag(form.transpose_a), flag(form.transpose_b), m, n, form.k,
+                        cblas_scalar(one), a, form.lda, b, form.ldb, cblas_scalar(beta), c,
+                        form.ldc);
   }
 }
 

@@ -84,10 +84,11 @@ class BlasProduct {
     const auto* a = static_cast<const T*>(form_.swapped ? args.b : args.a);
     const auto* b = static_cast<const T*>(form_.swapped ? args.a : args.b);
     auto* c = static_cast<T*>(args.c);
+    const BlasLease lease(threads_);
     if (matrices_ * pieces_ * terms_ == 1) {
       return multiply(form_.m, form_.n, a, b, c, args.accumulate != 0);
     }
-    parallel_for(matrices_ * pieces_, threads_, [&](Index task, int) {
+    parallel_for(matrices_ * pieces_, lease.threads(), [&](Index task, int) {
       const Offsets at = *Odometer(form_.independent, task / pieces_);
       const Index row = task % row_pieces_ * piece_m_;
       const Index column = task % pieces_ / row_pieces_ * piece_n_;

@@ -1,9 +1,10 @@
 #include "device/cpu/dense.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/parallel.h"
-#include "device/cpu/blas.h"
+#include "device/cpu/blas_library.h"
 #include "device/cpu/eigh.h"
 
 namespace einfold::cpu {
@@ -55,10 +56,14 @@ void run_dense(const DenseCall& call) {
   if (call.routine >= Dense::band_panel) return run_eigh_stage(call);
   const int teams = teams_for(call);
   const int threads = teams > 1 ? 1 : threads_for_work(work_per_member(call), call.threads);
-  const BlasThreads blas_threads(is_elementwise(call.routine) ? 1 : threads);
+  std::optional<BlasLease> lease;
+  if (!is_elementwise(call.routine)) {
+    using enum BlasLease::Threads;
+    lease.emplace(std::max(teams, threads), teams > 1 ? ours : its_own);
+  }
   const Index share = call.workspace_size.device_bytes / teams;
   const Index tasks = std::min(call.members, Index{8} * teams);
-  parallel_for(tasks, teams, [&](Index task, int team) {
+  parallel_for(tasks, lease ? std::min(teams, lease->threads()) : teams, [&](Index task, int team) {
     const Index end = share_begin(call.members, tasks, task + 1);
     for (Index member = share_begin(call.members, tasks, task); member < end; ++member) {
       if (is_blas(call.routine)) {

@@ -1,6 +1,7 @@
 // The products and triangular solves of base/dense.h, by CBLAS.
 #include <cblas.h>
 
+#include "device/cpu/blas_library.h"
 #include "device/cpu/dense.h"
 
 namespace einfold::cpu {
@@ -36,21 +37,15 @@ void run_typed(const DenseCall& call, Index member) {
   };
   switch (call.routine) {
     case Dense::gemm:
-      return version_for<T>(scipy_cblas_sgemm64_, scipy_cblas_dgemm64_, scipy_cblas_cgemm64_,
-                            scipy_cblas_zgemm64_)(
-          CblasColMajor, operation_of(a_form), operation_of(b_form), m, n, k, cblas_scalar(alpha),
-          a, a_form.leading, b, b_form.leading, cblas_scalar(beta), c, ldc);
+      return EINFOLD_CBLAS(gemm)(CblasColMajor, operation_of(a_form), operation_of(b_form), m, n, k,
+                                 cblas_scalar(alpha), a, a_form.leading, b, b_form.leading,
+                                 cblas_scalar(beta), c, ldc);
     case Dense::herk:
-      return version_for<T>(scipy_cblas_ssyrk64_, scipy_cblas_dsyrk64_, scipy_cblas_cherk64_,
-                            scipy_cblas_zherk64_)(CblasColMajor, triangle_of(call.part),
-                                                  operation_of(a_form), n, k, std::real(alpha), a,
-                                                  a_form.leading, std::real(beta), c, ldc);
-    case Dense::trsm:
-      return triangular(version_for<T>(scipy_cblas_strsm64_, scipy_cblas_dtrsm64_,
-                                       scipy_cblas_ctrsm64_, scipy_cblas_ztrsm64_));
-    default:
-      return triangular(version_for<T>(scipy_cblas_strmm64_, scipy_cblas_dtrmm64_,
-                                       scipy_cblas_ctrmm64_, scipy_cblas_ztrmm64_));
+      return EINFOLD_CBLAS_AS(syrk, herk)(CblasColMajor, triangle_of(call.part),
+                                          operation_of(a_form), n, k, std::real(alpha), a,
+                                          a_form.leading, std::real(beta), c, ldc);
+    case Dense::trsm: return triangular(EINFOLD_CBLAS(trsm));
+    default: return triangular(EINFOLD_CBLAS(trmm));
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "base/eigh_sizes.h"
 #include "base/parallel.h"
-#include "device/cpu/blas.h"
+#include "device/cpu/blas_library.h"
 #include "device/cpu/dense.h"
 #include "device/cpu/eigh.h"
 #include "device/cpu/lapack.h"
@@ -162,16 +162,17 @@ void unchase(const Columns<T>& x, const Columns<T>& reflectors, Index width) {
 }  // namespace
 
 void run_band_stage(const DenseCall& call) {
-  const BlasThreads one_thread(1);
+  const BlasLease lease(call.routine == Dense::band_panel ? 1 : call.threads);
   visit_blas_type(call.dtype(), [&]<class T>(T) {
     const Columns<T> first(call.operands[0]);
     const Columns<T> second(call.operands[1]);
     if (call.routine == Dense::band_panel) {
       return factor_panel(first, second, Columns<T>(call.operands[2]));
     }
-    if (call.routine == Dense::chase) return chase(first, second, call.integers[0], call.threads);
-    const Index share = std::clamp<Index>(ceil_div(first.columns, call.threads), 32, 1024);
-    parallel_for(ceil_div(first.columns, share), call.threads, [&](Index task, int) {
+    if (call.routine == Dense::chase)
+      return chase(first, second, call.integers[0], lease.threads());
+    const Index share = std::clamp<Index>(ceil_div(first.columns, lease.threads()), 32, 1024);
+    parallel_for(ceil_div(first.columns, share), lease.threads(), [&](Index task, int) {
       Columns<T> some = first;
       some.data = &first(0, task * share);
       some.columns = std::min(share, first.columns - (task * share));

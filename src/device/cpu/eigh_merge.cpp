@@ -1,7 +1,7 @@
 // Divide and conquer on the CPU: leaves, secular equations, their eigenvectors and deflation.
 #include "base/parallel.h"
 #include "base/secular.h"
-#include "device/cpu/blas.h"
+#include "device/cpu/blas_library.h"
 #include "device/cpu/eigh.h"
 #include "device/cpu/lapack.h"
 
@@ -62,11 +62,11 @@ void run_merge_stage(const DenseCall& call) {
 }
 
 bool solve_leaf(Index order, double* values, double* beside, double* vectors, double* workspace) {
-  const BlasThreads one_thread(1);
+  const BlasLease lease(1);
   std::vector<Index> integers((5 * order) + 3);
-  return scipy_LAPACKE_dstedc_work64_(LAPACK_COL_MAJOR, 'I', order, values, beside, vectors, order,
-                                      workspace, leaf_workspace(order), integers.data(),
-                                      std::ssize(integers)) == 0;
+  return EINFOLD_BLAS(scipy_LAPACKE_dstedc_work64_)(
+             LAPACK_COL_MAJOR, 'I', order, values, beside, vectors, order, workspace,
+             leaf_workspace(order), integers.data(), std::ssize(integers)) == 0;
 }
 
 }  // namespace einfold::cpu

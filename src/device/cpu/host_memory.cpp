@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "base/text.h"
+#include "device/cpu/blas_library.h"
 
 namespace einfold::cpu {
 namespace {
@@ -25,6 +26,9 @@ std::optional<Index> read_number(const fs::path& file, std::string_view key = ""
   }
   return std::nullopt;
 }
+
+// Room for the stacks of the threads that load, compute and store.
+constexpr Index stacks_bytes = 32 * MiB;
 
 struct CgroupFiles {
   const char* mount;
@@ -71,10 +75,15 @@ HostLimits host_limits(const fs::path& root) {
     }
   }
 
-  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < size_limit) {
-    const Index mapped = read_number(root / "proc/self/statm").value_or(0) * page;
-    host.address_space = static_cast<Index>(limit.rlim_cur);
-    host.free = std::min(host.free, host.address_space - mapped);
+  // `ulimit -d` counts the private mappings that can be written, and `ulimit -v` all.
+  for (const auto& [resource, key] :
+       {std::pair(RLIMIT_AS, "VmSize:"), std::pair(RLIMIT_DATA, "VmData:")}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur >= size_limit) continue;
+    const auto most = static_cast<Index>(limit.rlim_cur);
+    const Index left = most - (read_number(root / "proc/self/status", key).value_or(0) * KiB);
+    host.address_space = std::min(host.address_space, most);
+    host.free = std::min(host.free, left - blas_share_of(left) - std::min(left / 2, stacks_bytes));
   }
   host.free = std::max<Index>(host.free, 0);
   return host;

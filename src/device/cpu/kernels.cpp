@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/gemm_form.h"
+#include "device/cpu/blas_library.h"
 #include "device/cpu/blas_product.h"
 #include "device/cpu/convert.h"
 #include "device/cpu/packed_product.h"
@@ -43,7 +44,7 @@ Method choose_method(const KernelSpec& spec) {
   if (is_blas_type(spec.input_type) && m * n > 1 && work >= call_overhead &&
       (work <= small_product || by_vector || std::min({m, n, k}) >= least_blas_order)) {
     const GemmForm form = find_gemm_form(spec.axes);
-    if (form.m * form.n * form.k == work) return Method::blas;
+    if (form.m * form.n * form.k == work && load_blas_if_ample()) return Method::blas;
   }
   const bool fills_tiles =
       std::min(m, n) > 1 && std::max(m, n) >= least_tile_rows && m * n >= least_tile_elements;

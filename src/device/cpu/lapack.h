@@ -10,9 +10,10 @@
 // NOLINTEND(readability-identifier-naming)
 #include <lapacke.h>
 
+#include "device/cpu/blas_library.h"
 #include "device/cpu/dense.h"
 
-#define EINFOLD_LAPACK_AS(real, complex)                                           \
-  version_for<T>(scipy_LAPACKE_s##real##_work64_, scipy_LAPACKE_d##real##_work64_, \
-                 scipy_LAPACKE_c##complex##_work64_, scipy_LAPACKE_z##complex##_work64_)
+#define EINFOLD_LAPACK_AS(real, complex)                                             \
+  EINFOLD_BLAS_FOR(scipy_LAPACKE_s##real##_work64_, scipy_LAPACKE_d##real##_work64_, \
+                   scipy_LAPACKE_c##complex##_work64_, scipy_LAPACKE_z##complex##_work64_)
 #define EINFOLD_LAPACK(name) EINFOLD_LAPACK_AS(name, name)

@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "base/parallel.h"
+#include "device/cpu/blas_library.h"
 #include "runtime/call.h"
 
 namespace einfold::linalg {
@@ -72,6 +73,7 @@ bool lacks_pages(const Tensor& tensor) {
 }
 
 Demand demand_of(const Task& task, const Settings& settings, bool forecast) {
+  cpu::load_blas();  // before the free memory is measured, of which it takes a part
   std::vector<Tensor> tensors;
   for (const auto* roles : {&task.operands, &task.results}) {
     std::ranges::transform(*roles, std::back_inserter(tensors), &Role::tensor);
