@@ -116,7 +116,7 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
   if (files.empty()) results.push_back(output_file(target));
 
   if (is_dry) {
-    const Report report = linalg::dry_run(problem, operands, results, options);
+    const Report report = linalg::dry_run(problem, operands, results, options, control);
     std::cout << (as_json ? report.json() + "\n" : report.text());
     return;
   }

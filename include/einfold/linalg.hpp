@@ -43,8 +43,8 @@ struct Problem {
   // For eigh and eigvalsh: the first and the last eigenvalue wanted, ascending and counted from 0.
   std::optional<std::pair<std::int64_t, std::int64_t>> subset{};
 
-  // lstsq and pinv drop singular values up to this times the largest. The default is max(m, n)
-  // times the type's epsilon, and a negative value means a quarter of epsilon.
+  // lstsq and pinv drop singular values up to this times the largest. By default they drop those
+  // that rounding explains. A negative value means half of float64's epsilon.
   std::optional<double> rcond{};
 };
 
@@ -59,6 +59,9 @@ EINFOLD_API std::vector<Tensor> describe_results(const Problem& problem,
 // are only descriptions, it may be for devices and budgets that this machine lacks.
 EINFOLD_API Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
                            const std::vector<Tensor>& results = {}, const Options& options = {});
+EINFOLD_API Report dry_run(const Problem& problem, const std::vector<Tensor>& operands,
+                           const std::vector<Tensor>& results, const Options& options,
+                           const RunControl& control);
 
 // The results are complete on return. The call waits for earlier work in `control.stream`.
 EINFOLD_API Report run(const Problem& problem, const std::vector<Tensor>& operands,

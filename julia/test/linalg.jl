@@ -44,3 +44,8 @@ end
     @test_throws "square" eigh(rand(2, 3))
     @test_throws ArgumentError eigh(H; subset = 0:2)
 end
+
+@testset "a fit in single precision" begin
+    years = Float32.(2000:2020)
+    @test Einfold.lstsq([one.(years) years], 2years .- 4000).X ≈ [-4000, 2]
+end

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,8 @@ from einfold._adapters import FILE, exported
 from einfold._call_arrays import CallArrays, export_out
 from einfold._collective import collectively, comm_of
 from einfold._dynamo import is_compiling, uncompiled
-from einfold._like_numpy import in_subclass, is_tiny_single, narrowed, stand_in, widened
+from einfold._errors import shown
+from einfold._like_numpy import in_subclass
 from einfold._options import dtype_name, may_overwrite, merged, to_core
 from einfold._overrides import override_of
 from einfold._paths import extents_of, is_shape
@@ -44,17 +46,32 @@ class DryRun:
         return self._report.text().decode(errors="replace").rstrip()
 
 
+def _single(name: str, value: Any) -> Any:
+    if getattr(value, "ndim", 0) > 0 and math.prod(value.shape) != 1:
+        raise ValueError(f"{name} is {shown(value)}, but must be a single value.")
+    return value
+
+
 def _by_triangle(uplo: Any) -> bool:
+    if getattr(uplo, "ndim", 0) >= 2 or isinstance(uplo, list):
+        raise ValueError(
+            "eigh takes one matrix, and its second argument is UPLO. For SciPy's eigh(a, b), take "
+            "x = inv(cholesky(b)) and w, y = eigh(x @ a @ x.conj().T). The vectors are x.conj().T @ y."
+        )
     if not isinstance(uplo, str) or uplo.upper() not in ("L", "U"):
-        raise ValueError(f"UPLO is {uplo!r}, but must be 'L' or 'U'.")
+        raise ValueError(f"UPLO is {shown(uplo)}, but must be 'L' or 'U'.")
     return uplo.upper() == "U"
 
 
 def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
     """Takes the function's own arguments out of `keywords`, which leaves the options."""
-    on_failure = keywords.pop("on_failure", "raise")
+
+    def take(keyword: str, default: Any) -> Any:
+        return _single(keyword, keywords.pop(keyword, default))
+
+    on_failure = take("on_failure", "raise")
     if on_failure not in ("raise", "nan"):
-        raise ValueError(f"on_failure is {on_failure!r}, but must be 'raise' or 'nan'.")
+        raise ValueError(f"on_failure is {shown(on_failure)}, but must be 'raise' or 'nan'.")
     fields: dict[str, Any] = {"with_status": on_failure == "nan"}
     if name in ("eigh", "eigvalsh"):
         fields["upper"] = _by_triangle(keywords.pop("UPLO", "L"))
@@ -63,18 +80,18 @@ def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
             if len(subset) != 2:
                 raise ValueError(f"subset_by_index is {subset}, but must be (first, last).")
     elif name == "cholesky":
-        fields["upper"] = bool(keywords.pop("upper", False))
+        fields["upper"] = bool(take("upper", False))
     elif name == "svd":
-        full = bool(keywords.pop("full_matrices", True))
-        name = "svd" if keywords.pop("compute_uv", True) else "svdvals"
+        full = bool(take("full_matrices", True))
+        name = "svd" if take("compute_uv", True) else "svdvals"
         fields["full"] = full and name == "svd"
     elif name == "qr":
-        mode = keywords.pop("mode", "reduced")
+        mode = take("mode", "reduced")
         if mode not in ("reduced", "complete", "r"):
-            raise ValueError(f"mode is {mode!r}, but must be 'reduced', 'complete' or 'r'.")
+            raise ValueError(f"mode is {shown(mode)}, but must be 'reduced', 'complete' or 'r'.")
         name = "qr_r" if mode == "r" else "qr"
         fields["full"] = mode == "complete"
-    elif name in ("lstsq", "pinv") and (rcond := keywords.pop("rcond", None)) is not None:
+    elif name in ("lstsq", "pinv") and (rcond := take("rcond", None)) is not None:
         fields["rcond"] = float(rcond)
     return _core.Problem(_OPERATIONS.index(name), **fields)
 
@@ -184,10 +201,6 @@ def estimate(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Dr
     problem = _problem(name, keywords)
     values = merged(keywords)
     dtype = dtype_name(values.get("dtype", "float64"))
-    if is_tiny_single([stand_in(x, dtype) if is_shape(x) else x for x in operands]):
-        operands = [x if is_shape(x) else widened([x])[0] for x in operands]
-        dtype = {"float32": "float64", "complex64": "complex128"}.get(dtype, dtype)
-        values = {**values, "dtype": dtype} if "dtype" in values else values
     handles = [(extents_of(x), dtype) if is_shape(x) else exported(x) for x in operands]
     return DryRun(problem.dry_run(_core.Operands(handles), to_core(values)))
 
@@ -216,17 +229,10 @@ def _run(
 ) -> list[Any]:
     with_status = keywords.get("on_failure") == "nan"
     like = operands[-1]
-    widen = (
-        out is None
-        and is_tiny_single(operands)
-        and not {"dtype", "overwrite"} & {*merged(keywords)}
-    )
-    if widen and name in ("lstsq", "pinv") and keywords.get("rcond") is None:
-        keywords["rcond"] = max(operands[0].shape[-2:], default=0) * np.finfo(np.float32).eps
     problem = _problem(name, keywords)
     values = merged(keywords)
     core_options = to_core(values)
-    call = CallArrays(widened(operands) if widen else operands, outs=listed(out))
+    call = CallArrays(operands, outs=listed(out))
     _check_matrices(name, *call.arrays)
     described = problem.describe(call.operands, core_options)
     results = _outs(name, out, len(described) - with_status) + [None] * with_status
@@ -239,8 +245,6 @@ def _run(
             results[number] = _new_result(call, *described[number])
         handles.append(call.adapter.export(results[number]) if given is None else export_out(given))
     latest.report = problem.run(call.operands, handles, core_options, call.stream)
-    if widen:
-        results = [narrowed(x) for x in results]
     if out is None and type(like) is not np.ndarray and isinstance(like, np.ndarray):
         results = in_subclass(name, results, like)
     is_plain = not {"overwrite", "comm"} & {*values} and b"--comm" not in _core.configuration()

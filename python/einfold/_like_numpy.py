@@ -1,36 +1,8 @@
-"""NumPy's habits in linalg, for NumPy's arrays: subclasses, tiny single precision, and raw QR."""
+"""NumPy's habits in linalg, for NumPy's arrays: subclasses and raw QR."""
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-
-# NumPy computes single precision in double. Up to this many elements that costs next to nothing.
-_MOST_WIDENED = 512
-_WIDER = {np.dtype("f4"): np.dtype("f8"), np.dtype("c8"): np.dtype("c16")}
-_NARROWER = {wide: narrow for narrow, wide in _WIDER.items()}
-
-
-def is_tiny_single(operands: Sequence[Any]) -> bool:
-    for x in operands:
-        if not isinstance(x, np.ndarray) or x.size > _MOST_WIDENED or x.dtype not in _WIDER:
-            return False
-    return True
-
-
-def stand_in(shape: Sequence[int], dtype: str) -> Any:
-    """An array for a shape that is tiny, or else None."""
-    is_tiny = all(0 <= n <= _MOST_WIDENED for n in (*shape, math.prod(shape)))
-    return np.empty(shape, dtype) if is_tiny and dtype in ("float32", "complex64") else None
-
-
-def widened(operands: Sequence[Any]) -> list[Any]:
-    return [x.astype(_WIDER[x.dtype]) for x in operands]
-
-
-def narrowed(result: Any) -> Any:
-    return result.astype(_NARROWER[result.dtype]) if result.dtype in _NARROWER else result
 
 
 def in_subclass(name: str, results: list[Any], like: Any) -> list[Any]:

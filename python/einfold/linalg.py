@@ -14,6 +14,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from einfold._errors import shown
 from einfold._factorize import DryRun, estimate, factorize
 from einfold._like_numpy import reflectors
 from einfold._paths import shape_of
@@ -120,6 +121,8 @@ def qr(a: Any, mode: str = "reduced", *, out: Any = None, **options: Any) -> Any
 
     For NumPy's arrays, "raw" gives LAPACK's reflectors `(h, tau)`, rebuilt from Q on the host.
     """
+    if not isinstance(mode, str):
+        raise ValueError(f"mode is {shown(mode)}, but must be 'reduced', 'complete' or 'r'.")
     if mode == "raw" and out is None:
         return factorize("qr", [a], None, reflectors, **options)
     return factorize("qr", [a], out, _only if mode == "r" else QRResult, mode=mode, **options)
@@ -146,9 +149,10 @@ def inv(a: Any, *, out: Any = None, **options: Any) -> Any:
 def lstsq(a: Any, b: Any, rcond: float | None = None, *, out: Any = None, **options: Any) -> Any:
     """The least x that minimizes |b - a x|, with the squared residuals, the rank and `svdvals(a)`.
 
-    Singular values up to `rcond` times the largest count as 0. The default is max(m, n) times the
-    type's epsilon, and as in NumPy one that is not between 0 and 1 means epsilon / 2. For a single
-    matrix the residuals are empty unless it is tall and of full rank.
+    Singular values up to `rcond` times the largest count as 0. By default, those do that
+    rounding explains. As in NumPy, it is computed in double precision, and an `rcond` that is not
+    between 0 and 1 means that type's epsilon / 2. For a single matrix the residuals are empty
+    unless it is tall and of full rank.
     """
 
     def finish(x: Any, residuals: Any, rank: Any, s: Any) -> tuple[Any, ...]:

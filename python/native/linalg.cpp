@@ -66,8 +66,9 @@ void bind_linalg(nb::module_& module, bool (*interrupted)()) {
       .def("describe", describe)
       .def(
           "dry_run",
-          [](const Problem& problem, const Tensors& operands, const Options& options) {
-            return linalg::dry_run(problem, operands.all(), {}, options);
+          [interrupted](const Problem& problem, const Tensors& operands, const Options& options) {
+            return linalg::dry_run(problem, operands.all(), {}, options,
+                                   {.should_stop = interrupted});
           },
           nb::call_guard<WithoutGil>())
       .def("run",

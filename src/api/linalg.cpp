@@ -12,7 +12,13 @@ std::vector<Tensor> linalg::describe_results(const Problem& problem,
 
 Report linalg::dry_run(const Problem& problem, const std::vector<Tensor>& operands,
                        const std::vector<Tensor>& results, const Options& options) {
-  return estimate({options, {}}, problem, operands, results);
+  return dry_run(problem, operands, results, options, {});
+}
+
+Report linalg::dry_run(const Problem& problem, const std::vector<Tensor>& operands,
+                       const std::vector<Tensor>& results, const Options& options,
+                       const RunControl& control) {
+  return estimate({options, control}, problem, operands, results);
 }
 
 Report linalg::run(const Problem& problem, const std::vector<Tensor>& operands,

@@ -159,10 +159,11 @@ class StreamedCholesky {
     } while (end < n_ && end - first < most_columns() &&
              block_bytes(n_ - std::max(end, corner_)) + spare <= worker.available());
 
-    for (Index k = 0; k < first; k += width_) {
+    session_.repeat(first / width_, [&](Index step) {
+      const Index k = step * width_;
       const Block finished = load_finished(first, k, n_);
       update_all(worker, blocks, finished, finished);
-    }
+    });
     for (size_t k = 0; k < blocks.size(); ++k) {
       const Block& block = blocks[k];
       const Block head =

@@ -5,6 +5,7 @@
 // member mean nothing.
 #pragma once
 
+#include "linalg/cutoff.h"
 #include "linalg/input.h"
 
 namespace einfold::linalg {
@@ -39,12 +40,13 @@ struct SvdResults {
 void svd(Session& session, const Input& a, const SvdResults& results);
 void svd_in_core(Worker& worker, const Input& a, const SvdResults& results);
 
-// lstsq() and pinv() treat singular values up to `rcond` times the largest as zero.
+// lstsq() and pinv() compute in double precision, whatever the type of x.
 struct LstsqResults {
   Matrix x, residuals, rank, s, status;
 };
-void lstsq(Session& session, const Input& a, const Input& b, double rcond,
+void lstsq(Session& session, const Input& a, const Input& b, const Tolerance& tolerance,
            const LstsqResults& results);
-void pinv(Session& session, const Input& a, double rcond, const Matrix& x, const Matrix& status);
+void pinv(Session& session, const Input& a, const Tolerance& tolerance, const Matrix& x,
+          const Matrix& status);
 
 }  // namespace einfold::linalg

@@ -76,19 +76,22 @@ bool in_chunks(Session& session, const Matrix& batch, const InCore& body) {
     if (count == 1) return false;
     count = ceil_div(count, 2);
   }
-  for (Index first = 0; first < batch.members; first += count) {
+  session.repeat(ceil_div(batch.members, count), [&](Index number) {
     const Scope scope(session);
-    body(session.worker(first / count), {first, count});
-  }
+    body(session.worker(number), {number * count, count});
+  });
   return true;
 }
 
 void one_by_one(Session& session, const Input& batch,
                 const std::function<void(const Chunk&)>& body) {
-  for (Index member = 0; member < batch.matrix.members; ++member) {
-    const Scope scope(session);
-    if (!std::isnan(batch.factor(member))) body({member, 1});
-  }
+  session.repeat(
+      batch.matrix.members,
+      [&](Index member) {
+        const Scope scope(session);
+        if (!std::isnan(batch.factor(member))) body({member, 1});
+      },
+      true);
 }
 
 void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_core,

@@ -1,4 +1,6 @@
-// Least squares and pseudoinverses, from the SVD.
+// Least squares and pseudoinverses, from the SVD. In single precision its rounding errors would
+// grow with the rows, and hide singular values that the data has. So it is in double, as NumPy's
+// is.
 #include <algorithm>
 
 #include "linalg/cutoff.h"
@@ -11,8 +13,9 @@ namespace {
 
 // The SVD of the matrix times its scale factors.
 struct ScaledSvd {
-  ScaledSvd(const Residence& residence, Input a, DType dtype, double rcond, const Matrix& status) {
-    a.keeps_noise = rcond <= epsilon_of(dtype) / 2;
+  ScaledSvd(const Residence& residence, Input a, DType dtype, const Tolerance& tolerance,
+            const Matrix& status) {
+    a.keeps_noise = tolerance.of_largest <= epsilon_of(dtype) / 2;
     a.stays_scaled = true;
     const Index members = a.matrix.members;
     const Index k = std::min(a.matrix.rows, a.matrix.columns);
@@ -25,6 +28,12 @@ struct ScaledSvd {
       svd(residence.session, a, {dtype, u, s, vh, status});
     }
     values = residence.near().fetch<double>(s, DType::float64);
+  }
+
+  Cutoff cut(const Residence& residence, const Tolerance& tolerance) const {
+    const Matrix square = u.rows < vh.columns ? u.t() : vh;
+    return {values, vh.rows, vh.members, tolerance,
+            noise_squares(residence.near(), square, values, tolerance)};
   }
 
   Matrix u, vh;
@@ -51,18 +60,18 @@ void at_best_site(Session& session, const Input& a,
 }  // namespace
 
 // x = V S^+ U^H b, and the residual is b - U U^H b.
-void lstsq(Session& session, const Input& a, const Input& b, double rcond,
+void lstsq(Session& session, const Input& a, const Input& b, const Tolerance& tolerance,
            const LstsqResults& results) {
-  const DType dtype = results.x.dtype;
+  const DType dtype = double_type_of(results.x.dtype);
   const Index rows = b.matrix.rows;
   const Index columns = b.matrix.columns;
   at_best_site(session, a, [&](const Residence& residence, const Chunk& chunk) {
     const Input own_a = a.of(chunk);
     const Input own_b = b.of(chunk);
-    ScaledSvd svd(residence, own_a, dtype, rcond, chunk(results.status));
+    ScaledSvd svd(residence, own_a, dtype, tolerance, chunk(results.status));
     const Index members = own_a.matrix.members;
     const Index k = svd.u.columns;
-    const Cutoff cutoff(svd.values, k, members, rcond);
+    const Cutoff cutoff = svd.cut(residence, tolerance);
     const Matrix left = residence.allocate(dtype, rows, columns, members);
     const Matrix projected = residence.allocate(dtype, k, columns, members);
     residence.near().copy(own_b.matrix, left);
@@ -87,10 +96,11 @@ void lstsq(Session& session, const Input& a, const Input& b, double rcond,
 }
 
 // x = V S^+ U^H
-void pinv(Session& session, const Input& a, double rcond, const Matrix& x, const Matrix& status) {
+void pinv(Session& session, const Input& a, const Tolerance& tolerance, const Matrix& x,
+          const Matrix& status) {
   at_best_site(session, a, [&](const Residence& residence, const Chunk& chunk) {
-    const ScaledSvd svd(residence, a.of(chunk), x.dtype, rcond, chunk(status));
-    const Cutoff cutoff(svd.values, svd.vh.rows, svd.vh.members, rcond);
+    const ScaledSvd svd(residence, a.of(chunk), double_type_of(x.dtype), tolerance, chunk(status));
+    const Cutoff cutoff = svd.cut(residence, tolerance);
     weigh_rows(residence.near(), svd.vh, cutoff.reciprocals);
     rescale(session, svd.vh, a.of(chunk), svd.vh);
     residence.product(1, svd.vh.h(), svd.u.h(), 0, chunk(x));

@@ -98,6 +98,10 @@ Matrix host_matrix(void* data, DType dtype, Index rows, Index columns, Index mem
                                                                                      members);
 }
 
+DType double_type_of(DType dtype) {
+  return kind_of(dtype) == Kind::complex ? DType::complex128 : DType::float64;
+}
+
 double epsilon_of(DType dtype) {
   return real_type_of(dtype) == DType::float32 ? std::numeric_limits<float>::epsilon()
                                                : std::numeric_limits<double>::epsilon();

@@ -67,5 +67,6 @@ struct Matrix {
 Matrix host_matrix(void* data, DType dtype, Index rows, Index columns = 1, Index members = 1);
 
 double epsilon_of(DType dtype);
+DType double_type_of(DType dtype);  // float64 or complex128
 
 }  // namespace einfold::linalg

@@ -15,7 +15,9 @@ void Residence::product(double alpha, const Matrix& a, const Matrix& b, double b
                         const Matrix& c) const {
   if (only == nullptr) return multiply(session, alpha, a, b, beta, c);
   const Scope scope(session);
-  const Matrix result = beta == 0 ? room_for(*only, c) : bring(*only, c, c.dtype);
+  const Matrix result = beta != 0 || is_ready(*only, c, a.dtype)
+                            ? bring(*only, c, a.dtype)
+                            : only->allocate(a.dtype, c.rows, c.columns, c.members);
   gemm(*only, alpha, a, b, beta, result);
   only->copy(result, c);
 }

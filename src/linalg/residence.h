@@ -18,7 +18,7 @@ struct Residence {
   // `members` may exceed 1 only if `only` is set.
   Matrix allocate(DType dtype, Index rows, Index columns, Index members = 1) const;
 
-  // c = alpha a b + beta c
+  // c = alpha a b + beta c, in the type of a and b
   void product(double alpha, const Matrix& a, const Matrix& b, double beta, const Matrix& c) const;
 
   void factor_qr(const Input& a, const Matrix& q, const Matrix& r) const;

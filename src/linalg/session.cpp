@@ -16,6 +16,10 @@ constexpr double passes_worth_pinning = 3;
 // The most tasks that may skip the dispatcher, so that the host still notices Ctrl-C.
 constexpr int most_direct_tasks = Timeline::ring_size;
 
+// A dry run passes about five million tasks a second.
+constexpr Index tasks_before_sampling = Index{1} << 17;
+constexpr Index tasks_between_polls = Index{1} << 16;
+
 }  // namespace
 
 Session::Session(const Machine& machine, RunControl control, bool forecast)
@@ -83,8 +87,33 @@ Usage Session::run_dry(const Driver& driver) {
   return needed;
 }
 
+void Session::count_dry_task() {
+  if (++dry_tasks_ % tasks_between_polls == 0 && control_.should_stop && control_.should_stop()) {
+    throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+  }
+}
+
+bool Session::samples(Index steps_left, bool are_alike) const {
+  return may_sample_ && dry_tasks_ > tasks_before_sampling &&
+         steps_left > (are_alike ? 2 : sample_count + 1);
+}
+
+void Session::sample(Index first, Index end, Index groups, const std::function<void(Index)>& step) {
+  has_sampled_ = true;
+  const Index count = end - 1 - first;
+  for (Index group = 0; group < groups; ++group) {
+    const Index begin = share_begin(count, groups, group);
+    const Index size = share_begin(count, groups, group + 1) - begin;
+    const Figures before = std::exchange<Figures>(usage_, {});
+    step(first + begin + ((size - (group % 2)) / 2));
+    const Figures one = std::exchange<Figures>(usage_, before);
+    usage_.Figures::add(one, static_cast<double>(size));
+  }
+  step(end - 1);
+}
+
 DryRun Session::dry_run_result() {
-  DryRun found{usage(), {}, was_short_};
+  DryRun found{usage(), {}, was_short_, has_sampled_};
   for (const Worker& each : workers_) {
     found.workers.push_back({each.id(), each.stack_.peak, each.transfers_});
   }

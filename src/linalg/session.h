@@ -34,6 +34,7 @@ struct DryRun {
   Usage usage;
   std::vector<Needs> workers;
   bool was_short;  // whether a route did not fit, so that budgets decided something
+  bool is_sampled = false;
 
   // Whether the memory caches hold all that a new run needs, so free memory need not be queried.
   bool fits_the_caches() const;
@@ -57,6 +58,21 @@ class Session {
   // dry_run_result() saves what run_dry() found. adopt() loads it, in place of a new dry run.
   DryRun dry_run_result();
   void adopt(const DryRun& dry_run_result);
+
+  // Lets run_dry() leave out steps of repeat(). It then finds only estimates, for no real run.
+  void allow_sampling() { may_sample_ = true; }
+
+  // Calls step(0) to step(count - 1). A sampling dry run that has grown long calls the first, the
+  // last and a few between, and counts those for the rest. So the first or the last step must take
+  // the most memory. With `are_alike`, all steps but the last cost the same.
+  template <class Step>
+  void repeat(Index count, const Step& step, bool are_alike = false) {
+    Index next = 0;
+    const Index leading = are_alike ? 0 : worker_count();
+    for (; next < count && (next < leading || !samples(count - next, are_alike)); ++next)
+      step(next);
+    if (next < count) sample(next, count, are_alike ? 1 : sample_count, step);
+  }
 
   bool dry() const { return dry_; }
   const Machine& machine() const { return machine_; }
@@ -99,6 +115,12 @@ class Session {
   friend class Worker;
   friend class Scope;
 
+  // The midpoints of this many groups sum a cost that grows as a square to within 0.1%.
+  static constexpr Index sample_count = 16;
+
+  bool samples(Index steps_left, bool are_alike) const;
+  void sample(Index first, Index end, Index groups, const std::function<void(Index)>& step);
+  void count_dry_task();
   std::vector<Stack*> stacks();
   void run_part_dry(const Driver& route, bool keep_peaks);
   Index spare_host_bytes();
@@ -117,6 +139,9 @@ class Session {
   bool dry_ = true;
   bool sizes_buffers_ = true;  // false in a dry run that is to leave no trace
   bool was_short_ = false;
+  bool may_sample_ = false;
+  bool has_sampled_ = false;
+  Index dry_tasks_ = 0;
   Usage usage_;
   std::atomic<double> issued_flops_ = 0;
   Stack scratch_;

@@ -76,9 +76,9 @@ class StreamedLu {
   // Returns the pivot that is zero, or 0.
   Index factor(const Matrix& a) {
     const Matrix infos = session_.host().allocate(DType::int32, ceil_div(n_, slab_));
-    for (Index j = 0; j < n_; j += slab_) {
+    session_.repeat(ceil_div(n_, slab_), [&](Index number) {
       const Scope scope(session_);
-      const Index number = j / slab_;
+      const Index j = number * slab_;
       Worker& worker = session_.worker(number);
       const Matrix slab = copy_of(worker, a.column_range(j, slab_), factors_.dtype);
       eliminate(number, slab, j);
@@ -88,14 +88,14 @@ class StreamedLu {
       worker.copy(info, infos.row_range(number, 1));
       worker.copy(pivots, pivots_.row_range(j, slab_));
       worker.copy(slab, factors_.column_range(j, slab_));
-    }
+    });
     return first_failed_pivot(session_.host(), infos, slab_);
   }
 
   void solve(const Matrix& b, const Matrix& x) {
-    for (Index j = 0; j < x.columns; j += slab_) {
+    session_.repeat(ceil_div(x.columns, slab_), [&](Index number) {
       const Scope scope(session_);
-      const Index number = j / slab_;
+      const Index j = number * slab_;
       Worker& worker = session_.worker(number);
       const Matrix home = x.column_range(j, slab_);
       const Matrix slab = worker.allocate(x.dtype, n_, home.columns);
@@ -108,7 +108,7 @@ class StreamedLu {
       eliminate(number, slab, n_);
       substitute(worker, slab);
       worker.copy(slab, home);
-    }
+    });
   }
 
  private:

@@ -31,7 +31,8 @@ class StreamedQr {
   }
 
   void factor(const Input& a, const Matrix& r) {
-    for (Index j = 0; j < r.columns; j += slab_) {
+    session_.repeat(ceil_div(r.columns, slab_), [&](Index step) {
+      const Index j = step * slab_;
       const Scope scope(session_);
       Worker& worker = session_.worker(j / slab_);
       const Matrix slab = a.with(a.matrix.column_range(j, slab_)).loaded(worker, r.dtype);
@@ -52,12 +53,13 @@ class StreamedQr {
         worker.copy(t, triangles_.block(0, j + k, t.rows, t.rows));
       }
       worker.copy(slab.column_range(0, found), reflectors_.column_range(j, found));
-    }
+    });
     fill_home(session_, r, 0, Part::below);
   }
 
   void form(const Matrix& q) {
-    for (Index j = round_down(q.columns - 1, slab_); j >= 0; j -= slab_) {
+    session_.repeat(ceil_div(q.columns, slab_), [&](Index step) {
+      const Index j = round_down(q.columns - 1, slab_) - (step * slab_);
       const Scope scope(session_);
       Worker& worker = session_.worker(j / slab_);
       const Matrix home = q.column_range(j, slab_);
@@ -66,7 +68,7 @@ class StreamedQr {
       fill(worker, slab.row_range(j).diagonal(), 1);
       reflect(worker, slab, std::min(j + home.columns, count_), false);
       worker.copy(slab, home);
-    }
+    });
   }
 
  private:
@@ -76,12 +78,12 @@ class StreamedQr {
     Slots for_v(worker, c.dtype, m_ * panel_);
     Slots for_t(worker, c.dtype, panel_ * panel_);
     const Index panels = ceil_div(end, panel_);
-    for (Index step = 0; step < panels; ++step) {
+    session_.repeat(panels, [&](Index step) {
       const Index k = (adjoint ? step : panels - 1 - step) * panel_;
       const Matrix v = for_v.load(reflectors_.block(k, k, m_, panel_));
       const Matrix t = for_t.load(triangles_.block(0, k, v.columns, v.columns));
       larfb(worker, v, adjoint ? t.h() : t, c.row_range(k));
-    }
+    });
   }
 
   Session& session_;
@@ -133,10 +135,10 @@ bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Mat
       slots.emplace_back(Slots(session.worker(number), r.dtype, height * n, tall_slots),
                          Slots(session.worker(number), r.dtype, n * n));
     }
-    for (Index i = 0; i < blocks; ++i) {
+    session.repeat(blocks, [&](Index i) {
       auto& [tall, square] = slots[i % session.worker_count()];
       step(session.worker(i), i, tall, square);
-    }
+    });
   };
 
   const Matrix stack = session.allocate_home(r.dtype, blocks * n, n);

@@ -27,7 +27,7 @@ Worker& worker_near(Session& session, const Matrix& home) {
 // Calls visit(tile, index of its first member, its Part) for each tile of `home` that meets `part`.
 // Tiles have at most `room` elements, and a tile that crosses the diagonal starts on the diagonal.
 template <class Visit>
-void for_each_tile(Matrix home, Part part, Index room, const Visit& visit) {
+void for_each_tile(Session& session, Matrix home, Part part, Index room, const Visit& visit) {
   if (home.is_row_major()) std::tie(home, part) = std::tuple(home.t(), transposed(part));
   const Index whole_members = room / (home.rows * home.columns);
   const auto side = static_cast<Index>(std::sqrt(static_cast<double>(room)));
@@ -37,13 +37,16 @@ void for_each_tile(Matrix home, Part part, Index room, const Visit& visit) {
   const Index count = std::max<Index>(whole_members, 1);
   const bool is_low = part == Part::lower || part == Part::below;
   for (Index member = 0; member < home.members; member += count) {
-    for (Index j = 0; j < home.columns; j += width) {
-      for (Index i = 0; i < home.rows; i += height) {
-        if (!is_full && i != j && (i > j) != is_low) continue;
+    session.repeat(ceil_div(home.columns, width), [&](Index step) {
+      const Index j = step * width;
+      const Index top = !is_full && is_low ? j : 0;
+      const Index bottom = is_full || is_low ? home.rows : std::min(j + 1, home.rows);
+      session.repeat(ceil_div(std::max<Index>(bottom - top, 0), height), [&](Index number) {
+        const Index i = top + (number * height);
         visit(home.member_range(member, count).block(i, j, height, width), member,
               i == j ? part : Part::full);
-      }
-    }
+      });
+    });
   }
 }
 
@@ -96,8 +99,9 @@ void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, 
   if (c.empty()) return;
   if (c.is_row_major()) return multiply(session, alpha, b.t(), a.t(), beta, c.t());
   const Scope scope(session);
+  const DType dtype = promote(std::array{a.dtype, c.dtype});
   // Room for two tiles each of a, b and c. If c is narrow, its tiles grow taller to use the room.
-  const Index room = session.worker().available() / size_of(c.dtype) / 7;
+  const Index room = session.worker().available() / size_of(dtype) / 7;
   const auto side = std::clamp<Index>(static_cast<Index>(std::sqrt(room)), 8, product_side);
   const Index area = side * side;
   const Index depth_needed = std::clamp<Index>(a.columns, 1, std::min(side, product_depth));
@@ -119,25 +123,26 @@ void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, 
   std::vector<std::array<Slots, 3>> slots;
   for (int number = 0; number < session.worker_count(); ++number) {
     Worker& worker = session.worker(number);
-    slots.push_back({Slots(worker, c.dtype, height * depth), Slots(worker, c.dtype, depth * width),
-                     Slots(worker, c.dtype, height * width)});
+    slots.push_back({Slots(worker, dtype, height * depth), Slots(worker, dtype, depth * width),
+                     Slots(worker, dtype, height * width)});
   }
-  Index number = 0;
-  for (Index j = 0; j < c.columns; j += width) {
-    for (Index i = 0; i < c.rows; i += height, ++number) {
-      Worker& worker = session.worker(number);
-      auto& [for_a, for_b, for_c] = slots[number % session.worker_count()];
-      const Matrix home = c.block(i, j, height, width);
-      const Matrix sum = beta == 0 ? for_c.next(home.rows, home.columns) : for_c.load(home);
-      for (Index k = 0; k == 0 || k < a.columns; k += depth) {
-        const Matrix left = a.block(i, k, height, depth);
-        const Matrix right = b.block(k, j, depth, width);
-        gemm(worker, alpha, seen(load(for_a, left), left), seen(load(for_b, right), right),
-             k == 0 ? beta : 1, sum);
-      }
-      worker.copy(sum, home);
-    }
-  }
+  const Index tiles_down = ceil_div(c.rows, height);
+  session.repeat(tiles_down * ceil_div(c.columns, width), [&](Index number) {
+    const Index i = number % tiles_down * height;
+    const Index j = number / tiles_down * width;
+    Worker& worker = session.worker(number);
+    auto& [for_a, for_b, for_c] = slots[number % session.worker_count()];
+    const Matrix home = c.block(i, j, height, width);
+    const Matrix sum = beta == 0 ? for_c.next(home.rows, home.columns) : for_c.load(home);
+    session.repeat(std::max<Index>(ceil_div(a.columns, depth), 1), [&](Index step) {
+      const Index k = step * depth;
+      const Matrix left = a.block(i, k, height, depth);
+      const Matrix right = b.block(k, j, depth, width);
+      gemm(worker, alpha, seen(load(for_a, left), left), seen(load(for_b, right), right),
+           k == 0 ? beta : 1, sum);
+    });
+    worker.copy(sum, home);
+  });
 }
 
 void fill_home(Session& session, const Matrix& home, double value, Part part) {
@@ -146,7 +151,7 @@ void fill_home(Session& session, const Matrix& home, double value, Part part) {
   if (worker.holds(home)) return fill(worker, home, value, part);
   const Scope scope(session);
   const Matrix buffer = pass_buffer(worker, home, home.dtype);
-  for_each_tile(home, part, buffer.rows, [&](const Matrix& piece, Index, Part within) {
+  for_each_tile(session, home, part, buffer.rows, [&](const Matrix& piece, Index, Part within) {
     const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
     if (within != Part::full) worker.copy(piece, tile);
     fill(worker, tile, value, within);
@@ -160,7 +165,7 @@ void scale_home(Session& session, const Matrix& home, double factor) {
   if (worker.holds(home)) return scale(worker, home, factor);
   const Scope scope(session);
   const Matrix buffer = pass_buffer(worker, home, home.dtype);
-  for_each_tile(home, Part::full, buffer.rows, [&](const Matrix& piece, Index, Part) {
+  for_each_tile(session, home, Part::full, buffer.rows, [&](const Matrix& piece, Index, Part) {
     const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
     worker.copy(piece, tile);
     scale(worker, tile, factor);
@@ -178,12 +183,13 @@ void weigh_rows(Worker& worker, const Matrix& home, const std::vector<double>& w
   const Matrix lines = by_rows ? home.t() : home;
   const Index room = std::min(worker.available(), pass_bytes) / size_of(home.dtype);
   const Index width = std::max<Index>(room / lines.rows / lines.members, 1);
-  for (Index j = 0; j < lines.columns; j += width) {
+  worker.session().repeat(ceil_div(lines.columns, width), [&](Index number) {
+    const Index j = number * width;
     const Scope step(worker);
     const Matrix slab = copy_of(worker, lines.column_range(j, width), home.dtype);
     scale_rows(worker, by_rows ? slab.t() : slab, by_rows ? factors.row_range(j, width) : factors);
     worker.copy(slab, lines.column_range(j, width));
-  }
+  });
 }
 
 std::vector<Sizes> sizes_of(Session& session, const Matrix& home, DType dtype, Part part) {
@@ -200,11 +206,12 @@ std::vector<Sizes> sizes_of(Session& session, const Matrix& home, DType dtype, P
       measure(worker, some, sizes, part);
     } else {
       const Matrix buffer = pass_buffer(worker, some, dtype);
-      for_each_tile(some, part, buffer.rows, [&](const Matrix& piece, Index member, Part within) {
-        const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
-        worker.copy(piece, tile);
-        measure(worker, tile, sizes.member_range(member, piece.members), within);
-      });
+      for_each_tile(session, some, part, buffer.rows,
+                    [&](const Matrix& piece, Index member, Part within) {
+                      const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
+                      worker.copy(piece, tile);
+                      measure(worker, tile, sizes.member_range(member, piece.members), within);
+                    });
     }
     const std::vector<double> found = worker.fetch<double>(sizes, DType::float64);
     for (Index i = 0; i < some.members; ++i) all[first + i] = {found[2 * i], found[(2 * i) + 1]};

@@ -93,6 +93,7 @@ void Worker::submit(QueueKind queue, std::span<const Argument> arguments, bool b
 }
 
 void Worker::add_time(double seconds) {
+  if (session_.dry()) session_.count_dry_task();
   session_.usage_.estimated_seconds += seconds / (is_cpu() ? 1 : session_.worker_count());
 }
 
@@ -131,14 +132,16 @@ void Worker::copy_between_homes(const Matrix& from, const Matrix& to) {
   const Index count = std::min(to.members, room / height / width);
   const Matrix buffer = allocate(to.dtype, height, width, count);
   for (Index member = 0; member < to.members; member += count) {
-    for (Index j = 0; j < to.columns; j += width) {
-      for (Index i = 0; i < to.rows; i += height) {
+    session_.repeat(ceil_div(to.columns, width), [&](Index step) {
+      const Index j = step * width;
+      session_.repeat(ceil_div(to.rows, height), [&](Index number) {
+        const Index i = number * height;
         const Matrix target = to.member_range(member, count).block(i, j, height, width);
         const Matrix tile = buffer.reshaped(target.rows, target.columns, target.members);
         transfer(from.member_range(member, count).block(i, j, height, width), tile, true);
         transfer(tile, target, true);
-      }
-    }
+      });
+    });
   }
 }
 
@@ -155,6 +158,7 @@ void Worker::transfer(const Matrix& from, const Matrix& to, bool blocks,
     add_time(static_cast<double>(bytes) / rates_.file_bandwidth);
   TransferNeeds& needs = transfers_[static_cast<size_t>(tile_copy.direction)];
   if (session_.dry()) {
+    session_.count_dry_task();
     if (!session_.sizes_buffers_) return;
     needs.largest_bytes = std::max(needs.largest_bytes, bytes);
     const Index transit = tile_copy.needs_transit() ? std::min(bytes, transit_limit_) : 0;

@@ -48,6 +48,7 @@ class Worker {
     fetch(from, host_matrix(values.data(), as, from.rows, from.columns, from.members));
     return values;
   }
+  void fetch(const Matrix& from, const Matrix& to);
 
   // As copy(), for a driver's last copy off this worker. With a single worker there is nothing left
   // to overlap, so the copy may block the caller instead of starting a thread.
@@ -74,7 +75,6 @@ class Worker {
  private:
   friend class Session;
 
-  void fetch(const Matrix& from, const Matrix& to);
   void copy_within(const Matrix& from, const Matrix& to);
   void copy_between_homes(const Matrix& from, const Matrix& to);
   void transfer(const Matrix& from, const Matrix& to, bool blocks,

@@ -72,6 +72,7 @@ class MemberRun {
             Index step)
       : session_(session),
         task_(task),
+        dtype_(task.dtype),
         tensors_(std::move(tensors)),
         first_(first),
         step_(step),
@@ -79,7 +80,8 @@ class MemberRun {
 
   void run() {
     try {
-      factor();
+      const bool widens_itself = operation() == Operation::lstsq || operation() == Operation::pinv;
+      task_.is_tiny_single() && !widens_itself ? factor_in_double() : factor();
       session_.wait();
     } catch (...) {
       session_.abandon();  // work under way may write to codes_
@@ -101,10 +103,9 @@ class MemberRun {
     if (!factors_.empty()) return {a, factors_};
     factors_.assign(a.members, 1);
     for (size_t i = 0; i < task_.operands.size(); ++i) {
-      const std::vector<Sizes> sizes =
-          sizes_of(session_, i == 0 ? a : tensors_[i], task_.dtype, part);
+      const std::vector<Sizes> sizes = sizes_of(session_, i == 0 ? a : tensors_[i], dtype_, part);
       for (Index member = 0; member < a.members; ++member) {
-        const double factor = factor_for(sizes[member].largest, task_.dtype);
+        const double factor = factor_for(sizes[member].largest, dtype_);
         if (std::isnan(factor) && !task_.problem.with_status) fail(member, EINFOLD_NOT_FINITE, i);
         if (std::isnan(factor) || (i == 0 && rescales)) factors_[member] = factor;
         if (i == 1 && rescales) b_factors_.push_back(factor);
@@ -118,7 +119,7 @@ class MemberRun {
     const Problem& problem = task_.problem;
     const Matrix& a = tensors_.front();
     const auto of = [&](Dense routine, const auto&... operands) {
-      return SmallProblem{routine, task_.dtype, operands...};
+      return SmallProblem{routine, dtype_, operands...};
     };
     switch (operation()) {
       case Operation::eigh:
@@ -146,7 +147,7 @@ class MemberRun {
     const Matrix& a = tensors_.front();
     const auto screened = [&] { return screen(a, Part::full, true); };
     const auto after_screening = [&] { qr(session_, screened(), q, r); };
-    if (a.elements() > most_elements || !checks_while_loading(session_, task_.dtype, {a})) {
+    if (a.elements() > most_elements || !checks_while_loading(session_, dtype_, {a})) {
       return after_screening();
     }
     const auto unscreened = [&] {
@@ -162,8 +163,7 @@ class MemberRun {
     Matrix status = host_matrix(codes_.data(), DType::int32, 1, 1, a.members);
     if (const auto small = as_small(); small && factor_small(session_, *small, status)) return;
     Matrix none = result(0).block(0, 0, 0, 0);
-    none.dtype = task_.dtype;
-    const double rcond = rcond_of(task_);
+    none.dtype = dtype_;
     const auto whole = [&](bool rescales) { return screen(a, Part::full, rescales); };
     switch (operation()) {
       case Operation::eigh:
@@ -173,9 +173,9 @@ class MemberRun {
                     problem.subset ? problem.subset->first : 0, result(0),
                     operation() == Operation::eigh ? result(1) : none, status);
       case Operation::svd:
-        return svd(session_, whole(true), {task_.dtype, result(0), result(1), result(2), status});
+        return svd(session_, whole(true), {dtype_, result(0), result(1), result(2), status});
       case Operation::svdvals:
-        return svd(session_, whole(true), {task_.dtype, none, result(0), none, status});
+        return svd(session_, whole(true), {dtype_, none, result(0), none, status});
       case Operation::qr: return factor_qr(result(0), result(1));
       case Operation::qr_r: return factor_qr(none, result(0));
       case Operation::cholesky: {
@@ -194,11 +194,32 @@ class MemberRun {
             operation() == Operation::inv ? none : tensors_[1], result(0), status);
       case Operation::lstsq: {
         const Input screened = whole(true);
-        return lstsq(session_, screened, {tensors_[1], b_factors_}, rcond,
+        return lstsq(session_, screened, {tensors_[1], b_factors_}, tolerance_of(task_),
                      {result(0), result(1), result(2), result(3), status});
       }
-      case Operation::pinv: return pinv(session_, whole(true), rcond, result(0), status);
+      case Operation::pinv:
+        return pinv(session_, whole(true), tolerance_of(task_), result(0), status);
     }
+  }
+
+  // The drivers convert operands as they load them, so only the results need wider copies.
+  void factor_in_double() {
+    dtype_ = double_type_of(dtype_);
+    const std::vector<Matrix> homes = tensors_;
+    Worker& worker = session_.worker();
+    for (Matrix& each : std::span(tensors_).subspan(task_.operands.size())) {
+      if (each.dtype == DType::int32) continue;
+      const DType wide = double_type_of(each.dtype);
+      const Index area = each.rows * each.columns;
+      const bool stays = worker.holds(each) && each.bytes() <= worker.available() / 16;
+      each = (stays ? worker.allocate(wide, area, each.members)
+                    : session_.allocate_home(wide, area, each.members))
+                 .reshaped(each.rows, each.columns, each.members);
+    }
+    factor();
+    for (size_t i = task_.operands.size(); i < homes.size(); ++i)
+      worker.copy(tensors_[i], homes[i]);
+    tensors_ = homes;
   }
 
   void conclude() {
@@ -237,6 +258,7 @@ class MemberRun {
 
   Session& session_;
   const Task& task_;
+  DType dtype_;  // of the arithmetic
   std::vector<Matrix> tensors_;
   Index first_;  // in the batch's C order
   Index step_;

@@ -91,12 +91,12 @@ void factor_together(spmd::Team& team, const Task& task, std::span<const Sharded
       return spmd::solve(team, a, operands[1], results[0]);
     case Operation::inv: return spmd::solve(team, a, none, results[0]);
     case Operation::lstsq: {
-      const spmd::Fit fit = spmd::lstsq(team, a, operands[1], rcond_of(task), results[0]);
+      const spmd::Fit fit = spmd::lstsq(team, a, operands[1], tolerance_of(task), results[0]);
       write(fit.residuals, 1);
       write(std::array{static_cast<double>(fit.rank)}, 2);
       return write(fit.singular_values, 3);
     }
-    case Operation::pinv: return spmd::pinv(team, a, rcond_of(task), results[0]);
+    case Operation::pinv: return spmd::pinv(team, a, tolerance_of(task), results[0]);
   }
 }
 
@@ -140,7 +140,7 @@ void drive_team(spmd::Team& team, const SharedTask& task, std::span<const Storag
           held_tensor(whole.batch, role, storages.empty() ? Storage{} : storages[tensors.size()]));
     }
   }
-  if (whole.members() >= team.size() || whole.m == 0 || whole.n == 0) {
+  if (whole.members() >= team.size() || whole.m == 0 || whole.n == 0 || whole.is_tiny_single()) {
     return deal_members(team, whole, tensors);
   }
   for (Index position = 0; position < whole.members(); ++position) {

@@ -14,35 +14,41 @@
 namespace einfold::linalg {
 namespace {
 
-// Block sizes are estimated from the budget, so a dry run that fails may pass with a smaller
-// budget. 24 steps of round_budget() reach down to an eighth of the given budget.
-constexpr int most_narrowings = 24;
-
-DryRun run_dry(const Task& task, const Machine& machine, bool forecast) {
-  Session session(machine, {}, forecast);
-  session.run_dry([&] { drive(session, task, {}); });
-  return session.dry_run_result();
+// Sampling finds out quickly whether a huge task fits. Only a real run needs every step.
+DryRun run_dry(const Task& task, const Machine& machine, const RunControl& control, bool forecast,
+               bool is_for_run) {
+  const auto attempt = [&](bool samples) {
+    Session session(machine, control, forecast);
+    if (samples) session.allow_sampling();
+    session.run_dry([&] { drive(session, task, {}); });
+    return session.dry_run_result();
+  };
+  DryRun found = attempt(true);
+  return is_for_run && found.is_sampled ? attempt(false) : found;
 }
 
-// Lowers a budget of `machine` until the dry run fits. Throws a BudgetError if it never does.
-DryRun run_dry_or_refuse(const Task& task, Machine& machine, bool forecast) {
+// Block sizes are estimated from the budgets, so a dry run that fails may pass with a smaller one.
+// This lowers a budget of `machine` through all the round ones, and so a larger budget finds what a
+// smaller one does. Throws a BudgetError if none fits.
+DryRun run_dry_or_refuse(const Task& task, Machine& machine, const RunControl& control,
+                         bool forecast, bool is_for_run) {
   const Machine given = machine;
   std::optional<Shortage> first;
-  for (int narrowings = 0; narrowings <= most_narrowings; ++narrowings) {
+  while (true) {
     try {
-      DryRun found = run_dry(task, machine, forecast);
-      found.was_short |= narrowings > 0;
+      DryRun found = run_dry(task, machine, control, forecast, is_for_run);
+      found.was_short |= first.has_value();
       return found;
     } catch (const Shortage& shortage) {
       if (!first) first = shortage;
     }
-    if (first->tier == Tier::scratch) break;
     Index& budget = first->tier == Tier::device ? machine.device_budget : machine.host_budget;
-    budget = round_budget(std::max<Index>(budget - 1, 0));
+    if (first->tier == Tier::scratch || budget <= KiB) break;
+    budget = round_budget(budget - 1);
   }
-  refuse(task, given, first.value(), [&](const Machine& tried) -> std::optional<Shortage> {
+  refuse(task, given, *first, [&](const Machine& tried) -> std::optional<Shortage> {
     try {
-      run_dry(task, tried, true);
+      run_dry(task, tried, control, true, false);
       return std::nullopt;
     } catch (const Shortage& again) {
       return again;
@@ -52,11 +58,11 @@ DryRun run_dry_or_refuse(const Task& task, Machine& machine, bool forecast) {
 
 // A task that is known to fit, and can run on any addresses.
 struct Factorization {
-  Factorization(Task checked, const Settings& settings, bool forecast)
+  Factorization(Task checked, const Call& call, bool forecast, bool is_for_run)
       : task(std::move(checked)),
-        machine(machine_for(task, settings, forecast)),
+        machine(machine_for(task, call.settings(), forecast)),
         budgets(Budgets::of(machine)),
-        dry_run(run_dry_or_refuse(task, machine, forecast)),
+        dry_run(run_dry_or_refuse(task, machine, call.control(), forecast, is_for_run)),
         report(make_report(outline_of(task, dry_run.usage, budgets))) {}
 
   Task task;
@@ -68,9 +74,10 @@ struct Factorization {
 
 // Plans are cached, since the checks, the query of free memory and the dry run together take longer
 // than factoring a small matrix.
-std::shared_ptr<const Factorization> find_or_plan(const Settings& settings, const Problem& problem,
+std::shared_ptr<const Factorization> find_or_plan(const Call& call, const Problem& problem,
                                                   const std::vector<Tensor>& operands,
                                                   const std::vector<Tensor>& results) {
+  const Settings& settings = call.settings();
   const auto is_in_file = [](const Tensor& tensor) { return tensor.place == Place::file; };
   const bool is_cached = !operands.empty() && std::ranges::none_of(operands, is_in_file) &&
                          std::ranges::none_of(results, is_in_file);
@@ -90,7 +97,7 @@ std::shared_ptr<const Factorization> find_or_plan(const Settings& settings, cons
   }
   Task task = make_task(problem, operands, results, settings);
   check_addresses(task, operands, results, settings);
-  planned = std::make_shared<const Factorization>(std::move(task), settings, false);
+  planned = std::make_shared<const Factorization>(std::move(task), call, false, true);
   if (is_cached) cache.insert(key, planned);
   return planned;
 }
@@ -123,8 +130,8 @@ Report estimate(Call call, const Problem& problem, const std::vector<Tensor>& op
   if (call.wants_ranks(operands, results))
     return estimate_on_ranks(std::move(call), problem, operands, results);
   const bool forecast = std::ranges::any_of(operands, is_description);
-  return Factorization(make_task(problem, operands, results, call.settings()), call.settings(),
-                       forecast)
+  return Factorization(make_task(problem, operands, results, call.settings()), call, forecast,
+                       false)
       .report;
 }
 
@@ -143,7 +150,7 @@ Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& o
   }
   check();
   const std::shared_ptr<const Factorization> planned =
-      find_or_plan(call.settings(), problem, operands, results);
+      find_or_plan(call, problem, operands, results);
   if (const SparedOperands spared = spare_operands(operands, results, call.settings());
       !spared.operands.empty()) {
     return factorize(std::move(call), problem, spared.operands, results);

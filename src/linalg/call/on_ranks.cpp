@@ -141,7 +141,7 @@ Report estimate_on_ranks(Call call, const Problem& problem, const std::vector<Te
   call.together([&](Group& group) {
     const SharedTask task = gather_task(group, problem, operands, results, call.settings());
     report = RankFactorization(group, task, call.settings(),
-                               std::ranges::any_of(operands, is_description))
+                               std::ranges::any_of(operands, is_description), call.control())
                  .planned();
   });
   return report;

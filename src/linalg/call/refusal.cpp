@@ -1,6 +1,7 @@
 #include "linalg/call/refusal.h"
 
 #include <bit>
+#include <cmath>
 
 #include "base/errors.h"
 
@@ -52,14 +53,24 @@ void refuse(const Task& task, Machine machine, const Shortage& shortage, const T
                        list_largest(buffers)));
 }
 
-double rcond_of(const Task& task) {
-  const double epsilon = epsilon_of(task.dtype);
-  const double rcond =
-      task.problem.rcond.value_or(static_cast<double>(std::max(task.m, task.n)) * epsilon);
-  // As in NumPy, whose lstsq is LAPACK's gelsd.
-  const bool is_usable =
-      task.problem.operation == Operation::lstsq ? rcond > 0 && rcond < 1 : rcond >= 0;
-  return is_usable ? rcond : epsilon / 2;
+Tolerance tolerance_of(const Task& task) {
+  const double epsilon = epsilon_of(DType::float64);
+  const bool is_lstsq = task.problem.operation == Operation::lstsq;
+  if (const std::optional<double> rcond = task.problem.rcond) {
+    // As in NumPy, whose lstsq is LAPACK's gelsd.
+    const bool is_usable = is_lstsq ? *rcond > 0 && *rcond < 1 : *rcond >= 0;
+    return {is_usable ? *rcond : epsilon / 2};
+  }
+  const auto longer = static_cast<double>(std::max(task.m, task.n));
+  const auto shorter = static_cast<double>(std::min(task.m, task.n));
+  const auto times = [&](double count, double unit) { return std::min(count, longer) * unit; };
+  // NumPy's pinv has 1e-15, which the SVD's own rounding often exceeds. This is a bound on that.
+  const double of_largest = times(is_lstsq ? longer : 16 + (4 * std::sqrt(shorter)), epsilon);
+  // Single-precision entries that are sums of hundreds of products are off by up to 5 epsilon.
+  if (real_type_of(task.dtype) == DType::float32)
+    return {of_largest, times(8, epsilon_of(task.dtype))};
+  // The sums down the columns of a QR were off by 13 epsilon at 1000 rows, and by 40 at a million.
+  return {of_largest, is_lstsq ? 0 : times(4 * std::sqrt(longer), epsilon)};
 }
 
 Shape member_index(const Shape& batch, Index position) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "linalg/call/task.h"
-#include "linalg/stack.h"
+#include "linalg/cutoff.h"
 #include "machine/machine.h"
 
 namespace einfold::linalg {
@@ -18,7 +18,7 @@ Index round_budget(Index bytes);
 [[noreturn]] void refuse(const Task& task, Machine machine, const Shortage& shortage,
                          const Trial& try_on);
 
-double rcond_of(const Task& task);
+Tolerance tolerance_of(const Task& task);
 
 // A member's index in the batch, from its position in C order.
 Shape member_index(const Shape& batch, Index position);

@@ -26,6 +26,9 @@ struct Task {
   std::string_view name() const;
   std::string title() const;
   Index members() const;
+
+  // NumPy computes single precision in double. On tiny operands that costs next to nothing.
+  bool is_tiny_single() const;
 };
 
 // If `results` is empty, the Task describes the results that the caller should allocate.

@@ -90,8 +90,9 @@ void undo_reduction(const Plan& plan, const Reflectors& reflectors, std::span<co
   const Scope scope(plan.lead());
   std::vector<Feed> feeds;
   for (const Slab& slab : slabs) feeds.emplace_back(plan, *slab.worker, plan.panel);
-  for (Index first = round_down(plan.order - 1, plan.panel); first >= 0; first -= plan.panel) {
-    if (first + plan.band >= plan.order) continue;
+  plan.lead().session().repeat(ceil_div(plan.order, plan.panel), [&](Index step) {
+    const Index first = round_down(plan.order - 1, plan.panel) - (step * plan.panel);
+    if (first + plan.band >= plan.order) return;
     const Index at = first % plan.block;
     const Index number = first / plan.block;
     const Matrix v = plan.peers->obtain(
@@ -99,11 +100,11 @@ void undo_reduction(const Plan& plan, const Reflectors& reflectors, std::span<co
     const Matrix t = reflectors.factors.block(0, first, v.columns, v.columns);
     for (size_t i = 0; i < slabs.size(); ++i) {
       Worker& worker = *slabs[i].worker;
-      const Scope step(worker);
+      const Scope for_slab(worker);
       larfb(worker, feeds[i].load(v), bring(worker, t, plan.dtype),
             slabs[i].columns.row_range(first + plan.band));
     }
-  }
+  });
 }
 
 }  // namespace einfold::linalg::two_stage

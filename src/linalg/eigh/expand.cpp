@@ -103,11 +103,14 @@ void expand(const Plan& plan, const MergeTree& tree, std::span<const Slab> slabs
     const Index width = expansions.emplace_back(plan, tree, slab).width();
     rounds = std::max(rounds, ceil_div(slab.columns.columns, width));
   }
-  for (Index round = 0; round < rounds; ++round) {
-    for (const Node& node : std::views::reverse(tree.nodes)) {
-      for (const Expansion& each : expansions) each.apply(node, round * each.width());
-    }
-  }
+  plan.lead().session().repeat(
+      rounds,
+      [&](Index round) {
+        for (const Node& node : std::views::reverse(tree.nodes)) {
+          for (const Expansion& each : expansions) each.apply(node, round * each.width());
+        }
+      },
+      true);
 }
 
 }  // namespace einfold::linalg::two_stage

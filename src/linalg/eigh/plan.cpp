@@ -79,13 +79,16 @@ Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, cons
   const Index working = plan.lead().is_cpu() ? std::min(room / 2, GiB) : room;
   const Index columns = working / plan.column_bytes();
   const Index least = power_of_two(order / most_blocks, 4, size_limit);
-  if (columns >= columns_for_full_band || least > full_band) {
+  // The squares of a panel's width take as much room however short the columns are.
+  const bool has_room =
+      std::min(columns, working / (2 * full_band * size_of(dtype))) >= columns_for_full_band;
+  if (has_room || least > full_band) {
     plan.band = full_band;
     plan.panel = power_of_two(std::min(columns / 16, order / 32), sweeps_per_pass, 1024);
     plan.block = std::max(power_of_two(std::min(columns / 8, order / 8), plan.panel, 2048), least);
     plan.padding = 4;  // BLAS is faster on aligned columns
   } else {
-    plan.band = power_of_two(columns / 18, least / 2, full_band / 2);
+    plan.band = power_of_two(std::min(columns / 18, order / 2), least / 2, full_band / 2);
     plan.panel = plan.block = 2 * plan.band;
   }
   const auto side = static_cast<Index>(std::sqrt(std::min(columns, order) * order));

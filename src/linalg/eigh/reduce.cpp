@@ -242,8 +242,9 @@ void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
   fill(plan.lead(), band, 0);
   Reduction reduction(plan, reflectors);
   reduction.load(a);
-  for (Index first = 0; first < plan.order; first += plan.panel)
-    reduction.reduce_panel(first, band);
+  plan.lead().session().repeat(ceil_div(plan.order, plan.panel), [&](Index panel) {
+    reduction.reduce_panel(panel * plan.panel, band);
+  });
   plan.peers->sum(band);
 }
 

@@ -61,29 +61,32 @@ void solve_leaves(const Plan& plan, Tridiagonal& matrix, const MergeTree& tree,
 
 void merge(Worker& worker, Node& node, double coupling, double tolerance,
            std::span<Eigenpair> pairs, const Matrix& tables) {
-  const Deflation deflation = deflate(pairs, node.size / 2, coupling, tolerance);
-  node.kept = worker.session().dry() ? node.size : std::ssize(deflation.z);
+  // A dry run takes the worst case, in which nothing deflates, and needs no numbers for that.
+  const bool is_dry = worker.session().dry();
+  const Deflation deflation =
+      is_dry ? Deflation{} : deflate(pairs, node.size / 2, coupling, tolerance);
+  node.kept = is_dry ? node.size : std::ssize(deflation.z);
   node.rotations = std::ssize(deflation.rotations);
-  std::vector<double> numbers(node.size * SecularTable::columns);
+  std::vector<double> numbers(is_dry ? 0 : node.size * SecularTable::columns);
   const auto table = [&] { return SecularTable{numbers.data(), node.size, node.size}; };
   if (node.kept > 0) {
     const Scope scope(worker);
     const Matrix there = worker.allocate(DType::float64, node.size, SecularTable::columns);
-    write_equation(deflation, pairs, table());
+    if (!is_dry) write_equation(deflation, pairs, table());
     worker.send(numbers.data(), DType::float64, there);
     worker.run({Dense::secular, {deflation.rho, 0}}, {written(there.row_range(0, node.kept))},
                50 * static_cast<double>(node.kept * node.kept));
-    numbers = worker.fetch<double>(there, DType::float64);
+    worker.fetch(there, host_matrix(numbers.data(), DType::float64, there.rows, there.columns));
     const SecularTable solved = table();
-    for (Index j = 0; j < node.kept; ++j) {
+    for (Index j = 0; j < node.kept && !is_dry; ++j) {
       pairs[j] = {solved[SecularTable::origin][j] + solved[SecularTable::offset][j],
                   solved[SecularTable::top][j], solved[SecularTable::bottom][j]};
     }
   }
   if (tables.empty()) return;
-  write_moves(deflation, table());
+  if (!is_dry) write_moves(deflation, table());
   worker.session().host().send(numbers.data(), DType::float64,
-                               tables.row_range(node.table, std::ssize(numbers)));
+                               tables.row_range(node.table, node.size * SecularTable::columns));
 }
 
 }  // namespace
@@ -117,6 +120,11 @@ MergeTree divide_and_conquer(const Plan& plan, Tridiagonal matrix, bool for_vect
           std::span(pairs).subspan(node.first, node.size), tree.tables);
   }
 
+  if (plan.lead().session().dry()) {
+    tree.values.resize(plan.order);
+    tree.numbers.resize(plan.order);
+    return tree;
+  }
   std::vector<Index> ascending(plan.order);
   std::iota(ascending.begin(), ascending.end(), 0);
   std::ranges::stable_sort(ascending, {}, [&](Index i) { return pairs[i].value; });

@@ -33,23 +33,28 @@ void make_vectors(const Plan& plan, const MergeTree& tree, const Reflectors& ref
                   Index first, const Matrix& vectors) {
   const bool in_place = is_ready(plan.lead(), vectors, plan.dtype);
   const Index width = plan.slab_columns(vectors.columns, plan.lead().available(), in_place);
-  for (Index done = 0; done < vectors.columns;) {
-    const Scope scope(plan.lead());
-    std::vector<Slab> slabs;
-    for (Worker* worker : plan.workers) {
-      const Matrix home = vectors.column_range(done, width);
-      if (home.empty()) break;
-      const Matrix room = in_place ? home : plan.allocate(*worker, home.rows, home.columns);
-      slabs.push_back({worker, room, first + done});
-      done += home.columns;
-    }
-    expand(plan, tree, slabs);
-    undo_chase(plan, reflectors, slabs);
-    undo_reduction(plan, reflectors, slabs);
-    for (const Slab& slab : slabs) {
-      slab.worker->copy(slab.columns, vectors.column_range(slab.first - first, width));
-    }
-  }
+  const Index together = width * count_of(plan.workers);
+  plan.lead().session().repeat(
+      ceil_div(vectors.columns, together),
+      [&](Index round) {
+        const Scope scope(plan.lead());
+        std::vector<Slab> slabs;
+        Index done = round * together;
+        for (Worker* worker : plan.workers) {
+          const Matrix home = vectors.column_range(done, width);
+          if (home.empty()) break;
+          const Matrix room = in_place ? home : plan.allocate(*worker, home.rows, home.columns);
+          slabs.push_back({worker, room, first + done});
+          done += home.columns;
+        }
+        expand(plan, tree, slabs);
+        undo_chase(plan, reflectors, slabs);
+        undo_reduction(plan, reflectors, slabs);
+        for (const Slab& slab : slabs) {
+          slab.worker->copy(slab.columns, vectors.column_range(slab.first - first, width));
+        }
+      },
+      true);
 }
 
 }  // namespace

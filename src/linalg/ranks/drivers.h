@@ -6,6 +6,7 @@
 
 #include <memory>
 
+#include "linalg/cutoff.h"
 #include "linalg/ranks/screen.h"
 
 namespace einfold::linalg::spmd {
@@ -58,13 +59,14 @@ std::vector<double> svd(Team& team, const Sharded& a, DType dtype, const Sharded
 void multiply(Team& team, double alpha, const Sharded& a, const Sharded& b, double beta,
               const Sharded& c);
 
-// lstsq() and pinv() treat singular values up to `rcond` times the largest as zero.
+// lstsq() and pinv() compute in double precision, whatever the type of x.
 struct Fit {
   std::vector<double> residuals;
   Index rank;
   std::vector<double> singular_values;
 };
-Fit lstsq(Team& team, const Sharded& a, const Sharded& b, double rcond, const Sharded& x);
-void pinv(Team& team, const Sharded& a, double rcond, const Sharded& x);
+Fit lstsq(Team& team, const Sharded& a, const Sharded& b, const Tolerance& tolerance,
+          const Sharded& x);
+void pinv(Team& team, const Sharded& a, const Tolerance& tolerance, const Sharded& x);
 
 }  // namespace einfold::linalg::spmd

@@ -12,12 +12,12 @@ namespace einfold::linalg::spmd {
 namespace {
 
 struct CutSvd {
-  CutSvd(Team& team, const Sharded& a, DType dtype, double rcond)
+  CutSvd(Team& team, const Sharded& a, DType dtype, const Tolerance& tolerance)
       : u(team.deal_rows(dtype, a.rows, std::min(a.rows, a.columns)).whole),
         vh(team.deal_columns(dtype, u.columns, a.columns).whole),
         values(svd(team, a, dtype, u, vh)),
         factor(factor_for(values.empty() ? 0 : values.front(), dtype)),
-        cutoff(scaled_values(), u.columns, 1, rcond) {
+        cutoff(scaled_values(), u.columns, 1, tolerance, squares_of_noise(team, tolerance)) {
     if (std::isnan(factor)) throw Failure(EINFOLD_NOT_CONVERGED);  // the largest has overflowed
   }
 
@@ -25,6 +25,15 @@ struct CutSvd {
     std::vector<double> scaled = values;
     for (double& value : scaled) value *= factor;
     return scaled;
+  }
+
+  std::vector<double> squares_of_noise(Team& team, const Tolerance& tolerance) const {
+    const Sharded square = u.rows < vh.columns ? u.t() : vh;
+    const Matrix own = square.patches.empty() ? Matrix{} : square.patches.front().matrix;
+    std::vector<double> squares =
+        noise_squares(team.session().host(), own, scaled_values(), tolerance);
+    if (tolerance.of_columns > 0) team.sum(squares);
+    return squares;
   }
 
   // Divides each row by its singular value, and by `rows_factor`, the scale that the rows carry.
@@ -52,13 +61,15 @@ std::vector<double> squares_of_columns(Team& team, const Distributed& rows, doub
 }  // namespace
 
 // x = V S^+ U^H b, and the residual is b - U U^H b.
-Fit lstsq(Team& team, const Sharded& a, const Sharded& b, double rcond, const Sharded& x) {
+Fit lstsq(Team& team, const Sharded& a, const Sharded& b, const Tolerance& tolerance,
+          const Sharded& x) {
   Session& session = team.session();
   const Scope scope(session);
   screen_right_side(team, b, x.dtype);
-  const CutSvd cut(team, a, x.dtype, rcond);
-  const Distributed left = team.deal_rows(x.dtype, b.rows, b.columns);
-  const Sharded projected = team.deal_rows(x.dtype, cut.u.columns, b.columns).whole;
+  const DType dtype = double_type_of(x.dtype);
+  const CutSvd cut(team, a, dtype, tolerance);
+  const Distributed left = team.deal_rows(dtype, b.rows, b.columns);
+  const Sharded projected = team.deal_rows(dtype, cut.u.columns, b.columns).whole;
   team.move(b, left.whole);
   const double b_factor = screen(team, left.whole, Part::full, true);
   multiply(team, 1, cut.u.h(), left.whole, 0, projected);
@@ -70,9 +81,9 @@ Fit lstsq(Team& team, const Sharded& a, const Sharded& b, double rcond, const Sh
 }
 
 // x = V S^+ U^H
-void pinv(Team& team, const Sharded& a, double rcond, const Sharded& x) {
+void pinv(Team& team, const Sharded& a, const Tolerance& tolerance, const Sharded& x) {
   const Scope scope(team.session());
-  const CutSvd cut(team, a, x.dtype, rcond);
+  const CutSvd cut(team, a, double_type_of(x.dtype), tolerance);
   cut.divide_rows(team.session(), cut.vh, 1);
   multiply(team, 1, cut.vh.h(), cut.u.h(), 0, x);
 }

@@ -11,12 +11,13 @@ namespace {
 void multiply_dealing_columns(Team& team, double alpha, const Sharded& a, const Sharded& b,
                               double beta, const Sharded& c) {
   Session& session = team.session();
-  const Distributed right = team.deal_columns(c.dtype, b.rows, b.columns);
-  const Distributed result = team.deal_columns(c.dtype, c.rows, c.columns);
+  const DType dtype = promote(std::array{a.dtype, c.dtype});
+  const Distributed right = team.deal_columns(dtype, b.rows, b.columns);
+  const Distributed result = team.deal_columns(dtype, c.rows, c.columns);
   team.move(b, right.whole);
   if (beta != 0) team.move(c, result.whole);
   const Index depth = std::min(ceil_div(c.columns, team.size()), a.columns);
-  const Matrix buffer = session.allocate_home(c.dtype, a.rows, depth);
+  const Matrix buffer = session.allocate_home(dtype, a.rows, depth);
   for (Index k = 0; k < a.columns; k += depth) {
     const Matrix left = buffer.column_range(0, a.columns - k);
     team.move(a.column_range(k, depth), Sharded::replicated(left));
@@ -29,12 +30,13 @@ void multiply_dealing_columns(Team& team, double alpha, const Sharded& a, const 
 void multiply_dealing_sum(Team& team, double alpha, const Sharded& a, const Sharded& b,
                           const Sharded& c) {
   Session& session = team.session();
-  const Distributed left = team.deal_columns(c.dtype, a.rows, a.columns);
-  const Distributed right = team.deal_rows(c.dtype, b.rows, b.columns);
+  const DType dtype = promote(std::array{a.dtype, c.dtype});
+  const Distributed left = team.deal_columns(dtype, a.rows, a.columns);
+  const Distributed right = team.deal_rows(dtype, b.rows, b.columns);
   team.move(a, left.whole);
   team.move(b, right.whole);
   const Index width = std::min(ceil_div(a.columns, team.size()), c.columns);
-  const Matrix buffer = session.allocate_home(c.dtype, c.rows, width);
+  const Matrix buffer = session.allocate_home(dtype, c.rows, width);
   for (Index j = 0; j < c.columns; j += width) {
     const Matrix partial = buffer.column_range(0, c.columns - j);
     linalg::multiply(session, alpha, left.own, right.own.column_range(j, width), 0, partial);
