@@ -49,9 +49,10 @@ test-gpu-plugins: build/dev/build.ninja
 	$(PYTEST) -q $(patsubst %,tests/python/test_%.py,hip doctor failures options)
 
 # The tests that `make test` skips for want of torch, JAX or quimb. It needs micromamba.
-test-frameworks: dev build/frameworks/ready
+test-frameworks: dev build/frameworks/ready build/cuquantum/ready
 	$(call PYTEST_WITH,build/frameworks/bin/python) -q -n $(TEST_JOBS) --dist loadfile \
 	  -k "(torch or autograd or jax or quimb or frameworks or backends) and not cuda and not gpu"
+	PYTHONPATH=build/dev/python:build/cuquantum $(VENV)/bin/python -m pytest -q tests/python/test_cuquantum.py
 
 # These two need root: a Slurm of one node on loopback, and two network namespaces.
 test-slurm: dev
@@ -137,8 +138,14 @@ build/frameworks/ready: | $(VENV)/made
 	build/frameworks/bin/python -m pip install --quiet --no-compile pytest pytest-xdist jax quimb
 	touch $@
 
+# Its classes of options work without a GPU, and without the gigabytes of its CUDA libraries.
+build/cuquantum/ready: | $(VENV)/made
+	$(VENV)/bin/python -m pip install --quiet --no-compile --no-deps --upgrade --target build/cuquantum \
+	  cuquantum-python-cu13 nvmath-python cupy-cuda13x cuda-bindings cuda-core cuda-pathfinder
+	touch $@
+
 # What the checks need beside the build, so that CI can install it while it compiles.
-check-downloads: julia-for-tests build/frameworks/ready
+check-downloads: julia-for-tests build/frameworks/ready build/cuquantum/ready
 	scripts/install-packages $(ROCM_PACKAGES) $(CLANG_PACKAGES) clang-tidy-22
 
 clean:

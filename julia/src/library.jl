@@ -39,9 +39,25 @@ end
 Base.showerror(io::IO, failure::Union{BudgetError,SetupError,NumericalError}) =
     print(io, typeof(failure), ": ", failure.msg)
 
+# A flag of einfold's, and perhaps its value. Other programs' flags have "=" or stand in backquotes.
+const FLAG = r"`[^`]*`|(?<![^\s(])--(\w[-\w]*)(?![-\w=/])(?: (\d+(?:\.\d+)? ?[KMGTPE]iB|\d+ bytes|\d+(?![\w:%]|\.\d)|cpu|warn|float\d+))?"
+
+# The library's text, which names options by the command's flags, with Julia's keywords.
+function in_keywords(text)
+    startswith(text, "in EINFOLD_CONFIG") && return text
+    replace(text, FLAG => function (found)
+        flag, value = match(FLAG, found)
+        isnothing(flag) && return found
+        name = replace(flag, '-' => '_')
+        isnothing(value) && return name
+        value = chopsuffix(value, " bytes")
+        all(isdigit, value) ? "$name = $value" : "$name = \"$value\""
+    end)
+end
+
 # By the numbers of einfold_status. The message belongs to the thread, so no task switch may come first.
 function exception_for(status)
-    message = unsafe_string(@ccall libeinfold.einfold_last_error()::Cstring)
+    message = in_keywords(unsafe_string(@ccall libeinfold.einfold_last_error()::Cstring))
     status in (2, 6) && return ArgumentError(message)
     status == 4 && return SetupError(message)
     status == 5 && return NumericalError(message)
@@ -71,7 +87,7 @@ end
 function check(read, status)
     outcome = status == 0 ? read() : exception_for(status)
     for (level, text) in @lock log_lock splice!(log_lines, eachindex(log_lines))
-        level == 1 ? (@warn text) : (@info text)
+        level == 1 ? (@warn in_keywords(text)) : (@info in_keywords(text))
     end
     status == 0 ? outcome : throw(outcome)
 end

@@ -88,7 +88,7 @@ end
         einsum("ij,jk", A, A; devices = :cpu)
         @test Einfold.last_report()["devices"] == ["cpu"]
     end
-    @test_throws "device-memory" einsum("ij", A; device_memroy = 1)
+    @test_throws "Did you mean device_memory?" einsum("ij", A; device_memroy = 1)
     @test_throws ArgumentError einsum("ijk", A)
     @test_throws "BigFloat" einsum("i", BigFloat[1])
     @test_throws "strided" einsum!(view(A, [1, 3], 1), "i->i", [1.0, 2])
@@ -99,5 +99,19 @@ end
         failure
     end
     @test refusal isa Einfold.BudgetError && refusal.needed > refusal.available == 100
+    @test occursin("Use device_memory = $(refusal.needed) or more", refusal.msg)
     @test einsum("ij,jk", A, A; devices = "sim:1", device_memory = refusal.needed) ≈ A * A
+end
+
+@testset "arrays that mean more than their memory" begin
+    A = rand(ComplexF64, 4, 4)
+    wrappers = [Symmetric, Hermitian, UpperTriangular, UnitLowerTriangular, UpperHessenberg, Diagonal,
+                Tridiagonal]
+    for wrap in wrappers, M in Any[wrap(A), wrap(A)', view(wrap(A), 1:3, 1:3)]
+        @test einsum("ij->ij", M) == M
+        @test_throws "strided" einsum!(M, "ij->ij", Matrix(M))
+    end
+    @test Einfold.inv(UpperTriangular(A)) ≈ inv(UpperTriangular(A))
+    @test_throws "Missing" einsum("i->", [1.0, missing])
+    @test_throws "Rational" Einfold.inv([1//2;;])
 end

@@ -6,12 +6,15 @@ No library is imported here: one that has made an array is already in sys.module
 import os
 import sys
 from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from einfold._blocks import Block, BlockShape
 from einfold._errors import TracedError
+from einfold._foreign import check_plain
 from einfold._stores import Store, operand_store, output_store
 
 _HOST_DLPACK_TYPES = (1, 3, 11)
@@ -29,6 +32,7 @@ class Adapter:
 
     def prepare(self, array: Any) -> Any:
         """The array, or a copy if the core cannot use it as it is."""
+        check_plain(array)
         return array
 
     def prepare_operand(self, array: Any) -> Any:
@@ -66,6 +70,10 @@ class Adapter:
         """The stream in which the library now works on that GPU, or 0 if it does not say."""
         return 0
 
+    def in_stream(self, handle: int, gpu: int) -> AbstractContextManager[Any]:
+        """Makes the stream with that address the one in which the library works."""
+        return nullcontext()
+
     def make_ready(self, array: Any) -> None:
         """Wait until the array's values are there."""
 
@@ -102,7 +110,9 @@ class _Flagged(Adapter):
 
 class _NumPy(_Flagged):
     def prepare(self, array: Any) -> Any:
-        array = np.asarray(array)
+        if type(array) is not np.ndarray:
+            check_plain(array)
+            array = np.asarray(array)
         dtype = array.dtype
         if dtype.kind not in "fciub" or dtype.char in "gG":
             raise TypeError(
@@ -141,6 +151,16 @@ class _NumPy(_Flagged):
         return result if result.ndim else result[()]
 
 
+class ConjugatedPath(os.PathLike[str]):
+    """Stands for the complex conjugate of the array in a file."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = os.fspath(path)
+
+    def __fspath__(self) -> str:
+        return self._path
+
+
 class _File(_NumPy):
     def prepare(self, array: Any) -> Any:
         return array
@@ -149,7 +169,7 @@ class _File(_NumPy):
         path = os.fsencode(array)
         if not path:
             raise ValueError("a file's path is empty.")
-        return path
+        return [path] if isinstance(array, ConjugatedPath) else path
 
     def is_contiguous(self, array: Any, order: str) -> bool:
         return False
@@ -205,6 +225,11 @@ class _Torch(Adapter):
 
     def prepare_operand(self, array: Any) -> Any:
         torch = sys.modules["torch"]
+        if array.layout is not torch.strided or array.is_quantized or hasattr(array, "get_mask"):
+            raise TypeError(
+                "a sparse, masked or quantized tensor is not supported. "
+                "Pass x.to_dense(), x.to_tensor(0) or x.dequantize()."
+            )
         if _is_recording(torch):
             raise TypeError(
                 "einfold cannot be a part of a graph that torch records, as in jit.trace, make_fx "
@@ -235,7 +260,9 @@ class _Torch(Adapter):
         plain = () if is_traced else (torch.Tensor, torch.nn.Parameter)
         layouts = [
             (x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg())
-            if type(x) in plain and not (x.requires_grad and torch.is_grad_enabled())
+            if type(x) in plain
+            and x.layout is torch.strided
+            and not (x.requires_grad and torch.is_grad_enabled())
             else None
             for x in arrays
         ]
@@ -253,6 +280,13 @@ class _Torch(Adapter):
         raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         handle = raw(gpu) if raw else torch.cuda.current_stream(gpu).cuda_stream
         return handle or _LEGACY_DEFAULT_STREAM
+
+    def in_stream(self, handle: int, gpu: int) -> Any:
+        cuda = sys.modules["torch"].cuda
+        is_default = handle <= _LEGACY_DEFAULT_STREAM
+        return cuda.stream(
+            cuda.default_stream(gpu) if is_default else cuda.ExternalStream(handle, gpu)
+        )
 
     def make_ready(self, array: Any) -> None:
         sys.modules["torch"].cuda.current_stream(array.device).synchronize()
@@ -288,6 +322,12 @@ class _CuPy(_Flagged):
     def stream(self, gpu: int) -> int:
         return sys.modules["cupy"].cuda.get_current_stream(gpu).ptr or _LEGACY_DEFAULT_STREAM
 
+    def in_stream(self, handle: int, gpu: int) -> Any:
+        cuda = sys.modules["cupy"].cuda
+        if hasattr(cuda.Stream, "from_external"):  # from CuPy 14 on
+            return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+        return cuda.ExternalStream(handle, gpu)
+
     def make_ready(self, array: Any) -> None:
         sys.modules["cupy"].cuda.get_current_stream(array.device.id).synchronize()
 
@@ -302,6 +342,12 @@ class _Jax(Adapter):
             raise TracedError(
                 "this needs values. Under jax.jit, grad and vmap, use einfold.jax.",
                 "jax",
+            )
+        check_plain(array)
+        if (count := len(array.devices())) > 1:
+            raise TypeError(
+                f"a JAX array is sharded over {count} devices. Use einfold.jax, or gather it with "
+                "numpy.asarray(x) or jax.device_put(x, device)."
             )
         return array.block_until_ready()
 
@@ -406,6 +452,16 @@ class _ByType(dict[type, Adapter]):
 
 
 ADAPTER_OF_TYPE = _ByType({Store: STORE})
+
+
+def conjugated(operand: Any) -> Any:
+    """A file or a store is conjugated as it is read. An array is left to its own library."""
+    adapter = ADAPTER_OF_TYPE[type(operand)]
+    if adapter is FILE:
+        return ConjugatedPath(operand)
+    if isinstance(operand, Block):
+        return operand._replace(conjugated(operand.local), operand.shape, operand.origin)
+    return (adapter.prepare(operand) if adapter in (NUMPY, STORE) else operand).conj()
 
 
 def exported(array: Any) -> object:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from einfold._einsum import einsum
+from einfold._foreign import packages_of
 from einfold._paths import shape_of
 
 # Cheap work between contractions, which autoray asks of a back end too.
@@ -55,7 +56,7 @@ def _library_of(array: Any) -> Any:
         return _library_of(array[0])
     if hasattr(array, "__array_namespace__"):
         return array.__array_namespace__()
-    packages = {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
+    packages = packages_of(array)
     return next((sys.modules[name] for name in ("torch", "cupy") if name in packages), np)
 
 

@@ -4,11 +4,14 @@ import contextlib
 import dataclasses
 import functools
 import math
+import numbers
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from einfold import _core
+from einfold._adapters import ADAPTER_OF_TYPE, conjugated
 from einfold._einsum import Plan, einsum
+from einfold._errors import shown
 from einfold._options import merged, to_core
 from einfold._paths import (
     OWN_OPTIONS,
@@ -59,14 +62,19 @@ def _element_limit(limit: Any, subscripts: _core.Subscripts, shapes: Iterable[An
     if limit == "max_input":
         limit = max(map(math.prod, shapes))
     if isinstance(limit, str) or not limit >= 0:
-        raise ValueError(f"memory_limit is {limit!r}, but must be elements, 'max_input' or None.")
+        raise ValueError(
+            f"memory_limit is {shown(limit)}, but must be elements, 'max_input' or None."
+        )
     operands = _core.Operands([described(shape, "float64") for shape in shapes])
     shape, _ = _core.describe_result(subscripts, operands, _core.Options())
     return None if limit == math.inf else max(limit, math.prod(shape), 1)
 
 
-def _network_options(options: Any) -> dict[str, Any]:
+def _network_options(options: Any, execution: Any) -> dict[str, Any]:
     fields = {} if options is None else fields_of(options)
+    if execution is not None:  # an ExecutionCUDA, its fields, or its name
+        fields |= {"device_id": 0} | ({} if execution == "cuda" else fields_of(execution))
+        fields.pop("name", None)
     ours = {"device_memory": fields.pop("memory_limit", None)}
     if "device_id" in fields:
         ours["devices"] = f"cuda:{fields.pop('device_id')}"
@@ -87,8 +95,22 @@ def _conjugated(arguments: Sequence[Any], qualifiers: Any) -> list[Any]:
         raise ValueError(f"there are {len(qualifiers)} qualifiers for {len(places)} operands.")
     for place, qualifier in zip(places, qualifiers, strict=True):
         if qualifier["is_conjugate"]:
-            result[place] = result[place].conj()
+            result[place] = conjugated(result[place])
     return result
+
+
+def _made_current(stream: Any, arguments: Sequence[Any]) -> Any:
+    """A context in which the operands' library works in that stream. Host arrays need none."""
+    if hasattr(stream, "__enter__"):
+        return stream
+    handle = stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream
+    if not isinstance(handle, numbers.Integral):
+        raise TypeError(f"stream is {shown(stream)}, but must be a stream or its address.")
+    for operand in split_arguments(arguments)[1]:
+        adapter = ADAPTER_OF_TYPE[type(operand)]
+        if (gpu := adapter.gpu(operand)) is not None:
+            return adapter.in_stream(int(handle), gpu)
+    return contextlib.nullcontext()
 
 
 def contract(
@@ -108,15 +130,13 @@ def contract(
     and `memory_limit`, which is in bytes there. `use_blas` and `backend` change nothing. With
     `return_info`, the result comes as `(result, (path, info))`.
     """
-    ours = _network_options(options)
+    ours = _network_options(options, keywords.pop("execution", None))
     if keywords.get("optimize") is False:
         del keywords["optimize"]  # which limits the labels in NumPy, but not in opt_einsum
     if memory_limit is not None:
         subscripts, operands = split_arguments(arguments)
         ours["max_intermediate"] = _element_limit(memory_limit, subscripts, map(shape_of, operands))
-    if stream is not None and not hasattr(stream, "__enter__"):
-        raise TypeError(f"stream is {stream!r}, but must be a stream of CuPy or torch.")
-    with contextlib.nullcontext() if stream is None else stream:
+    with contextlib.nullcontext() if stream is None else _made_current(stream, arguments):
         given = arguments if qualifiers is None else _conjugated(arguments, qualifiers)
         result = einsum(*given, **(ours | keywords))
     if not return_info:
@@ -142,7 +162,9 @@ def contract_path(
     """
     subscripts, operands = split_arguments(arguments)
     sizes = [tuple(operand) if shapes else shape_of(operand) for operand in operands]
-    ours = _network_options(options) | follow(subscripts, optimize, sizes)
+    ours = _network_options(options, keywords.pop("execution", None)) | follow(
+        subscripts, optimize, sizes
+    )
     ours["max_intermediate"] = _element_limit(memory_limit, subscripts, sizes)
     dtypes = [getattr(operand, "dtype", None) for operand in operands]
     info = _info_of(Plan(subscripts, sizes, merged(ours | keywords), dtypes).report)

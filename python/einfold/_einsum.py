@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, NUMPY, exported
+from einfold._adapters import ADAPTER_OF_TYPE, exported
 from einfold._call_arrays import CallArrays
 from einfold._collective import collectively, comm_of, is_collective
 from einfold._dynamo import is_compiling, uncompiled
-from einfold._errors import TracedError
+from einfold._errors import TracedError, in_keywords, shown
 from einfold._options import dtype_name, file_name, may_overwrite, merged, to_core
 from einfold._overrides import override_of
 from einfold._paths import Path, cotengra_tree, described, follow, is_shape, linear_path, shape_of
@@ -30,7 +30,7 @@ def _checked_order(order: str | None) -> str:
     if order is None:
         return "K"
     if not isinstance(order, str) or order.upper() not in ("C", "F", "A", "K"):
-        raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
+        raise ValueError(f"order is {shown(order)}, but must be 'C', 'F', 'A' or 'K'.")
     return order.upper()
 
 
@@ -99,19 +99,6 @@ def _castable(operand: Any, values: Mapping[str, Any]) -> Any:
     return operand.astype(dtype_name(values["dtype"]), casting=values.get("casting", "safe"))
 
 
-def _store_exactly(result: Any, out: Any) -> Any:
-    """With a named strategy NumPy stores a scalar in any type. Here it must keep its value."""
-    with np.errstate(all="ignore"):
-        stored = (result if out.dtype.kind == "c" else result.real).astype(out.dtype)
-    if stored != result and not (np.isnan(stored) and np.isnan(result)):
-        raise TypeError(
-            f"cannot cast the result {result} from {result.dtype} to {out.dtype} under the casting "
-            "rule 'safe'. To allow it, use the rule 'unsafe'."
-        )
-    out[()] = stored
-    return out
-
-
 def _with_exponent(result: Any) -> Any:
     exponent = latest.report.exponent
     return result if exponent is None else (result, exponent)
@@ -144,7 +131,7 @@ def einsum(
     """
     if is_compiling():
         return uncompiled(einsum)(*arguments, out=out, order=order, optimize=optimize, **options)
-    order = "K" if order == "K" else _checked_order(order)
+    order = "K" if type(order) is str and order == "K" else _checked_order(order)
     values = merged(options)
     key = None
     is_plain = out is None and type(optimize) in (bool, str) and order != "F"
@@ -171,12 +158,6 @@ def einsum(
         call = CallArrays(operands, out)
     except TracedError as traced:
         return _traced(traced, subscripts, operands, values, out)
-    if type(optimize) is str and type(out) is np.ndarray and not out.ndim and call.adapter is NUMPY:
-        shape, dtype = _core.describe_result(subscripts, call.operands, core_options)
-        if not (
-            shape or np.can_cast(dtype, out.dtype) or {"casting", "strip_exponent"} & {*values}
-        ):
-            return _store_exactly(einsum(*arguments, **options), out)
     if out is None and "overwrite" in values:
         out = _overwritten(call, subscripts, values, core_options)
     if out is None:
@@ -263,7 +244,7 @@ class Plan:
         return {"path": linear_path(report["ssa_path"]), "slicing": slicing}
 
     def __str__(self) -> str:
-        return self._plan.report().text().decode(errors="replace").rstrip()
+        return in_keywords(self._plan.report().text().decode(errors="replace").rstrip())
 
     def __repr__(self) -> str:
         return f"<einfold.Plan for {self._result[1]} of shape {self._result[0]}>"

@@ -1,5 +1,9 @@
 """The exceptions that einfold adds to Python's own."""
 
+import re
+import reprlib
+from typing import Any
+
 import numpy as np
 
 AxisError = getattr(np, "exceptions", np).AxisError
@@ -49,6 +53,32 @@ _CLASSES: dict[int, type[Exception]] = {
     5: np.linalg.LinAlgError,
     6: TypeError,
 }
+
+
+# A flag of einfold's, and perhaps its value. Other programs' flags have "=" or stand in backquotes.
+_FLAG = re.compile(
+    r"`[^`]*`|(?<![^\s(])--(\w[-\w]*)(?![-\w=/])"
+    r"(?: (\d+(?:\.\d+)? ?[KMGTPE]iB|\d+ bytes|\d+(?![\w:%]|\.\d)|cpu|warn|float\d+))?"
+)
+
+
+def in_keywords(text: str) -> str:
+    """The core's text, which names options by the command's flags, with Python's keywords."""
+
+    def keyword(flag: re.Match[str]) -> str:
+        if flag[1] is None:
+            return flag[0]
+        name, value = flag[1].replace("-", "_"), (flag[2] or "").removesuffix(" bytes")
+        return f"{name}={value}" if value.isdigit() else f'{name}="{value}"' if value else name
+
+    return text if text.startswith("in EINFOLD_CONFIG") else _FLAG.sub(keyword, text)
+
+
+def shown(value: Any) -> str:
+    """A wrong argument for a message, in a few words however large it is."""
+    if getattr(value, "shape", ()) != ():
+        return f"an array of shape {tuple(value.shape)}"
+    return reprlib.repr(value)
 
 
 def from_status(status: int, message: str) -> Exception:

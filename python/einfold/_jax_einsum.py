@@ -76,7 +76,7 @@ batching.primitive_batchers[_einsum] = _batch
 
 def record(terms: Terms, operands: Sequence[Any]) -> Any:
     """Types are promoted by JAX's rules."""
-    arrays = [jnp.asarray(operand) for operand in operands]
+    arrays = _xla.arrays_of(operands)
     values = dict(terms.options)
     dtype = promoted = jnp.result_type(*arrays)
     if "dtype" in values:

@@ -4,6 +4,8 @@ import sys
 import warnings
 from types import FrameType
 
+from einfold._errors import in_keywords
+
 # By the numbers of einfold_log_level.
 _WARNING = 1
 _INFO = 2
@@ -24,6 +26,7 @@ def warn(text: str, category: type[Warning] = RuntimeWarning) -> None:
 
 
 def handle(level: int, text: str) -> None:
+    text = in_keywords(text)
     if level == _WARNING:
         warn(text)
         return

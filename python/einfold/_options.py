@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
+from einfold._errors import shown
 
 _in_force: ContextVar[Mapping[str, Any] | None] = ContextVar("einfold_options", default=None)
 _DEFAULTS = _core.Options()
@@ -24,6 +25,8 @@ def dtype_name(dtype: Any) -> str:
 def as_text(name: str, value: Any) -> bytes:
     if name == "dtype":
         return dtype_name(value).encode()
+    if getattr(value, "ndim", 0) > 0 and value.shape != (1,):
+        raise ValueError(f"{name} is {shown(value)}, but no option takes an array.")
     if name == "comm" and hasattr(value, "py2f"):
         value = value.py2f()
     if isinstance(value, range | slice) and value.step in (None, 1):

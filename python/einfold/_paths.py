@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import json
+import math
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,12 +13,15 @@ import numpy as np
 
 from einfold import _core
 from einfold._adapters import FILE
+from einfold._errors import shown
+from einfold._options import merged, to_core
 
 Path = list[tuple[int, ...]]
 
 # cuQuantum's OptimizerOptions: those that are options here too, and those that tune its own search.
 _SEARCH_OPTIONS = {"samples": "search_trials", "threads": "threads", "seed": "seed"}
-_FOREIGN_TUNING = ("partition", "reconfiguration", "cost_function", "smart")
+_FOREIGN_TUNING = ("partition", "reconfiguration", "cost_function", "smart", "gpu_arch")
+_SLICER_TUNING = ("disable_slicing", "memory_model", "memory_factor", "slice_factor")
 
 # The field in which an einfold.Optimizer hands over its options.
 OWN_OPTIONS = "einfold options"
@@ -73,10 +77,10 @@ def _steps(path: Iterable[Any]) -> list[list[int]]:
             steps.append([operator.index(position) for position in step])
         except TypeError:
             raise TypeError(
-                f"step {number} of the path is {step!r}, but must be positions such as (0, 1)."
+                f"step {number} of the path is {shown(step)}, but must be positions such as (0, 1)."
             ) from None
         if any(abs(position) >= 2**62 for position in steps[-1]):
-            raise ValueError(f"step {number} of the path is {step!r}, which is out of range.")
+            raise ValueError(f"step {number} of the path is {shown(step)}, which is out of range.")
     return steps
 
 
@@ -127,23 +131,43 @@ def _sliced_label(entry: Any) -> str:
     return str(label)
 
 
-def _follow_fields(subscripts: _core.Subscripts, fields: dict[str, Any]) -> dict[str, Any]:
-    subscripts.path = _steps(fields.pop("path", ()))
-    slicing = fields.pop("slicing", ())
-    if isinstance(slicing, Mapping) or dataclasses.is_dataclass(slicing):
-        if tuning := fields_of(slicing):
-            raise ValueError(
-                f"slicing has no {next(iter(tuning))!r}. Give labels, or use max_intermediate."
-            )
-        slicing = ()
-    subscripts.sliced = [_sliced_label(entry) for entry in slicing]
+def _slice_at_least(
+    count: int, subscripts: _core.Subscripts, shapes: Iterable[Sequence[int]], own: dict[str, Any]
+) -> None:
+    """Finds a path, and halves its largest intermediate until it has that many slices."""
+    operands = _core.Operands([described(shape, "float64") for shape in shapes])
+    limit = None
+    while True:
+        options = to_core(merged(own | {"max_intermediate": limit}))
+        report = json.loads(_core.plan(subscripts, operands, options, None).report().json())
+        subscripts.path = _steps(linear_path(report["ssa_path"]))
+        limit = min(report["largest_intermediate"], limit or math.inf) // 2
+        if report["slices"] >= count or limit < 1:
+            subscripts.sliced = report["sliced"]
+            return
+
+
+def _is_options(value: Any) -> bool:
+    return isinstance(value, Mapping) or dataclasses.is_dataclass(value)
+
+
+def _follow_fields(
+    subscripts: _core.Subscripts, fields: dict[str, Any], shapes: Iterable[Sequence[int]]
+) -> dict[str, Any]:
+    """In cuQuantum, `path` and `slicing` may each be the options of the search for it."""
+    path, slicing = fields.pop("path", ()), fields.pop("slicing", ())
+    subscripts.path = [] if _is_options(path) else _steps(path)
+    subscripts.sliced = [] if _is_options(slicing) else list(map(_sliced_label, slicing))
+    slicer = fields_of(slicing) if _is_options(slicing) else {}
+    for name in slicer.keys() - {"min_slices", *_SLICER_TUNING}:
+        raise ValueError(f"slicing has no {name!r}. Give labels or min_slices.")
     own = dict(fields.pop(OWN_OPTIONS, {}))
-    for name in fields:
-        if name not in (*_SEARCH_OPTIONS, *_FOREIGN_TUNING):
-            raise ValueError(f"optimize has no {name!r}. Use path, slicing, samples or seed.")
-    return own | {
-        option: fields[name] for name, option in _SEARCH_OPTIONS.items() if name in fields
-    }
+    for name in fields.keys() - {*_SEARCH_OPTIONS, *_FOREIGN_TUNING}:
+        raise ValueError(f"optimize has no {name!r}. Use path, slicing, samples or seed.")
+    own |= {option: fields[name] for name, option in _SEARCH_OPTIONS.items() if name in fields}
+    if slicer.get("min_slices", 1) > 1:
+        _slice_at_least(slicer["min_slices"], subscripts, shapes, own)
+    return own
 
 
 def follow(
@@ -155,7 +179,7 @@ def follow(
     if hasattr(optimize, "_as_optimize"):
         optimize = optimize._as_optimize()
     if isinstance(optimize, Mapping) or hasattr(optimize, "slicing"):
-        return _follow_fields(subscripts, fields_of(optimize))
+        return _follow_fields(subscripts, fields_of(optimize), shapes)
     if hasattr(optimize, "get_path") and hasattr(optimize, "sliced_inds"):
         _follow_tree(subscripts, optimize, shapes)
     elif callable(optimize):
@@ -167,7 +191,7 @@ def follow(
             subscripts.path = _steps(steps[named:])
     else:
         raise TypeError(
-            f"optimize is {optimize!r}, but must be True or a path such as [(0, 1), (0, 1)]."
+            f"optimize is {shown(optimize)}, but must be True or a path such as [(0, 1), (0, 1)]."
         )
     return {}
 

@@ -12,6 +12,7 @@ from einfold._adapters import ADAPTER_OF_TYPE
 from einfold._blocks import Block, slices_of
 from einfold._collective import collectively
 from einfold._einsum import einsum
+from einfold._foreign import check_plain
 from einfold._options import dtype_name, merged, to_core
 
 
@@ -53,6 +54,7 @@ class Shard(Block):
         origin: Sequence[int] | None = None,
         comm: Any = None,
     ) -> None:
+        check_plain(local)
         self.local = local if hasattr(local, "shape") else np.asarray(local)
         self.comm = merged({"comm": comm}).get("comm", "world")
         if shape is None and origin is None:

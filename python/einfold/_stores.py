@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from einfold._blocks import slices_of
+from einfold._foreign import NotPlainError, check_plain, computed, is_masked, packages_of
 from einfold._options import dtype_name
 
 Array = np.ndarray[Any, Any]
@@ -35,10 +36,11 @@ class Store:
             )
         except (AttributeError, TypeError) as error:
             raise TypeError(f"{self.name} needs a shape and a dtype to be a store.") from error
+        self.is_conjugated = False
         self.chunks = _chunks_of(source, self.shape, is_output)
         self.identity = _identity_of(source)
         self.memory: Array | None = None  # the NumPy array whose views its boxes are, if any
-        if "h5py" in _packages_of(source) and hasattr(source, "id"):
+        if "h5py" in packages_of(source) and hasattr(source, "id"):
             self.identity = _datasets.setdefault(hash(source.id), self).identity
 
     def probe(self) -> None:
@@ -57,7 +59,10 @@ class Store:
             self.memory, self.identity = owner, str(mapped or f"object {id(owner)}")
 
     def _box(self, origin: Sequence[int], extents: Sequence[int]) -> Array:
-        box: Array = np.asanyarray(self.source[slices_of(origin, extents)])
+        given = computed(self.source[slices_of(origin, extents)])
+        if not is_masked(given):  # read() names the box
+            check_plain(given)
+        box: Array = np.asanyarray(given)
         if box.shape != tuple(extents):
             raise ValueError(
                 f"{self.name} gave shape {box.shape} for {_shown(origin, extents)}, "
@@ -67,7 +72,7 @@ class Store:
 
     def read(self, origin: Sequence[int], extents: Sequence[int]) -> Array:
         box = self._box(origin, extents)
-        if type(box) is not np.ndarray and np.ma.is_masked(box):
+        if is_masked(box):
             raise ValueError(
                 f"{self.name} has masked elements in {_shown(origin, extents)}. Fill them in, or "
                 "to take a netCDF variable's fill values, call its set_auto_mask(False)."
@@ -77,7 +82,11 @@ class Store:
                 f"{self.name} gave {box.dtype} for {_shown(origin, extents)}, "
                 f"but its dtype is {self.dtype}."
             )
-        return np.ascontiguousarray(box, self.dtype)
+        return np.ascontiguousarray(box.conj() if self.is_conjugated else box, self.dtype)
+
+    def conj(self) -> "Store":
+        self.is_conjugated = not self.is_conjugated
+        return self
 
     def write(self, origin: Sequence[int], extents: Sequence[int], data: bytearray) -> None:
         self.source[slices_of(origin, extents)] = np.frombuffer(data, self.dtype).reshape(extents)
@@ -94,6 +103,9 @@ def _is_array_like(source: Any) -> bool:
 
 def operand_store(source: Any) -> Store | Array:
     """What is in memory anyway, or cannot be read by boxes, becomes NumPy's array."""
+    if isinstance(source, Store):
+        return source
+    check_plain(source)
     if getattr(source, "_in_memory", None) is True:  # xarray's
         return np.asarray(source)
     if not _is_array_like(source):
@@ -102,6 +114,8 @@ def operand_store(source: Any) -> Store | Array:
         store = Store(source, is_output=False)
         store.probe()
     except _POOR_SLICING as error:
+        if isinstance(error, NotPlainError):
+            raise
         try:
             return np.asarray(source)
         except Exception:
@@ -110,6 +124,7 @@ def operand_store(source: Any) -> Store | Array:
 
 
 def output_store(source: Any) -> Store:
+    check_plain(source)
     store = Store(source, is_output=True)
     if _is_array_like(source) and hasattr(source, "__getitem__"):
         with contextlib.suppress(*_POOR_SLICING):
@@ -135,14 +150,10 @@ def _shown(origin: Sequence[int], extents: Sequence[int]) -> str:
     return f"[{', '.join(f'{part.start}:{part.stop}' for part in slices_of(origin, extents))}]"
 
 
-def _packages_of(source: Any) -> set[str]:
-    return {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-
-
 def _chunks_of(source: Any, shape: Sequence[int], is_output: bool) -> list[int]:
     """Empty if it has none, or none that suit its shape."""
     try:
-        if "netCDF4" in _packages_of(source):
+        if "netCDF4" in packages_of(source):
             given = source.chunking()
         else:  # Zarr reads the chunks of a shard singly, but writes it whole
             given = (is_output and getattr(source, "shards", None)) or source.chunks
@@ -155,7 +166,7 @@ def _chunks_of(source: Any, shape: Sequence[int], is_output: bool) -> list[int]:
 
 
 def _identity_of(source: Any) -> str:
-    packages = _packages_of(source)
+    packages = packages_of(source)
     try:
         if "h5py" in packages:
             return f"{os.path.realpath(source.file.filename)}:{source.name}"

@@ -8,6 +8,7 @@ import jax
 
 from einfold import _core
 from einfold._errors import SetupError
+from einfold._foreign import check_plain
 from einfold._options import as_text
 from einfold._paths import described
 from einfold._report import latest
@@ -36,6 +37,11 @@ class _LatestReport:
 
 def _joined(words: Iterable[Any]) -> bytes:
     return b"".join((w if isinstance(w, bytes) else os.fsencode(str(w))) + b"\0" for w in words)
+
+
+def arrays_of(operands: Sequence[Any]) -> list[Any]:
+    check_plain(list(operands))
+    return [jax.numpy.asarray(operand) for operand in operands]
 
 
 def shapes_of(operands: Sequence[Any]) -> _core.Operands:

@@ -48,7 +48,7 @@ def einsum(
 
 
 def _factorize(name: str, operands: Sequence[Any], **keywords: Any) -> Any:
-    arrays = [jnp.asarray(operand) for operand in operands]
+    arrays = _xla.arrays_of(operands)
     _check_matrices(name, arrays[0])
     keywords["on_failure"] = "nan"
     problem = _problem(name, keywords)
@@ -73,13 +73,14 @@ def _factorize(name: str, operands: Sequence[Any], **keywords: Any) -> Any:
 
 
 def _symmetrized(a: Any, is_wanted: bool) -> Any:
+    (a,) = _xla.arrays_of([a])
     return (a + jnp.conj(jnp.matrix_transpose(a))) / 2 if is_wanted else a
 
 
 def eigh(a: Any, UPLO: str | None = None, symmetrize_input: bool = False, **options: Any) -> Any:
     """Ascending eigenvalues and the eigenvectors. It also takes `subset_by_index=(first, last)`."""
     a = _symmetrized(a, symmetrize_input)
-    return EighResult(*_factorize("eigh", [a], UPLO=UPLO or "L", **options))
+    return EighResult(*_factorize("eigh", [a], UPLO="L" if UPLO is None else UPLO, **options))
 
 
 def svd(
@@ -107,7 +108,7 @@ def cholesky(a: Any, *, upper: bool = False, symmetrize_input: bool = False, **o
 
 def solve(a: Any, b: Any, **options: Any) -> Any:
     """x with a x = b. Only a `b` of one dimension is a vector. The two batches broadcast."""
-    a, b = jnp.asarray(a), jnp.asarray(b)
+    a, b = _xla.arrays_of([a, b])
     if b.ndim == 1:
         return solve(a, b[:, None], **options)[..., 0]
     if min(a.ndim, b.ndim) >= 2:  # with equal ranks, the axis that vmap adds lines up

@@ -28,8 +28,9 @@ using namespace nb::literals;
 void raise_in_python(const Error& error) {
   if (error.status() == EINFOLD_ERROR_INTERRUPTED && PyErr_Occurred() != nullptr) return;
   const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
   const nb::module_ errors = nb::module_::import_("einfold._errors");
+  const nb::object text =
+      errors.attr("in_keywords")(nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace")));
   nb::object exception;
   if (const auto* budget = dynamic_cast<const BudgetError*>(&error)) {
     exception = errors.attr("BudgetError")(text, budget->needed(), budget->available());

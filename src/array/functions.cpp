@@ -147,8 +147,9 @@ const Function& find_function(std::string_view name) {
   if (found != function_table.end() && found->name == name) return *found;
   std::vector<std::string_view> names;
   for (const Function& function : function_table) names.push_back(function.name);
-  fail_value("arrays have no elementwise function '", name, "'. Did you mean '",
-             nearest(name, names), "'?");
+  const std::string_view guess = nearest(name, names);
+  fail_value("arrays have no elementwise function '", name, "'.",
+             guess.empty() ? "" : concat(" Did you mean '", guess, "'?"));
 }
 
 DType common_type(std::span<const View> operands) {

@@ -92,8 +92,9 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates) {
-  return *std::ranges::min_element(
+  const std::string_view found = *std::ranges::min_element(
       candidates, {}, [&](std::string_view candidate) { return edit_distance(word, candidate); });
+  return edit_distance(word, found) <= ceil_div(count_of(word), 4) ? found : "";
 }
 
 std::string encode_utf8(char32_t code) {

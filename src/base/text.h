@@ -49,7 +49,7 @@ std::string_view trim(std::string_view text);
 std::string_view without_byte_order_mark(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 
-// The candidate that the fewest edits turn `word` into.
+// The candidate that the fewest edits turn `word` into, or empty if none is like it.
 std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates);
 
 std::string encode_utf8(char32_t code);

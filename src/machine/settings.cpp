@@ -115,11 +115,10 @@ const OptionSpec& find_spec(std::string_view name) {
   std::vector<std::string_view> names(legate_names.begin(), legate_names.end());
   for (const OptionSpec& spec : specs) names.push_back(spec.name);
   const std::string_view guess = nearest(name, names);
-  std::string keyword(guess);
-  std::ranges::replace(keyword, '-', '_');
-  throw UnknownOptionError(concat("there is no option '", name, "'. Did you mean --", guess,
-                                  keyword == guess ? "" : concat(" (", keyword, " in Python)"),
-                                  "?"));
+  throw UnknownOptionError(concat("there is no option --", name, ".",
+                                  !guess.empty() ? concat(" Did you mean --", guess, "?")
+                                                 : " The commonest are --devices, --device-memory, "
+                                                   "--host-memory, --scratch and --threads."));
 }
 
 std::string_view config_variable() {

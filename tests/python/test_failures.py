@@ -208,7 +208,7 @@ def test_host_memory_that_is_taken_after_planning_is_named():
         assert plan(a, a, a, a) == 4000**2 * 64
     """
     message = run(sys.executable, "-c", script).stdout
-    assert re.search(r"the host could not allocate .* MiB are free.*\n.*--host-memory", message)
+    assert re.search(r"the host could not allocate .* MiB are free.*\n.*host_memory", message)
 
 
 @pytest.mark.parametrize("damage", ["missing", "text", "cut short", "another library"])

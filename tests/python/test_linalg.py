@@ -249,7 +249,7 @@ def test_bad_arguments_get_clear_errors():
         (ValueError, "mode is 'thin'", lambda: linalg.qr(a, "thin")),
         (ValueError, "on_failure", lambda: linalg.qr(a, on_failure="ignore")),
         (ValueError, "rcond is not a number", lambda: linalg.pinv(a, np.nan)),
-        (ValueError, "no option 'device-memry'", lambda: linalg.qr(a, device_memry=1)),
+        (ValueError, "no option device_memry", lambda: linalg.qr(a, device_memry=1)),
         (ValueError, "has 2 results", lambda: linalg.qr(a, out=a.copy())),
         (ValueError, r"result x has shape \(2, 2\)", lambda: linalg.inv(a, out=np.eye(2))),
         (TypeError, "must be float64", lambda: linalg.inv(a, out=a.astype("f4"))),

@@ -181,7 +181,7 @@ def test_cholesky_streams_in_place(rng, devices, n):
 def test_a_refusal_names_a_budget_that_works(rng, name):
     a = hermitian(rng, "random", 24, definite=True)
     with pytest.raises(
-        einfold.BudgetError, match=rf"{name} of float64 .*\s+Use --device-memory"
+        einfold.BudgetError, match=rf"{name} of float64 .*\s+Use device_memory"
     ) as caught:
         getattr(linalg, name)(a, devices="sim:1", device_memory=KiB)
     assert caught.value.available == KiB
@@ -345,7 +345,7 @@ def test_any_budget_above_the_one_that_is_named_will_do(name, shape, devices):
 
 
 def test_staging_counts_against_a_tiny_host_budget():
-    with pytest.raises(einfold.BudgetError, match="fit --host-memory") as refusal:
+    with pytest.raises(einfold.BudgetError, match="fit host_memory") as refusal:
         linalg.inv(np.eye(8), devices="sim:1", host_memory=100)
     matrices.check_inv(np.eye(8), devices="sim:1", host_memory=refusal.value.needed)
 

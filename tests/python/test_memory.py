@@ -56,7 +56,7 @@ def test_memory_kept_from_one_call_does_not_fail_the_next(rng, monkeypatch, noth
 @pytest.mark.parametrize("extent", [3, 20, 200])
 def test_a_refusal_names_the_least_budget(devices, rng, extent):
     a = integers(rng, (extent, extent))
-    with pytest.raises(einfold.BudgetError, match=r"Use --(host|device)-memory") as refusal:
+    with pytest.raises(einfold.BudgetError, match=r"Use (host|device)_memory") as refusal:
         einfold.einsum("ij,jk,kl", a, a, a, **budget(devices, 16))
     needed = refusal.value.needed
     assert isinstance(refusal.value, MemoryError)
@@ -69,7 +69,7 @@ def test_a_refusal_names_the_least_budget(devices, rng, extent):
 
 def test_a_refusal_names_the_least_host_budget_for_transfers(rng):
     a = integers(rng, (100, 100))
-    with pytest.raises(einfold.BudgetError, match="--host-memory") as refusal:
+    with pytest.raises(einfold.BudgetError, match="host_memory") as refusal:
         einfold.einsum("ij,jk", a, a, host_memory=100, **TINY)
     check("ij,jk", a, a, host_memory=refusal.value.needed, **TINY)
     with pytest.raises(einfold.BudgetError):

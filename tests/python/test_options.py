@@ -71,9 +71,9 @@ def test_a_share_is_of_what_is_free(monkeypatch, nothing_kept):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"device_memroy": 1}, r"Did you mean --device-memory \(device_memory in Python\)"),
-        ({"device": "cpu"}, "Did you mean --devices"),
-        ({"device_memory": "lots"}, "--device-memory is 'lots', but must be a size"),
+        ({"device_memroy": 1}, r"Did you mean device_memory"),
+        ({"device": "cpu"}, "Did you mean devices"),
+        ({"device_memory": "lots"}, "device_memory is 'lots', but must be a size"),
         ({"host_memory": -1}, "must be a size"),
         ({"host_memory": "120%"}, "up to 100%"),
         ({"report": "a\0b"}, "null character"),
@@ -96,7 +96,7 @@ def test_an_error_in_the_variable_names_it(monkeypatch):
 
 
 def test_what_the_machine_lacks_is_a_setup_error(tmp_path):
-    with pytest.raises(einfold.SetupError, match="--devices names cuda"):
+    with pytest.raises(einfold.SetupError, match="devices names cuda"):
         devices_used(devices="cuda:63")
     with pytest.raises(einfold.SetupError, match="is not a folder"):
         devices_used(scratch=tmp_path / "absent")
@@ -116,9 +116,9 @@ def test_a_report_or_trace_replaces_no_other_file_of_the_call(option, tmp_path):
     (tmp_path / "link").symlink_to(a)
     for function in (functools.partial(einfold.einsum, "ij"), einfold.linalg.inv):
         for path, role in ((a, "an input"), (tmp_path / "link", "an input"), (out, "an output")):
-            with pytest.raises(ValueError, match=f"--{option} .* is also {role}"):
+            with pytest.raises(ValueError, match=f"{option} .* is also {role}"):
                 function(a, out=out, **{option: path})
-        with pytest.raises(ValueError, match="is also the --trace"):
+        with pytest.raises(ValueError, match="is also the trace"):
             function(a, report=out, trace=out)
     np.testing.assert_array_equal(np.load(a), np.eye(2))
     assert not out.exists()

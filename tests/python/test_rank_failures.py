@@ -97,7 +97,7 @@ def each_failure_of_rank_2(folder):
         "ij,jk", a, a, comm="world", devices="sim:1", device_memory=caught.value.needed
     )
     assert_same(found, a @ a)
-    with pytest.raises(einfold.BudgetError, match="--host-memory") as caught:
+    with pytest.raises(einfold.BudgetError, match="host_memory") as caught:
         einfold.einsum("ij,jk", *blocks, devices="cpu", host_memory=4 * KiB)
     assert_same(
         einfold.einsum("ij,jk", *blocks, devices="cpu", host_memory=caught.value.needed).gather(),

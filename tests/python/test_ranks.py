@@ -352,7 +352,7 @@ def test_a_forecast_for_many_ranks_counts_the_network():
     assert many["peak_host_bytes"] < 8 * 200_000**2 / 4
     done = run_command("plan", "ij,jk", "--shapes", "9000x9000", "9000x9000", "--ranks", 6)
     assert "on 6 ranks" in done.stdout
-    with pytest.raises(ValueError, match="--ranks only plans"):
+    with pytest.raises(ValueError, match="ranks only plans"):
         einfold.einsum("i,i", [1], [2], ranks=2)
 
 

@@ -58,7 +58,7 @@ def test_the_command_runs_ranges_of_a_saved_plan(rng, tmp_path):
 
 @pytest.mark.parametrize("slices", ["3:1", "-1:2", "1:2:3", "", "a", 1.5, range(0, 4, 2), "0:2"])
 def test_a_bad_range_is_refused(slices):
-    with pytest.raises(ValueError, match="--slices is"):
+    with pytest.raises(ValueError, match="slices is"):
         einfold.einsum("i,i", np.ones(4), np.ones(4), slices=slices)
 
 

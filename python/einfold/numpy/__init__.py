@@ -27,6 +27,7 @@ from einfold.numpy import (
 )
 from einfold.numpy._array import as_array, checked_axes, ndarray
 from einfold.numpy._coverage import NotCoveredError, covering, missing, not_covered
+from einfold.numpy._labels import gated
 
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(module, name)
@@ -34,7 +35,7 @@ _FUNCTIONS: dict[str, Any] = {
     for name in module.__all__
 } | _elementwise.UFUNCS
 _FUNCTIONS |= {
-    name: covering(function, getattr(_numpy, name))
+    name: covering(gated(function), getattr(_numpy, name))
     for name, function in _FUNCTIONS.items()
     if isinstance(function, FunctionType) and hasattr(_numpy, name)
 }

@@ -11,6 +11,7 @@ import numpy as np
 from einfold import _core
 from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, STORE, exported
 from einfold._errors import AxisError, ComplexWarning
+from einfold._foreign import check_plain
 from einfold._log import warn
 from einfold._options import _in_force, file_name, to_core
 from einfold._report import latest
@@ -429,6 +430,7 @@ def as_array(source: Any, dtype: Any = None) -> ndarray:
         number_of(found.dtype)
         array = ndarray(native.copy_of(found.export()))
     elif ADAPTER_OF_TYPE[type(source)] in (NUMPY, FILE):
+        check_plain(source)
         values = np.asarray(source, dtype)
         number_of(values.dtype.newbyteorder("="))
         return ndarray(native.copy_of(export(values)))
@@ -524,6 +526,7 @@ def deliver(result: ndarray, out: Any, casting: Any = "same_kind") -> Any:
     if not np.can_cast(result.dtype, target.dtype, casting):
         raise TypeError(f"cannot cast the result from {result.dtype} to {target.dtype}.")
     if target is out:
+        check_plain(out)
         out[...] = result if isinstance(out, ndarray) else result.__array__()
     else:
         result.astype(target.dtype, copy=False)._handle.read(target.export())

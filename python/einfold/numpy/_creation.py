@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from einfold._adapters import ADAPTER_OF_TYPE
+from einfold._adapters import ADAPTER_OF_TYPE, ConjugatedPath
 from einfold._log import warn
 from einfold._options import file_name, merged
 from einfold._ranks import Ranks, Shard
@@ -396,7 +396,8 @@ def as_operand(source: Any) -> ndarray:
     """Contractions and factorizations also take the paths of files."""
     if not isinstance(source, str | os.PathLike):
         return as_array(source)
-    return ndarray(native.load(file_name(source), _FILE_MODES[None]))
+    loaded: Any = ndarray(native.load(file_name(source), _FILE_MODES[None]))
+    return loaded.conj() if isinstance(source, ConjugatedPath) else loaded  # type: ignore[no-any-return]
 
 
 def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:

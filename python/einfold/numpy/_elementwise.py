@@ -22,6 +22,7 @@ from einfold.numpy._array import (
     widened,
 )
 from einfold.numpy._coverage import missing, not_covered
+from einfold.numpy._labels import ORDINARY_TYPES, check_arguments, refuse_matrix
 
 __all__ = [
     *("allclose", "angle", "around", "array_equal", "clip", "deg2rad", "degrees", "divmod"),
@@ -78,6 +79,8 @@ class ufunc:
         casting: Any = "same_kind",
         order: str = "K",
     ) -> Any:
+        if not ORDINARY_TYPES.issuperset(map(type, (*operands, out))):
+            check_arguments(self.__name__, (*operands, out))
         if len(operands) == self.nin + 1 and out is None:
             operands, out = operands[:-1], operands[-1]
         if isinstance(out, tuple):
@@ -137,6 +140,8 @@ def _yields_to(other: Any) -> bool:
 def _binary(name: str, is_reflected: bool) -> Callable[[ndarray, Any], Any]:
     def method(self: ndarray, other: Any) -> Any:
         if type(other) is not ndarray:
+            if isinstance(other, np.matrix) and name in ("multiply", "power"):
+                refuse_matrix("its * and ** are matrix products")
             if other is None and name in ("equal", "not_equal"):
                 return call("where", False, self.astype(bool), name == "not_equal")
             is_count = name == "multiply" and self._is_scalar
