@@ -99,9 +99,9 @@ std::shared_ptr<const Settings> narrowed(Options options, const Settings& local,
                                          const Remainder& left, Group* group) {
   // A budget is for all the ranks that share its memory, and the nested call divides it again.
   const auto set = [&](std::string_view name, const std::optional<Index>& bytes, Tier tier) {
-    if (!bytes) return;
-    const Index shared = *bytes * sharers_of(local, tier);
-    options.set(name, concat(group != nullptr ? group->least(shared) : shared));
+    const Index own = bytes ? *bytes * sharers_of(local, tier) : size_limit;
+    const Index least = group != nullptr ? group->least(own) : own;  // even with no budget here
+    if (bytes) options.set(name, concat(least));
   };
   set("device-memory", left.device, Tier::device);
   set("host-memory", left.host, Tier::host);
