@@ -4,7 +4,7 @@ add_library(einfold_kernels STATIC ${kernel_sources})
 target_include_directories(einfold_kernels PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(einfold_kernels PUBLIC Threads::Threads
   PRIVATE einfold_json ${CMAKE_DL_LIBS})
-# OpenBLAS is loaded when it is first needed.
+# OpenBLAS is not linked: device/cpu/blas_library.cpp loads it.
 target_include_directories(einfold_kernels SYSTEM PRIVATE
   $<TARGET_PROPERTY:einfold_blas,INTERFACE_INCLUDE_DIRECTORIES>)
 # Strict ISO mode may otherwise keep a product and its sum as two instructions.

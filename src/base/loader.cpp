@@ -11,19 +11,6 @@
 #include "base/text.h"
 
 namespace einfold {
-namespace {
-
-// Resolved while the library loads, since the loader's path may be relative to that moment.
-const std::string folder_of_code = [] {
-  Dl_info info{};
-  dladdr(&folder_of_code, &info);
-  std::error_code error;
-  const auto library = std::filesystem::canonical(info.dli_fname, error);
-  return (error ? std::filesystem::canonical("/proc/self/exe", error) : library).parent_path();
-}();
-
-}  // namespace
-
 // dlopen reports all damage but truncation: it maps the segments without checking the file's size.
 std::string truncation_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
@@ -65,6 +52,18 @@ std::string path_of_library(void* handle) {
   return error ? path : folder / path.filename();
 }
 
-const std::string& own_folder() { return folder_of_code; }
+const std::string& own_folder() {
+  static const std::string folder = [] {
+    Dl_info info{};
+    dladdr(reinterpret_cast<void*>(&own_folder), &info);
+    std::error_code error;
+    const auto library = std::filesystem::canonical(info.dli_fname, error);
+    return (error ? std::filesystem::canonical("/proc/self/exe", error) : library).parent_path();
+  }();
+  return folder;
+}
+
+// Resolved while the library loads, since the loader's path may be relative to that moment.
+[[maybe_unused]] static const bool has_found_own_folder = !own_folder().empty();
 
 }  // namespace einfold

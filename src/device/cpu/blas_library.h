@@ -1,7 +1,7 @@
 // Loads OpenBLAS, and keeps it within the process's address space.
 //
 // OpenBLAS maps a buffer for each thread that works in it, and ends the process if it cannot. So it
-// is loaded only when it is needed, and no thread enters it before there is known to be room.
+// is not linked but loaded, and no thread enters it before there is known to be room.
 #pragma once
 
 #include "base/sizes.h"
