@@ -16,6 +16,9 @@ namespace einfold::linalg {
 struct Tolerance {
   double of_largest;
   double of_columns = 0;
+  DType arithmetic = DType::float64;  // float32 only where the budgets cannot hold double precision
+
+  DType work_type(DType of_results) const { return promote(std::array{of_results, arithmetic}); }
 };
 
 // The squares of |D v| for the descending `values` of each member. `vectors` has each v as a row.

@@ -40,7 +40,7 @@ struct SvdResults {
 void svd(Session& session, const Input& a, const SvdResults& results);
 void svd_in_core(Worker& worker, const Input& a, const SvdResults& results);
 
-// lstsq() and pinv() compute in double precision, whatever the type of x.
+// lstsq() and pinv() compute in the work_type() of their tolerance.
 struct LstsqResults {
   Matrix x, residuals, rank, s, status;
 };

@@ -3,6 +3,7 @@
 // is.
 #include <algorithm>
 
+#include "base/log.h"
 #include "linalg/cutoff.h"
 #include "linalg/drivers.h"
 #include "linalg/residence.h"
@@ -32,8 +33,17 @@ struct ScaledSvd {
 
   Cutoff cut(const Residence& residence, const Tolerance& tolerance) const {
     const Matrix square = u.rows < vh.columns ? u.t() : vh;
-    return {values, vh.rows, vh.members, tolerance,
-            noise_squares(residence.near(), square, values, tolerance)};
+    Cutoff cutoff(values, vh.rows, vh.members, tolerance,
+                  noise_squares(residence.near(), square, values, tolerance));
+    if (tolerance.arithmetic == DType::float32) {
+      residence.session.note("single precision");
+      if (!residence.session.dry() && std::ranges::count(cutoff.kept, 0) > 0) {
+        warn(
+            "the budgets hold only single precision, which may have dropped singular values that "
+            "the matrix has. Use a budget twice as large.");
+      }
+    }
+    return cutoff;
   }
 
   Matrix u, vh;
@@ -62,7 +72,7 @@ void at_best_site(Session& session, const Input& a,
 // x = V S^+ U^H b, and the residual is b - U U^H b.
 void lstsq(Session& session, const Input& a, const Input& b, const Tolerance& tolerance,
            const LstsqResults& results) {
-  const DType dtype = double_type_of(results.x.dtype);
+  const DType dtype = tolerance.work_type(results.x.dtype);
   const Index rows = b.matrix.rows;
   const Index columns = b.matrix.columns;
   at_best_site(session, a, [&](const Residence& residence, const Chunk& chunk) {
@@ -99,7 +109,8 @@ void lstsq(Session& session, const Input& a, const Input& b, const Tolerance& to
 void pinv(Session& session, const Input& a, const Tolerance& tolerance, const Matrix& x,
           const Matrix& status) {
   at_best_site(session, a, [&](const Residence& residence, const Chunk& chunk) {
-    const ScaledSvd svd(residence, a.of(chunk), double_type_of(x.dtype), tolerance, chunk(status));
+    const ScaledSvd svd(residence, a.of(chunk), tolerance.work_type(x.dtype), tolerance,
+                        chunk(status));
     const Cutoff cutoff = svd.cut(residence, tolerance);
     weigh_rows(residence.near(), svd.vh, cutoff.reciprocals);
     rescale(session, svd.vh, a.of(chunk), svd.vh);

@@ -87,6 +87,8 @@ Usage Session::run_dry(const Driver& driver) {
   return needed;
 }
 
+void Session::allow_sampling(bool at_once) { samples_from_ = at_once ? 0 : tasks_before_sampling; }
+
 void Session::count_dry_task() {
   if (++dry_tasks_ % tasks_between_polls == 0 && control_.should_stop && control_.should_stop()) {
     throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
@@ -94,8 +96,7 @@ void Session::count_dry_task() {
 }
 
 bool Session::samples(Index steps_left, bool are_alike) const {
-  return may_sample_ && dry_tasks_ > tasks_before_sampling &&
-         steps_left > (are_alike ? 2 : sample_count + 1);
+  return dry_tasks_ >= samples_from_ && steps_left > (are_alike ? 2 : sample_count + 1);
 }
 
 void Session::sample(Index first, Index end, Index groups, const std::function<void(Index)>& step) {

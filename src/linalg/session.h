@@ -60,7 +60,7 @@ class Session {
   void adopt(const DryRun& dry_run_result);
 
   // Lets run_dry() leave out steps of repeat(). It then finds only estimates, for no real run.
-  void allow_sampling() { may_sample_ = true; }
+  void allow_sampling(bool at_once);
 
   // Calls step(0) to step(count - 1). A sampling dry run that has grown long calls the first, the
   // last and a few between, and counts those for the rest. So the first or the last step must take
@@ -139,7 +139,7 @@ class Session {
   bool dry_ = true;
   bool sizes_buffers_ = true;  // false in a dry run that is to leave no trace
   bool was_short_ = false;
-  bool may_sample_ = false;
+  Index samples_from_ = size_limit;  // the task of a dry run
   bool has_sampled_ = false;
   Index dry_tasks_ = 0;
   Usage usage_;

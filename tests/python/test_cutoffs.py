@@ -5,6 +5,7 @@ import pytest
 from matrices import adjoint, normal
 from support import KiB
 
+import einfold
 import einfold.numpy as enp
 from einfold import linalg
 
@@ -101,3 +102,12 @@ def test_every_front_end_computes_tiny_single_precision_in_double(rng, options, 
     ):
         assert found.dtype == np.float32
         assert np.linalg.norm(found - expected) < 1e-7 * np.linalg.norm(expected)
+
+
+@pytest.mark.slow
+def test_a_budget_for_only_single_precision_drops_nothing_without_a_word(rng):
+    a = normal(rng, (90, 69), np.float32)
+    options = {"devices": "sim:1", "device_memory": 20 * KiB}
+    with pytest.warns(RuntimeWarning, match="only single precision"):
+        assert linalg.lstsq(np.c_[a, a[:, 0]], a[:, 1], **options)[2] == 69
+    assert "single precision" in einfold.last_report()["methods"]

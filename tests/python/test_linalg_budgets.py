@@ -89,6 +89,15 @@ def test_a_dry_run_of_a_huge_matrix_is_quick(name, order, flops):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("name", "order"), [("eigh", 10**6), ("svd", 10**5)])
+def test_so_is_its_refusal(name, order):
+    start = time.process_time()
+    with pytest.raises(einfold.BudgetError, match="least budget"):
+        linalg.dry_run(name, (order, order), devices="cuda", device_memory="4GiB")
+    assert time.process_time() - start < 1
+
+
+@pytest.mark.slow
 def test_ctrl_c_stops_the_planning_of_a_factorization():
     # A forecast for ranks leaves out no step, and takes many seconds.
     timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))

@@ -80,8 +80,7 @@ class MemberRun {
 
   void run() {
     try {
-      const bool widens_itself = operation() == Operation::lstsq || operation() == Operation::pinv;
-      task_.is_tiny_single() && !widens_itself ? factor_in_double() : factor();
+      task_.is_tiny_single() && !task_.finds_rank() ? factor_in_double() : factor();
       session_.wait();
     } catch (...) {
       session_.abandon();  // work under way may write to codes_

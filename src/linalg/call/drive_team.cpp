@@ -100,6 +100,19 @@ void factor_together(spmd::Team& team, const Task& task, std::span<const Sharded
   }
 }
 
+// The drivers convert operands as they move them, so only the results need wider copies.
+void factor_together_in_double(spmd::Team& team, Task task, std::span<const Sharded> operands,
+                               std::span<const Sharded> results) {
+  const Scope scope(team.session());
+  task.dtype = double_type_of(task.dtype);
+  std::vector<Sharded> wide;
+  for (const Sharded& each : results.first(results.size() - (task.problem.with_status ? 1 : 0))) {
+    wide.push_back(team.deal_columns(double_type_of(each.dtype), each.rows, each.columns).whole);
+  }
+  factor_together(team, task, operands, wide);
+  for (size_t i = 0; i < wide.size(); ++i) team.move(wide[i], results[i]);
+}
+
 void drive_member(spmd::Team& team, const Task& task, std::span<const HeldTensor> tensors,
                   Index position) {
   Session& session = team.session();
@@ -112,7 +125,11 @@ void drive_member(spmd::Team& team, const Task& task, std::span<const HeldTensor
   }
   Index code = 0;
   try {
-    factor_together(team, task, operands, results);
+    if (task.is_tiny_single() && !task.finds_rank()) {
+      factor_together_in_double(team, task, operands, results);
+    } else {
+      factor_together(team, task, operands, results);
+    }
   } catch (const spmd::Failure& failure) {
     if (!task.problem.with_status) fail_member(task, position, failure.code, failure.operand);
     code = failure.code;
@@ -140,7 +157,7 @@ void drive_team(spmd::Team& team, const SharedTask& task, std::span<const Storag
           held_tensor(whole.batch, role, storages.empty() ? Storage{} : storages[tensors.size()]));
     }
   }
-  if (whole.members() >= team.size() || whole.m == 0 || whole.n == 0 || whole.is_tiny_single()) {
+  if (whole.members() >= team.size() || whole.m == 0 || whole.n == 0) {
     return deal_members(team, whole, tensors);
   }
   for (Index position = 0; position < whole.members(); ++position) {

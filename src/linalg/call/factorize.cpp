@@ -14,12 +14,15 @@
 namespace einfold::linalg {
 namespace {
 
+// The dry run of a larger matrix samples from its first step on.
+constexpr Index huge_elements = Index{1} << 32;
+
 // Sampling finds out quickly whether a huge task fits. Only a real run needs every step.
 DryRun run_dry(const Task& task, const Machine& machine, const RunControl& control, bool forecast,
                bool is_for_run) {
   const auto attempt = [&](bool samples) {
     Session session(machine, control, forecast);
-    if (samples) session.allow_sampling();
+    if (samples) session.allow_sampling(task.m * task.n > huge_elements);
     session.run_dry([&] { drive(session, task, {}); });
     return session.dry_run_result();
   };
@@ -56,13 +59,31 @@ DryRun run_dry_or_refuse(const Task& task, Machine& machine, const RunControl& c
   });
 }
 
+// The same, but lstsq and pinv fall back on single precision. Their refusal still names the budget
+// for double, which is the one to trust.
+DryRun run_dry_in_any_precision(Task& task, Machine& machine, const RunControl& control,
+                                bool forecast, bool is_for_run) {
+  const Machine given = machine;
+  try {
+    return run_dry_or_refuse(task, machine, control, forecast, is_for_run);
+  } catch (const Shortage& in_double) {
+    if (!task.finds_rank() || real_type_of(task.dtype) != DType::float32) throw;
+    task.stays_single = true;
+    try {
+      return run_dry_or_refuse(task, machine = given, control, forecast, is_for_run);
+    } catch (const Shortage&) {
+      throw in_double;
+    }
+  }
+}
+
 // A task that is known to fit, and can run on any addresses.
 struct Factorization {
   Factorization(Task checked, const Call& call, bool forecast, bool is_for_run)
       : task(std::move(checked)),
         machine(machine_for(task, call.settings(), forecast)),
         budgets(Budgets::of(machine)),
-        dry_run(run_dry_or_refuse(task, machine, call.control(), forecast, is_for_run)),
+        dry_run(run_dry_in_any_precision(task, machine, call.control(), forecast, is_for_run)),
         report(make_report(outline_of(task, dry_run.usage, budgets))) {}
 
   Task task;

@@ -54,16 +54,18 @@ void refuse(const Task& task, Machine machine, const Shortage& shortage, const T
 }
 
 Tolerance tolerance_of(const Task& task) {
-  const double epsilon = epsilon_of(DType::float64);
+  const DType arithmetic = task.stays_single ? DType::float32 : DType::float64;
+  const double epsilon = epsilon_of(arithmetic);
   const bool is_lstsq = task.problem.operation == Operation::lstsq;
   if (const std::optional<double> rcond = task.problem.rcond) {
     // As in NumPy, whose lstsq is LAPACK's gelsd.
     const bool is_usable = is_lstsq ? *rcond > 0 && *rcond < 1 : *rcond >= 0;
-    return {is_usable ? *rcond : epsilon / 2};
+    return {is_usable ? *rcond : epsilon / 2, 0, arithmetic};
   }
   const auto longer = static_cast<double>(std::max(task.m, task.n));
   const auto shorter = static_cast<double>(std::min(task.m, task.n));
   const auto times = [&](double count, double unit) { return std::min(count, longer) * unit; };
+  if (task.stays_single) return {longer * epsilon, 0, arithmetic};
   // NumPy's pinv has 1e-15, which the SVD's own rounding often exceeds. This is a bound on that.
   const double of_largest = times(is_lstsq ? longer : 16 + (4 * std::sqrt(shorter)), epsilon);
   // Single-precision entries that are sums of hundreds of products are off by up to 5 epsilon.

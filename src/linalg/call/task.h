@@ -22,10 +22,14 @@ struct Task {
   Index m, n;
   std::vector<Role> operands;
   std::vector<Role> results;  // the status is the last, if it is wanted
+  bool stays_single = false;  // lstsq or pinv has no room for double precision
 
   std::string_view name() const;
   std::string title() const;
   Index members() const;
+  bool finds_rank() const {
+    return problem.operation == Operation::lstsq || problem.operation == Operation::pinv;
+  }
 
   // NumPy computes single precision in double. On tiny operands that costs next to nothing.
   bool is_tiny_single() const;

@@ -56,8 +56,10 @@ Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors&
     }
   }
   Tridiagonal result;
-  const auto both = worker.fetch<std::complex<double>>(band.row_range(0, 2), DType::complex128);
-  for (Index i = 0; i < plan.order; ++i) {
+  const bool is_dry = worker.session().dry();
+  std::vector<Scalar> both(is_dry ? 0 : 2 * plan.order);
+  worker.fetch(band.row_range(0, 2), host_matrix(both.data(), DType::complex128, 2, plan.order));
+  for (Index i = 0; i < plan.order && !is_dry; ++i) {
     result.diagonal.push_back(both[2 * i].real());
     result.beside.push_back(both[(2 * i) + 1].real());
   }

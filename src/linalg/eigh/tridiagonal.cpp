@@ -17,8 +17,10 @@ void divide(Index first, Index size, Index leaf, Tridiagonal& matrix, std::vecto
             Index& table_elements) {
   if (size <= leaf) return nodes.push_back({first, size});
   const Index middle = first + (size / 2);
-  matrix.diagonal[middle - 1] -= std::abs(matrix.beside[middle - 1]);
-  matrix.diagonal[middle] -= std::abs(matrix.beside[middle - 1]);
+  if (!matrix.diagonal.empty()) {
+    matrix.diagonal[middle - 1] -= std::abs(matrix.beside[middle - 1]);
+    matrix.diagonal[middle] -= std::abs(matrix.beside[middle - 1]);
+  }
   divide(first, size / 2, leaf, matrix, nodes, table_elements);
   divide(middle, size - (size / 2), leaf, matrix, nodes, table_elements);
   nodes.push_back({first, size, table_elements});
@@ -92,8 +94,9 @@ void merge(Worker& worker, Node& node, double coupling, double tolerance,
 }  // namespace
 
 MergeTree divide_and_conquer(const Plan& plan, Tridiagonal matrix, bool for_vectors) {
+  const bool is_dry = plan.lead().session().dry();  // and then `matrix` is empty
   double largest = 0;
-  for (Index i = 0; i < plan.order; ++i) {
+  for (size_t i = 0; i < matrix.diagonal.size(); ++i) {
     largest = std::max(largest, std::abs(matrix.diagonal[i]) + std::abs(matrix.beside[i]));
   }
   // Scaling by a power of two brings the largest entry near 1, where squares cannot overflow.
@@ -112,15 +115,19 @@ MergeTree divide_and_conquer(const Plan& plan, Tridiagonal matrix, bool for_vect
     tree.leaves = session.allocate_home(real_type_of(plan.dtype), plan.order, plan.leaf);
     tree.tables = session.allocate_home(DType::float64, table_elements, 1);
   }
-  std::vector<Eigenpair> pairs(plan.order);
+  std::vector<Eigenpair> pairs(is_dry ? 0 : plan.order);
   solve_leaves(plan, matrix, tree, pairs);
   for (Node& node : tree.nodes) {
     if (node.is_leaf()) continue;
+    if (is_dry) {
+      merge(plan.lead(), node, 0, tolerance, {}, tree.tables);
+      continue;
+    }
     merge(plan.lead(), node, couplings[node.first + (node.size / 2) - 1], tolerance,
           std::span(pairs).subspan(node.first, node.size), tree.tables);
   }
 
-  if (plan.lead().session().dry()) {
+  if (is_dry) {
     tree.values.resize(plan.order);
     tree.numbers.resize(plan.order);
     return tree;

@@ -59,7 +59,7 @@ std::vector<double> svd(Team& team, const Sharded& a, DType dtype, const Sharded
 void multiply(Team& team, double alpha, const Sharded& a, const Sharded& b, double beta,
               const Sharded& c);
 
-// lstsq() and pinv() compute in double precision, whatever the type of x.
+// lstsq() and pinv() compute in the work_type() of their tolerance.
 struct Fit {
   std::vector<double> residuals;
   Index rank;

@@ -66,7 +66,7 @@ Fit lstsq(Team& team, const Sharded& a, const Sharded& b, const Tolerance& toler
   Session& session = team.session();
   const Scope scope(session);
   screen_right_side(team, b, x.dtype);
-  const DType dtype = double_type_of(x.dtype);
+  const DType dtype = tolerance.work_type(x.dtype);
   const CutSvd cut(team, a, dtype, tolerance);
   const Distributed left = team.deal_rows(dtype, b.rows, b.columns);
   const Sharded projected = team.deal_rows(dtype, cut.u.columns, b.columns).whole;
@@ -83,7 +83,7 @@ Fit lstsq(Team& team, const Sharded& a, const Sharded& b, const Tolerance& toler
 // x = V S^+ U^H
 void pinv(Team& team, const Sharded& a, const Tolerance& tolerance, const Sharded& x) {
   const Scope scope(team.session());
-  const CutSvd cut(team, a, double_type_of(x.dtype), tolerance);
+  const CutSvd cut(team, a, tolerance.work_type(x.dtype), tolerance);
   cut.divide_rows(team.session(), cut.vh, 1);
   multiply(team, 1, cut.vh.h(), cut.u.h(), 0, x);
 }
