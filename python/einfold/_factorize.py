@@ -56,7 +56,7 @@ def _by_triangle(uplo: Any) -> bool:
     if getattr(uplo, "ndim", 0) >= 2 or isinstance(uplo, list):
         raise ValueError(
             "eigh takes one matrix, and its second argument is UPLO. For SciPy's eigh(a, b), take "
-            "x = inv(cholesky(b)) and w, y = eigh(x @ a @ x.conj().T). The vectors are x.conj().T @ y."
+            "x = inv(cholesky(b)).conj().T and w, y = eigh(x.conj().T @ a @ x). Then v = x @ y."
         )
     if not isinstance(uplo, str) or uplo.upper() not in ("L", "U"):
         raise ValueError(f"UPLO is {shown(uplo)}, but must be 'L' or 'U'.")

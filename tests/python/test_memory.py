@@ -181,7 +181,7 @@ def test_two_refusals_mend_two_budgets(size):
         try:
             einfold.plan("i,i->i", (size,), (size,), devices="sim:1", **options)
         except einfold.BudgetError as refusal:
-            options["host_memory" if "fit --host" in str(refusal) else "device_memory"] = (
+            options["host_memory" if "fit host_memory" in str(refusal) else "device_memory"] = (
                 refusal.needed
             )
     check("i,i->i", np.ones(size), np.ones(size), devices="sim:1", **options)

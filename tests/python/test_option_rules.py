@@ -54,11 +54,10 @@ def test_the_table_has_every_option():
 @pytest.mark.parametrize("operation", option_probe.OPERATIONS)
 def test_an_option_is_honoured_refused_or_warned_of(operation, option):
     without, again, given = outcomes_of(operation)[option]
-    flag = "--" + option.replace("_", "-")
-    ignored = [text for text in given["warnings"] if text.startswith(f"{flag} has no effect")]
+    ignored = [text for text in given["warnings"] if text.startswith(f"{option} has no effect")]
     rule = RULES[option][list(option_probe.OPERATIONS).index(operation)]
     if rule == "r":
-        assert given["error"].startswith(flag)
+        assert given["error"].startswith(option)
     elif rule == "w":
         assert len(ignored) == 1
         assert given["result"] == without["result"]

@@ -200,7 +200,7 @@ def test_a_host_functions_error_reaches_the_caller_and_the_next_launch_works():
             lambda x: [write(x)],
             {"tile": (None, None), **budget("sim:1", 32 * KiB)},
             einfold.BudgetError,
-            "larger --device-memory",
+            "larger device_memory",
         ),
     ],
 )

@@ -483,6 +483,7 @@ def element(value: Any, dtype: np.dtype[Any]) -> Any:
         if np.can_cast(value.dtype, dtype, "safe" if dtype.kind in "iu" else "same_kind"):
             return value.astype(dtype, copy=False)  # it fits, so it need not be computed yet
         value = value._value()
+    check_plain(value)
     cell = np.empty(1, dtype)
     cell.fill(value)
     return cell[0]
