@@ -44,16 +44,6 @@ mutable struct CStore
     permuted_chunks::Vector{Int64}
 end
 
-function CStore(tensor::Tensor)
-    chunks = tensor.owner.chunks[tensor.strides]
-    store = CStore(fieldoffset(CStore, 7),
-                   @cfunction(read_box, Cint, (Ref{CStore}, Ptr{Int64}, Ptr{Int64}, Ptr{Cvoid})),
-                   @cfunction(write_box, Cint, (Ref{CStore}, Ptr{Int64}, Ptr{Int64}, Ptr{Cvoid})),
-                   C_NULL, pointer(chunks), pointer(tensor.owner.identity), tensor, chunks)
-    store.user_data = pointer_from_objref(store)
-    store
-end
-
 # Calls `use` with the array, the box's ranges in it, and a view of the library's buffer of that size.
 function with_box(use, store::CStore, origin, extents, data)::Cint
     task = current_task()
@@ -84,4 +74,15 @@ end
 # The array gets a copy, which it may keep.
 write_box(store, origin, extents, data) = with_box(store, origin, extents, data) do array, ranges, box
     array[ranges...] = unwrapped(Array(box))
+end
+
+# After the callbacks, which @cfunction looks up as this is defined.
+function CStore(tensor::Tensor)
+    chunks = tensor.owner.chunks[tensor.strides]
+    store = CStore(fieldoffset(CStore, 7),
+                   @cfunction(read_box, Cint, (Ref{CStore}, Ptr{Int64}, Ptr{Int64}, Ptr{Cvoid})),
+                   @cfunction(write_box, Cint, (Ref{CStore}, Ptr{Int64}, Ptr{Int64}, Ptr{Cvoid})),
+                   C_NULL, pointer(chunks), pointer(tensor.owner.identity), tensor, chunks)
+    store.user_data = pointer_from_objref(store)
+    store
 end
