@@ -105,9 +105,9 @@ void Session::sample(Index first, Index end, Index groups, const std::function<v
   for (Index group = 0; group < groups; ++group) {
     const Index begin = share_begin(count, groups, group);
     const Index size = share_begin(count, groups, group + 1) - begin;
-    const Figures before = std::exchange<Figures>(usage_, {});
+    const auto before = std::exchange<Figures>(usage_, {});
     step(first + begin + ((size - (group % 2)) / 2));
-    const Figures one = std::exchange<Figures>(usage_, before);
+    const auto one = std::exchange<Figures>(usage_, before);
     usage_.Figures::add(one, static_cast<double>(size));
   }
   step(end - 1);

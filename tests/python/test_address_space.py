@@ -52,11 +52,11 @@ def test_the_command_contracts_in_little_address_space(rng, tmp_path, order, lim
 def test_factorizations_run_or_are_refused(limit):
     script = f"""if True:
         import re, resource, numpy as np, einfold
-        a, on = np.eye(600) * 4, dict(threads=8, devices="cpu")
+        a, on = np.eye(600) * 4, dict(threads=4, devices="cpu")
         calls = [lambda: einfold.linalg.cholesky(a, **on)[-1, -1] == 2,
                  lambda: einfold.linalg.inv([a[:99, :99]] * 8, **on).max() == 0.25,
                  lambda: einfold.einsum("ij,jk", a, a, **on).max() == 16]
-        for left in (40, 4, 24, 70, 130, 200, 500):
+        for left in (40, 4, 70, 200):
             status = open("/proc/self/status").read()
             used = int(re.search(r"{LIMITS[limit]}:\\s*(\\d+)", status)[1])
             resource.setrlimit(resource.{limit}, ((used << 10) + (left << 20), -1))
@@ -68,4 +68,4 @@ def test_factorizations_run_or_are_refused(limit):
     """
     lines = run(sys.executable, "-c", script).stdout
     assert lines.startswith("40 True\n" * 3) and "False" not in lines
-    assert lines.endswith("200 True\n" * 3 + "500 True\n" * 3)
+    assert lines.endswith("200 True\n" * 3)

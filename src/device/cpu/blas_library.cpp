@@ -24,6 +24,7 @@ constexpr Index blas_start_bytes = 96 * MiB;
 std::atomic<void*> blas_handle = nullptr;
 std::atomic<int> leased_threads = 0;
 int raising_leases = 0;
+void (*set_blas_threads)(int) = nullptr;
 
 ForkSafeMutex& blas_mutex() {
   static auto* const mutex = new ForkSafeMutex;
@@ -71,12 +72,6 @@ Function* function_in(void* handle, const char* name) {
   return reinterpret_cast<Function*>(found);
 }
 
-void set_blas_threads(void* handle, int count) {
-  static auto* const set = function_in<decltype(scipy_openblas_set_num_threads64_)>(
-      handle, "scipy_openblas_set_num_threads64_");
-  set(count);
-}
-
 // The library keeps its buffers, so after this a lone caller needs no more room.
 void map_first_buffer(void* handle) {
   constexpr Index order = 128;  // smaller problems may do without a buffer
@@ -110,7 +105,8 @@ void load_blas() {
   if (loaded.handle == nullptr) {
     fail_setup("OpenBLAS could not be loaded: ", loaded.failure, "\n  Install einfold again.");
   }
-  set_blas_threads(loaded.handle, 1);
+  set_blas_threads = function_in<void(int)>(loaded.handle, "scipy_openblas_set_num_threads64_");
+  set_blas_threads(1);
   map_first_buffer(loaded.handle);
   blas_handle = loaded.handle;
 }
@@ -143,14 +139,14 @@ BlasLease::BlasLease(int wanted, Threads whose) : threads_(wanted) {
   raises_ = whose == Threads::its_own && threads_ > 1;
   if (!raises_) return;
   const std::scoped_lock lock(blas_mutex());
-  if (raising_leases++ == 0) set_blas_threads(blas_handle, threads_);
+  if (raising_leases++ == 0) set_blas_threads(threads_);
 }
 
 BlasLease::~BlasLease() {
   leased_threads -= threads_;
   if (!raises_) return;
   const std::scoped_lock lock(blas_mutex());
-  if (--raising_leases == 0) set_blas_threads(blas_handle, 1);
+  if (--raising_leases == 0) set_blas_threads(1);
 }
 
 }  // namespace einfold::cpu

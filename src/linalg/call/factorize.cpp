@@ -66,13 +66,14 @@ DryRun run_dry_in_any_precision(Task& task, Machine& machine, const RunControl& 
   const Machine given = machine;
   try {
     return run_dry_or_refuse(task, machine, control, forecast, is_for_run);
-  } catch (const Shortage& in_double) {
+  } catch (const Shortage&) {
+    const std::exception_ptr in_double = std::current_exception();
     if (!task.finds_rank() || real_type_of(task.dtype) != DType::float32) throw;
     task.stays_single = true;
     try {
       return run_dry_or_refuse(task, machine = given, control, forecast, is_for_run);
     } catch (const Shortage&) {
-      throw in_double;
+      std::rethrow_exception(in_double);
     }
   }
 }
