@@ -54,6 +54,11 @@ double remote_share(const Distribution& distribution, const Grid& grid, const Sh
   return largest;
 }
 
+// A cell's program adds to its output through beta, in the work type, and never in bool.
+bool cells_can_add(const SpreadJob& job, DType sum) {
+  return !job.durable && !job.strips_exponent && sum == job.job.work_type && sum != DType::boolean;
+}
+
 }  // namespace
 
 PhaseModel::PhaseModel(const SpreadJob& job, std::span<const Distribution> tensors,
@@ -200,10 +205,8 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
   const bool summed = is_summed(grid, false) || job_.strips_exponent;
   const bool to_file = job_.durable || (output_ != nullptr && output_->layout == Layout::shared);
   const bool in_file = to_file && !summed && (job_.durable || !job_.output_waits);
-  // A cell's program adds to its output through beta, in the work type, and never in bool.
   const DType total = sum_type_of(grid, target);
-  const bool can_add = !job_.durable && !job_.strips_exponent && total == job_.job.work_type &&
-                       total != DType::boolean;
+  const bool can_add = cells_can_add(job_, total);
   const bool writes_target = in_file || (locality.remote.back() == 0 && (!summed || can_add));
   const bool keeps_sum = summed && can_add && !writes_target && waves > 1 &&
                          std::ranges::none_of(labels_, moves) && grid.is_aligned();
