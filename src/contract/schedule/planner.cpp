@@ -159,8 +159,11 @@ class Planner {
     std::optional<Schedule> spilled;
     std::exception_ptr refusal;
     if (budgeted_ && wanted != limit && largest_result(job_.expression, first_) > limit) {
+      SearchGoal through_scratch = goal(wanted, search_.seconds ? 0.5 : 1);
+      through_scratch.model.per_element *=
+          machine_.rates.memory_bandwidth / machine_.rates.file_bandwidth;
       try {
-        spilled = in_steps(with_kept_slices(goal(wanted, search_.seconds ? 0.5 : 1)), true);
+        spilled = in_steps(with_kept_slices(through_scratch), true);
       } catch (const BudgetError&) {
         refusal = std::current_exception();
       }
