@@ -12,7 +12,7 @@ from pathlib import Path
 from measure import has_gpu
 
 GPU_SUITES = ("pairwise", "products", "networks")
-SUITES = (*GPU_SUITES, "calls", "cpu")
+SUITES = (*GPU_SUITES, "calls", "new_shapes", "cpu")
 
 
 def run(name: str, arguments: argparse.Namespace) -> str:

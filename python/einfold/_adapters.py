@@ -62,6 +62,14 @@ class Adapter:
         """Integers or buffers, for arrays that have layouts."""
         return arrays
 
+    def export_plain(self, arrays: Sequence[Any]) -> Sequence[object] | None:
+        """What `_core.plan_plain` takes, if all arrays are this library's and none is special."""
+        return None
+
+    def plain_result(self, shape: tuple[int, ...], dtype: str, like: Any) -> tuple[Any, Any, int]:
+        """For such arrays: a new result, its address or buffer, and the stream to work in."""
+        raise NotImplementedError
+
     def gpu(self, array: Any) -> int | None:
         kind, ordinal = array.__dlpack_device__()
         return None if kind in _HOST_DLPACK_TYPES else int(ordinal)
@@ -137,6 +145,16 @@ class _NumPy(_Flagged):
             for x in arrays
         ]
         return tuple(layouts)
+
+    def export_plain(self, arrays: Sequence[Any]) -> Sequence[object] | None:
+        for array in arrays:
+            if type(array) is not np.ndarray:
+                return None
+        return arrays
+
+    def plain_result(self, shape: tuple[int, ...], dtype: str, like: Any) -> tuple[Any, Any, int]:
+        result = np.empty(shape, dtype)
+        return result, result, 0
 
     def gpu(self, array: Any) -> int | None:
         return None
@@ -217,6 +235,12 @@ def _is_recording(torch: Any) -> bool:
     return bool(core._is_tracing())
 
 
+def _plain_tensor_types(torch: Any) -> tuple[type, ...]:
+    """The types whose tensors hold nothing but their values. While torch traces, there are none."""
+    is_traced = _may_transform(torch) or _is_recording(torch)
+    return () if is_traced else (torch.Tensor, torch.nn.Parameter)
+
+
 class _Torch(Adapter):
     has_strides = True
 
@@ -256,8 +280,7 @@ class _Torch(Adapter):
 
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
         torch = sys.modules["torch"]
-        is_traced = _may_transform(torch) or _is_recording(torch)
-        plain = () if is_traced else (torch.Tensor, torch.nn.Parameter)
+        plain = _plain_tensor_types(torch)
         layouts = [
             (x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg())
             if type(x) in plain
@@ -270,6 +293,19 @@ class _Torch(Adapter):
 
     def addresses(self, arrays: Sequence[Any]) -> Sequence[object]:
         return [array.data_ptr() for array in arrays]
+
+    def export_plain(self, arrays: Sequence[Any]) -> Sequence[object] | None:
+        torch = sys.modules["torch"]
+        plain = _plain_tensor_types(torch)
+        for x in arrays:
+            if type(x) not in plain or (x.requires_grad and torch.is_grad_enabled()) or x.is_neg():
+                return None
+        to_dlpack = torch.utils.dlpack.to_dlpack
+        return [self.export(x) if x.is_conj() else to_dlpack(x) for x in arrays]
+
+    def plain_result(self, shape: tuple[int, ...], dtype: str, like: Any) -> tuple[Any, Any, int]:
+        result = self.empty(shape, dtype, like)
+        return result, result.data_ptr(), self.stream(like.get_device()) if like.is_cuda else 0
 
     def gpu(self, array: Any) -> int | None:
         return array.get_device() if array.is_cuda else None

@@ -35,7 +35,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **keywords: Any) -> Any:
     of_a, of_b = _axes(of_a, len(left), "a"), _axes(of_b, len(right), "b")
     if [left[axis] for axis in of_a] != [right[axis] for axis in of_b]:
         raise ValueError(f"the axes {of_a} of shape {left} and {of_b} of shape {right} differ.")
-    # Subscripts as text take einsum's fast path when the call repeats.
+    # Subscripts as text take einsum's fast path.
     letters = [chr(0x100 + number) for number in range(len(left) + len(right))]
     for axis, partner in zip(of_a, of_b, strict=True):
         letters[len(left) + partner] = letters[axis]

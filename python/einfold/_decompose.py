@@ -40,7 +40,7 @@ def _decomposition(subscripts: Any, keywords: dict[str, Any]) -> _core.Decomposi
 
 def _new_factor(call: CallArrays, shape: list[int], strides: list[int], dtype: str) -> Any:
     """With its axes in the order of `strides`, where the array library has views."""
-    if not call.adapter.has_strides:
+    if not call.adapter.has_strides or strides == sorted(strides, reverse=True):
         return call.new_result(tuple(shape), dtype, "C")
     axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
     stored = call.new_result(tuple(shape[axis] for axis in axes), dtype, "C")

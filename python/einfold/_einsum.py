@@ -2,7 +2,6 @@
 
 import functools
 import json
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,12 +17,11 @@ from einfold._errors import TracedError, in_keywords, shown
 from einfold._options import dtype_name, file_name, may_overwrite, merged, to_core
 from einfold._overrides import override_of
 from einfold._paths import Path, cotengra_tree, described, follow, is_shape, linear_path, shape_of
-from einfold._repeat import MOST_REMEMBERED_BYTES, Repeat, Repeats, signature
+from einfold._plain import plain_einsum
+from einfold._repeat import Repeat, signature
 from einfold._report import latest
 from einfold._subscripts import check_numpy_range, split_arguments
 from einfold._terms import Terms
-
-_repeats = Repeats()
 
 
 def _checked_order(order: str | None) -> str:
@@ -133,13 +131,11 @@ def einsum(
         return uncompiled(einsum)(*arguments, out=out, order=order, optimize=optimize, **options)
     order = "K" if type(order) is str and order == "K" else _checked_order(order)
     values = merged(options)
-    key = None
     is_plain = out is None and type(optimize) in (bool, str) and order != "F"
-    if is_plain and arguments and type(arguments[0]) is str:
-        key = signature(arguments[1:], values)
-        if repeat := _repeats.get((arguments[0], order, optimize, key)):
-            result, latest.report = repeat(arguments[1:])
-            return result
+    if is_plain and len(arguments) > 1 and type(arguments[0]) is str:
+        result = plain_einsum(arguments[0], arguments[1:], order, values)
+        if result is not None:
+            return _with_exponent(result) if values else result
     if override := override_of("einsum", arguments):
         return override(*arguments, out=out, order=order, optimize=optimize, **options)
     if (comm := comm_of(values, (*arguments, out))) is not None:
@@ -153,7 +149,6 @@ def einsum(
     core_options = to_core(values)
     if "dtype" in values:
         operands = [_castable(operand, values) for operand in operands]
-        key = key if all(map(operator.is_, operands, arguments[1:])) else None
     try:
         call = CallArrays(operands, out)
     except TracedError as traced:
@@ -163,14 +158,6 @@ def einsum(
     if out is None:
         planned = _core.plan(subscripts, call.operands, core_options, None)
         result = _run_into_new(planned, call, planned.result(), order, subscripts)
-        if (
-            key
-            and "strip_exponent" not in values
-            and call.adapter.is_contiguous(result, "C")
-            and planned.total_bytes() <= MOST_REMEMBERED_BYTES
-            and Repeat.suits(call, operands)
-        ):
-            _repeats.remember((arguments[0], order, optimize, key), Repeat(planned, call))
     else:
         plan_for = functools.partial(_core.plan, subscripts, call.operands, core_options)
         result = _run_into(plan_for, call, out)
@@ -211,10 +198,9 @@ class Plan:
         handle = None if out is None else exported(out)
         self._plan = _core.plan(subscripts, inputs, self._options, handle)
         self._result = self._plan.result()
-        self._repeats = Repeats()
         key = signature(operands, {}) if out is None and "strip_exponent" not in values else None
-        if key and Repeat.suits(call, operands):
-            self._repeats.remember(key, Repeat(self._plan, call))
+        is_repeated = key and Repeat.suits(call, operands)
+        self._repeats = {key: Repeat(self._plan, call)} if is_repeated else {}
 
     @property
     def report(self) -> dict[str, Any]:
@@ -325,5 +311,4 @@ def load_plan(file: str | os.PathLike[str], **options: Any) -> Plan:
 
 def release_memory() -> None:
     """Free the device memory, pinned memory and plans that are kept between calls."""
-    _repeats.clear()
     _core.release_memory()

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import random
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -176,6 +177,7 @@ class _Repeated:
 
 
 _repeated: dict[Hashable, _Repeated] = {}
+_evictions = random.Random(0)
 
 
 def _find_repeated(
@@ -251,7 +253,8 @@ def _run(
     may_repeat = key is not None and is_plain and all(0 not in x.shape for x in results)
     if may_repeat and Repeat.suits(call, operands):
         if len(_repeated) >= _MOST_REPEATED:
-            _repeated.clear()
+            # A random one, so that a loop over a few more shapes still finds most of them.
+            _repeated.pop(_evictions.choice([*_repeated]), None)
         cached = problem.repeated(call.operands, handles, core_options)
         _repeated[key] = _Repeated(cached, call, results)
     return [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in results]

@@ -1,4 +1,4 @@
-"""The fast path for a small call that differs from an earlier one only in its addresses."""
+"""The fast path for a plan or a factorization whose call differs only in its addresses."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -8,11 +8,6 @@ from einfold._adapters import ADAPTER_OF_TYPE
 from einfold._call_arrays import CallArrays
 from einfold._collective import is_collective
 from einfold._options import as_text
-
-_CAPACITY = 256
-
-# A cached plan runs without a check of the free memory, so only small ones are cached.
-MOST_REMEMBERED_BYTES = 64 * 2**20
 
 
 def signature(operands: Sequence[Any], values: Mapping[str, Any]) -> Hashable:
@@ -49,10 +44,3 @@ class Repeat:
         stream = 0 if self._gpu is None else adapter.stream(self._gpu)
         report = self._plan.run_at(adapter.addresses((*operands, result)), stream)
         return adapter.finish(result), report
-
-
-class Repeats(dict[Hashable, Repeat]):
-    def remember(self, key: Hashable, repeat: Repeat) -> None:
-        if len(self) >= _CAPACITY:
-            self.clear()
-        self[key] = repeat

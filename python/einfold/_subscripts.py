@@ -45,7 +45,7 @@ def _from_lists(lists: list[Any], has_output: bool) -> _core.Subscripts:
     return subscripts
 
 
-def _from_text(text: str) -> _core.Subscripts:
+def from_text(text: str) -> _core.Subscripts:
     try:
         return _core.Subscripts(text)
     except TypeError:
@@ -70,9 +70,9 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[_core.Subscripts, Sequenc
         raise ValueError("einsum needs subscripts and at least one operand.")
     first = arguments[0]
     if isinstance(first, str):
-        return _from_text(first), arguments[1:]
+        return from_text(first), arguments[1:]
     if isinstance(first, bytes):
-        return _from_text(first.decode()), arguments[1:]
+        return from_text(first.decode()), arguments[1:]
     has_output = len(arguments) % 2 == 1
     lists = [*arguments[1::2], *([arguments[-1]] if has_output else [])]
     return _from_lists(lists, has_output), arguments[:-1:2]

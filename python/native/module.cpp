@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -94,18 +95,64 @@ Report run_at(const Plan& plan, const nb::sequence& sources, std::uintptr_t stre
   return plan.run(all.first(all.size() - 1), all.back(), control_in(stream));
 }
 
-// The plan's peak memory, and the result's own.
-double total_bytes(const Plan& plan) {
-  auto result = static_cast<double>(size_of(plan.result().dtype));
-  for (const std::int64_t extent : plan.result().shape) result *= static_cast<double>(extent);
-  return result + plan.report().peak_host_bytes + plan.report().peak_device_bytes;
+// os.environ is slower, and misses putenv().
+const char* configured_text() {
+  const char* text = std::getenv("EINFOLD_CONFIG");
+  return text == nullptr ? "" : text;
 }
 
-// All that a plan depends on beside the arguments. os.environ is slower, and misses putenv().
-nb::bytes configuration() {
-  const char* text = std::getenv("EINFOLD_CONFIG");
-  return nb::bytes(text == nullptr ? "" : text);
+// Whether the tensor is dense, with its last axis fastest or with its first.
+bool is_dense(const Tensor& tensor, bool first_is_fastest) {
+  const size_t rank = tensor.strides.size();
+  std::int64_t dense = 1;
+  for (size_t i = 0; i < rank; ++i) {
+    const size_t axis = first_is_fastest ? i : rank - 1 - i;
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != dense) return false;
+    dense *= tensor.shape[axis];
+  }
+  return true;
 }
+
+// A contraction of arrays that need no preparation, into a new array in C order.
+struct PlainCall {
+  Tensors operands;
+  Plan plan;
+
+  // `out` is a buffer or an address.
+  Report run(nb::handle out, std::uintptr_t stream) const {
+    std::optional<Buffer> buffer;
+    void* address = nb::isinstance<nb::int_>(out) ? PyLong_AsVoidPtr(out.ptr())
+                                                  : buffer.emplace(out, PyBUF_SIMPLE).view().buf;
+    std::vector<const void*> addresses(operands.all().size());
+    std::ranges::transform(operands.all(), addresses.begin(), &Tensor::data);
+    const WithoutGil unlocked;
+    return plan.run(addresses, address, control_in(stream));
+  }
+};
+
+// Returns the call with its result's shape and type. Returns None if the call may be collective, if
+// an array needs preparation, or if the result is to follow operands that are all in Fortran's
+// order.
+nb::object plan_plain(const Subscripts& subscripts, const nb::sequence& sources,
+                      const Options& options, bool follows_operands) {
+  if (std::strstr(configured_text(), "--comm") != nullptr) return nb::none();
+  std::optional<Tensors> operands = Tensors::of_plain(sources);
+  if (!operands) return nb::none();
+  Plan plan = make_plan(subscripts, *operands, options, nb::none());
+  const auto are_all_dense = [&](bool first_is_fastest) {
+    return std::ranges::all_of(
+        operands->all(), [&](const Tensor& tensor) { return is_dense(tensor, first_is_fastest); });
+  };
+  if (follows_operands && plan.result().shape.size() > 1 && are_all_dense(true) &&
+      !are_all_dense(false))
+    return nb::none();
+  const nb::object shape = shape_in_python(plan.result());
+  const auto dtype = name_of(plan.result().dtype);
+  return nb::make_tuple(PlainCall{std::move(*operands), std::move(plan)}, shape, dtype);
+}
+
+// All that a plan depends on beside the arguments.
+nb::bytes configuration() { return nb::bytes(configured_text()); }
 
 void bind_inputs(nb::module_& module) {
   using Term = Subscripts::Term;
@@ -175,8 +222,10 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
       .def("save_html",
            [](const Plan& plan, const nb::bytes& path) { plan.save_html(path.c_str()); })
       .def("run", run_plan)
-      .def("run_at", run_at)
-      .def("total_bytes", total_bytes);
+      .def("run_at", run_at);
+
+  nb::class_<PlainCall>(module, "PlainCall").def("run", &PlainCall::run);
+  module.def("plan_plain", plan_plain);
 
   module.def("plan", make_plan, "subscripts"_a, "operands"_a, "options"_a, "out"_a.none());
   module.def("describe_result",

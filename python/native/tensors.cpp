@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <numeric>
@@ -54,6 +55,16 @@ Code code_of_format(std::string_view format) {
   if (among("BHILQ")) return Code::UInt;
   if (among("efd")) return Code::Float;
   reject_type("'" + std::string(format) + "'");
+}
+
+// NumPy puts a prefix before the format of an array that is unaligned or byte-swapped.
+bool is_plain(const Py_buffer& view) {
+  std::string_view format = view.format;
+  if (format.starts_with('Z')) format.remove_prefix(1);
+  return format.size() == 1 &&
+         std::string_view("dflqiehbLQIHB?").find(format[0]) != std::string::npos &&
+         std::all_of(view.strides, view.strides + view.ndim,
+                     [&](Py_ssize_t stride) { return (stride & (view.itemsize - 1)) == 0; });
 }
 
 Tensor from_buffer(const Py_buffer& view) {
@@ -168,8 +179,34 @@ void Tensors::add(nb::handle source, bool is_output) {
   }
 }
 
+std::optional<Tensors> Tensors::of_plain(const nb::sequence& sources) {
+  Tensors made;
+  made.tensors_.reserve(nb::len(sources));
+  made.buffers_.reserve(made.tensors_.capacity());
+  for (const nb::handle source : sources) {
+    if (PyObject_CheckBuffer(source.ptr()) == 0) {
+      made.add(source, false);
+    } else {
+      try {
+        made.buffers_.emplace_back(source, PyBUF_RECORDS_RO);
+      } catch (const nb::python_error&) {
+        return std::nullopt;  // such as dates, which have no buffer format
+      }
+      if (!is_plain(made.buffers_.back().view())) return std::nullopt;
+      made.tensors_.push_back(from_buffer(made.buffers_.back().view()));
+    }
+    const Tensor& first = made.tensors_.front();
+    const Tensor& last = made.tensors_.back();
+    if (last.place != first.place || last.device != first.device) return std::nullopt;
+  }
+  return made;
+}
+
 nb::object shape_in_python(const Tensor& tensor) {
-  nb::tuple shape(nb::cast(tensor.shape));
+  nb::object shape = nb::steal(PyTuple_New(std::ssize(tensor.shape)));
+  if (!shape) throw nb::python_error();
+  for (Py_ssize_t axis = 0; axis < std::ssize(tensor.shape); ++axis)
+    PyTuple_SetItem(shape.ptr(), axis, nb::int_(tensor.shape[axis]).release().ptr());
   if (!tensor.is_block()) return shape;
   nb::object block = nb::module_::import_("einfold._blocks").attr("BlockShape")(shape);
   block.attr("whole") = tensor.whole_shape;

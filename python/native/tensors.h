@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -39,6 +40,10 @@ class Tensors {
   // Alone in a list, it stands for its complex conjugate.
   // A block is the list [source, whole shape, origin].
   void add(nanobind::handle source, bool is_output);
+
+  // Arrays that need no copy and are all in one place, as buffers or as for add(). Otherwise
+  // nothing.
+  static std::optional<Tensors> of_plain(const nanobind::sequence& sources);
 
   const std::vector<Tensor>& all() const { return tensors_; }
 

@@ -2,8 +2,10 @@
 #include "array/context.h"
 #include "base/errors.h"
 #include "contract/contraction.h"
+#include "contract/small_plan.h"
 #include "einfold/einfold.hpp"
 #include "linalg/call/factorize.h"
+#include "machine/recent_machine.h"
 #include "runtime/plan_cache.h"
 #include "store/pending_file.h"
 
@@ -70,6 +72,8 @@ Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands,
 
 void release_memory() {
   PlanCache<Compiled>::instance().clear();
+  forget_patterns();
+  forget_recent_machines();
   linalg::forget_plans();
   arrays::forget_contexts();
   release_idle_queues();

@@ -16,32 +16,39 @@ bool follows(const Axis& outer, const Axis& inner) {
 }  // namespace
 
 Axes simplify(std::span<const Axis> axes) {
-  Axes sorted;
-  for (const Axis& axis : axes) {
-    if (axis.extent != 1) sorted.push_back(axis);
-  }
   // An inner axis has the smaller strides, so it is in place before the axis that extends it.
-  std::ranges::stable_sort(sorted, {}, [](const Axis& axis) {
+  const auto strides = [](const Axis& axis) {
     return std::array{std::abs(axis.c), std::abs(axis.a), std::abs(axis.b)};
-  });
+  };
   Axes fused;
-  for (const Axis& axis : sorted) {
+  fused.reserve(axes.size());
+  for (const Axis& axis : axes) {
+    if (axis.extent != 1)
+      fused.insert(std::ranges::upper_bound(fused, strides(axis), {}, strides), axis);
+  }
+  auto end = fused.begin();
+  for (const Axis& axis : fused) {
     const auto inner =
-        std::ranges::find_if(fused, [&](const Axis& other) { return follows(axis, other); });
-    if (inner == fused.end()) {
-      fused.push_back(axis);
+        std::find_if(fused.begin(), end, [&](const Axis& other) { return follows(axis, other); });
+    if (inner == end) {
+      *end++ = axis;
     } else {
       inner->extent *= axis.extent;
     }
   }
+  fused.erase(end, fused.end());
   if (count_of(fused) > max_axes) fail_internal("a kernel has ", fused.size(), " axes");
   return fused;
 }
 
 void sort_by_stride(Axes& axes, StrideOf tensor) {
-  std::ranges::stable_sort(axes, {}, [&](const Axis& axis) {
+  const auto stride = [&](const Axis& axis) {
     return axis.*tensor == 0 ? size_limit : std::abs(axis.*tensor);
-  });
+  };
+  // An insertion sort is stable, and unlike std::stable_sort allocates nothing.
+  for (auto next = axes.begin(); next != axes.end(); ++next)
+    std::rotate(std::ranges::upper_bound(axes.begin(), next, stride(*next), {}, stride), next,
+                next + 1);
 }
 
 Index volume_of(std::span<const Axis> axes) {

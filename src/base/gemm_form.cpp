@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 namespace einfold {
@@ -33,7 +34,9 @@ std::optional<GemmForm> fit(const Axis& m, const Axis& n, const Axis& k, bool sw
 // Among the axes of m, of n or of k, only the longest and those of unit stride are worth trying.
 template <class HasRole>
 std::vector<int> candidates(std::span<const Axis> axes, const HasRole& has_role) {
-  std::vector<int> chosen{no_axis};
+  std::vector<int> chosen;
+  chosen.reserve(axes.size() + 1);
+  chosen.push_back(no_axis);
   int longest = no_axis;
   for (int i = 0; i < count_of(axes); ++i) {
     if (!has_role(axes[i])) continue;
@@ -57,15 +60,17 @@ GemmForm find_gemm_form(std::span<const Axis> axes) {
 
   GemmForm best;
   std::array used{no_axis, no_axis, no_axis};
-  for (const int m : ms) {
-    for (const int n : ns) {
-      for (const int k : ks) {
+  // The longest axes come last, so going backwards rules out most forms by their size alone.
+  for (const int m : std::views::reverse(ms)) {
+    for (const int n : std::views::reverse(ns)) {
+      for (const int k : std::views::reverse(ks)) {
+        const Index volume = axis_at(m).extent * axis_at(n).extent * axis_at(k).extent;
+        if (volume == 1 || volume < best.m * best.n * best.k) continue;
         auto form = fit(axis_at(m), axis_at(n), axis_at(k), false);
         if (!form) form = fit(axis_at(n), axis_at(m), axis_at(k), true);
-        if (form && form->m * form->n * form->k > best.m * best.n * best.k) {
-          best = *form;
-          used = {m, n, k};
-        }
+        if (!form) continue;
+        best = *form;
+        used = {m, n, k};
       }
     }
   }

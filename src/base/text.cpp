@@ -53,7 +53,13 @@ std::string format_seconds(double seconds) {
 }
 
 std::string format_shape(std::span<const Index> shape) {
-  return concat("(", join(shape, ", "), shape.size() == 1 ? ",)" : ")");
+  std::string text = "(";
+  for (const Index extent : shape) {
+    if (text.size() > 1) text += ", ";
+    text += std::to_string(extent);
+  }
+  text += shape.size() == 1 ? ",)" : ")";
+  return text;
 }
 
 std::string counted(Index count, std::string_view noun) {

@@ -7,8 +7,8 @@
 #include "contract/checkpoint/checkpoint.h"
 #include "contract/run/rescaling.h"
 #include "contract/schedule/planner.h"
+#include "contract/small_plan.h"
 #include "runtime/aliasing.h"
-#include "runtime/plan_cache.h"
 
 namespace einfold {
 namespace {
@@ -36,14 +36,8 @@ std::optional<Tree> given_tree(const Einsum& einsum, const std::string& checkpoi
 
 PlanKey key_of(const Call& call, const Einsum& einsum) {
   const auto& [subscripts, operands, out, earlier, is_run] = einsum;
-  PlanKey key(call.settings().key);
-  key.add(subscripts.labels_are_characters, subscripts.output.has_value(), out != nullptr,
-          earlier != nullptr, update_of(call.control()));
-  key.add(subscripts.inputs);
-  key.add(subscripts.path);
-  if (subscripts.output) key.add(*subscripts.output);
-  key.add(subscripts.names);
-  key.add(subscripts.sliced);
+  PlanKey key = einfold::key_of(call.settings(), subscripts);
+  key.add(out != nullptr, earlier != nullptr, update_of(call.control()));
   if (earlier != nullptr) {
     key.add(earlier->job.keeps_slices);
     key.add(earlier->tree.sliced);
@@ -61,7 +55,8 @@ PlanKey key_of(const Call& call, const Einsum& einsum) {
 
 std::shared_ptr<const Compiled> Compiled::find_or_make(const Call& call, const Einsum& einsum) {
   const PlanKey key = key_of(call, einsum);
-  std::shared_ptr<const Compiled> compiled = PlanCache<Compiled>::instance().find(key);
+  auto& cache = PlanCache<Compiled>::instance();
+  std::shared_ptr<const Compiled> compiled = cache.find(key);
   // The key does not record whether the output file is also an operand.
   const bool to_file = einsum.out != nullptr && is_named_file(*einsum.out);
   if (compiled && compiled->still_fits() &&
@@ -69,56 +64,68 @@ std::shared_ptr<const Compiled> Compiled::find_or_make(const Call& call, const E
     return compiled;
   }
   compiled = std::make_shared<const Compiled>(call, einsum);
-  PlanCache<Compiled>::instance().insert(key, compiled);
+  compiled->is_small() ? cache.offer(key, compiled) : cache.insert(key, compiled);
   return compiled;
 }
 
 Compiled::Compiled(const Call& call, const Einsum& einsum)
-    : forecast_(std::ranges::any_of(einsum.operands, is_description)) {
+    : forecast_(std::ranges::any_of(einsum.operands, is_description)),
+      update_(update_of(call.control())) {
   const TraceSpan span("plan", "plan");
-  const Settings& settings = call.settings();
-  Request request = make_request(einsum.subscripts, einsum.operands, einsum.out, settings,
-                                 update_of(call.control()), einsum.is_run);
-  result_ = layout_of(request.result);
+  if (std::optional<SmallPlan> small = plan_small(call, einsum)) {
+    result_ = std::move(small->result);
+    report_ = std::move(small->report);
+    replay_.emplace(small->program, *small->machine);
+  } else {
+    use_planner(call, einsum);
+  }
+  layouts_.reserve(einsum.operands.size());
   std::ranges::transform(einsum.operands, std::back_inserter(layouts_), layout_of);
+  footprints_.reserve(layouts_.size() + 1);
   for (int i = 0; i <= count_of(layouts_); ++i) {
     const Tensor& tensor = i < count_of(layouts_) ? layouts_[i] : result_;
-    spans_.push_back(tensor.place == Place::file ? Reach{} : byte_span(tensor));
-    alignments_.push_back(alignment_of(tensor));
+    footprints_.push_back({tensor.place == Place::file ? Reach{} : byte_span(tensor),
+                           static_cast<std::uintptr_t>(alignment_of(tensor))});
   }
-  if (einsum.out == nullptr) unallocated_result_ = spans_.back().high;
+  if (is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(report_.text()));
+}
 
-  Demand demand = demand_of(layouts_, {&result_, 1});
+void Compiled::use_planner(const Call& call, const Einsum& einsum) {
+  const Settings& settings = call.settings();
+  Request request = make_request(einsum.subscripts, einsum.operands, einsum.out, settings, update_,
+                                 einsum.is_run);
+  result_ = layout_of(request.result);
+  overlaps_ = request.job.overlaps;
+  if (einsum.out == nullptr) unallocated_result_ = byte_span(result_).high;
+
+  Demand demand = demand_of(einsum.operands, {&result_, 1});
   demand.unallocated_result = unallocated_result_;
   demand.forecast = forecast_;
   std::optional<Tree> tree = given_tree(einsum, forecast_ ? "" : settings.checkpoint, request.job);
   schedule_ = std::make_shared<const Schedule>(plan_job(
       std::move(request.job), {settings, demand, std::move(tree), call.control().should_stop}));
   report_ = planned_report(schedule_);
-  if (is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(report_.text()));
   if (!forecast_ && !settings.strip_exponent && settings.trace_path.empty() &&
       settings.report_path.empty() && Replay::suits(schedule().program)) {
-    replay_.emplace(schedule().program, schedule().machine, count_of(layouts_));
+    replay_.emplace(schedule().program, schedule().machine, count_of(einsum.operands));
   }
 }
 
 bool Compiled::matches(const std::vector<Tensor>& operands, const Tensor& out,
                        Update update) const {
-  if (forecast_ || update != schedule().job.output.update ||
-      !std::ranges::equal(operands, layouts_, has_layout))
+  if (forecast_ || update != update_ || !std::ranges::equal(operands, layouts_, has_layout))
     return false;
   if (!is_named_file(out)) {
-    return has_layout(out, result_) &&
-           find_overlaps(operands, out, false, true) == schedule().job.overlaps;
+    return has_layout(out, result_) && find_overlaps(operands, out, false, true) == overlaps_;
   }
   Tensor file = result_;
   file.path = out.path;
-  return is_named_file(result_) && find_overlaps(operands, file, schedule().job.may_overwrite,
-                                                 true) == schedule().job.overlaps;
+  return is_named_file(result_) &&
+         find_overlaps(operands, file, schedule().job.may_overwrite, true) == overlaps_;
 }
 
 bool Compiled::still_fits() const {
-  if (forecast_) return true;
+  if (forecast_ || is_small()) return true;
   const Program& program = schedule().program;
   const auto has_room = [](DeviceId device, Index bytes) {
     return bytes <= unchecked_bytes || bytes <= cached_bytes(device) ||
@@ -133,30 +140,31 @@ bool Compiled::still_fits() const {
 
 inline void Compiled::check_address(int storage, const void* data) const {
   const auto address = reinterpret_cast<std::uintptr_t>(data);
-  const bool aligned = (address & (alignments_[storage] - 1)) == 0;
-  if ((address == 0 || !aligned) && spans_[storage].high != 0) reject_address(storage, data);
+  const bool aligned = (address & (footprints_[storage].alignment - 1)) == 0;
+  if ((address == 0 || !aligned) && footprints_[storage].span.high != 0)
+    reject_address(storage, data);
 }
 
 void Compiled::reject_address(int storage, const void* data) const {
   const std::string owner =
       storage < count_of(layouts_) ? concat("operand ", storage) : "the output";
-  einfold::reject_address(data, static_cast<Index>(alignments_[storage]), owner);
+  einfold::reject_address(data, static_cast<Index>(footprints_[storage].alignment), owner);
 }
 
 bool Compiled::are_apart(std::span<const void* const> operands, const void* out) const {
   check_address(count_of(operands), out);
   const bool on_host = result_.place == Place::host;
-  Aliases aliases(ByteRegion::at(out, spans_.back()));
+  Aliases aliases(ByteRegion::at(out, footprints_.back().span));
   for (int i = 0; i < count_of(operands); ++i) {
     check_address(i, operands[i]);
-    if (spans_overlap(operands[i], spans_[i], out, spans_.back())) return false;
-    if (on_host && aliases.include(ByteRegion::at(operands[i], spans_[i]))) return false;
+    if (spans_overlap(operands[i], footprints_[i].span, out, footprints_.back().span)) return false;
+    if (on_host && aliases.include(ByteRegion::at(operands[i], footprints_[i].span))) return false;
   }
   return true;
 }
 
 bool Compiled::is_instant() const {
-  return replay_ && schedule().program.on_cpu() && report_.flops > 0 &&
+  return replay_ && result_.place == Place::host && report_.flops > 0 &&
          report_.flops <= instant_flops;
 }
 
@@ -168,10 +176,8 @@ bool Compiled::try_instant(std::span<const void* const> operands, void* out) con
 
 bool Compiled::try_replay(std::span<const void* const> operands, void* out,
                           const RunControl& control, Report& report) const {
-  const Job& job = schedule().job;
-  if (!replay_ || update_of(control) != job.output.update || !are_apart(operands, out))
-    return false;
-  if (control.scales()) check_factors(control, job.work_type);
+  if (!replay_ || update_of(control) != update_ || !are_apart(operands, out)) return false;
+  if (control.scales()) check_factors(control, schedule().job.work_type);
   const Clock::time_point start = Clock::now();
   replay_->run(operands, out, control.stream, {control.alpha, control.beta});
   report = report_;
@@ -188,7 +194,7 @@ Report Compiled::run(const Call& call, const std::vector<Tensor>& operands,
   addresses.reserve(operands.size());
   for (const Tensor& operand : operands) addresses.push_back(operand.data);
   Report report;
-  if (schedule().job.overlaps.empty() && out.place != Place::file &&
+  if (overlaps_.empty() && out.place != Place::file &&
       try_replay(addresses, out_data, control, report)) {
     return report;
   }
@@ -217,7 +223,7 @@ Report Compiled::run(const Call& call, const std::vector<Tensor>& operands,
 
 Report Compiled::execute(const Call& call, const std::vector<Storage>& storages,
                          std::optional<Checkpoint>& checkpoint) const {
-  const Schedule& planned = *schedule_;
+  const Schedule& planned = schedule();
   if (planned.machine.durable && planned.program.stages.size() > 1) {
     checkpoint.emplace(schedule_, storages, call.control());
   }

@@ -18,8 +18,11 @@ class Compiled {
 
   const Tensor& result() const { return result_; }
   const Report& report() const { return report_; }
-  const Schedule& schedule() const { return *schedule_; }
+  const Schedule& schedule() const { return is_small() ? schedule_of(report_) : *schedule_; }
   const std::vector<Tensor>& layouts() const { return layouts_; }
+
+  // A small plan is made without the planner. Its schedule() is compiled on first use.
+  bool is_small() const { return schedule_ == nullptr; }
 
   // A forecast is planned without data, perhaps for devices or budgets that this machine lacks.
   bool is_forecast() const { return forecast_; }
@@ -41,6 +44,7 @@ class Compiled {
   bool try_instant(std::span<const void* const> operands, void* out) const;
 
  private:
+  void use_planner(const Call& call, const Einsum& einsum);
   bool still_fits() const;  // whether the memory that the plan needs is still available
   Report execute(const Call& call, const std::vector<Storage>& storages,
                  std::optional<Checkpoint>& checkpoint) const;
@@ -52,12 +56,16 @@ class Compiled {
   Tensor result_;
   bool forecast_ = false;
   Index unallocated_result_ = 0;
+  Update update_;
+  std::vector<Overlap> overlaps_;
   std::shared_ptr<const Schedule> schedule_;
   Report report_;
 
-  // For each operand, and last for the output.
-  std::vector<Reach> spans_;
-  std::vector<std::uintptr_t> alignments_;
+  struct Footprint {
+    Reach span;
+    std::uintptr_t alignment;
+  };
+  std::vector<Footprint> footprints_;  // of each operand, and last of the output
 
   std::optional<Replay> replay_;
 };

@@ -43,6 +43,7 @@ std::string Contraction::page() const {
 }
 
 void Contraction::note_arena(const Compiled& compiled) const {
+  if (compiled.is_small()) return;
   const Program& program = compiled.schedule().program;
   if (program.arena_bytes > modest_bytes(program.devices.front())) took_large_arena_ = true;
 }
@@ -51,7 +52,9 @@ std::shared_ptr<const Compiled> Contraction::compile_for(const Call& call,
                                                          const std::vector<Tensor>& operands,
                                                          const Tensor& out) const {
   check_operands(operands, layouts());
-  return Compiled::find_or_make(call, {subscripts_, operands, &out, &compiled_->schedule(), true});
+  // A small plan's tree is found again without a search.
+  const Schedule* earlier = compiled_->is_small() ? nullptr : &compiled_->schedule();
+  return Compiled::find_or_make(call, {subscripts_, operands, &out, earlier, true});
 }
 
 Report Contraction::run(Call call, const std::vector<Tensor>& operands, const Tensor& out) const {

@@ -26,23 +26,6 @@ DType result_type(const std::vector<Tensor>& operands, const Tensor* out,
   return dtype;
 }
 
-Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const Shape& shape,
-                   DType dtype) {
-  checked_volume(shape, size_of(dtype), "the result");
-  Tensor result{.dtype = dtype, .shape = shape, .strides = c_order_strides(shape)};
-  const std::optional<DeviceId> gpu = first_gpu(operands);
-  if (out != nullptr && !is_named_file(*out)) {
-    check_output(*out, shape, "the output");
-    result.dtype = out->dtype;
-    result.strides = strides_of(*out);
-  }
-  const DeviceId where = out != nullptr ? location_of(*out) : gpu.value_or(DeviceId{});
-  result.place = where.place;
-  result.device = where.ordinal;
-  if (out != nullptr) result.backing = out->backing;
-  return result;
-}
-
 Home home_of(const Tensor& tensor, const Term& term, int storage) {
   const std::vector<Index> strides = strides_of(tensor);
   Home home{location_of(tensor), tensor.dtype, storage, 0, term.label_strides(strides)};
@@ -193,6 +176,34 @@ std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Te
     }
   }
   return overlaps;
+}
+
+PlanKey key_of(const Settings& settings, const Subscripts& subscripts) {
+  PlanKey key(settings.key);
+  key.add(subscripts.labels_are_characters, subscripts.output.has_value());
+  key.add(subscripts.inputs);
+  key.add(subscripts.path);
+  if (subscripts.output) key.add(*subscripts.output);
+  key.add(subscripts.names);
+  key.add(subscripts.sliced);
+  return key;
+}
+
+Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const Shape& shape,
+                   DType dtype) {
+  checked_volume(shape, size_of(dtype), "the result");
+  Tensor result{.dtype = dtype, .shape = shape, .strides = c_order_strides(shape)};
+  const std::optional<DeviceId> gpu = first_gpu(operands);
+  if (out != nullptr && !is_named_file(*out)) {
+    check_output(*out, shape, "the output");
+    result.dtype = out->dtype;
+    result.strides = strides_of(*out);
+  }
+  const DeviceId where = out != nullptr ? location_of(*out) : gpu.value_or(DeviceId{});
+  result.place = where.place;
+  result.device = where.ordinal;
+  if (out != nullptr) result.backing = out->backing;
+  return result;
 }
 
 Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& operands,

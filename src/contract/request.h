@@ -4,7 +4,7 @@
 #include "contract/schedule/job.h"
 #include "einfold/einfold.hpp"
 #include "machine/settings.h"
-#include "runtime/tensors.h"
+#include "runtime/plan_cache.h"
 
 namespace einfold {
 
@@ -23,6 +23,13 @@ struct Einsum {
   const Schedule* earlier = nullptr;  // a plan for the same shapes, whose tree is to be kept
   bool is_run = false;                // the tensors are about to be used, and not only planned for
 };
+
+// The start of the key of a plan: all but the tensors.
+PlanKey key_of(const Settings& settings, const Subscripts& subscripts);
+
+// The result's layout and place, without data or a path. Throws if `out` cannot hold the result.
+Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const Shape& shape,
+                   DType dtype);
 
 struct Request {
   Job job;

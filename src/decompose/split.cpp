@@ -101,6 +101,7 @@ Extents extents_of(const Split& split, const std::vector<Tensor>& operands) {
 
 Shape shape_of(const Indices& labels, const Extents& extents) {
   Shape shape;
+  shape.reserve(labels.size());
   for (const Index label : labels) shape.push_back(extents.at(label));
   return shape;
 }
@@ -152,11 +153,12 @@ Labelled unfolded(const Tensor& matrix, const Indices& rows, const Indices& colu
                   const Extents& extents) {
   Labelled view{matrix, joined(rows, columns)};
   view.tensor.shape = shape_of(view.labels, extents);
-  view.tensor.strides.clear();
-  for (const int side : {0, 1}) {
-    for (const Index stride : c_order_strides(shape_of(side == 0 ? rows : columns, extents))) {
-      view.tensor.strides.push_back(stride * strides_of(matrix)[side]);
-    }
+  view.tensor.strides.resize(view.labels.size());
+  std::vector<Index> next = strides_of(matrix);  // along the rows, and along the columns
+  for (int axis = count_of(view.labels) - 1; axis >= 0; --axis) {
+    Index& stride = next[axis < count_of(rows) ? 0 : 1];
+    view.tensor.strides[axis] = stride;
+    stride *= std::max<Index>(view.tensor.shape[axis], 1);
   }
   return view;
 }

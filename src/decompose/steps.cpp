@@ -114,7 +114,7 @@ void Steps::run_einsum(const std::vector<Labelled>& operands, const Labelled& ou
     tensors.push_back(operand.tensor);
   }
   Options options = options_;
-  options.set("dtype", name_of(out.tensor.dtype));
+  if (out.tensor.dtype != dtype_) options.set("dtype", name_of(out.tensor.dtype));
   if (is_copy) options.set("devices", home_.is_cpu() ? "cpu" : "auto");
   run(std::move(options), is_copy,
       [&](const Call& call) { return einfold::contract(call, subscripts, tensors, out.tensor); });

@@ -47,7 +47,9 @@ Session::~Session() {
 }
 
 std::vector<Stack*> Session::stacks() {
-  std::vector<Stack*> all{&scratch_};
+  std::vector<Stack*> all;
+  all.reserve(workers_.size() + 1);
+  all.push_back(&scratch_);
   for (Worker& each : workers_) all.push_back(&each.stack_);
   return all;
 }
@@ -304,7 +306,9 @@ void Session::note(std::string_view method) {
 }
 
 Scope::Scope(Session& session) {
-  for (Stack* stack : session.stacks()) marks_.emplace_back(stack, stack->used);
+  const std::vector<Stack*> stacks = session.stacks();
+  marks_.reserve(stacks.size());
+  for (Stack* stack : stacks) marks_.emplace_back(stack, stack->used);
 }
 
 Scope::~Scope() {

@@ -214,12 +214,14 @@ std::string Options::help() {
 
 std::shared_ptr<const Settings> resolve_settings(const Options& options) {
   thread_local std::string key;
-  thread_local std::shared_ptr<const Settings> latest;
+  thread_local std::array<std::shared_ptr<const Settings>, 4> recent;  // the latest first
   key.assign(config_variable()).push_back('\0');
   for (const auto& [name, value] : options.values()) {
     key.append(name).append("=").append(value).push_back('\0');
   }
-  if (latest && latest->key == key) return latest;
+  for (const auto& known : recent) {
+    if (known && known->key == key) return known;
+  }
 
   Settings settings;
   for (const Options& layer : {Options::configured(), options}) {
@@ -229,7 +231,8 @@ std::shared_ptr<const Settings> resolve_settings(const Options& options) {
   if (!settings.checkpoint.empty()) settings.overwrite = false;
   settings.options = options;
   settings.key = key;
-  return latest = std::make_shared<const Settings>(std::move(settings));
+  std::shift_right(recent.begin(), recent.end(), 1);
+  return recent.front() = std::make_shared<const Settings>(std::move(settings));
 }
 
 }  // namespace einfold

@@ -1,8 +1,10 @@
-// The most recent plans of one engine, by everything that decides a plan.
+// Recent plans of one engine, by everything that decides a plan.
 #pragma once
 
-#include <list>
+#include <mutex>
+#include <random>
 #include <unordered_map>
+#include <utility>
 
 #include "base/fork_safe_mutex.h"
 #include "runtime/tensors.h"
@@ -54,38 +56,64 @@ class PlanCache {
 
   std::shared_ptr<const Planned> find(const PlanKey& key) {
     const std::scoped_lock lock(mutex_);
-    const auto found = index_.find(key.text());
-    if (found == index_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, found->second);
-    return found->second->second;
+    const auto found = entries_.find(key.text());
+    if (found == entries_.end()) return nullptr;
+    found->second.last_use = ++uses_;
+    return found->second.planned;
   }
 
-  void insert(const PlanKey& key, const std::shared_ptr<const Planned>& planned) {
+  void insert(const PlanKey& key, std::shared_ptr<const Planned> planned) {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = index_.find(key.text()); found != index_.end()) {
-      found->second->second = planned;
-      return;
-    }
-    entries_.emplace_front(key.text(), planned);
-    index_.emplace(entries_.front().first, entries_.begin());
-    if (entries_.size() <= capacity) return;
-    index_.erase(entries_.back().first);
-    entries_.pop_back();
+    const auto [entry, is_new] = entries_.try_emplace(key.text());
+    entry->second = {std::move(planned), ++uses_};
+    if (!is_new) return;
+    if (slots_.size() < capacity) return slots_.push_back(entry);
+    entries_.erase(std::exchange(victim(), entry));
+  }
+
+  // For a plan that is quickly made again. A full cache takes only a few of those, so that a stream
+  // of new shapes neither pays for evictions nor soon flushes plans that took a search.
+  void offer(const PlanKey& key, const std::shared_ptr<const Planned>& planned) {
+    std::unique_lock lock(mutex_);
+    if (slots_.size() == capacity && random_() % offers_per_insertion != 0) return;
+    lock.unlock();
+    insert(key, planned);
   }
 
   void clear() {
     const std::scoped_lock lock(mutex_);
-    index_.clear();
+    slots_.clear();
     entries_.clear();
   }
 
  private:
-  using Entries = std::list<std::pair<std::string, std::shared_ptr<const Planned>>>;
+  struct Entry {
+    std::shared_ptr<const Planned> planned;
+    std::uint64_t last_use = 0;
+  };
+  using Entries = std::unordered_map<std::string, Entry>;
   static constexpr size_t capacity = 256;
+  static constexpr size_t offers_per_insertion = 8;
+
+  PlanCache() {
+    entries_.reserve(capacity + 1);  // a rehash would invalidate `slots_`
+    slots_.reserve(capacity);
+  }
+
+  // A random entry, but none of those used lately. If the oldest went, a loop over one more plan
+  // than the cache holds would never find any.
+  typename Entries::iterator& victim() {
+    for (;;) {
+      auto& slot = slots_[random_() % capacity];
+      if (uses_ - slot->second.last_use >= capacity / 2) return slot;
+    }
+  }
 
   ForkSafeMutex mutex_;
-  Entries entries_;  // the latest first
-  std::unordered_map<std::string_view, typename Entries::iterator> index_;
+  Entries entries_;
+  std::vector<typename Entries::iterator> slots_;
+  std::uint64_t uses_ = 0;
+  std::minstd_rand random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp): runs are to be repeatable
 };
 
 }  // namespace einfold

@@ -1,4 +1,4 @@
-"""A repeated call takes a short way, which must notice whatever else has changed."""
+"""A call on plain arrays takes a short way, which must notice whatever else has changed."""
 
 import numpy as np
 import pytest
@@ -40,6 +40,34 @@ def test_a_plan_takes_the_short_way_only_for_its_own_layouts(operands, monkeypat
     assert_same(plan(*operands[::-1]), np.einsum(CHAIN, *operands[::-1]))
 
 
+@pytest.mark.parametrize("subscripts", [CHAIN, "lpk,qkr->plrq", "iij,jk->k", "...j,...j->..."])
+def test_new_shapes_take_the_short_way(subscripts, rng, monkeypatch):
+    forbid_the_general_way(monkeypatch)
+    terms = subscripts.partition("->")[0].split(",")
+    for _ in range(300):  # more shapes than the cache of plans holds
+        extents = {label: int(rng.integers(1, 8)) for label in subscripts}
+        operands = [integers(rng, [extents[label] for label in term]) for term in terms]
+        assert_same(einfold.einsum(subscripts, *operands), np.einsum(subscripts, *operands))
+
+
+def test_a_known_pattern_still_checks_the_extents():
+    einfold.einsum("iij,jk", np.ones((2, 2, 3)), np.ones((3, 4)))
+    with pytest.raises(ValueError, match="'j' has extent 3 in operand 0 against 5 in operand 1"):
+        einfold.einsum("iij,jk", np.ones((2, 2, 3)), np.ones((5, 4)))
+    with pytest.raises(ValueError, match="A diagonal needs equal extents"):
+        einfold.einsum("iij,jk", np.ones((2, 6, 3)), np.ones((3, 4)))
+
+
+def test_a_small_call_reports_what_the_planner_would(rng):
+    shapes = [(9, 30), (30, 17), (17, 40)]
+    einfold.einsum(CHAIN, *(integers(rng, shape) for shape in shapes))
+    report = einfold.last_report()
+    assert report.pop("seconds") > 0
+    planned = einfold.plan(CHAIN, *shapes, devices="cpu", host_memory="1g").report
+    assert report.pop("estimated_seconds") == pytest.approx(planned.pop("estimated_seconds"))
+    assert report == planned
+
+
 def unaligned(array):
     return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
 
@@ -53,6 +81,7 @@ CHANGES = {
     "type": lambda x: x.astype(np.int64),
     "byte order": lambda x: x.astype(">f8"),
     "unaligned": unaligned,
+    "between elements": lambda x: np.rec.fromarrays([x + 0j, x])["f0"].view(np.ndarray),
     "list": lambda x: x.tolist(),
 }
 

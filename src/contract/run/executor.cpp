@@ -168,7 +168,11 @@ class Execution {
 BlockRequest arena_request(const Program& program, const Machine& machine) {
   const Index room = program.on_cpu() ? machine.usable_host_bytes() - program.rest(Tier::host)
                                       : machine.usable_device_bytes() - program.rest(Tier::device);
-  return {program.arena_bytes, room, room, BlockRequest::Keep::while_planned};
+  return arena_request(program.arena_bytes, room);
+}
+
+BlockRequest arena_request(Index bytes, Index room) {
+  return {bytes, room, room, BlockRequest::Keep::while_planned};
 }
 
 void check_iterations(const Tiling& tiling) {

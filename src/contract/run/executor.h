@@ -22,5 +22,6 @@ void check_iterations(const Tiling& tiling);
 
 // The allocation request for one device's arena.
 BlockRequest arena_request(const Program& program, const Machine& machine);
+BlockRequest arena_request(Index bytes, Index room);
 
 }  // namespace einfold

@@ -30,10 +30,14 @@ bool Replay::suits(const Program& program) {
          std::ranges::all_of(stage.ops, [](const Op& op) { return op.kind == OpKind::kernel; });
 }
 
+Replay::Replay(DeviceId device, const BlockRequest& arena, Index workspace_offset)
+    : device_(device), arena_(arena), workspace_offset_(std::min(workspace_offset, arena.bytes)) {
+  if (device.is_cpu() && arena.bytes <= stack_arena_bytes) cpu_queue_.emplace(device_);
+}
+
 Replay::Replay(const Program& program, const Machine& machine, int operands)
-    : device_(program.devices.front()),
-      arena_(arena_request(program, machine)),
-      workspace_offset_(std::min(program.stages.front().workspace_offset, arena_.bytes)) {
+    : Replay(program.devices.front(), arena_request(program, machine),
+             program.stages.front().workspace_offset) {
   std::vector<std::vector<int>> predecessors = predecessors_in(program.stages.front());
   for (Walker walker(program.stages.front(), 0); walker.next();) {
     const Op& op = walker.op();
@@ -48,7 +52,24 @@ Replay::Replay(const Program& program, const Machine& machine, int operands)
          std::move(predecessors[launches_.size()]),
          op.operation == EINFOLD_UPDATE});
   }
-  if (program.on_cpu() && arena_.bytes <= stack_arena_bytes) cpu_queue_.emplace(device_);
+}
+
+Replay::Replay(const DirectProgram& program, const Machine& machine)
+    : Replay(machine.devices.front(),
+             arena_request(program.arena_bytes, Allowance(machine).working),
+             program.workspace_offset) {
+  launches_.reserve(program.steps.size());
+  for (const DirectProgram::Step& step : program.steps)
+    launches_.push_back({Kernel(device_, step.spec), step.tensors, {}, false});
+  if (!uses_graphs()) return;
+  std::vector<ArenaUse> uses;
+  std::ranges::transform(program.steps, std::back_inserter(uses), &DirectProgram::Step::use);
+  std::vector<std::vector<int>> predecessors = predecessors_in(uses);
+  for (size_t i = 0; i < launches_.size(); ++i) launches_[i].after = std::move(predecessors[i]);
+}
+
+bool Replay::uses_graphs() const {
+  return launches_.size() > least_graph_launches && device_.table().graphs != nullptr;
 }
 
 void Replay::launch(const Queue& queue, std::span<const Launch> launches,
@@ -73,9 +94,7 @@ void Replay::launch(const Queue& queue, std::span<const Launch> launches,
 
 void Replay::launch_all(const Queue& queue, const Bases& bases) const {
   const std::span<const Launch> all = launches_;
-  if (all.size() <= least_graph_launches || device_.table().graphs == nullptr) {
-    return launch(queue, all, bases);
-  }
+  if (!uses_graphs()) return launch(queue, all, bases);
   // Only the last launch writes the output, so the graph of the others serves any output.
   const auto record = [&] {
     for (const Launch& step : all.first(all.size() - 1)) {

@@ -4,8 +4,7 @@
 
 #include "base/factors.h"
 #include "contract/run/graph_cache.h"
-#include "contract/schedule/program.h"
-#include "machine/machine.h"
+#include "contract/schedule/direct.h"
 #include "runtime/memory.h"
 
 namespace einfold {
@@ -15,18 +14,13 @@ class Replay {
   static bool suits(const Program& program);
 
   Replay(const Program& program, const Machine& machine, int operands);
+  Replay(const DirectProgram& program, const Machine& machine);
 
   // Allocates nothing once an arena exists. With a stream, returns before the work is done.
   void run(std::span<const void* const> operands, void* out, void* stream,
            const Factors& factors = {}) const;
 
  private:
-  // An offset from an operand, the output or the arena, or nothing.
-  struct Address {
-    int base = -1;
-    Index offset = 0;
-  };
-
   struct Launch {
     Kernel kernel;
     std::array<Address, 3> tensors;
@@ -41,6 +35,9 @@ class Replay {
     const Factors& factors;
   };
 
+  Replay(DeviceId device, const BlockRequest& arena, Index workspace_offset);
+
+  bool uses_graphs() const;
   void launch(const Queue& queue, std::span<const Launch> launches, const Bases& bases) const;
   void launch_all(const Queue& queue, const Bases& bases) const;
 

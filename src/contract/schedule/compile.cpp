@@ -10,9 +10,6 @@
 namespace einfold {
 namespace {
 
-// A job that fits and is modelled to take less than this is not worth a search for loops.
-constexpr double brief_seconds = 2e-3;
-
 // Obtaining and first touching host memory for an intermediate, in bytes a second.
 constexpr double fresh_host_memory = 4e9;
 
@@ -75,7 +72,7 @@ std::optional<Program> compile_afresh(const Job& job, const Tree& tree, const Ma
     const bool is_enough =
         untiled && (untiled->stages.empty() ||
                     (machine.device_count() == 1 &&
-                     (score_of(*untiled) < brief_seconds || deadline.has_passed())));
+                     (score_of(*untiled) < least_tiled_seconds || deadline.has_passed())));
     if (is_enough || !may_tile) return untiled;
     std::optional<Program> tiled = in_stages(whole, false);
     return tiled ? std::move(tiled) : std::move(untiled);

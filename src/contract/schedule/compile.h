@@ -6,6 +6,12 @@
 
 namespace einfold {
 
+// Two cores do this many multiplications in some 20 ms, a fraction of the time to start a GPU.
+inline constexpr double cpu_multiplications = 1e9;
+
+// A job that fits and is modelled to take less than this is not worth a search for loops.
+inline constexpr double least_tiled_seconds = 2e-3;
+
 // Throws BudgetError, with the least budget that would do, if the job does not fit.
 Program compile(const Job& job, const Tree& tree, const Machine& machine,
                 const Deadline& deadline = Deadline());

@@ -54,6 +54,10 @@ double flops_per_position(einfold_operation operation, DType dtype) {
   return 0;
 }
 
+double strided_traffic(double bytes, double run_bytes) {
+  return bytes * (1 + (memory_run_cost / run_bytes));
+}
+
 TilingModel::TilingModel(const Problem& problem)
     : problem_(problem),
       element_bytes_(static_cast<double>(size_of(problem.work_type))),
@@ -91,8 +95,7 @@ double TilingModel::run_bytes(int index) const {
 double TilingModel::traffic_of(int value) const {
   const double bytes =
       mean_elements(problem_.piece[value].labels, body_[value].depth) * element_bytes_;
-  return body_[value].route == Route::direct ? bytes * (1 + (memory_run_cost / run_bytes(value)))
-                                             : bytes;
+  return body_[value].route == Route::direct ? strided_traffic(bytes, run_bytes(value)) : bytes;
 }
 
 void TilingModel::add_step(int index, Totals& totals) const {

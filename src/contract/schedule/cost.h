@@ -70,4 +70,7 @@ class TilingModel {
 // Real operations for each position of a step's labels.
 double flops_per_position(einfold_operation operation, DType dtype);
 
+// The bytes that a kernel is modelled to move for a tensor that lies in runs of `run_bytes`.
+double strided_traffic(double bytes, double run_bytes);
+
 }  // namespace einfold

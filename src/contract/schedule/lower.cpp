@@ -9,11 +9,6 @@
 namespace einfold {
 namespace {
 
-constexpr Index workspace_alignment = 256;
-
-// A step with a result of this size is too brief to fill a GPU.
-constexpr double small_buffer_bytes = 256 * KiB;
-
 class Lowering {
  public:
   Lowering(const Problem& problem, const Tiled& tiled)

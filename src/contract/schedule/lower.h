@@ -6,6 +6,11 @@
 
 namespace einfold {
 
+inline constexpr Index workspace_alignment = 256;
+
+// A step with a result of this size is too brief to fill a GPU.
+inline constexpr double small_buffer_bytes = 256 * KiB;
+
 // Gaps between buffers can make the arena larger than modelled, so the caller checks `arena_bytes`.
 // Kernels share what the buffers leave of `working` bytes as their workspace. If devices split a
 // sum (`parts` > 1), the result's home must have room for one dense result for each part.

@@ -7,6 +7,7 @@
 #include "contract/schedule/compile.h"
 #include "contract/schedule/contest.h"
 #include "contract/schedule/sketch.h"
+#include "machine/recent_machine.h"
 #include "path/budget.h"
 #include "path/search.h"
 #include "runtime/allowance.h"
@@ -15,12 +16,6 @@ namespace einfold {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-// Two cores do this many multiplications in some 20 ms, a fraction of the time to start a GPU.
-constexpr double cpu_multiplications = 1e9;
-
-// Up to this many operands the quick tree is optimal in flops, and blocks serve better than slices.
-constexpr int few_operands = 8;
 
 // The share of the search's effort that shows whether stages or slices are the better way.
 constexpr double probing_share = 0.1;
@@ -72,7 +67,8 @@ class Planner {
         first_found_(elapsed()),
         first_multiplications_(multiplications_of(job_.expression, first_)),
         pass_seconds_(elapsed() - first_found_),
-        machine_(discover_machine(request_.settings, demand())),
+        machine_(is_negligible() ? *recent_machine(request_.settings, demand())
+                                 : discover_machine(request_.settings, demand())),
         budgeted_(!request_.demand.forecast || request_.settings.has_budget()) {}
 
   Schedule run() {
@@ -103,6 +99,16 @@ class Planner {
 
   bool is_small() const { return first_multiplications_ < cpu_multiplications; }
   bool effort_is_given() const { return search_.seconds || search_.trials; }
+
+  // Whether all tensors together, with the intermediates of the first tree, take little memory.
+  bool is_negligible() const {
+    if (!is_few() || !is_small()) return false;
+    const Expression& expression = job_.expression;
+    double elements = expression.volume(expression.output.labels) +
+                      (operands() * largest_result(expression, first_));
+    for (const Term& term : expression.inputs) elements += expression.volume(term.labels);
+    return elements * static_cast<double>(size_of(job_.work_type)) <= negligible_bytes;
+  }
 
   // Refuses early: a hopeless job would otherwise get the longest search before its refusal.
   void refuse_if_hopeless() const {

@@ -6,6 +6,9 @@
 
 namespace einfold {
 
+// Up to this many operands the quick tree is optimal in flops, and blocks serve better than slices.
+inline constexpr int few_operands = 8;
+
 struct PlanRequest {
   const Settings& settings;
   Demand demand;                      // the planner fills in `small` and `operand_gpu`

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
@@ -70,36 +71,44 @@ class ScheduleDetails : public ReportDetails {
  public:
   explicit ScheduleDetails(std::shared_ptr<const Schedule> schedule)
       : schedule_(std::move(schedule)) {}
-  const Schedule& schedule() const { return *schedule_; }
+  explicit ScheduleDetails(std::function<Schedule()> compile) : compile_(std::move(compile)) {}
+
+  const Schedule& schedule() const {
+    if (!compile_) return *schedule_;
+    const std::scoped_lock lock(mutex_);
+    if (!schedule_) schedule_ = std::make_shared<const Schedule>(compile_());
+    return *schedule_;
+  }
 
   void add_members(Json& report) const override {
-    add_slice_members(report, schedule_->job.expression,
-                      {schedule_->tree.pairs, sliced_labels(*schedule_)});
+    const Schedule& planned = schedule();
+    add_slice_members(report, planned.job.expression, {planned.tree.pairs, sliced_labels(planned)});
     Json& stages = report["stages"] = Json::array();
-    for (const Stage& stage : schedule_->program.stages)
-      stages.push_back(stage_json(*schedule_, stage));
+    for (const Stage& stage : planned.program.stages) stages.push_back(stage_json(planned, stage));
   }
 
   std::string text() const override {
-    const Program& program = schedule_->program;
+    const Schedule& planned = schedule();
+    const Program& program = planned.program;
     std::string text;
     for (int i = 0; i < count_of(program.stages); ++i)
-      text += stage_text(*schedule_, program.stages[i], i + 1);
-    if (!schedule_->budgeted) {
+      text += stage_text(planned, program.stages[i], i + 1);
+    if (!planned.budgeted) {
       text += "\nThis is the job in core. Give --device-memory or --host-memory to see it tiled.\n";
     }
     text += "\n";
-    if (const Labels sliced = sliced_labels(*schedule_); !sliced.empty()) {
-      text +=
-          report_row("slices", concat(format_number(schedule_->job.expression.volume(sliced), 15),
-                                      ", over ", join(label_names(*schedule_, sliced), " ")));
+    if (const Labels sliced = sliced_labels(planned); !sliced.empty()) {
+      text += report_row("slices", concat(format_number(planned.job.expression.volume(sliced), 15),
+                                          ", over ", join(label_names(planned, sliced), " ")));
     }
     return program.rest(Tier::scratch) == 0 ? text
                                             : text + report_row("scratch folder", program.scratch);
   }
 
  private:
-  std::shared_ptr<const Schedule> schedule_;
+  std::function<Schedule()> compile_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Schedule> schedule_;
 };
 
 }  // namespace
@@ -147,13 +156,22 @@ Report planned_report(std::shared_ptr<const Schedule> schedule) {
                       .details = std::make_shared<const ScheduleDetails>(std::move(schedule))});
 }
 
+Report deferred_report(Report::Outline outline, std::function<Schedule()> compile) {
+  outline.details = std::make_shared<const ScheduleDetails>(std::move(compile));
+  return make_report(std::move(outline));
+}
+
 const Schedule& schedule_of(const Report& report) {
   return dynamic_cast<const ScheduleDetails&>(*report.outline->details).schedule();
 }
 
+std::string title_of(int operands, DType dtype, const Shape& shape) {
+  return concat(counted(operands, "operand"), " -> ", name_of(dtype), " of shape ",
+                format_shape(shape));
+}
+
 std::string title_of(const Job& job) {
-  return concat(counted(count_of(job.operands), "operand"), " -> ", name_of(job.output.dtype),
-                " of shape ", format_shape(job.expression.output_shape()));
+  return title_of(count_of(job.operands), job.output.dtype, job.expression.output_shape());
 }
 
 void add_slice_members(Json& report, const Expression& expression, const Tree& tree) {

@@ -24,9 +24,12 @@ Labels sliced_labels(const Schedule& schedule);
 
 Usage planned_usage(const Schedule& schedule);
 Report planned_report(std::shared_ptr<const Schedule> schedule);
-// `report` must come from planned_report(), or from a run of that plan.
+// The report of a plan whose figures are known. `compile` is called once its details are needed.
+Report deferred_report(Report::Outline outline, std::function<Schedule()> compile);
+// `report` must come from one of these two functions, or from a run of that plan.
 const Schedule& schedule_of(const Report& report);
 
+std::string title_of(int operands, DType dtype, const Shape& shape);
 std::string title_of(const Job& job);
 // Adds the keys "slices" and "largest_intermediate".
 void add_slice_members(Json& report, const Expression& expression, const Tree& tree);

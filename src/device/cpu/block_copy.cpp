@@ -16,7 +16,11 @@ constexpr Index least_box_rows = 32;
 
 int log2_of(Index value) { return std::countr_zero(static_cast<size_t>(value)); }
 
-void sort_by_source(Moves& moves) { std::ranges::stable_sort(moves, {}, &Move::from); }
+// Most lists are in order already, and sorting would allocate.
+void sort_by_source(Moves& moves) {
+  if (!std::ranges::is_sorted(moves, {}, &Move::from))
+    std::ranges::stable_sort(moves, {}, &Move::from);
+}
 
 // Calls visit(begin, end) for each longest range of [0, count) whose steps all satisfy follows(i).
 template <class Follows, class Visit>
@@ -41,6 +45,15 @@ void cover_runs(size_t count, size_t side, const Follows& follows, const Group& 
   });
 }
 
+// The moves that lie in runs of fewer than `side` that are adjacent on the side `along`.
+size_t count_ungrouped(const Moves& moves, Index Move::* along, size_t side, Index bytes) {
+  size_t count = 0;
+  for_each_run(
+      moves.size(), [&](size_t i) { return moves[i].*along == moves[i - 1].*along + bytes; },
+      [&](size_t begin, size_t end) { count += end - begin < side ? end - begin : 0; });
+  return count;
+}
+
 // Moves in groups of a square's side, and those that fit in no group.
 struct Grouped {
   Moves groups, rest;
@@ -50,6 +63,7 @@ struct Grouped {
 // there, since a whole vector is loaded or stored at it.
 Grouped group_along(const Moves& moves, Index Move::* along, size_t side, Index bytes) {
   Grouped result;
+  result.groups.reserve(moves.size() + side);
   cover_runs(
       moves.size(), side, [&](size_t i) { return moves[i].*along == moves[i - 1].*along + bytes; },
       [&](size_t first) {
@@ -64,8 +78,9 @@ Grouped group_along(const Moves& moves, Index Move::* along, size_t side, Index 
 
 std::vector<const Move*> groups_by_source(const Moves& groups, size_t side) {
   std::vector<const Move*> sorted;
+  sorted.reserve(groups.size() / side);
   for (size_t i = 0; i < groups.size(); i += side) sorted.push_back(&groups[i]);
-  std::ranges::stable_sort(sorted, {}, [](const Move* group) { return group->from; });
+  std::ranges::sort(sorted, {}, [](const Move* group) { return std::pair(group->from, group); });
   return sorted;
 }
 
@@ -110,17 +125,20 @@ Pieces join_pieces(std::span<const Move> elements, Index element_bytes, Index wi
     for (Index done = 0; done < length; done += size) {
       while (size > (overlap ? length : length - done)) size /= 2;
       const Index start = std::min(done, length - size);
-      pieces[log2_of(size)].push_back({elements[begin].from + start, elements[begin].to + start});
+      Moves& same_size = pieces[log2_of(size)];
+      if (same_size.empty()) same_size.reserve(ceil_div(count_of(elements) * element_bytes, size));
+      same_size.push_back({elements[begin].from + start, elements[begin].to + start});
     }
   });
   return pieces;
 }
 
 std::vector<Index> lines_of(std::span<const Move> moves, Index Move::* side, Index piece_bytes) {
-  std::vector<Index> starts;
-  for (const Move& move : moves) starts.push_back(move.*side);
-  std::ranges::sort(starts);
+  std::vector<Index> starts(moves.size());
+  std::ranges::transform(moves, starts.begin(), side);
+  if (!std::ranges::is_sorted(starts)) std::ranges::sort(starts);
   std::vector<Index> lines;
+  lines.reserve(starts.size() + 1);
   for_each_run(
       starts.size(), [&](size_t i) { return starts[i] - starts[i - 1] <= line_bytes; },
       [&](size_t begin, size_t end) {
@@ -162,6 +180,7 @@ void BlockCopy::add_copies(const Isa& isa, Moves rows, const Moves& columns) {
   sort_by_source(rows);
   const bool along_rows = first_step(rows) <= first_step(columns);
   for (size_t i = 0; i < pieces.size(); ++i) {
+    if (pieces[i].empty()) continue;
     sort_by_source(pieces[i]);
     Moves inner = std::move(pieces[i]);
     Moves outer = columns;
@@ -179,13 +198,14 @@ bool BlockCopy::add_squares(const Isa& isa, size_t side, const Moves& rows, cons
   const MoveFunction transpose = isa.transpose[log2_of(element_bytes_)][log2_of(Index(side))];
   if (transpose == nullptr) return false;
   const auto mostly = [](size_t rest, const Moves& all) { return 4 * rest <= all.size(); };
+  if (!mostly(count_ungrouped(rows, &Move::to, side, element_bytes_), rows)) return false;
   const Grouped strips = group_along(rows, &Move::to, side, element_bytes_);
-  if (!mostly(strips.rest.size(), rows)) return false;
   const std::vector<const Move*> sorted = groups_by_source(strips.groups, side);
 
-  if (Grouped runs = group_along(columns, &Move::from, side, element_bytes_);
-      mostly(runs.rest.size(), columns)) {
+  if (mostly(count_ungrouped(columns, &Move::from, side, element_bytes_), columns)) {
+    Grouped runs = group_along(columns, &Move::from, side, element_bytes_);
     Moves outer;
+    outer.reserve(strips.groups.size());
     for (const Move* strip : sorted) outer.insert(outer.end(), strip, strip + side);
     add_list(transpose, Index(side) * element_bytes_, std::move(runs.groups), std::move(outer));
     add_copies(isa, rows, runs.rest);
@@ -209,6 +229,7 @@ BlockCopy box_copy(const Isa& isa, Index element_bytes, Axes box) {
   while (inner < axes.size() && volume_of(axes.first(inner)) < least_box_rows) ++inner;
   const auto moves_of = [&](std::span<const Axis> some) {
     Moves moves;
+    moves.reserve(volume_of(some));
     for (const Offsets& at : positions_of(some)) {
       moves.push_back({at.a * element_bytes, at.c * element_bytes});
     }

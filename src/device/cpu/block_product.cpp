@@ -12,6 +12,7 @@ constexpr Index resident_panel_bytes = 16 * KiB;
 // From a tile's buffer, where `period` positions lie `step` bytes apart, to c.
 Moves moves_to_c(const Axes& box, Index element_bytes, Index period, Index step) {
   Moves moves;
+  moves.reserve(volume_of(box));
   for (const Offsets& at : positions_of(box)) {
     moves.push_back({count_of(moves) % period * step, at.c * element_bytes});
   }
@@ -50,6 +51,8 @@ BlockProduct::BlockProduct(const Blocking& blocking)
       b_bytes_(blocking.b_bytes()),
       most_depth_(blocking.k.volume()) {
   const Index bytes = blocking.element_bytes;
+  buffer_vectors_.reserve(max_tile_vectors);
+  buffer_columns_.reserve(panel_columns_);
   for (Index i = 0; i < max_tile_vectors; ++i) {
     buffer_vectors_.push_back({0, i * kernels_->vector_rows * bytes});
   }

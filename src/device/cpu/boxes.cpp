@@ -34,9 +34,12 @@ Index unit_of(const Axes& axes, size_t i, Index first_unit) {
 
 Boxes::Boxes(Axes axes, Index most, const Traffic& traffic, Index unit)
     : axes_(std::move(axes)), sides_(axes_.size(), 1) {
-  if (axes_.empty()) return;
-  grow(most, traffic, unit);
-  even_out(unit);
+  if (volume_of(axes_) <= most) {
+    std::ranges::transform(axes_, sides_.begin(), &Axis::extent);
+  } else if (!axes_.empty()) {
+    grow(most, traffic, unit);
+    even_out(unit);
+  }
   lay_grid();
 }
 

@@ -6,6 +6,7 @@
 #include "base/gemm_form.h"
 #include "device/cpu/blas_library.h"
 #include "device/cpu/blas_product.h"
+#include "device/cpu/blocking.h"
 #include "device/cpu/convert.h"
 #include "device/cpu/packed_product.h"
 #include "device/cpu/row_product.h"
@@ -33,12 +34,30 @@ constexpr Index longest_vector = Index{1} << 16;
 constexpr Index least_tile_rows = 6;
 constexpr Index least_tile_elements = 16;
 
+// The volumes of the groups of group_axes(), which would allocate.
+struct Volumes {
+  explicit Volumes(const Axes& axes) {
+    for (const Axis& axis : axes) {
+      Index& kept = axis.a == 0 ? n : batch;
+      Index& group = axis.b == 0 ? m : kept;
+      (axis.c == 0 ? k : group) *= axis.extent;
+    }
+  }
+
+  Index batch = 1, m = 1, n = 1, k = 1;
+};
+
+// Whether both operands, padded to whole panels, fit the stack however a packed product is cut.
+bool is_tiny_to_pack(const KernelSpec& spec) {
+  const auto [batch, m, n, k] = Volumes(spec.axes);
+  const Index bytes = size_of(spec.input_type);
+  const Index lines = m + n + (max_tile_vectors * max_vector_bytes / bytes) + max_tile_columns;
+  return batch * k <= stack_packing_bytes / bytes / lines;
+}
+
 Method choose_method(const KernelSpec& spec) {
   if (spec.operation != EINFOLD_PRODUCT) return Method::rows;
-  const Groups groups = group_axes(spec.axes);
-  const Index m = volume_of(groups.m);
-  const Index n = volume_of(groups.n);
-  const Index k = volume_of(groups.k);
+  const auto [batch, m, n, k] = Volumes(spec.axes);
   const Index work = m * n * k;
   const bool by_vector = std::min(m, n) == 1 && k <= longest_vector;
   if (is_blas_type(spec.input_type) && m * n > 1 && work >= call_overhead &&
@@ -66,6 +85,7 @@ Routine make_routine(const KernelSpec& spec) {
 
 Index wanted_workspace(const KernelSpec& spec) {
   if (splits_sum(spec, size_limit)) return split_sum_bytes(spec);
+  if (is_tiny_to_pack(spec)) return 0;
   return choose_method(spec) == Method::packed ? packing_bytes(spec) : 0;
 }
 

@@ -24,6 +24,7 @@ class Packer {
       std::vector<Offsets> positions = positions_of(lines.shape(shape % line_shapes_));
       positions.resize(round_up(count_of(positions), unit), Offsets(positions.back()));
       Moves rows;
+      rows.reserve(positions.size() * blocking.batch.volume());
       Index start = 0;
       for (const Offsets& matrix : positions_of(blocking.batch.shape(shape / line_shapes_))) {
         for (Index i = 0; i < count_of(positions); ++i) {
@@ -34,6 +35,7 @@ class Packer {
       }
       for (int k_shape = 0; k_shape < k_shapes_; ++k_shape) {
         Moves terms;
+        terms.reserve(blocking.k.volume());
         for (const Offsets& term : positions_of(blocking.k.shape(k_shape))) {
           terms.push_back({term.*tensor * bytes, count_of(terms) * panel * bytes});
         }

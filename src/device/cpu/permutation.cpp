@@ -13,6 +13,16 @@ namespace {
 constexpr Index permuted_box_bytes = 64 * KiB;
 constexpr Index long_row_bytes = 512;
 
+// A copy this small takes a third of a microsecond row by row, and its tables take 20 times as
+// long.
+constexpr Index few_elements = 512;
+constexpr Index few_rows = 32;
+
+bool is_tiny(const Axes& axes) {
+  const Axis row = std::ranges::min(axes, {}, [](const Axis& axis) { return std::abs(axis.c); });
+  return volume_of(axes) <= std::min(few_elements, few_rows * row.extent);
+}
+
 }  // namespace
 
 bool is_permutation(const KernelSpec& spec) {
@@ -20,7 +30,7 @@ bool is_permutation(const KernelSpec& spec) {
     return axis.a == 1 && axis.c == 1 && axis.extent * size_of(spec.input_type) >= long_row_bytes;
   };
   return spec.input_type == spec.output_type && spec.axes.size() > 1 &&
-         std::ranges::none_of(spec.axes, is_long_row);
+         std::ranges::none_of(spec.axes, is_long_row) && !is_tiny(spec.axes);
 }
 
 Routine make_permutation(const KernelSpec& spec) {

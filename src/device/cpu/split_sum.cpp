@@ -54,13 +54,10 @@ struct Split {
 }  // namespace
 
 bool splits_sum(const KernelSpec& spec, Index workspace_bytes) {
-  if (spec.threads == 1) return false;
+  const Index terms = volume_of(spec.axes) / elements_of(spec.axes, &Axis::c);
+  if (spec.threads == 1 || terms < least_part_terms * spec.threads) return false;
   const Groups groups = group_axes(spec.axes);
-  const Index terms = volume_of(groups.k);
-  if (terms <
-      std::max({least_part_terms * spec.threads, volume_of(groups.m), volume_of(groups.n)})) {
-    return false;
-  }
+  if (terms < std::max(volume_of(groups.m), volume_of(groups.n))) return false;
   const Split split(spec);
   return split.parts > 1 && split.partial_bytes <= most_partial_bytes &&
          split.parts * split.partial_bytes <= workspace_bytes;

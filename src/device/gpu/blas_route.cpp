@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "device/gpu/candidates.h"
 #include "device/gpu/spaces.h"
@@ -92,6 +93,8 @@ std::optional<Route> blas_route(const KernelSpec& spec) {
   if (!is_blas_type(spec.input_type)) return std::nullopt;
   std::optional<Route> best;
   for (unsigned set = 0; set < 8; ++set) {
+    // The product takes at least as long as two launches, and each copy as long as one.
+    if (best && best->seconds <= (2 + std::popcount(set)) * launch_seconds) continue;
     const auto route = route_packing(spec, {(set & 1U) != 0, (set & 2U) != 0, (set & 4U) != 0});
     if (route && (!best || route->seconds < best->seconds)) best = route;
   }

@@ -17,6 +17,10 @@ constexpr Index most_workspace = 1000 * MiB;
 // AMD's grids have fewer than 2^32 threads, and a block may have only one result.
 constexpr Index most_portable_blocks = ((Index{1} << 32) / block_threads) - 1;
 
+// A product that one of our kernels is modelled to finish sooner is not offered to cuBLAS. On an
+// H100 that saves 15 us of the host's time on a new shape, and costs a repeated one little.
+constexpr double least_blas_seconds = 12e-6;
+
 struct Candidate {
   std::string_view name;
   std::optional<Route> (*plan)(const KernelSpec&);
@@ -37,6 +41,8 @@ Route best_route(const KernelSpec& spec, Toolset toolset) {
   for (const Candidate& candidate : candidates) {
     if (spec.operation != EINFOLD_PRODUCT && candidate.plan != dot_route) continue;
     if (toolset < candidate.least || toolset > candidate.most) continue;
+    const bool is_brief = best && best->seconds < least_blas_seconds && forced == nullptr;
+    if (is_brief && candidate.plan == blas_route) continue;
     const std::optional<Route> route = candidate.plan(spec);
     if (!route) continue;
     if (forced != nullptr && candidate.name == forced) return *route;

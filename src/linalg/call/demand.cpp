@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "base/parallel.h"
 #include "device/cpu/blas_library.h"
+#include "machine/recent_machine.h"
 #include "runtime/call.h"
 
 namespace einfold::linalg {
@@ -22,27 +22,8 @@ constexpr double small_batch_multiplications = 4e9;
 // How many times more eigh and the SVD cost than a matrix product of the same size.
 constexpr double iteration_factor = 30;
 
-// A call whose operands and results total at most this may use the cached recent_machine().
-constexpr double negligible_bytes = 16 * MiB;
-
-// Querying free memory takes longer than a small factorization, so the Machine is cached for 100 ms
-// if both its budgets are at least 1 GiB.
-const Machine& recent_machine(const Settings& settings, const Demand& demand) {
-  using Clock = std::chrono::steady_clock;
-  const std::tuple key(settings.devices.place, settings.devices.ordinals, settings.threads,
-                       settings.scratch, settings.warn_on_pin_failure, demand.operand_gpu,
-                       demand.small);
-  thread_local std::remove_const_t<decltype(key)> asked;
-  thread_local Clock::time_point expiry;
-  thread_local Machine machine;
-  if (key != asked || Clock::now() >= expiry) {
-    machine = discover_machine(settings, demand);
-    asked = key;
-    const bool is_ample = std::min(machine.device_budget, machine.host_budget) >= GiB;
-    expiry = is_ample ? Clock::now() + std::chrono::milliseconds(100) : Clock::time_point{};
-  }
-  return machine;
-}
+// Working memory is at most about this many times the operands and results.
+constexpr double working_factor = 4;
 
 bool suits_cpu(const Task& task, const Settings& settings) {
   using enum Operation;
@@ -96,10 +77,8 @@ Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
           static_cast<double>(checked_volume(role.tensor.shape, size_of(task.dtype), role.name));
     }
   }
-  if (forecast || settings.has_budget() || demand.store_chunk_bytes || bytes > negligible_bytes) {
-    return discover_machine(settings, demand);
-  }
-  return recent_machine(settings, demand);
+  return working_factor * bytes > negligible_bytes ? discover_machine(settings, demand)
+                                                   : *recent_machine(settings, demand);
 }
 
 }  // namespace einfold::linalg
