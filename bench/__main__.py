@@ -1,6 +1,6 @@
 """Runs the suites that this machine can, and writes their tables and a plot.
 
-    python bench --out DIR [--networks FOLDER] [SUITE ...]
+    python bench --out DIR [--networks FOLDER] [--seed N] [SUITE ...]
 
 Every result is checked. The other scripts here take minutes, and are run alone.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from measure import has_gpu
 
-GPU_SUITES = ("pairwise", "products", "networks")
+GPU_SUITES = ("drawn", "pairwise", "products", "networks")
 SUITES = (*GPU_SUITES, "calls", "new_shapes", "cpu")
 
 
@@ -22,7 +22,11 @@ def run(name: str, arguments: argparse.Namespace) -> str:
         return "Skipped: it needs pytblis."
     if name == "networks" and arguments.networks is None:
         return "Skipped: give --networks."
-    inputs = {"pairwise": [arguments.out / "pairwise.png"], "networks": [arguments.networks]}
+    inputs = {
+        "drawn": [arguments.seed],
+        "pairwise": [arguments.out / "pairwise.png"],
+        "networks": [arguments.networks],
+    }
     return str(importlib.import_module(name).run_suite(*inputs.get(name, [])))
 
 
@@ -31,6 +35,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     parser.add_argument("--networks", type=Path, help="folder of networks in cotengra's JSON form")
+    parser.add_argument("--seed", type=int, help="repeats an earlier run's drawn pairs")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()!r}")

@@ -12,7 +12,7 @@ from tccg import read_tccg
 
 import einfold
 
-TOLERANCES = {"float32": 1e-5, "float64": 1e-13}
+TOLERANCES = {"float32": 1e-5, "float64": 1e-13, "complex64": 1e-5, "complex128": 1e-13}
 
 
 @dataclass
@@ -26,9 +26,10 @@ class Case:
         terms = self.subscripts.replace("->", ",").split(",")
         return [[self.extents[label] for label in term] for term in terms]
 
-    def floor(self, item_bytes: int, flops_rate: float, bytes_rate: float) -> float:
-        moved = item_bytes * sum(math.prod(shape) for shape in self.shapes())
-        return max(2 * math.prod(self.extents.values()) / flops_rate, moved / bytes_rate)
+    def floor(self, dtype: torch.dtype, flops_rate: float, bytes_rate: float) -> float:
+        moved = dtype.itemsize * sum(math.prod(shape) for shape in self.shapes())
+        flops = (8 if dtype.is_complex else 2) * math.prod(self.extents.values())
+        return max(flops / flops_rate, moved / bytes_rate)
 
 
 def read_cases(ragged_seed: int | None = None) -> list[Case]:
@@ -48,18 +49,19 @@ def time_case(case: Case, dtype_name: str) -> tuple[float, float]:
     plan = einfold.plan(case.subscripts, a, b)
     ours = gpu_seconds(lambda: plan(a, b, out=out))
     theirs = gpu_seconds(lambda: torch.einsum(case.subscripts, a, b).contiguous())
-    expected = torch.einsum(case.subscripts, a.double(), b.double())
+    wide = torch.promote_types(dtype, torch.float64)
+    expected = torch.einsum(case.subscripts, a.to(wide), b.to(wide))
     error = float((out - expected).abs().max() / expected.abs().max())
     require_close(case.name, error, TOLERANCES[dtype_name])
     return ours, theirs
 
 
-def time_cases(dtype_name: str, ragged_seed: int | None) -> list[tuple[Any, ...]]:
+def time_cases(dtype_name: str, cases: list[Case]) -> list[tuple[Any, ...]]:
     dtype = getattr(torch, dtype_name)
     rates = product_rate(dtype), copy_rate()
     rows = []
-    for case in read_cases(ragged_seed):
-        floor = case.floor(dtype.itemsize, *rates)
+    for case in cases:
+        floor = case.floor(dtype, *rates)
         ours, theirs = time_case(case, dtype_name)
         rows.append((case.name, case.family, 1e3 * floor, ours / floor, theirs / floor))
     return rows
@@ -93,9 +95,11 @@ def plot(results: dict[str, list[tuple[Any, ...]]], path: Path) -> None:
 
 def run_suite(plot_path: Path) -> str:
     results = {
-        "float64": time_cases("float64", None),
-        "float32": time_cases("float32", None),
-        "float64, extents lowered by 0 to 3": time_cases("float64", random.randrange(2**32)),
+        "float64": time_cases("float64", read_cases()),
+        "float32": time_cases("float32", read_cases()),
+        "float64, extents lowered by 0 to 3": time_cases(
+            "float64", read_cases(random.randrange(2**32))
+        ),
     }
     plot(results, plot_path)
     means = [

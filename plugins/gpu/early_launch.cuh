@@ -34,7 +34,7 @@ bool can_start_early(Kernel kernel) {
 }
 #endif
 
-template <class... Parameters, class... Arguments>
+template <int Threads = block_threads, class... Parameters, class... Arguments>
 cudaError_t launch_early(void (*kernel)(Parameters...), dim3 blocks, size_t shared_bytes,
                          cudaStream_t stream, const Arguments&... arguments) {
 #ifdef EINFOLD_NVIDIA
@@ -42,11 +42,11 @@ cudaError_t launch_early(void (*kernel)(Parameters...), dim3 blocks, size_t shar
     cudaLaunchAttribute early{};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{blocks, block_threads, shared_bytes, stream, &early, 1};
+    const cudaLaunchConfig_t config{blocks, Threads, shared_bytes, stream, &early, 1};
     return cudaLaunchKernelEx(&config, kernel, arguments...);
   }
 #endif
-  kernel<<<blocks, block_threads, shared_bytes, stream>>>(arguments...);
+  kernel<<<blocks, Threads, shared_bytes, stream>>>(arguments...);
   return cudaGetLastError();
 }
 

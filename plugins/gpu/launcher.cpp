@@ -5,6 +5,9 @@
 #include "base/errors.h"
 #include "device/gpu/route.h"
 #include "gpu/kernels.h"
+#ifdef EINFOLD_NVIDIA
+#include "gpu/nvidia/boxed.h"
+#endif
 
 namespace einfold::gpu {
 namespace {
@@ -125,11 +128,13 @@ Launcher make_product(const KernelSpec& spec, const Route& route, const SplitPar
 
 Toolset toolset() {
   if (is_portable(own_place)) return Toolset::portable;
-  return can_split() ? Toolset::hopper : Toolset::nvidia;
+  if (!can_split()) return Toolset::nvidia;
+  return has_full_float64() ? Toolset::full_hopper : Toolset::hopper;
 }
 #else
 template <class Params>
-  requires std::same_as<Params, GemmForm> || std::same_as<Params, SplitParams>
+  requires std::same_as<Params, GemmForm> || std::same_as<Params, SplitParams> ||
+           std::same_as<Params, BoxedParams>
 Launcher make_product(const KernelSpec& /*spec*/, const Route& /*route*/,
                       const Params& /*params*/) {
   fail_internal("a product took a route that only NVIDIA's GPUs have");

@@ -205,7 +205,7 @@ TEST_P(KernelTest, ACopyCanAddSinglePrecisionToDouble) {
 
 INSTANTIATE_TEST_SUITE_P(Devices, KernelTest,
                          testing::Values("cpu", "cuda_any", "cuda_dot", "cuda_skinny", "cuda_tiled",
-                                         "cuda_split", "cuda_blas"),
+                                         "cuda_boxed", "cuda_split", "cuda_blas"),
                          [](const auto& named) { return std::string(named.param); });
 
 }  // namespace

@@ -83,7 +83,7 @@ def small_integers(torch, *shape):
     return torch.empty(shape, device="cuda").random_(-2, 3)
 
 
-@pytest.mark.parametrize("kernel", ["dot", "skinny", "tiled", "split", "blas"])
+@pytest.mark.parametrize("kernel", ["dot", "skinny", "tiled", "boxed", "split", "blas"])
 @pytest.mark.parametrize("large", ["operand", "result"])
 def test_gpu_products_reach_past_two_to_the_31_elements(torch, force, kernel, large):
     force(kernel)
@@ -122,6 +122,27 @@ def test_gpu_tiled_product_joins_the_stretches_of_a_long_sum(torch, force, dtype
     dtype = getattr(torch, dtype_name)
     a, b = (small_integers(torch, *shape).to(dtype) for shape in ((3001, 4999), (4999, 2903)))
     assert torch.equal(einfold.einsum("ij,jk->ik", a, b), a @ b)
+
+
+@pytest.mark.parametrize("dtype_name", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    ("subscripts", "extents"),
+    [
+        ("adef,decf->cfa", {"a": 301, "c": 5, "d": 77, "e": 45, "f": 7}),
+        ("cab,dc->bda", {"a": 1001, "b": 333, "c": 3, "d": 17}),
+        ("cad,dbc->ba", {"a": 17, "b": 9, "c": 1003, "d": 251}),
+    ],
+)
+def test_gpu_boxed_product_keeps_a_nan_in_its_results(
+    torch, force, subscripts, extents, dtype_name
+):
+    force("boxed")
+    terms = subscripts.split("->")[0].split(",")
+    a, b = (small_integers(torch, *(extents[label] for label in term)) for term in terms)
+    a.view(-1)[-1] = float("nan")
+    a, b = (x.to(getattr(torch, dtype_name)) for x in (a, b))
+    result, expected = einfold.einsum(subscripts, a, b), torch.einsum(subscripts, a, b)
+    torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def chain(torch):

@@ -10,6 +10,7 @@ namespace einfold::gpu {
 inline constexpr double launch_seconds = 3e-6;
 inline constexpr double copy_rate = 2.7e12;  // bytes read plus written
 inline constexpr Index multiprocessors = 132;
+inline constexpr Index sector_bytes = 32;
 inline constexpr Index workspace_alignment = 256;
 
 // Pieces that pack less than this at a time are not worth their launches.
@@ -41,5 +42,11 @@ std::optional<Route> tiled_route(const KernelSpec& spec);
 std::optional<Route> portable_tiled_route(const KernelSpec& spec);
 std::optional<Route> split_route(const KernelSpec& spec);
 std::optional<Route> blas_route(const KernelSpec& spec);
+
+// Planning a boxed product is a search, so it is tried last, and only where its `rival`, the best
+// of the others, leaves enough to gain. The workspace is a bound, and needs no search.
+std::optional<Route> boxed_route(const KernelSpec& spec);
+Route boxed_if_faster(const KernelSpec& spec, const Route& rival);
+Index boxed_workspace(const KernelSpec& spec, const Route& rival);
 
 }  // namespace einfold::gpu

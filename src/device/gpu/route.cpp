@@ -25,7 +25,7 @@ struct Candidate {
   std::string_view name;
   std::optional<Route> (*plan)(const KernelSpec&);
   Toolset least = Toolset::portable;
-  Toolset most = Toolset::hopper;
+  Toolset most = Toolset::full_hopper;
 };
 constexpr auto candidates =
     std::to_array<Candidate>({{"dot", dot_route},
@@ -49,7 +49,10 @@ Route best_route(const KernelSpec& spec, Toolset toolset) {
     if (!best || route->seconds < best->seconds) best = route;
   }
   if (!best) fail_internal("no GPU kernel applies");
-  return *best;
+  if (toolset != Toolset::full_hopper) return *best;
+  if (forced != nullptr && std::string_view(forced) == "boxed")
+    return boxed_route(spec).value_or(*best);
+  return boxed_if_faster(spec, *best);
 }
 
 // One launch's part of the spec, with all the workspace that it could use.
@@ -93,7 +96,8 @@ Index wanted_workspace(Place place, const KernelSpec& spec) {
   // The planner does not know whether the GPU has warpgroups.
   const Index without =
       route.workspace_bytes > 0 ? best_route(part, Toolset::nvidia).workspace_bytes : 0;
-  return std::min(std::max(route.workspace_bytes, without), most_workspace);
+  return std::min(std::max({route.workspace_bytes, without, boxed_workspace(part, route)}),
+                  most_workspace);
 }
 
 double modelled_seconds(const KernelSpec& spec) {

@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "base/gemm_form.h"
-#include "device/gpu/params.h"
+#include "device/gpu/box_params.h"
 #include "einfold/tensor.hpp"
 
 namespace einfold::gpu {
@@ -25,7 +25,8 @@ struct Halves {
 };
 
 struct Route {
-  std::variant<DotParams, SkinnyParams, TiledParams, SplitParams, GemmForm, Halves> params;
+  std::variant<DotParams, SkinnyParams, TiledParams, BoxedParams, SplitParams, GemmForm, Halves>
+      params;
   double seconds = 0;    // modelled, on an H100
   bool swapped = false;  // the kernel takes b for a, and a for b
   Index workspace_bytes = 0;
@@ -36,18 +37,20 @@ struct Route {
   Index shares_offset = 0;
 };
 
-// What a GPU can run. Each has all that those before it have: then cuBLAS, then the split product.
-enum class Toolset : std::uint8_t { portable, nvidia, hopper };
+// What a GPU can run. Each has all that those before it have: then cuBLAS, then the split product,
+// then the boxed product.
+enum class Toolset : std::uint8_t { portable, nvidia, hopper, full_hopper };
 
-// The variable EINFOLD_GPU_KERNEL (dot,
-// skinny, tiled, split or blas) forces a kind of kernel wherever it applies, so that tests and
-// benchmarks can reach each one.
+// The variable EINFOLD_GPU_KERNEL (dot, skinny, tiled, boxed, split or blas) forces a kind of
+// kernel wherever it applies, so that tests and benchmarks can reach each one.
 Route choose_route(const KernelSpec& spec, Toolset toolset);
 
 // What a split product falls back on, on the device, when its operands are out of its range.
 Route plain_route(const KernelSpec& spec);
 
 Index wanted_workspace(Place place, const KernelSpec& spec);
+
+// It leaves out the boxed product. Layouts are chosen by it, and saved checkpoints rely on those.
 double modelled_seconds(const KernelSpec& spec);
 
 // The axis to halve if the spec has too many axes or positions for one launch.

@@ -8,7 +8,6 @@ namespace einfold::gpu {
 namespace {
 
 constexpr Index block_rows = Index{block_threads} * skinny_rows_per_thread;
-constexpr Index sector_bytes = 32;
 constexpr double round_latency = 50e-9;
 
 // When different blocks touch the parts of each sector, the cache cannot join them.

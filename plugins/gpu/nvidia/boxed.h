@@ -1,0 +1,15 @@
+// The entry point of the boxed product.
+#pragma once
+
+#include "device/gpu/box_params.h"
+#include "gpu/kernels.h"
+
+namespace einfold::gpu {
+
+// Whether the current device, which is a Hopper, has float64 tensor cores at their full rate.
+bool has_full_float64();
+
+cudaError_t launch(BoxedParams params, DType dtype, const einfold_kernel_args& args,
+                   cudaStream_t stream);
+
+}  // namespace einfold::gpu
