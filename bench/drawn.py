@@ -8,7 +8,7 @@ from measure import table
 from pairwise import Case, summary, time_cases
 
 EXTENTS = (2, 3, 4, 5, 7, 8, 10, 12, 16, 17, 24, 30, 32, 45, 64, 77, 100, 128, 150, 256, 500, 1000)
-DTYPES = ("float64", "float32", "complex128", "complex64")
+DTYPES = ("float64", "float32", "complex128", "complex64", "bfloat16")
 PAIRS = 60
 
 

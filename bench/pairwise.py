@@ -13,6 +13,7 @@ from tccg import read_tccg
 import einfold
 
 TOLERANCES = {"float32": 1e-5, "float64": 1e-13, "complex64": 1e-5, "complex128": 1e-13}
+TOLERANCES["bfloat16"] = 4e-3  # one rounding loses up to 2^-8
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Large matrix products in the narrow types on the GPU, beside cuBLAS, with both errors."""
+"""Large matrix products in narrow and mixed types on the GPU, beside cuBLAS."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ from measure import gpu_seconds, require_close, table
 import einfold
 
 CASES = [("float32", 8192), ("float32", 16384), ("complex64", 8192), ("complex64", 12000)]
-CASES += [("float16", 8192), ("bfloat16", 8192)]
+CASES += [("float16", 8192), ("bfloat16", 8192), ("bfloat16", 8191)]
+MIXED_CASES = [("ij,jk->ik", 8192), ("ij,kj->ki", 8192), ("ij,j->i", 16384)]
 CHECKED_ROWS = 512
 
 
@@ -27,6 +28,23 @@ def run_case(dtype_name: str, n: int) -> list[Any]:
     return [dtype_name, n, rate, their_seconds / our_seconds, *errors]
 
 
+def run_mixed_case(subscripts: str, n: int) -> list[Any]:
+    """torch must convert the real operand, which is part of its time."""
+    shapes = [[n] * len(term) for term in subscripts.replace("->", ",").split(",")]
+    a = torch.randn(shapes[0], dtype=torch.float64, device="cuda")
+    b, ours = (torch.randn(shape, dtype=torch.complex128, device="cuda") for shape in shapes[1:])
+
+    def theirs() -> torch.Tensor:
+        return torch.einsum(subscripts, a.to(b.dtype), b).contiguous()
+
+    plan = einfold.plan(subscripts, a, b)
+    speed = gpu_seconds(theirs) / gpu_seconds(lambda: plan(a, b, out=ours))
+    require_close(subscripts, float((ours - theirs()).norm() / ours.norm()), 1e-13)
+    return [f"`{subscripts}`", n, speed]
+
+
 def run_suite() -> str:
     header = ["type", "n", "TFLOP/s", "speed-up over cuBLAS", "error", "cuBLAS's error"]
-    return table(header, [run_case(*case) for case in CASES])
+    narrow = table(header, [run_case(*case) for case in CASES])
+    header = ["float64 by complex128", "n", "speed-up over torch"]
+    return narrow + "\n\n" + table(header, [run_mixed_case(*case) for case in MIXED_CASES])

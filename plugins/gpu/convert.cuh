@@ -74,12 +74,6 @@ __device__ inline float rounded_to_odd(double value) {
   return __uint_as_float((__float_as_uint(nearest) - (went_up ? 1 : 0)) | 1U);
 }
 
-__device__ inline std::uint16_t bfloat16_bits(float value) {
-  const unsigned bits = __float_as_uint(value);
-  const unsigned rounded = value != value ? bits | 0x400000U : bits + 0x7FFFU + (bits >> 16 & 1U);
-  return static_cast<std::uint16_t>(rounded >> 16);
-}
-
 __device__ inline void store_number(void* memory, std::int64_t offset, DType dtype,
                                     const Number& number) {
   const auto store = [&]<class T>(T value) { static_cast<T*>(memory)[offset] = value; };

@@ -9,9 +9,9 @@ namespace {
 constexpr int per_thread = copy_tile / block_threads;
 constexpr int y_tile = copy_tile / copy_tile_run;
 
-template <class T>
+template <class T, class Out>
 __global__ void __launch_bounds__(block_threads)
-    copy_in_order(const __grid_constant__ CopyParams params, const Tensors<T> tensors) {
+    copy_in_order(const __grid_constant__ CopyParams params, const Tensors<T, Out> tensors) {
   T values[per_thread];
   std::int64_t targets[per_thread];
   const unsigned first = blockIdx.x * copy_tile + threadIdx.x;
@@ -26,13 +26,13 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
   for (int i = 0; i < per_thread; ++i) {
     if (first + i * block_threads >= params.plane.x.volume) break;
-    tensors.put(tensors.c + targets[i], values[i]);
+    tensors.put(tensors.c + targets[i], widened(values[i], tensors.is_bfloat));
   }
 }
 
-template <class T>
+template <class T, class Out>
 __global__ void __launch_bounds__(block_threads)
-    copy_transposed(const __grid_constant__ CopyParams params, const Tensors<T> tensors) {
+    copy_transposed(const __grid_constant__ CopyParams params, const Tensors<T, Out> tensors) {
   __shared__ T tile[copy_tile_run][y_tile + 1];
   __shared__ std::int64_t sources[copy_tile_run + y_tile];  // of the xs, then of the ys
   __shared__ std::int64_t targets[copy_tile_run + y_tile];
@@ -63,12 +63,12 @@ __global__ void __launch_bounds__(block_threads)
 
   const int x = thread % copy_tile_run;
   if (targets[x] == outside) return;
-  T* target = tensors.c + targets[x];
+  Out* target = tensors.c + targets[x];
 #pragma unroll
   for (int i = 0; i < per_thread; ++i) {
     const int y = thread / copy_tile_run + i * (block_threads / copy_tile_run);
     const std::int64_t offset = targets[copy_tile_run + y];
-    if (offset != outside) tensors.put(target + offset, tile[x][y]);
+    if (offset != outside) tensors.put(target + offset, widened(tile[x][y], tensors.is_bfloat));
   }
 }
 
@@ -87,26 +87,25 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-// Any type of the same size moves the same bits.
-DType carrier_of(DType dtype) {
-  const bool short_float = dtype == DType::float16 || dtype == DType::bfloat16;
-  return short_float ? DType::uint16 : dtype;
-}
-
 }  // namespace
 
 cudaError_t launch(const CopyParams& params, DType from, DType to, const einfold_kernel_args& args,
                    cudaStream_t stream) {
   const unsigned blocks = params.plane.tiles;
-  if (from != to) {
-    copy_converting<<<blocks, block_threads, 0, stream>>>(params, args.a, from, args.c, to,
-                                                          args.accumulate != 0);
-    return cudaGetLastError();
+  const auto run = [&]<class T, class Out>(const Tensors<T, Out>& tensors) {
+    const auto kernel = params.plane.y.count == 0 ? copy_in_order<T, Out> : copy_transposed<T, Out>;
+    return launch_early(kernel, blocks, 0, stream, params, tensors);
+  };
+  if (from == to) {
+    // Any type of the same size moves the same bits.
+    return visit_arithmetic(is_short_type(to) ? DType::uint16 : to,
+                            [&]<class T>(T) { return run(Tensors<T>(args)); });
   }
-  return visit_arithmetic(carrier_of(to), [&]<class T>(T) {
-    const auto kernel = params.plane.y.count == 0 ? copy_in_order<T> : copy_transposed<T>;
-    return launch_early(kernel, blocks, 0, stream, params, Tensors<T>(args));
-  });
+  if (to == accumulator_of(from)) return run(Tensors<Short, float>(args, from));
+  if (from == accumulator_of(to)) return run(Tensors<float, Short>(args, to));
+  copy_converting<<<blocks, block_threads, 0, stream>>>(params, args.a, from, args.c, to,
+                                                        args.accumulate != 0);
+  return cudaGetLastError();
 }
 
 }  // namespace einfold::gpu

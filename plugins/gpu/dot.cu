@@ -12,18 +12,20 @@ constexpr int ways = 4;
 // Long sums go in stretches, so that the running total does not swallow the terms.
 constexpr unsigned stretch_rounds = 64;
 
-template <class T>
-__device__ __forceinline__ T add_term(const DotParams& params, const Tensors<T>& tensors,
-                                      Offsets at, T sum) {
-  const T a = tensors.a[at.a];
-  return params.multiplies ? multiply_add(a, tensors.b[at.b], sum) : add(sum, a);
+template <class T, class Out>
+__device__ __forceinline__ SumOf<T> add_term(const DotParams& params,
+                                             const Tensors<T, Out>& tensors, Offsets at,
+                                             SumOf<T> sum) {
+  const SumOf<T> a = tensors.get(tensors.a + at.a);
+  return params.multiplies ? multiply_add(a, tensors.get(tensors.b + at.b), sum) : add(sum, a);
 }
 
 // A position past the end repeats the last one, and is not among the `count` that are written.
-template <class T>
-__device__ __forceinline__ void short_sums_at(const DotParams& params, const Tensors<T>& tensors,
+template <class T, class Out>
+__device__ __forceinline__ void short_sums_at(const DotParams& params,
+                                              const Tensors<T, Out>& tensors,
                                               const Offsets (&origins)[ways], unsigned count) {
-  T sums[ways] = {};
+  SumOf<T> sums[ways] = {};
   for (unsigned term = 0; term < params.terms.volume; ++term) {
     const Offsets at = locate(params.digits, params.terms, term);
 #pragma unroll
@@ -35,9 +37,9 @@ __device__ __forceinline__ void short_sums_at(const DotParams& params, const Ten
   }
 }
 
-template <class T>
+template <class T, class Out>
 __global__ void __launch_bounds__(block_threads)
-    short_sums(const __grid_constant__ DotParams params, const Tensors<T> tensors) {
+    short_sums(const __grid_constant__ DotParams params, const Tensors<T, Out> tensors) {
   const unsigned first = blockIdx.x * (block_threads * ways) + threadIdx.x;
   if (first >= params.results.volume) return;
   const unsigned count = min(blocks_for(params.results.volume - first, block_threads), ways);
@@ -51,9 +53,9 @@ __global__ void __launch_bounds__(block_threads)
   short_sums_at(params, tensors, origins, count);
 }
 
-template <class T>
+template <class T, class Out>
 __global__ void __launch_bounds__(block_threads)
-    repeated_short_sums(const __grid_constant__ DotParams params, const Tensors<T> tensors) {
+    repeated_short_sums(const __grid_constant__ DotParams params, const Tensors<T, Out> tensors) {
   __shared__ std::int64_t repeats[dot_repeats][3];
   const unsigned result_blocks = blocks_for(params.results.volume, block_threads);
   const unsigned result = blockIdx.x % result_blocks * block_threads + threadIdx.x;
@@ -80,12 +82,13 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-template <class T>
-__device__ __forceinline__ T lane_sum(const DotParams& params, const Tensors<T>& tensors,
-                                      Offsets origin, unsigned term, unsigned end, unsigned lanes) {
-  T total{};
+template <class T, class Out>
+__device__ __forceinline__ SumOf<T> lane_sum(const DotParams& params,
+                                             const Tensors<T, Out>& tensors, Offsets origin,
+                                             unsigned term, unsigned end, unsigned lanes) {
+  SumOf<T> total{};
   while (term < end && end - term > (ways - 1) * lanes) {
-    T sums[ways] = {};
+    SumOf<T> sums[ways] = {};
     for (unsigned round = 0; round < stretch_rounds && term + (ways - 1) * lanes < end; ++round) {
       Offsets at[ways];
 #pragma unroll
@@ -102,10 +105,10 @@ __device__ __forceinline__ T lane_sum(const DotParams& params, const Tensors<T>&
   return total;
 }
 
-template <class T>
+template <class T, class Out>
 __global__ void __launch_bounds__(block_threads)
-    shared_sums(const __grid_constant__ DotParams params, const Tensors<T> tensors) {
-  __shared__ T partial[block_threads];
+    shared_sums(const __grid_constant__ DotParams params, const Tensors<T, Out> tensors) {
+  __shared__ SumOf<T> partial[block_threads];
   const unsigned lanes = 1U << params.lanes_log2;
   const unsigned per_block = block_threads >> params.lanes_log2;
   const unsigned lane = params.lanes_adjacent ? threadIdx.x % lanes : threadIdx.x / per_block;
@@ -115,8 +118,8 @@ __global__ void __launch_bounds__(block_threads)
       locate(params.digits, params.results, min(result, params.results.volume - 1));
   const unsigned begin = blockIdx.y * params.shares.length;
   await_earlier_kernels();
-  T sum = lane_sum(params, tensors, origin, begin + lane,
-                   min(begin + params.shares.length, params.terms.volume), lanes);
+  SumOf<T> sum = lane_sum(params, tensors, origin, begin + lane,
+                          min(begin + params.shares.length, params.terms.volume), lanes);
   for (unsigned half = lanes / 2; half > 0; half /= 2) {
     if (lane >= half && lane < 2 * half) partial[threadIdx.x] = sum;
     __syncthreads();
@@ -130,7 +133,7 @@ __global__ void __launch_bounds__(block_threads)
 
 }  // namespace
 
-cudaError_t launch(const DotParams& params, DType dtype, const einfold_kernel_args& args,
+cudaError_t launch(const DotParams& params, DType from, DType to, const einfold_kernel_args& args,
                    cudaStream_t stream) {
   const bool is_short = params.lanes_log2 == 0 && params.terms.volume <= dot_short_terms;
   const bool repeats = params.repeats.count > 0;
@@ -139,11 +142,14 @@ cudaError_t launch(const DotParams& params, DType dtype, const einfold_kernel_ar
   const dim3 blocks(
       blocks_for(params.results.volume, per_block) * blocks_for(params.repeats.volume, dot_repeats),
       params.shares.count);
-  return visit_arithmetic(dtype, [&]<class T>(T) {
-    auto kernel = is_short ? short_sums<T> : shared_sums<T>;
-    if (repeats) kernel = repeated_short_sums<T>;
-    return launch_early(kernel, blocks, 0, stream, params, Tensors<T>(args));
-  });
+  const auto run = [&]<class T, class Out>(const Tensors<T, Out>& tensors) {
+    auto kernel = is_short ? short_sums<T, Out> : shared_sums<T, Out>;
+    if (repeats) kernel = repeated_short_sums<T, Out>;
+    return launch_early(kernel, blocks, 0, stream, params, tensors);
+  };
+  if (is_short_type(from)) return visit_short(from, to, args, run);
+  if (is_short_type(to)) return run(Tensors<float, Short>(args, to));
+  return visit_arithmetic(from, [&]<class T>(T) { return run(Tensors<T>(args)); });
 }
 
 }  // namespace einfold::gpu

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "device/gpu/short_floats.h"
 #include "gpu/kernels.h"
 
 namespace einfold::gpu {
@@ -16,6 +17,36 @@ struct alignas(2 * sizeof(Real)) Complex {
 struct Bool {
   std::uint8_t byte;
 };
+
+// float16 or bfloat16. One kernel serves both, since they differ only in how they are converted.
+struct Short {
+  std::uint16_t bits;
+};
+
+template <class T>
+using SumOf = std::conditional_t<std::is_same_v<T, Short>, float, T>;
+
+__device__ inline std::uint16_t bfloat16_bits(float value) {
+#if __CUDA_ARCH__ >= 800
+  std::uint16_t nearest;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(nearest) : "f"(value));
+  return nearest;
+#else
+  const unsigned bits = __float_as_uint(value);
+  const unsigned rounded = value != value ? bits | 0x400000U : bits + 0x7FFFU + (bits >> 16 & 1U);
+  return static_cast<std::uint16_t>(rounded >> 16);
+#endif
+}
+
+template <class T>
+__device__ __forceinline__ SumOf<T> widened(T value, [[maybe_unused]] bool is_bfloat) {
+  if constexpr (std::is_same_v<T, Short>) {
+    return is_bfloat ? __uint_as_float(unsigned{value.bits} << 16)
+                     : __half2float(__ushort_as_half(value.bits));
+  } else {
+    return value;
+  }
+}
 
 // `Count` elements that move as one.
 template <class T, int Count>
@@ -57,25 +88,49 @@ __device__ __forceinline__ Bool add(Bool a, Bool b) {
   return {static_cast<std::uint8_t>((a.byte | b.byte) != 0)};
 }
 
-template <class T>
+template <class T, class Out = T>
 struct Tensors {
+  using Sum = SumOf<T>;
+
   const T* a;
   const T* b;
-  T* c;
+  Out* c;
   const int* flag;
   bool accumulate;
+  bool is_bfloat;  // the format of those that are Short
 
-  explicit Tensors(const einfold_kernel_args& args)
+  explicit Tensors(const einfold_kernel_args& args, DType short_type = {})
       : a(static_cast<const T*>(args.a)),
         b(static_cast<const T*>(args.b)),
-        c(static_cast<T*>(args.c)),
+        c(static_cast<Out*>(args.c)),
         flag(static_cast<const int*>(args.workspace)),
-        accumulate(args.accumulate != 0) {}
+        accumulate(args.accumulate != 0),
+        is_bfloat(short_type == DType::bfloat16) {}
 
-  __device__ __forceinline__ void put(T* where, T value) const {
-    *where = accumulate ? add(*where, value) : value;
+  __device__ __forceinline__ Sum get(const T* where) const { return widened(*where, is_bfloat); }
+
+  // What an element of c becomes. A short float is never added to, which would round it twice.
+  __device__ __forceinline__ Out updated(const Out& old, Sum sum, bool adds) const {
+    if constexpr (std::is_same_v<Out, Short>) {
+      return {is_bfloat ? bfloat16_bits(sum) : __half_as_ushort(__float2half_rn(sum))};
+    } else {
+      return adds ? add(old, sum) : sum;
+    }
+  }
+
+  __device__ __forceinline__ void put(Out* where, Sum sum) const {
+    *where = updated(*where, sum, accumulate);
   }
 };
+
+// Calls `function` with the Tensors of a kernel that reads short floats, and writes them or
+// float32.
+template <class Function>
+cudaError_t visit_short(DType from, DType to, const einfold_kernel_args& args,
+                        const Function& function) {
+  return from == to ? function(Tensors<Short>(args, from))
+                    : function(Tensors<Short, float>(args, from));
+}
 
 // Calls `function` with a value of one of BLAS's types.
 template <class Function>

@@ -1,9 +1,12 @@
 #include "gpu/launcher.h"
 
+#include <algorithm>
+#include <bit>
 #include <memory>
+#include <numeric>
 
 #include "base/errors.h"
-#include "device/gpu/route.h"
+#include "device/gpu/candidates.h"
 #include "gpu/kernels.h"
 #ifdef EINFOLD_NVIDIA
 #include "gpu/nvidia/boxed.h"
@@ -23,8 +26,8 @@ const void* advanced(const void* memory, Index bytes) {
 void* advanced(void* memory, Index bytes) { return static_cast<std::byte*>(memory) + bytes; }
 
 // A copy, or a sum with no workspace, from stride `a` to stride `c`.
-Launcher make_unary(einfold_operation operation, DType dtype, const Axes& axes) {
-  return make_launcher({operation, dtype, dtype, simplify(axes)});
+Launcher make_unary(einfold_operation operation, DType from, DType to, const Axes& axes) {
+  return make_launcher({operation, from, to, simplify(axes)});
 }
 
 Launcher make_halves(const KernelSpec& spec, int position) {
@@ -60,7 +63,7 @@ Launcher make_gather(const KernelSpec& spec, Index shares) {
     dense *= axis.extent;
   }
   axes.push_back({shares, dense, 0, 0});
-  return make_unary(EINFOLD_SUM, spec.output_type, axes);
+  return make_unary(EINFOLD_SUM, accumulator_of(spec.output_type), spec.output_type, axes);
 }
 
 // Surrounds a route's kernel with its packing and the gathering of its shares.
@@ -69,7 +72,8 @@ Launcher make_routed(const KernelSpec& spec, const Route& route, const Launcher&
   std::array offsets = route.packing.offsets;
   for (size_t i = 0; i < copies.size(); ++i) {
     const auto& copy = route.packing.copies[i];
-    if (copy) copies[i] = make_unary(EINFOLD_CONVERT, spec.input_type, *copy);
+    const DType dtype = type_of(spec, tensors[i]);
+    if (copy) copies[i] = make_unary(EINFOLD_CONVERT, dtype, dtype, *copy);
   }
   if (route.shares > 1) {
     copies[2] = make_gather(spec, route.shares);
@@ -91,9 +95,10 @@ Launcher make_routed(const KernelSpec& spec, const Route& route, const Launcher&
 
 template <class Params>
 Launcher make_product(const KernelSpec& spec, const Route& route, const Params& params) {
+  const DType to = route.shares > 1 ? accumulator_of(spec.output_type) : spec.output_type;
   return make_routed(spec, route,
-                     [params, dtype = spec.input_type](Queue& queue, const Args& args) {
-                       check(launch(params, dtype, args, queue.stream), "launching a kernel");
+                     [params, from = spec.input_type, to](Queue& queue, const Args& args) {
+                       check(launch(params, from, to, args, queue.stream), "launching a kernel");
                      });
 }
 
@@ -103,14 +108,14 @@ Launcher make_product(const KernelSpec& spec, const Route& /*route*/, const Halv
 
 #ifdef EINFOLD_NVIDIA
 Launcher make_product(const KernelSpec& spec, const Route& route, const GemmForm& form) {
-  return make_routed(
-      spec, route, [spec, form, packed = route.packing.bytes](Queue& queue, Args args) {
-        if (form.swapped) std::swap(args.a, args.b);
-        args.workspace = advanced(args.workspace, packed);
-        queue.blas.multiply(
-            {form, spec.input_type, spec.allow_tf32, args, spec.workspace_bytes - packed},
-            queue.stream);
-      });
+  return make_routed(spec, route,
+                     [spec, form, packed = route.packing.bytes](Queue& queue, Args args) {
+                       if (form.swapped) std::swap(args.a, args.b);
+                       args.workspace = advanced(args.workspace, packed);
+                       queue.blas.multiply({form, spec.input_type, spec.output_type,
+                                            spec.allow_tf32, args, spec.workspace_bytes - packed},
+                                           queue.stream);
+                     });
 }
 
 // The split product adds nothing if it finds numbers that it cannot split, and raises a flag at the
@@ -143,6 +148,28 @@ Launcher make_product(const KernelSpec& /*spec*/, const Route& /*route*/,
 Toolset toolset() { return Toolset::portable; }
 #endif
 
+// A copy of short floats as larger elements, if runs of them are contiguous in both tensors.
+std::optional<KernelSpec> in_larger_elements(KernelSpec spec) {
+  if (spec.operation != EINFOLD_CONVERT || spec.input_type != spec.output_type ||
+      !is_short_type(spec.input_type)) {
+    return std::nullopt;
+  }
+  const auto is_run = [](const Axis& axis) { return axis.a == 1 && axis.c == 1; };
+  if (std::ranges::count_if(spec.axes, is_run) != 1) return std::nullopt;
+  Index count = 8;
+  for (const Axis& axis : spec.axes) {
+    count = std::gcd(count, is_run(axis) ? axis.extent : std::gcd(axis.a, axis.c));
+  }
+  if (count == 1) return std::nullopt;
+  for (Axis& axis : spec.axes) {
+    axis = is_run(axis) ? Axis{axis.extent / count, 1, 0, 1}
+                        : Axis{axis.extent, axis.a / count, 0, axis.c / count};
+  }
+  const DType narrower = count == 2 ? DType::uint32 : DType::uint64;
+  const DType larger = count == 8 ? DType::complex128 : narrower;
+  return KernelSpec{EINFOLD_CONVERT, larger, larger, simplify(spec.axes)};
+}
+
 Launcher make_copy(KernelSpec spec) {
   if (spec.operation == EINFOLD_ZERO) spec.input_type = spec.output_type;
   if (const std::optional<int> axis = axis_to_halve(spec, toolset()))
@@ -154,9 +181,17 @@ Launcher make_copy(KernelSpec spec) {
       check(change(params, dtype, args, queue.stream), "launching a kernel");
     };
   }
-  return [params = copy_params(spec), from = spec.input_type, to = spec.output_type](
-             Queue& queue, const Args& args) {
+  Launcher plain = [params = copy_params(spec), from = spec.input_type, to = spec.output_type](
+                       Queue& queue, const Args& args) {
     check(launch(params, from, to, args, queue.stream), "launching a copy");
+  };
+  const std::optional<KernelSpec> larger = in_larger_elements(spec);
+  if (!larger) return plain;
+  return [plain, quick = make_copy(*larger), size = size_of(larger->input_type)](Queue& queue,
+                                                                                 const Args& args) {
+    const auto addresses =
+        std::bit_cast<std::intptr_t>(args.a) | std::bit_cast<std::intptr_t>(args.c);
+    (addresses % size == 0 ? quick : plain)(queue, args);
   };
 }
 

@@ -8,9 +8,10 @@ namespace {
 
 constexpr int rows = skinny_rows_per_thread;
 
-template <class T, int Width>
+template <class In, class Out, int Width>
 __global__ void __launch_bounds__(block_threads, 2)
-    skinny(const __grid_constant__ SkinnyParams params, const Tensors<T> tensors) {
+    skinny(const __grid_constant__ SkinnyParams params, const Tensors<In, Out> tensors) {
+  using T = SumOf<In>;
   constexpr int lanes = 16 / sizeof(T) < Width ? 16 / sizeof(T) : Width;
   const unsigned terms = params.terms.volume;
   const unsigned columns = blocks_for(params.columns.volume, Width) * Width;
@@ -22,8 +23,8 @@ __global__ void __launch_bounds__(block_threads, 2)
   const unsigned row_blocks = blocks_for(params.rows.volume, block_threads * rows);
   const Offsets batch = locate(params.digits, params.batch, blockIdx.x / row_blocks);
   const unsigned first = blockIdx.x % row_blocks * (block_threads * rows) + threadIdx.x;
-  const T* sources[rows];
-  T* targets[rows];
+  const In* sources[rows];
+  Out* targets[rows];
 #pragma unroll
   for (int i = 0; i < rows; ++i) {
     const unsigned row = min(first + i * block_threads, params.rows.volume - 1);
@@ -36,7 +37,7 @@ __global__ void __launch_bounds__(block_threads, 2)
     const Offsets term = locate(params.digits, params.terms, i / columns);
     const Offsets column =
         locate(params.digits, params.columns, min(i % columns, params.columns.volume - 1));
-    small[i] = tensors.b[batch.b + term.b + column.b];
+    small[i] = tensors.get(tensors.b + batch.b + term.b + column.b);
     if (i % columns == 0) term_offsets[i / columns] = term.a;
     if (i < columns) column_offsets[i] = column.c;
   }
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(block_threads, 2)
     for (unsigned term = 0; term < terms; ++term) {
       T a[rows];
 #pragma unroll
-      for (int i = 0; i < rows; ++i) a[i] = sources[i][term_offsets[term]];
+      for (int i = 0; i < rows; ++i) a[i] = tensors.get(sources[i] + term_offsets[term]);
       const auto* b = reinterpret_cast<const Vector<T, lanes>*>(small + term * columns + column);
 #pragma unroll
       for (int j = 0; j < Width; j += lanes) {
@@ -74,22 +75,24 @@ __global__ void __launch_bounds__(block_threads, 2)
 
 }  // namespace
 
-cudaError_t launch(const SkinnyParams& params, DType dtype, const einfold_kernel_args& args,
-                   cudaStream_t stream) {
+cudaError_t launch(const SkinnyParams& params, DType from, DType to,
+                   const einfold_kernel_args& args, cudaStream_t stream) {
   const unsigned blocks =
       blocks_for(params.rows.volume, block_threads * rows) * params.batch.volume;
   const unsigned columns = blocks_for(params.columns.volume, params.width) * params.width;
-  return visit_floating(dtype, [&]<class T>(T) {
-    auto kernel = params.width == 2   ? skinny<T, 2>
-                  : params.width == 4 ? skinny<T, 4>
-                                      : skinny<T, 8>;
+  const auto run = [&]<class T, class Out>(const Tensors<T, Out>& tensors) {
+    auto kernel = params.width == 2   ? skinny<T, Out, 2>
+                  : params.width == 4 ? skinny<T, Out, 4>
+                                      : skinny<T, Out, 8>;
     if constexpr (sizeof(T) <= 8) {
-      if (params.width == 16) kernel = skinny<T, 16>;
+      if (params.width == 16) kernel = skinny<T, Out, 16>;
     }
-    const size_t bytes = params.terms.volume * columns * sizeof(T) +
+    const size_t bytes = params.terms.volume * columns * sizeof(SumOf<T>) +
                          (params.terms.volume + columns) * sizeof(std::int64_t);
-    return launch_early(kernel, blocks, bytes, stream, params, Tensors<T>(args));
-  });
+    return launch_early(kernel, blocks, bytes, stream, params, tensors);
+  };
+  if (is_short_type(from)) return visit_short(from, to, args, run);
+  return visit_floating(from, [&]<class T>(T) { return run(Tensors<T>(args)); });
 }
 
 }  // namespace einfold::gpu

@@ -5,6 +5,9 @@
 #include "gpu/early_launch.cuh"
 #include "gpu/indexing.cuh"
 #include "gpu/tile_product.cuh"
+#ifdef EINFOLD_NVIDIA
+#include "gpu/nvidia/short_product.cuh"
+#endif
 
 namespace einfold::gpu {
 namespace {
@@ -88,8 +91,40 @@ struct Loader {
   }
 };
 
-template <bool Accumulate, int Width, class Product, class T, int Rows, int Columns>
-__device__ __forceinline__ void store(const Product& product, const T (&sums)[Rows][Columns], T* c,
+#ifdef EINFOLD_NVIDIA
+// Short floats wait in registers while the stage before them is multiplied.
+template <int Size>
+struct Loader<Short, Size, true> : Loader<std::uint16_t, Size, true> {
+  using Loader<std::uint16_t, Size, true>::Loader;
+
+  static constexpr int count = blocks_for(Size, lines_at_once);
+  unsigned held[count];
+  unsigned mask = 0;  // clears a term past the end
+
+  __device__ __forceinline__ unsigned line(int i) const {
+    const unsigned number = this->first_line + i * lines_at_once;
+    return Size % lines_at_once == 0 ? number : min(number, Size - 1U);
+  }
+
+  __device__ __forceinline__ void load(Short* /*line_of_term*/, const Short* source, bool wanted) {
+    mask = wanted ? 0xFFFFU : 0;
+#pragma unroll
+    for (int i = 0; i < count; ++i) held[i] = start_load(source + this->table.sources[line(i)]);
+  }
+
+  __device__ __forceinline__ void finish(Short* line_of_term) const {
+    unsigned places[count];
+#pragma unroll
+    for (int i = 0; i < count; ++i) places[i] = this->table.places[line(i)];
+#pragma unroll
+    for (int i = 0; i < count; ++i) line_of_term[places[i]].bits = held[i] & mask;
+  }
+};
+#endif
+
+template <bool Accumulate, int Width, class Product, class T, class Out, int Rows, int Columns>
+__device__ __forceinline__ void store(const Product& product, const SumOf<T> (&sums)[Rows][Columns],
+                                      const Tensors<T, Out>& tensors, Out* c,
                                       const std::int64_t* row_offsets,
                                       const std::int64_t* column_offsets) {
   std::int64_t rows[Rows / Width];
@@ -102,21 +137,22 @@ __device__ __forceinline__ void store(const Product& product, const T (&sums)[Ro
 #pragma unroll
     for (int i = 0; i < Rows; i += Width) {
       if (rows[i / Width] == outside) continue;
-      auto* target = reinterpret_cast<Vector<T, Width>*>(c + column + rows[i / Width]);
-      Vector<T, Width> values;
+      auto* target = reinterpret_cast<Vector<Out, Width>*>(c + column + rows[i / Width]);
+      Vector<Out, Width> values{};
       if constexpr (Accumulate) values = *target;
 #pragma unroll
       for (int l = 0; l < Width; ++l) {
-        values.at[l] = Accumulate ? add(values.at[l], sums[i + l][j]) : sums[i + l][j];
+        values.at[l] = tensors.updated(values.at[l], sums[i + l][j], Accumulate);
       }
       *target = values;
     }
   }
 }
 
-template <class T, int RowWarps, int Rows, int Columns, bool ForNvidia>
-__global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 128 ? 3 : 2)
-    tiled(const __grid_constant__ TiledParams params, const Tensors<T> tensors) {
+template <class T, class Out, int RowWarps, int Rows, int Columns, bool ForNvidia>
+__global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(SumOf<T>) <= 128 ? 3 : 2)
+    tiled(const __grid_constant__ TiledParams params, const Tensors<T, Out> tensors) {
+  constexpr bool is_short = std::is_same_v<T, Short>;
   using Product = TileProduct<T, RowWarps, Rows, Columns, ForNvidia>;
   __shared__ SideTable<Product::rows> rows;
   __shared__ SideTable<Product::columns> columns;
@@ -144,8 +180,8 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
 
   unsigned begin = blockIdx.y * params.shares.length;
   const unsigned end = min(begin + params.shares.length, params.terms.volume);
-  const Loader<T, Product::rows, ForNvidia> a(rows, params.rows);
-  const Loader<T, Product::columns, ForNvidia> b(columns, params.columns);
+  Loader<T, Product::rows, ForNvidia> a(rows, params.rows);
+  Loader<T, Product::columns, ForNvidia> b(columns, params.columns);
   const auto a_stage = [&](unsigned stage) {
     return reinterpret_cast<T*>(shared) + stage * Product::stage_elements;
   };
@@ -165,37 +201,46 @@ __global__ void __launch_bounds__(block_threads, Rows* Columns * sizeof(T) <= 12
   };
 
 #pragma unroll 1
-  for (unsigned stage = 0; stage < params.stages; ++stage) load(stage, begin + stage * tile_depth);
+  for (unsigned stage = 0; stage < (is_short ? 1 : params.stages); ++stage)
+    load(stage, begin + stage * tile_depth);
   unsigned stage = 0;
   bool accumulate = tensors.accumulate;
 #pragma unroll 1
   do {
     Product product;
-    const unsigned stretch_end = is_single<T> ? min(begin + stretch_terms, end) : end;
+    const unsigned stretch_end = is_single<Out> ? min(begin + stretch_terms, end) : end;
 #pragma unroll 1
     for (; begin < stretch_end; begin += tile_depth) {
-      await_copy_groups(params.stages - 1);
-      __syncthreads();
-      product.add_stage(a_stage(stage), b_stage(stage), end - begin);
-      const unsigned next = begin + params.stages * tile_depth;
-      if (next < end) __syncthreads();
-      load(stage, next);
+      if constexpr (is_short) {
+        a.finish(a_stage(stage) + a.term * Product::a_line);
+        b.finish(b_stage(stage) + b.term * Product::b_line);
+        load(stage, begin + tile_depth);
+        __syncthreads();
+        product.add_stage(a_stage(stage), b_stage(stage), tensors.is_bfloat);
+      } else {
+        await_copy_groups(params.stages - 1);
+        __syncthreads();
+        product.add_stage(a_stage(stage), b_stage(stage), end - begin);
+        const unsigned next = begin + params.stages * tile_depth;
+        if (next < end) __syncthreads();
+        load(stage, next);
+      }
       stage = stage + 1 == params.stages ? 0 : stage + 1;
     }
 
-    T* c = tensors.c + batch.c + blockIdx.y * params.shares.stride;
-    constexpr int float_vector = std::is_same_v<T, float> ? 4 : 1;
+    Out* c = tensors.c + batch.c + blockIdx.y * params.shares.stride;
+    constexpr int float_vector = std::is_same_v<SumOf<T>, float> ? 4 : 1;
     if (accumulate && float_vector > 1 && params.vector_stores) {
-      store<true, float_vector>(product, product.sums, c, rows.targets, columns.targets);
+      store<true, float_vector>(product, product.sums, tensors, c, rows.targets, columns.targets);
     } else if (accumulate) {
-      store<true, 1>(product, product.sums, c, rows.targets, columns.targets);
+      store<true, 1>(product, product.sums, tensors, c, rows.targets, columns.targets);
     } else if (float_vector > 1 && params.vector_stores) {
-      store<false, float_vector>(product, product.sums, c, rows.targets, columns.targets);
+      store<false, float_vector>(product, product.sums, tensors, c, rows.targets, columns.targets);
     } else {
-      store<false, 1>(product, product.sums, c, rows.targets, columns.targets);
+      store<false, 1>(product, product.sums, tensors, c, rows.targets, columns.targets);
     }
     accumulate = true;
-  } while (is_single<T> && begin < end);
+  } while (is_single<Out> && begin < end);
 }
 
 template <class T>
@@ -204,21 +249,21 @@ constexpr TileFamily family = std::is_same_v<T, float>            ? TileFamily::
                               : std::is_same_v<T, Complex<float>> ? TileFamily::complex64
                                                                   : TileFamily::other;
 
-template <class T, bool ForNvidia, int Number>
-cudaError_t launch_shape(const TiledParams& params, const Tensors<T>& tensors,
+template <bool ForNvidia, int Number, class T, class Out>
+cudaError_t launch_shape(const TiledParams& params, const Tensors<T, Out>& tensors,
                          cudaStream_t stream) {
   if constexpr (Number + 1 < shapes_per_family) {
-    if (params.shape != Number)
-      return launch_shape<T, ForNvidia, Number + 1>(params, tensors, stream);
+    if (params.shape != Number) return launch_shape<ForNvidia, Number + 1>(params, tensors, stream);
   }
-  constexpr TileShape shape = tile_shapes[static_cast<int>(family<T>)][Number];
+  constexpr TileShape shape = tile_shapes[static_cast<int>(family<SumOf<T>>)][Number];
   using Product =
       TileProduct<T, shape.row_warps, shape.thread_rows, shape.thread_columns, ForNvidia>;
-  const auto kernel = tiled<T, shape.row_warps, shape.thread_rows, shape.thread_columns, ForNvidia>;
+  const auto kernel =
+      tiled<T, Out, shape.row_warps, shape.thread_rows, shape.thread_columns, ForNvidia>;
   constexpr int stage_bytes = Product::stage_elements * sizeof(T);
 
   TiledParams fitted = params;
-  const auto aligned = [](const T* tensor) {
+  const auto aligned = [](const void* tensor) {
     return reinterpret_cast<std::uintptr_t>(tensor) % 16 == 0;
   };
   fitted.rows.vector_loads &= aligned(tensors.a);
@@ -245,15 +290,22 @@ cudaError_t launch_shape(const TiledParams& params, const Tensors<T>& tensors,
 
 }  // namespace
 
-cudaError_t launch(const TiledParams& params, DType dtype, const einfold_kernel_args& args,
-                   cudaStream_t stream) {
-  return visit_arithmetic(dtype, [&]<class T>(T) {
+cudaError_t launch(const TiledParams& params, DType from, [[maybe_unused]] DType to,
+                   const einfold_kernel_args& args, cudaStream_t stream) {
+#ifdef EINFOLD_NVIDIA
+  if (is_short_type(from)) {
+    return visit_short(from, to, args, [&](const auto& tensors) {
+      return launch_shape<true, 0>(params, tensors, stream);
+    });
+  }
+#endif
+  return visit_arithmetic(from, [&]<class T>(T) {
 #ifdef EINFOLD_NVIDIA
     if constexpr (sizeof(T) >= 4) {
-      if (!params.portable) return launch_shape<T, true, 0>(params, Tensors<T>(args), stream);
+      if (!params.portable) return launch_shape<true, 0>(params, Tensors<T>(args), stream);
     }
 #endif
-    return launch_shape<T, false, portable_shape>(params, Tensors<T>(args), stream);
+    return launch_shape<false, portable_shape>(params, Tensors<T>(args), stream);
   });
 }
 

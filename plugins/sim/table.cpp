@@ -7,8 +7,10 @@
 #include "base/table_guard.h"
 #include "device/cpu/kernels.h"
 #include "device/gpu/dense_workspace.h"
+#include "device/gpu/short_floats.h"
 #include "sim/dense.h"
 #include "sim/modules.h"
+#include "sim/short_floats.h"
 #include "sim/simulator.h"
 #include "sim/sweep.h"
 
@@ -151,7 +153,10 @@ int kernel_create(int ordinal, const einfold_kernel_spec* given, void** kernel) 
   return create(kernel, [&] {
     KernelSpec spec = KernelSpec::from(*given);
     spec.threads = 1;
-    auto routine = std::make_shared<const cpu::Routine>(cpu::make_routine(spec));
+    const bool sums = spec.operation == EINFOLD_SUM || spec.operation == EINFOLD_PRODUCT;
+    auto routine = std::make_shared<const cpu::Routine>(sums && gpu::is_short_type(spec.input_type)
+                                                            ? make_short_routine(spec)
+                                                            : cpu::make_routine(spec));
     return Kernel{ordinal, std::move(spec), std::move(routine)};
   });
 }
@@ -173,6 +178,9 @@ int kernel_launch(void* handle, const void* given, const einfold_kernel_args* ar
     check(args->c, &Axis::c, spec.output_type);
     if (spec.workspace_bytes > 0) {
       require_inside(own, args->workspace, 0, spec.workspace_bytes, "the workspace's memory");
+    }
+    if (args->accumulate != 0 && gpu::is_short_type(spec.output_type)) {
+      fail_internal("a GPU cannot add to ", name_of(spec.output_type));
     }
     const bool updates = spec.operation == EINFOLD_UPDATE;
     const Factors factors = updates ? *static_cast<const Factors*>(args->b) : Factors{};

@@ -221,6 +221,8 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
   const DType dtype = result_type(operands, out, settings);
   job.work_type = accumulator_of(dtype);
   job.allow_tf32 = job.allow_tf32 || is_exact_in_tf32(job.expression, operands);
+  // Tensor cores truncate as they add, which a result in float32 would show.
+  job.keeps_operand_types = dtype != DType::float32 || job.allow_tf32;
   Tensor result = make_result(operands, out, job.expression.output_shape(), dtype);
   for (int i = 0; i < count_of(operands); ++i) {
     job.operands.push_back(home_of(operands[i], job.expression.inputs[i], i));

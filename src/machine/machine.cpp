@@ -10,6 +10,9 @@ namespace {
 // A fast disk, or the page cache through read() and write().
 constexpr double file_bandwidth = 2e9;
 
+// Tensor cores multiply float16 and bfloat16 this much faster than float32: 740 against 51 TFLOP/s.
+constexpr double short_float_gain = 14;
+
 // On an H100 the context takes about 520 MiB, and cuBLAS with its code about 100 MiB.
 constexpr Index runtime_reserve = 768 * MiB;
 
@@ -39,6 +42,7 @@ std::string Machine::or_more_scratch() const {
 
 double Rates::flops(DType dtype) const {
   if (dtype == DType::float32 || dtype == DType::complex64) return float32_flops;
+  if (accumulator_of(dtype) != dtype) return float32_flops * short_float_gain;
   return is_blas_type(dtype) ? float64_flops : float32_flops / 8;
 }
 

@@ -8,6 +8,7 @@
 #include "device/cpu/convert.h"
 #include "device/cpu/isa.h"
 #include "device/device.h"
+#include "device/gpu/short_floats.h"
 #include "device/plugins.h"
 #include "support/testing.h"
 
@@ -178,6 +179,21 @@ TEST_P(KernelTest, SumsAndProductsMatchPlainLoopsOnAnyStrides) {
     spec.workspace_bytes =
         wanted_workspace(place(), spec) >> (trial % 5 == 0 ? between(random, 1, 14) : 0);
     check(spec, between(random, 0, 1) == 1, random);
+  }
+}
+
+TEST_P(KernelTest, ShortFloatsAreSummedInSinglePrecisionAndRoundedOnce) {
+  if (!gpu::reads_short_floats(place())) GTEST_SKIP() << "this device is given float32";
+  Random random(4);
+  for (int trial = 0; trial < 160 && !HasFailure(); ++trial) {
+    const DType from = trial % 2 == 0 ? DType::float16 : DType::bfloat16;
+    const DType to = trial % 3 == 0 ? DType::float32 : from;
+    const auto operation = trial % 7 == 0 ? EINFOLD_SUM : EINFOLD_PRODUCT;
+    const Axes axes = random_axes(random, operation, Index{1} << 22, trial % 8 < 4 ? 4 : 1);
+    KernelSpec spec{operation, from, to, simplify(axes)};
+    spec.workspace_bytes =
+        wanted_workspace(place(), spec) >> (trial % 5 == 0 ? between(random, 1, 14) : 0);
+    check(spec, to != from && between(random, 0, 1) == 1, random);
   }
 }
 

@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from support import require_gpu
+from support import MiB, require_gpu
 
 import einfold
 
@@ -143,6 +143,49 @@ def test_gpu_boxed_product_keeps_a_nan_in_its_results(
     a, b = (x.to(getattr(torch, dtype_name)) for x in (a, b))
     result, expected = einfold.einsum(subscripts, a, b), torch.einsum(subscripts, a, b)
     torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype_name", ["float16", "bfloat16"])
+@pytest.mark.parametrize("kernel", ["dot", "tiled", "blas"])
+@pytest.mark.parametrize("terms", [8192, 2**16, 2**16 + 8])
+def test_gpu_long_sums_of_short_floats_are_rounded_once(torch, force, dtype_name, kernel, terms):
+    """cuBLAS cuts such sums into parts, which by default it would round."""
+    force(kernel)
+    dtype = getattr(torch, dtype_name)
+    for side in (8, 64, 200):
+        a, b = (torch.randint(-15, 16, (side, terms), device="cuda").double() / 4 for _ in range(2))
+        found = einfold.einsum("ik,jk->ij", a.to(dtype), b.to(dtype))
+        assert torch.equal(found, (a @ b.T).to(dtype))
+
+
+@pytest.mark.parametrize("subscripts", ["ij,jk->ik", "ji,jk->ki", "ij,kj->ik", "bji,bkj->kbi"])
+def test_gpu_padding_of_odd_short_float_matrices_reaches_no_result(torch, subscripts):
+    extents = {"i": 3001, "j": 2999, "k": 2997, "b": 2}
+    shapes = [[extents[label] for label in term] for term in subscripts.split("->")[0].split(",")]
+    a, b = (torch.randint(-7, 8, shape, device="cuda").half() for shape in shapes)
+    einfold.einsum(subscripts, a * torch.nan, b * torch.nan)  # leaves NaNs in the workspace
+    expected = torch.einsum(subscripts, a.double(), b.double()).half()
+    assert torch.equal(einfold.einsum(subscripts, a, b), expected)
+
+
+@pytest.mark.parametrize("run", [2, 4, 7, 8, 24])
+@pytest.mark.parametrize("start", [0, 1])
+def test_gpu_short_float_permutations_move_runs_of_any_length_and_alignment(torch, run, start):
+    a = torch.randn(start + 150 * 70 * run, device="cuda").bfloat16()[start:].view(150, 70, run)
+    assert torch.equal(einfold.einsum("ijk->jik", a), a.transpose(0, 1))
+
+
+def test_gpu_short_float_product_makes_no_widened_copy(torch):
+    a, b = (torch.randn(4096, 4096, dtype=torch.bfloat16, device="cuda") for _ in range(2))
+    einfold.einsum("ij,jk->ik", a, b)
+    assert einfold.last_report()["peak_device_bytes"] <= 2 * a.nbytes
+
+
+def test_gpu_short_float_product_is_packed_in_pieces_of_whole_sums(torch, force):
+    force("blas")
+    a, b = (torch.randint(-7, 8, (201, 1001, 299), device="cuda").bfloat16() for _ in range(2))
+    found = einfold.einsum("kil,kjl->ij", a, b, device_memory=128 * MiB)
+    assert torch.equal(found, torch.einsum("kil,kjl->ij", a.double(), b.double()).bfloat16())
 
 
 def chain(torch):

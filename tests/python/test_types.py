@@ -69,6 +69,19 @@ def test_float16_sums_are_rounded_once(devices):
     assert einfold.einsum("i->", np.ones(20_000, np.float16), devices=devices) == 20_000
 
 
+@pytest.mark.parametrize("size", [64 * KiB, 2**26])
+@pytest.mark.parametrize(
+    "types", [("f8", "c16"), ("c8", "f4"), ("i1", "c8"), ("c8", "f8"), ("f4", "f4")], ids="-".join
+)
+def test_a_real_factor_halves_the_flops_of_a_complex_product(devices, rng, types, size):
+    a, b = integers(rng, (70, 2, 80), types[0]), integers(rng, (2, 80, 65), types[1])
+    dtype = np.result_type(*types, np.complex64)
+    for subscripts in ("ibj,bjk->ik", "ibj,bjk->kib"):
+        result = check(subscripts, a, b[:, ::-1], dtype=dtype, **budget(devices, size))
+        # Up to four devices may share the sum, and their parts are then added.
+        assert 0 <= einfold.last_report()["flops"] - 4 * a.size * 65 <= 4 * 2 * result.size
+
+
 def test_float32_counts_past_two_to_the_24():
     assert einfold.einsum("i->", np.broadcast_to(np.float32(1), 2**25)) == 2**25
 

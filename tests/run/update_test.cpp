@@ -153,6 +153,18 @@ TEST_P(RandomUpdates, MatchTheOracle) {
 INSTANTIATE_TEST_SUITE_P(OnEachDevice, RandomUpdates,
                          testing::Values("cpu", "sim:1", "sim:3", "cuda", "cuda:0,0"));
 
+TEST(Update, RoundsAShortFloatOnce) {
+  // 2049 rounds to 2048 in float16, and so would 2048 + 1.
+  const Shape row{2049};
+  for (const DeviceId where : {DeviceId{}, DeviceId{Place::sim}}) {
+    const Held ones(where, DType::float16, row, Numbers(row[0], 1));
+    const Held out(where, DType::float16, {}, {1});
+    einsum("i,i->", {ones.tensor(), ones.tensor()}, out.tensor(), {{"devices", "sim:1"}},
+           {.beta = {1, 0}});
+    EXPECT_EQ(out.values(), Numbers{2050});
+  }
+}
+
 TEST(Update, TakesNoWholeCopyOfLargeTensorsEvenWithAmpleMemory) {
   Tensor matrix{.dtype = DType::complex128, .shape = {20000, 20000}};
   const Tensor out = matrix;

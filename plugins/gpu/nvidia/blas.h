@@ -19,6 +19,7 @@ cudaDataType vendor_type(DType dtype);
 struct BlasCall {
   const GemmForm& form;  // with at most one independent axis, and no summed one
   DType dtype;
+  DType result_type;  // for short floats, it may be float32
   bool allow_tf32;
   einfold_kernel_args args;  // a and b as the form's A and B
   Index workspace_bytes;

@@ -342,7 +342,7 @@ bool has_full_float64() {
   return answer;
 }
 
-cudaError_t launch(BoxedParams params, DType dtype, const einfold_kernel_args& args,
+cudaError_t launch(BoxedParams params, DType dtype, DType /*to*/, const einfold_kernel_args& args,
                    cudaStream_t stream) {
   const void* const addresses[] = {args.a, args.b, args.c};
   for (int tensor = 0; tensor < 3; ++tensor) {

@@ -192,8 +192,8 @@ bool can_split() {
   return attributes.maxThreadsPerBlock == block_threads;
 }
 
-cudaError_t launch(const SplitParams& params, DType dtype, const einfold_kernel_args& args,
-                   cudaStream_t stream) {
+cudaError_t launch(const SplitParams& params, DType dtype, DType /*to*/,
+                   const einfold_kernel_args& args, cudaStream_t stream) {
   return dtype == DType::float32 ? launch_split<float>(params, args, stream)
                                  : launch_split<Complex<float>>(params, args, stream);
 }

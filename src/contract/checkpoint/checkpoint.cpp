@@ -84,9 +84,9 @@ std::optional<Program> Checkpoint::saved_program(const Job& job) const {
   machine.devices = now.devices;
   machine.durable = true;
   try {
-    Job narrow = job;
-    narrow.widens_sums = false;
-    const Program program = compile(narrow, state.tree, machine);
+    Job as_released = job;
+    as_released.widens_sums = as_released.keeps_operand_types = false;
+    const Program program = compile(as_released, state.tree, machine);
     if (digest_of_program(program) != state.program_digest) return std::nullopt;
     return reassemble(job, now, program.choices);
   } catch (const BudgetError&) {

@@ -58,6 +58,7 @@ class ChoicesReader {
         .seconds = real_in(members.at("seconds")),
         .pause_seconds = real_in(members.at("pause_seconds"))});
     stage.limits.widens_sums = members.value("widens_sums", false);
+    stage.limits.keeps_operand_types = members.value("keeps_operand_types", false);
     const Json& values = members.at("values");
     Piece& piece = stage.piece;
     std::vector<int> readers(values.size());
@@ -150,6 +151,7 @@ Json json_of(const StageChoices& stage, const Job& job) {
       {"memory", stage.limits.memory},
       {"partial_bytes", stage.limits.partial_bytes},
       {"widens_sums", stage.limits.widens_sums},
+      {"keeps_operand_types", stage.limits.keeps_operand_types},
       {"devices", stage.devices},
       {"parts", stage.parts},
       {"seconds", stage.seconds},

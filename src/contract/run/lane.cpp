@@ -85,7 +85,8 @@ void Lane::launch(const Queue& queue) {
   if (op.operation == EINFOLD_UPDATE) second = &context_.factors;
   queue.launch(variant->kernel,
                {address(op.a), second, address(op.c), workspace, walker_.accumulates() ? 1 : 0});
-  figures_.flops += volume() * flops_per_position(op.operation, op.c.dtype);
+  figures_.flops +=
+      volume() * flops_per_position(op.operation, op.c.dtype) / (op.has_real_factor() ? 2 : 1);
 }
 
 void Lane::transfer(const Queue& queue) {

@@ -75,7 +75,11 @@ class Assembler {
 
   void add_untiled(const Piece& piece, const Labels& sliced, Index max_bytes) {
     const Problem problem{
-        piece, extents_, machine_, job_.work_type, {.widens_sums = job_.widens_sums}};
+        piece,
+        extents_,
+        machine_,
+        job_.work_type,
+        {.widens_sums = job_.widens_sums, .keeps_operand_types = job_.keeps_operand_types}};
     const Tiling slices = slice_loops(job_.expression, sliced);
     const Tiled tiled{slices, TilingModel(problem).evaluate(slices)};
     // Beyond size_limit / 4, byte offsets would overflow.
@@ -125,8 +129,12 @@ class Assembler {
 
   bool add_tiled(const Piece& piece, const TilerEffort& effort, Index partial_bytes,
                  const Labels& sliced = {}) {
-    Limits limits{tile_memory(piece, working_, machine_), partial_bytes, in_place_labels(piece),
-                  sliced, job_.widens_sums};
+    Limits limits{tile_memory(piece, working_, machine_),
+                  partial_bytes,
+                  in_place_labels(piece),
+                  sliced,
+                  job_.widens_sums,
+                  job_.keeps_operand_types};
     for (;;) {
       const std::optional<Tiled> tiled =
           find_tiling({piece, extents_, machine_, job_.work_type, limits}, effort, deadline_);

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <tuple>
+
+#include "base/dense.h"
+#include "device/gpu/short_floats.h"
 
 namespace einfold {
 namespace {
@@ -17,6 +21,10 @@ constexpr double product_block_terms = 256;
 // A wide total costs next to nothing if the result's tile takes this share of the memory.
 constexpr double cheap_tile_share = 1.0 / 32;
 
+// A real matrix multiplies the two parts of a complex tensor at half the flops. With a shorter side
+// the flops hardly count, and complex kernels move the parts faster.
+constexpr double least_real_side = 64;
+
 double aligned_bytes(double elements, DType dtype) {
   const double bytes = elements * static_cast<double>(size_of(dtype));
   const auto alignment = static_cast<double>(buffer_alignment(bytes));
@@ -27,6 +35,7 @@ double aligned_bytes(double elements, DType dtype) {
 
 Body::Body(const Problem& problem)
     : problem_(problem),
+      types_(problem.piece.size(), problem.work_type),
       placements_(problem.piece.size()),
       order_(problem.piece.size()),
       loop_of_(problem.extents.size(), -1) {
@@ -34,21 +43,70 @@ Body::Body(const Problem& problem)
     double elements = 1;
     for (const Label label : value.labels) elements *= static_cast<double>(problem.extents[label]);
     full_elements_.push_back(elements);
-    if (!value.home) {
-      routes_.push_back(Route::none);
-    } else if (!problem.machine.addresses(value.home->where)) {
-      routes_.push_back(Route::copied);
-    } else {
-      const bool in_place = !value.is_input() && problem.limits.in_place;
-      const bool as_it_is = !value.home->conjugated && value.home->update == Update::plain;
-      const bool usable = value.home->dtype == problem.work_type && as_it_is && !in_place;
-      routes_.push_back(usable ? Route::direct : Route::converted);
+    for (const int child : {value.left, value.right}) {
+      if (child != no_value) types_[child] = operand_type(value, child);
     }
+  }
+  for (int index = 0; index < count_of(types_); ++index) {
+    routes_.push_back(route_of(problem.piece[index], types_[index]));
   }
   const auto inputs = std::max<Index>(1, std::ranges::count_if(problem.piece, &Value::is_input));
   const Index memory_for_each = problem.limits.memory / inputs;
   whole_elements_ = std::min(max_whole_bytes, whole_share * static_cast<double>(memory_for_each)) /
                     static_cast<double>(size_of(problem.work_type));
+}
+
+// The product of the extents of a value's labels that are not among `labels`.
+double Body::volume_outside(int value, const Labels& labels) const {
+  double volume = 1;
+  for (const Label label : problem_.piece[value].labels) {
+    if (!has(labels, label)) volume *= static_cast<double>(problem_.extents[label]);
+  }
+  return volume;
+}
+
+DType Body::operand_type(const Value& step, int operand) const {
+  const DType work_type = problem_.work_type;
+  if (!problem_.limits.keeps_operand_types) return work_type;
+  const auto stored_type = [&](int index) {
+    const std::optional<Home>& home = problem_.piece[index].home;
+    return home ? home->dtype : work_type;
+  };
+  const int other = operand == step.left && step.right != no_value ? step.right : step.left;
+  if (work_type == DType::float32) {
+    const DType dtype = stored_type(operand);
+    const bool stays_short = gpu::is_short_type(dtype) && stored_type(other) == dtype &&
+                             gpu::reads_short_floats(problem_.machine.devices.front().place);
+    return stays_short ? dtype : work_type;
+  }
+  if (kind_of(work_type) != Kind::complex || other == operand) return work_type;
+  // One factor must be complex, so of two real factors the larger stays real.
+  const auto merit = [&](int index) {
+    return std::tuple(kind_of(stored_type(index)) != Kind::complex, full_elements_[index], index);
+  };
+  const bool stays_real = std::get<bool>(merit(operand)) && merit(operand) > merit(other) &&
+                          volume_outside(operand, step.labels) >= least_real_side &&
+                          volume_outside(operand, problem_.piece[other].labels) >= least_real_side;
+  return stays_real ? real_type_of(work_type) : work_type;
+}
+
+// Whether the last step itself rounds the result to a short float. One kernel must hold each sum.
+bool Body::rounds_at_once(const Tiling& tiling) const {
+  const Value& result = problem_.piece.back();
+  if (result.left == no_value || !gpu::is_short_type(types_[result.left]) || !result.home ||
+      result.home->dtype != types_[result.left] || result.home->update != Update::plain) {
+    return false;
+  }
+  return tiling.iterations() == tiling.units() &&
+         volume_outside(result.left, result.labels) <= gpu::most_rounded_terms;
+}
+
+Route Body::route_of(const Value& value, DType dtype) const {
+  if (!value.home) return Route::none;
+  if (!problem_.machine.addresses(value.home->where)) return Route::copied;
+  const bool in_place = !value.is_input() && problem_.limits.in_place;
+  const bool as_it_is = !value.home->conjugated && value.home->update == Update::plain;
+  return value.home->dtype == dtype && as_it_is && !in_place ? Route::direct : Route::converted;
 }
 
 void Body::arrange(const Tiling& tiling) {
@@ -82,7 +140,12 @@ void Body::size_value(int index, const Tiling& tiling) {
   const Value& value = problem_.piece[index];
   const bool is_result = index + 1 == count_of(placements_);
   Placement placement{.route = is_result && parts_ > 1 ? Route::copied : routes_[index],
+                      .dtype = types_[index],
                       .elements = 1};
+  if (is_result && rounds_at_once(tiling)) {
+    placement.dtype = types_[value.left];
+    placement.route = route_of(value, placement.dtype);
+  }
   for (const Label label : value.labels) {
     const int loop = loop_of_[label];
     placement.depth = std::max(placement.depth, loop + 1);
@@ -111,7 +174,7 @@ void Body::size_value(int index, const Tiling& tiling) {
   }
   if (placement.route != Route::direct) {
     placement.slot_bytes =
-        aligned_bytes(placement.elements, problem_.work_type) * (placement.paired ? 2 : 1);
+        aligned_bytes(placement.elements, placement.dtype) * (placement.paired ? 2 : 1);
   }
   placements_[index] = placement;
 }
@@ -126,14 +189,11 @@ bool Body::is_deep_product(double tiles) const {
     return false;
   const Labels& left = problem_.piece[result.left].labels;
   const Labels& right = problem_.piece[result.right].labels;
-  double terms = 1;
-  for (const Label label : left) {
-    if (!has(result.labels, label)) terms *= static_cast<double>(problem_.extents[label]);
-  }
   const auto lacks_a_label = [&](const Labels& labels) {
     return !std::ranges::all_of(result.labels, [&](Label label) { return has(labels, label); });
   };
-  return lacks_a_label(left) && lacks_a_label(right) && terms >= tiles * product_block_terms;
+  return lacks_a_label(left) && lacks_a_label(right) &&
+         volume_outside(result.left, result.labels) >= tiles * product_block_terms;
 }
 
 void Body::size_total(const Tiling& tiling) {

@@ -27,6 +27,7 @@ enum class Route : std::uint8_t {
 
 struct Placement {
   Route route = Route::none;
+  DType dtype{};  // as kernels see the value: the work type, or a narrower one
 
   // The value depends on the first `depth` loops, and is recomputed only when one of them moves.
   int depth = 0;
@@ -68,6 +69,10 @@ class Body {
   double live_bytes(int value) const { return live_[placements_[value].position]; }
 
  private:
+  DType operand_type(const Value& step, int operand) const;
+  bool rounds_at_once(const Tiling& tiling) const;
+  double volume_outside(int value, const Labels& labels) const;
+  Route route_of(const Value& value, DType dtype) const;
   void deal(const Tiling& tiling);
   void size_value(int index, const Tiling& tiling);
   bool is_deep_product(double tiles) const;
@@ -78,6 +83,7 @@ class Body {
 
   const Problem& problem_;
   std::vector<double> full_elements_;
+  std::vector<DType> types_;  // of the values, if the result is kept in the work type
   std::vector<Route> routes_;
   double whole_elements_ = 0;
 

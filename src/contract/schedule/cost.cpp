@@ -58,13 +58,14 @@ double strided_traffic(double bytes, double run_bytes) {
   return bytes * (1 + (memory_run_cost / run_bytes));
 }
 
-TilingModel::TilingModel(const Problem& problem)
-    : problem_(problem),
-      element_bytes_(static_cast<double>(size_of(problem.work_type))),
-      body_(problem) {
+TilingModel::TilingModel(const Problem& problem) : problem_(problem), body_(problem) {
   for (const Value& value : problem.piece) {
     step_labels_.push_back(value.is_input() ? Labels{} : labels_in_step(problem.piece, value));
   }
+}
+
+double TilingModel::element_bytes(int value) const {
+  return static_cast<double>(size_of(body_[value].dtype));
 }
 
 double TilingModel::mean_elements(const Labels& labels, int depth) const {
@@ -80,7 +81,8 @@ double TilingModel::mean_elements(const Labels& labels, int depth) const {
 // The bytes in one contiguous run of a tile at its home. An undecided layout counts as contiguous.
 double TilingModel::run_bytes(int index) const {
   const Value& value = problem_.piece[index];
-  if (!value.home || value.home->strides.empty()) return body_[index].elements * element_bytes_;
+  if (!value.home || value.home->strides.empty())
+    return body_[index].elements * element_bytes(index);
   double run = 1;
   for (int i = count_of(value.labels) - 1; i >= 0; --i) {
     if (static_cast<double>(std::abs(value.home->strides[i])) != run) break;
@@ -94,7 +96,7 @@ double TilingModel::run_bytes(int index) const {
 // The bytes that a kernel moves to read or write one tile of the value.
 double TilingModel::traffic_of(int value) const {
   const double bytes =
-      mean_elements(problem_.piece[value].labels, body_[value].depth) * element_bytes_;
+      mean_elements(problem_.piece[value].labels, body_[value].depth) * element_bytes(value);
   return body_[value].route == Route::direct ? strided_traffic(bytes, run_bytes(value)) : bytes;
 }
 
@@ -102,9 +104,12 @@ void TilingModel::add_step(int index, Totals& totals) const {
   const Value& step = problem_.piece[index];
   const Rates& rates = problem_.machine.rates;
   const int depth = body_[index].depth;
+  const DType operands = body_[step.left == no_value ? index : step.left].dtype;
+  const bool has_real_factor = step.right != no_value && body_[step.right].dtype != operands;
   const double flops =
       mean_elements(step_labels_[index], depth) *
-      flops_per_position(step.operation.value_or(EINFOLD_ZERO), problem_.work_type);
+      flops_per_position(step.operation.value_or(EINFOLD_ZERO), problem_.work_type) /
+      (has_real_factor ? 2 : 1);
   double bytes = traffic_of(index);
   const bool widens = step.home && body_.total_bytes() > 0;
   if (step.home && sums_in_loops_) bytes *= 2;  // a running sum is read again
@@ -113,7 +118,7 @@ void TilingModel::add_step(int index, Totals& totals) const {
     if (child != no_value) bytes += traffic_of(child);
   }
   const double seconds =
-      rates.step_seconds(flops, bytes, problem_.work_type) + (widens ? 1 / rates.launches : 0);
+      rates.step_seconds(flops, bytes, operands) + (widens ? 1 / rates.launches : 0);
   totals.compute += seconds * on_one_[depth];
   if (depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
   totals.longest_kernel = std::max(totals.longest_kernel, seconds);
@@ -127,7 +132,7 @@ double TilingModel::store_seconds(int index, double bytes, double run_cost) cons
   if (home.store_chunks.value().empty())
     return store_call_seconds + (bytes * (1 + run_cost) / store_bandwidth);
   double touched = 1;  // bytes of chunks for each byte of the tile
-  double chunk_bytes = element_bytes_;
+  double chunk_bytes = element_bytes(index);
   for (int axis = 0; axis < count_of(value.labels); ++axis) {
     const Index chunk = home.chunk_along(axis);
     chunk_bytes *= static_cast<double>(chunk);
@@ -152,7 +157,7 @@ void TilingModel::add_transfer(int index, Totals& totals) const {
     depth = 0;
     for (const Label label : value.labels) depth = std::max(depth, body_.loop_of(label) + 1);
   }
-  const double bytes = mean_elements(value.labels, depth) * element_bytes_;
+  const double bytes = mean_elements(value.labels, depth) * element_bytes(index);
   if (placement.route == Route::converted) {
     const double traffic = bytes * (2 + (memory_run_cost / run_bytes(index)));
     totals.compute += ((traffic / rates.memory_bandwidth) + (1 / rates.launches)) * on_one_[depth];
@@ -215,7 +220,8 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
                           link + (totals.compute / on_one_.back()) + (totals.ramp / 2)) +
                  (std::max(0.0, cost.memory - kept_bytes(problem_.machine)) / rates.fresh_memory);
   if (cost.parts > 1) {
-    const double bytes = body_.full_elements(count_of(problem_.piece) - 1) * element_bytes_;
+    const int result = count_of(problem_.piece) - 1;
+    const double bytes = body_.full_elements(result) * element_bytes(result);
     cost.seconds += (cost.parts + 1) * bytes / rates.link_bandwidth / devices;
   }
   // Idle devices are penalized, since the user expects every selected device to get work.
@@ -233,7 +239,7 @@ std::vector<StepCost> TilingModel::profile(const Tiling& tiling) {
     Totals totals;
     add_step(index, totals);
     steps.push_back({problem_.piece[index].number, totals.cost.flops, totals.compute,
-                     body_[index].elements * element_bytes_, body_.live_bytes(index)});
+                     body_[index].elements * element_bytes(index), body_.live_bytes(index)});
   }
   return steps;
 }

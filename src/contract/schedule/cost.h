@@ -47,6 +47,7 @@ class TilingModel {
  private:
   struct Totals;
 
+  double element_bytes(int value) const;
   double mean_elements(const Labels& labels, int depth) const;
   double run_bytes(int index) const;
   double traffic_of(int value) const;
@@ -55,7 +56,6 @@ class TilingModel {
   void add_transfer(int index, Totals& totals) const;
 
   const Problem& problem_;
-  double element_bytes_;
   Body body_;
   std::vector<Labels> step_labels_;
 

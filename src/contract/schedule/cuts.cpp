@@ -110,7 +110,8 @@ class Cutter {
     }
     const Limits limits{.memory = tile_memory(piece, allowance_.working, request_.machine),
                         .partial_bytes = allowance_.of(allowance_.partials) / 2,
-                        .widens_sums = request_.job.widens_sums};
+                        .widens_sums = request_.job.widens_sums,
+                        .keeps_operand_types = request_.job.keeps_operand_types};
     const std::optional<Tiled> found = find_tiling(
         {piece, request_.job.expression.extents, request_.machine, request_.job.work_type, limits},
         effort, request_.deadline);

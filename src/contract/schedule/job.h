@@ -56,13 +56,17 @@ struct ProgramChoices;
 
 struct Job {
   Expression expression;
-  DType work_type = DType::float64;  // of every kernel and intermediate
+  DType work_type = DType::float64;  // of every sum and intermediate
   std::vector<Home> operands{};
   Home output{};
   std::vector<Overlap> overlaps{};
   bool may_overwrite = false;
   bool allow_tf32 = false;
   bool widens_sums = true;  // false only to find the plan of a version 1 checkpoint again
+
+  // Whether steps may read operands that are narrower than the work type without widening them:
+  // float16 and bfloat16 on a GPU, and a real factor of a complex product.
+  bool keeps_operand_types = false;
 
   // The tree's sliced labels are binding, not a hint: the tree runs as one stage, slice by slice.
   bool keeps_slices = false;

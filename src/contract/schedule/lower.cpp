@@ -96,7 +96,7 @@ class Lowering {
 
   Access access(int index, const Labels& op_labels, bool at_home) const {
     const Value& value = piece_[index];
-    Access access{.dtype = problem_.work_type};
+    Access access{.dtype = body_[index].dtype};
     Shape shape;
     for (const Label label : value.labels) {
       access.dimensions.push_back(

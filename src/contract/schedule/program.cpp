@@ -26,10 +26,23 @@ std::vector<Index> full_extents(const Op& op) {
 }
 
 KernelSpec kernel_spec(const Op& op, std::span<const Index> extents, int threads, bool allow_tf32) {
+  DType input_type = op.a.used() ? op.a.dtype : op.c.dtype;
+  DType output_type = op.c.dtype;
+  Axes axes = axes_of(op, extents);
+  if (op.has_real_factor()) {
+    // The product is a real one, in which the two parts of a complex number are one more axis.
+    const bool a_is_complex = op.a.dtype == op.c.dtype;
+    input_type = output_type = a_is_complex ? op.b.dtype : op.a.dtype;
+    for (Axis& axis : axes) {
+      (a_is_complex ? axis.a : axis.b) *= 2;
+      axis.c *= 2;
+    }
+    axes.push_back(a_is_complex ? Axis{2, 1, 0, 1} : Axis{2, 0, 1, 1});
+  }
   return {.operation = op.operation,
-          .input_type = op.a.used() ? op.a.dtype : op.c.dtype,
-          .output_type = op.c.dtype,
-          .axes = simplify(axes_of(op, extents)),
+          .input_type = input_type,
+          .output_type = output_type,
+          .axes = simplify(axes),
           .workspace_bytes = op.workspace_bytes,
           .threads = threads,
           .allow_tf32 = allow_tf32};

@@ -64,6 +64,9 @@ struct Op {
   Access a{}, b{}, c{};
   Index workspace_bytes = 0;
   std::vector<Wait> waits{};
+
+  // Whether this is the product of a real tensor and a complex one.
+  bool has_real_factor() const { return operation == EINFOLD_PRODUCT && a.dtype != b.dtype; }
 };
 
 struct Stage {

@@ -84,7 +84,8 @@ struct Limits {
   // the summed loops. Other labels are then looped only if the piece would not fit otherwise.
   Labels sliced{};
 
-  bool widens_sums = false;  // whether sum_type() applies
+  bool widens_sums = false;          // whether sum_type() applies
+  bool keeps_operand_types = false;  // as in the Job
 };
 
 }  // namespace einfold

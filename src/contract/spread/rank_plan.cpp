@@ -138,7 +138,10 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
                                                      const Side& output, const Shape& extents,
                                                      Tree tree, int phase) const {
   const bool is_cell = phase < count_of(spread_.phases);
-  Job local{.expression = {}, .work_type = job_.job.work_type, .allow_tf32 = job_.job.allow_tf32};
+  Job local{.expression = {},
+            .work_type = job_.job.work_type,
+            .allow_tf32 = job_.job.allow_tf32,
+            .keeps_operand_types = job_.job.keeps_operand_types};
   std::vector<Label> numbers(extents.size(), no_label);
   const auto add = [&](const Side& side, Term& term) {
     Home home = side.home;

@@ -17,10 +17,25 @@ constexpr double matrix_seconds = 5e-9;
 // Tensor cores make a product of float32 in TF32 this much faster.
 constexpr double tf32_gain = 7;
 
+// cuBLAS's fast kernels for short floats need every contiguous side to be a multiple of this.
+constexpr Index short_unit = 8;
+
+// cuBLAS shares no sum of a batch among blocks, and a block takes this long for each short float.
+constexpr double short_term_seconds = 3e-9;
+
+// How much more slowly cuBLAS multiplies short floats that are aligned in twos, or not at all.
+double short_slowdown(const GemmForm& form) {
+  Index sizes = form.lda | form.ldb | form.ldc | form.m | (form.transpose_a ? form.k : form.m) |
+                (form.transpose_b ? form.n : form.k);
+  for (const Axis& axis : form.independent) sizes |= axis.a | axis.b | axis.c;
+  if (sizes % short_unit == 0) return 1;
+  return sizes % 2 == 0 ? 3.5 : 7;
+}
+
 double product_seconds(const KernelSpec& spec, const GemmForm& form) {
   const auto matrices = static_cast<double>(volume_of(form.independent));
   const auto padded = [&](Index extent) {
-    const bool wide_tiles = spec.input_type == DType::float32 && extent > 32;
+    const bool wide_tiles = accumulator_of(spec.input_type) == DType::float32 && extent > 32;
     return static_cast<double>(round_up(extent, wide_tiles ? 64 : 32));
   };
   // Narrow matrices get narrow tiles, which load more for each multiplication.
@@ -30,11 +45,51 @@ double product_seconds(const KernelSpec& spec, const GemmForm& form) {
       multiplication_rate(spec.input_type) * (single && spec.allow_tf32 ? tf32_gain : 1);
   const double arithmetic = matrices * padded(form.m) * padded(form.n) * narrowness *
                             static_cast<double>(round_up(form.k, 8) + 8) / rate;
+  const double start = (2 * launch_seconds) + (matrices * matrix_seconds);
+  const double memory = 1.1 * seconds_to_move_all(spec);
+  if (is_short_type(spec.input_type)) {
+    const double slowdown = short_slowdown(form);
+    const double serial = matrices > 1 ? short_term_seconds * static_cast<double>(form.k) : 0;
+    return start +
+           overlapped(std::min(slowdown, 2.0) * memory, slowdown * std::max(arithmetic, serial));
+  }
   // Its fastest kernels load 16 bytes at a time.
   const bool aligned = (form.lda | form.ldb | form.ldc) * size_of(spec.input_type) % 16 == 0;
-  const double small_matrices = matrices * matrix_seconds;
-  return (2 * launch_seconds) + small_matrices +
-         (overlapped(1.1 * seconds_to_move_all(spec), arithmetic) * (aligned ? 1 : 1.15));
+  return start + (overlapped(memory, arithmetic) * (aligned ? 1 : 1.15));
+}
+
+// Gives the `packed` tensors dense strides. For short floats, rows and columns are padded where
+// that aligns the product. The padding may hold anything, since it only reaches the padding of c.
+void pack_matrices(const KernelSpec& spec, std::array<bool, 3> packed, Groups& groups,
+                   Route& route) {
+  const std::array<Axes*, 3> sides{&groups.m, &groups.n, &groups.k};
+  const std::array may_pad{packed[0] && packed[2], packed[1] && packed[2], false};
+  std::array lengths{volume_of(groups.m), volume_of(groups.n), volume_of(groups.k)};
+  const auto can_align = [&](size_t side) {
+    return is_short_type(spec.input_type) && lengths[side] > 1 &&
+           (may_pad[side] || lengths[side] % short_unit == 0);
+  };
+  std::array<std::pair<size_t, size_t>, 3> orders{{{0, 2}, {1, 2}, {0, 1}}};
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!packed[i]) continue;
+    auto& [inner, outer] = orders[i];
+    // The group with the tensor's innermost axis stays innermost, which makes the copy cheaper.
+    if (has_unit_stride(*sides[outer], tensors[i])) std::swap(inner, outer);
+    if (!can_align(inner) && can_align(outer)) std::swap(inner, outer);
+    if (can_align(inner)) lengths[inner] = round_up(lengths[inner], short_unit);
+  }
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!packed[i]) continue;
+    const auto [inner, outer] = orders[i];
+    pack(std::array{sides[inner], sides[outer], &groups.batch}, tensors[i],
+         type_of(spec, tensors[i]), route,
+         std::array{lengths[inner], lengths[outer], volume_of(groups.batch)});
+  }
+  for (size_t side = 0; side < sides.size(); ++side) {
+    if (lengths[side] == volume_of(*sides[side])) continue;
+    sides[side]->resize(1);
+    sides[side]->front().extent = lengths[side];
+  }
 }
 
 std::optional<Route> route_packing(const KernelSpec& spec, std::array<bool, 3> packed) {
@@ -48,13 +103,7 @@ std::optional<Route> route_packing(const KernelSpec& spec, std::array<bool, 3> p
   sort_by_stride(groups.k, leader(0, 1));
   sort_by_stride(groups.batch, packed[2] ? leader(0, 1) : &Axis::c);
   Route route{GemmForm{}};
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    if (!packed[i]) continue;
-    std::array order{i == 1 ? &groups.n : &groups.m, i == 2 ? &groups.n : &groups.k, &groups.batch};
-    // The group with the tensor's innermost axis stays innermost, which makes the copy cheaper.
-    if (has_unit_stride(*order[1], tensors[i])) std::swap(order[0], order[1]);
-    pack(order, tensors[i], spec.input_type, route);
-  }
+  pack_matrices(spec, packed, groups, route);
   Axes axes;
   for (const Axes* group : {&groups.m, &groups.n, &groups.k, &groups.batch}) {
     axes.insert(axes.end(), group->begin(), group->end());
@@ -82,6 +131,7 @@ int axis_to_shrink(const KernelSpec& spec, const Packing& packing) {
       if (packing.copies[i] && axis.*tensors[i] != 0)
         elements += elements_of(spec.axes, tensors[i]);
     }
+    if (axis.c == 0 && is_short_type(spec.output_type)) elements = -1;  // it cannot be added to
     return std::pair(elements, std::abs(axis.a) + std::abs(axis.b) + std::abs(axis.c));
   };
   return static_cast<int>(std::ranges::max_element(spec.axes, {}, gain) - spec.axes.begin());
@@ -90,7 +140,7 @@ int axis_to_shrink(const KernelSpec& spec, const Packing& packing) {
 }  // namespace
 
 std::optional<Route> blas_route(const KernelSpec& spec) {
-  if (!is_blas_type(spec.input_type)) return std::nullopt;
+  if (!is_blas_type(accumulator_of(spec.input_type))) return std::nullopt;
   std::optional<Route> best;
   for (unsigned set = 0; set < 8; ++set) {
     // The product takes at least as long as two launches, and each copy as long as one.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "device/gpu/route.h"
+#include "device/gpu/short_floats.h"
 
 namespace einfold::gpu {
 
@@ -18,6 +19,10 @@ inline constexpr Index least_packed_piece = 32 * MiB;
 
 inline constexpr std::array<StrideOf, 3> tensors{&Axis::a, &Axis::b, &Axis::c};
 
+inline DType type_of(const KernelSpec& spec, StrideOf tensor) {
+  return tensor == &Axis::c ? spec.output_type : spec.input_type;
+}
+
 // Multiplications a second, in the vendor's best product.
 double multiplication_rate(DType dtype);
 
@@ -31,7 +36,9 @@ double overlapped(double first, double second);
 Shares share_sum(const KernelSpec& spec, const Route& route, Index terms, Index wanted, Index unit);
 
 // Gives `tensor` dense strides over `groups`, the first fastest, and adds the copy to the route.
-void pack(std::span<Axes* const> groups, StrideOf tensor, DType dtype, Route& route);
+// If `lengths` are given, each group takes that many positions, of which the last stay unwritten.
+void pack(std::span<Axes* const> groups, StrideOf tensor, DType dtype, Route& route,
+          std::span<const Index> lengths = {});
 
 // Adds the cost and the workspace of these shares to a route.
 void account_for(const Shares& shares, const KernelSpec& spec, Route& route);

@@ -108,8 +108,11 @@ double modelled_seconds(const KernelSpec& spec) {
 
 CopyParams copy_params(const KernelSpec& spec) {
   CopyParams params{};
-  // Converting copies are rare, and are not transposed.
-  const bool transposes = spec.operation == EINFOLD_CONVERT && spec.input_type == spec.output_type;
+  // Other conversions than between a short float and float32 are rare, and are not transposed.
+  const DType from = spec.input_type;
+  const DType to = spec.output_type;
+  const bool transposes = spec.operation == EINFOLD_CONVERT &&
+                          (from == to || from == accumulator_of(to) || to == accumulator_of(from));
   Axes axes = spec.axes;
   sort_by_stride(axes, &Axis::c);
   const bool scattered = contiguous_run(axes, &Axis::a) * size_of(spec.input_type) < 64;

@@ -27,13 +27,14 @@ double waste(const Axes& rows, StrideOf tensor, DType dtype) {
 }  // namespace
 
 std::optional<Route> skinny_route(const KernelSpec& spec) {
-  if (!is_blas_type(spec.input_type)) return std::nullopt;
+  const DType sum_type = accumulator_of(spec.input_type);
+  if (!is_blas_type(sum_type)) return std::nullopt;
   const bool swapped = elements_of(spec.axes, &Axis::b) > elements_of(spec.axes, &Axis::a);
   Groups groups = group_axes(swapped ? with_operands_swapped(spec.axes) : spec.axes);
   const Index m = volume_of(groups.m);
   const Index n = volume_of(groups.n);
   const Index k = volume_of(groups.k);
-  const Index size = size_of(spec.input_type);
+  const Index size = size_of(sum_type);
   const auto width = std::clamp<Index>(static_cast<Index>(std::bit_ceil(static_cast<size_t>(n))), 2,
                                        size > 8 ? 8 : 16);
   const Index columns = round_up(n, width);
@@ -58,11 +59,11 @@ std::optional<Route> skinny_route(const KernelSpec& spec) {
   const double reads = seconds_to_move(spec, swapped ? &Axis::b : &Axis::a) *
                        (0.75 + (0.25 * waste(groups.m, &Axis::a, spec.input_type)));
   const double writes =
-      seconds_to_move(spec, &Axis::c) * (0.4 + (0.6 * waste(groups.m, &Axis::c, spec.input_type)));
+      seconds_to_move(spec, &Axis::c) * (0.4 + (0.6 * waste(groups.m, &Axis::c, spec.output_type)));
   const bool is_double = spec.input_type == DType::float64 || spec.input_type == DType::complex128;
   const double arithmetic = static_cast<double>(std::max(blocks, multiprocessors) * block_rows) *
                             static_cast<double>(k * columns) /
-                            (multiplication_rate(spec.input_type) * (is_double ? 0.3 : 0.6));
+                            (multiplication_rate(sum_type) * (is_double ? 0.3 : 0.6));
   const double latency =
       round_latency * static_cast<double>(k * columns) / static_cast<double>(width);
   return Route{params, launch_seconds + latency + overlapped(reads + writes, arithmetic), swapped};

@@ -28,7 +28,7 @@ constexpr double least_seconds_to_pack = 40e-6;
 constexpr Index distant_bytes = 256 * KiB;
 
 TileFamily family_of(DType dtype) {
-  if (dtype == DType::float32) return TileFamily::float32;
+  if (accumulator_of(dtype) == DType::float32) return TileFamily::float32;
   if (dtype == DType::float64) return TileFamily::float64;
   return dtype == DType::complex64 ? TileFamily::complex64 : TileFamily::other;
 }
@@ -95,12 +95,13 @@ double plan_side(TiledParams& params, SpaceWriter& writer, const Groups& groups,
                                 leads_result && runs_along ? operand : nullptr,
                                 is_rows ? shape.rows() : shape.columns(), rows_in_a_write);
   const bool transposed = side.plane.y.count > 0;
-  if (dtype == DType::float32 && (is_rows || shape.thread_columns % 4 == 0)) {
+  if (family_of(dtype) == TileFamily::float32 && (is_rows || shape.thread_columns % 4 == 0)) {
     const auto in_fours = [&](Space space, StrideOf tensor) {
       return runs_in_fours(params.digits, space, groups, tensor);
     };
     // In a transposed tile a thread's four rows already follow each other in the operand.
-    const bool loadable = in_fours(transposed ? side.plane.y : side.plane.x, operand);
+    const bool loadable =
+        !is_short_type(dtype) && in_fours(transposed ? side.plane.y : side.plane.x, operand);
     const bool storable = is_rows && in_fours(side.plane.x, &Axis::c);
     side.in_fours = !transposed && (leads_result ? storable : loadable);
     side.vector_loads = loadable && (side.in_fours || (transposed && is_rows));
@@ -113,6 +114,46 @@ double plan_side(TiledParams& params, SpaceWriter& writer, const Groups& groups,
   const Digit& line = params.digits.at[side.plane.x.first];
   const Index apart = side.plane.x.count == 0 ? 0 : std::abs(is_rows ? line.a : line.b);
   return apart * size_of(dtype) > distant_bytes ? 1.3 : 1.1;
+}
+
+// The elements of `tensor` that are contiguous along a space.
+double run_along(const Digits& digits, Space space, StrideOf tensor) {
+  Index run = 1;
+  for (const Digit& digit : std::span(digits.at).subspan(space.first, space.count)) {
+    if (std::abs(Axis{0, digit.a, digit.b, digit.c}.*tensor) != run) break;
+    run *= digit.extent;
+  }
+  return static_cast<double>(run);
+}
+
+// Short floats leave the tensor cores mostly idle: the time goes to moving them one by one. The
+// constants are fitted to 1300 timings of drawn pairs.
+double short_seconds(const TiledParams& params, const Groups& groups, TileShape shape,
+                     double blocks) {
+  const auto run = [&](Space space, StrideOf tensor) {
+    return run_along(params.digits, space, tensor);
+  };
+  const auto reads = [&](const Plane& own, StrideOf operand, double repeats) {
+    const double longest =
+        std::max({run(own.x, operand), run(own.y, operand), run(params.terms, operand)});
+    return (1 + (6 / longest)) * (0.4 + (0.6 * repeats)) * params.terms.volume;
+  };
+  const auto m = static_cast<double>(volume_of(groups.m));
+  const auto n = static_cast<double>(volume_of(groups.n));
+  const double row_run = run(params.rows.plane.x, &Axis::c);
+  const double scatter =
+      row_run > 1 ? 1 + (2.8 / row_run) : 2 + (4.8 / run(params.columns.plane.x, &Axis::c));
+  const double elements =
+      (m * reads(params.rows.plane, &Axis::a, std::ceil(n / shape.columns()))) +
+      (n * reads(params.columns.plane, &Axis::b, std::ceil(m / shape.rows()))) +
+      (m * n * params.shares.count * scatter * (params.vector_stores ? 0.66 : 2.4));
+  const double chunks =
+      std::ceil(std::min<double>(params.shares.length, params.terms.volume) / tile_depth);
+  const double block_picoseconds =
+      (chunks * (1040 + (tile_depth * (shape.rows() + shape.columns())))) +
+      (0.43 * shape.rows() * shape.columns());
+  return overlapped(2 * elements * params.batch.volume / copy_rate,
+                    std::max<double>(blocks, resident_blocks) * block_picoseconds * 1e-12);
 }
 
 Route plan_shape(const KernelSpec& spec, Arrangement arrangement, std::uint32_t shape_number) {
@@ -157,8 +198,10 @@ Route plan_shape(const KernelSpec& spec, Arrangement arrangement, std::uint32_t 
                           (b_waste * static_cast<double>(n * k)) +
                           (write_waste * static_cast<double>(m * n));
   const double memory = elements * static_cast<double>(batch * size_of(dtype)) / copy_rate;
-  route.seconds += launch_seconds + overlapped(chunk_latency * static_cast<double>(chunks + 2),
-                                               overlapped(memory, arithmetic));
+  const double latency = chunk_latency * static_cast<double>(chunks + 2);
+  route.seconds +=
+      launch_seconds + (is_short_type(dtype) ? short_seconds(params, groups, shape, blocks)
+                                             : overlapped(latency, overlapped(memory, arithmetic)));
   if (blocks > static_cast<double>(max_positions)) route.seconds = HUGE_VAL;
   account_for(shares, spec, route);
   return route;
@@ -183,6 +226,7 @@ std::optional<Route> best_shape(const KernelSpec& spec, bool may_pack, int first
 std::optional<Route> tiled_route(const KernelSpec& spec) { return best_shape(spec, true); }
 
 std::optional<Route> portable_tiled_route(const KernelSpec& spec) {
+  if (is_short_type(spec.input_type)) return std::nullopt;
   static_assert(portable_shape + 1 == shapes_per_family);
   std::optional<Route> route = best_shape(spec, true, portable_shape);
   if (!route) return route;
