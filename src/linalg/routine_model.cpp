@@ -6,7 +6,8 @@ namespace einfold::linalg {
 namespace {
 
 // A routine reaches a share of a product's rate. On a GPU it also takes a fixed time for each
-// column, since columns depend on each other. Measured on Zen 4 and on an H100.
+// column, since columns depend on each other. On an H200 the estimates are 0.7 to 1.4
+// times the measured time. On 16 cores of a CPU they are 2 to 8 times too low.
 struct Pace {
   double cpu_share, gpu_share, gpu_column_seconds;
 };

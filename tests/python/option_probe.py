@@ -21,12 +21,17 @@ from einfold import linalg
 rng = np.random.default_rng(0)
 MATRIX = rng.random((200, 200))
 
-# A 5 x 5 lattice of uneven bonds and two open ones, on which a search has real choices.
-BONDS = [(i, j) for i in range(25) for j in (i + 1, i + 5) if j < 25 and (j == i + 5 or j % 5)]
-BONDS += [(0,), (24,)]
-LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOP"
+# A ring with random chords, uneven bonds and two open ones, on which a search has real choices.
+COUNT = 40
+BONDS = [(i, (i + 1) % COUNT) for i in range(COUNT)] + rng.permutation(COUNT).reshape(
+    -1, 2
+).tolist()
+BONDS += [(0,), (COUNT // 2,)]
+LETTERS = [chr(0x4E00 + i) for i in range(len(BONDS) - 2)] + ["O", "P"]
 EXTENTS = dict(zip(LETTERS, rng.integers(3, 7, len(BONDS)), strict=True))
-TERMS = ["".join(c for c, ends in zip(LETTERS, BONDS, strict=True) if i in ends) for i in range(25)]
+TERMS = [
+    "".join(c for c, ends in zip(LETTERS, BONDS, strict=True) if i in ends) for i in range(COUNT)
+]
 SITES = [rng.random([EXTENTS[c] for c in term]) for term in TERMS]
 NETWORK = ",".join(TERMS)
 
