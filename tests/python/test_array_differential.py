@@ -337,3 +337,14 @@ def test_numpys_arrays_are_changed_in_place():
     assert_same(a, np.eye(2))
     with pytest.raises(TypeError, match="`a` is written to, so it must be an array"):
         enp.fill_diagonal([[0]], 1)
+
+
+def test_calls_that_only_numpy_refuses_keep_their_released_meaning():
+    a = np.arange(6, dtype="f4").reshape(2, 3)
+    assert_same(np.asarray(enp.select([a], [a + 1], 9)), np.select([a != 0], [a + 1], 9))
+    assert_same(np.asarray(enp.cumulative_sum(a)), np.cumsum(a))
+    assert_same(np.asarray(enp.clip(a, 1, max=3)), np.clip(a, 1, 3))
+    assert_same(np.asarray(enp.compress(a > 3, a)), a[a > 3])
+    assert_same(np.asarray(enp.cov(a[0], ddof=0.5)), np.array(2 / 2.5))
+    enp.putmask(x := enp.array(a), a > 3, np.array([0.5]))
+    assert_same(np.asarray(x), np.where(a > 3, np.float32(0.5), a))

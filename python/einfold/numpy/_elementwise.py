@@ -204,14 +204,9 @@ def where(condition: Any, *choices: Any) -> Any:
 
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    conditions = [as_array(x) for x in condlist]
-    if not conditions:
-        raise ValueError("select needs at least one condition.")
-    if any(x.dtype != bool for x in conditions):
-        raise TypeError("the conditions of select must be boolean.")
     choices = [number_or_array(x) for x in (*choicelist, default)]
     result = as_array(choices[-1], common_type(*choices))
-    for condition, choice in reversed(list(zip(conditions, choices[:-1], strict=True))):
+    for condition, choice in reversed(list(zip(condlist, choices[:-1], strict=True))):
         result = where(condition, choice, result)
     return result
 
@@ -225,8 +220,8 @@ def clip(
     min: Any = None,
     max: Any = None,
 ) -> Any:
-    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
-        raise ValueError("clip takes `a_min` and `a_max`, or `min` and `max`, but not both.")
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError("clip got a bound twice: as `a_min` and `min`, or as `a_max` and `max`.")
     array = as_array(a)
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     if array.dtype.kind in "iu":

@@ -234,14 +234,11 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
 
 
 def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
-    mask = as_array(condition)
-    if mask.ndim != 1:
-        raise ValueError(f"`condition` must have one axis, but has the shape {mask.shape}.")
-    return take(a, flatnonzero(mask), axis)
+    return take(a, flatnonzero(condition), axis)
 
 
 def extract(condition: Any, arr: Any) -> Any:
-    return compress(as_array(condition).ravel(), arr)
+    return compress(condition, arr)
 
 
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
@@ -271,10 +268,7 @@ def _repeated(values: ndarray, shape: tuple[int, ...]) -> Any:
 
 def putmask(a: Any, mask: Any, values: Any) -> None:
     check_target(a, "a")
-    is_array = getattr(values, "ndim", 0) > 0
-    given = (
-        as_array(values).astype(a.dtype, casting="safe") if is_array else as_array(values, a.dtype)
-    )
+    given = as_array(values, a.dtype)
     chosen = as_array(mask).reshape(a.shape)
     if given.size:
         copyto(a, _repeated(given, a.shape), where=chosen)

@@ -352,19 +352,12 @@ def trapezoid(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
     return sum(widths * sides / 2.0, axis)
 
 
-def _with_axis(x: Any, axis: int | None) -> ndarray:
-    array = as_array(x)
-    if axis is None and array.ndim > 1:
-        raise ValueError(f"an array of {array.ndim} dimensions needs an axis.")
-    return array
-
-
 def cumulative_sum(x: Any, *, axis: int | None = None, dtype: Any = None) -> Any:
-    return cumsum(_with_axis(x, axis), axis, dtype)
+    return cumsum(x, axis, dtype)
 
 
 def cumulative_prod(x: Any, *, axis: int | None = None, dtype: Any = None) -> Any:
-    return cumprod(_with_axis(x, axis), axis, dtype)
+    return cumprod(x, axis, dtype)
 
 
 def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
@@ -398,8 +391,6 @@ def cov(
     given = [as_array(x) for x in (m, y) if x is not None]
     if builtins.any(x.ndim > 2 for x in given):
         raise ValueError("cov takes vectors and matrices, not arrays of more dimensions.")
-    if ddof is not None and ddof != int(ddof):
-        raise ValueError(f"ddof is {ddof}, but must be an integer.")
     parts = [atleast_2d(x if rowvar else x.T) for x in given]
     rows = concatenate(parts, dtype=common_type(*parts, np.float64(1)))
     rows = rows - mean(rows, 1, keepdims=True)

@@ -147,9 +147,7 @@ def concatenate(
     casting: Any = "same_kind",
 ) -> Any:
     parts = [as_array(x) for x in arrays]
-    if dtype is not None and out is not None:
-        raise TypeError("concatenate takes `out` or `dtype`, but not both.")
-    if isinstance(out, ndarray | np.ndarray):
+    if dtype is None and isinstance(out, ndarray | np.ndarray):
         dtype = out.dtype
     elif dtype is None and casting != "same_kind":
         dtype = np.result_type(*(x.dtype for x in parts))
@@ -246,7 +244,7 @@ def pad(
         raise not_covered(f"pad with the mode {mode!r}")
     if isinstance(pad_width, dict):
         raise not_covered("pad with a dict of widths")
-    if constant_values is not None and mode != "constant":
+    if mode != "constant" and np.any(constant_values):
         raise ValueError(f"the mode {mode!r} takes no constant_values.")
     result = as_array(array)
     widths, values = (
