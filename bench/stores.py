@@ -58,15 +58,17 @@ def by_einfold() -> Callable[..., Any]:
     return lambda k, u, out: einfold.einsum(TRANSFORM, k, u, u, u, out=out, **options)
 
 
-def by_dask_tensordot() -> Callable[..., Any]:
-    """As Dask's manual has it, with Dask's own choice of blocks."""
+def by_dask_tensordot(follows_store: bool) -> Callable[..., Any]:
+    """With the store's chunks as blocks, as `from_zarr` has them, or else with Dask's own choice."""
     import dask.array as da
 
     def run(k: Any, u: Any, out: Any) -> None:
-        x = da.from_array(k)
+        chunks = (k.chunks or CUBE) if follows_store else "auto"
+        x = da.from_array(k, chunks=chunks)
         for _ in range(3):
-            x = da.tensordot(x, da.from_array(u, chunks=(x.chunks[0], -1)), (0, 0))
-        blocks = da.core.normalize_chunks("auto", out.shape, None, out.dtype, out.chunks)
+            width = x.chunksize[0] if follows_store else -1
+            x = da.tensordot(x, da.from_array(u, chunks=(x.chunks[0], width)), (0, 0))
+        blocks = da.core.normalize_chunks(chunks, out.shape, None, out.dtype, out.chunks)
         x.rechunk(blocks).store(out, lock=False, num_workers=CORES)
 
     return run
@@ -88,7 +90,12 @@ def by_dask_slabs() -> Callable[..., Any]:
     return run
 
 
-CONTENDERS = {"einfold": by_einfold, "tensordot": by_dask_tensordot, "slabs": by_dask_slabs}
+CONTENDERS: dict[str, Callable[[], Callable[..., Any]]] = {
+    "einfold": by_einfold,
+    "store-chunks": lambda: by_dask_tensordot(follows_store=True),
+    "auto-chunks": lambda: by_dask_tensordot(follows_store=False),
+    "slabs": by_dask_slabs,
+}
 
 
 def resident_mib(field: str) -> float:

@@ -1,10 +1,12 @@
 """Stores: objects with `shape`, `dtype` and indexing by slices, which stream a box at a time."""
 
+import asyncio
 import contextlib
 import operator
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -22,11 +24,39 @@ _POOR_SLICING = (AttributeError, LookupError, NotImplementedError, TypeError, Va
 _datasets: weakref.WeakValueDictionary[int, "Store"] = weakref.WeakValueDictionary()
 
 
+class _LocalZarr:
+    """Gives each access new threads. In Zarr's own pool, which grows with the number of cores,
+    malloc keeps a few chunks for every thread."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array.async_array
+
+    @staticmethod
+    def suits(source: Any) -> bool:
+        """Not a subclass, which may index otherwise, nor a remote store, which needs Zarr's loop."""
+        kinds = type(source), type(getattr(source, "store", None))
+        names = [(kind.__module__.partition(".")[0], kind.__name__) for kind in kinds]
+        return names == [("zarr", "Array"), ("zarr", "LocalStore")] and hasattr(
+            source, "async_array"
+        )
+
+    @staticmethod
+    def _run(access: Coroutine[Any, Any, Any]) -> Any:
+        with ThreadPoolExecutor(1) as thread:  # the caller's may run a loop, as in Jupyter
+            return thread.submit(asyncio.run, access).result()
+
+    def __getitem__(self, box: Any) -> Any:
+        return self._run(self.array.getitem(box))
+
+    def __setitem__(self, box: Any, values: Array) -> None:
+        self._run(self.array.setitem(box, values))
+
+
 class Store:
     """The caller's object, as the core reads or writes it. Raises TypeError if it is no store."""
 
     def __init__(self, source: Any, is_output: bool) -> None:
-        self.source = source
+        self.source = _LocalZarr(source) if _LocalZarr.suits(source) else source
         self.name = f"the {type(source).__name__}"
         try:
             self.shape = tuple(map(operator.index, source.shape))

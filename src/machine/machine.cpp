@@ -19,20 +19,32 @@ constexpr Index runtime_reserve = 768 * MiB;
 // Below this a budget cannot be meant to cover the context, and is taken to be for data alone.
 constexpr Index least_budget_with_reserve = 256 * MiB;
 
+// What a store takes while it handles one box, in boxes. A plain store makes a few copies. Zarr was
+// measured at 10 for a box of one chunk, and at 17 for one of two, which takes more threads. h5py
+// keeps a cache of 8 MiB for each chunked dataset.
+constexpr Index copies_of_a_box = 4;
+constexpr Index copies_of_a_chunk = 12;
+constexpr Index copies_of_a_chunked_box = 24;
+
+Index box_copies(Index chunk_bytes) {
+  return chunk_bytes > 0 ? copies_of_a_chunked_box : copies_of_a_box;
+}
+
 }  // namespace
 
-// A box may be in memory four times: our buffer, the store's copy, and a chunk unpacked and packed.
 Index Machine::store_bytes() const {
   if (!store_chunk_bytes) return 0;
-  const Index box = std::max(*store_chunk_bytes, std::min(host_budget / 16, 8 * MiB));
-  return std::clamp<Index>(host_budget - (32 * KiB), 0, std::min(4 * box, host_budget / 2));
+  const Index chunk = std::min(*store_chunk_bytes, size_limit / copies_of_a_chunk);
+  const Index box = std::min(host_budget / (chunk > 0 ? 64 : 16), 8 * MiB);
+  const Index wanted = std::max(copies_of_a_chunk * chunk, box_copies(chunk) * box);
+  return std::clamp<Index>(host_budget - (32 * KiB), 0, std::min(wanted, host_budget / 2));
 }
 
 Index Machine::store_box_bytes() const {
   // A box holds a whole chunk if possible, since a store unpacks a chunk again for every partial
   // read.
   const Index chunk = store_chunk_bytes.value_or(0);
-  return std::max({store_bytes() / 4, chunk <= store_bytes() ? chunk : 0, KiB});
+  return std::max({store_bytes() / box_copies(chunk), chunk <= store_bytes() ? chunk : 0, KiB});
 }
 
 std::string Machine::or_more_scratch() const {

@@ -450,3 +450,37 @@ def test_a_large_dataset_is_read_within_the_budget(name, tmp_path):
     words = [sys.executable, "-c", MEASURE, name, path]
     growth, reported = map(float, subprocess.check_output(words, env=environment()).split())
     assert growth <= 8 * MiB and 0 < reported <= 8 * MiB
+
+
+TRANSFORM = """
+import sys, numpy as np, einfold
+def resident(field):
+    return int(open("/proc/self/status").read().partition(field + ":")[2].split()[0]) * 1024
+library, form = __import__(sys.argv[1]), {"shape": (400, 400, 400), "dtype": "f8"}
+if sys.argv[1] == "h5py":
+    k = library.File("k")["k"]
+    out = library.File("out", "w").create_dataset("out", **form, chunks=k.chunks)
+else:
+    k, out = library.open_array("k"), library.create_array("out", **form)
+u = np.eye(400)[::-1].copy()
+before = resident("VmRSS")
+einfold.einsum("ijk,il,jm,kn->lmn", k, u, u, u, out=out, devices="cpu", host_memory="64MiB", threads=2)
+print(resident("VmHWM") - before)
+assert (out[:3] == k[-3:][::-1, ::-1, ::-1]).all()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["h5py", "zarr"])
+def test_a_transform_from_store_to_store_stays_within_the_budget(name, rng, tmp_path):
+    library, form = pytest.importorskip(name), {"shape": (400, 400, 400), "dtype": "f8"}
+    if name == "h5py":
+        k = library.File(tmp_path / "k", "w").create_dataset("k", **form, chunks=(50, 50, 50))
+    else:
+        k = library.create_array(tmp_path / "k", **form)
+    for row in range(0, 400, 50):
+        k[row : row + 50] = rng.random((50, 400, 400))
+    if name == "h5py":
+        k.file.close()
+    words = [sys.executable, "-c", TRANSFORM, name]
+    assert int(subprocess.check_output(words, env=environment(), cwd=tmp_path)) <= 64 * MiB

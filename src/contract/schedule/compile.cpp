@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "contract/schedule/assemble.h"
 #include "contract/schedule/buffers.h"
+#include "contract/schedule/layout.h"
 
 namespace einfold {
 namespace {
@@ -27,6 +28,10 @@ bool fits(const Program& program, const Machine& machine) {
          program.host_bytes() <= machine.usable_host_bytes();
 }
 
+void keep_better(std::optional<Program>& best, std::optional<Program> other) {
+  if (other && (!best || score_of(*other) < score_of(*best))) best = std::move(other);
+}
+
 std::optional<Program> compile_in_stages(CutRequest request) {
   const Job& job = request.job;
   std::optional<Program> best;
@@ -41,12 +46,23 @@ std::optional<Program> compile_in_stages(CutRequest request) {
       if (!homes) continue;
       std::optional<Program> program =
           assemble(request, *homes, *groups, job.keeps_slices ? request.sliced : Labels{});
-      if (!program || !fits(*program, request.machine)) continue;
-      if (!best || score_of(*program) < score_of(*best)) best = std::move(program);
+      if (program && fits(*program, request.machine)) keep_better(best, std::move(program));
     }
     if (best) break;
   }
   return best;
+}
+
+// Tiles of whole chunks are cut along every axis, so no order of a scratch file gives long runs to
+// all stages by itself. Here intermediates keep the stores' order, and a last stage may rechunk.
+void try_in_order_of_stores(const Job& job, const Tree& tree, const Machine& machine,
+                            const Deadline& deadline, std::optional<Program>& best) {
+  for (const bool final_copy : {false, true}) {
+    Piece whole = whole_piece_unarranged(job, tree, final_copy);
+    inherit_layouts(whole, job);
+    keep_better(best, compile_in_stages(
+                          {job, whole, machine, tree.sliced, final_copy, true, deadline, true}));
+  }
 }
 
 std::optional<Program> compile_afresh(const Job& job, const Tree& tree, const Machine& machine,
@@ -75,14 +91,15 @@ std::optional<Program> compile_afresh(const Job& job, const Tree& tree, const Ma
                      (score_of(*untiled) < least_tiled_seconds || deadline.has_passed())));
     if (is_enough || !may_tile) return untiled;
     std::optional<Program> tiled = in_stages(whole, false);
+    if (tiled && tiled->rest(Tier::scratch) > 0 && machine.store_chunk_bytes.value_or(0) > 0)
+      try_in_order_of_stores(job, tree, machine, deadline, tiled);
     return tiled ? std::move(tiled) : std::move(untiled);
   }
   if (!may_tile) return std::nullopt;
   std::optional<Program> best = job.may_overwrite ? in_stages(whole, false) : std::nullopt;
   if (!best || best->stages.size() == 1) {
     // The result is finished in other storage before the copy to the output overwrites an operand.
-    std::optional<Program> copied = with_final_copy();
-    if (copied && (!best || score_of(*copied) < score_of(*best))) best = std::move(copied);
+    keep_better(best, with_final_copy());
   }
   return best;
 }

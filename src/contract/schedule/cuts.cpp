@@ -97,7 +97,12 @@ class Cutter {
       const double company = request_.optimistic && place != Tier::device ? 1 : 3;
       if (place == Tier::scratch && reuses_output) return Home{job.output.where, job.work_type};
       if (bytes * company > static_cast<double>(allowance_.of(place))) continue;
-      return Home{location_of(place, request_.machine), job.work_type};
+      Home home{location_of(place, request_.machine), job.work_type};
+      if (!request_.keeps_layouts) return home;
+      Shape shape;
+      for (const Label label : value.labels) shape.push_back(job.expression.extents[label]);
+      home.strides = c_order_strides(shape);
+      return home;
     }
     return std::nullopt;
   }

@@ -24,6 +24,10 @@ struct CutRequest {
   bool optimistic;
 
   const Deadline& deadline;
+
+  // Intermediates rest in the order of their labels in `whole`, so cuts are scored with true runs.
+  // Otherwise the order is chosen after the cuts, which are scored as if every tile were one run.
+  bool keeps_layouts = false;
 };
 
 // The stages in running order, or nothing if the job does not fit.

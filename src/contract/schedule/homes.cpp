@@ -62,6 +62,7 @@ class HomeChooser {
   // Looped labels go outermost, so that the tiles of both stages are long runs.
   Labels layout_of(const Intermediate& intermediate) {
     Labels labels = value_of(intermediate).labels;
+    if (request_.keeps_layouts) return labels;
     for (const int stage : {intermediate.consumer, intermediate.producer}) {
       std::ranges::stable_partition(
           labels, [&](Label label) { return is_looped(groups_[stage].tiling, label); });

@@ -41,6 +41,14 @@ class LayoutChooser {
     }
   }
 
+  void inherit() {
+    for (Value& value : whole_) {
+      if (value.home) continue;
+      const Parts parts = parts_of(value);
+      value.labels = parts.with_fresh_at(parts.gap);
+    }
+  }
+
  private:
   double volume(const Labels& labels) const {
     double product = 1;
@@ -155,5 +163,7 @@ class LayoutChooser {
 void choose_layouts(Piece& whole, const Job& job, const Labels& sliced, const Deadline& deadline) {
   LayoutChooser(whole, job, sliced).run(deadline);
 }
+
+void inherit_layouts(Piece& whole, const Job& job) { LayoutChooser(whole, job, {}).inherit(); }
 
 }  // namespace einfold
