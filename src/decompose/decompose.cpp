@@ -9,6 +9,7 @@
 #include "decompose/truncation.h"
 #include "runtime/aliasing.h"
 #include "runtime/option_rules.h"
+#include "store/formats.h"
 
 namespace einfold::splitting {
 namespace {
@@ -53,6 +54,12 @@ struct Side {
   Indices labels;  // the last varies fastest
   std::vector<Basis> bases{};
 };
+
+// Spans would not do, since factors may be interleaved parts of one array.
+bool start_together(const Tensor& first, const Tensor& second) {
+  if (is_named_file(first) && is_named_file(second)) return same_output(first.path, second.path);
+  return first.data != nullptr && first.data == second.data && byte_span(first).high > 0;
+}
 
 class Splitter {
  public:
@@ -192,17 +199,21 @@ class Splitter {
     return unfolded(factor, rows, columns, extents_);
   }
 
-  Tensor obtain(einfold_factor factor, const Tensor& description) const {
+  Tensor obtain(einfold_factor factor, const Tensor& description) {
     Tensor given = (*allocate_)(factor, description);
     if (is_named_file(given))
       std::tie(given.dtype, given.shape) = std::tie(description.dtype, description.shape);
     check_output(given, description.shape, "an allocated factor");
+    const auto is_taken = [&](const Tensor& other) { return start_together(given, other); };
+    if (std::ranges::any_of(obtained_, is_taken))
+      fail_value("two results of decompose overlap. Give each a place of its own.");
+    obtained_.push_back(given);
     if (given.dtype == description.dtype) return given;
     fail_type("an allocated factor must be ", name_of(description.dtype), ", not ",
               name_of(given.dtype), ".");
   }
 
-  Labelled obtain_side(int side, const std::optional<Tensor>& best = std::nullopt) const {
+  Labelled obtain_side(int side, const std::optional<Tensor>& best = std::nullopt) {
     const Indices& labels = split_.results[side];
     const Tensor description = best
                                    ? unfolded_factor(side, *best).permuted(labels).tensor
@@ -210,7 +221,7 @@ class Splitter {
     return {obtain(side == 0 ? EINFOLD_LEFT : EINFOLD_RIGHT, description), labels};
   }
 
-  Tensor obtain_values() const {
+  Tensor obtain_values() {
     Tensor description = steps_.describe({extents_.at(new_label)});
     description.dtype = real_type_of(description.dtype);
     return obtain(EINFOLD_VALUES, description);
@@ -308,6 +319,7 @@ class Splitter {
   Shape shape_;
   Index full_extent_ = 0;
   const AllocateFactor* allocate_ = nullptr;
+  std::vector<Tensor> obtained_;
   OpenTensors* inputs_ = nullptr;
 };
 

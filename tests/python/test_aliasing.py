@@ -268,3 +268,16 @@ def test_every_engine_notices_a_writer(work, path, rng):
                 try_often()
         finally:
             done.set()
+
+
+@pytest.mark.parametrize("names", [("a.npy", "./a.npy"), ("a.h5:/x", "./a.h5:x")], ids=str)
+@pytest.mark.parametrize("engine", ["linalg", "decompose"])
+def test_two_results_cannot_have_one_place(engine, names, rng, tmp_path, monkeypatch):
+    pytest.importorskip("h5py")
+    monkeypatch.chdir(tmp_path)
+    a = rng.random((5, 5))
+    with pytest.raises(ValueError, match="overlap"):
+        linalg.qr(a, out=names) if engine == "linalg" else einfold.decompose(
+            "ij->ik,kj", a, out=names
+        )
+    assert not list(tmp_path.iterdir())

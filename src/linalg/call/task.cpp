@@ -7,7 +7,7 @@
 #include "base/errors.h"
 #include "runtime/aliasing.h"
 #include "runtime/open_tensors.h"
-#include "store/file.h"
+#include "store/formats.h"
 
 namespace einfold::linalg {
 namespace {
@@ -149,7 +149,7 @@ bool share_storage(const Tensor& first, const Tensor& second) {
     return spans_overlap(first.data, byte_span(first), second.data, byte_span(second));
   }
   return first.backing || second.backing ? first.backing == second.backing
-                                         : same_place(first.path, second.path);
+                                         : same_output(first.path, second.path);
 }
 
 }  // namespace
