@@ -258,7 +258,7 @@ def test_options_change_no_loaded_value(a, options, tmp_path):
 
 def test_no_exponent_is_lost():
     x = enp.full((2, 2), 100.0)
-    with pytest.raises(ValueError, match="strip-exponent"):
+    with pytest.raises(ValueError, match="strip_exponent"):
         einfold.einsum("ij,jk", x, x, strip_exponent=True)
 
 

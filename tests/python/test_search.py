@@ -124,7 +124,7 @@ def test_a_budget_alone_slices_what_would_not_fit(devices, rng):
     "option", [{"search_seconds": -1}, {"seed": -1}, {"max_intermediate": 0}, {"seed": 1.5}]
 )
 def test_a_bad_value_names_its_option(option):
-    with pytest.raises(ValueError, match=next(iter(option)).replace("_", "-")):
+    with pytest.raises(ValueError, match=next(iter(option))):
         einfold.plan("i", (2,), **option)
 
 

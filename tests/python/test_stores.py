@@ -452,7 +452,7 @@ def test_a_large_dataset_is_read_within_the_budget(name, tmp_path):
     assert growth <= 8 * MiB and 0 < reported <= 8 * MiB
 
 
-TRANSFORM = """
+MEASURE_TRANSFORM = """
 import sys, numpy as np, einfold
 def resident(field):
     return int(open("/proc/self/status").read().partition(field + ":")[2].split()[0]) * 1024
@@ -482,5 +482,5 @@ def test_a_transform_from_store_to_store_stays_within_the_budget(name, rng, tmp_
         k[row : row + 50] = rng.random((50, 400, 400))
     if name == "h5py":
         k.file.close()
-    words = [sys.executable, "-c", TRANSFORM, name]
+    words = [sys.executable, "-c", MEASURE_TRANSFORM, name]
     assert int(subprocess.check_output(words, env=environment(), cwd=tmp_path)) <= 64 * MiB
