@@ -1,7 +1,5 @@
 #include "array/usage.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/fork_safe_mutex.h"
 #include "base/text.h"
 
@@ -30,9 +28,7 @@ Recorder& recorder() {
 class PassCounts : public ReportDetails {
  public:
   PassCounts(Index passes, Index tiles) : passes_(passes), tiles_(tiles) {}
-  void add_members(Json& report) const override {
-    report.update({{"passes", passes_}, {"tiles", tiles_}});
-  }
+  JsonMembers members() const override { return {{"passes", passes_}, {"tiles", tiles_}}; }
   std::string text() const override { return report_row("passes", concat(passes_)); }
 
  private:

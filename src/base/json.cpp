@@ -97,7 +97,7 @@ struct Builder {
   bool start_object(size_t size) { return start_array(size); }
   bool start_array(size_t /*size*/) {
     if (starts.size() > max_nesting) {
-      fail_value(source, " has more than ", max_nesting, " levels of nesting, which is the limit.");
+      fail_value(source, " may have at most ", max_nesting, " levels of nesting.");
     }
     starts.push_back(values.size());
     return true;
@@ -167,6 +167,8 @@ std::string format_json(const Json& value) {
   }
   return value.is_object() ? "{" + text + "}" : "[" + text + "]";
 }
+
+std::string format_json_number(double value) { return format_json(value); }
 
 std::string format_json_string(std::string_view text) { return format_json(std::string(text)); }
 

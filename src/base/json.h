@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/sizes.h"
+#include "base/json_text.h"
 
 namespace einfold {
 
@@ -21,7 +21,6 @@ Json parse_json(std::string_view text, std::string_view source);
 
 // One line, with whole numbers as integers, NaN and infinity as null, and invalid UTF-8 replaced.
 std::string format_json(const Json& value);
-std::string format_json_string(std::string_view text);
 
 // The value of a whole number, whether written as 4 or as 4.0.
 std::optional<Index> whole_number(const Json& value);

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "base/fork_safe_mutex.h"
-#include "base/json.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "base/trace_log.h"
 

@@ -37,7 +37,7 @@ Index Machine::store_bytes() const {
   const Index chunk = std::min(*store_chunk_bytes, size_limit / copies_of_a_chunk);
   const Index box = std::min(host_budget / (chunk > 0 ? 64 : 16), 8 * MiB);
   const Index wanted = std::max(copies_of_a_chunk * chunk, box_copies(chunk) * box);
-  return std::clamp<Index>(host_budget - (32 * KiB), 0, std::min(wanted, host_budget / 2));
+  return std::clamp<Index>(host_budget - (32 * KiB), 0, std::min(wanted, host_budget / 4 * 3));
 }
 
 Index Machine::store_box_bytes() const {

@@ -1,7 +1,6 @@
 #include "runtime/report.h"
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "base/fork_safe_mutex.h"
 #include "base/text.h"
@@ -9,7 +8,7 @@
 namespace einfold {
 namespace {
 
-void add_usage(Json& members, const Usage& usage) {
+void add_usage(JsonMembers& members, const Usage& usage) {
   for (const auto& [key, value] : {std::pair("flops", usage.flops),
                                    {"peak_device_bytes", usage.peak_device_bytes},
                                    {"peak_host_bytes", usage.peak_host_bytes},
@@ -17,15 +16,15 @@ void add_usage(Json& members, const Usage& usage) {
                                    {"bytes_to_device", usage.bytes_to_device},
                                    {"bytes_from_device", usage.bytes_from_device},
                                    {"bytes_sent", usage.bytes_sent}}) {
-    members[key] = std::round(value);
+    members.emplace_back(key, std::round(value));
   }
-  members["devices"] = usage.devices;
-  members["estimated_seconds"] = usage.estimated_seconds;
+  members.emplace_back("devices", usage.devices);
+  members.emplace_back("estimated_seconds", usage.estimated_seconds);
 }
 
-void add_budgets(Json& members, const Budgets& budgets) {
-  if (budgets.device < size_limit) members["device_budget_bytes"] = budgets.device;
-  if (budgets.host < size_limit) members["host_budget_bytes"] = budgets.host;
+void add_budgets(JsonMembers& members, const Budgets& budgets) {
+  if (budgets.device < size_limit) members.emplace_back("device_budget_bytes", budgets.device);
+  if (budgets.host < size_limit) members.emplace_back("host_budget_bytes", budgets.host);
 }
 
 }  // namespace
@@ -70,26 +69,28 @@ std::string report_row(std::string title, std::string_view value) {
 
 std::string Report::json() const {
   if (!outline) return "{}";
-  Json members = Json::object();
+  JsonMembers members;
   if (!outline->operation.empty()) {
-    members["operation"] = outline->operation;
-    members["methods"] = outline->usage.methods;
+    members.emplace_back("operation", outline->operation);
+    members.emplace_back("methods", outline->usage.methods);
     add_budgets(members, outline->budgets);
   }
-  members["ssa_path"] = outline->ssa_path;
-  members["sliced"] = outline->sliced;
+  members.emplace_back("ssa_path", outline->ssa_path);
+  members.emplace_back("sliced", outline->sliced);
   add_usage(members, outline->usage);
-  members["ranks"] = std::max(outline->ranks, 1);
-  if (outline->details) outline->details->add_members(members);
-  for (int rank = 0; rank < count_of(outline->per_rank); ++rank) {
-    const auto& [host, usage, budgets] = outline->per_rank[rank];
-    Json& one = members["per_rank"][rank] = {{"rank", rank}, {"host", host}};
+  members.emplace_back("ranks", std::max(outline->ranks, 1));
+  if (outline->details) std::ranges::move(outline->details->members(), std::back_inserter(members));
+  std::vector<JsonMembers> per_rank;
+  for (const auto& [host, usage, budgets] : outline->per_rank) {
+    JsonMembers& one =
+        per_rank.emplace_back(JsonMembers{{"rank", per_rank.size()}, {"host", host}});
     add_budgets(one, budgets);
     add_usage(one, usage);
   }
-  if (seconds) members["seconds"] = *seconds;
-  if (exponent) members["exponent"] = *exponent;
-  return format_json(members);
+  if (!per_rank.empty()) members.emplace_back("per_rank", per_rank);
+  if (seconds) members.emplace_back("seconds", *seconds);
+  if (exponent) members.emplace_back("exponent", *exponent);
+  return JsonText(members).text();
 }
 
 std::string Report::text() const {

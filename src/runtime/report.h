@@ -1,7 +1,7 @@
 // The one writer of reports: typed figures -> JSON and text, made only when they are asked for.
 #pragma once
 
-#include "base/json.h"
+#include "base/json_text.h"
 #include "einfold/report.hpp"
 #include "machine/machine.h"
 #include "ranks/group.h"
@@ -17,7 +17,7 @@ class ReportDetails {
   ReportDetails& operator=(const ReportDetails&) = delete;
   virtual ~ReportDetails() = default;
 
-  virtual void add_members(Json& report) const = 0;
+  virtual JsonMembers members() const = 0;
   virtual std::string text() const = 0;  // the lines between the title and the figures
 };
 

@@ -32,7 +32,7 @@ def growth_of(work):
 
 
 def printed_by(program, *arguments, **variables):
-    """In a process of its own, whose memory is its own too, and whose crash fails only this test."""
+    """In a process of its own, so that its memory is its own and a crash fails only this test."""
     done = subprocess.run(
         [sys.executable, "-c", PRELUDE + textwrap.dedent(program), *map(str, arguments)],
         env=environment(**variables),

@@ -168,7 +168,11 @@ def test_factorizations_stream(tight, rng):
     a = rng.standard_normal((200, 200))
     a = a @ a.T + 200 * np.eye(200)
     source, vectors, x = Boxes(a, (20, 20)), blank(a.shape), blank(a.shape, (25, 25))
-    options = tight | {"device_memory": 256 * KiB} if "device_memory" in tight else tight
+    options = (
+        tight | {"device_memory": 256 * KiB, "host_memory": 320 * KiB}
+        if "device_memory" in tight
+        else tight
+    )
     values, _ = einfold.linalg.eigh(source, out=(None, vectors), **options)
     np.testing.assert_allclose(vectors.values * values @ vectors.values.T, a, atol=1e-8)
     einfold.linalg.solve(source, Boxes(a.T), out=x, **options)
@@ -305,8 +309,8 @@ def test_a_sharded_zarr_array_is_written_by_whole_shards(rng, tmp_path, monkeypa
     zarr = pytest.importorskip("zarr")
     a = integers(rng, (128, 256))
     out = zarr.create_array(tmp_path, shape=a.shape, dtype="f8", chunks=(8, 16), shards=(64, 32))
-    log, write = Boxes(a, out.shards), zarr.Array.__setitem__
-    monkeypatch.setattr(zarr.Array, "__setitem__", lambda *x: (log.writes.append(x[1]), write(*x)))
+    log, write = Boxes(a, out.shards), zarr.AsyncArray.setitem
+    monkeypatch.setattr(zarr.AsyncArray, "setitem", lambda *x: log.writes.append(x[1]) or write(*x))
     einfold.einsum("ij", a, out=out, **SMALL)
     assert_same(out[...], a)
     assert len(log.writes) > 1 and log.chunks_touched(log.writes) == 16

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
-#include <nlohmann/json.hpp>
 
-#include "base/json.h"
 #include "base/text.h"
 
 namespace einfold {
@@ -32,8 +30,8 @@ std::string result_home(const Stage& stage) {
   return stage.result_home.is_cpu() ? "host" : stage.result_home.name();
 }
 
-Json stage_json(const Schedule& schedule, const Stage& stage) {
-  Json loops = Json::array();
+JsonMembers stage_json(const Schedule& schedule, const Stage& stage) {
+  std::vector<JsonMembers> loops;
   for (const Loop& loop : stage.tiling.loops) {
     loops.push_back({{"label", label_name(schedule, loop.label)},
                      {"extent", loop.extent},
@@ -80,11 +78,14 @@ class ScheduleDetails : public ReportDetails {
     return *schedule_;
   }
 
-  void add_members(Json& report) const override {
+  JsonMembers members() const override {
     const Schedule& planned = schedule();
-    add_slice_members(report, planned.job.expression, {planned.tree.pairs, sliced_labels(planned)});
-    Json& stages = report["stages"] = Json::array();
+    std::vector<JsonMembers> stages;
     for (const Stage& stage : planned.program.stages) stages.push_back(stage_json(planned, stage));
+    JsonMembers all =
+        slice_members(planned.job.expression, {planned.tree.pairs, sliced_labels(planned)});
+    all.emplace_back("stages", stages);
+    return all;
   }
 
   std::string text() const override {
@@ -174,9 +175,9 @@ std::string title_of(const Job& job) {
   return title_of(count_of(job.operands), job.output.dtype, job.expression.output_shape());
 }
 
-void add_slice_members(Json& report, const Expression& expression, const Tree& tree) {
-  report["slices"] = expression.volume(tree.sliced);
-  report["largest_intermediate"] = largest_result(expression, tree);
+JsonMembers slice_members(const Expression& expression, const Tree& tree) {
+  return {{"slices", expression.volume(tree.sliced)},
+          {"largest_intermediate", largest_result(expression, tree)}};
 }
 
 }  // namespace einfold

@@ -1,7 +1,5 @@
 #include "contract/spread/spread_report.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/text.h"
 
 namespace einfold {
@@ -23,8 +21,8 @@ const char* layout_name(Layout layout) {
   return std::array{"on every rank", "in a file", "in blocks"}.at(static_cast<size_t>(layout));
 }
 
-Json phase_json(const SpreadJob& job, const Phase& phase) {
-  Json cuts = Json::array();
+JsonMembers phase_json(const SpreadJob& job, const Phase& phase) {
+  std::vector<JsonMembers> cuts;
   for (const Cut& cut : phase.grid.cuts) {
     cuts.push_back({{"label", name_in(job, cut.label)},
                     {"ways", cut.ways()},
@@ -55,13 +53,13 @@ std::string phase_text(const SpreadJob& job, const Phase& phase, int number) {
 
 class SpreadDetails : public ReportDetails {
  public:
-  SpreadDetails(Json members, std::string text)
+  SpreadDetails(JsonMembers members, std::string text)
       : members_(std::move(members)), text_(std::move(text)) {}
-  void add_members(Json& report) const override { report.update(members_); }
+  JsonMembers members() const override { return members_; }
   std::string text() const override { return text_; }
 
  private:
-  Json members_;
+  JsonMembers members_;
   std::string text_;
 };
 
@@ -89,14 +87,15 @@ Labels spread_sliced_labels(Group& group, const SpreadJob& job, const Spread& sp
 
 Report spread_report(Group& group, const SpreadJob& job, const Spread& spread, const RankPlan& plan,
                      const Labels& sliced, const Usage& own, std::optional<bool> is_gpu_aware) {
-  Json members = {{"passes", Json::array()}};
+  std::vector<JsonMembers> phases;
   std::string text;
   for (const Phase& phase : spread.phases) {
-    members["passes"].push_back(phase_json(job, phase));
-    text += phase_text(job, phase, count_of(members["passes"]));
+    phases.push_back(phase_json(job, phase));
+    text += phase_text(job, phase, count_of(phases));
   }
-  add_slice_members(members, job.job.expression, {spread.tree.pairs, sliced});
-  if (is_gpu_aware) members["gpu_aware_mpi"] = *is_gpu_aware;
+  JsonMembers members = slice_members(job.job.expression, {spread.tree.pairs, sliced});
+  members.emplace_back("passes", phases);
+  if (is_gpu_aware) members.emplace_back("gpu_aware_mpi", *is_gpu_aware);
   Report::Outline outline{
       .title = title_of(job.job),
       .usage = own,
