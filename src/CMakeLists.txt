@@ -26,7 +26,9 @@ einfold_compile_in_units(einfold_kernels)
 einfold_compile_in_units(einfold_core)
 einfold_precompile_headers(einfold_core)
 
-add_library(einfold SHARED)
+add_library(einfold SHARED api/shared/fork_safe_statics.cpp)
+target_link_options(einfold PRIVATE
+  LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort)
 target_link_libraries(einfold PRIVATE einfold_core)
 target_include_directories(einfold PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)

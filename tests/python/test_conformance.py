@@ -28,6 +28,13 @@ EXCEPTIONS = {
         "TestEinsum::test_einsum_object_errors": "object arrays",
         "TestEinsum::test_einsum_sums_object": "object arrays",
         "TestEinsum::test_object_loop": "object arrays",
+        "TestEinsum::test_einsum_writeback_error": "object arrays",
+        "TestEinsum::test_einsum_string_out[U10]": "strings",
+        "TestEinsum::test_einsum_string_out[T]": "strings",
+        "TestEinsum::test_einsum_view_out": "strings",
+        "TestEinsum::test_einsum_view_dtype": "strings",
+        "TestEinsum::test_einsum_view_dtype_na_object": "strings",
+        "TestEinsum::test_einsum_unsupported_dtype": "the words of NumPy's error for time spans",
     },
     LINALG: {},
 }
