@@ -28,7 +28,6 @@ LAYOUTS: dict[str, dict[str, Any]] = {
     "zarr": {},
     "zarr-cubes": {"chunks": CUBE},
     "hdf5": {},
-    "hdf5-chunked": {"chunks": True},
     "hdf5-cubes": {"chunks": CUBE},
 }
 
