@@ -201,7 +201,11 @@ EINFOLD_ELEMENT T floating_function(Op op, T x, T y) {
     case Op::erf: return std::erf(x);
     case Op::erfc: return std::erfc(x);
     case Op::atan2: return std::atan2(x, y);
-    case Op::hypot: return std::hypot(x, y);
+    case Op::hypot: {  // CUDA's may round the largest number up, even beside a negligible one
+      const double length = std::hypot(x, y);
+      const double sum = std::fabs(x) + std::fabs(y);
+      return sum < length ? sum : length;
+    }
     case Op::copysign: return std::copysign(x, y);
     case Op::nextafter: return std::nextafter(x, y);
     default:  // logaddexp; equal infinities have no difference

@@ -61,7 +61,7 @@ m.array_equal(a, v)
     "reductions": """
 m.sum(a); m.sum(t, (0, -1), T, keepdims=True); m.sum(a, 0, out=u); m.sum(a, 1, initial=n, where=k)
 m.sum(e, 0); m.sum(r, 0); m.sum(a, ()); m.sum(a, initial=[1, 2]); m.prod(a, 0); m.prod(v, dtype=T)
-m.prod(a, 1, None, a[:, 0] * w, False, 2, k); m.prod(e, 0); m.min(a, 0); m.amin(a, 1, w, initial=n)
+m.prod(a, 1, None, a[:, 0] * w, False, 2, k); m.prod(e, 0); m.min(a, 0); m.amin(a.real, 1, w, initial=n)
 m.max(t, (1, 2), None, True); m.amax(a, 0, initial=s, where=k); m.max(e, 0, initial=n); m.min(e, 0)
 m.all(a, 0, u); m.all(a, where=k); m.any(t, 1, keepdims=True); m.any(a, 1, where=k); m.argmin(a)
 m.argmax(t, 1, keepdims=True); m.argmax(a, 0, j.astype(int)); m.mean(a); m.mean(a, 0, T)

@@ -179,6 +179,8 @@ def precisely(name, *operands):
         return np.where(abs(z) < 1e-6, z - z**2 / 2 + z**3 / 3, np.log(1 + z))
     if name == "expm1":
         return np.where(np.isfinite(result), result, np.exp(z) - 1)
+    if name == "reciprocal":  # before NumPy 2.6, that of 0 is NaN
+        return np.where(z == 0, 1 / z, result)
     if name == "power":
         return np.where(operands[1] == -1, np.reciprocal(z), result)
     return result
