@@ -9,6 +9,7 @@ from einfold._call_arrays import CallArrays, export_out
 from einfold._dynamo import is_compiling, uncompiled
 from einfold._factorize import DryRun, listed
 from einfold._options import dtype_name, merged, to_core
+from einfold._overrides import override_of
 from einfold._paths import extents_of, is_shape
 from einfold._report import latest
 from einfold._truncation import DecomposeInfo
@@ -52,6 +53,14 @@ def _run(
 ) -> Any:
     if is_compiling():
         return uncompiled(_run)(subscripts, operands, keywords, contracts)
+    if override := override_of("decompose", operands):
+        return override(lambda *given: _split(subscripts, given, keywords, contracts), *operands)
+    return _split(subscripts, operands, keywords, contracts)
+
+
+def _split(
+    subscripts: str, operands: Sequence[Any], keywords: dict[str, Any], contracts: bool
+) -> Any:
     how = _decomposition(subscripts, keywords)
     how.contracts = contracts
     return_info = keywords.pop("return_info", False)

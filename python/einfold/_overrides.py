@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-# For each type, its function for "einsum" and for "factorize". einfold.numpy enters its own.
+# For each type, its functions "einsum", "factorize" and "decompose". einfold.numpy enters its own.
 OVERRIDES: dict[type, dict[str, Callable[..., Any]]] = {}
 
 

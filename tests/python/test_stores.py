@@ -488,3 +488,13 @@ def test_a_transform_from_store_to_store_stays_within_the_budget(name, rng, tmp_
         k.file.close()
     words = [sys.executable, "-c", MEASURE_TRANSFORM, name]
     assert int(subprocess.check_output(words, env=environment(), cwd=tmp_path)) <= 64 * MiB
+
+
+def test_decompose_takes_an_array_that_is_in_scratch(rng):
+    a = rng.random((300, 20, 30))
+    with einfold.options(devices="cpu", host_memory="1MiB"):
+        x = enp.asarray(a)
+        assert x.device == "file"
+        q, r = einfold.decompose("ijk->ijx,xk", x)
+        assert isinstance(q, enp.ndarray)
+        np.testing.assert_allclose(np.asarray(q) @ np.asarray(r), a, atol=1e-12)

@@ -133,7 +133,11 @@ def _add_methods() -> None:
 
 
 _add_methods()
-OVERRIDES[ndarray] = {"einsum": _products.einsum, "factorize": linalg._factorize}
+OVERRIDES[ndarray] = {
+    "einsum": _products.einsum,
+    "factorize": linalg._factorize,
+    "decompose": linalg._decompose,
+}
 _FUNCTIONS |= {name: getattr(_numpy, name) for name in _SHARED if hasattr(_numpy, name)}
 _FUNCTIONS |= {"errstate": _errstate.errstate, "seterr": _errstate.seterr}
 _FUNCTIONS |= {

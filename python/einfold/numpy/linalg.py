@@ -11,6 +11,7 @@ import numpy as np
 import einfold.linalg
 from einfold._factorize import _check_matrices, _outs, _problem
 from einfold._options import options as with_options
+from einfold._stores import Store
 from einfold.numpy._array import (
     as_array,
     checked_axis,
@@ -37,6 +38,18 @@ LinAlgError = np.linalg.LinAlgError
 
 def __getattr__(name: str) -> Any:
     raise missing("numpy.linalg", name, hasattr(np.linalg, name))
+
+
+def _decompose(split: Callable[..., Any], *operands: Any) -> Any:
+    """An array in a file cannot be shared as memory, so it is read as a store."""
+    in_file = [isinstance(x, ndarray) and x.device == "file" for x in operands]
+    if not any(in_file):
+        return split(*operands)
+    given = [
+        Store(x, is_output=False) if is_stored else x
+        for x, is_stored in zip(operands, in_file, strict=True)
+    ]
+    return tuple(as_array(x) if isinstance(x, np.ndarray) else x for x in split(*given))
 
 
 def _factorize(name: str, operands: Sequence[Any], out: Any, keywords: dict[str, Any]) -> list[Any]:
