@@ -152,6 +152,8 @@ m.linalg.cond(g, 'fro'); m.linalg.matrix_power(q, j[0]); m.linalg.matrix_power(g
 m.linalg.matrix_power(q, 0); m.linalg.matrix_rank(g, [0.5, 9]); m.linalg.matrix_rank(v)
 m.linalg.inv(g); m.linalg.pinv(g[:2]); m.linalg.solve(g, j[:3]); m.linalg.lstsq(g[:, :2], j[:3])[0]
 m.linalg.cholesky(g, upper=True); m.linalg.eigvalsh(g, 'U'); m.linalg.eigh(g)[0]
+m.linalg.svd(m.tril(g), True, False, True); m.linalg.pinv(m.tril(g), hermitian=True)
+m.linalg.matrix_rank(m.triu(g, 1), hermitian=True)
 m.linalg.svdvals(g); m.linalg.svd(g[:2], False)[1]; abs(m.linalg.qr(g, 'r')); m.linalg.cross(q, w)
 m.linalg.matmul(q, w); m.linalg.matrix_transpose(t); m.linalg.outer(v, w)
 m.linalg.tensordot(a, u, axes=1); m.linalg.vecdot(a, u)

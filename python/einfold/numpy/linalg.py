@@ -23,7 +23,7 @@ from einfold.numpy._array import (
     widened,
 )
 from einfold.numpy._coverage import missing
-from einfold.numpy._creation import as_operand, eye
+from einfold.numpy._creation import as_operand, eye, tril
 from einfold.numpy._elementwise import call, nan_to_num
 from einfold.numpy._products import cross, matmul, outer, tensordot, vecdot
 from einfold.numpy._shapes import broadcast_to, expand_dims, matrix_transpose, moveaxis
@@ -79,11 +79,34 @@ eigh = _on_arrays(einfold.linalg.eigh)
 eigvalsh = _on_arrays(einfold.linalg.eigvalsh)
 inv = _on_arrays(einfold.linalg.inv)
 lstsq = _on_arrays(einfold.linalg.lstsq)
-pinv = _on_arrays(einfold.linalg.pinv)
 qr = _on_arrays(einfold.linalg.qr)
 solve = _on_arrays(einfold.linalg.solve)
-svd = _on_arrays(einfold.linalg.svd)
 svdvals = _on_arrays(einfold.linalg.svdvals)
+
+
+def _matrix(a: Any, hermitian: bool) -> Any:
+    """With `hermitian`, NumPy reads only the lower triangle."""
+    matrix = as_array(a)
+    if not hermitian or matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+        return matrix
+    below = tril(matrix, -1)
+    return call("where", eye(matrix.shape[-1], dtype=bool), matrix.real, below + below.mT.conj())
+
+
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    **options: Any,
+) -> Any:
+    """As einfold.linalg.svd."""
+    return einfold.linalg.svd(_matrix(a, hermitian), full_matrices, compute_uv, **options)
+
+
+def pinv(a: Any, rcond: float | None = None, hermitian: bool = False, **options: Any) -> Any:
+    """As einfold.linalg.pinv."""
+    return einfold.linalg.pinv(_matrix(a, hermitian), rcond, **options)
 
 
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
@@ -129,7 +152,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
-    matrix = as_array(A)
+    matrix = _matrix(A, hermitian)
     if matrix.ndim < 2:
         return matrix.any().astype(np.intp)
     values = svdvals(matrix)
