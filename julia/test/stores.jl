@@ -44,12 +44,15 @@ end
     @test einsum("ijx,xab->ijab", decompose("ijab->ijx,xab", Einfold.Store(Dataset(batch)))...) ≈ batch
 end
 
+# @test_throws lets an InterruptException pass.
+thrown_by(work) = try work() catch failure failure end
+
 @testset "a store's exception is rethrown" begin
     dataset = Dataset(ones(4, 4))
     for failure in (KeyError(:chunk), InterruptException())
         dataset.failure = failure
-        @test_throws failure einsum("ij->", Einfold.Store(dataset))
-        @test_throws failure einsum!(Einfold.Store(dataset), "ij->ij", ones(4, 4))
+        @test thrown_by(() -> einsum("ij->", Einfold.Store(dataset))) === failure
+        @test thrown_by(() -> einsum!(Einfold.Store(dataset), "ij->ij", ones(4, 4))) === failure
     end
     dataset.failure = nothing
     @test einsum("ij->", Einfold.Store(dataset)) == 16

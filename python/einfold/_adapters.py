@@ -298,7 +298,9 @@ class _Torch(Adapter):
         torch = sys.modules["torch"]
         plain = _plain_tensor_types(torch)
         for x in arrays:
-            if type(x) not in plain or (x.requires_grad and torch.is_grad_enabled()) or x.is_neg():
+            if type(x) not in plain or x.layout is not torch.strided or x.is_quantized:
+                return None
+            if (x.requires_grad and torch.is_grad_enabled()) or x.is_neg():
                 return None
         to_dlpack = torch.utils.dlpack.to_dlpack
         return [self.export(x) if x.is_conj() else to_dlpack(x) for x in arrays]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import operator
 import os
 import weakref
@@ -19,6 +20,8 @@ Array = np.ndarray[Any, Any]
 
 # What an object raises whose indexing is not NumPy's.
 _POOR_SLICING = (AttributeError, LookupError, NotImplementedError, TypeError, ValueError)
+
+_BYTES_FOR_A_WORKER = 2 << 20  # of a box of a Zarr array
 
 # The HDF5 datasets in use, by their place in their file. Links can give one several names.
 _datasets: weakref.WeakValueDictionary[int, "Store"] = weakref.WeakValueDictionary()
@@ -40,16 +43,22 @@ class _LocalZarr:
             source, "async_array"
         )
 
-    @staticmethod
-    def _run(access: Coroutine[Any, Any, Any]) -> Any:
+    def _run(self, access: Coroutine[Any, Any, Any], box: Any) -> Any:
+        size = math.prod(part.stop - part.start for part in box) * self.array.dtype.itemsize
+
+        async def with_few_workers() -> Any:
+            workers = ThreadPoolExecutor(max(size // _BYTES_FOR_A_WORKER, 1))
+            asyncio.get_running_loop().set_default_executor(workers)
+            return await access
+
         with ThreadPoolExecutor(1) as thread:  # the caller's may run a loop, as in Jupyter
-            return thread.submit(asyncio.run, access).result()
+            return thread.submit(asyncio.run, with_few_workers()).result()
 
     def __getitem__(self, box: Any) -> Any:
-        return self._run(self.array.getitem(box))
+        return self._run(self.array.getitem(box), box)
 
     def __setitem__(self, box: Any, values: Array) -> None:
-        self._run(self.array.setitem(box, values))
+        self._run(self.array.setitem(box, values), box)
 
 
 class Store:

@@ -19,9 +19,8 @@ constexpr Index runtime_reserve = 768 * MiB;
 // Below this a budget cannot be meant to cover the context, and is taken to be for data alone.
 constexpr Index least_budget_with_reserve = 256 * MiB;
 
-// What a store takes while it handles one box, in boxes. A plain store makes a few copies. Zarr was
-// measured at 10 for a box of one chunk, and at 17 for one of two, which takes more threads. h5py
-// keeps a cache of 8 MiB for each chunked dataset.
+// What a store takes while it handles one box. A plain store makes a few copies. Zarr was measured
+// at 10 chunks for a box of one, and h5py keeps a cache of 8 MiB for each chunked dataset.
 constexpr Index copies_of_a_box = 4;
 constexpr Index copies_of_a_chunk = 12;
 constexpr Index copies_of_a_chunked_box = 24;

@@ -45,7 +45,7 @@ m.equal(a, 300, dtype=bool); m.multiply(a, u, b); m.multiply(v, n, out=b, where=
 m.negative(a, b, casting='unsafe'); m.add(a, b, order='F').flags.f_contiguous; m.add(a, b, out=[0])
 m.add.outer(v, w, dtype=T); m.add.reduce(t, (0, 2), dtype=T); m.minimum.reduce(a, initial=s)
 m.logical_or.reduce(a, 1); m.multiply.accumulate(a, 1); m.maximum.accumulate(a)
-m.add.accumulate(a, out=b); m.exp(r); m.where(k, a, u); m.where(a, n, b); m.where(r, s, n)
+m.add.accumulate(a, out=b); m.exp(r); m.where(k, a, u); m.where(a, 2, b); m.where(r, s, 1j)
 m.select([k, ~k[0]], [a, 0.5], s); m.select([k], [u])
 m.clip(a, u, n); m.clip(a, -200, 300.0); m.clip(a, min=s); m.clip(a, None, u, b); m.clip(r, 0, 1)
 m.clip(a, 0, 1, min=1); a.clip(max=n); m.round(a); m.round(a * 1, 1); m.around(a * 1, -1)
@@ -139,7 +139,7 @@ a.flatten('F'); a.item(5); a.max(0); a.mean(1); a.min(); a.nonzero(); a.prod(0);
 a.repeat(2, 0); a.reshape(2, 6); a.squeeze(); a.std(0); a.sum(1); a.swapaxes(0, 1); a.take(j)
 k.tobytes('F'); a.tolist(); a.trace(); a.transpose(1, 0); a.var(); a.view(); a.T; t.mT; a.real
 a.imag; a.flat[j]; a.shape; a.ndim; a.size; a.itemsize; a.nbytes; a.dtype; r.T; r.real; r.squeeze()
-r.reshape(1, 1); r.flatten(); r.astype(T); r.copy(); r.item(); bool(r); setattr(a, 'real', n)
+r.reshape(1, 1); r.flatten(); r.astype(T); r.copy(); r.item(); bool(r); setattr(a, 'real', 2)
 setattr(a, 'imag', u); setattr(a, 'flat', n); a.__iadd__(u); a.__imul__(n); a + n; n - a; a * s
 r / b; a // j; a % j; (a * 1) ** 2; j**j; -a; abs(a); a < n; a == b; q @ w; n in a
 """,

@@ -71,7 +71,7 @@ TRIALS = {
     "casting": ({"dtype": "float32"}, "same_kind"),
     "search_seconds": ({"search_trials": 8}, 0),
     "search_trials": ({"search_trials": 0}, 4),
-    "seed": ({}, 3),
+    "seed": ({}, 7),
     "max_intermediate": ({}, 1000),
     "slices": ({}, "0:0"),
     "checkpoint": ({}, "taken/folder"),
