@@ -76,7 +76,7 @@ std::string_view advice_on(std::string_view before, std::string_view rest) {
 
 // Receives the parser's events. The library's own builder has no limit on nesting, drops repeated
 // keys, and takes quadratic time on an object with many keys.
-struct Builder {
+struct JsonBuilder {
   std::string_view text, source;
   std::vector<Json> values{};    // the keys and values of all open lists and objects
   std::vector<size_t> starts{};  // where each of those begins in `values`
@@ -149,7 +149,7 @@ Json parse_json(std::string_view text, std::string_view source) {
   if (items > max_json_items) {
     fail_value(source, " has about ", items, " items; the limit is ", max_json_items, ".");
   }
-  Builder builder{without_byte_order_mark(text), source};
+  JsonBuilder builder{without_byte_order_mark(text), source};
   std::string standard;
   for (Standardizer reader{builder.text}; !reader.rest.empty();) standard += reader.take();
   Json::sax_parse(standard, &builder);

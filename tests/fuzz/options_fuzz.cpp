@@ -21,7 +21,7 @@ void einfold::fuzz::parse(std::string_view input) {
   unsetenv("EINFOLD_CONFIG");
   variable = "EINFOLD_CONFIG=" + text;
   putenv(variable.data());
-  const Settings settings = resolve_settings({});
+  const Settings settings = *resolve_settings({});
   for (const auto& amount : {settings.host_memory, settings.device_memory}) {
     require(!amount || (amount->of(GiB) >= 0 && amount->of(GiB) <= size_limit));
   }
