@@ -42,13 +42,14 @@ Tensor tensor_of(const Window& window, LocalWindows& locals, std::vector<View>& 
 }
 
 // A Shortage counts only the working share, so this adds the whole budget that the user must give.
+// Call it while the shortage is being handled.
 [[noreturn]] void refuse_beside_arrays(const Shortage& shortage, const Context& context) {
   const auto& given =
       shortage.tier == Tier::device ? context.settings.device_memory : context.settings.host_memory;
   const Index sharers = sharers_of(context.settings, shortage.tier);
   const Index each = ceil_div(shortage.needed(), sharers);
   const Index budget = budget_for_working(each);
-  if (!given || budget == each) throw shortage;
+  if (!given || budget == each) throw;
   const Index needed = std::min(budget, size_limit / sharers) * sharers;
   throw shortage.of_whole(concat("Arrays keep the rest of that budget, so in all give the option ",
                                  needed, " bytes or more."),

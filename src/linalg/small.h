@@ -19,9 +19,9 @@ struct SmallProblem {
 // Whether run_small() is the fastest way to solve this problem on this worker.
 bool small_wins(const Worker& worker, const SmallProblem& given);
 
-// `status` and `alarm` are in the worker's memory. `alarm` is set if any member fails.
+// `status` and `failed_flag` are in the worker's memory. `failed_flag` is set if any member fails.
 void run_small(Worker& worker, const SmallProblem& given, const Matrix& status,
-               const Matrix& alarm = {});
+               const Matrix& failed_flag = {});
 
 // Factors the batch on the workers, or returns false if the small kernel is slower or does not fit.
 bool factor_small(Session& session, const SmallProblem& problem, const Matrix& status);

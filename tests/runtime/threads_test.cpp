@@ -14,7 +14,7 @@ double total(const Array& array) { return reduce(Reduction::sum, array).item<dou
 
 class RuntimeThreads : public testing::TestWithParam<std::string> {
  protected:
-  std::future<void> start(const std::function<void()>& work) const {
+  static std::future<void> start(const std::function<void()>& work) {
     return std::async(std::launch::async, [work, devices = GetParam()] {
       const arrays::Scope scope({{"devices", devices}});
       work();
@@ -37,6 +37,7 @@ TEST_P(RuntimeThreads, MemoryMayBeReleasedWhileOthersUseIt) {
   std::array workers{start(work), start(work)};
   for (const std::future<void>& worker : workers) worker.wait();
   is_over = true;
+  releasing.get();
   for (std::future<void>& worker : workers) worker.get();
 }
 

@@ -81,7 +81,7 @@ Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, cons
   const Index least = power_of_two(order / most_blocks, 4, size_limit);
   // The squares of a panel's width take as much room however short the columns are.
   const bool has_room =
-      std::min(columns, working / (2 * full_band * size_of(dtype))) >= columns_for_full_band;
+      std::min(columns, working / (size_of(dtype) * Index{2} * full_band)) >= columns_for_full_band;
   if (has_room || least > full_band) {
     plan.band = full_band;
     plan.panel = power_of_two(std::min(columns / 16, order / 32), sweeps_per_pass, 1024);
