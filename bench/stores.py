@@ -58,7 +58,7 @@ def by_einfold() -> Callable[..., Any]:
 
 
 def by_dask_tensordot(follows_store: bool) -> Callable[..., Any]:
-    """With the store's chunks as blocks, as `from_zarr` has them, or else with Dask's own choice."""
+    """In the store's chunks, as `from_zarr` has them, or else in Dask's own choice of blocks."""
     import dask.array as da
 
     def run(k: Any, u: Any, out: Any) -> None:

@@ -36,7 +36,7 @@ class _LocalZarr:
 
     @staticmethod
     def suits(source: Any) -> bool:
-        """Not a subclass, which may index otherwise, nor a remote store, which needs Zarr's loop."""
+        """A subclass may index otherwise, and a remote store needs Zarr's own loop."""
         kinds = type(source), type(getattr(source, "store", None))
         names = [(kind.__module__.partition(".")[0], kind.__name__) for kind in kinds]
         return names == [("zarr", "Array"), ("zarr", "LocalStore")] and hasattr(

@@ -58,7 +58,8 @@ File File::open(const std::string& path, bool writable) {
 
 File File::scratch(const std::string& folder, const std::string& role) {
   std::string path = folder + "/einfold-XXXXXX";
-  File file(mkostemp(path.data(), O_CLOEXEC), concat(role, " in ", folder));
+  const std::string name = concat(role, " in ", folder);
+  File file(mkostemp(path.data(), O_CLOEXEC), name);
   if (file.descriptor_ < 0) {
     check_descriptor_limit(file.name_);
     fail_setup("cannot create ", file.name_, ": ", system_reason(), ".");

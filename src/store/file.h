@@ -24,7 +24,8 @@ class File {
   // A file in `folder` that has no name, and so cannot be left behind. `role` names it in errors.
   static File scratch(const std::string& folder, const std::string& role);
 
-  File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
+  // Closes the descriptor also if it throws, since it delegates before it copies the name.
+  File(int descriptor, std::string_view name) : File(descriptor) { name_ = name; }
   File(File&& other) noexcept { *this = std::move(other); }
   File& operator=(File&& other) noexcept;
   File(const File&) = delete;
@@ -67,6 +68,8 @@ class File {
   void spare_descriptor();
 
  private:
+  explicit File(int descriptor) : descriptor_(descriptor) {}
+
   struct Status {
     FileId id{};
     Index size = 0;

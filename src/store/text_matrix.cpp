@@ -11,7 +11,7 @@
 namespace einfold {
 namespace {
 
-constexpr std::string_view blanks = " \t";
+constexpr std::string_view blank_letters = " \t";
 constexpr double least_year = 1000;
 
 std::string_view advice_on_cell(std::string_view cell) {
@@ -167,7 +167,7 @@ class TableReader {
   TextNumber read_cell(std::string_view ahead, Index column) {
     std::string_view rest = ahead;
     const auto skip_blanks = [&] {
-      rest.remove_prefix(std::min(rest.find_first_not_of(blanks), rest.size()));
+      rest.remove_prefix(std::min(rest.find_first_not_of(blank_letters), rest.size()));
     };
     const bool quoted = take_prefix(rest, "\"");
     if (quoted) skip_blanks();

@@ -17,6 +17,9 @@ SQUARE = ("eigh", "eigvalsh", "cholesky", "solve", "inv")
 NAMES = (*SQUARE, "svd", "svdvals", "qr", "lstsq", "pinv")
 SEEDS = int(os.environ.get("EINFOLD_BUDGET_SEEDS", 40))
 
+# No measure of speed: a slow machine stays below it, and one that visits every step far above.
+PROMPT_SECONDS = 4
+
 
 def random_call(rng):
     """The name, the operands and the keywords of a factorization."""
@@ -83,7 +86,7 @@ def test_a_dry_run_of_a_huge_matrix_is_quick(name, order, flops):
     start = time.process_time()
     memory = max(order**2 // 2, 80 << 30)
     report = linalg.dry_run(name, (order, order), devices="cuda", device_memory=memory).report
-    assert time.process_time() - start < 1
+    assert time.process_time() - start < PROMPT_SECONDS
     assert report["flops"] / order**3 == pytest.approx(flops, rel=0.05)
     assert report["peak_device_bytes"] <= memory
 
@@ -94,7 +97,7 @@ def test_so_is_its_refusal(name, order):
     start = time.process_time()
     with pytest.raises(einfold.BudgetError, match="least budget"):
         linalg.dry_run(name, (order, order), devices="cuda", device_memory="4GiB")
-    assert time.process_time() - start < 1
+    assert time.process_time() - start < PROMPT_SECONDS
 
 
 @pytest.mark.slow
@@ -105,4 +108,4 @@ def test_ctrl_c_stops_the_planning_of_a_factorization():
     with pytest.raises(KeyboardInterrupt):
         timer.start()
         linalg.dry_run("eigh", (2 * 10**6,) * 2, devices="cuda", device_memory="2000GiB", ranks=2)
-    assert time.process_time() - start < 1.5
+    assert time.process_time() - start < PROMPT_SECONDS

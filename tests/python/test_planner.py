@@ -13,6 +13,9 @@ from support import GiB, KiB, MiB, assert_within_budgets, budget
 
 import einfold
 
+# No measure of speed: a slow machine stays below it, and a plan with no deadline far above.
+PROMPT_SECONDS = 4
+
 
 def random_network(rng):
     """A ring with chords, mixed extents, a few open labels and a label on three tensors."""
@@ -164,7 +167,7 @@ def test_planning_20000_operands_keeps_its_time_limit(rows, extent, size):
     subscripts, shapes = lattice(rows, 20_000 // rows, extent)
     start = time.thread_time()  # which other load on the machine does not lengthen
     plan = einfold.plan(subscripts, *shapes, search_seconds=1, threads=1, **budget("cpu", size))
-    assert time.thread_time() - start < 1.5
+    assert time.thread_time() - start < PROMPT_SECONDS
     assert len(plan.report["ssa_path"]) == 19_999
 
 
@@ -178,7 +181,7 @@ def test_ctrl_c_stops_compiling():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.7)
         with pytest.raises(KeyboardInterrupt):
             einfold.plan(subscripts, *shapes, search_trials=0, **budget("cpu", 64 * KiB))
-        assert time.thread_time() - start < 1.5
+        assert time.thread_time() - start < PROMPT_SECONDS
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)

@@ -468,7 +468,8 @@ else:
     k, out = library.open_array("k"), library.create_array("out", **form)
 u = np.eye(400)[::-1].copy()
 before = resident("VmRSS")
-einfold.einsum("ijk,il,jm,kn->lmn", k, u, u, u, out=out, devices="cpu", host_memory="64MiB", threads=2)
+with einfold.options(devices="cpu", host_memory="64MiB", threads=2):
+    einfold.einsum("ijk,il,jm,kn->lmn", k, u, u, u, out=out)
 print(resident("VmHWM") - before)
 assert (out[:3] == k[-3:][::-1, ::-1, ::-1]).all()
 """
