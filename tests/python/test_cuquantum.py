@@ -31,10 +31,10 @@ def operands(rng):
     ids=str,
 )
 def test_optimizer_options_are_taken(operands, fields):
+    # In some releases, NetworkOptions names the first GPU by default.
+    common = {"options": tensornet.NetworkOptions(), "stream": 0, "devices": "cpu"}
     for optimize in (fields, tensornet.OptimizerOptions(**fields)):
-        found = einfold.contract(
-            RING, *operands, optimize=optimize, options=tensornet.NetworkOptions(), stream=0
-        )
+        found = einfold.contract(RING, *operands, optimize=optimize, **common)
         assert_same(found, np.einsum(RING, *operands))
 
 
@@ -52,6 +52,7 @@ def test_its_qualifiers_conjugate(operands):
     assert_same(found, np.einsum(RING, *operands))
 
 
+@pytest.mark.skipif(not hasattr(tensornet, "ExecutionCUDA"), reason="this cuQuantum lacks it")
 def test_execution_names_the_device(operands):
     execution = tensornet.ExecutionCUDA(device_id=63)
     assert len(einfold.contract_path(RING, *operands, execution=execution)[0]) == 3
