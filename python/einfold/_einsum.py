@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, exported
+from einfold._adapters import ADAPTER_OF_TYPE, NUMPY, exported
 from einfold._call_arrays import CallArrays
 from einfold._collective import collectively, comm_of, is_collective
 from einfold._dynamo import is_compiling, uncompiled
@@ -102,6 +102,19 @@ def _with_exponent(result: Any) -> Any:
     return result if exponent is None else (result, exponent)
 
 
+def _store_exactly(result: Any, out: Any) -> Any:
+    """For one number, "safe" goes by the value, as released programs rely on."""
+    with np.errstate(all="ignore"):
+        stored = (result if out.dtype.kind == "c" else result.real).astype(out.dtype)
+    if stored != result and not (np.isnan(stored) and np.isnan(result)):
+        raise TypeError(
+            f"cannot cast the result {result} from {result.dtype} to {out.dtype} under the casting "
+            "rule 'safe'. To allow it, use the rule 'unsafe'."
+        )
+    out[()] = stored
+    return out
+
+
 def einsum(
     *arguments: Any,
     out: Any = None,
@@ -153,6 +166,12 @@ def einsum(
         call = CallArrays(operands, out)
     except TracedError as traced:
         return _traced(traced, subscripts, operands, values, out)
+    if type(out) is np.ndarray and not out.ndim and call.adapter is NUMPY:
+        shape, dtype = _core.describe_result(subscripts, call.operands, core_options)
+        if not (
+            shape or np.can_cast(dtype, out.dtype) or {"casting", "strip_exponent"} & {*values}
+        ):
+            return _store_exactly(einsum(*arguments, optimize=optimize, **options), out)
     if out is None and "overwrite" in values:
         out = _overwritten(call, subscripts, values, core_options)
     if out is None:

@@ -20,7 +20,6 @@ TINY = {"devices": "sim:2", "device_memory": 32 * KiB}
 EXCEPTIONS = {
     EINSUM: {
         "TestEinsum::test_einsum_views": "writable views",
-        "TestEinsum::test_einsum_0d_out": "an unsafe cast, which NumPy overlooks on one route",
         "TestEinsum::test_einsum_sums_longdouble": "long double",
         "TestEinsum::test_einsum_sums_clongdouble": "long double",
         "TestEinsum::test_different_paths[g]": "long double",
@@ -96,12 +95,13 @@ def test_order_k_is_numpys_for_fortran_operands(subscripts, rng):
 
 
 @pytest.mark.parametrize("optimize", [True, False, "greedy", [(0,)]])
-def test_casting_alone_says_which_type_an_output_may_have(optimize):
+def test_a_scalar_is_stored_in_a_narrower_type_only_if_it_keeps_its_value(optimize):
     out = np.array(0)
+    assert einfold.einsum("i->", [1.5, 1.5], out=out, optimize=optimize) == out == 3
     with pytest.raises(TypeError, match="rule 'safe'"):
-        einfold.einsum("i->", [1.5, 1.5], out=out, optimize=optimize)
-    assert out == 0
-    assert einfold.einsum("i->", [1.5, 1.5], out=out, optimize=optimize, casting="unsafe") == 3
+        einfold.einsum("i->", [1.5, 1.0], out=out, optimize=optimize)
+    assert out == 3
+    assert einfold.einsum("i->", [1.5, 1.0], out=out, optimize=optimize, casting="unsafe") == 2
 
 
 def test_an_output_is_refused_exactly_if_it_overlaps_itself(rng):
