@@ -255,7 +255,18 @@ class DialectFinder {
         header.separator != ' ' || (is_quoted && names > 1) ||
         (std::ranges::all_of(header.cells, is_variable_name) && (names > 1 || header.text == "V1"));
     const bool is_numbered = are_rows_numbered(row);
-    if (is_one_short && are_names && is_numbered) return take(RowLabels::any, names, row.separator);
+    if (is_one_short && are_names && is_numbered) {
+      // R calls columns V1, V2, ..., and pandas leaves a blank above the row numbers.
+      const bool is_default =
+          header.text.starts_with(' ') ||
+          (header.text.size() > 1 && header.text[0] == 'V' && is_digit(header.text[1]));
+      if (header.separator == ' ' && !is_quoted && !is_default) {
+        doubt(header,
+              "this line has one name too few, so the first column was skipped as row numbers.",
+              "If the line is a title, start it with #. Otherwise save the table as CSV.");
+      }
+      return take(RowLabels::any, names, row.separator);
+    }
     if (header.separator != row.separator) return false;
     if (are_names || is_numbered || row.cells[1].find('.') != std::string::npos) {
       doubt(header, "this line has no name for the first column, which was read as numbers.",

@@ -199,6 +199,12 @@ def test_labels_are_found_in_lines_of_any_length(corner, label, rng, write):
     assert_same(einfold.einsum("ij", write("\n".join(lines))), rows)
 
 
+def test_names_that_could_be_a_title_drop_no_column_without_a_word(write):
+    with pytest.warns(RuntimeWarning, match="skipped as row numbers"):
+        found = einfold.einsum("ij", write("run_a b\n1 1.5 2.5\n2 3.5 4.5\n"))
+    assert_same(found, np.array(SQUARE))
+
+
 def test_a_spreadsheets_empty_rows_are_skipped_with_a_warning(write):
     with pytest.warns(RuntimeWarning, match=f"line 3: this row {EMPTY_ROW}"):
         assert_same(einfold.einsum("ij", write("1.5,-2,3E3,,\n\n,,,\n0.25,5,6\n,,,\n")), MATRIX)
