@@ -39,6 +39,11 @@ struct EINFOLD_API Report {
     explicit operator bool() const { return outline != nullptr; }
     const Summary& operator*() const;
     const Summary* operator->() const { return &**this; }
+
+    // The member was released as a shared_ptr, and can still be read as one.
+    const Summary* get() const { return outline ? &**this : nullptr; }
+    bool operator==(std::nullptr_t) const { return !outline; }
+    operator std::shared_ptr<const Summary>() const { return get() != nullptr ? made : nullptr; }
   } summary;
 };
 
