@@ -16,12 +16,16 @@ class CallArrays:
 
     __slots__ = ("adapter", "adapters", "arrays", "operands", "prototype", "stream")
 
+    adapter: Adapter
+
     def __init__(self, operands: Sequence[Any], out: Any = None, outs: Sequence[Any] = ()) -> None:
         """`out` has a say in the prototype. `outs` are further arrays that the call writes."""
+        if operands and out is None and not outs and self._take_plain(operands):
+            return
         self.adapters = [ADAPTER_OF_TYPE[type(operand)] for operand in operands]
         pairs = zip(self.adapters, operands, strict=True)
         self.arrays = [adapter.prepare_operand(operand) for adapter, operand in pairs]
-        self.adapter: Adapter = NUMPY
+        self.adapter = NUMPY
         self.prototype = None
         self.stream = 0
         if self.adapters.count(NUMPY) == len(operands) and out is None and not outs:
@@ -36,6 +40,21 @@ class CallArrays:
         members = list(zip(self.adapters, self.arrays, strict=True))
         self.operands = _core.Operands([adapter.export(array) for adapter, array in members])
         self._choose_prototype(members if out is None else [*members, (output_adapter(out), out)])
+
+    def _take_plain(self, operands: Sequence[Any]) -> bool:
+        """False unless all are arrays of one library in one place, which need no preparation."""
+        first = operands[0]
+        adapter = ADAPTER_OF_TYPE[type(first)]
+        sources = adapter.export_plain(operands)
+        if sources is None or (exported := _core.Operands.of_plain(sources)) is None:
+            return False
+        self.operands = exported
+        self.adapter, self.adapters = adapter, [adapter] * len(operands)
+        self.arrays = list(operands)
+        self.prototype = None if adapter is NUMPY else first
+        gpu = adapter.gpu(first)
+        self.stream = 0 if gpu is None else adapter.stream(gpu)
+        return True
 
     def _choose_prototype(self, members: list[tuple[Adapter, Any]]) -> None:
         gpus = [adapter.gpu(array) for adapter, array in members]

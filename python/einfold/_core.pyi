@@ -21,6 +21,8 @@ class Options:
 
 class Operands:
     def __init__(self, sources: list[object], /) -> None: ...
+    @staticmethod
+    def of_plain(sources: Sequence[object], /) -> Operands | None: ...
     def types(self) -> bytes: ...
     def describe(self) -> list[tuple[tuple[int, ...], str]]: ...
 
@@ -92,7 +94,7 @@ class Decomposition:
         self,
         subscripts: str,
         operands: Operands,
-        allocate: Callable[[int, list[int], list[int], str], object],
+        allocate: Callable[[int, tuple[int, ...], list[int] | None, str], object],
         options: Options,
         stream: int,
         /,

@@ -16,6 +16,8 @@ from einfold._truncation import DecomposeInfo
 
 _LEFT, _VALUES, _RIGHT = range(3)  # as in einfold_factor
 
+Shape = tuple[int, ...]
+
 
 def _count(value: Any) -> int:
     return max(min(operator.index(value), 2**62), -(2**62))
@@ -33,16 +35,16 @@ def _decomposition(subscripts: Any, keywords: dict[str, Any]) -> _core.Decomposi
     if not isinstance(subscripts, str):
         raise TypeError("the subscripts come first, as a string such as 'ijk->ix,xjk'.")
     how = _core.Decomposition()
-    for name, convert in _FIELDS.items():
-        if (value := keywords.pop(name, None)) is not None:
-            setattr(how, name, convert(value))
+    for name in tuple(keywords):
+        if name in _FIELDS and (value := keywords.pop(name)) is not None:
+            setattr(how, name, _FIELDS[name](value))
     return how
 
 
-def _new_factor(call: CallArrays, shape: list[int], strides: list[int], dtype: str) -> Any:
+def _new_factor(call: CallArrays, shape: Shape, strides: list[int] | None, dtype: str) -> Any:
     """With its axes in the order of `strides`, where the array library has views."""
-    if not call.adapter.has_strides or strides == sorted(strides, reverse=True):
-        return call.new_result(tuple(shape), dtype, "C")
+    if strides is None or not call.adapter.has_strides:
+        return call.new_result(shape, dtype, "C")
     axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
     stored = call.new_result(tuple(shape[axis] for axis in axes), dtype, "C")
     return call.adapter.transposed(stored, [axes.index(axis) for axis in range(len(shape))])
@@ -64,27 +66,29 @@ def _split(
     how = _decomposition(subscripts, keywords)
     how.contracts = contracts
     return_info = keywords.pop("return_info", False)
-    outs = listed(keywords.pop("out", None))
+    outs = listed(keywords.pop("out")) if "out" in keywords else []
     if len(outs) not in (0, 2, 3):
         raise ValueError("`out` must be (left, right) or (left, values, right), with None for any.")
     options = to_core(merged(keywords))
     call = CallArrays(operands, outs=outs)
-    wanted = dict(zip((_LEFT, _RIGHT) if len(outs) == 2 else range(3), outs, strict=False))
-    factors: dict[int, Any] = {}
+    factors = [outs[0], None, outs[1]] if len(outs) == 2 else list(outs or (None,) * 3)
+    obtained = []
 
-    def allocate(factor: int, shape: list[int], strides: list[int], dtype: str) -> object:
-        if (given := wanted.get(factor)) is None:
-            factors[factor] = _new_factor(call, shape, strides, dtype)
-            return call.adapter.export(factors[factor])
-        factors[factor] = given
-        return export_out(given)
+    def allocate(factor: int, shape: Shape, strides: list[int] | None, dtype: str) -> object:
+        obtained.append(factor)
+        if factors[factor] is not None:
+            return export_out(factors[factor])
+        factors[factor] = made = _new_factor(call, shape, strides, dtype)
+        return call.adapter.export(made)
 
     outcome = how.run(subscripts, call.operands, allocate, options, call.stream)
     latest.report = outcome[0]
-    if wanted.get(_VALUES) is not None and _VALUES not in factors:
-        raise ValueError("`out` has a place for singular values, but this call gives none.")
-    is_qr = _VALUES not in factors and how.partition is None
-    results = tuple(map(factors.get, (_LEFT, _RIGHT) if is_qr else (_LEFT, _VALUES, _RIGHT)))
+    results = tuple(factors)
+    if _VALUES not in obtained:
+        if factors[_VALUES] is not None:
+            raise ValueError("`out` has a place for singular values, but this call gives none.")
+        if how.partition is None:
+            results = factors[_LEFT], factors[_RIGHT]
     return (*results, DecomposeInfo(*outcome[1:])) if return_info else results
 
 

@@ -153,7 +153,7 @@ def einsum(
         return override(*arguments, out=out, order=order, optimize=optimize, **options)
     if (comm := comm_of(values, (*arguments, out))) is not None:
         keywords = {"out": out, "order": order, "optimize": optimize} | options
-        return collectively(comm, lambda: einsum(*arguments, **keywords))
+        return collectively(comm, functools.partial(einsum, *arguments, **keywords))
     subscripts, operands = split_arguments(arguments)
     if optimize is False:
         check_numpy_range(arguments, subscripts)

@@ -5,6 +5,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "einfold/decompose.hpp"
 #include "gil.h"
 #include "tensors.h"
@@ -38,7 +40,9 @@ void bind_decompose(nb::module_& module, bool (*interrupted)()) {
         Tensors factors;
         const auto allocate = [&](einfold_factor factor, const Tensor& wanted) {
           const WithGil locked;
-          factors.add(make_factor(static_cast<int>(factor), wanted.shape, wanted.strides,
+          const bool is_c_order = std::ranges::is_sorted(wanted.strides, std::greater{});
+          factors.add(make_factor(static_cast<int>(factor), shape_in_python(wanted),
+                                  is_c_order ? nb::none() : nb::cast(wanted.strides),
                                   name_of(wanted.dtype)),
                       true);
           return factors.all().back();

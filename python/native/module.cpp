@@ -180,6 +180,7 @@ void bind_inputs(nb::module_& module) {
              for (const nb::handle source : sources) made.add(source, false);
              new (self) Tensors(std::move(made));
            })
+      .def_static("of_plain", &Tensors::of_plain)
       .def("describe",
            [](const Tensors& self) {
              nb::list all;

@@ -23,8 +23,13 @@ Axes simplify(std::span<const Axis> axes) {
   Axes fused;
   fused.reserve(axes.size());
   for (const Axis& axis : axes) {
-    if (axis.extent != 1)
-      fused.insert(std::ranges::upper_bound(fused, strides(axis), {}, strides), axis);
+    if (axis.extent == 1) continue;
+    fused.push_back(axis);
+    auto place = fused.end() - 1;
+    for (const auto own = strides(axis); place != fused.begin() && own < strides(place[-1]);
+         --place)
+      *place = place[-1];
+    *place = axis;
   }
   auto end = fused.begin();
   for (const Axis& axis : fused) {

@@ -33,30 +33,32 @@ std::optional<GemmForm> fit(const Axis& m, const Axis& n, const Axis& k, bool sw
 
 // Among the axes of m, of n or of k, only the longest and those of unit stride are worth trying.
 template <class HasRole>
-std::vector<int> candidates(std::span<const Axis> axes, const HasRole& has_role) {
-  std::vector<int> chosen;
-  chosen.reserve(axes.size() + 1);
-  chosen.push_back(no_axis);
+std::span<const int> candidates(std::span<const Axis> axes, const HasRole& has_role,
+                                std::span<int> chosen) {
+  size_t count = 0;
+  chosen[count++] = no_axis;
   int longest = no_axis;
   for (int i = 0; i < count_of(axes); ++i) {
     if (!has_role(axes[i])) continue;
     if (axes[i].a == 1 || axes[i].b == 1 || axes[i].c == 1) {
-      chosen.push_back(i);
+      chosen[count++] = i;
     } else if (longest == no_axis || axes[i].extent > axes[longest].extent) {
       longest = i;
     }
   }
-  if (longest != no_axis) chosen.push_back(longest);
-  return chosen;
+  if (longest != no_axis) chosen[count++] = longest;
+  return chosen.first(count);
 }
 
 }  // namespace
 
 GemmForm find_gemm_form(std::span<const Axis> axes) {
   const auto axis_at = [&](int i) { return i == no_axis ? unit_axis : axes[i]; };
-  const auto ms = candidates(axes, [](const Axis& x) { return x.c != 0 && x.b == 0; });
-  const auto ns = candidates(axes, [](const Axis& x) { return x.c != 0 && x.b != 0 && x.a == 0; });
-  const auto ks = candidates(axes, [](const Axis& x) { return x.c == 0; });
+  std::array<std::array<int, max_axes + 1>, 3> room;
+  const auto ms = candidates(axes, [](const Axis& x) { return x.c != 0 && x.b == 0; }, room[0]);
+  const auto ns =
+      candidates(axes, [](const Axis& x) { return x.c != 0 && x.b != 0 && x.a == 0; }, room[1]);
+  const auto ks = candidates(axes, [](const Axis& x) { return x.c == 0; }, room[2]);
 
   GemmForm best;
   std::array used{no_axis, no_axis, no_axis};

@@ -53,12 +53,16 @@ std::string format_seconds(double seconds) {
 }
 
 std::string format_shape(std::span<const Index> shape) {
-  std::string text = "(";
+  constexpr size_t longest_item = 22;  // a comma, a space, a sign and 19 digits
+  std::string text(3 + (longest_item * shape.size()), '(');
+  char* end = &text[1];
   for (const Index extent : shape) {
-    if (text.size() > 1) text += ", ";
-    text += std::to_string(extent);
+    if (end != &text[1]) end = std::copy_n(", ", 2, end);
+    end = std::to_chars(end, &text.back(), extent).ptr;
   }
-  text += shape.size() == 1 ? ",)" : ")";
+  if (shape.size() == 1) *end++ = ',';
+  *end++ = ')';
+  text.resize(end - text.data());
   return text;
 }
 

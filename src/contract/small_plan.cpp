@@ -5,11 +5,21 @@
 #include "base/text.h"
 #include "contract/schedule/compile.h"
 #include "contract/schedule/planner.h"
+#include "device/gpu/short_floats.h"
 #include "machine/recent_machine.h"
 #include "path/search.h"
 
 namespace einfold {
 namespace {
+
+const std::string& operand_name(int number) {
+  static const auto* const names = [] {
+    auto* all = new std::array<std::string, few_operands>;
+    for (int i = 0; i < few_operands; ++i) all->at(i) = concat("operand ", i);
+    return all;
+  }();
+  return names->at(number);
+}
 
 // What jobs share if only their strides and their extents above 1 differ.
 struct Pattern {
@@ -51,7 +61,8 @@ bool is_direct(const Call& call, const Einsum& einsum) {
     return tensor.dtype == first.dtype && location_of(tensor) == location_of(first) &&
            !tensor.conjugated && std::ranges::count(tensor.shape, 0) == 0;
   };
-  return first.place != Place::file && first.dtype == accumulator_of(first.dtype) &&
+  return first.place != Place::file &&
+         (!gpu::is_short_type(first.dtype) || gpu::reads_short_floats(first.place)) &&
          first.dtype == call.settings().dtype.value_or(first.dtype) &&
          std::ranges::all_of(operands, is_like_first) &&
          std::ranges::none_of(operands, is_description) &&
@@ -117,8 +128,10 @@ Report::Outline outline_of(const SmallPlan& plan, const Tree& tree) {
 std::optional<SmallPlan> plan_small(const Call& call, const Einsum& einsum) {
   if (!is_direct(call, einsum)) return std::nullopt;
   const std::vector<Tensor>& operands = einsum.operands;
-  for (int i = 0; i < count_of(operands); ++i) check_layout(operands[i], concat("operand ", i));
+  for (int i = 0; i < count_of(operands); ++i) check_layout(operands[i], operand_name(i));
   std::shared_ptr<const Pattern> pattern = find_pattern(einsum, call.settings());
+  // Intermediates would be in float32, and operands would have to be widened to meet them.
+  if (gpu::is_short_type(operands.front().dtype) && !pattern->single_step) return std::nullopt;
   const Expression& terms = pattern->job.expression;
 
   const size_t labels = terms.extents.size();

@@ -18,6 +18,7 @@ using linalg::Operation;
 
 DType floating_type(const std::vector<Tensor>& operands, const Settings& settings) {
   std::vector<DType> dtypes;
+  dtypes.reserve(operands.size());
   for (const Tensor& operand : operands) dtypes.push_back(operand.dtype);
   const DType dtype = settings.dtype.value_or(promote(dtypes));
   return kind_of(dtype) < Kind::real ? DType::float64 : accumulator_of(dtype);
@@ -29,15 +30,6 @@ std::vector<double> read_values(const Owned& owned) {
     owned.elements_as(DType::float64)
         .read(0, std::ssize(values), reinterpret_cast<std::byte*>(values.data()));
   return values;
-}
-
-// In the real type that goes with that of the steps.
-Owned write_values(const std::vector<double>& values, Steps& steps) {
-  Owned owned = steps.allocate({.dtype = real_type_of(steps.dtype()), .shape = {count_of(values)}});
-  if (!values.empty())
-    owned.elements_as(DType::float64)
-        .write(0, std::ssize(values), reinterpret_cast<const std::byte*>(values.data()));
-  return owned;
 }
 
 // An operand whose own labels on one side outweigh its others is replaced by the R of its QR. That
@@ -63,7 +55,7 @@ bool start_together(const Tensor& first, const Tensor& second) {
 
 class Splitter {
  public:
-  Splitter(const Call& call, std::string_view subscripts, const std::vector<Tensor>& operands,
+  Splitter(const Call& call, std::string_view subscripts, std::vector<Tensor> operands,
            const Decomposition& how, bool is_forecast)
       : split_(parse_split(subscripts)),
         how_(how),
@@ -71,11 +63,12 @@ class Splitter {
         extents_(checked_extents(operands)),
         steps_(call, first_gpu(operands).value_or(DeviceId{}),
                floating_type(operands, call.settings()), is_forecast) {
+    operands_.reserve(operands.size());
     for (size_t i = 0; i < operands.size(); ++i)
-      operands_.push_back({operands[i], split_.inputs[i]});
-    for (const int side : {0, 1}) sides_[side].labels = labels_for(split_.results[side]);
+      operands_.push_back({std::move(operands[i]), split_->inputs[i]});
+    for (const int side : {0, 1}) sides_[side].labels = labels_for(split_->results[side]);
     if (operands.size() > 1) choose_bases();
-    if (operands.size() == 1 && operands[0].dtype == steps_.dtype()) {
+    if (operands.size() == 1 && operands_[0].tensor.dtype == steps_.dtype()) {
       view_ = operands_[0].as_matrix(sides_[0].labels, sides_[1].labels);
     }
     shape_ = {volume(sides_[0].labels, extents_), volume(sides_[1].labels, extents_)};
@@ -111,14 +104,15 @@ class Splitter {
   Index width() const { return sketch_width(how_.max_extent.value_or(1), full_extent_); }
 
   Extents checked_extents(const std::vector<Tensor>& operands) const {
-    if (!how_.contracts) require_rearrangement(split_);
-    return extents_of(split_, operands);
+    if (!how_.contracts) require_rearrangement(*split_);
+    return extents_of(*split_, operands);
   }
 
   // In the order of the operands, so that a lone one needs no copy if it splits in the middle.
   Indices labels_for(const Indices& result) const {
     Indices labels;
-    for (const Indices& term : split_.inputs) {
+    labels.reserve(result.size());
+    for (const Indices& term : split_->inputs) {
       for (const Index label : term) {
         if (holds(result, label) && !holds(labels, label)) labels.push_back(label);
       }
@@ -128,22 +122,29 @@ class Splitter {
   }
 
   void choose_bases() {
-    Indices everywhere;
-    for (const Indices& term : split_.inputs) everywhere = joined(std::move(everywhere), term);
+    const auto is_own = [&](Index label, const Side& side) {
+      const auto has_it = [&](const Indices& term) { return holds(term, label); };
+      return holds(side.labels, label) && std::ranges::count_if(split_->inputs, has_it) == 1;
+    };
     for (size_t i = 0; i < operands_.size(); ++i) {
-      Indices term = operands_[i].labels;
-      const Extents own_extents = operands_[i].extents();
-      if (own_extents.size() < term.size()) continue;
-      if (how_.column_major) std::ranges::reverse(term);
+      const auto& [tensor, term] = operands_[i];
+      const auto repeats = [&](Index label) {
+        return std::ranges::count(operands_[i].labels, label) > 1;
+      };
+      if (std::ranges::any_of(term, repeats)) continue;
       for (Side& side : sides_) {
+        Index own = 1;
+        Index others = 1;
+        for (size_t axis = 0; axis < term.size(); ++axis)
+          (is_own(term[axis], side) ? own : others) *= tensor.shape[axis];
+        if (others == 0 || others >= own) continue;
         Basis basis{i, {}, {}, new_label - 1 - static_cast<Index>(i)};
-        for (const Index label : term) {
-          const bool is_own =
-              holds(side.labels, label) && std::ranges::count(everywhere, label) == 1;
-          (is_own ? basis.own : basis.rest).push_back(label);
+        for (const Index label : term)
+          (is_own(label, side) ? basis.own : basis.rest).push_back(label);
+        if (how_.column_major) {
+          std::ranges::reverse(basis.own);
+          std::ranges::reverse(basis.rest);
         }
-        const Index others = volume(basis.rest, own_extents);
-        if (others == 0 || others >= volume(basis.own, own_extents)) continue;
         extents_[basis.link] = others;
         std::erase_if(side.labels, [&](Index label) { return holds(basis.own, label); });
         side.labels.push_back(basis.link);
@@ -153,15 +154,15 @@ class Splitter {
     }
   }
 
-  Owned copy_to_matrix(const std::vector<Labelled>& operands, const Indices& rows,
-                       const Indices& columns, const Extents& extents) {
+  Owned copy_to_matrix(std::vector<Labelled> operands, const Indices& rows, const Indices& columns,
+                       const Extents& extents) {
     Owned matrix = steps_.allocate(
         steps_.describe({volume(rows, extents), volume(columns, extents)}, how_.column_major));
     const Labelled target = unfolded(matrix.tensor, rows, columns, extents);
     if (operands.size() == 1 && operands[0].labels.size() == target.labels.size()) {
-      steps_.copy(operands, target);
+      steps_.copy(std::move(operands), target);
     } else {
-      steps_.contract(operands, target);
+      steps_.contract(std::move(operands), target);
       steps_.keep_path();
     }
     return matrix;
@@ -185,13 +186,13 @@ class Splitter {
     for (Side& side : sides_) {
       for (Basis& basis : side.bases) shrink(basis);
     }
-    return copy_to_matrix(operands_, sides_[0].labels, sides_[1].labels, extents_);
+    return copy_to_matrix(std::move(operands_), sides_[0].labels, sides_[1].labels, extents_);
   }
 
   // The labels of the rows and of the columns of a side's factor.
-  std::pair<Indices, Indices> factor_labels(int side) const {
-    if (side == 0) return {sides_[0].labels, {new_label}};
-    return {{new_label}, sides_[1].labels};
+  std::pair<const Indices&, const Indices&> factor_labels(int side) const {
+    if (side == 0) return {sides_[0].labels, bond_};
+    return {bond_, sides_[1].labels};
   }
 
   Labelled unfolded_factor(int side, const Tensor& factor) const {
@@ -207,6 +208,7 @@ class Splitter {
     const auto is_taken = [&](const Tensor& other) { return start_together(given, other); };
     if (std::ranges::any_of(obtained_, is_taken))
       fail_value("two results of decompose overlap. Give each a place of its own.");
+    obtained_.reserve(3);
     obtained_.push_back(given);
     if (given.dtype == description.dtype) return given;
     fail_type("an allocated factor must be ", name_of(description.dtype), ", not ",
@@ -214,7 +216,7 @@ class Splitter {
   }
 
   Labelled obtain_side(int side, const std::optional<Tensor>& best = std::nullopt) {
-    const Indices& labels = split_.results[side];
+    const Indices& labels = split_->results[side];
     const Tensor description = best
                                    ? unfolded_factor(side, *best).permuted(labels).tensor
                                    : steps_.describe(shape_of(labels, extents_), how_.column_major);
@@ -227,17 +229,23 @@ class Splitter {
     return obtain(EINFOLD_VALUES, description);
   }
 
+  // The vector is kept, since freeing it would wait for the GPU.
+  Labelled along_new_label(const std::vector<double>& values, DType dtype) {
+    return {vectors_.emplace_back(steps_.vector_of(values, dtype)).tensor, {new_label}};
+  }
+
   // The result is the factor's leading part, times the bases and any scales along the new label.
   void expand(int side, const Tensor& factor, const std::vector<double>& scales,
               const Labelled& result) {
-    std::vector<Labelled> operands{unfolded_factor(side, factor)};
-    const Owned typed = scales.empty() ? Owned{} : write_values(scales, steps_);
-    if (!scales.empty()) operands.push_back({typed.tensor, {new_label}});
+    std::vector<Labelled> operands;
+    operands.reserve(2 + sides_[side].bases.size());
+    operands.push_back(unfolded_factor(side, factor));
+    if (!scales.empty()) operands.push_back(along_new_label(scales, steps_.dtype()));
     for (const Basis& basis : sides_[side].bases) {
       operands.push_back(unfolded(basis.q.tensor, basis.own, {basis.link}, extents_));
     }
-    if (sides_[side].bases.empty()) return steps_.copy(operands, result);
-    steps_.contract(operands, result);
+    if (sides_[side].bases.empty()) return steps_.copy(std::move(operands), result);
+    steps_.contract(std::move(operands), result);
   }
 
   bool maps_an_operand(const Tensor& result) const {
@@ -247,7 +255,7 @@ class Splitter {
 
   // The extents are known beforehand, so where their strides allow it the results are the factors.
   double factor_whole() {
-    std::vector<Tensor> factors = steps_.describe_factors(operation(), steps_.describe(shape_));
+    std::vector<Tensor> factors = steps_.describe_factors(operation(), shape_);
     const std::array outer{&factors.front(), &factors.back()};
     std::array<Labelled, 2> results;
     std::array<bool, 2> direct{};
@@ -274,6 +282,7 @@ class Splitter {
     for (const int side : {0, 1}) {
       if (!direct[side]) expand(side, *outer[side], {}, results[side]);
     }
+    steps_.wait();
     return 0;
   }
 
@@ -302,24 +311,27 @@ class Splitter {
       expand(side, factors[side == 0 ? 0 : 2].tensor, kept.scales[side], obtain_side(side));
     }
     if (!how_.partition) {
-      steps_.copy({{write_values(kept.values, steps_).tensor, {new_label}}},
+      steps_.copy({along_new_label(kept.values, real_type_of(steps_.dtype()))},
                   {obtain_values(), {new_label}});
     }
+    steps_.wait();
     return kept.discarded_weight;
   }
 
-  Split split_;
+  std::shared_ptr<const Split> split_;
   const Decomposition& how_;
   Method method_;
   Extents extents_;
   Steps steps_;
-  std::vector<Labelled> operands_;
+  std::vector<Labelled> operands_;  // until the matrix is made
   std::array<Side, 2> sides_;
+  Indices bond_{new_label};
   std::optional<Tensor> view_;  // of a lone operand that is the matrix already
   Shape shape_;
   Index full_extent_ = 0;
   const AllocateFactor* allocate_ = nullptr;
   std::vector<Tensor> obtained_;
+  std::vector<Owned> vectors_;
   OpenTensors* inputs_ = nullptr;
 };
 

@@ -1,7 +1,7 @@
 #include "decompose/split.h"
 
 #include "base/errors.h"
-#include "runtime/tensors.h"
+#include "runtime/plan_cache.h"
 
 namespace einfold::splitting {
 namespace {
@@ -33,9 +33,7 @@ std::vector<std::vector<Indices>> parse_sides(std::string_view text) {
   return sides;
 }
 
-}  // namespace
-
-Split parse_split(std::string_view text) {
+Split parse_anew(std::string_view text) {
   const auto sides = parse_sides(text);
   if (sides.size() != 2 || sides[1].size() != 2) {
     fail_value("the subscripts '", text,
@@ -62,6 +60,16 @@ Split parse_split(std::string_view text) {
     }
     std::ranges::replace(term, shared[0], new_label);
   }
+  return split;
+}
+
+}  // namespace
+
+std::shared_ptr<const Split> parse_split(std::string_view text) {
+  const PlanKey key(text);
+  auto& cache = PlanCache<Split>::instance();
+  std::shared_ptr<const Split> split = cache.find(key);
+  if (!split) cache.insert(key, split = std::make_shared<const Split>(parse_anew(text)));
   return split;
 }
 
@@ -107,6 +115,9 @@ Shape shape_of(const Indices& labels, const Extents& extents) {
 }
 
 Index volume(const Indices& labels, const Extents& extents) {
+  double product = 1;  // exact where it is used
+  for (const Index label : labels) product *= static_cast<double>(extents.at(label));
+  if (product > 0 && product < 0x1p53) return static_cast<Index>(product);
   return checked_volume(shape_of(labels, extents), 1, "the matrix to split");
 }
 
@@ -121,14 +132,21 @@ Extents Labelled::extents() const {
   return extents;
 }
 
+Index Labelled::stride(Index label) const {
+  Index dense = 1;
+  for (int axis = count_of(labels) - 1; axis >= 0; --axis) {
+    if (labels[axis] == label) return tensor.strides.empty() ? dense : tensor.strides[axis];
+    dense *= std::max<Index>(tensor.shape[axis], 1);
+  }
+  return 0;
+}
+
 Labelled Labelled::permuted(const Indices& order) const {
-  const std::vector<Index> strides = strides_of(tensor);
   Labelled view{tensor, order};
-  view.tensor.strides = strides;
+  view.tensor.strides.resize(order.size());
   for (size_t axis = 0; axis < order.size(); ++axis) {
-    const auto from = std::ranges::find(labels, order[axis]) - labels.begin();
-    view.tensor.shape[axis] = tensor.shape[from];
-    view.tensor.strides[axis] = strides[from];
+    view.tensor.shape[axis] = tensor.shape[std::ranges::find(labels, order[axis]) - labels.begin()];
+    view.tensor.strides[axis] = stride(order[axis]);
   }
   return view;
 }
@@ -151,10 +169,15 @@ std::optional<Tensor> Labelled::as_matrix(const Indices& rows, const Indices& co
 
 Labelled unfolded(const Tensor& matrix, const Indices& rows, const Indices& columns,
                   const Extents& extents) {
-  Labelled view{matrix, joined(rows, columns)};
+  Labelled view{{matrix.data, matrix.dtype, {}, {}, matrix.place, matrix.device, matrix.path}, {}};
+  view.tensor.conjugated = matrix.conjugated;
+  view.tensor.backing = matrix.backing;
+  view.labels.reserve(rows.size() + columns.size());
+  for (const Indices* side : {&rows, &columns})
+    view.labels.insert(view.labels.end(), side->begin(), side->end());
   view.tensor.shape = shape_of(view.labels, extents);
   view.tensor.strides.resize(view.labels.size());
-  std::vector<Index> next = strides_of(matrix);  // along the rows, and along the columns
+  std::array next{matrix.strides.at(0), matrix.strides.at(1)};  // along the rows and the columns
   for (int axis = count_of(view.labels) - 1; axis >= 0; --axis) {
     Index& stride = next[axis < count_of(rows) ? 0 : 1];
     view.tensor.strides[axis] = stride;

@@ -21,7 +21,7 @@ struct Split {
   std::array<Indices, 2> results;
 };
 
-Split parse_split(std::string_view text);
+std::shared_ptr<const Split> parse_split(std::string_view text);
 
 // Throws unless there is one operand, and none of its labels is summed.
 void require_rearrangement(const Split& split);
@@ -42,6 +42,7 @@ struct Labelled {
   Indices labels;
 
   Extents extents() const;
+  Index stride(Index label) const;  // 0 for a label that it lacks
 
   // A view with the same labels in another order.
   Labelled permuted(const Indices& order) const;
@@ -50,7 +51,7 @@ struct Labelled {
   std::optional<Tensor> as_matrix(const Indices& rows, const Indices& columns) const;
 };
 
-// The inverse of as_matrix().
+// The inverse of as_matrix(). The matrix has strides.
 Labelled unfolded(const Tensor& matrix, const Indices& rows, const Indices& columns,
                   const Extents& extents);
 

@@ -9,18 +9,26 @@
 
 namespace einfold::splitting {
 
+class Steps;
+
+// Frees a tensor's room once no kernel uses it.
+struct Release {
+  Steps* steps = nullptr;
+  Index scratch_bytes = 0;
+  void operator()(Allocation* allocation) const;
+};
+
 struct Owned {
   Tensor tensor;
-  Allocation allocation{};
-  std::shared_ptr<void> in_scratch{};  // counts its bytes there
+  std::unique_ptr<Allocation, Release> allocation{};
 
-  // For the host to read or write them, wherever they are.
+  // For the host to read or write them, in its memory or in scratch.
   StoredTile elements_as(DType dtype) const {
-    return {allocation.storage(),
+    return {allocation->storage(),
             0,
             tensor.dtype,
             dtype,
-            {{Box::whole(tensor.shape).volume(), 1, 0, 1}}};
+            {{checked_volume(tensor.shape, 1, "a factor"), 1, 0, 1}}};
   }
 };
 
@@ -36,36 +44,58 @@ class Steps {
   // A tensor at home, in C order or with the first dimension fastest.
   Tensor describe(const Shape& shape, bool column_major = false) const;
   // Room for a dense description, where it says or in a slower tier.
-  Owned allocate(const Tensor& description);
+  Owned allocate(Tensor description);
+  // A vector of these values in that type, where the steps read it fastest.
+  Owned vector_of(std::span<const double> values, DType dtype);
 
+  // Copies and contractions on a GPU may still be running in the caller's stream on return.
   // A step that only copies or scales stays on the CPU if its tensors are there.
-  void copy(const std::vector<Labelled>& operands, const Labelled& out);
-  void contract(const std::vector<Labelled>& operands, const Labelled& out,
+  void copy(std::vector<Labelled> operands, const Labelled& out);
+  void contract(std::vector<Labelled> operands, const Labelled& out,
                 std::vector<std::vector<Index>> path = {});
-  std::vector<Tensor> describe_factors(linalg::Operation operation, const Tensor& matrix) const;
+  std::vector<Tensor> describe_factors(linalg::Operation operation, const Shape& shape) const;
   void factor(linalg::Operation operation, const Tensor& matrix,
               const std::vector<Tensor>& results);
   std::vector<Owned> factor(linalg::Operation operation, const Tensor& matrix);
+  void wait();
 
   // The report is to show the tree of the latest step.
   void keep_path();
   Report report(std::string title);
 
  private:
+  friend Release;
+
   void find_budgets();
   Figures held() const;
-  void run(Options options, bool is_copy, const std::function<Report(const Call&)>& step);
-  void run_einsum(const std::vector<Labelled>& operands, const Labelled& out,
+  void count(Usage usage);
+
+  // Whether a brief step may go straight to the device: it is not shared, traced or short of
+  // memory.
+  bool takes_shortcuts() const;
+  const Machine& small_machine();
+  bool is_at_home(const Tensor& tensor) const { return location_of(tensor) == home_; }
+  template <class Work>
+  void in_stream(const Work& work);
+  bool copy_at_once(const std::vector<Labelled>& operands, const Labelled& out);
+
+  // A step gets the option dtype if `dtype` is set.
+  std::shared_ptr<const Settings> settings_for(std::optional<DType> dtype, bool is_copy) const;
+  Call step_call(std::span<const Tensor> operands, std::span<const Tensor> results, DType dtype,
+                 bool is_copy);
+  void run(const Call& call, bool is_copy, const std::function<Report(const Call&)>& step);
+  void run_einsum(std::vector<Labelled> operands, const Labelled& out,
                   std::vector<std::vector<Index>> path, bool is_copy);
 
   const Call& call_;
   DeviceId home_;
   DType dtype_;
   bool is_forecast_;
-  Options options_;  // of the steps
+  bool is_running_ = false;  // in the caller's stream
 
   std::optional<Settings> local_;  // this rank's, once the budgets are known
   Machine machine_;
+  std::shared_ptr<const Machine> small_machine_;
   std::array<Share, 2> shares_;  // for Tier::device and Tier::host
   Index scratch_bytes_ = 0;
 

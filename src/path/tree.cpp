@@ -10,6 +10,7 @@
 namespace einfold {
 
 LabelTracker::LabelTracker(const Expression& expression) : holders_(expression.extents.size()) {
+  labels_.reserve(2 * expression.inputs.size());
   for (const Label label : expression.output.labels) ++holders_[label];
   for (const Term& term : expression.inputs) {
     for (const Label label : term.labels) ++holders_[label];

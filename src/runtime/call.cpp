@@ -31,8 +31,8 @@ void check_side_files(const Settings& settings, std::span<const Tensor> operands
 
 }  // namespace
 
-Call Call::nested(std::shared_ptr<const Settings> settings) const {
-  Call inner(std::move(settings), {.should_stop = control_.should_stop});
+Call Call::nested(std::shared_ptr<const Settings> settings, void* stream) const {
+  Call inner(std::move(settings), {.stream = stream, .should_stop = control_.should_stop});
   inner.is_nested_ = true;
   return inner;
 }

@@ -25,7 +25,7 @@ class Call {
       : settings_(std::move(settings)), control_(std::move(control)) {}
 
   // For work within this call, which gets no report file, and whose options have been checked.
-  Call nested(std::shared_ptr<const Settings> settings) const;
+  Call nested(std::shared_ptr<const Settings> settings, void* stream = nullptr) const;
   bool is_nested() const { return is_nested_; }
 
   const Settings& settings() const { return *settings_; }

@@ -1,6 +1,7 @@
 // Recent plans of one engine, by everything that decides a plan.
 #pragma once
 
+#include <cstring>
 #include <mutex>
 #include <random>
 #include <unordered_map>
@@ -13,21 +14,18 @@ namespace einfold {
 
 class PlanKey {
  public:
-  explicit PlanKey(std::string_view settings) {
-    text_.reserve(512);
-    add(settings);
-  }
+  explicit PlanKey(std::string_view settings) { add(settings); }
 
   template <class... Numbers>
     requires(std::is_scalar_v<Numbers> && ...)
   void add(Numbers... numbers) {
-    (text_.append(reinterpret_cast<const char*>(&numbers), sizeof numbers), ...);
+    (append(&numbers, sizeof numbers), ...);
   }
   template <std::ranges::sized_range Range>
   void add(const Range& items) {
     add(items.size());
     if constexpr (std::is_scalar_v<std::ranges::range_value_t<Range>>) {
-      text_.append(reinterpret_cast<const char*>(items.data()), std::span(items).size_bytes());
+      if (!items.empty()) append(items.data(), std::span(items).size_bytes());
     } else {
       for (const auto& item : items) add(item);
     }
@@ -39,10 +37,18 @@ class PlanKey {
     add(backing_key(tensor));
   }
 
-  const std::string& text() const { return text_; }
+  std::string_view text() const { return {room_.data(), size_}; }
 
  private:
-  std::string text_;
+  // Unlike std::string::append(), this is inlined, and a key is made of dozens of numbers.
+  void append(const void* data, size_t bytes) {
+    if (size_ + bytes > room_.size()) room_.resize(2 * (size_ + bytes));
+    std::memcpy(&room_[size_], data, bytes);
+    size_ += bytes;
+  }
+
+  std::string room_ = std::string(512, '\0');
+  size_t size_ = 0;
 };
 
 template <class Planned>
@@ -64,7 +70,7 @@ class PlanCache {
 
   void insert(const PlanKey& key, std::shared_ptr<const Planned> planned) {
     const std::scoped_lock lock(mutex_);
-    const auto [entry, is_new] = entries_.try_emplace(key.text());
+    const auto [entry, is_new] = entries_.try_emplace(std::string(key.text()));
     entry->second = {std::move(planned), ++uses_};
     if (!is_new) return;
     if (slots_.size() < capacity) return slots_.push_back(entry);
@@ -91,7 +97,10 @@ class PlanCache {
     std::shared_ptr<const Planned> planned;
     std::uint64_t last_use = 0;
   };
-  using Entries = std::unordered_map<std::string, Entry>;
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+  };
+  using Entries = std::unordered_map<std::string, Entry, Hash, std::equal_to<>>;
   static constexpr size_t capacity = 256;
   static constexpr size_t offers_per_insertion = 8;
 

@@ -7,6 +7,7 @@
 #include "contract/schedule/arena.h"
 #include "contract/schedule/compile.h"
 #include "contract/schedule/lower.h"
+#include "device/gpu/short_floats.h"
 #include "machine/recent_machine.h"
 
 namespace einfold {
@@ -32,6 +33,7 @@ class DirectCompiler {
         whole_(whole),
         sizes_(sizes),
         machine_(machine),
+        dtype_(job.output.dtype),
         room_(std::min(Allowance(machine).working, ample_factor * negligible_bytes)) {}
 
   std::optional<DirectProgram> run() {
@@ -54,7 +56,7 @@ class DirectCompiler {
   };
 
   double bytes_of(const Value& value) const {
-    auto bytes = static_cast<double>(size_of(job_.work_type));
+    auto bytes = static_cast<double>(size_of(dtype_));
     for (const Label label : value.labels) bytes *= static_cast<double>(sizes_.extents[label]);
     return bytes;
   }
@@ -113,17 +115,19 @@ class DirectCompiler {
     if (positions >= cpu_multiplications) return false;
     if (operation == EINFOLD_PRODUCT) multiplications_ += positions;
 
-    DirectProgram::Step& step = program_.steps.emplace_back(
-        DirectProgram::Step{{operation, job_.work_type, job_.work_type, simplify(axes), 0,
-                             machine_.threads, job_.allow_tf32}});
+    DirectProgram::Step& step = program_.steps.emplace_back(DirectProgram::Step{
+        {operation, dtype_, dtype_, simplify(axes), 0, machine_.threads, job_.allow_tf32}});
+    if (gpu::is_short_type(dtype_) &&
+        volume_of(axes) > gpu::most_rounded_terms * elements_of(axes, &Axis::c)) {
+      return false;
+    }
     double traffic = 0;
     for (size_t i = 0; i < values.size(); ++i) {
       if (values[i] == no_value) continue;
       const Value& value = whole_[values[i]];
       if (value.home) {
         const double run = run_in(step.spec.axes, tensors[i]);
-        traffic +=
-            strided_traffic(bytes_of(value), run * static_cast<double>(size_of(job_.work_type)));
+        traffic += strided_traffic(bytes_of(value), run * static_cast<double>(size_of(dtype_)));
         step.tensors[i] = {value.home->storage};
       } else {
         const Intermediate& buffer = *std::ranges::find(buffers_, values[i], &Intermediate::value);
@@ -134,7 +138,7 @@ class DirectCompiler {
     }
     const double flops = positions * flops_per_position(operation, job_.work_type);
     program_.flops += flops;
-    program_.seconds += machine_.rates.step_seconds(flops, traffic, job_.work_type);
+    program_.seconds += machine_.rates.step_seconds(flops, traffic, dtype_);
     if (multiplications_ >= cpu_multiplications || program_.seconds >= least_tiled_seconds)
       return false;
 
@@ -151,6 +155,7 @@ class DirectCompiler {
   const Piece& whole_;
   const Sizes& sizes_;
   const Machine& machine_;
+  DType dtype_;  // of all tensors
   Index room_;
   std::vector<Intermediate> buffers_;
   double multiplications_ = 0;

@@ -1,4 +1,4 @@
-// The kernels of a brief job whose tensors are all used where they lie: on one device, in the work
+// The kernels of a brief job whose tensors are all used where they lie: on one device, in one
 // type. They are those of compile()'s Program, found without the tiler, its model or the lowering.
 #pragma once
 

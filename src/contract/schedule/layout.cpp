@@ -63,7 +63,9 @@ class LayoutChooser {
     std::ptrdiff_t gap = 0;
 
     Labels with_fresh_at(std::ptrdiff_t position) const {
-      Labels order = old;
+      Labels order;
+      order.reserve(old.size() + fresh.size());
+      order = old;
       order.insert(order.begin() + position, fresh.begin(), fresh.end());
       return order;
     }
@@ -75,6 +77,8 @@ class LayoutChooser {
     const Labels* small = step.right == no_value ? &none : &whole_[step.right].labels;
     if (volume(*small) > volume(*large)) std::swap(large, small);
     Parts parts;
+    parts.old.reserve(large->size());
+    parts.fresh.reserve(small->size());
     for (const Label label : *large) {
       if (has(step.labels, label)) {
         parts.old.push_back(label);

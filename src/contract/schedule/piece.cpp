@@ -1,7 +1,6 @@
 #include "contract/schedule/piece.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "contract/schedule/layout.h"
 
@@ -12,7 +11,9 @@ namespace {
 Piece values_of(const Job& job, const Tree& tree) {
   LabelTracker tracker(job.expression);
   Piece values;
+  values.reserve((3 * job.operands.size()) + 1);
   std::vector<int> value_of_tensor;
+  value_of_tensor.reserve(2 * job.operands.size());
   for (int i = 0; i < count_of(job.operands); ++i) {
     values.push_back(value_at(job.expression.inputs[i].labels, job.operands[i]));
     const int input = count_of(values) - 1;
@@ -33,31 +34,35 @@ Piece values_of(const Job& job, const Tree& tree) {
 
 // Depth first. Of two children, the child with the larger (peak memory - result size) goes first.
 std::vector<int> evaluation_order(const Piece& values, const Expression& expression) {
-  std::vector<double> size;
-  std::vector<double> peak;
-  std::vector<std::array<int, 2>> children;
+  struct Subtree {
+    double size, peak;
+    std::array<int, 2> children;
+  };
+  std::vector<Subtree> subtrees;
+  subtrees.reserve(values.size());
+  const auto surplus = [&](int value) { return subtrees[value].peak - subtrees[value].size; };
   for (const Value& value : values) {
     int first = value.left;
     int second = value.right;
-    if (second != no_value && peak[second] - size[second] > peak[first] - size[first]) {
-      std::swap(first, second);
-    }
+    if (second != no_value && surplus(second) > surplus(first)) std::swap(first, second);
     double held = 0;
     double highest = 0;
     for (const int child : {first, second}) {
       if (child == no_value) continue;
-      highest = std::max(highest, held + peak[child]);
-      held += size[child];
+      highest = std::max(highest, held + subtrees[child].peak);
+      held += subtrees[child].size;
     }
-    size.push_back(expression.volume(value.labels));
-    peak.push_back(std::max(highest, held + size.back()));
-    children.push_back({first, second});
+    const double size = expression.volume(value.labels);
+    subtrees.push_back({size, std::max(highest, held + size), {first, second}});
   }
   std::vector<int> order;
-  for (std::vector<int> pending{count_of(values) - 1}; !pending.empty();) {
+  order.reserve(values.size());
+  std::vector<int> pending;
+  pending.reserve(values.size());
+  for (pending.push_back(count_of(values) - 1); !pending.empty();) {
     order.push_back(pending.back());
     pending.pop_back();
-    for (const int child : children[order.back()]) {
+    for (const int child : subtrees[order.back()].children) {
       if (child != no_value) pending.push_back(child);
     }
   }
@@ -66,13 +71,14 @@ std::vector<int> evaluation_order(const Piece& values, const Expression& express
 }
 
 // Renumbers `chosen` from 0. `place_of` gives a value's new number, or no_value if the value is not
-// chosen. A step whose operands are not chosen becomes an input.
-template <class PlaceOf>
-Piece select(const Piece& values, std::span<const int> chosen, const PlaceOf& place_of) {
+// chosen. A step whose operands are not chosen becomes an input. Values that are not const
+// are moved from, which leaves their numbers.
+template <class Values, class PlaceOf>
+Piece select(Values& values, std::span<const int> chosen, const PlaceOf& place_of) {
   Piece piece;
   piece.reserve(chosen.size());
   for (const int i : chosen) {
-    Value& value = piece.emplace_back(values[i]);
+    Value& value = piece.emplace_back(std::move(values[i]));
     if (value.left == no_value) continue;
     value.left = place_of(value.left);
     value.right = value.right == no_value ? no_value : place_of(value.right);
@@ -84,18 +90,17 @@ Piece select(const Piece& values, std::span<const int> chosen, const PlaceOf& pl
 }  // namespace
 
 Value value_at(const Labels& labels, const Home& home) {
-  std::vector<int> order(labels.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](int i) {
-    return home.strides[i] == 0 ? size_limit : std::abs(home.strides[i]);
-  });
-  Labels sorted;
-  Home sorted_home = home;
-  for (int i = 0; i < count_of(order); ++i) {
-    sorted.push_back(labels[order[i]]);
-    sorted_home.strides[i] = home.strides[order[i]];
+  Value value{.labels = labels, .home = home};
+  std::vector<Index>& strides = value.home->strides;
+  const auto rank = [](Index stride) { return stride == 0 ? size_limit : std::abs(stride); };
+  // An insertion sort is stable, and unlike std::stable_sort allocates nothing.
+  for (int next = 1; next < count_of(labels); ++next) {
+    for (int i = next; i > 0 && rank(strides[i]) > rank(strides[i - 1]); --i) {
+      std::swap(strides[i], strides[i - 1]);
+      std::swap(value.labels[i], value.labels[i - 1]);
+    }
   }
-  return {.labels = sorted, .home = sorted_home};
+  return value;
 }
 
 Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy) {
@@ -112,8 +117,8 @@ Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy) 
   };
   if (values.back().is_input()) append_copy();
   if (final_copy) append_copy();
-  values.back().labels = output.labels;
-  values.back().home = output.home;
+  values.back().labels = std::move(output.labels);
+  values.back().home = std::move(output.home);
 
   const std::vector<int> order = evaluation_order(values, job.expression);
   for (int i = 0; i < count_of(order); ++i) values[order[i]].number = i;

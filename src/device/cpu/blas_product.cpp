@@ -62,8 +62,8 @@ void blocked_gemm(const GemmForm& form, Index m, Index n, const T* a, const T* b
 template <class T>
 class BlasProduct {
  public:
-  explicit BlasProduct(const KernelSpec& spec)
-      : form_(find_gemm_form(spec.axes)),
+  BlasProduct(const KernelSpec& spec, GemmForm form)
+      : form_(std::move(form)),
         threads_(threads_for(volume_of(spec.axes), multiplication_grain, spec.threads)),
         matrices_(volume_of(form_.independent)),
         terms_(volume_of(form_.summed)) {
@@ -138,10 +138,10 @@ class BlasProduct {
 
 }  // namespace
 
-Routine make_blas_product(const KernelSpec& spec) {
+Routine make_blas_product(const KernelSpec& spec, GemmForm form) {
   return visit_dtype(spec.input_type, [&]<class T>(T) -> Routine {
     if constexpr (std::is_floating_point_v<T> || is_complex<T>) {
-      return BlasProduct<T>(spec);
+      return BlasProduct<T>(spec, std::move(form));
     } else {
       fail_internal("BLAS has no ", name_of(spec.input_type));
     }

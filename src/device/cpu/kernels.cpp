@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "base/gemm_form.h"
 #include "device/cpu/blas_library.h"
@@ -11,12 +12,11 @@
 #include "device/cpu/packed_product.h"
 #include "device/cpu/row_product.h"
 #include "device/cpu/split_sum.h"
+#include "device/cpu/tiny_product.h"
 #include "device/cpu/update.h"
 
 namespace einfold::cpu {
 namespace {
-
-enum class Method : std::uint8_t { rows, blas, packed };
 
 // The thresholds were measured on Zen 4. A BLAS call costs about this many multiplications.
 constexpr Index call_overhead = 256;
@@ -55,19 +55,22 @@ bool is_tiny_to_pack(const KernelSpec& spec) {
   return batch * k <= stack_packing_bytes / bytes / lines;
 }
 
-Method choose_method(const KernelSpec& spec) {
-  if (spec.operation != EINFOLD_PRODUCT) return Method::rows;
+// Nothing unless BLAS is the fastest way.
+std::optional<GemmForm> form_for_blas(const KernelSpec& spec) {
   const auto [batch, m, n, k] = Volumes(spec.axes);
   const Index work = m * n * k;
   const bool by_vector = std::min(m, n) == 1 && k <= longest_vector;
   if (is_blas_type(spec.input_type) && m * n > 1 && work >= call_overhead &&
       (work <= small_product || by_vector || std::min({m, n, k}) >= least_blas_order)) {
-    const GemmForm form = find_gemm_form(spec.axes);
-    if (form.m * form.n * form.k == work && load_blas_if_ample()) return Method::blas;
+    GemmForm form = find_gemm_form(spec.axes);
+    if (form.m * form.n * form.k == work && load_blas_if_ample()) return form;
   }
-  const bool fills_tiles =
-      std::min(m, n) > 1 && std::max(m, n) >= least_tile_rows && m * n >= least_tile_elements;
-  return fills_tiles ? Method::packed : Method::rows;
+  return std::nullopt;
+}
+
+bool fills_tiles(const KernelSpec& spec) {
+  const auto [batch, m, n, k] = Volumes(spec.axes);
+  return std::min(m, n) > 1 && std::max(m, n) >= least_tile_rows && m * n >= least_tile_elements;
 }
 
 }  // namespace
@@ -78,15 +81,18 @@ Routine make_routine(const KernelSpec& spec) {
   if (spec.operation == EINFOLD_CONJUGATE) return make_conjugate(spec);
   if (spec.operation == EINFOLD_UPDATE) return make_update(spec);
   if (splits_sum(spec, spec.workspace_bytes)) return make_split_sum(spec);
-  const Method method = choose_method(spec);
-  if (method == Method::blas) return make_blas_product(spec);
-  return method == Method::packed ? make_packed_product(spec) : make_row_product(spec);
+  if (spec.operation != EINFOLD_PRODUCT) return make_row_product(spec);
+  if (auto form = form_for_blas(spec)) return make_blas_product(spec, std::move(*form));
+  if (!fills_tiles(spec)) return make_row_product(spec);
+  const auto [batch, m, n, k] = Volumes(spec.axes);
+  return is_tiny_product(spec.input_type, batch, m, n, k) ? make_tiny_product(spec)
+                                                          : make_packed_product(spec);
 }
 
 Index wanted_workspace(const KernelSpec& spec) {
   if (splits_sum(spec, size_limit)) return split_sum_bytes(spec);
-  if (is_tiny_to_pack(spec)) return 0;
-  return choose_method(spec) == Method::packed ? packing_bytes(spec) : 0;
+  if (spec.operation != EINFOLD_PRODUCT || is_tiny_to_pack(spec)) return 0;
+  return fills_tiles(spec) && !form_for_blas(spec) ? packing_bytes(spec) : 0;
 }
 
 void copy_rows(const einfold_copy& copy) {

@@ -65,6 +65,16 @@ KernelSpec ample_part(KernelSpec spec, Toolset toolset) {
   return spec;
 }
 
+// Such a sum is too short to share among blocks, and over before packing could pay. Choosing its
+// route only to learn that would cost the host as much as the launch.
+bool is_too_small_for_workspace(const KernelSpec& spec) {
+  constexpr Index most_terms = 127;
+  constexpr Index most_results = Index{1} << 16;
+  const Index results = elements_of(spec.axes, &Axis::c);
+  return results <= most_results && volume_of(spec.axes) <= most_terms * results &&
+         seconds_to_move_all(spec) < launch_seconds;
+}
+
 }  // namespace
 
 std::optional<int> axis_to_halve(const KernelSpec& spec, Toolset toolset) {
@@ -87,6 +97,7 @@ Route choose_route(const KernelSpec& spec, Toolset toolset) {
 
 Index wanted_workspace(Place place, const KernelSpec& spec) {
   if (spec.operation != EINFOLD_PRODUCT && spec.operation != EINFOLD_SUM) return 0;
+  if (is_too_small_for_workspace(spec)) return 0;
   if (is_portable(place)) {
     const KernelSpec part = ample_part(spec, Toolset::portable);
     return best_route(part, Toolset::portable).workspace_bytes;

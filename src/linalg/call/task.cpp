@@ -168,10 +168,9 @@ std::string Task::title() const {
 Index Task::members() const { return checked_volume(batch, 1, "the batch"); }
 
 bool Task::is_tiny_single() const {
-  constexpr Index most_elements = 512;
   const auto is_tiny = [&](const Role& operand) {
     return can_cast(operand.tensor.dtype, dtype, Casting::safe) &&
-           checked_volume(operand.tensor.shape, 1, operand.name) <= most_elements;
+           checked_volume(operand.tensor.shape, 1, operand.name) <= most_widened_elements;
   };
   return real_type_of(dtype) == DType::float32 && std::ranges::all_of(operands, is_tiny);
 }

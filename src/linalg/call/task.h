@@ -8,6 +8,9 @@
 
 namespace einfold::linalg {
 
+// See Task::is_tiny_single().
+inline constexpr Index most_widened_elements = 512;
+
 // An operand or a result. The last `core_ndim` axes form one member, and the rest are the batch.
 struct Role {
   std::string name;
