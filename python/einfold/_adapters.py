@@ -59,15 +59,15 @@ class Adapter:
         return (None,)
 
     def addresses(self, arrays: Sequence[Any]) -> Sequence[object]:
-        """Integers or buffers, for arrays that have layouts."""
+        """Integers or NumPy's arrays, for arrays that have layouts."""
         return arrays
 
     def export_plain(self, arrays: Sequence[Any]) -> Sequence[object] | None:
-        """What `_core.plan_plain` takes, if all arrays are this library's and none is special."""
+        """What `Operands.of_plain` takes, if all arrays are this library's and none is special."""
         return None
 
     def plain_result(self, shape: tuple[int, ...], dtype: str, like: Any) -> tuple[Any, Any, int]:
-        """For such arrays: a new result, its address or buffer, and the stream to work in."""
+        """For such arrays: a new result, the same as in addresses(), and the stream."""
         raise NotImplementedError
 
     def gpu(self, array: Any) -> int | None:

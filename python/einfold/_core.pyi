@@ -48,12 +48,15 @@ class Plan:
     def run(self, operands: Operands, out: object, stream: int, /) -> Report: ...
     def run_at(self, addresses: Sequence[object], stream: int, /) -> Report: ...
 
-class PlainCall:
-    def run(self, out: object, stream: int, /) -> Report: ...
-
-def plan_plain(
-    subscripts: Subscripts, sources: Sequence[object], options: Options, follows_operands: bool, /
-) -> tuple[PlainCall, tuple[int, ...], str] | None: ...
+def einsum_plain(
+    subscripts: Subscripts,
+    sources: Sequence[object],
+    options: Options,
+    follows_operands: bool,
+    make_result: Callable[[tuple[int, ...], str, Any], tuple[Any, Any, int]],
+    like: Any,
+    /,
+) -> tuple[Any, Report] | None: ...
 
 class Problem:
     def __init__(

@@ -21,10 +21,10 @@ def plain_einsum(text: str, operands: Sequence[Any], order: str, values: Mapping
         return None
     if values and (values.get("comm", "none") != "none" or may_overwrite(values)):
         return None
-    planned = _core.plan_plain(_parsed(text), sources, to_core(values), order != "C")
-    if planned is None:
+    done = _core.einsum_plain(
+        _parsed(text), sources, to_core(values), order != "C", adapter.plain_result, operands[0]
+    )
+    if done is None:
         return None
-    call, shape, dtype = planned
-    result, address, stream = adapter.plain_result(shape, dtype, operands[0])
-    latest.report = call.run(address, stream)
-    return result if shape else adapter.finish(result)
+    result, latest.report = done
+    return result if result.ndim else adapter.finish(result)

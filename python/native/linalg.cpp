@@ -87,11 +87,11 @@ void bind_linalg(nb::module_& module, bool (*interrupted)()) {
   nb::class_<Repeated>(module, "RepeatedProblem")
       .def("run_at",
            [interrupted](Repeated call, const nb::sequence& sources, std::uintptr_t stream) {
-             const Addresses addresses(sources);
-             if (addresses.all().size() != call.operands.size() + call.results.size()) {
+             const std::vector<void*> addresses = addresses_of(sources);
+             if (addresses.size() != call.operands.size() + call.results.size()) {
                throw nb::value_error("a repeated call has another number of arrays.");
              }
-             auto address = addresses.all().begin();
+             auto address = addresses.begin();
              for (Tensor& operand : call.operands) operand.data = *address++;
              for (Tensor& result : call.results) result.data = *address++;
              return run_in(call, stream, interrupted);

@@ -89,8 +89,8 @@ Report run_plan(const Plan& plan, const Tensors& operands, nb::handle out, std::
 
 // The output comes last.
 Report run_at(const Plan& plan, const nb::sequence& sources, std::uintptr_t stream) {
-  const Addresses addresses(sources);
-  const std::span<void* const> all = addresses.all();
+  const std::vector<void*> addresses = addresses_of(sources);
+  const std::span<void* const> all = addresses;
   const WithoutGil unlocked;
   return plan.run(all.first(all.size() - 1), all.back(), control_in(stream));
 }
@@ -113,32 +113,17 @@ bool is_dense(const Tensor& tensor, bool first_is_fastest) {
   return true;
 }
 
-// A contraction of arrays that need no preparation, into a new array in C order.
-struct PlainCall {
-  Tensors operands;
-  Plan plan;
-
-  // `out` is a buffer or an address.
-  Report run(nb::handle out, std::uintptr_t stream) const {
-    std::optional<Buffer> buffer;
-    void* address = nb::isinstance<nb::int_>(out) ? PyLong_AsVoidPtr(out.ptr())
-                                                  : buffer.emplace(out, PyBUF_SIMPLE).view().buf;
-    std::vector<const void*> addresses(operands.all().size());
-    std::ranges::transform(operands.all(), addresses.begin(), &Tensor::data);
-    const WithoutGil unlocked;
-    return plan.run(addresses, address, control_in(stream));
-  }
-};
-
-// Returns the call with its result's shape and type. Returns None if the call may be collective, if
-// an array needs preparation, or if the result is to follow operands that are all in Fortran's
-// order.
-nb::object plan_plain(const Subscripts& subscripts, const nb::sequence& sources,
-                      const Options& options, bool follows_operands) {
+// Contracts arrays that need no preparation, into a new array in C order. make_result(shape, dtype,
+// like) gives that, its address and the stream. Returns the result and the report; or None if the
+// call may be collective, if an array needs preparation, or if the result is to follow operands
+// that are all in Fortran's order.
+nb::object einsum_plain(const Subscripts& subscripts, const nb::sequence& sources,
+                        const Options& options, bool follows_operands, nb::handle make_result,
+                        nb::handle like) {
   if (std::strstr(configured_text(), "--comm") != nullptr) return nb::none();
-  std::optional<Tensors> operands = Tensors::of_plain(sources);
+  const std::optional<Tensors> operands = Tensors::of_plain(sources);
   if (!operands) return nb::none();
-  Plan plan = make_plan(subscripts, *operands, options, nb::none());
+  const Plan plan = make_plan(subscripts, *operands, options, nb::none());
   const auto are_all_dense = [&](bool first_is_fastest) {
     return std::ranges::all_of(
         operands->all(), [&](const Tensor& tensor) { return is_dense(tensor, first_is_fastest); });
@@ -146,9 +131,17 @@ nb::object plan_plain(const Subscripts& subscripts, const nb::sequence& sources,
   if (follows_operands && plan.result().shape.size() > 1 && are_all_dense(true) &&
       !are_all_dense(false))
     return nb::none();
-  const nb::object shape = shape_in_python(plan.result());
-  const auto dtype = name_of(plan.result().dtype);
-  return nb::make_tuple(PlainCall{std::move(*operands), std::move(plan)}, shape, dtype);
+  const auto made = nb::cast<nb::tuple>(
+      make_result(shape_in_python(plan.result()), name_of(plan.result().dtype), like));
+  std::vector<const void*> addresses(operands->all().size());
+  std::ranges::transform(operands->all(), addresses.begin(), &Tensor::data);
+  void* out = address_of(made[1]);
+  const RunControl control = control_in(nb::cast<std::uintptr_t>(made[2]));
+  Report report = [&] {
+    const WithoutGil unlocked;
+    return plan.run(addresses, out, control);
+  }();
+  return nb::make_tuple(made[0], std::move(report));
 }
 
 // All that a plan depends on beside the arguments.
@@ -225,9 +218,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
       .def("run", run_plan)
       .def("run_at", run_at);
 
-  nb::class_<PlainCall>(module, "PlainCall").def("run", &PlainCall::run);
-  module.def("plan_plain", plan_plain);
-
+  module.def("einsum_plain", einsum_plain);
   module.def("plan", make_plan, "subscripts"_a, "operands"_a, "options"_a, "out"_a.none());
   module.def("describe_result",
              [](const Subscripts& subscripts, const Tensors& operands, const Options& options) {

@@ -57,14 +57,57 @@ Code code_of_format(std::string_view format) {
   reject_type("'" + std::string(format) + "'");
 }
 
-// NumPy puts a prefix before the format of an array that is unaligned or byte-swapped.
-bool is_plain(const Py_buffer& view) {
-  std::string_view format = view.format;
-  if (format.starts_with('Z')) format.remove_prefix(1);
-  return format.size() == 1 &&
-         std::string_view("dflqiehbLQIHB?").find(format[0]) != std::string::npos &&
-         std::all_of(view.strides, view.strides + view.ndim,
-                     [&](Py_ssize_t stride) { return (stride & (view.itemsize - 1)) == 0; });
+// The leading fields of NumPy's type and array objects, which its C ABI has fixed since 1.7. The
+// buffer protocol would allocate and format a description of each new array.
+struct NumpyType {
+  PyObject head;
+  PyTypeObject* scalar_type;
+  char kind, letter, byte_order, unused;
+  int number;
+};
+
+struct NumpyArray {
+  PyObject head;
+  void* data;
+  int ndim;
+  const Py_ssize_t* shape;
+  const Py_ssize_t* strides;
+  PyObject* base;
+  const NumpyType* type;
+};
+
+bool is_numpy_array(nb::handle source) {
+  return std::string_view(Py_TYPE(source.ptr())->tp_name) == "numpy.ndarray";
+}
+
+// Nothing unless the array is aligned, in this machine's byte order, and of a type that we have.
+std::optional<Tensor> from_numpy(nb::handle source) {
+  using enum DType;
+  static_assert(sizeof(long) == 8);
+  // By NumPy's numbers for them. Its long double is next, then its complex types.
+  constexpr std::array real_types{boolean, int8,   uint8, int16,  uint16,  int32,  uint32,
+                                  int64,   uint64, int64, uint64, float32, float64};
+  const auto& array = *reinterpret_cast<const NumpyArray*>(source.ptr());
+  const int number = array.type->number;
+  std::optional<DType> dtype;
+  if (number >= 0 && number < std::ssize(real_types)) dtype = real_types.at(number);
+  if (number == 14) dtype = complex64;
+  if (number == 15) dtype = complex128;
+  if (number == 23) dtype = float16;
+  if (!dtype || (array.type->byte_order != '=' && array.type->byte_order != '|'))
+    return std::nullopt;
+  const std::int64_t size = size_of(*dtype);
+  Tensor tensor{array.data,
+                *dtype,
+                {array.shape, array.shape + array.ndim},
+                {array.strides, array.strides + array.ndim}};
+  auto offsets = reinterpret_cast<std::int64_t>(array.data);
+  for (std::int64_t& stride : tensor.strides) {
+    offsets |= stride;
+    stride >>= std::countr_zero(static_cast<std::uint64_t>(size));
+  }
+  if ((offsets & (size - 1)) != 0) return std::nullopt;
+  return tensor;
 }
 
 Tensor from_buffer(const Py_buffer& view) {
@@ -182,24 +225,33 @@ void Tensors::add(nb::handle source, bool is_output) {
 std::optional<Tensors> Tensors::of_plain(const nb::sequence& sources) {
   Tensors made;
   made.tensors_.reserve(nb::len(sources));
-  made.buffers_.reserve(made.tensors_.capacity());
+  made.kept_.reserve(made.tensors_.capacity());
   for (const nb::handle source : sources) {
-    if (PyObject_CheckBuffer(source.ptr()) == 0) {
+    if (!is_numpy_array(source)) {
       made.add(source, false);
+    } else if (std::optional<Tensor> tensor = from_numpy(source)) {
+      made.kept_.push_back(nb::borrow(source));
+      made.tensors_.push_back(std::move(*tensor));
     } else {
-      try {
-        made.buffers_.emplace_back(source, PyBUF_RECORDS_RO);
-      } catch (const nb::python_error&) {
-        return std::nullopt;  // such as dates, which have no buffer format
-      }
-      if (!is_plain(made.buffers_.back().view())) return std::nullopt;
-      made.tensors_.push_back(from_buffer(made.buffers_.back().view()));
+      return std::nullopt;
     }
     const Tensor& first = made.tensors_.front();
     const Tensor& last = made.tensors_.back();
     if (last.place != first.place || last.device != first.device) return std::nullopt;
   }
   return made;
+}
+
+void* address_of(nb::handle source) {
+  if (!is_numpy_array(source)) return PyLong_AsVoidPtr(source.ptr());
+  return reinterpret_cast<const NumpyArray*>(source.ptr())->data;
+}
+
+std::vector<void*> addresses_of(const nb::sequence& sources) {
+  std::vector<void*> addresses;
+  addresses.reserve(nb::len(sources));
+  for (const nb::handle source : sources) addresses.push_back(address_of(source));
+  return addresses;
 }
 
 nb::object shape_in_python(const Tensor& tensor) {
@@ -212,16 +264,6 @@ nb::object shape_in_python(const Tensor& tensor) {
   block.attr("whole") = tensor.whole_shape;
   block.attr("origin") = tensor.origin;
   return block;
-}
-
-Addresses::Addresses(const nb::sequence& sources) {
-  addresses_.reserve(nb::len(sources));
-  buffers_.reserve(addresses_.capacity());
-  for (const nb::handle source : sources) {
-    addresses_.push_back(nb::isinstance<nb::int_>(source)
-                             ? PyLong_AsVoidPtr(source.ptr())
-                             : buffers_.emplace_back(source, PyBUF_STRIDES).view().buf);
-  }
 }
 
 }  // namespace einfold::python

@@ -5,7 +5,6 @@
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "einfold/tensor.hpp"
@@ -41,8 +40,8 @@ class Tensors {
   // A block is the list [source, whole shape, origin].
   void add(nanobind::handle source, bool is_output);
 
-  // Arrays that need no copy and are all in one place, as buffers or as for add(). Otherwise
-  // nothing.
+  // Arrays that need no copy and are all in one place, as numpy.ndarray or as for add().
+  // Otherwise nothing.
   static std::optional<Tensors> of_plain(const nanobind::sequence& sources);
 
   const std::vector<Tensor>& all() const { return tensors_; }
@@ -56,17 +55,8 @@ class Tensors {
 // A tuple. For a block it is a BlockShape, which knows the whole.
 nanobind::object shape_in_python(const Tensor& tensor);
 
-// Only where the objects' data begins. It keeps that in place, as Tensors does.
-class Addresses {
- public:
-  // Each source is a buffer or an integer.
-  explicit Addresses(const nanobind::sequence& sources);
-
-  std::span<void* const> all() const { return addresses_; }
-
- private:
-  std::vector<void*> addresses_;
-  std::vector<Buffer> buffers_;
-};
+// `source` is an integer, or a numpy.ndarray of no subclass.
+void* address_of(nanobind::handle source);
+std::vector<void*> addresses_of(const nanobind::sequence& sources);
 
 }  // namespace einfold::python

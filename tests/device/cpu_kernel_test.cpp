@@ -138,8 +138,16 @@ TEST(CpuKernels, TilesOfEveryHeightAndWidthAreExact) {
   for (Index n = 2; n <= 9; ++n) {
     for (const Index m : {8, 16, 29, 48}) {
       check_with_each_isa({"kml", "lnk", "nm", {{'m', m}, {'n', n}}});
+      check_with_each_isa({"kml", "lnk", "nm", {{'m', m}, {'n', n}, {'k', 129}}});  // packed
     }
   }
+}
+
+TEST(CpuKernels, TinyProductsGatherAndScatterSeveralAxesInEachGroup) {
+  check_with_each_isa({"lpk", "qkr", "plrq", {{'l', 13}, {'k', 7}, {'r', 5}}});
+  check_with_each_isa(
+      {"kbli", "qjkbr", "rlbq", {{'b', 3}, {'l', 3}, {'r', 11}, {'i', 1}, {'j', 1}}});
+  check_with_each_isa({"ml", "qn", "nmql", {{'m', 15}, {'n', 9}}});
 }
 
 TEST(CpuKernels, PackingTransposesWhicheverAxisIsInnermost) {

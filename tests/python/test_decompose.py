@@ -132,6 +132,20 @@ def test_a_gate_split_matches_the_svd_of_the_contraction(rng, bonds):
     assert_close(s, np.linalg.svdvals(whole.reshape(2 * first, -1))[: len(s)])
 
 
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("method", ["qr", "svd"])
+def test_small_matrices_split_as_they_do_under_a_tight_budget(rng, method, dtype):
+    for scale in (1, 1, 1, 1, 1, 1, 1e-30, 1e30):
+        matrix = (scale * normal(rng, rng.integers(1, 70, 2), dtype))[::-1, ::2]
+        found, expected = (
+            einfold.decompose("ij->ix,xj", matrix, method=method, host_memory=budget)
+            for budget in (None, 8 * MiB)
+        )
+        assert_close(found[1] / scale, expected[1] / scale)
+        left = found[0] if method == "qr" else found[0] * found[1]
+        assert_close(left @ found[-1] / scale, matrix / scale)
+
+
 def test_blanks_in_the_subscripts_are_ignored():
     q, r = einfold.decompose(" i j -> i x , x j ", np.eye(3)[:, :2])
     assert (q.shape, r.shape) == ((3, 2), (2, 2))
@@ -251,6 +265,28 @@ def test_gpu_tensors_stay_on_the_gpu(rng, library, method):
     )
     u, v = (x.get() if library == "cupy" else x.cpu().numpy() for x in found[::2])
     assert_close(np.tensordot(u, v, 1), np.einsum("lpk,kqr,PQpq->lPQr", *operands, optimize=True))
+
+
+@pytest.mark.parametrize("partition", [None, "U", "UV"])
+@pytest.mark.parametrize("bonds", [(9, 7, 12), (40, 3, 50)])
+def test_steps_on_a_gpu_follow_the_stream_and_are_done_on_return(rng, bonds, partition):
+    require_gpu()
+    torch = pytest.importorskip("torch")
+    left, middle, right = bonds
+    operands = [normal(rng, shape) for shape in ((left, 2, middle), (middle, 2, right), (2,) * 4)]
+    gate = "lpk,kqr,PQpq->lPx,xQr"
+    keywords = {"max_extent": 5, "partition": partition, "normalization": "L2"}
+    uploaded = [torch.from_numpy(operand).cuda() for operand in operands]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(20_000_000)
+        found = einfold.contract_decompose(gate, *(x.clone() for x in uploaded), **keywords)
+
+    def product(u, s, v):
+        return np.tensordot(u if s is None else u * s, v, 1)
+
+    expected = product(*einfold.contract_decompose(gate, *operands, **keywords))
+    found = product(*(x if x is None else x.cpu().numpy() for x in found))
+    np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
 def test_the_example_matches_a_state_vector_unless_it_truncates():

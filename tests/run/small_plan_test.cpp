@@ -1,6 +1,8 @@
 // A small job is planned without the planner, and must get the plan that the planner would make.
 #include "base/text.h"
 #include "contract/contraction.h"
+#include "einfold/decompose.hpp"
+#include "runtime/memory.h"
 #include "runtime/plan_cache.h"
 #include "support/jobs.h"
 #include "support/testing.h"
@@ -66,6 +68,26 @@ TEST(SmallPlan, TakesThePlannersMemoryForIntermediatesAndWorkspaces) {
   }
 }
 
+TEST(SmallPlan, TakesOneStepInShortFloatsOnAGpu) {
+  const double unread = 0;
+  const auto plan_for = [&](const char* subscripts, Place place, const std::vector<Shape>& shapes) {
+    std::vector<Tensor> operands;
+    for (const Shape& shape : shapes)
+      operands.push_back({&unread, DType::bfloat16, shape, {}, place});
+    return Plan(subscripts, operands);
+  };
+  for (const Plan& plan : {plan_for("lpk,qkr->plrq", Place::sim, {{31, 2, 47}, {2, 47, 90}}),
+                           plan_for("ik,jk->ij", Place::sim, {{9, 4000}, {7, 4000}}),
+                           plan_for("ijk->kj", Place::sim, {{5, 6, 7}}),
+                           plan_for("ijk->kij", Place::sim, {{5, 6, 7}})}) {
+    ASSERT_TRUE(is_small(plan));
+    expect_same_figures(plan.report());
+  }
+  EXPECT_FALSE(is_small(plan_for("k,k->", Place::sim, {{100000}, {100000}})));
+  EXPECT_FALSE(is_small(plan_for("ij,jk,kl->il", Place::sim, {{4, 4}, {4, 4}, {4, 4}})));
+  EXPECT_FALSE(is_small(plan_for("ij,jk->ik", Place::host, {{4, 4}, {4, 4}})));
+}
+
 TEST(SmallPlan, LeavesATightBudgetToThePlanner) {
   TensorStore store;
   const std::vector operands(3, store.dense(DType::float64, {100, 100}));
@@ -73,6 +95,32 @@ TEST(SmallPlan, LeavesATightBudgetToThePlanner) {
   const Plan tight("ij,jk,kl->il", operands, {{"host-memory", "64k"}});
   EXPECT_FALSE(is_small(tight));
   EXPECT_LE(tight.report().peak_host_bytes, 64 * KiB);
+}
+
+TEST(SmallSplit, ScalesAndCopiesItsFactorsOnTheGpuThatHasTheOperand) {
+  std::deque<Block> blocks;
+  const auto on_gpu = [&](Tensor tensor) {
+    tensor.place = Place::sim;
+    tensor.data = blocks.emplace_back(DeviceId{Place::sim}, BlockRequest{KiB, size_limit}).data();
+    return tensor;
+  };
+  TensorStore store;
+  const Tensor given = store.dense(DType::float64, {3, 2, 2});
+  scatter({0, 0, 0, 9, 4, 0, 0, 0, 0, 1, 0, 0}, given);
+  const Tensor operand = on_gpu(given);
+  einsum("ijk->ijk", {given}, operand);
+  for (const bool partitions : {false, true}) {
+    Decomposition how{.max_extent = 2};
+    if (partitions) how.partition = "UV";
+    std::vector<Tensor> factors;
+    decompose("ijk->xi,kxj", {operand}, how, [&](einfold_factor, const Tensor& description) {
+      return factors.emplace_back(on_gpu(description));
+    });
+    const Tensor found = store.dense(DType::float64, {3, 2, 2});
+    einsum(partitions ? "xi,kxj->ijk" : "xi,kxj,x->ijk", factors, found);
+    const std::vector<double> expected{0, 0, 0, 9, 4, 0, 0, 0, 0, 0, 0, 0};
+    for (size_t i = 0; i < expected.size(); ++i) EXPECT_NEAR(gather(found)[i], expected[i], 1e-13);
+  }
 }
 
 TEST(PlanCache, FindsMostOfALoopThatIsALittleTooLong) {

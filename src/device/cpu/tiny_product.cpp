@@ -21,12 +21,14 @@ constexpr Index tiny_buffer_bytes = 32 * KiB;
 class TinyProduct {
  public:
   explicit TinyProduct(const KernelSpec& spec)
-      : kernels_(&tile_kernels(chosen_isa(), spec.input_type)), bytes_(size_of(spec.input_type)) {
+      : isa_(&chosen_isa()),
+        kernels_(&tile_kernels(*isa_, spec.input_type)),
+        bytes_(size_of(spec.input_type)) {
     Groups groups = group_axes(spec.axes);
     swapped_ = volume_of(groups.n) > volume_of(groups.m);  // vectors run along the longer side
     if (swapped_) std::swap(groups.m, groups.n);
-    const auto a = swapped_ ? &Offsets::b : &Offsets::a;
-    const auto b = swapped_ ? &Offsets::a : &Offsets::b;
+    const StrideOf a = swapped_ ? &Axis::b : &Axis::a;
+    const StrideOf b = swapped_ ? &Axis::a : &Axis::b;
     batch_ = std::move(groups.batch);
     m_ = volume_of(groups.m);
     n_ = volume_of(groups.n);
@@ -40,8 +42,8 @@ class TinyProduct {
     add_moves(groups.k, a, height_ * bytes_);
     add_moves(groups.n, b, bytes_);
     add_moves(groups.k, b, n_ * bytes_);
-    add_moves(groups.m, &Offsets::c, bytes_);
-    add_moves(groups.n, &Offsets::c, height_ * bytes_);
+    add_moves(groups.m, &Axis::c, bytes_);
+    add_moves(groups.n, &Axis::c, height_ * bytes_);
   }
 
   void operator()(const einfold_kernel_args& args) const {
@@ -53,7 +55,7 @@ class TinyProduct {
     const MoveLists from_b{take(n_), take(k_)};
     const MoveLists to_c{take(m_), take(n_)};
     const int size = std::countr_zero(static_cast<size_t>(bytes_));
-    const MoveFunction copy = chosen_isa().copy[size];
+    const MoveFunction copy = isa_->copy[size];
     const MoveFunction write = args.accumulate != 0 ? kernels_->add[size] : copy;
 
     alignas(line_bytes) std::array<std::byte, tiny_buffer_bytes> buffer;
@@ -73,11 +75,19 @@ class TinyProduct {
 
  private:
   // Between the positions of `axes` in a tensor, and dense ones that are `step` bytes apart.
-  void add_moves(const Axes& axes, Index Offsets::* tensor, Index step) {
-    Odometer at(axes);
-    for (Index i = 0, count = volume_of(axes); i < count; ++i, at.advance()) {
-      const Index offset = (*at).*tensor * bytes_;
-      moves_.push_back(tensor == &Offsets::c ? Move{i * step, offset} : Move{offset, i * step});
+  void add_moves(const Axes& axes, StrideOf tensor, Index step) {
+    const size_t first = moves_.size();
+    moves_.emplace_back();
+    const auto [strided, dense] =
+        tensor == &Axis::c ? std::pair(&Move::to, &Move::from) : std::pair(&Move::from, &Move::to);
+    for (const Axis& axis : axes) {
+      // Each further position of an axis repeats the moves of the axes before it.
+      const Index count = std::ssize(moves_) - static_cast<Index>(first);
+      Move shift;
+      shift.*strided = axis.*tensor * bytes_;
+      shift.*dense = count * step;
+      for (size_t i = first; i < first + (count * (axis.extent - 1)); ++i)
+        moves_.push_back({moves_[i].from + shift.from, moves_[i].to + shift.to});
     }
   }
 
@@ -99,6 +109,7 @@ class TinyProduct {
     }
   }
 
+  const Isa* isa_;
   const TileKernels* kernels_;
   Index bytes_;
   bool swapped_;
