@@ -17,7 +17,7 @@ std::string_view first_cell(std::string_view text, char separator);
 // The cells without their quotes, up to the last that is not empty.
 std::vector<std::string_view> cells_of(std::string_view line, char separator);
 
-// A damaged cell may be meant as a number, or as a missing one: "$1.50", "n/a", "#DIV/0!", "".
+// A date is a word. A damaged cell may be meant as a number, or as a missing one: "$1.50", "n/a".
 enum class CellKind : std::uint8_t { word, damaged, number };
 CellKind kind_of_cell(std::string_view cell);
 
@@ -25,9 +25,8 @@ CellKind kind_of_cell(std::string_view cell);
 std::string_view row_label(std::string_view line, char separator);
 
 // A comment starts with '#', but a spreadsheet's #N/A or #DIV/0! is a cell.
-bool starts_comment(std::string_view text);
-bool is_comment_line(std::string_view line);
 std::string_view without_comment(std::string_view line);
+bool is_comment_line(std::string_view line);
 
 // Whether `text` has only separators, and perhaps a comment.
 bool ends_row(std::string_view text);

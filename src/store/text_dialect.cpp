@@ -1,7 +1,6 @@
 #include "store/text_dialect.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/scan.h"
 #include "store/text_cells.h"
@@ -10,292 +9,157 @@
 namespace einfold {
 namespace {
 
-constexpr size_t max_header_lines = 100;
-constexpr Index checked_row_numbers = 100;
-
-// A word, a date or a time.
-bool is_text_label(std::string_view cell) {
-  const size_t mark = cell.find_first_not_of("0123456789");
-  const bool is_date =
-      mark > 0 && mark < cell.size() &&
-      (cell[mark] == '-' || cell[mark] == ':' || std::ranges::count(cell, '/') == 2);
-  return is_date || kind_of_cell(cell) == CellKind::word;
-}
-
-// A name such as x, V1 or t_end, of which no title consists.
-bool is_variable_name(std::string_view cell) {
-  const auto is_letter = [](unsigned char letter) { return std::isalpha(letter) != 0; };
-  return !cell.empty() && is_letter(cell.front()) &&
-         (is_letter(cell.back()) || is_digit(cell.back())) &&
-         (cell.size() < 3 || !std::ranges::all_of(cell, is_letter));
-}
+using enum CellKind;
 
 // A line of the header, or one of the first rows.
 struct TopLine {
-  // Reads the rest of the reader's line. `header` is the last line of several names above it.
-  TopLine(TextReader& reader, const TopLine* header)
-      : number(reader.line()), text(reader.ahead()), separator(separator_of(text)) {
-    if (separator == ' ' && text.starts_with('\t')) separator = '\t';
-    // A row label may hold a '#', and other separators than the table's.
-    bool is_labelled = header != nullptr && is_aligned_under(*header);
-    if (header != nullptr && header->separator != ' ') {
-      const std::vector<std::string_view> parts = cells_of(text, header->separator);
-      is_labelled = parts.size() > 1 && kind_of_cell(parts[0]) == CellKind::word &&
-                    kind_of_cell(parts[1]) != CellKind::word;
-    }
-    if (is_labelled) separator = header->separator;
-    const std::string_view whole = text;
-    const size_t label = is_labelled ? row_label(whole, separator).size() : 0;
-    const size_t end = label + without_comment(whole.substr(label)).size();
-    for (const std::string_view cell : cells_of(whole.substr(0, end), separator)) {
-      const bool follows_a_name = !cells.empty() && !cells.back().empty();
-      if (follows_a_name && separator != ' ' && starts_comment(cell)) break;
-      cells.emplace_back(cell);
-    }
-    count = count_of(cells);
-    if (text.size() < TextReader::lookahead) return;
-    if (!cells.empty()) cells.pop_back();
-    count = count_cells(reader);
-  }
+  Index line = 0;
+  std::string text{};  // cut at the reader's lookahead
+  char separator = ' ';
+  std::vector<std::string> cells{""};  // of `text`, before any comment
+  Index count = 0;                     // of the cells of the whole line
 
-  Index count_cells(TextReader& reader) const {
-    Index filled = 0;
-    for (Index seen = 1;; ++seen) {
-      if (separator == ' ') reader.skip_blanks();
-      const std::string_view ahead = reader.ahead();
-      if (ahead.empty()) return filled;
-      const std::string_view cell = first_cell(ahead, separator);
-      if (!trim(cell).empty()) filled = seen;
-      reader.skip(std::min(cell.size() + 1, ahead.size()));
-    }
-  }
-
-  Index cells_that_are(CellKind kind) const {
+  Index count_of(CellKind kind) const {
     return std::ranges::count_if(
         cells, [&](const auto& cell) { return !cell.empty() && kind_of_cell(cell) == kind; });
   }
-
-  // pandas and R leave the column of row labels without a name.
-  bool has_empty_corner() const { return cells.size() > 1 && cells.front().empty(); }
-
-  // Whether the names are 0, 1, 2, ..., as pandas writes them for columns that have none.
-  bool is_numbered() const {
-    const size_t first = has_empty_corner() ? 1 : 0;
-    for (size_t i = first; i < cells.size(); ++i) {
-      if (cells[i] != std::to_string(i - first)) return false;
-    }
-    return true;
+  bool has_empty_corner() const { return cells.size() > 1 && cells[0].empty(); }
+  bool may_name(const TopLine& row) const { return count > 1 && separator == row.separator; }
+  bool is_one_short_of(const TopLine& row) const {
+    return row.count == count + 1 && (count == 1 || may_name(row));
   }
 
   // pandas and R print a table with blanks above its labels, and all lines equally long.
   bool is_aligned_under(const TopLine& header) const {
     const auto starts_letter = [](char byte) { return (byte & 0xC0) != 0x80; };
-    return header.text.starts_with(' ') && !text.starts_with(' ') &&
+    return header.text.find_first_not_of(' ') > text.find_first_not_of("0123456789.") &&
+           !text.starts_with(' ') &&
            std::ranges::count_if(text, starts_letter) ==
                std::ranges::count_if(header.text, starts_letter);
   }
 
-  // R quotes its row names, also those that are numbers.
-  bool has_quoted_label() const {
-    const size_t next = first_cell(text, separator).size() + 1;
-    return text.starts_with('"') && next < text.size() && text[next] != '"';
-  }
-
-  bool has_text_label() const { return cells.size() > 1 && is_text_label(cells.front()); }
-
-  Index cells_after_label() const {
-    return count - (separator == ' ' ? count_of(cells_of(row_label(text, ' '), ' ')) : 1);
-  }
-
-  Index number;
-  std::string text;  // cut at the reader's lookahead
-  char separator;
-  std::vector<std::string> cells;  // of `text`
-  Index count = 0;                 // of the cells of the whole line
-};
-
-class DialectFinder {
- public:
-  explicit DialectFinder(const Section& section) : reader_(section) {}
-
-  TextDialect find() {
-    std::optional<TopLine> row = next_line();
-    for (; row && above_.size() < max_header_lines && is_header(*row); row = next_line())
-      add_to_header(std::move(*row));
-    if (row) row = past_header_of_numbers(std::move(*row));
-    if (!row) row = first_comment_;  // every row's label may start like a comment
-    dialect_.header_end = above_.empty() ? 0 : above_.back().number;
-    if (!row) return dialect_;
-    dialect_.separator = separator_of(row->text);
-    if (above_.empty()) return dialect_;
-
-    // pandas puts the name of the labels on a line of its own, as it does a row of NaN.
-    const TopLine& last = above_.back();
-    if (const TopLine* names = last_names();
-        names != nullptr && names != &last && find_labels(*names, *row)) {
-      if (names->separator != ' ' && last.text.ends_with(names->separator))
-        dialect_.doubts.push_back(doubt_of_empty_row(reader_.section(), last.number));
-    } else if (!find_labels(last, *row)) {
-      // Words between spaces, or between other separators than the rows', may be a title.
-      const bool is_title = last.separator == ' '
-                                ? !last.text.starts_with('"') || row->separator != ' '
-                                : last.separator != row->separator && row->count > 1;
-      if (!is_title && last.count > 1) dialect_.names = names_above(last, *row);
-    }
-    return dialect_;
-  }
-
- private:
-  const TopLine* last_names() const {
-    const auto found = std::find_if(above_.rbegin(), above_.rend(),
-                                    [](const TopLine& line) { return line.count > 1; });
-    return found == above_.rend() ? nullptr : &*found;
-  }
-
-  bool has_names_above(const TopLine& line) const {
-    const TopLine* names = last_names();
-    return names != nullptr && names->separator == line.separator;
-  }
-
-  // Passes over comments and empty rows.
-  std::optional<TopLine> next_line() {
-    while (reader_.next_line()) {
-      const bool is_comment = is_comment_line(reader_.ahead());
-      if (is_comment && (above_.empty() || first_comment_)) continue;
-      TopLine line(reader_, last_names());
-      if (!is_comment && line.count > 0) return line;
-      if (is_comment && line.count > 1) first_comment_ = std::move(line);
-    }
-    return std::nullopt;
-  }
-
-  void add_to_header(TopLine line) {
-    above_.push_back(std::move(line));
-    first_comment_.reset();
-  }
-
   // Beside a word, "Na" and "24h" are names too, unless the columns have been named already.
-  bool is_header(const TopLine& line) const {
-    if (line.has_empty_corner() && line.is_numbered()) return true;
-    return line.cells_that_are(CellKind::number) == 0 && line.cells_that_are(CellKind::word) > 0 &&
-           (line.cells_that_are(CellKind::damaged) == 0 || !has_names_above(line));
+  bool is_header_below(const TopLine& above) const {
+    bool is_numbered = has_empty_corner();  // as by pandas, for columns without names
+    for (size_t i = 1; i < cells.size(); ++i) is_numbered &= cells[i] == std::to_string(i - 1);
+    return is_numbered || (count_of(word) > 0 && count_of(number) == 0 &&
+                           (count_of(damaged) == 0 || !above.may_name(*this)));
   }
-
-  // Numbers such as years name the columns, if they leave room for labels that the next row has.
-  std::optional<TopLine> past_header_of_numbers(TopLine line) {
-    if (has_names_above(line)) return line;
-    add_to_header(line);
-    std::optional<TopLine> row = next_line();
-    const bool has_corner = line.has_empty_corner();
-    if (row && row->cells_after_label() == line.count - (has_corner ? 1 : 0) &&
-        (row->has_text_label() || row->has_quoted_label() ||
-         (has_corner ? row->text.starts_with('0') && are_rows_numbered(*row)
-                     : line.is_numbered() && row->is_aligned_under(line)))) {
-      return row;
-    }
-    above_.pop_back();
-    return line;
-  }
-
-  // Whether the first column counts up from 0 or 1.
-  bool are_rows_numbered(const TopLine& first) const {
-    Index seen = 0;
-    const Index start = !first.cells.empty() && first.cells.front() == "0" ? 0 : 1;
-    for (TextReader rows(reader_.section()); seen < checked_row_numbers && rows.next_line();) {
-      const std::string_view line = rows.ahead();
-      if (rows.line() < first.number || is_comment_line(line) || ends_row(line)) continue;
-      const std::vector<std::string_view> cells = cells_of(line, first.separator);
-      if (cells.empty() || cells.front() != std::to_string(start + seen++)) return false;
-    }
-    return true;
-  }
-
-  // What looks like a comment in a header is part of a name, if the row has as many cells then.
-  static Index names_above(const TopLine& header, const TopLine& row) {
-    const bool fits = header.separator != ' ' &&
-                      count_of(cells_of(header.text, header.separator)) == row.count &&
-                      header.text.size() < TextReader::lookahead;
-    return fits ? row.count : header.count;
-  }
-
-  // Rows have labels if the header has no name for their first column, or that column is text.
-  bool find_labels(const TopLine& header, const TopLine& row) {
-    const auto take = [&](RowLabels labels, Index names, char separator) {
-      dialect_.labels = labels;
-      dialect_.names = names;
-      dialect_.separator = separator;
-      return true;
-    };
-    const Index names = names_above(header, row);
-    if (header.has_empty_corner()) {
-      if (header.cells[1].empty()) {
-        doubt(header, "the second column has no name either, but was read as numbers.",
-              "If it holds row labels too, save the table without them.");
-      }
-      return take(RowLabels::any, names - 1, header.separator);
-    }
-    const bool is_one_short = row.cells_after_label() == names &&
-                              (header.separator == row.separator || header.count == 1);
-    const bool is_quoted = header.text.starts_with('"') && !header.has_quoted_label();
-    if (is_one_short && (row.is_aligned_under(header) || (is_quoted && row.has_quoted_label())))
-      return take(RowLabels::any, names, row.separator);
-    if (row.has_text_label() && (is_one_short || row.cells_after_label() == names - 1)) {
-      if (!is_one_short && header.cells_that_are(CellKind::word) == 1 &&
-          header.cells_that_are(CellKind::damaged) > 0) {
-        doubt(header, "this line was taken for the header, though it could be a damaged row.",
-              "If it is a row, write its cells as plain numbers or NaN, below a header.");
-      }
-      return take(RowLabels::words, row.cells_after_label(), row.separator);
-    }
-
-    // Whole numbers below one name too few are row numbers, unless the names could be a title.
-    if (row.cells.size() < 2 || !std::ranges::all_of(row.cells[0], is_digit)) return false;
-    if (!is_one_short && !row.is_aligned_under(header)) return false;
-    const bool are_names =
-        header.separator != ' ' || (is_quoted && names > 1) ||
-        (std::ranges::all_of(header.cells, is_variable_name) && (names > 1 || header.text == "V1"));
-    const bool is_numbered = are_rows_numbered(row);
-    if (is_one_short && are_names && is_numbered) {
-      // R calls columns V1, V2, ..., and pandas leaves a blank above the row numbers.
-      const bool is_default =
-          header.text.starts_with(' ') ||
-          (header.text.size() > 1 && header.text[0] == 'V' && is_digit(header.text[1]));
-      if (header.separator == ' ' && !is_quoted && !is_default) {
-        doubt(header,
-              "this line has one name too few, so the first column was skipped as row numbers.",
-              "If the line is a title, start it with #. Otherwise save the table as CSV.");
-      }
-      return take(RowLabels::any, names, row.separator);
-    }
-    if (header.separator != row.separator) return false;
-    if (are_names || is_numbered || row.cells[1].find('.') != std::string::npos) {
-      doubt(header, "this line has no name for the first column, which was read as numbers.",
-            "If those are row labels, save the table as CSV. If the line is a title, start it with "
-            "#.");
-    }
-    return false;
-  }
-
-  void doubt(const TopLine& line, std::string_view what, std::string_view remedy) {
-    dialect_.doubts.push_back(
-        concat(reader_.section().name, ", line ", line.number, ": ", what, "\n  ", remedy));
-  }
-
-  TextReader reader_;
-  std::vector<TopLine> above_;            // the lines above the first row
-  std::optional<TopLine> first_comment_;  // of several cells, below those lines
-  TextDialect dialect_;
 };
+
+// Reads the rest of the line. In a row, blanks only align the cells, and no name holds a '#'.
+Index count_cells(TextReader& reader, char separator, bool is_row) {
+  for (Index count = 0, seen = 1;; ++seen) {
+    const bool is_plain = separator == ' ' || (is_row && seen > 1);
+    if (is_plain) reader.skip_blanks();
+    const std::string_view ahead = reader.ahead();
+    const std::string_view cell = (is_row && seen == 1 ? row_label : first_cell)(ahead, separator);
+    if (is_plain ? !ends_row(cell) : !trim(cell).empty()) count = seen;
+    if (ahead.empty() || (is_plain && seen > 1 && without_comment(cell) != cell)) return count;
+    reader.skip(std::min(cell.size() + 1, ahead.size()));
+  }
+}
+
+// Passes over comments and empty rows. At the end of the file, the line's number is 0.
+TopLine next_top_line(TextReader& reader, const TopLine& above) {
+  while (reader.next_line()) {
+    TopLine top{reader.line(), std::string(reader.ahead()), separator_of(reader.ahead())};
+    const std::string_view text = top.text;
+    if (top.separator == ' ' && text.starts_with('\t')) top.separator = '\t';
+    // A row label may hold a '#', and other separators than the table's.
+    auto cells = cells_of(text, above.separator);
+    const bool is_labelled = above.separator == ' '
+                                 ? top.separator == ' ' && top.is_aligned_under(above)
+                                 : cells.size() > 1 && kind_of_cell(cells[0]) == word &&
+                                       kind_of_cell(cells[1]) != word &&
+                                       cells[0].find(" # ") == std::string::npos;
+    if (is_labelled) top.separator = above.separator;
+    const size_t label = is_labelled ? row_label(text, top.separator).size() : 0;
+    const size_t end = label + without_comment(text.substr(label)).size();
+    cells = cells_of(text, top.separator);
+    const bool starts_with_hash_name = ends_row(text) && cells.size() > 2 && !cells[1].empty();
+    if (!starts_with_hash_name) cells = cells_of(text.substr(0, end), top.separator);
+    if (end == TextReader::lookahead && cells.size() > 1) cells.pop_back();
+    if (cells.empty() || is_comment_line(text)) continue;
+    top.cells.assign(cells.begin(), cells.end());
+    top.count = count_cells(reader, top.separator, top.count_of(number) > 0);
+    return top;
+  }
+  return {};
+}
+
+// Whether the header has no name for the first column, and shows it as pandas or R does.
+bool leaves_room_for_labels(const TopLine& header, const TopLine& row) {
+  if (header.has_empty_corner()) return header.may_name(row) && row.count == header.count;
+  const bool quotes_only_label = row.text.starts_with('"') &&
+                                 std::ranges::count(row.text, '"') == 2 &&
+                                 row.cells[0].find(',') == std::string::npos;
+  return header.is_one_short_of(row) &&
+         ((header.cells[0] == "V1" && header.separator == row.separator) ||
+          row.is_aligned_under(header) || (header.text.starts_with('"') && quotes_only_label));
+}
+
+RowLabels labels_below(const TopLine& header, const TopLine& row) {
+  if (header.has_empty_corner() || leaves_room_for_labels(header, row)) return RowLabels::any;
+  const bool fits = row.count == header.count || header.is_one_short_of(row);
+  const bool has_text = header.may_name(row) && kind_of_cell(row.cells[0]) == word;
+  return fits && has_text && header.count_of(word) > 1 ? RowLabels::text : RowLabels::none;
+}
 
 }  // namespace
 
-TextDialect find_dialect(const Section& section) { return DialectFinder(section).find(); }
+TextDialect find_dialect(const Section& section) {
+  TextReader reader(section);
+  TextDialect dialect;
+  TopLine header;
+  TopLine names;  // the header's last line of several cells
+  TopLine row = next_top_line(reader, names);
+  for (; row.is_header_below(names); row = next_top_line(reader, names)) {
+    header = row;
+    if (row.count > 1) names = row;
+  }
+  dialect.header_end = header.line;
+  const auto doubt_if = [&](bool holds, std::string_view doubt) {
+    if (holds) dialect.doubts.emplace(doubt, header.line);
+  };
+  // pandas puts the name of the labels on a line of its own, as it does a row of NaN.
+  if (header.count == 1 && header.text.ends_with(names.separator) &&
+      labels_below(names, row) != RowLabels::none) {
+    doubt_if(names.separator != ' ', empty_row_doubt);
+    header = names;
+  }
+  // Numbers such as years name the columns, if the next line's label cannot be data.
+  if (!header.may_name(row) && labels_below(header, row) == RowLabels::none) {
+    TopLine next = next_top_line(reader, row);
+    const bool is_certain = kind_of_cell(next.cells[0]) == word || next.text.starts_with('"');
+    if (leaves_room_for_labels(row, next) && (is_certain || next.cells[0] == "0")) {
+      header = std::exchange(row, std::move(next));
+      dialect.header_end = header.line;
+      doubt_if(!is_certain && header.has_empty_corner(),
+               " was skipped as the header, and the first column as row numbers.\n  If it is a "
+               "row, write NaN in its empty cell. Else save the table without row numbers.");
+    }
+  }
+  dialect.labels = labels_below(header, row);
+  const bool has_labels = dialect.labels != RowLabels::none;
+  dialect.separator = has_labels ? row.separator : separator_of(row.text);
+  if (header.has_empty_corner()) dialect.separator = header.separator;
 
-std::string doubt_of_empty_row(const Section& section, Index line) {
-  return concat(section.name, ", line ", line,
-                ": this row has only empty cells, and was skipped like ",
-                "any later one.\n  If its values are missing, write NaN for each: in pandas, ",
-                "na_rep=\"NaN\". Else remove the line.");
+  // Words between spaces, or between other separators than the rows', may be a title.
+  const bool may_be_title = header.count < 2 || header.text.find('#') != std::string::npos ||
+                            (header.separator == ' ' && !header.text.starts_with('"')) ||
+                            (header.separator != dialect.separator && row.count > 1);
+  const bool names_labels = header.has_empty_corner() || (has_labels && header.count == row.count);
+  if (!may_be_title) dialect.names = header.count - Index{names_labels};
+  dialect.is_named = !may_be_title || (!has_labels && header.count == row.count);
+  doubt_if(!has_labels && (header.is_one_short_of(row) || row.is_aligned_under(header)) &&
+               std::ranges::all_of(row.cells[0], is_digit),
+           ": this line has no name for the first column, which was read as numbers.\n  If those "
+           "are row labels, save the table as CSV. If the line is a title, start it with #.");
+  doubt_if(header.has_empty_corner() && header.cells[1].empty(),
+           ": the second column has no name either, but was read as numbers.\n  If it holds row "
+           "labels too, save the table without them.");
+  return dialect;
 }
 
 }  // namespace einfold

@@ -112,7 +112,6 @@ def test_special_values_are_read(write):
         ("a,b\noops,1\n2,3\n", "line 3 starts with a number, but line 2 with text"),
         ("a,b\nNA,1\nNA,3\n", "line 2, column 1: 'NA'"),
         ("a,b\n$1,1\n$2,3\n", r"line 2, column 1: '\$1'"),
-        (",a,b\nx,1,2\n#y,3,\n", "line 3 has 1 number"),
         (",2.5,3.5\n1,5,6\n2,8,9\n", "line 1, column 1: the cell is empty"),
         ("2 3\n1 5 6\n2 8 9\n", "line 2 has 3 numbers, but line 1 has 2"),
         ("# name: a\n 1 2\n\n# name: b\n 3 4\n", "line 4 starts a second of Octave's"),
@@ -131,29 +130,33 @@ SAMPLES = Path(__file__).parent / "fixtures" / "text"
 SQUARE = [[1.5, 2.5], [3.5, 4.5]]
 EMPTY_ROW, HEADER = "has only empty cells", "line 1 was read as a row, but could be the header"
 UNNAMED = "no name for the first column"
+LIST = r"as a list. Save \[full\(x\)\]"
 VECTORS = {"octave_range_full": [1.0, 3, 5, 7, 9], "r_vector": [1.5, 2.5]}
 WARNED = {
     "pandas_nan_row": (SQUARE, f"line 3: this row {EMPTY_ROW}"),
     "pandas_nan_row_first": (SQUARE, f"line 2: this row {EMPTY_ROW}"),
     "pandas_nan_row_tabs": (SQUARE, EMPTY_ROW),
     "pandas_series": ([0, 1.5, 2.5], HEADER),
+    "pandas_spaces": ([[0, 1.5, 2.5], [1, 3.5, 4.5]], UNNAMED),
     "pandas_two_levels": ([[7, 1.5, 2.5], [8, 3.5, 4.5]], "second column has no name either"),
     "pandas_unnamed": ([[0, 1], *SQUARE], HEADER),
     "pandas_years_no_index": ([[2019, 2020], *SQUARE], HEADER),
+    "pandas_years_numbered_rows": (SQUARE, "line 1 was skipped as the header"),
     "r_csv_years_no_rows": ([[2019, 2020], *SQUARE], HEADER),
-    "r_table_subset_unquoted": ([[7, 1.5, 2.5], [3, 3.5, 4.5]], UNNAMED),
     "r_table_words": ([[1, 1.5, 2.5], [2, 3.5, 4.5]], UNNAMED),
     "r_vector_na": ([1.5, 2.5], EMPTY_ROW),
 }
 REFUSED = {
-    "octave_diagonal": r"'diagonal matrix'.*full\(x\)",
-    "octave_int32": "as a list",
-    "octave_permutation": "'permutation matrix'",
-    "octave_range": r"for a range \[x\]",
-    "octave_sparse": r"'sparse matrix'.*full\(x\)",
+    "octave_diagonal": LIST,
+    "octave_int32": LIST,
+    "octave_permutation": LIST,
+    "octave_range": LIST,
+    "octave_sparse": LIST,
     "pandas_markdown": "Save only the numbers",
     "pandas_named_index_years": "Row labels need a header whose first cell is empty",
     "pandas_nan_row_labelled": "line 3 has 0 numbers",
+    "pandas_no_index_label": "names 2 columns",
+    "pandas_only_hash_labels": "only words and comments",
     "pandas_series_nan": "line 3, column 1: the cell is empty",
     "r_print_matrix": "line 2, column 1",
     "r_table_na": "line 2, column 2: 'NA' is not a number",
@@ -178,12 +181,17 @@ def test_what_programs_write_is_read_or_its_doubt_is_named(name, write):
     [
         ("Mg,Na,K\n1.5,2.5,3.5\n", [1.5, 2.5, 3.5]),
         (",a,b\n# in metres, of 2020\nx,1.5,2.5\n% 2 rows\ny,3.5,4.5\n", SQUARE),
-        ("a,b # metres, seconds\n1.5,2.5\n#9,9\n3.5,4.5\n", SQUARE),
+        ("a,b # metres, seconds\n1.5,2.5\n# a, b\n3.5,4.5\n", SQUARE),
         ("# name: run 1\n# type: float64\n1.5 2.5\n3.5 4.5\n", SQUARE),
         ("a,b,#note\n1.5,2.5\n3.5,4.5\n", SQUARE),
         ('"","#1","#2"\n"x",1.5,2.5\n"y",3.5,4.5\n', SQUARE),
-        ("id,#1,#2\n#x,1.5,2.5\ny,3.5,4.5\n", SQUARE),
-        ("Test matrix\n1 2 3\n4 5 6\n", [[1.0, 2, 3], [4, 5, 6]]),
+        ("id,a,b\n#x,1.5,2.5\ny,3.5,4.5\n", SQUARE),
+        ("Test matrix\n1.0 2 3\n4 5 6\n", [[1.0, 2, 3], [4, 5, 6]]),
+        ('"Title"\n"1.5", "2.5"\n"3.5", "4.5"\n', SQUARE),
+        ('"x y" # note, 3\n"1.5" # note, 3\n"2.5"\n', [1.5, 2.5]),
+        ('   Results of run\n,"x y","b, c"\n0,1.5,2.5\n1,3.5,4.5\n', SQUARE),
+        (',a,b\n5" pipe,1.5,2.5\nf(x,3.5,4.5\n', SQUARE),
+        ("notes\n" * 200 + "1.5 2.5\n3.5 4.5\n", SQUARE),
         ("0 0\n0.5 1.5\n", [[0, 0], [0.5, 1.5]]),
     ],
 )
@@ -194,15 +202,29 @@ def test_titles_and_comments_are_not_taken_for_labels(text, expected, write):
 @pytest.mark.parametrize(("corner", "label"), [("", '"{}" '), ("", "{} "), (",", "% {},")])
 def test_labels_are_found_in_lines_of_any_length(corner, label, rng, write):
     rows, quote = rng.random((3, 2000)), '"' * label.startswith('"')
-    lines = [corner + label[-1].join(f"{quote}V{i}{quote}" for i in range(2000))]
+    lines = [corner + label[-1].join(f"{quote}V{i}{quote}" for i in range(1, 2001))]
     lines += [label.format(i) + label[-1].join(map(str, row)) for i, row in enumerate(rows, 1)]
     assert_same(einfold.einsum("ij", write("\n".join(lines))), rows)
 
 
-def test_names_that_could_be_a_title_drop_no_column_without_a_word(write):
-    with pytest.warns(RuntimeWarning, match="skipped as row numbers"):
-        found = einfold.einsum("ij", write("run_a b\n1 1.5 2.5\n2 3.5 4.5\n"))
-    assert_same(found, np.array(SQUARE))
+@pytest.mark.parametrize(
+    ("text", "expected", "doubt"),
+    [
+        ("Test matrix\n1 2 3\n4 5 6\n", [[1.0, 2, 3], [4, 5, 6]], f"line 1: .*{UNNAMED}"),
+        ("1.5,2.5,\n3.5,4.5,\n", SQUARE, "line 1 has an empty cell"),
+        ("1.5\t\t2.5\n3.5\t\t4.5\n", SQUARE, "line 1 has an empty cell"),
+        ("Author,Bob\nheight,\n1.5,\n2.5,\n", [1.5, 2.5], "line 3 has an empty cell"),
+        (",a,b\nx,1.5,2.5\nTotal,3.5,4.5\n", SQUARE, "line 3 .* totals"),
+        (",a,b\nx,1.5,2.5\ny,3.5,4.5\nAll,5,7\n", [*SQUARE, [5, 7]], "line 4 .* totals"),
+        (",a,b\n0,1.5,2.5\nmean,3.5,4.5\n", SQUARE, "line 3 .* a footer"),
+        ("a,b\n1.5,2.5\n3.5,4.5\n% change,9,9\n", SQUARE, "line 4 was skipped as a comment"),
+        (",a,b\nx,1.5,2.5\n#y,3,\nz,3.5,4.5\n", SQUARE, "line 3 was skipped as a comment"),
+        ("400,450\n1.5,2.5\n3.5,4.5\n", [[400, 450], *SQUARE], HEADER),
+    ],
+)
+def test_what_may_change_the_shape_is_named_in_a_warning(text, expected, doubt, write):
+    with pytest.warns(RuntimeWarning, match=doubt):
+        assert_same(einfold.einsum("...", write(text)), np.array(expected))
 
 
 def test_a_spreadsheets_empty_rows_are_skipped_with_a_warning(write):
