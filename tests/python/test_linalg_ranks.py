@@ -243,6 +243,13 @@ def check_failures(call, rng, folder):
         (linalg.eigvalsh if rank == 1 else linalg.eigh)(good, comm="world")
     with pytest.raises(ValueError, match="rank 1 has work in complex128"):
         linalg.eigvalsh(good, dtype="c16" if rank == 1 else "f8", comm="world")
+    path = Path(folder, "operand.npy")
+    if rank == 0:
+        np.save(path, good)
+    barrier()
+    with pytest.raises(ValueError, match="no result may map an operand's file"):
+        linalg.inv(path, out=np.load(path, mmap_mode="r+"), comm="world")
+    assert_same(np.load(path), good)
     with pytest.raises(ValueError, match="hold 42 of the 196 elements"):
         linalg.qr(Shard(good[:1], shape=good.shape, origin=(rank, 0)))
     if rank == 1:

@@ -25,7 +25,8 @@ from einfold.numpy import (
     linalg,
     random,
 )
-from einfold.numpy._array import as_array, checked_axes, ndarray
+from einfold.numpy._arguments import checked_axes
+from einfold.numpy._array import as_array, ndarray
 from einfold.numpy._coverage import NotCoveredError, covering, missing, not_covered
 from einfold.numpy._labels import gated
 

@@ -1,7 +1,5 @@
 """The array type, and the ways into and out of it."""
 
-import operator
-import os
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -10,68 +8,26 @@ import numpy as np
 
 from einfold import _core
 from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, STORE, exported
-from einfold._errors import AxisError, ComplexWarning
 from einfold._foreign import check_plain
-from einfold._log import warn
-from einfold._options import _in_force, file_name, to_core
+from einfold._options import _in_force, to_core
 from einfold._report import latest
 from einfold._stores import Store, operand_store
+from einfold.numpy._arguments import (
+    DTYPES,
+    NUMBERS,
+    Shape,
+    checked_order,
+    note_lost_parts,
+    number_of,
+    shape_of,
+)
 from einfold.numpy._coverage import NotCoveredError, missing, not_covered
 
 native: Any = _core.arrays
 native.follow_options(_in_force, to_core)
 
-Shape = tuple[int, ...]
-
-# By the numbers of einfold_dtype. NumPy has no bfloat16.
-_NAMES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", None, "f4", "f8", "c8", "c16")
-_DTYPES = {number: np.dtype(name) for number, name in enumerate(_NAMES) if name}
-_NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
-
 # By the numbers of einfold_place, each with the DLPack device type of an export from there.
 _HOMES = (("cpu", 1), ("file", 1), ("cuda", 2), ("sim", 1), ("hip", 10))
-
-
-def checked_order(order: Any, model: Any = None) -> str:
-    """One of "C", "F" and "K". "A" stands for the order of `model`."""
-    letter = "C" if order is None else str(order).upper()
-    if letter not in ("C", "F", "A", "K"):
-        raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
-    if letter == "A":
-        is_fortran = model is not None and model.flags.f_contiguous
-        return "F" if is_fortran and not model.flags.c_contiguous else "C"
-    return letter
-
-
-def number_of(dtype: Any) -> int:
-    number = _NUMBERS.get(np.dtype(dtype))
-    if number is None:
-        raise not_covered(f"the element type {np.dtype(dtype)}")
-    return number
-
-
-def shape_of(shape: Any) -> Shape:
-    if isinstance(shape, tuple | list | range) or getattr(shape, "shape", ()) != ():
-        return tuple(map(operator.index, shape))
-    return (operator.index(shape),)
-
-
-def checked_axis(axis: Any, rank: int) -> int:
-    if not -rank <= operator.index(axis) < rank:
-        raise AxisError(axis, rank)
-    return int(operator.index(axis) % rank)
-
-
-def checked_axes(axis: Any, rank: int) -> list[int]:
-    axes = [checked_axis(each, rank) for each in shape_of(axis)]
-    if len(set(axes)) < len(axes):
-        raise ValueError(f"an axis is repeated in {axis}.")
-    return axes
-
-
-def note_lost_parts(source: np.dtype[Any], target: Any) -> None:
-    if source.kind == "c" and np.dtype(target).kind not in "bc":
-        warn(f"a cast to {np.dtype(target)} discards the imaginary parts.", ComplexWarning)
 
 
 def note_report() -> None:
@@ -134,7 +90,7 @@ class ndarray:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return _DTYPES[self._handle.dtype]
+        return DTYPES[self._handle.dtype]
 
     @property
     def ndim(self) -> int:
@@ -436,7 +392,7 @@ def as_array(source: Any, dtype: Any = None) -> ndarray:
         return ndarray(native.copy_of(export(values)))
     else:
         handle = native.copy_of(export(source))
-        array = ndarray(handle if handle.dtype in _DTYPES else handle.astype(number_of("f4")))
+        array = ndarray(handle if handle.dtype in DTYPES else handle.astype(number_of("f4")))
     return array if dtype is None else array.astype(dtype, copy=False)
 
 
@@ -449,30 +405,9 @@ def operand(source: Any) -> Any:
         return source
     if kind is int:
         return source if -(2**63) <= source < 2**64 else float(source)
-    if isinstance(source, np.generic) and source.dtype in _NUMBERS:
+    if isinstance(source, np.generic) and source.dtype in NUMBERS:
         return native.constant(np.asarray(source))
     return as_array(source)._handle
-
-
-def number_or_array(source: Any) -> Any:
-    """A number stays as it is, so that one of Python's still takes the other operands' type."""
-    is_number = isinstance(source, int | float | complex | np.number | np.bool_)
-    return source if is_number else as_array(source)
-
-
-def common_type(*operands: Any) -> np.dtype[Any]:
-    return np.result_type(*(getattr(x, "dtype", x) for x in operands))
-
-
-def inexact(source: Any) -> Any:
-    """An array of floats or complex numbers. Integers become float64."""
-    array = as_array(source)
-    return array if array.dtype.kind in "fc" else array.astype(float)
-
-
-def widened(array: ndarray) -> Any:
-    """NumPy keeps the intermediates of many functions on float16 in float32."""
-    return array.astype(np.float32) if array.dtype == np.float16 else array
 
 
 def element(value: Any, dtype: np.dtype[Any]) -> Any:
@@ -487,49 +422,3 @@ def element(value: Any, dtype: np.dtype[Any]) -> Any:
     cell = np.empty(1, dtype)
     cell.fill(value)
     return cell[0]
-
-
-def check_target(target: Any, name: str) -> None:
-    has_dtype = isinstance(getattr(target, "dtype", None), np.dtype)
-    if not (has_dtype and hasattr(target, "__setitem__")):
-        raise TypeError(
-            f"`{name}` is written to, so it must be an array of einfold.numpy or of NumPy, "
-            f"not a {type(target).__name__}."
-        )
-
-
-def dtype_beside(out: Any, *arrays: ndarray) -> Any:
-    """The type in which NumPy sums these if `out` is an array, and otherwise None."""
-    target = out[0] if isinstance(out, tuple) else out
-    if not isinstance(target, ndarray | np.ndarray):
-        return None
-    return np.result_type(target.dtype, *(array.dtype for array in arrays))
-
-
-def is_store(target: Any) -> bool:
-    return ADAPTER_OF_TYPE[type(target)] is STORE
-
-
-def deliver(result: ndarray, out: Any, casting: Any = "same_kind") -> Any:
-    """The result, or `out` with the result in it."""
-    if isinstance(out, tuple):
-        (out,) = out
-    if out is None:
-        return result
-    if isinstance(out, str | os.PathLike):
-        native.save(file_name(out), result._handle)
-        return out
-    if not is_store(out):
-        check_target(out, "out")
-    target = STORE.prepare_out(out) if is_store(out) else out
-    if target.shape != result.shape:
-        raise ValueError(f"`out` has shape {out.shape}, but the result has shape {result.shape}.")
-    if not np.can_cast(result.dtype, target.dtype, casting):
-        raise TypeError(f"cannot cast the result from {result.dtype} to {target.dtype}.")
-    if target is out:
-        check_plain(out)
-        out[...] = result if isinstance(out, ndarray) else result.__array__()
-    else:
-        result.astype(target.dtype, copy=False)._handle.read(target.export())
-        note_report()
-    return out

@@ -13,21 +13,12 @@ from einfold._adapters import ADAPTER_OF_TYPE, ConjugatedPath
 from einfold._log import warn
 from einfold._options import file_name, merged
 from einfold._ranks import Ranks, Shard
-from einfold.numpy._array import (
-    as_array,
-    checked_order,
-    common_type,
-    export,
-    native,
-    ndarray,
-    note_report,
-    number_of,
-    number_or_array,
-    shape_of,
-)
+from einfold.numpy._arguments import checked_order, number_of, shape_of
+from einfold.numpy._array import as_array, export, native, ndarray, note_report
 from einfold.numpy._coverage import not_covered
 from einfold.numpy._elementwise import call, where
 from einfold.numpy._indexing import copyto
+from einfold.numpy._operands import common_type, number_or_array
 from einfold.numpy._shapes import (
     _with_rank,
     broadcast_arrays,

@@ -7,22 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import (
-    as_array,
-    check_target,
-    checked_order,
-    common_type,
-    deliver,
-    dtype_beside,
-    inexact,
-    native,
-    ndarray,
-    number_or_array,
-    operand,
-    widened,
-)
+from einfold.numpy._arguments import checked_order
+from einfold.numpy._array import as_array, native, ndarray, operand
 from einfold.numpy._coverage import missing, not_covered
 from einfold.numpy._labels import ORDINARY_TYPES, check_arguments, refuse_matrix
+from einfold.numpy._operands import common_type, inexact, number_or_array, widened
+from einfold.numpy._outputs import check_target, deliver, dtype_beside
 
 __all__ = [
     *("allclose", "angle", "around", "array_equal", "clip", "deg2rad", "degrees", "divmod"),

@@ -6,20 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import (
-    as_array,
-    check_target,
-    checked_axis,
-    deliver,
-    element,
-    is_store,
-    native,
-    ndarray,
-    note_lost_parts,
-    operand,
-    shape_of,
-)
+from einfold.numpy._arguments import checked_axis, note_lost_parts, shape_of
+from einfold.numpy._array import as_array, element, native, ndarray, operand
 from einfold.numpy._elementwise import call, where
+from einfold.numpy._outputs import check_target, deliver, is_store
 from einfold.numpy._shapes import broadcast_to, moveaxis
 
 __all__ = [

@@ -10,20 +10,12 @@ from einfold._options import merged
 from einfold._options import options as with_options
 from einfold._paths import follow
 from einfold._subscripts import split_arguments
-from einfold.numpy._array import (
-    as_array,
-    checked_order,
-    common_type,
-    deliver,
-    dtype_beside,
-    native,
-    ndarray,
-    note_report,
-    shape_of,
-    widened,
-)
+from einfold.numpy._arguments import checked_order, shape_of
+from einfold.numpy._array import as_array, native, ndarray, note_report
 from einfold.numpy._creation import as_operand
 from einfold.numpy._elementwise import call
+from einfold.numpy._operands import common_type, widened
+from einfold.numpy._outputs import deliver, dtype_beside
 from einfold.numpy._shapes import moveaxis, ravel, reshape, stack
 
 __all__ = [

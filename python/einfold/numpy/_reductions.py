@@ -7,24 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import (
-    as_array,
-    checked_axes,
-    checked_axis,
-    common_type,
-    deliver,
-    dtype_beside,
-    element,
-    inexact,
-    native,
-    ndarray,
-    note_lost_parts,
-    number_of,
-    number_or_array,
-    widened,
-)
+from einfold.numpy._arguments import checked_axes, checked_axis, note_lost_parts, number_of
+from einfold.numpy._array import as_array, element, native, ndarray
 from einfold.numpy._coverage import not_covered
 from einfold.numpy._elementwise import UFUNCS, call
+from einfold.numpy._operands import common_type, inexact, number_or_array, widened
+from einfold.numpy._outputs import deliver, dtype_beside
 from einfold.numpy._shapes import (
     atleast_2d,
     broadcast_to,

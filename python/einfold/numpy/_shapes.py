@@ -7,18 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import (
-    as_array,
-    checked_axes,
-    checked_axis,
-    checked_order,
-    deliver,
-    element,
-    native,
-    ndarray,
-    shape_of,
-)
+from einfold.numpy._arguments import checked_axes, checked_axis, checked_order, shape_of
+from einfold.numpy._array import as_array, element, native, ndarray
 from einfold.numpy._coverage import not_covered
+from einfold.numpy._outputs import deliver
 
 __all__ = [
     *("append", "array_split", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to"),

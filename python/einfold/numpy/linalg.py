@@ -12,19 +12,13 @@ import einfold.linalg
 from einfold._factorize import _check_matrices, _outs, _problem
 from einfold._options import options as with_options
 from einfold._stores import Store
-from einfold.numpy._array import (
-    as_array,
-    checked_axis,
-    deliver,
-    inexact,
-    native,
-    ndarray,
-    note_report,
-    widened,
-)
+from einfold.numpy._arguments import checked_axis
+from einfold.numpy._array import as_array, native, ndarray, note_report
 from einfold.numpy._coverage import missing
 from einfold.numpy._creation import as_operand, eye, tril
 from einfold.numpy._elementwise import call, nan_to_num
+from einfold.numpy._operands import inexact, widened
+from einfold.numpy._outputs import deliver
 from einfold.numpy._products import cross, matmul, outer, tensordot, vecdot
 from einfold.numpy._shapes import broadcast_to, expand_dims, matrix_transpose, moveaxis
 

@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import as_array, deliver, native, ndarray, number_of, shape_of
+from einfold.numpy._arguments import number_of, shape_of
+from einfold.numpy._array import as_array, native, ndarray
 from einfold.numpy._coverage import missing, not_covered
 from einfold.numpy._creation import empty
+from einfold.numpy._outputs import deliver
 from einfold.numpy._shapes import broadcast_to
 
 _PIECE = 2**18
