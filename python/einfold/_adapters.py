@@ -136,8 +136,18 @@ class _NumPy(_Flagged):
         return array
 
     def copy_back(self, prepared: Any, out: Any) -> None:
-        if prepared.base is None:  # of a subclass, prepare() makes only a view
-            out[...] = prepared
+        if prepared.base is not None:  # of a subclass, prepare() makes only a view
+            return
+        if not np.can_cast(prepared.dtype, out.dtype):
+            with np.errstate(all="ignore"):
+                cast = (prepared if out.dtype.kind == "c" else prepared.real).astype(out.dtype)
+            if not np.array_equal(cast, prepared, equal_nan=True):
+                raise TypeError(
+                    f"cannot cast the result {prepared} from {prepared.dtype} to {out.dtype} under "
+                    "the casting rule 'safe'. To allow it, use the rule 'unsafe'."
+                )
+            prepared = cast
+        out[...] = prepared
 
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
         layouts = [

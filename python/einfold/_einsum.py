@@ -32,10 +32,21 @@ def _checked_order(order: str | None) -> str:
     return order.upper()
 
 
-def _run_into(plan_for: Callable[[object], _core.Plan], call: CallArrays, out: Any) -> Any:
+def _run_into(
+    plan_for: Callable[[object], _core.Plan],
+    call: CallArrays,
+    out: Any,
+    subscripts: _core.Subscripts,
+    values: Mapping[str, Any],
+) -> Any:
     """`plan_for` gets the exported output."""
     adapter = ADAPTER_OF_TYPE[type(out)]
     target = adapter.prepare_out(out)
+    if adapter is NUMPY and not target.ndim and "casting" not in values:
+        # The cast of one number goes by its value, which copy_back checks.
+        dtype = _core.describe_result(subscripts, call.operands, to_core(values))[1]
+        if dtype != "bfloat16" and not np.can_cast(dtype, target.dtype):
+            target = np.empty((), dtype)
     handle = adapter.export(target)
     planned = plan_for(handle)
     adapter.mark_written(out)
@@ -102,19 +113,6 @@ def _with_exponent(result: Any) -> Any:
     return result if exponent is None else (result, exponent)
 
 
-def _store_exactly(result: Any, out: Any) -> Any:
-    """For one number, "safe" goes by the value, as released programs rely on."""
-    with np.errstate(all="ignore"):
-        stored = (result if out.dtype.kind == "c" else result.real).astype(out.dtype)
-    if stored != result and not (np.isnan(stored) and np.isnan(result)):
-        raise TypeError(
-            f"cannot cast the result {result} from {result.dtype} to {out.dtype} under the casting "
-            "rule 'safe'. To allow it, use the rule 'unsafe'."
-        )
-    out[()] = stored
-    return out
-
-
 def einsum(
     *arguments: Any,
     out: Any = None,
@@ -166,12 +164,6 @@ def einsum(
         call = CallArrays(operands, out)
     except TracedError as traced:
         return _traced(traced, subscripts, operands, values, out)
-    if type(out) is np.ndarray and not out.ndim and call.adapter is NUMPY:
-        shape, dtype = _core.describe_result(subscripts, call.operands, core_options)
-        if not (
-            shape or np.can_cast(dtype, out.dtype) or {"casting", "strip_exponent"} & {*values}
-        ):
-            return _store_exactly(einsum(*arguments, optimize=optimize, **options), out)
     if out is None and "overwrite" in values:
         out = _overwritten(call, subscripts, values, core_options)
     if out is None:
@@ -179,7 +171,7 @@ def einsum(
         result = _run_into_new(planned, call, planned.result(), order, subscripts)
     else:
         plan_for = functools.partial(_core.plan, subscripts, call.operands, core_options)
-        result = _run_into(plan_for, call, out)
+        result = _run_into(plan_for, call, out, subscripts, values)
     return _with_exponent(result) if values else result
 
 
@@ -272,7 +264,7 @@ class Plan:
         if out is None and "overwrite" in self._values:
             out = _overwritten(call, self._subscripts, self._values, self._options)
         if out is not None:
-            result = _run_into(lambda _: self._plan, call, out)
+            result = _run_into(lambda _: self._plan, call, out, self._subscripts, self._values)
         else:
             kind = self._result
             if call.operands.types() != self._types or is_collective():

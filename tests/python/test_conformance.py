@@ -102,6 +102,10 @@ def test_a_scalar_is_stored_in_a_narrower_type_only_if_it_keeps_its_value(optimi
         einfold.einsum("i->", [1.5, 1.0], out=out, optimize=optimize)
     assert out == 3
     assert einfold.einsum("i->", [1.5, 1.0], out=out, optimize=optimize, casting="unsafe") == 2
+    planned = einfold.plan("i->", (2,), optimize=optimize)
+    assert planned(np.array([2.5, 2.5]), out=out) == out == 5
+    with pytest.raises(TypeError, match="rule 'safe'"):
+        planned(np.array([2.5, 1.0]), out=out)
 
 
 def test_an_output_is_refused_exactly_if_it_overlaps_itself(rng):
