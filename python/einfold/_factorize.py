@@ -77,9 +77,9 @@ def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
     if name in ("eigh", "eigvalsh"):
         fields["upper"] = _by_triangle(keywords.pop("UPLO", "L"))
         if (subset := keywords.pop("subset_by_index", None)) is not None:
+            if not hasattr(subset, "__len__") or len(subset) != 2:
+                raise ValueError(f"subset_by_index is {shown(subset)}, but must be (first, last).")
             fields["subset"] = tuple(extents_of(subset))
-            if len(subset) != 2:
-                raise ValueError(f"subset_by_index is {subset}, but must be (first, last).")
     elif name == "cholesky":
         fields["upper"] = bool(take("upper", False))
     elif name == "svd":

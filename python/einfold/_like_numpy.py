@@ -1,8 +1,22 @@
-"""NumPy's habits in linalg, for NumPy's arrays: subclasses and raw QR."""
+"""NumPy's habits in linalg, for NumPy's arrays: subclasses, `hermitian` and raw QR."""
 
 from typing import Any
 
 import numpy as np
+
+from einfold._log import warn
+
+
+def check_hermitian(a: Any) -> None:
+    """NumPy reads only the lower triangle. The last row shows whether the upper was left out."""
+    is_square = isinstance(a, np.ndarray) and a.ndim > 1 and a.shape[-1] == a.shape[-2] > 0
+    if is_square and not np.allclose(
+        a[..., -1, :], np.swapaxes(a, -1, -2)[..., -1, :].conj(), 1e-3
+    ):
+        warn(
+            "hermitian=True, but the matrix is not Hermitian, and both of its triangles are read. "
+            "To read only the lower one, use einfold.numpy.linalg."
+        )
 
 
 def in_subclass(name: str, results: list[Any], like: Any) -> list[Any]:

@@ -173,12 +173,26 @@ def output_store(source: Any) -> Store:
 
 def apart_from(operand: Any, out: Any) -> Any:
     """The operand, or a copy if it shares memory with `out` in a way that the core cannot see."""
+    if isinstance(operand, Store) and isinstance(out, Store) and _sources(operand) & _sources(out):
+        operand.identity = out.identity  # so that the core sees it
     if isinstance(operand, Store) == isinstance(out, Store):
         return operand
     store, array = (operand, out) if isinstance(operand, Store) else (out, operand)
     if not (isinstance(array, np.ndarray) and np.may_share_memory(store.memory, array)):
         return operand
     return (store.read([0] * len(store.shape), store.shape) if store is operand else array).copy()
+
+
+def _sources(store: Store) -> set[str]:
+    """Its identity, and for a virtual dataset of HDF5 those of the datasets that it shows."""
+    found = {store.identity}
+    dataset: Any = store.source
+    if "h5py" in packages_of(dataset) and getattr(dataset, "is_virtual", False):
+        own = dataset.file.filename
+        for _, file, name, _ in dataset.virtual_sources():
+            path = own if file == "." else os.path.join(os.path.dirname(own), file)
+            found.add(f"{os.path.realpath(path)}:/{name.lstrip('/')}")
+    return found
 
 
 def _owner_of(array: Array) -> Array:

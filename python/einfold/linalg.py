@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from einfold._errors import shown
 from einfold._factorize import DryRun, estimate, factorize
-from einfold._like_numpy import reflectors
+from einfold._like_numpy import check_hermitian, reflectors
 from einfold._paths import shape_of
 
 __all__ = [
@@ -105,6 +105,8 @@ def svd(
     **options: Any,
 ) -> Any:
     """U, S and Vh with a = U diag(S) Vh, and S descending. `hermitian` changes nothing."""
+    if hermitian:
+        check_hermitian(a)
     finish = SVDResult if compute_uv else _only
     return factorize(
         "svd", [a], out, finish, full_matrices=full_matrices, compute_uv=compute_uv, **options
@@ -176,6 +178,8 @@ def pinv(
     """The pseudoinverse. `rcond`, or `rtol`, is as in `lstsq`. `hermitian` changes nothing."""
     if rcond is not None and rtol is not None:
         raise ValueError("`rtol` and `rcond` can't be both set. They are the same thing.")
+    if hermitian:
+        check_hermitian(a)
     return factorize("pinv", [a], out, _only, rcond=rtol if rcond is None else rcond, **options)
 
 

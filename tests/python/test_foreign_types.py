@@ -115,7 +115,8 @@ def test_missing_values_are_refused_where_their_library_passes_over_them():
     pandas = pytest.importorskip("pandas")
     values = [1.0, None, 3.0]
     series = pandas.Series(values)
-    for x in (series, series.to_frame(), series.astype("Int64"), in_xarray(series.to_numpy())):
+    nullable = series.astype("Int64")
+    for x in (series, series.to_frame(), nullable, nullable.array, in_xarray(series.to_numpy())):
         for function in (enp.mean, enp.sum, enp.max, enp.std, enp.cumsum, enp.argmax):
             with pytest.raises(ValueError, match="missing values"):
                 function(x)

@@ -19,6 +19,7 @@ A = np.eye(30)
     [
         (lambda: linalg.eigh(A, A), "eigh takes one matrix"),
         (lambda: enp.linalg.eigvalsh(A, enp.asarray(A)), "eigh takes one matrix"),
+        (lambda: linalg.eigh(A, subset_by_index=3), r"subset_by_index is 3, but must be \(first"),
         (lambda: linalg.qr(A, A), r"mode is an array of shape \(30, 30\)"),
         (lambda: linalg.svd(A, A), "full_matrices is an array"),
         (lambda: linalg.pinv(A, A), "rcond is an array"),
@@ -77,3 +78,12 @@ def test_a_sharded_jax_array_is_named():
     """
     variables = environment(XLA_FLAGS="--xla_force_host_platform_device_count=2")
     subprocess.run([sys.executable, "-c", script], env=variables, check=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("function", [linalg.svd, linalg.pinv])
+def test_a_triangle_that_is_called_hermitian_gets_a_warning(function):
+    whole = np.array([[2, 1j], [-1j, 2]])
+    function(whole, hermitian=True)
+    with pytest.warns(RuntimeWarning, match="both of its triangles are read"):
+        function(np.tril(whole), hermitian=True)

@@ -244,6 +244,19 @@ def test_a_handle_and_a_path_are_known_to_overlap(rng, tmp_path, monkeypatch):
         assert_same(file["x"][...], a.T)
 
 
+def test_a_virtual_dataset_is_known_to_overlap_its_source(rng, tmp_path):
+    h5py = pytest.importorskip("h5py")
+    a = integers(rng, (240, 240))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = a
+        layout = h5py.VirtualLayout(a.shape, a.dtype)
+        layout[:] = h5py.VirtualSource(file["x"])
+        shown = file.create_virtual_dataset("shown", layout)
+        for operand, out, expected in [(shown, file["x"], a.T), (file["x"], shown, a)]:
+            einfold.einsum("ij->ji", operand, out=out, **SMALL)
+            assert_same(file["x"][...], expected)
+
+
 class ArrayLike(Boxes):
     """The release took such objects through numpy.asarray."""
 

@@ -50,7 +50,8 @@ def _check_aligned(name: str, operands: Iterable[Any]) -> None:
 
 
 def _lacks_values(source: Any) -> bool:
-    return hasattr(source, "isnull") and bool(np.asarray(source.isnull().any()).any())
+    find = getattr(source, "isnull", None) or getattr(source, "isna", None)  # pandas.array's
+    return find is not None and bool(np.asarray(find().any()).any())
 
 
 def check_arguments(name: str, arguments: Iterable[Any]) -> None:
