@@ -1,31 +1,14 @@
 #include "runtime/box.h"
 
 #include <cstring>
-#include <numeric>
 
 #include "base/errors.h"
 #include "runtime/tensors.h"
 
 namespace einfold {
 
-Index Box::volume() const {
-  return empty() ? 0 : std::reduce(extents.begin(), extents.end(), Index{1}, std::multiplies{});
-}
-
-bool Box::contains(const Box& inner) const { return inner.empty() || intersect(inner) == inner; }
-
-Box Box::intersect(const Box& other) const {
-  Box common = *this;
-  for (size_t axis = 0; axis < extents.size(); ++axis) {
-    common.origin[axis] = std::max(origin[axis], other.origin[axis]);
-    const Index end =
-        std::min(origin[axis] + extents[axis], other.origin[axis] + other.extents[axis]);
-    common.extents[axis] = std::max<Index>(end - common.origin[axis], 0);
-  }
-  return common;
-}
-
-std::string Box::text() const {
+template <class Indices>
+std::string BasicBox<Indices>::text() const {
   std::vector<std::string> ranges;
   ranges.reserve(extents.size());
   for (size_t axis = 0; axis < extents.size(); ++axis) {
@@ -126,30 +109,30 @@ std::vector<Box> gather_blocks(Group& group, const Shape& shape, const Box& own,
   return blocks;
 }
 
-TensorView TensorView::dense(const Box& box, const Storage& storage, DType dtype) {
+template <class Indices>
+BasicTensorView<Indices> BasicTensorView<Indices>::dense(const Box& box, const Storage& storage,
+                                                         DType dtype) {
   return {box, storage, dtype, c_order_strides(box.extents)};
 }
 
-TensorView TensorView::of(const Tensor& tensor, const Storage& storage) {
+template <class Indices>
+BasicTensorView<Indices> BasicTensorView<Indices>::of(const Tensor& tensor,
+                                                      const Storage& storage) {
   TensorView view{tensor.is_block() ? Box{tensor.origin, tensor.shape} : Box::whole(tensor.shape),
                   storage, tensor.dtype, strides_of(tensor)};
   view.storage.device = location_of(tensor);  // also in a dry run, which has no storage
   return view;
 }
 
-TensorView TensorView::window(const Box& inner) const {
-  TensorView part = *this;
-  part.box = inner;
-  if (inner.empty()) return part;
-  Index offset = 0;
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    offset += (inner.origin[axis] - box.origin[axis]) * strides[axis] * size_of(dtype);
-  }
-  part.storage = storage.advanced(offset);
+template <class Indices>
+BasicTensorView<Indices> BasicTensorView<Indices>::window(const BasicBox<Indices>& inner) const {
+  BasicTensorView part = *this;
+  part.narrow(inner);
   return part;
 }
 
-bool TensorView::is_dense() const {
+template <class Indices>
+bool BasicTensorView<Indices>::is_dense() const {
   Index dense = 1;
   for (int axis = count_of(strides) - 1; axis >= 0; --axis) {
     if (box.extents[axis] > 1 && strides[axis] != dense) return false;
@@ -157,5 +140,8 @@ bool TensorView::is_dense() const {
   }
   return true;
 }
+
+template struct BasicBox<Shape>;
+template struct BasicTensorView<Shape>;
 
 }  // namespace einfold
