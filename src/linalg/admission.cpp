@@ -13,17 +13,17 @@ bool checks_while_loading(Session& session, DType dtype, std::initializer_list<M
   return has_gpu_solver(worker) && session.worker_count() == 1 &&
          std::ranges::all_of(operands, [&](const Matrix& each) {
            return each.empty() ||
-                  (worker.holds(each) && each.dtype == dtype && each.rows <= most_order);
+                  (worker.holds(each) && each.dtype == dtype && each.rows() <= most_order);
          });
 }
 
 Admission::Admission(Worker& worker, const Input& a)
     : worker_(worker),
       a_(a),
-      marks_(worker.allocate(DType::int32, a.matrix.members, a.is_screened ? 1 : 2)) {}
+      marks_(worker.allocate(DType::int32, a.matrix.members(), a.is_screened ? 1 : 2)) {}
 
 Matrix Admission::flaws() const {
-  return a_.is_screened ? Matrix{} : marks_.column_range(1).reshaped(1, 1, marks_.rows);
+  return a_.is_screened ? Matrix{} : marks_.column_range(1).reshaped(1, 1, marks_.rows());
 }
 
 void Admission::load(const Matrix& target, Part part) const {
@@ -40,7 +40,7 @@ void Admission::load_permuted(const Matrix& b, const Matrix& pivots, const Matri
 void Admission::finish(const Matrix& status) const {
   if (a_.is_screened) return worker_.finish(info(), status);
   std::vector<std::int32_t> codes = worker_.fetch<std::int32_t>(marks_, DType::int32);
-  const auto flaws = std::span(codes).subspan(marks_.rows);
+  const auto flaws = std::span(codes).subspan(marks_.rows());
   std::ranges::transform(flaws, codes, codes.begin(), [](std::int32_t flaw, std::int32_t code) {
     return flaw != 0 ? flaw : code;
   });

@@ -17,7 +17,7 @@ class Admission {
   Admission(Worker& worker, const Input& a);
 
   // Where the routine is to leave its status.
-  Matrix info() const { return marks_.reshaped(1, 1, marks_.rows); }
+  Matrix info() const { return marks_.reshaped(1, 1, marks_.rows()); }
 
   // Copies `part` of a into `target`. The other elements may be copied too.
   void load(const Matrix& target, Part part = Part::full) const;

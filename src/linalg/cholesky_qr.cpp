@@ -18,18 +18,16 @@ constexpr Index gram_block = 256;
 
 // The upper part of a^H a. On a GPU the rows of a tall matrix are summed in groups, side by side.
 void form_gram(Worker& worker, const Matrix& a, const Matrix& gram) {
-  const Index n = a.columns;
+  const Index n = a.columns();
   const Index width = std::min(n, gram_block);
-  const Index groups = std::min({a.rows / least_depth, 4 * filling_results / (n * width),
+  const Index groups = std::min({a.rows() / least_depth, 4 * filling_results / (n * width),
                                  worker.available() / size_of(a.dtype) / (8 * n * width)});
-  if (worker.is_cpu() || a.members > 1 || groups < 2 || !a.is_column_major()) {
+  if (worker.is_cpu() || a.members() > 1 || groups < 2 || !a.is_column_major()) {
     return herk(worker, 1, a.h(), 0, gram, Part::upper);
   }
   const Scope scope(worker);
-  const Index depth = round_down(a.rows / groups, 16);
-  Matrix grouped = a.row_range(0, depth);
-  grouped.members = groups;
-  grouped.member_stride = depth;
+  const Index depth = round_down(a.rows() / groups, 16);
+  const Matrix grouped = a.row_range(0, depth).batched(groups, depth);
   const Matrix rest = a.row_range(groups * depth);
   const Matrix partial = worker.allocate(a.dtype, n * width, groups);
   const Matrix sum = worker.allocate(a.dtype, n * width);
@@ -37,12 +35,12 @@ void form_gram(Worker& worker, const Matrix& a, const Matrix& gram) {
   fill(worker, ones, 1);
   for (Index j = 0; j < n; j += width) {
     const Matrix block = gram.block(0, j, j + width, width);
-    gemm(worker, 1, grouped.column_range(0, block.rows).h(), grouped.column_range(j, width), 0,
-         partial.reshaped(block.rows, block.columns, groups));
+    gemm(worker, 1, grouped.column_range(0, block.rows()).h(), grouped.column_range(j, width), 0,
+         partial.reshaped(block.rows(), block.columns(), groups));
     gemm(worker, 1, partial.reshaped(block.elements(), groups), ones, 0,
          sum.reshaped(block.elements(), 1));
-    worker.copy(sum.reshaped(block.rows, block.columns), block);
-    gemm(worker, 1, rest.column_range(0, block.rows).h(), rest.column_range(j, width), 1, block);
+    worker.copy(sum.reshaped(block.rows(), block.columns()), block);
+    gemm(worker, 1, rest.column_range(0, block.rows()).h(), rest.column_range(j, width), 1, block);
   }
 }
 
@@ -51,7 +49,7 @@ void form_gram(Worker& worker, const Matrix& a, const Matrix& gram) {
 std::vector<double> loss_of_orthogonality(Worker& worker, const Matrix& q, const Matrix& gram) {
   const Scope scope(worker);
   form_gram(worker, q, gram);
-  const Matrix sizes = worker.allocate(DType::float64, 2, 1, q.members);
+  const Matrix sizes = worker.allocate(DType::float64, 2, 1, q.members());
   const Matrix excess = copy_of(worker, gram.diagonal(), gram.dtype);
   add(worker, -1, {}, 1, excess);
   fill(worker, sizes, 0);
@@ -63,7 +61,7 @@ std::vector<double> loss_of_orthogonality(Worker& worker, const Matrix& q, const
 }
 
 bool cholesky_qr(Worker& worker, const Matrix& work, const Matrix& r) {
-  const Index n = work.columns;
+  const Index n = work.columns();
   const Matrix info = worker.allocate(DType::int32, 1);
   // R^H R = G, and Q = A R^-1
   const auto divide_by_factor = [&](const Matrix& gram) {

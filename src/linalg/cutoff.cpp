@@ -24,22 +24,30 @@ std::vector<double> noise_squares(Worker& worker, const Matrix& vectors,
   std::vector<double> squares(values.size());
   if (tolerance.of_columns == 0 || vectors.empty()) return squares;
   Session& session = worker.session();
-  const Index count = vectors.rows;
-  const Index width = std::min(ceil_div(fetched_elements, count), vectors.columns);
-  const Index members = ceil_div(fetched_elements, count * vectors.columns);
-  std::vector<Scalar> fetched(count * width * std::min(members, vectors.members));
-  for (Index first = 0; first < vectors.members; first += members) {
+  if (vectors.is_sharded()) {  // the squares for the ranks' columns add up
+    const Scope scope(session);
+    Team& team = session.team_of(vectors);
+    const Matrix share = own(team.by_rows(vectors.t(), vectors.dtype)).t();
+    squares = noise_squares(worker, share, values, tolerance);
+    team.sum(squares);
+    return squares;
+  }
+  const Index count = vectors.rows();
+  const Index width = std::min(ceil_div(fetched_elements, count), vectors.columns());
+  const Index members = ceil_div(fetched_elements, count * vectors.columns());
+  std::vector<Scalar> fetched(count * width * std::min(members, vectors.members()));
+  for (Index first = 0; first < vectors.members(); first += members) {
     const Matrix some = vectors.member_range(first, members);
     bool is_in_doubt = session.dry();  // |D v| is at most the largest value
-    for (Index at = first * count; at < (first + some.members) * count; at += count) {
+    for (Index at = first * count; at < (first + some.members()) * count; at += count) {
       is_in_doubt |= values[at + count - 1] <= tolerance.of_columns * values[at];
     }
-    session.repeat(is_in_doubt ? ceil_div(some.columns, width) : 0, [&](Index step) {
+    session.repeat(is_in_doubt ? ceil_div(some.columns(), width) : 0, [&](Index step) {
       const Matrix piece = some.column_range(step * width, width);
-      worker.fetch(piece, host_matrix(fetched.data(), DType::complex128, count, piece.columns,
-                                      piece.members));
-      for (Index j = 0; j < piece.columns * piece.members && !session.dry(); ++j) {
-        const Index at = (first + (j / piece.columns)) * count;
+      worker.fetch(piece, host_matrix(fetched.data(), DType::complex128, count, piece.columns(),
+                                      piece.members()));
+      for (Index j = 0; j < piece.columns() * piece.members() && !session.dry(); ++j) {
+        const Index at = (first + (j / piece.columns())) * count;
         add_noise(std::span(fetched).subspan(j * count, count), &values[at], &squares[at]);
       }
     });

@@ -22,7 +22,6 @@ struct Tolerance {
 };
 
 // The squares of |D v| for the descending `values` of each member. `vectors` has each v as a row.
-// If it has only some of the columns, the results for all of its parts add up to the whole.
 std::vector<double> noise_squares(Worker& worker, const Matrix& vectors,
                                   std::span<const double> values, const Tolerance& tolerance);
 

@@ -3,6 +3,9 @@
 // `status` is one int32 for each member, which starts at 0 and becomes the pivot that failed,
 // counted from 1, or any other number if an iteration did not converge. The other results of such a
 // member mean nothing.
+//
+// If `a` is sharded, it is one matrix that is not empty, and all ranks factor it together. Other
+// matrices, such as `status`, are then sharded too, or the same on every rank.
 #pragma once
 
 #include "linalg/cutoff.h"

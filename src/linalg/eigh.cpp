@@ -10,28 +10,29 @@ namespace {
 void eigh_in_core(Worker& worker, const Input& a, Index first, const Matrix& w, const Matrix& v,
                   const Matrix& status) {
   worker.session().note("divide and conquer");
-  const Index n = a.matrix.rows;
+  const Index n = a.matrix.rows();
   const Matrix work =
-      v.columns == n ? room_for(worker, v) : worker.allocate(v.dtype, n, n, w.members);
-  const Matrix values = worker.allocate(w.dtype, n, 1, w.members);
-  const Matrix info = worker.allocate(DType::int32, 1, 1, w.members);
+      v.columns() == n ? room_for(worker, v) : worker.allocate(v.dtype, n, n, w.members());
+  const Matrix values = worker.allocate(w.dtype, n, 1, w.members());
+  const Matrix info = worker.allocate(DType::int32, 1, 1, w.members());
   a.load(worker, work);
   // LAPACK ignores the upper triangle, but cuSOLVER does not.
   if (!worker.is_cpu()) mirror_lower(worker, work);
   heevd(worker, work, values, !v.empty(), info);
   a.restore(worker, values);
-  worker.copy(values.row_range(first, w.rows), w);
-  if (!v.empty()) worker.copy(work.column_range(first, v.columns), v);
+  worker.copy(values.row_range(first, w.rows()), w);
+  if (!v.empty()) worker.copy(work.column_range(first, v.columns()), v);
   worker.finish(info, status);
 }
 
 void eigh_in_two_stages(Session& session, const Input& a, Index first, const Matrix& w,
                         const Matrix& v) {
   const auto load = [&](Worker& worker, Index at, const Matrix& block) {
-    a.with(a.matrix.block(at, at, block.rows, block.columns)).load(worker, block);
+    a.with(a.matrix.block(at, at, block.rows(), block.columns())).load(worker, block);
   };
-  std::vector<double> values =
-      two_stage_eigh(session, {a.matrix.rows, v.dtype, a.matrix.storage.device, load}, first, v);
+  const Hermitian hermitian{a.matrix.rows(), v.dtype, a.matrix.storage.device, load,
+                            &session.team_of(a.matrix)};
+  std::vector<double> values = two_stage_eigh(session, hermitian, first, v);
   for (double& value : values) value /= a.factor();
   session.worker().send(values.data() + first, DType::float64, w);
 }
@@ -47,8 +48,8 @@ void eigh(Session& session, const Input& a, Index first, const Matrix& w, const 
     eigh_in_two_stages(session, a.of(one), first, one(w), one(v));
   };
   // With several members and devices, the vendor's routine is preferred: one member per device.
-  const bool is_serial = w.members == 1 || session.worker_count() == 1;
-  if (is_serial && two_stage_wins(session.machine(), v.dtype, a.matrix.rows)) {
+  const bool is_serial = w.members() == 1 || session.worker_count() == 1;
+  if (is_serial && two_stage_wins(session.machine(), v.dtype, a.matrix.rows())) {
     return one_by_one(session, a, two_stage);
   }
   in_core_or_streamed(session, a, in_core, two_stage);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "linalg/routines.h"
+#include "linalg/tiles.h"
 
 namespace einfold::linalg {
 namespace {
@@ -11,12 +12,6 @@ namespace {
 // On the CPU a thread's share of a chunk stays in its cache from one routine to the next.
 constexpr Index chunk_bytes_per_thread = 256 * KiB;
 constexpr Index gpu_chunk_bytes = 512 * MiB;
-
-// On an H100, a panel of 512 columns reaches 90% of the best rate. With panels narrower than
-// least_panel, or more than most_panels, a run would seem to hang, so such a budget is refused.
-constexpr Index best_panel = 512;
-constexpr Index least_panel = 2;
-constexpr Index most_panels = 256;
 
 }  // namespace
 
@@ -29,12 +24,13 @@ Input Input::with_result(const Matrix& restored) const {
 Input Input::of(const Chunk& chunk) const {
   Input some = *this;
   some.matrix = chunk(matrix);
-  if (!factors.empty()) some.factors = factors.subspan(chunk.first, some.matrix.members);
+  if (!factors.empty()) some.factors = factors.subspan(chunk.first, some.matrix.members());
   return some;
 }
 
 void Input::load(Worker& worker, const Matrix& target) const {
   worker.copy(matrix, target);
+  if (target.is_sharded()) return scale_home(worker.session(), target, factor());
   for (Index member = 0; member < std::ssize(factors); ++member) {
     if (std::isnan(factors[member])) {
       set_identity(worker, target.member_range(member));
@@ -45,7 +41,7 @@ void Input::load(Worker& worker, const Matrix& target) const {
 }
 
 Matrix Input::loaded(Worker& worker, DType dtype) const {
-  const Matrix copy = worker.allocate(dtype, matrix.rows, matrix.columns, matrix.members);
+  const Matrix copy = worker.allocate(dtype, matrix.rows(), matrix.columns(), matrix.members());
   load(worker, copy);
   return copy;
 }
@@ -66,17 +62,18 @@ double factor_for(double largest, DType dtype) {
 }
 
 bool in_chunks(Session& session, const Matrix& batch, const InCore& body) {
+  if (batch.is_sharded()) return false;
   const Machine& machine = session.machine();
-  const Index member_bytes = std::max<Index>(batch.bytes() / batch.members, 1);
+  const Index member_bytes = std::max<Index>(batch.bytes() / batch.members(), 1);
   const Index wanted = machine.is_cpu()
                            ? machine.threads * ceil_div(chunk_bytes_per_thread, member_bytes)
                            : ceil_div(gpu_chunk_bytes, member_bytes);
-  Index count = std::min(wanted, ceil_div(batch.members, session.worker_count()));
+  Index count = std::min(wanted, ceil_div(batch.members(), session.worker_count()));
   while (!session.fits([&] { body(session.worker(), {0, count}); })) {
     if (count == 1) return false;
     count = ceil_div(count, 2);
   }
-  session.repeat(ceil_div(batch.members, count), [&](Index number) {
+  session.repeat(ceil_div(batch.members(), count), [&](Index number) {
     const Scope scope(session);
     body(session.worker(number), {number * count, count});
   });
@@ -86,7 +83,7 @@ bool in_chunks(Session& session, const Matrix& batch, const InCore& body) {
 void one_by_one(Session& session, const Input& batch,
                 const std::function<void(const Chunk&)>& body) {
   session.repeat(
-      batch.matrix.members,
+      batch.matrix.members(),
       [&](Index member) {
         const Scope scope(session);
         if (!std::isnan(batch.factor(member))) body({member, 1});
@@ -97,32 +94,6 @@ void one_by_one(Session& session, const Input& batch,
 void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_core,
                          const std::function<void(const Chunk&)>& streamed) {
   if (!in_chunks(session, batch.matrix, in_core)) one_by_one(session, batch, streamed);
-}
-
-SlabWidths choose_slab_widths(Session& session, Dense routine, DType dtype, Index rows,
-                              Index columns) {
-  const Worker& worker = session.worker();
-  // 2% of the memory is left for vectors and for alignment.
-  const Index room = (worker.available() - (4 * Stack::alignment)) / size_of(dtype) / 50 * 49;
-  const Index panels = worker.is_cpu() ? 3 : 2;  // the CPU reserves a panel for later homes
-  const Index products = routine == Dense::geqrf ? 2 : 0;
-  const auto slab_beside = [&](Index width) {
-    return (room - (width * ((panels * rows) + (4 * width)))) / (rows + (products * width) + 2);
-  };
-  const Index least = std::max(least_panel, std::min(rows, columns) / most_panels);
-  Index panel = std::clamp<Index>(rows, 1, best_panel);
-  while (panel > least && slab_beside(panel) < std::min(4 * panel, columns)) panel /= 2;
-  const Index share = round_up(ceil_div(columns, session.worker_count()), panel);
-  Index slab = std::clamp(round_down(slab_beside(panel), panel), panel, std::max(share, panel));
-  const auto leaves_workspace = [&] {
-    const Index workspace = worker.workspace_bytes(routine, dtype, rows, slab) / size_of(dtype);
-    return workspace + (rows * (slab + ((panels - 2) * panel))) + slab <= room;
-  };
-  while (routine != Dense::potrf && slab > least && !leaves_workspace()) {
-    if (slab == panel) panel /= 2;
-    slab = std::max(round_down(slab * 7 / 8, panel), panel);
-  }
-  return {panel, slab};
 }
 
 }  // namespace einfold::linalg

@@ -61,7 +61,7 @@ double factor_for(double largest, DType dtype);
 using InCore = std::function<void(Worker&, const Chunk&)>;
 
 // Runs `body` on chunks of the batch, round-robin over the workers. Does nothing and returns false
-// if not even one member fits a worker.
+// if not even one member fits a worker, or if the matrix is sharded.
 bool in_chunks(Session& session, const Matrix& batch, const InCore& body);
 
 // Runs `body` on each member that is finite.
@@ -71,15 +71,5 @@ void one_by_one(Session& session, const Input& batch,
 // Runs `in_core` on chunks if a member fits a worker, and otherwise `streamed` on each member.
 void in_core_or_streamed(Session& session, const Input& batch, const InCore& in_core,
                          const std::function<void(const Chunk&)>& streamed);
-
-// The columns of the panels that stream past a slab, and of the slab itself.
-struct SlabWidths {
-  Index panel, slab;
-};
-
-// Chooses widths so that a worker can hold a slab of `rows` by at most `columns`, plus either two
-// panels and their products with the slab, or the workspace of `routine` on the slab.
-SlabWidths choose_slab_widths(Session& session, Dense routine, DType dtype, Index rows,
-                              Index columns);
 
 }  // namespace einfold::linalg

@@ -18,26 +18,26 @@ struct ScaledSvd {
             const Matrix& status) {
     a.keeps_noise = tolerance.of_largest <= epsilon_of(dtype) / 2;
     a.stays_scaled = true;
-    const Index members = a.matrix.members;
-    const Index k = std::min(a.matrix.rows, a.matrix.columns);
-    u = residence.allocate(dtype, a.matrix.rows, k, members);
-    vh = residence.allocate(dtype, k, a.matrix.columns, members);
+    const Index members = a.matrix.members();
+    const Index k = std::min(a.matrix.rows(), a.matrix.columns());
+    u = residence.allocate(dtype, a.matrix.rows(), k, members);
+    vh = residence.allocate(dtype, k, a.matrix.columns(), members);
     const Matrix s = residence.near().allocate(real_type_of(dtype), k, 1, members);
     if (residence.only != nullptr) {
       svd_in_core(*residence.only, a, {dtype, u, s, vh, status});
     } else {
-      svd(residence.session, a, {dtype, u, s, vh, status});
+      svd(residence.session(), a, {dtype, u, s, vh, status});
     }
     values = residence.near().fetch<double>(s, DType::float64);
   }
 
   Cutoff cut(const Residence& residence, const Tolerance& tolerance) const {
-    const Matrix square = u.rows < vh.columns ? u.t() : vh;
-    Cutoff cutoff(values, vh.rows, vh.members, tolerance,
+    const Matrix square = u.rows() < vh.columns() ? u.t() : vh;
+    Cutoff cutoff(values, vh.rows(), vh.members(), tolerance,
                   noise_squares(residence.near(), square, values, tolerance));
     if (tolerance.arithmetic == DType::float32) {
-      residence.session.note("single precision");
-      if (!residence.session.dry() && std::ranges::count(cutoff.kept, 0) > 0) {
+      residence.session().note("single precision");
+      if (!residence.session().dry() && std::ranges::count(cutoff.kept, 0) > 0) {
         warn(
             "the budgets hold only single precision, which may have dropped singular values that "
             "the matrix has. Use a budget twice as large.");
@@ -52,7 +52,7 @@ struct ScaledSvd {
 
 // Multiplies each member of `home` by over.factor() / under.factor().
 void rescale(Session& session, const Matrix& home, const Input& over, const Input& under) {
-  for (Index member = 0; member < (session.dry() ? 1 : home.members); ++member) {
+  for (Index member = 0; member < (session.dry() ? 1 : home.members()); ++member) {
     if (over.factor(member) == under.factor(member) && !session.dry()) continue;
     for (const double step : split_ratio(over.factor(member), under.factor(member))) {
       scale_home(session, home.member_range(member), step);
@@ -63,8 +63,9 @@ void rescale(Session& session, const Matrix& home, const Input& over, const Inpu
 void at_best_site(Session& session, const Input& a,
                   const std::function<void(const Residence&, const Chunk&)>& body) {
   in_core_or_streamed(
-      session, a, [&](Worker& worker, const Chunk& chunk) { body({session, &worker}, chunk); },
-      [&](const Chunk& one) { body({session, nullptr}, one); });
+      session, a,
+      [&](Worker& worker, const Chunk& chunk) { body({session.alone(), &worker}, chunk); },
+      [&](const Chunk& one) { body({session.team_of(a.matrix), nullptr}, one); });
 }
 
 }  // namespace
@@ -73,16 +74,15 @@ void at_best_site(Session& session, const Input& a,
 void lstsq(Session& session, const Input& a, const Input& b, const Tolerance& tolerance,
            const LstsqResults& results) {
   const DType dtype = tolerance.work_type(results.x.dtype);
-  const Index rows = b.matrix.rows;
-  const Index columns = b.matrix.columns;
+  const Index columns = b.matrix.columns();
   at_best_site(session, a, [&](const Residence& residence, const Chunk& chunk) {
     const Input own_a = a.of(chunk);
     const Input own_b = b.of(chunk);
     ScaledSvd svd(residence, own_a, dtype, tolerance, chunk(results.status));
-    const Index members = own_a.matrix.members;
-    const Index k = svd.u.columns;
+    const Index members = own_a.matrix.members();
+    const Index k = svd.u.columns();
     const Cutoff cutoff = svd.cut(residence, tolerance);
-    const Matrix left = residence.allocate(dtype, rows, columns, members);
+    const Matrix left = residence.allocate(dtype, b.matrix.rows(), columns, members);
     const Matrix projected = residence.allocate(dtype, k, columns, members);
     residence.near().copy(own_b.matrix, left);
     rescale(session, left, own_b, left);
@@ -93,11 +93,15 @@ void lstsq(Session& session, const Input& a, const Input& b, const Tolerance& to
     rescale(session, projected, own_a, own_b);
     residence.product(1, svd.vh.h(), projected, 0, chunk(results.x));
 
-    std::vector<double> squares;
-    for (const Sizes& sizes : sizes_of(session, left.reshaped(rows, 1, columns * members), dtype)) {
-      const double factor = own_b.factor(std::ssize(squares) / columns);
-      squares.push_back(sizes.squares / factor / factor);
+    std::vector<double> squares(columns * members);
+    for (const Matrix& patch : patches_of(left)) {
+      const Matrix apart = patch.reshaped(patch.rows(), 1, patch.columns() * members);
+      for (Index j = patch.column(); const Sizes& sizes : sizes_of(session, apart, dtype)) {
+        const double factor = own_b.factor(j / columns);
+        squares[j++] = sizes.squares / factor / factor;
+      }
     }
+    residence.team.sum(squares);
     for (Index i = 0; i < std::ssize(svd.values); ++i) svd.values[i] /= own_a.factor(i / k);
     residence.near().send(squares.data(), DType::float64, chunk(results.residuals));
     residence.near().send(cutoff.ranks.data(), DType::int64, chunk(results.rank));

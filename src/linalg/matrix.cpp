@@ -7,37 +7,43 @@
 namespace einfold::linalg {
 
 bool Matrix::is_column_major() const {
-  return (rows <= 1 || row_stride == 1) && (columns <= 1 || column_stride >= rows);
+  return (rows() <= 1 || row_stride() == 1) && (columns() <= 1 || column_stride() >= rows());
 }
 
 bool Matrix::is_same_view(const Matrix& other) const {
   const auto identity = [](const Matrix& m) {
-    return std::tie(m.owner, m.storage.memory, m.storage.device, m.offset, m.dtype, m.rows,
-                    m.columns, m.row_stride, m.column_stride, m.members, m.conjugated);
+    return std::tie(m.storage.memory, m.storage.file_offset, m.storage.file, m.storage.device,
+                    m.shards, m.dtype, m.box.extents, m.strides[0], m.strides[1], m.conjugated);
   };
   return identity(*this) == identity(other);
 }
 
-Matrix Matrix::block(Index row, Index column, Index row_count, Index column_count) const {
+Matrix Matrix::at(Index top, Index left) const {
   Matrix view = *this;
-  view.rows = std::max<Index>(std::min(row_count, rows - row), 0);
-  view.columns = std::max<Index>(std::min(column_count, columns - column), 0);
-  if (!view.empty())
-    view.offset += ((row * row_stride) + (column * column_stride)) * size_of(dtype);
+  view.box.origin = {top, left, 0};
+  return view;
+}
+
+Matrix Matrix::block(Index top, Index left, Index row_count, Index column_count) const {
+  Matrix view = *this;
+  view.narrow({{row() + top, column() + left, box.origin[2]},
+               {std::max<Index>(std::min(row_count, rows() - top), 0),
+                std::max<Index>(std::min(column_count, columns() - left), 0), members()}});
   return view;
 }
 
 Matrix Matrix::member_range(Index first, Index count) const {
   Matrix view = *this;
-  view.members = std::min(count, members - first);
-  view.offset += first * member_stride * size_of(dtype);
+  view.narrow({{row(), column(), box.origin[2] + first},
+               {rows(), columns(), std::min(count, members() - first)}});
   return view;
 }
 
 Matrix Matrix::t() const {
   Matrix view = *this;
-  std::swap(view.rows, view.columns);
-  std::swap(view.row_stride, view.column_stride);
+  for (auto* indices : {&view.box.origin, &view.box.extents, &view.strides}) {
+    std::swap((*indices)[0], (*indices)[1]);
+  }
   return view;
 }
 
@@ -48,54 +54,43 @@ Matrix Matrix::conj() const {
 }
 
 Matrix Matrix::diagonal() const {
-  Matrix view = block(0, 0, std::min(rows, columns), 1);
-  view.row_stride = row_stride + column_stride;
+  Matrix view = block(0, 0, std::min(rows(), columns()), 1);
+  view.strides[0] += column_stride();
   return view;
 }
 
 Matrix Matrix::repeated(Index count) const {
   Matrix view = *this;
-  view.columns = count;
-  view.column_stride = 0;
+  view.box.extents[1] = count;
+  view.strides[1] = 0;
   return view;
 }
 
-Matrix Matrix::reshaped(Index row_count, Index column_count, Index member_count) const {
-  return {storage,   offset,       dtype,
-          row_count, column_count, 1,
-          row_count, member_count, row_count * column_count,
-          false,     owner};
-}
-
-std::byte* Matrix::address() const {
-  return storage.memory == nullptr ? nullptr : storage.memory + offset;
+Matrix Matrix::batched(Index count, Index stride) const {
+  Matrix view = *this;
+  view.box.extents[2] = count;
+  view.strides[2] = stride;
+  return view;
 }
 
 DenseOperand Matrix::operand() const {
-  return {address(), rows, columns, row_stride, column_stride, member_stride, dtype, conjugated};
+  return {storage.memory, rows(), columns(), strides[0], strides[1], strides[2], dtype, conjugated};
 }
 
 Footprint Matrix::footprint(bool is_written) const {
   const Index size = size_of(dtype);
   Reach reach;
-  reach.extend(rows, row_stride);
-  reach.extend(columns, column_stride);
-  reach.extend(members, member_stride);
-  const Index begin = offset + (reach.low * size);
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    reach.extend(box.extents[axis], strides[axis]);
   Footprint touched = Footprint::of(
-      storage, {begin, empty() ? begin : offset + ((reach.high + 1) * size)}, is_written);
+      storage, {reach.low * size, (empty() ? reach.low : reach.high + 1) * size}, is_written);
   const Matrix upright = is_row_major() ? t() : *this;
-  const bool has_gaps = upright.columns > 1 && upright.column_stride > upright.rows;
-  if (members == 1 && upright.is_column_major() && has_gaps) {
-    touched.run = upright.rows * size;
-    touched.pitch = upright.column_stride * size;
+  const bool has_gaps = upright.columns() > 1 && upright.column_stride() > upright.rows();
+  if (members() == 1 && upright.is_column_major() && has_gaps) {
+    touched.run = upright.rows() * size;
+    touched.pitch = upright.column_stride() * size;
   }
   return touched;
-}
-
-Matrix host_matrix(void* data, DType dtype, Index rows, Index columns, Index members) {
-  return Matrix{.storage = {static_cast<std::byte*>(data)}, .dtype = dtype}.reshaped(rows, columns,
-                                                                                     members);
 }
 
 DType double_type_of(DType dtype) {

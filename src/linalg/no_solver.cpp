@@ -6,11 +6,11 @@ namespace einfold::linalg {
 namespace {
 
 Matrix twin_on_host(Worker& worker, const Matrix& held) {
-  return worker.session().host().allocate(held.dtype, held.rows, held.columns, held.members);
+  return worker.session().host().allocate(held.dtype, held.rows(), held.columns(), held.members());
 }
 
 Matrix sent_to_host(Worker& worker, const Matrix& held) {
-  if (held.columns > most_order_for_host)
+  if (held.columns() > most_order_for_host)
     throw Shortage(tier_of(worker.id()), "the matrix is too large for the routine.", 0, 0);
   const Matrix twin = twin_on_host(worker, held);
   worker.copy(held, twin);

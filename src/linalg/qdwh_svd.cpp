@@ -35,16 +35,16 @@ struct Weights {
 void halley_step(Worker& worker, const Matrix& x, const Weights& weights, const Matrix& status) {
   const Scope scope(worker);
   const auto [a, b, c] = weights;
-  const Index n = x.columns;
-  const Matrix square = worker.allocate(x.dtype, n, n, x.members);
+  const Index n = x.columns();
+  const Matrix square = worker.allocate(x.dtype, n, n, x.members());
   if (c > most_cholesky_weight) {
     // With [sqrt(c) X; I] = [Q_1; Q_2] R, the last factor times X is Q_1 Q_2^H / sqrt(c).
-    const Matrix stack = worker.allocate(x.dtype, x.rows + n, n, x.members);
-    add(worker, std::sqrt(c), x, 0, stack.row_range(0, x.rows));
-    set_identity(worker, stack.row_range(x.rows));
+    const Matrix stack = worker.allocate(x.dtype, x.rows() + n, n, x.members());
+    add(worker, std::sqrt(c), x, 0, stack.row_range(0, x.rows()));
+    set_identity(worker, stack.row_range(x.rows()));
     householder_qr(worker, stack, n, n, square);
-    return gemm(worker, (a - (b / c)) / std::sqrt(c), stack.row_range(0, x.rows),
-                stack.row_range(x.rows).h(), b / c, x);
+    return gemm(worker, (a - (b / c)) / std::sqrt(c), stack.row_range(0, x.rows()),
+                stack.row_range(x.rows()).h(), b / c, x);
   }
   const Matrix solved = copy_of(worker, x, x.dtype);
   set_identity(worker, square);
@@ -60,7 +60,7 @@ void halley_step(Worker& worker, const Matrix& x, const Weights& weights, const 
 void qdwh_svd(Worker& worker, const Input& a, const SvdResults& results) {
   const Scope scope(worker);
   const auto& [dtype, u, s, vh, status] = results;
-  const Index n = s.rows;
+  const Index n = s.rows();
   const Matrix polar = a.loaded(worker, dtype);
   std::vector<double> factors;
   for (const Sizes& sizes : sizes_of(worker.session(), polar, dtype)) {
@@ -75,7 +75,7 @@ void qdwh_svd(Worker& worker, const Input& a, const SvdResults& results) {
   }
 
   // The eigenvalues of -H ascend as the singular values descend.
-  const Matrix v = worker.allocate(dtype, n, n, s.members);
+  const Matrix v = worker.allocate(dtype, n, n, s.members());
   a.load(worker, u);
   gemm(worker, -0.5, polar.h(), u, 0, vh);
   worker.copy(vh, v);

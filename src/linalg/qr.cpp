@@ -13,7 +13,8 @@ namespace {
 // Cholesky QR wins on a tall matrix, where Householder QR is mostly memory-bound panel work.
 bool suits_cholesky_qr(const Matrix& a, const Matrix& r) {
   constexpr Index least_rows = 1024;
-  return a.members == 1 && r.rows == a.columns && a.rows >= std::max(4 * a.columns, least_rows);
+  return a.members() == 1 && r.rows() == a.columns() &&
+         a.rows() >= std::max(4 * a.columns(), least_rows);
 }
 
 // How many reflectors to apply at a time. Wider blocks add flops, and narrower blocks run slowly:
@@ -30,8 +31,8 @@ Index reflector_block(const Worker& worker, Index count, Index members) {
 void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_columns,
                     const Matrix& r) {
   const Scope scope(worker);
-  const Index count = std::min(work.rows, columns);
-  const Matrix tau = worker.allocate(work.dtype, count, 1, work.members);
+  const Index count = std::min(work.rows(), columns);
+  const Matrix tau = worker.allocate(work.dtype, count, 1, work.members());
   geqrf(worker, work.column_range(0, columns), tau);
   fill(worker, r, 0, Part::below);
   add(worker, 1, work.block(0, 0, count, columns), 0, r.row_range(0, count), Part::upper);
@@ -41,8 +42,8 @@ void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_c
   const Matrix q = work.column_range(0, q_columns);
   // Up to this many elements, the vendor's orgqr is faster on an H100, by its fewer launches.
   constexpr Index most_orgqr_elements = Index{1} << 20;
-  if (has_gpu_solver(worker) && q.members == 1 && count > 0 &&
-      q.column_stride * q_columns <= most_orgqr_elements) {
+  if (has_gpu_solver(worker) && q.members() == 1 && count > 0 &&
+      q.column_stride() * q_columns <= most_orgqr_elements) {
     const auto by_vendor = [&] {
       const Matrix status = worker.allocate(DType::int32, 1);
       worker.run({Dense::orgqr}, {written(q), written(status), read(tau)},
@@ -55,13 +56,13 @@ void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_c
     fill(worker, q.block(first, first, width, width).diagonal(), 1);
   };
   start_columns(count, q_columns - count);
-  const Index width = reflector_block(worker, count, work.members);
+  const Index width = reflector_block(worker, count, work.members());
   for (Index j = round_down(count - 1, width); j >= 0 && j < count; j -= width) {
     const Scope block(worker);
-    const Matrix v = copy_of(worker, q.block(j, j, q.rows, std::min(width, count - j)), q.dtype);
-    const Matrix t = worker.allocate(q.dtype, v.columns, v.columns, q.members);
+    const Matrix v = copy_of(worker, q.block(j, j, q.rows(), std::min(width, count - j)), q.dtype);
+    const Matrix t = worker.allocate(q.dtype, v.columns(), v.columns(), q.members());
     larft(worker, v, tau.row_range(j, width), t);
-    start_columns(j, v.columns);
+    start_columns(j, v.columns());
     larfb(worker, v, t, q.from(j, j));
   }
 }
@@ -69,15 +70,15 @@ void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_c
 void qr_in_core(Worker& worker, const Input& a, const Matrix& q, const Matrix& r) {
   Session& session = worker.session();
   const Scope scope(session);
-  const Index n = a.matrix.columns;
-  const Matrix work = !q.empty() && q.columns >= n
+  const Index n = a.matrix.columns();
+  const Matrix work = !q.empty() && q.columns() >= n
                           ? room_for(worker, q)
-                          : worker.allocate(r.dtype, a.matrix.rows, n, r.members);
+                          : worker.allocate(r.dtype, a.matrix.rows(), n, r.members());
   const Matrix triangle = room_for(worker, r);
   const auto householder = [&] {
     session.note("Householder QR");
     a.load(worker, work.column_range(0, n));
-    householder_qr(worker, work, n, q.columns, triangle);
+    householder_qr(worker, work, n, q.columns(), triangle);
   };
   const auto by_cholesky = [&] {
     a.load(worker, work);
@@ -92,17 +93,23 @@ void qr_in_core(Worker& worker, const Input& a, const Matrix& q, const Matrix& r
   }
   a.restore(worker, triangle);
   worker.copy(triangle, r);
-  if (!q.empty()) worker.copy(work.column_range(0, q.columns), q);
+  if (!q.empty()) worker.copy(work.column_range(0, q.columns()), q);
 }
 
 void qr(Session& session, const Input& a, const Matrix& q, const Matrix& r) {
+  const auto at_root = [&](const Input& stack, const Matrix& z) {
+    on_first_rank(stack, std::array{z, r}, [&](const Input& local, std::span<const Matrix> found) {
+      qr(session, local, found[0], found[1]);
+    });
+  };
   in_core_or_streamed(
       session, a,
       [&](Worker& worker, const Chunk& chunk) {
         qr_in_core(worker, a.of(chunk), chunk(q), chunk(r));
       },
       [&](const Chunk& one) {
-        if (!tall_skinny_qr(session, a.of(one), one(q), one(r))) {
+        if (suits_tsqr_over_ranks(a.matrix, q)) return tsqr_over_ranks(a, r.dtype, q, at_root);
+        if (a.matrix.is_sharded() || !tall_skinny_qr(session, a.of(one), one(q), one(r))) {
           streamed_qr(session, a.of(one), one(q), one(r));
         }
       });

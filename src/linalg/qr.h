@@ -18,6 +18,19 @@ bool cholesky_qr(Worker& worker, const Matrix& work, const Matrix& r);
 bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);
 void streamed_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);
 
+// Whether `a` is sharded, each rank can have rows that are twice as tall as wide, and Q is reduced.
+bool suits_tsqr_over_ranks(const Matrix& a, const Matrix& q);
+
+// Reduces `a` to a stack of two or three triangles, which `at_root` is to factor as z times any
+// matrix B. Then a = q B.
+void tsqr_over_ranks(const Input& a, DType dtype, const Matrix& q,
+                     const std::function<void(const Input& stack, const Matrix& z)>& at_root);
+
+// Collective. Gathers the sharded `a` on rank 0, which runs the driver alone, and sends the
+// results.
+void on_first_rank(const Input& a, std::span<const Matrix> results,
+                   const std::function<void(const Input&, std::span<const Matrix>)>& driver);
+
 // Each member's Frobenius norm of q^H q - I. The upper part of `gram` is left holding q^H q.
 std::vector<double> loss_of_orthogonality(Worker& worker, const Matrix& q, const Matrix& gram);
 

@@ -1,5 +1,6 @@
 // Where a driver works: in the memory of the worker `only`, or, if that is null, off the GPUs with
-// tiles streamed to all workers. So the same code serves in-core and streamed matrices.
+// tiles streamed to all the team's workers. So the same code serves in-core, streamed and sharded
+// matrices.
 #pragma once
 
 #include "linalg/input.h"
@@ -7,13 +8,14 @@
 namespace einfold::linalg {
 
 struct Residence {
-  Session& session;
+  Team& team;
   Worker* only;
 
-  Worker& worker() const { return only != nullptr ? *only : session.worker(); }
+  Session& session() const { return team.session(); }
+  Worker& worker() const { return only != nullptr ? *only : session().worker(); }
 
   // For work of too few flops to be worth a trip to a GPU.
-  Worker& near() const { return only != nullptr ? *only : session.host(); }
+  Worker& near() const { return only != nullptr ? *only : session().host(); }
 
   // `members` may exceed 1 only if `only` is set.
   Matrix allocate(DType dtype, Index rows, Index columns, Index members = 1) const;

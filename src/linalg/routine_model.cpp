@@ -34,7 +34,7 @@ Pace pace_of(Dense routine) {
 double routine_seconds(Dense routine, const Matrix& first, double flops, const Rates& rates,
                        bool on_cpu) {
   const Pace pace = pace_of(routine);
-  const auto columns = static_cast<double>(std::min(first.rows, first.columns));
+  const auto columns = static_cast<double>(std::min(first.rows(), first.columns()));
   return rates.step_seconds(flops / (on_cpu ? pace.cpu_share : pace.gpu_share),
                             2.0 * static_cast<double>(first.bytes()), first.dtype) +
          (on_cpu ? 0 : columns * pace.gpu_column_seconds);

@@ -30,21 +30,21 @@ void apply_triangle(Worker& worker, Dense routine, bool right, Triangle t, Matri
   if (!is_plain(b) || !is_possible(t.matrix)) {
     std::tie(right, t, b) = std::tuple(!right, t.t(), b.t());
   }
-  const Index order = right ? b.columns : b.rows;
-  require(is_plain(b) && is_possible(t.matrix) && t.matrix.rows == order, "trsm");
+  const Index order = right ? b.columns() : b.rows();
+  require(is_plain(b) && is_possible(t.matrix) && t.matrix.rows() == order, "trsm");
   const bool is_lower = t.part == Part::lower || t.part == Part::below;
   worker.run({.routine = routine,
               .part = is_lower ? Part::lower : Part::upper,
               .right = right,
               .unit_diagonal = t.part == Part::below || t.part == Part::above},
-             {written(b), read(t.matrix)}, product_of(b.rows, b.columns, order));
+             {written(b), read(t.matrix)}, product_of(b.rows(), b.columns(), order));
 }
 
 }  // namespace
 
 double elimination_flops(const Matrix& a) {
-  const Index k = std::min(a.rows, a.columns);
-  return product_of(std::max(a.rows, a.columns), k, k) - (product_of(k, k, k) / 3);
+  const Index k = std::min(a.rows(), a.columns());
+  return product_of(std::max(a.rows(), a.columns()), k, k) - (product_of(k, k, k) / 3);
 }
 
 void gemm(Worker& worker, Scalar alpha, const Matrix& a, const Matrix& b, Scalar beta,
@@ -55,10 +55,10 @@ void gemm(Worker& worker, Scalar alpha, const Matrix& a, const Matrix& b, Scalar
     if (!is_plain(result) || !is_possible(left) || !is_possible(right)) return false;
     worker.run({Dense::gemm, parts_of(alpha), parts_of(beta)},
                {written(result), read(left), read(right)},
-               2 * product_of(c.rows, c.columns, a.columns));
+               2 * product_of(c.rows(), c.columns(), a.columns()));
     return true;
   };
-  require(a.rows == c.rows && b.columns == c.columns && a.columns == b.rows &&
+  require(a.rows() == c.rows() && b.columns() == c.columns() && a.columns() == b.rows() &&
               (launch(a, b, c) || launch(b.t(), a.t(), c.t())),
           "gemm");
 }
@@ -72,10 +72,11 @@ void herk(Worker& worker, double alpha, const Matrix& a, double beta, const Matr
       return false;
     }
     worker.run({Dense::herk, {alpha, 0}, {beta, 0}, stored},
-               {written(result), read(factor), read({})}, product_of(c.rows, c.rows, a.columns));
+               {written(result), read(factor), read({})},
+               product_of(c.rows(), c.rows(), a.columns()));
     return true;
   };
-  require(a.rows == c.rows && c.rows == c.columns &&
+  require(a.rows() == c.rows() && c.rows() == c.columns() &&
               (launch(a, c, part) || launch(a.conj(), c.t(), transposed(part))),
           "herk");
 }
@@ -92,7 +93,7 @@ void trmm(Worker& worker, const Triangle& t, const Matrix& b) {
 
 void add(Worker& worker, Scalar alpha, const Matrix& a, Scalar beta, const Matrix& c, Part part) {
   if (c.conjugated) return add(worker, std::conj(alpha), a.conj(), std::conj(beta), c.conj(), part);
-  require(a.empty() || (a.rows == c.rows && a.columns == c.columns), "add");
+  require(a.empty() || (a.rows() == c.rows() && a.columns() == c.columns()), "add");
   worker.run({Dense::combine, parts_of(alpha), parts_of(beta), part}, {written(c), read(a)});
 }
 
@@ -106,8 +107,8 @@ void scale(Worker& worker, const Matrix& c, Scalar factor) {
 
 void scale_rows(Worker& worker, const Matrix& c, const Matrix& factors) {
   if (c.conjugated) return scale_rows(worker, c.conj(), factors.conj());
-  require(c.empty() || factors.rows == c.rows, "scale_rows");
-  worker.run({Dense::combine}, {written(c), read(c), read(factors.repeated(c.columns))});
+  require(c.empty() || factors.rows() == c.rows(), "scale_rows");
+  worker.run({Dense::combine}, {written(c), read(c), read(factors.repeated(c.columns()))});
 }
 
 void set_identity(Worker& worker, const Matrix& c) {
@@ -143,13 +144,13 @@ void getrf(Worker& worker, const Matrix& a, const Matrix& pivots, const Matrix& 
 
 void getrs(Worker& worker, const Matrix& lu, const Matrix& pivots, const Matrix& b) {
   worker.run({Dense::getrs}, {written(b), read(lu), read(pivots)},
-             2 * product_of(b.rows, b.rows, b.columns));
+             2 * product_of(b.rows(), b.rows(), b.columns()));
 }
 
 void geqrf(Worker& worker, const Matrix& a, const Matrix& tau) {
   require(is_plain(a) || a.empty(), "geqrf");
   const Scope scope(worker);
-  const Matrix status = worker.allocate(DType::int32, 1, 1, a.members);
+  const Matrix status = worker.allocate(DType::int32, 1, 1, a.members());
   worker.run({Dense::geqrf}, {written(a), written(status), written(tau)}, 2 * elimination_flops(a));
 }
 
@@ -167,20 +168,14 @@ void gesvd(Worker& worker, Dense driver, const Matrix& a, const Matrix& s, const
              (u.empty() ? 4 : 14) * elimination_flops(a));
 }
 
-Index first_failed_pivot(Worker& worker, const Matrix& statuses, Index width) {
-  const auto codes = worker.fetch<Index>(statuses, DType::int64);
-  const auto failed = std::ranges::find_if(codes, [](Index code) { return code != 0; });
-  return failed == codes.end() ? 0 : ((failed - codes.begin()) * width) + *failed;
-}
-
 // With S the part of v^H v above the diagonal and D = diag(tau), t^-1 = S + D^-1. As
 // t = (I + D S)^-1 D it also holds where tau is 0.
 void larft(Worker& worker, const Matrix& v, const Matrix& tau, const Matrix& t) {
   const Scope scope(worker);
-  const Matrix top = v.row_range(0, v.columns);
+  const Matrix top = v.row_range(0, v.columns());
   fill(worker, top, 0, Part::above);
   fill(worker, top.diagonal(), 1);
-  const Matrix gram = worker.allocate(v.dtype, v.columns, v.columns, v.members);
+  const Matrix gram = worker.allocate(v.dtype, v.columns(), v.columns(), v.members());
   gemm(worker, 1, v.h(), v, 0, gram);
   scale_rows(worker, gram, tau);
   fill(worker, t, 0);
@@ -190,8 +185,8 @@ void larft(Worker& worker, const Matrix& v, const Matrix& tau, const Matrix& t) 
 
 void larfb(Worker& worker, const Matrix& v, const Matrix& t, const Matrix& c) {
   const Scope scope(worker);
-  const Matrix projected = worker.allocate(c.dtype, v.columns, c.columns, c.members);
-  const Matrix weighted = worker.allocate(c.dtype, v.columns, c.columns, c.members);
+  const Matrix projected = worker.allocate(c.dtype, v.columns(), c.columns(), c.members());
+  const Matrix weighted = worker.allocate(c.dtype, v.columns(), c.columns(), c.members());
   gemm(worker, 1, v.h(), c, 0, projected);
   gemm(worker, 1, t, projected, 0, weighted);
   gemm(worker, -1, v, weighted, 1, c);

@@ -66,10 +66,6 @@ void heevd(Worker& worker, const Matrix& a, const Matrix& w, bool vectors, const
 void gesvd(Worker& worker, Dense driver, const Matrix& a, const Matrix& s, const Matrix& u,
            const Matrix& vh, const Matrix& status);
 
-// From the statuses of potrf or getrf on blocks of `width` columns: the first pivot of the whole
-// matrix that failed, or 0.
-Index first_failed_pivot(Worker& worker, const Matrix& statuses, Index width);
-
 // Turns what geqrf left in `v` into whole reflectors, erasing R, and makes the upper triangle `t`
 // with H_1 ... H_k = I - v t v^H. The rest of `t` is zero.
 void larft(Worker& worker, const Matrix& v, const Matrix& tau, const Matrix& t);

@@ -23,16 +23,20 @@ constexpr Index tasks_between_polls = Index{1} << 16;
 }  // namespace
 
 Session::Session(const Machine& machine, RunControl control, bool forecast)
-    : machine_(machine), control_(std::move(control)), forecast_(forecast) {
+    : machine_(machine),
+      control_(std::move(control)),
+      forecast_(forecast),
+      alone_(*this, {.workers = machine.device_count()}) {
   const Allowance allowance(machine);
   Index host_bytes = machine.usable_host_bytes();
   if (!machine.is_cpu()) {
     for (const DeviceId device : machine.devices) {
-      workers_.emplace_back(*this, device, allowance.working, allowance.staging);
+      workers_.emplace_back(*this, count_of(workers_), device, allowance.working,
+                            allowance.staging);
     }
     host_bytes = allowance.of(Tier::host);
   }
-  workers_.emplace_back(*this, DeviceId{}, host_bytes, 0);
+  workers_.emplace_back(*this, count_of(workers_), DeviceId{}, host_bytes, 0);
   scratch_.storage.device = {Place::file};
   scratch_.capacity = machine.scratch_budget;
   if (!forecast) return;
@@ -41,9 +45,8 @@ Session::Session(const Machine& machine, RunControl control, bool forecast)
 
 Session::~Session() {
   abandon();
-  for (void* memory : pinned_) {
-    Device(worker().id()).table().dense->unpin(worker().id().ordinal, memory);
-  }
+  if (!is_pinned_) return;
+  Device(worker().id()).table().dense->unpin(worker().id().ordinal, host().stack_.storage.memory);
 }
 
 std::vector<Stack*> Session::stacks() {
@@ -183,12 +186,9 @@ void Session::acquire(DeviceId stream_device) {
   dry_ = false;
   if (worker().transfers_[0].largest_bytes > 0) wait();  // the stream may yet write host memory
 
-  const Stack& homes = host().stack_;
+  const auto homes = static_cast<double>(host().stack_.peak);
   const double traffic = usage_.bytes_to_device + usage_.bytes_from_device;
-  if (homes.peak > 0 && traffic > passes_worth_pinning * static_cast<double>(homes.peak)) {
-    touch_pages(homes.storage.memory, homes.peak, machine_.threads);
-    pin(host_matrix(homes.storage.memory, DType::uint8, homes.peak));
-  }
+  if (homes > 0 && traffic > passes_worth_pinning * homes) pin_homes();
 }
 
 Usage Session::run(const Driver& driver, DeviceId stream_device) {
@@ -221,20 +221,16 @@ Matrix Session::allocate_home(DType dtype, Index rows, Index columns) {
       .allocate(dtype, rows, columns, 1);
 }
 
-void Session::pin(const Matrix& matrix) {
-  if (dry_ || machine_.is_cpu() || !matrix.storage.in_host_memory() || matrix.empty()) return;
-  const Footprint span = matrix.footprint(true);
-  std::byte* first =
-      matrix.address() + (span.begin - reinterpret_cast<std::intptr_t>(matrix.address()));
+void Session::pin_homes() {
+  const Stack& homes = host().stack_;
+  touch_pages(homes.storage.memory, homes.peak, machine_.threads);
   const Device device(worker().id());
-  if (device.is_pinned(first, 1)) return;
-  wait(matrix);
-  if (device.table().dense->try_pin(worker().id().ordinal, first, span.end - span.begin) != 0) {
-    pinned_.push_back(first);
-  } else {
-    log_info(format_bytes(span.end - span.begin), " are not pinned where they are, and so pass ",
-             "through pinned chunks");
-  }
+  if (device.is_pinned(homes.storage.memory, 1)) return;
+  is_pinned_ =
+      device.table().dense->try_pin(device.id().ordinal, homes.storage.memory, homes.peak) != 0;
+  if (is_pinned_) return;
+  log_info(format_bytes(homes.peak),
+           " are not pinned where they are, and so pass through pinned chunks");
 }
 
 void Session::run_part_dry(const Driver& route, bool keep_peaks) {

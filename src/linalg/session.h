@@ -15,6 +15,7 @@
 #include <optional>
 
 #include "einfold/einfold.hpp"
+#include "linalg/team.h"
 #include "linalg/worker.h"
 #include "machine/machine.h"
 #include "runtime/allocation.h"
@@ -82,14 +83,17 @@ class Session {
   Worker& worker(Index number = 0) { return workers_[number % worker_count()]; }
   Worker& host() { return workers_.back(); }
 
+  // Those who work on a matrix: all ranks if it is sharded, and otherwise this process alone.
+  Team& team_of(const Matrix& matrix) {
+    return matrix.is_sharded() ? *matrix.shards->team : alone_;
+  }
+  Team& alone() { return alone_; }
+
   // Room for a column-major matrix off the GPUs: in host memory, or else in the scratch file.
   Matrix allocate_home(DType dtype, Index rows, Index columns);
 
   // The bytes that a worker will have free, whatever homes are allocated from now on.
   Index room_beside_homes();
-
-  // Tries to pin host memory until the run ends. Pinning pays from about three passes over it.
-  void pin(const Matrix& matrix);
 
   // Whether `route` would fit now, by a dry run of it that leaves no trace.
   bool fits(const Driver& route);
@@ -125,6 +129,7 @@ class Session {
   void run_part_dry(const Driver& route, bool keep_peaks);
   Index spare_host_bytes();
   void acquire(DeviceId stream_device);
+  void pin_homes();
   Usage usage();
   void tick();
 
@@ -136,6 +141,7 @@ class Session {
   Machine machine_;
   RunControl control_;
   bool forecast_;
+  Team alone_;
   bool dry_ = true;
   bool sizes_buffers_ = true;  // false in a dry run that is to leave no trace
   bool was_short_ = false;
@@ -147,7 +153,7 @@ class Session {
   Stack scratch_;
   Allocation scratch_file_;
   std::deque<Worker> workers_;  // the CPU's is the last
-  std::vector<void*> pinned_;
+  bool is_pinned_ = false;      // the host's stack, until the session ends
   double planned_flops_ = 1;
   int direct_tasks_ = 0;
   bool is_busy_ = false;  // with tasks that skipped the dispatcher

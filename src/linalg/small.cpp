@@ -22,12 +22,12 @@ struct SmallMethod {
 
 SmallMethod method_of(const SmallProblem& problem) {
   const bool has_second = !problem.second.empty();
-  const auto sides = static_cast<double>(problem.first.columns);
+  const auto sides = static_cast<double>(problem.first.columns());
   const Index for_jacobi = kind_of(problem.dtype) == Kind::complex ? 48 : 64;
   switch (problem.routine) {
     case Dense::small_cholesky: return {"Cholesky", 0.5, 44, 64};
     case Dense::small_solve:
-      return {"LU", 1 + (3 * sides / static_cast<double>(problem.a.rows)), 80, 112};
+      return {"LU", 1 + (3 * sides / static_cast<double>(problem.a.rows())), 80, 112};
     case Dense::small_qr: return {"Householder QR", has_second ? 4.0 : 2.0, 128, 256};
     case Dense::small_eigh: return {"Jacobi", has_second ? 7.0 : 2.0, for_jacobi, for_jacobi};
     default: return {"Jacobi SVD", has_second ? 14.0 : 4.0, 136, 256};
@@ -36,7 +36,7 @@ SmallMethod method_of(const SmallProblem& problem) {
 
 // A wide matrix's SVD is that of its transpose.
 SmallProblem upright(SmallProblem problem) {
-  if (problem.routine == Dense::small_svd && problem.a.rows < problem.a.columns) {
+  if (problem.routine == Dense::small_svd && problem.a.rows() < problem.a.columns()) {
     std::tie(problem.a, problem.second, problem.third) =
         std::tuple(problem.a.t(), problem.third.t(), problem.second.t());
   }
@@ -48,25 +48,22 @@ SmallProblem upright(SmallProblem problem) {
 Matrix place_for(Worker& worker, const Matrix& home, DType dtype) {
   if (home.empty() || (worker.holds(home) && home.dtype == dtype)) return home;
   if (home.is_row_major()) return place_for(worker, home.t(), dtype).t();
-  return worker.allocate(dtype, home.rows, home.columns, home.members);
+  return worker.allocate(dtype, home.rows(), home.columns(), home.members());
 }
 
 // Copying many statuses back takes as long as factoring tiny matrices. So a single flag is copied,
 // and the statuses follow only if a member has failed.
 void run_and_report(Worker& worker, const SmallProblem& problem, const Matrix& status) {
   constexpr Index most_statuses = 16384;
-  const Matrix info = worker.allocate(DType::int32, 1, 1, status.members);
-  if (status.members <= most_statuses || worker.session().worker_count() > 1) {
+  const Matrix info = worker.allocate(DType::int32, 1, 1, status.members());
+  if (status.members() <= most_statuses || worker.session().worker_count() > 1) {
     run_small(worker, problem, info);
     return worker.finish(info, status);
   }
   const Matrix failed_flag = worker.allocate(DType::int32, 1);
   const std::int32_t zero = 0;
   worker.send(&zero, DType::int32, failed_flag);
-  Matrix for_all = failed_flag;
-  for_all.members = status.members;
-  for_all.member_stride = 0;
-  run_small(worker, problem, info, for_all);
+  run_small(worker, problem, info, failed_flag.batched(status.members(), 0));
   const bool any_failed = worker.fetch<std::int32_t>(failed_flag, DType::int32).front() != 0;
   if (any_failed || worker.session().dry()) worker.finish(info, status);
 }
@@ -77,17 +74,17 @@ bool small_wins(const Worker& worker, const SmallProblem& given) {
   const SmallProblem problem = upright(given);
   const Matrix& a = problem.a;
   if (!has_gpu_solver(worker) || a.empty() || problem.first.empty()) return false;
-  if (std::max({a.rows, a.columns, problem.first.columns}) > longest_small_side) return false;
+  if (std::max({a.rows(), a.columns(), problem.first.columns()}) > longest_small_side) return false;
   const SmallMethod method = method_of(problem);
-  const Index order = a.members == 1 ? method.order_for_one : method.order_for_many;
-  const Index elements = a.rows * std::max(a.columns, problem.second.columns);
-  if (std::min(a.rows, a.columns) > order) return false;
-  if (problem.routine == Dense::small_qr && a.members == 1 && elements > order * order)
+  const Index order = a.members() == 1 ? method.order_for_one : method.order_for_many;
+  const Index elements = a.rows() * std::max(a.columns(), problem.second.columns());
+  if (std::min(a.rows(), a.columns()) > order) return false;
+  if (problem.routine == Dense::small_qr && a.members() == 1 && elements > order * order)
     return false;
 
   // The vendor has no batched SVD past order 32, so on a large batch our kernel wins even off-chip.
   constexpr Index many_members = 24;
-  if (problem.routine == Dense::small_svd && a.members >= many_members &&
+  if (problem.routine == Dense::small_svd && a.members() >= many_members &&
       elements <= 2 * order * order) {
     return true;
   }

@@ -28,14 +28,15 @@ constexpr Index least_probed_order = 2048;
 bool looks_singular(Worker& worker, const Input& a, DType dtype) {
   const Scope scope(worker);
   const Matrix lu = a.loaded(worker, dtype);
-  const Matrix pivots = worker.allocate(DType::int64, lu.columns);
+  const Matrix pivots = worker.allocate(DType::int64, lu.columns());
   getrf(worker, lu, pivots, worker.allocate(DType::int32, 1));
   const auto diagonal =
       worker.fetch<Scalar>(copy_of(worker, lu.diagonal(), dtype), DType::complex128);
   const auto [least, most] =
       std::ranges::minmax(diagonal, {}, [](Scalar u) { return std::abs(u); });
   const double epsilon = epsilon_of(dtype);
-  const double noise = std::min(10 * static_cast<double>(lu.columns) * epsilon, std::sqrt(epsilon));
+  const double noise =
+      std::min(10 * static_cast<double>(lu.columns()) * epsilon, std::sqrt(epsilon));
   return std::abs(least) < noise * std::abs(most);
 }
 
@@ -43,9 +44,9 @@ bool looks_singular(Worker& worker, const Input& a, DType dtype) {
 bool is_accurate(Worker& worker, const Input& a, const SvdResults& found) {
   const Scope scope(worker);
   const Matrix work = a.loaded(worker, found.dtype);
-  const Index n = work.columns;
-  const Matrix square = worker.allocate(work.dtype, n, n, work.members);
-  const Matrix sizes = worker.allocate(DType::float64, 2, 2, work.members);
+  const Index n = work.columns();
+  const Matrix square = worker.allocate(work.dtype, n, n, work.members());
+  const Matrix sizes = worker.allocate(DType::float64, 2, 2, work.members());
   fill(worker, sizes, 0);
   measure(worker, work, sizes.column_range(0, 1));
   worker.copy(found.vh, square);
@@ -60,7 +61,7 @@ bool is_accurate(Worker& worker, const Input& a, const SvdResults& found) {
   const double epsilon = epsilon_of(work.dtype);
   const double residual_limit = (16 + (4 * std::sqrt(static_cast<double>(n)))) * epsilon;
   const double loss_limit = static_cast<double>(16 + (4 * n)) * epsilon;
-  for (Index i = 0; i < work.members; ++i) {
+  for (Index i = 0; i < work.members(); ++i) {
     const std::span own = std::span(values).subspan(i * n, n);
     const bool passes =
         std::sqrt(squares[(2 * i) + 1]) <= residual_limit * std::sqrt(squares[2 * i]) &&
@@ -75,8 +76,8 @@ bool is_accurate(Worker& worker, const Input& a, const SvdResults& found) {
 void decompose(Worker& worker, const Input& a, const SvdResults& results) {
   Session& session = worker.session();
   const Scope scope(session);
-  const Index m = a.matrix.rows;
-  const Index n = a.matrix.columns;
+  const Index m = a.matrix.rows();
+  const Index n = a.matrix.columns();
   if (svd_by_eigh_wins(worker, a, results.dtype)) return svd_by_eigh(worker, a, results);
   if (lacks_solver(worker)) return svd_on_host(worker, a, results);
   SmallProblem small{Dense::small_svd, results.dtype, a.matrix, results.s, results.u, results.vh};
@@ -94,8 +95,8 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
     return [&, method, route] {
       SvdResults found = results;
       if (!worker.is_cpu() && found.u.empty()) {
-        found.u = worker.allocate(found.dtype, m, n, found.s.members);
-        found.vh = worker.allocate(found.dtype, n, n, found.s.members);
+        found.u = worker.allocate(found.dtype, m, n, found.s.members());
+        found.vh = worker.allocate(found.dtype, n, n, found.s.members());
       }
       route(found);
       const auto infos = worker.fetch<Index>(found.status, DType::int64);
@@ -115,7 +116,7 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
   if (a.keeps_noise && n < least_qdwh_order) return safe();  // polar methods add noise
   const auto polar = [&] {
     const bool is_probed =
-        n >= least_probed_order && a.matrix.members == 1 && m * n <= most_getrf_elements;
+        n >= least_probed_order && a.matrix.members() == 1 && m * n <= most_getrf_elements;
     return !(is_probed && looks_singular(worker, a, results.dtype)) && checked("polar SVD", fast)();
   };
   session.with_fallback(polar, [&] {
@@ -128,11 +129,11 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
 void decompose_by_qr(Worker& worker, const Input& a, const SvdResults& results) {
   const Scope scope(worker);
   const auto& [dtype, u, s, vh, status] = results;
-  const Index n = a.matrix.columns;
-  const Matrix q = worker.allocate(dtype, a.matrix.rows, u.columns, s.members);
-  const Matrix r = worker.allocate(dtype, std::max(u.columns, n), n, s.members);
+  const Index n = a.matrix.columns();
+  const Matrix q = worker.allocate(dtype, a.matrix.rows(), u.columns(), s.members());
+  const Matrix r = worker.allocate(dtype, std::max(u.columns(), n), n, s.members());
   qr_in_core(worker, a, q, r);
-  const Matrix mixing = worker.allocate(dtype, n, u.empty() ? 0 : n, s.members);
+  const Matrix mixing = worker.allocate(dtype, n, u.empty() ? 0 : n, s.members());
   if (n > 0) decompose(worker, a.with_result(r.row_range(0, n)), {dtype, mixing, s, vh, status});
   if (u.empty()) return;
   gemm(worker, 1, q.column_range(0, n), mixing, 0, u.column_range(0, n));
@@ -143,20 +144,20 @@ void decompose_by_qr(Worker& worker, const Input& a, const SvdResults& results) 
 
 void svd_in_core(Worker& worker, const Input& a, const SvdResults& results) {
   const auto& [dtype, u, s, vh, status] = results;
-  const Index m = a.matrix.rows;
-  const Index n = a.matrix.columns;
+  const Index m = a.matrix.rows();
+  const Index n = a.matrix.columns();
   if (m < n) return svd_in_core(worker, a.with(a.matrix.t()), {dtype, vh.t(), s, u.t(), status});
   if (s.empty() && u.empty()) return;
   const Scope scope(worker);
-  const SvdResults held{dtype, room_for(worker, u), worker.allocate(s.dtype, n, 1, s.members),
-                        room_for(worker, vh), worker.allocate(DType::int32, 1, 1, s.members)};
+  const SvdResults held{dtype, room_for(worker, u), worker.allocate(s.dtype, n, 1, s.members()),
+                        room_for(worker, vh), worker.allocate(DType::int32, 1, 1, s.members())};
   const auto is_small = [&](Index rows) {
     return small_wins(worker, {Dense::small_svd, dtype, a.matrix.row_range(0, rows), held.s});
   };
   const bool is_tall = a.keeps_noise
                            ? m > n && m >= n * 8 / 5
                            : m >= 2 * n && (m >= least_tall_rows || (!is_small(m) && is_small(n)));
-  (is_tall || u.columns > n ? decompose_by_qr : decompose)(worker, a, held);
+  (is_tall || u.columns() > n ? decompose_by_qr : decompose)(worker, a, held);
   a.restore(worker, held.s);
   worker.copy(held.u, u);
   worker.copy(held.s, s);

@@ -8,15 +8,15 @@
 
 namespace einfold::linalg {
 
-// The axes of a copy, with `a` the stride in the first matrix and `c` in the second.
-Axes axes_of(const Matrix& first, const Matrix& second);
+// Copies within a device's memory, between any strides and types. It ignores conjugation.
+void convert(const Device& device, const Queue& queue, const Matrix& from, const Matrix& to,
+             int threads);
 
 // A transfer needs the tile dense on the device, and in the same order as its home. Otherwise the
 // tile is reordered or conjugated on the device, a piece at a time, in the `transit` buffer.
-struct TileCopy {
-  Direction direction;
-  Matrix home;
-  Matrix tile;
+class TileCopy {
+ public:
+  TileCopy(Direction direction, const Matrix& home, const Matrix& tile);
 
   bool needs_transit() const;
   void perform(QueueSet& queues, const Queue& queue, std::span<std::byte> transit,
@@ -24,6 +24,10 @@ struct TileCopy {
 
   // Performs a small copy in the compute queue. Returns whether that queue is known to be idle.
   bool perform_briefly(QueueSet& queues, std::span<std::byte> transit, int threads) const;
+
+ private:
+  Direction direction_;
+  Matrix home_, tile_;  // with their axes sorted by rising stride in the home
 };
 
 }  // namespace einfold::linalg

@@ -1,6 +1,7 @@
 #include "linalg/tiles.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/errors.h"
@@ -12,10 +13,6 @@ namespace {
 // The tile size for memory-bound passes, such as filling, scaling and measuring.
 constexpr Index pass_bytes = 32 * MiB;
 
-// A product runs near its peak rate at product_depth, and transfers keep up at product_side.
-constexpr Index product_depth = 1024;
-constexpr Index product_side = 8192;
-
 // The worker whose memory holds `home`, so that no data moves, or else the host.
 Worker& worker_near(Session& session, const Matrix& home) {
   for (int number = 0; number < session.worker_count(); ++number) {
@@ -24,35 +21,89 @@ Worker& worker_near(Session& session, const Matrix& home) {
   return session.host();
 }
 
-// Calls visit(tile, index of its first member, its Part) for each tile of `home` that meets `part`.
-// Tiles have at most `room` elements, and a tile that crosses the diagonal starts on the diagonal.
+bool is_low(Part part) { return part == Part::lower || part == Part::below; }
+
+// Calls visit(tile, its Part) on tiles in the worker's memory that cover `part` of `home`. Each is
+// at() its place in `home`, or if that is row-major, may be a tile of its transpose. A tile that
+// crosses the diagonal starts on the diagonal.
 template <class Visit>
-void for_each_tile(Session& session, Matrix home, Part part, Index room, const Visit& visit) {
+void for_each_tile(Worker& worker, Matrix home, DType dtype, Part part, Use use,
+                   const Visit& visit) {
+  if (home.empty()) return;
+  home = home.at(0, 0);
+  if (worker.holds(home) && home.dtype == dtype) return visit(home, part);
   if (home.is_row_major()) std::tie(home, part) = std::tuple(home.t(), transposed(part));
-  const Index whole_members = room / (home.rows * home.columns);
+  const Scope scope(worker);
+  const Index room = std::clamp<Index>(std::min(worker.available(), pass_bytes) / size_of(dtype), 1,
+                                       home.elements());
+  const Matrix buffer = worker.allocate(dtype, room);
+  const auto pass = [&](const Matrix& piece, Part within) {
+    Matrix tile = buffer.reshaped(piece.rows(), piece.columns(), piece.members());
+    tile.box = piece.box;
+    if (use != Use::write || within != Part::full) worker.copy(piece, tile);
+    visit(tile, within);
+    if (use != Use::read) worker.copy(tile, piece);
+  };
+  const Index rows = home.rows();
+  const Index whole_members = room / (rows * home.columns());
   const auto side = static_cast<Index>(std::sqrt(static_cast<double>(room)));
   const bool is_full = part == Part::full;
-  const Index height = whole_members > 0 ? home.rows : std::min(home.rows, is_full ? room : side);
+  const Index height = whole_members > 0 ? rows : std::min(rows, is_full ? room : side);
   const Index width = whole_members > 0 || is_full ? room / height : side;
   const Index count = std::max<Index>(whole_members, 1);
-  const bool is_low = part == Part::lower || part == Part::below;
-  for (Index member = 0; member < home.members; member += count) {
-    session.repeat(ceil_div(home.columns, width), [&](Index step) {
+  for (Index member = 0; member < home.members(); member += count) {
+    worker.session().repeat(ceil_div(home.columns(), width), [&](Index step) {
       const Index j = step * width;
-      const Index top = !is_full && is_low ? j : 0;
-      const Index bottom = is_full || is_low ? home.rows : std::min(j + 1, home.rows);
-      session.repeat(ceil_div(std::max<Index>(bottom - top, 0), height), [&](Index number) {
-        const Index i = top + (number * height);
-        visit(home.member_range(member, count).block(i, j, height, width), member,
-              i == j ? part : Part::full);
-      });
+      const Index top = is_low(part) ? j : 0;
+      const Index bottom = is_full || is_low(part) ? rows : std::min(j + 1, rows);
+      worker.session().repeat(ceil_div(std::max<Index>(bottom - top, 0), height),
+                              [&](Index number) {
+                                const Index i = top + (number * height);
+                                pass(home.member_range(member, count).block(i, j, height, width),
+                                     i == j ? part : Part::full);
+                              });
     });
   }
 }
 
-Matrix pass_buffer(Worker& worker, const Matrix& home, DType dtype) {
-  const Index room = std::min(worker.available(), pass_bytes) / size_of(dtype);
-  return worker.allocate(dtype, std::clamp<Index>(room, 1, home.elements()));
+// Cuts `part` of a patch into what lies beside the matrix's diagonal, and what starts on it.
+std::array<std::pair<Matrix, Part>, 2> cut_at_diagonal(const Matrix& patch, Part part) {
+  if (part == Part::full) return {{{patch, part}, {}}};
+  const Index top = std::max<Index>(patch.column() - patch.row(), 0);
+  const Index left = std::max<Index>(patch.row() - patch.column(), 0);
+  return {{{is_low(part) ? patch.column_range(0, left) : patch.row_range(0, top), Part::full},
+           {patch.from(top, left), part}}};
+}
+
+// Calls change(worker, tile, its Part) on tiles that cover `part` of this rank's patches.
+template <class Change>
+void revise(Session& session, const Matrix& home, Part part, Use use, const Change& change) {
+  for (const Matrix& patch : patches_of(home)) {
+    Worker& worker = worker_near(session, patch);
+    for (const auto& [piece, meets] : cut_at_diagonal(patch, part)) {
+      for_each_tile(worker, piece, piece.dtype, meets, use,
+                    [&](const Matrix& tile, Part within) { change(worker, tile, within); });
+    }
+  }
+}
+
+void add_sizes(Worker& worker, const Matrix& home, DType dtype, Part part, std::span<Sizes> all) {
+  const Index group = std::clamp<Index>(worker.available() / 64, 1, Index{1} << 20);
+  for (Index first = 0; first < home.members() && !home.empty(); first += group) {
+    const Scope scope(worker);
+    const Matrix some = home.member_range(first, group);
+    const Matrix sizes = worker.allocate(DType::float64, 2, 1, some.members());
+    fill(worker, sizes, 0);
+    for_each_tile(worker, some, dtype, part, Use::read, [&](const Matrix& tile, Part within) {
+      measure(worker, tile, sizes.member_range(tile.box.origin[2], tile.members()), within);
+    });
+    const std::vector<double> found = worker.fetch<double>(sizes, DType::float64);
+    for (Index i = 0; i < some.members(); ++i) {
+      auto& [largest, squares] = all[first + i];
+      largest = std::max(largest, found[2 * i]);
+      squares += found[(2 * i) + 1];
+    }
+  }
 }
 
 }  // namespace
@@ -63,7 +114,7 @@ bool is_ready(const Worker& worker, const Matrix& matrix, DType dtype) {
 }
 
 Matrix copy_of(Worker& worker, const Matrix& home, DType dtype) {
-  const Matrix copy = worker.allocate(dtype, home.rows, home.columns, home.members);
+  const Matrix copy = worker.allocate(dtype, home.rows(), home.columns(), home.members());
   worker.copy(home, copy);
   return copy;
 }
@@ -74,7 +125,7 @@ Matrix bring(Worker& worker, const Matrix& home, DType dtype) {
 
 Matrix room_for(Worker& worker, const Matrix& home) {
   if (is_ready(worker, home, home.dtype)) return home;
-  return worker.allocate(home.dtype, home.rows, home.columns, home.members);
+  return worker.allocate(home.dtype, home.rows(), home.columns(), home.members());
 }
 
 Slots::Slots(Worker& worker, DType dtype, Index elements, int count, bool row_major)
@@ -84,139 +135,69 @@ Slots::Slots(Worker& worker, DType dtype, Index elements, int count, bool row_ma
 
 Matrix Slots::next(Index rows, Index columns) {
   const Matrix& buffer = buffers_[uses_++ % buffers_.size()];
-  if (rows * columns > buffer.rows) fail_internal("a tile is larger than its slot");
+  if (rows * columns > buffer.rows()) fail_internal("a tile is larger than its slot");
   return row_major_ ? buffer.reshaped(columns, rows).t() : buffer.reshaped(rows, columns);
 }
 
 Matrix Slots::load(const Matrix& home) {
-  const Matrix tile = next(home.rows, home.columns);
+  const Matrix tile = next(home.rows(), home.columns()).at(home.row(), home.column());
   worker_->copy(home, tile);
   return tile;
 }
 
-void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, double beta,
-              const Matrix& c) {
-  if (c.empty()) return;
-  if (c.is_row_major()) return multiply(session, alpha, b.t(), a.t(), beta, c.t());
-  const Scope scope(session);
-  const DType dtype = promote(std::array{a.dtype, c.dtype});
-  // Room for two tiles each of a, b and c. If c is narrow, its tiles grow taller to use the room.
-  const Index room = session.worker().available() / size_of(dtype) / 7;
-  const auto side = std::clamp<Index>(static_cast<Index>(std::sqrt(room)), 8, product_side);
-  const Index area = side * side;
-  const Index depth_needed = std::clamp<Index>(a.columns, 1, std::min(side, product_depth));
-  const Index width = std::min(c.columns, side);
-  const Index height = std::min(ceil_div(c.rows, c.columns > width ? 1 : session.worker_count()),
-                                area / std::max(width, depth_needed));
-  const Index depth =
-      std::clamp<Index>(a.columns, 1, std::max(depth_needed, area / 8 / std::max(height, width)));
-
-  // A factor stays in its home's order wherever BLAS can take it so.
-  const auto load = [&](Slots& slots, const Matrix& home) {
-    return home.is_row_major() ? slots.load(home.conjugated ? home.h() : home.t())
-                               : slots.load(home);
-  };
-  const auto seen = [](const Matrix& tile, const Matrix& home) {
-    if (!home.is_row_major()) return tile;
-    return home.conjugated ? tile.h() : tile.t();
-  };
-  std::vector<std::array<Slots, 3>> slots;
-  for (int number = 0; number < session.worker_count(); ++number) {
-    Worker& worker = session.worker(number);
-    slots.push_back({Slots(worker, dtype, height * depth), Slots(worker, dtype, depth * width),
-                     Slots(worker, dtype, height * width)});
-  }
-  const Index tiles_down = ceil_div(c.rows, height);
-  session.repeat(tiles_down * ceil_div(c.columns, width), [&](Index number) {
-    const Index i = number % tiles_down * height;
-    const Index j = number / tiles_down * width;
-    Worker& worker = session.worker(number);
-    auto& [for_a, for_b, for_c] = slots[number % session.worker_count()];
-    const Matrix home = c.block(i, j, height, width);
-    const Matrix sum = beta == 0 ? for_c.next(home.rows, home.columns) : for_c.load(home);
-    session.repeat(std::max<Index>(ceil_div(a.columns, depth), 1), [&](Index step) {
-      const Index k = step * depth;
-      const Matrix left = a.block(i, k, height, depth);
-      const Matrix right = b.block(k, j, depth, width);
-      gemm(worker, alpha, seen(load(for_a, left), left), seen(load(for_b, right), right),
-           k == 0 ? beta : 1, sum);
-    });
-    worker.copy(sum, home);
-  });
-}
-
 void fill_home(Session& session, const Matrix& home, double value, Part part) {
-  if (home.empty()) return;
-  Worker& worker = worker_near(session, home);
-  if (worker.holds(home)) return fill(worker, home, value, part);
-  const Scope scope(session);
-  const Matrix buffer = pass_buffer(worker, home, home.dtype);
-  for_each_tile(session, home, part, buffer.rows, [&](const Matrix& piece, Index, Part within) {
-    const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
-    if (within != Part::full) worker.copy(piece, tile);
+  revise(session, home, part, Use::write, [&](Worker& worker, const Matrix& tile, Part within) {
     fill(worker, tile, value, within);
-    worker.copy(tile, piece);
   });
 }
 
 void scale_home(Session& session, const Matrix& home, double factor) {
-  if (home.empty() || (factor == 1 && !session.dry())) return;  // a dry run cannot know the factor
-  Worker& worker = worker_near(session, home);
-  if (worker.holds(home)) return scale(worker, home, factor);
-  const Scope scope(session);
-  const Matrix buffer = pass_buffer(worker, home, home.dtype);
-  for_each_tile(session, home, Part::full, buffer.rows, [&](const Matrix& piece, Index, Part) {
-    const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
-    worker.copy(piece, tile);
-    scale(worker, tile, factor);
-    worker.copy(tile, piece);
-  });
+  if (factor == 1 && !session.dry()) return;  // a dry run cannot know the factor
+  revise(session, home, Part::full, Use::update,
+         [&](Worker& worker, const Matrix& tile, Part) { scale(worker, tile, factor); });
 }
 
-void weigh_rows(Worker& worker, const Matrix& home, const std::vector<double>& weights) {
+void conjugate_home(Session& session, const Matrix& home) {
+  revise(session, home, Part::full, Use::update,
+         [](Worker& worker, const Matrix& tile, Part) { add(worker, 1, tile.conj(), 0, tile); });
+}
+
+void weigh_rows(Worker& worker, const Matrix& home, std::span<const double> weights) {
   if (home.empty()) return;
+  if (home.is_sharded()) {
+    for (const Matrix& patch : patches_of(home)) {
+      weigh_rows(worker_near(worker.session(), patch), patch, weights.subspan(patch.row()));
+    }
+    return;
+  }
   const Scope scope(worker);
-  const Matrix factors = worker.allocate(real_type_of(home.dtype), home.rows, 1, home.members);
+  const Matrix factors = worker.allocate(real_type_of(home.dtype), home.rows(), 1, home.members());
   worker.send(weights.data(), DType::float64, factors);
-  if (worker.holds(home)) return scale_rows(worker, home, factors);
-  const bool by_rows = home.is_row_major();
-  const Matrix lines = by_rows ? home.t() : home;
-  const Index room = std::min(worker.available(), pass_bytes) / size_of(home.dtype);
-  const Index width = std::max<Index>(room / lines.rows / lines.members, 1);
-  worker.session().repeat(ceil_div(lines.columns, width), [&](Index number) {
-    const Index j = number * width;
-    const Scope step(worker);
-    const Matrix slab = copy_of(worker, lines.column_range(j, width), home.dtype);
-    scale_rows(worker, by_rows ? slab.t() : slab, by_rows ? factors.row_range(j, width) : factors);
-    worker.copy(slab, lines.column_range(j, width));
-  });
+  const bool flips = home.is_row_major();
+  const auto weigh = [&](const Matrix& tile, Part) {
+    const Matrix rows = flips ? tile.t() : tile;
+    const Matrix some = factors.member_range(rows.box.origin[2], rows.members());
+    scale_rows(worker, rows, some.row_range(rows.row(), rows.rows()));
+  };
+  for_each_tile(worker, flips ? home.t() : home, home.dtype, Part::full, Use::update, weigh);
 }
 
 std::vector<Sizes> sizes_of(Session& session, const Matrix& home, DType dtype, Part part) {
-  std::vector<Sizes> all(home.members);
-  if (home.empty()) return all;
-  Worker& worker = worker_near(session, home);
-  const Index group = std::clamp<Index>(worker.available() / 64, 1, Index{1} << 20);
-  for (Index first = 0; first < home.members; first += group) {
-    const Scope scope(session);
-    const Matrix some = home.member_range(first, group);
-    const Matrix sizes = worker.allocate(DType::float64, 2, 1, some.members);
-    fill(worker, sizes, 0);
-    if (worker.holds(some) && some.dtype == dtype) {
-      measure(worker, some, sizes, part);
-    } else {
-      const Matrix buffer = pass_buffer(worker, some, dtype);
-      for_each_tile(session, some, part, buffer.rows,
-                    [&](const Matrix& piece, Index member, Part within) {
-                      const Matrix tile = buffer.reshaped(piece.rows, piece.columns, piece.members);
-                      worker.copy(piece, tile);
-                      measure(worker, tile, sizes.member_range(member, piece.members), within);
-                    });
+  Team& team = session.team_of(home);
+  const Index share = ceil_div(home.rows(), team.size());
+  std::vector<Sizes> all(home.members());
+  for (Matrix patch : patches_of(home)) {
+    if (home.is_sharded() && home.shards->is_replicated)
+      patch = patch.row_range(team.rank() * share, share);
+    for (const auto& [piece, meets] : cut_at_diagonal(patch, part)) {
+      add_sizes(worker_near(session, patch), piece, dtype, meets, all);
     }
-    const std::vector<double> found = worker.fetch<double>(sizes, DType::float64);
-    for (Index i = 0; i < some.members; ++i) all[first + i] = {found[2 * i], found[(2 * i) + 1]};
   }
-  return all;
+  if (team.is_alone()) return all;
+  std::vector squares{all[0].squares};
+  team.sum(squares);
+  // Doubles that are not negative compare as their bits do, so an integer maximum serves.
+  return {{std::bit_cast<double>(team.largest(std::bit_cast<Index>(all[0].largest))), squares[0]}};
 }
 
 }  // namespace einfold::linalg

@@ -18,6 +18,9 @@ Matrix bring(Worker& worker, const Matrix& home, DType dtype);
 // worker.copy(result, home) finishes it, since a copy onto itself is skipped.
 Matrix room_for(Worker& worker, const Matrix& home);
 
+// Whether a tile must be loaded from its home, stored there, or both.
+enum class Use : std::uint8_t { read, write, update };
+
 // Buffers used in rotation, so that copies in one buffer overlap arithmetic in another. A tile is
 // valid until its buffer is used again.
 class Slots {
@@ -35,7 +38,7 @@ class Slots {
 };
 
 // c = alpha a b + beta c for matrices of any size at any homes, in tiles shared among the workers.
-// c must not overlap a or b.
+// c must not overlap a or b. It is collective if a and b are sharded.
 void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, double beta,
               const Matrix& c);
 
@@ -43,16 +46,18 @@ void multiply(Session& session, double alpha, const Matrix& a, const Matrix& b, 
 void fill_home(Session& session, const Matrix& home, double value, Part part = Part::full);
 
 void scale_home(Session& session, const Matrix& home, double factor);
+void conjugate_home(Session& session, const Matrix& home);
 
 // Scales the rows of a matrix at any home, with one weight for each row of each member.
-void weigh_rows(Worker& worker, const Matrix& home, const std::vector<double>& weights);
+void weigh_rows(Worker& worker, const Matrix& home, std::span<const double> weights);
 
 struct Sizes {
   double largest = 0;  // of the real and imaginary parts; infinity if one is not finite
   double squares = 0;
 };
 
-// Measures `part` of each member, with its elements converted to `dtype`.
+// Measures `part` of each member, with its elements converted to `dtype`. Collective if `home` is
+// sharded.
 std::vector<Sizes> sizes_of(Session& session, const Matrix& home, DType dtype,
                             Part part = Part::full);
 

@@ -24,8 +24,9 @@ bool may_need_workspace(Dense routine, Index members) {
 
 }  // namespace
 
-Worker::Worker(Session& session, DeviceId id, Index capacity, Index staging_bytes)
+Worker::Worker(Session& session, int number, DeviceId id, Index capacity, Index staging_bytes)
     : session_(session),
+      number_(number),
       staging_allowance_(staging_bytes),
       rates_(id.is_cpu() ? cpu_rates(session.machine().threads) : session.machine().rates),
       transit_limit_(std::clamp(round_down(capacity / 128, Stack::alignment), Stack::alignment,
@@ -63,12 +64,9 @@ void Worker::join(Dispatcher& dispatcher) {
   queues_->synchronize();
   queues_->bind(nullptr);
   if (is_cpu()) return;
-  const auto group = static_cast<int>(
-      std::ranges::find(session_.workers_, this, [](Worker& each) { return &each; }) -
-      session_.workers_.begin());
   for (const QueueKind kind : {QueueKind::compute, QueueKind::in, QueueKind::out}) {
     const int feed = dispatcher.add_feed(queues_->device(), queues_->queue(kind),
-                                         queues_->timeline(kind), group);
+                                         queues_->timeline(kind), number_);
     if (kind == QueueKind::compute) first_feed_ = feed;
   }
 }
@@ -98,10 +96,14 @@ void Worker::add_time(double seconds) {
 }
 
 void Worker::copy(const Matrix& from, const Matrix& to) {
-  if (from.rows != to.rows || from.columns != to.columns || from.members != to.members) {
-    fail_internal("a copy from ", from.rows, "x", from.columns, " to ", to.rows, "x", to.columns);
+  if (from.rows() != to.rows() || from.columns() != to.columns() ||
+      from.members() != to.members()) {
+    fail_internal("a copy from ", from.rows(), "x", from.columns(), " to ", to.rows(), "x",
+                  to.columns());
   }
   if (to.empty() || from.is_same_view(to)) return;
+  if (from.is_sharded()) return from.shards->team->move(from, to);
+  if (to.is_sharded()) return to.shards->team->move(from, to);
   if (holds(from) && holds(to)) return copy_within(from, to);
   if (holds(from) || holds(to)) return transfer(from, to, true);
   if (!is_cpu()) return session_.host().copy(from, to);
@@ -111,13 +113,9 @@ void Worker::copy(const Matrix& from, const Matrix& to) {
 void Worker::copy_within(const Matrix& from, const Matrix& to) {
   add_time(rates_.step_seconds(0, static_cast<double>(from.bytes() + to.bytes()), to.dtype));
   if (!session_.dry()) {
-    const KernelSpec spec{
-        EINFOLD_CONVERT,           from.dtype, to.dtype, simplify(axes_of(from, to)), 0,
-        session_.machine().threads};
-    const einfold_kernel_args args{from.address(), nullptr, to.address(), nullptr, 0};
     submit(QueueKind::compute, std::array{read(from), written(to)}, false,
-           [this, spec, args](const Queue& queue) {
-             queue.launch(Kernel(queues_->device(), spec), args);
+           [this, from, to](const Queue& queue) {
+             convert(queues_->device(), queue, from, to, session_.machine().threads);
            });
   }
   if (from.conjugated != to.conjugated) add(*this, 1, to.conj(), 0, to);
@@ -127,17 +125,17 @@ void Worker::copy_within(const Matrix& from, const Matrix& to) {
 void Worker::copy_between_homes(const Matrix& from, const Matrix& to) {
   const Scope scope(session_);
   const Index room = std::max<Index>(std::min(available(), 8 * MiB) / size_of(to.dtype), 1);
-  const Index height = std::min(to.rows, std::max<Index>(std::sqrt(room), room / to.columns));
-  const Index width = std::min(to.columns, room / height);
-  const Index count = std::min(to.members, room / height / width);
+  const Index height = std::min(to.rows(), std::max<Index>(std::sqrt(room), room / to.columns()));
+  const Index width = std::min(to.columns(), room / height);
+  const Index count = std::min(to.members(), room / height / width);
   const Matrix buffer = allocate(to.dtype, height, width, count);
-  for (Index member = 0; member < to.members; member += count) {
-    session_.repeat(ceil_div(to.columns, width), [&](Index step) {
+  for (Index member = 0; member < to.members(); member += count) {
+    session_.repeat(ceil_div(to.columns(), width), [&](Index step) {
       const Index j = step * width;
-      session_.repeat(ceil_div(to.rows, height), [&](Index number) {
+      session_.repeat(ceil_div(to.rows(), height), [&](Index number) {
         const Index i = number * height;
         const Matrix target = to.member_range(member, count).block(i, j, height, width);
-        const Matrix tile = buffer.reshaped(target.rows, target.columns, target.members);
+        const Matrix tile = buffer.reshaped(target.rows(), target.columns(), target.members());
         transfer(from.member_range(member, count).block(i, j, height, width), tile, true);
         transfer(tile, target, true);
       });
@@ -148,15 +146,16 @@ void Worker::copy_between_homes(const Matrix& from, const Matrix& to) {
 void Worker::transfer(const Matrix& from, const Matrix& to, bool blocks,
                       std::shared_ptr<void> source) {
   const bool loads = holds(to);
-  const TileCopy tile_copy{loads ? Direction::load : Direction::store, loads ? from : to,
-                           loads ? to : from};
-  const Index bytes = tile_copy.tile.bytes();
+  const Direction direction = loads ? Direction::load : Direction::store;
+  const auto [home, tile] = loads ? std::tie(from, to) : std::tie(to, from);
+  const TileCopy tile_copy(direction, home, tile);
+  const Index bytes = tile.bytes();
   Usage& usage = session_.usage_;
   if (!is_cpu())
     (loads ? usage.bytes_to_device : usage.bytes_from_device) += static_cast<double>(bytes);
-  if (tile_copy.home.storage.device.place == Place::file)
+  if (home.storage.device.place == Place::file)
     add_time(static_cast<double>(bytes) / rates_.file_bandwidth);
-  TransferNeeds& needs = transfers_[static_cast<size_t>(tile_copy.direction)];
+  TransferNeeds& needs = transfers_[static_cast<size_t>(direction)];
   if (session_.dry()) {
     session_.count_dry_task();
     if (!session_.sizes_buffers_) return;
@@ -200,8 +199,8 @@ void Worker::send(const void* values, DType as, const Matrix& to) {
   const auto* begin = static_cast<const std::byte*>(values);
   const Index bytes = session_.dry() ? 0 : to.elements() * size_of(as);
   const auto kept = std::make_shared<std::vector<std::byte>>(begin, begin + bytes);
-  Matrix from = host_matrix(kept->data(), as, to.rows, to.columns, to.members);
-  from.owner = -1;
+  Matrix from = host_matrix(kept->data(), as, to.rows(), to.columns(), to.members());
+  if (session_.dry()) from.storage = placeholder(0);
   if (holds(to) && !is_cpu()) return transfer(from, to, true, kept);
   copy(from, to);
 }
@@ -234,17 +233,17 @@ Index Worker::workspace_bytes(const DenseCall& call) const {
 void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, double flops) {
   const Matrix& first = arguments.begin()->matrix;
   if (first.empty()) return;
-  flops *= static_cast<double>(first.members) * (first.is_complex() ? 4 : 1);
+  flops *= static_cast<double>(first.members()) * (first.is_complex() ? 4 : 1);
   session_.usage_.flops += flops;
   add_time(routine_seconds(routine.routine, first, flops, rates_, is_cpu()));
-  if (session_.dry() && !may_need_workspace(routine.routine, first.members)) return;
+  if (session_.dry() && !may_need_workspace(routine.routine, first.members())) return;
   einfold_dense_call call{routine};
-  call.members = first.members;
+  call.members = first.members();
   call.threads = session_.machine().threads;
   std::vector<Argument> touched(arguments);
   for (size_t i = 0; i < touched.size(); ++i) {
     const Matrix& matrix = touched[i].matrix;
-    if (!matrix.empty() && (!holds(matrix) || matrix.members != first.members)) {
+    if (!matrix.empty() && (!holds(matrix) || matrix.members() != first.members())) {
       fail_internal("operand ", i, " of ", describe(call), " is not on ", id().name(),
                     ", or has another number of members");
     }
@@ -254,10 +253,10 @@ void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, d
   const Scope scope(session_);
   call.workspace_size = workspace_for(call);
   touched.push_back(written(allocate(DType::uint8, call.workspace_size.device_bytes)));
-  call.workspace = touched.back().matrix.address();
+  call.workspace = touched.back().matrix.storage.memory;
   touched.push_back(
       written(session_.host().allocate(DType::uint8, call.workspace_size.host_bytes)));
-  call.host_workspace = touched.back().matrix.address();
+  call.host_workspace = touched.back().matrix.storage.memory;
   if (session_.dry()) return;
   submit(QueueKind::compute, touched, false, [this, call, flops](const Queue& queue) {
     queue.run(call);

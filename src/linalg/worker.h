@@ -22,9 +22,10 @@ inline Argument written(const Matrix& matrix) { return {matrix, true}; }  // and
 
 class Worker {
  public:
-  Worker(Session& session, DeviceId id, Index capacity, Index staging_bytes);
+  Worker(Session& session, int number, DeviceId id, Index capacity, Index staging_bytes);
 
   Session& session() const { return session_; }
+  int number() const { return number_; }  // as in Session::worker()
   DeviceId id() const { return stack_.storage.device; }
   bool is_cpu() const { return id().is_cpu(); }
 
@@ -38,14 +39,15 @@ class Worker {
   Index available() const { return stack_.available(); }
 
   // Copies between any homes, strides, types and conjugations; `from` and `to` must not overlap.
-  // Fastest when the side that this worker holds is dense, and in the other side's order.
+  // Fastest when the side that this worker holds is dense, and in the other side's order. If either
+  // side is sharded, this is the collective Team::move().
   void copy(const Matrix& from, const Matrix& to);
 
   // Waits for `from`, and returns its elements in column-major order. A dry run gets zeros.
   template <class T>
   std::vector<T> fetch(const Matrix& from, DType as) {
     std::vector<T> values(from.elements());
-    fetch(from, host_matrix(values.data(), as, from.rows, from.columns, from.members));
+    fetch(from, host_matrix(values.data(), as, from.rows(), from.columns(), from.members()));
     return values;
   }
   void fetch(const Matrix& from, const Matrix& to);
@@ -88,6 +90,7 @@ class Worker {
   StagingShape staging(Direction direction) const;
 
   Session& session_;
+  int number_;
   Stack stack_;
   Index staging_allowance_;
   Rates rates_;

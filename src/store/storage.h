@@ -16,8 +16,8 @@ struct Storage {
   std::byte* memory = nullptr;  // in the memory of `device`, unless it is a file
   DeviceId device{};
   const File* file = nullptr;
-  Index file_offset = 0;
-  bool swapped = false;  // the file's byte order is not this machine's
+  Index file_offset = 0;  // also the position in a dry run, which has no memory
+  bool swapped = false;   // the file's byte order is not this machine's
 
   // Or a caller's store, with file_offset counted as if its elements lay in C order. StoredTile
   // cannot reach one: see runtime/store_transfer.h.
@@ -32,7 +32,7 @@ struct Storage {
   Storage advanced(Index bytes) const {
     Storage moved = *this;
     if (memory != nullptr) moved.memory += bytes;
-    if (where().place == Place::file) moved.file_offset += bytes;
+    if (memory == nullptr) moved.file_offset += bytes;
     return moved;
   }
 };

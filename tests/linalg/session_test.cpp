@@ -1,5 +1,6 @@
 #include "linalg/session.h"
 
+#include <map>
 #include <random>
 
 #include "linalg/drivers.h"
@@ -30,7 +31,7 @@ struct Array {
                      : host_matrix(values.data(), DType::complex128, height, width);
   }
   Scalar operator()(Index i, Index j) const {
-    return values[(i * view.row_stride) + (j * view.column_stride)];
+    return values[(i * view.row_stride()) + (j * view.column_stride())];
   }
 
   std::vector<Scalar> values;
@@ -60,6 +61,40 @@ TEST(Footprint, BlocksOfOneMatrixConflictOnlyWhereTheyShareElements) {
       const Footprint second = array.view.block(k, l, p, q).t().footprint(false);
       ASSERT_EQ(first.conflicts_with(second), i < k + p && k < i + m && j < l + q && l < j + n);
     }
+  }
+}
+
+// Ranks 0 to 2 each look at the same window of a matrix in dealt blocks, by way of its transpose.
+TEST(Team, ThePatchesOfAViewCoverEachOfItsElementsOnce) {
+  constexpr Index n = 11;
+  std::map<std::pair<Index, Index>, int> counts;
+  for (int rank = 0; rank < 3; ++rank) {
+    run(machine_of(Place::host, 1, MiB), [&](Session& session) {
+      Team team(session, {}, rank, 3);
+      const Matrix whole = team.deal_blocks(DType::float64, n, n, 2, BlockRows::from_diagonal);
+      if (session.dry()) return;
+      for (const Matrix& patch : patches_of(whole)) {
+        for (Index at = 0; at < patch.elements(); ++at) {
+          const Index row = patch.row() + (at % patch.rows());
+          const Index column = patch.column() + (at / patch.rows());
+          patch.data<double>()[at] = static_cast<double>((100 * row) + column);
+        }
+      }
+      for (const Matrix& patch : patches_of(whole.from(3, 1).t().block(1, 2, 6, 5))) {
+        for (Index at = 0; at < patch.elements(); ++at) {
+          const Index i = at % patch.rows();
+          const Index j = at / patch.rows();
+          const Index row = 5 + patch.column() + j;
+          const Index column = 2 + patch.row() + i;
+          EXPECT_EQ(*patch.from(i, j).data<double>(), (100 * row) + column);
+          ++counts[{row, column}];
+        }
+      }
+    });
+  }
+  for (Index row = 5; row < 10; ++row) {
+    for (Index column = 2; column < 8; ++column)
+      EXPECT_EQ((counts[{row, column}]), row >= round_down(column, 2) ? 1 : 0);
   }
 }
 

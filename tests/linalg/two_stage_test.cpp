@@ -72,7 +72,7 @@ void check_eigenpairs(const Setting& setting, Index first, Index count) {
   const Index n = setting.order;
   const Columns a = random_hermitian(n, kind_of(setting.dtype) == Kind::complex);
   const Hermitian input{n, setting.dtype, {}, [&](Worker& worker, Index at, const Matrix& block) {
-                          worker.copy(a.view.block(at, at, block.rows, block.columns), block);
+                          worker.copy(a.view.block(at, at, block.rows(), block.columns()), block);
                         }};
   std::vector<Scalar> stored(n * count);
   const Matrix vectors = host_matrix(stored.data(), setting.dtype, n, count);

@@ -46,20 +46,20 @@ Matrix matrix_of(const Tensor& tensor) {
   // NOLINTNEXTLINE(*-const-cast): only the results are written
   Matrix matrix =
       host_matrix(const_cast<void*>(tensor.data), tensor.dtype, tensor.shape[0], columns);
-  matrix.row_stride = tensor.strides.empty() ? columns : tensor.strides.front();
-  matrix.column_stride = tensor.strides.empty() ? 1 : tensor.strides.back();
+  matrix.strides[0] = tensor.strides.empty() ? columns : tensor.strides.front();
+  matrix.strides[1] = tensor.strides.empty() ? 1 : tensor.strides.back();
   return matrix;
 }
 
 void copy_columns(const Matrix& from, const Matrix& to) {
   const cpu::RowConverter convert = cpu::row_converter(from.dtype, to.dtype);
-  const Index from_step = from.column_stride * size_of(from.dtype);
-  const Index to_step = to.column_stride * size_of(to.dtype);
-  const std::byte* source = from.address();
-  std::byte* target = to.address();
-  for (Index j = 0; j < to.columns; ++j)
-    convert(source + (j * from_step), from.row_stride, target + (j * to_step), to.row_stride,
-            to.rows);
+  const Index from_step = from.column_stride() * size_of(from.dtype);
+  const Index to_step = to.column_stride() * size_of(to.dtype);
+  const std::byte* source = from.storage.memory;
+  std::byte* target = to.storage.memory;
+  for (Index j = 0; j < to.columns(); ++j)
+    convert(source + (j * from_step), from.row_stride(), target + (j * to_step), to.row_stride(),
+            to.rows());
 }
 
 // Whether a dense matrix is finite, not zero, and in the range of `dtype` that needs no scaling.
@@ -83,8 +83,8 @@ class AtOnce {
 
   // Of a matrix that is not wide.
   std::optional<Usage> svd(const Matrix& u, const Matrix& s, const Matrix& vh) {
-    const Index n = a_.columns;
-    std::array own{dense(a_.rows, n), dense(n, 1, real_type_of(dtype_)), dense(a_.rows, n),
+    const Index n = a_.columns();
+    std::array own{dense(a_.rows(), n), dense(n, 1, real_type_of(dtype_)), dense(a_.rows(), n),
                    dense(n, n)};
     auto& [work, own_s, own_u, own_vh] = own;
     const auto call = [&] { return call_of(Dense::svd_fast, {work, own_s, own_u, own_vh}); };
@@ -97,21 +97,23 @@ class AtOnce {
   }
 
   std::optional<Usage> qr(const Matrix& q, const Matrix& r) {
-    std::array own{dense(a_.rows, a_.columns), dense(r.rows, 1)};
+    std::array own{dense(a_.rows(), a_.columns()), dense(r.rows(), 1)};
     auto& [work, tau] = own;
     const auto reflect = [&] { return call_of(Dense::geqrf, {work, tau}); };
-    const auto expand = [&] { return call_of(Dense::orgqr, {work.column_range(0, r.rows), tau}); };
+    const auto expand = [&] {
+      return call_of(Dense::orgqr, {work.column_range(0, r.rows()), tau});
+    };
     if (!load(own, std::max(cpu::dense_workspace(reflect()), cpu::dense_workspace(expand()))))
       return std::nullopt;
     run(reflect(), work, 2);
     copy_columns(work, r);
     const Index size = size_of(r.dtype);
-    for (Index j = 0; j < r.rows; ++j) {
-      std::byte* column = r.address() + (j * r.column_stride * size);
-      for (Index i = j + 1; i < r.rows; ++i)
-        std::memset(column + (i * r.row_stride * size), 0, size);
+    for (Index j = 0; j < r.rows(); ++j) {
+      std::byte* column = r.storage.memory + (j * r.column_stride() * size);
+      for (Index i = j + 1; i < r.rows(); ++i)
+        std::memset(column + (i * r.row_stride() * size), 0, size);
     }
-    run(expand(), work.column_range(0, r.rows), 2);
+    run(expand(), work.column_range(0, r.rows()), 2);
     copy_columns(work, q);
     usage_.methods = {"Householder QR"};
     return std::move(usage_);
@@ -120,8 +122,8 @@ class AtOnce {
  private:
   // Its storage follows in load().
   Matrix dense(Index rows, Index columns, std::optional<DType> dtype = std::nullopt) {
-    Matrix matrix = host_matrix(nullptr, dtype.value_or(dtype_), rows, columns);
-    matrix.offset = std::exchange(bytes_, bytes_ + round_up(matrix.bytes(), Stack::alignment));
+    const Matrix matrix(Storage{}.advanced(bytes_), dtype.value_or(dtype_), rows, columns);
+    bytes_ += round_up(matrix.bytes(), Stack::alignment);
     return matrix;
   }
 
@@ -138,7 +140,7 @@ class AtOnce {
     const Index total = bytes_ + workspace_bytes;
     block_ = Block({}, {total, machine_.host_budget, most_bytes_at_once});
     usage_.hold(DeviceId{}, total);
-    for (Matrix& matrix : own) matrix.storage.memory = block_.data();
+    for (Matrix& matrix : own) matrix.storage = {block_.data() + matrix.storage.file_offset};
     copy_columns(a_, own.front());
     return is_well_scaled(own.front(), a_.dtype);
   }
@@ -172,8 +174,9 @@ std::optional<Usage> factor_at_once(Operation operation, const Tensor& a,
   const Matrix right = matrix_of(results.back());
   if (operation == Operation::qr) return AtOnce(matrix, machine).qr(left, right);
   const Matrix values = matrix_of(results[1]);
-  return matrix.rows < matrix.columns ? AtOnce(matrix.t(), machine).svd(right.t(), values, left.t())
-                                      : AtOnce(matrix, machine).svd(left, values, right);
+  return matrix.rows() < matrix.columns()
+             ? AtOnce(matrix.t(), machine).svd(right.t(), values, left.t())
+             : AtOnce(matrix, machine).svd(left, values, right);
 }
 
 }  // namespace einfold::linalg

@@ -48,21 +48,13 @@ std::vector<BatchAxis> batch_axes(const Shape& batch, const std::vector<const Ro
   return axes;
 }
 
-Matrix first_member(const Role& role, const Storage& storage, int owner) {
+Matrix first_member(const Role& role, const Storage& storage) {
   const Tensor& tensor = role.tensor;
-  Matrix matrix{storage, 0, tensor.dtype, 1, 1};
+  Matrix matrix(storage, tensor.dtype, 1, 1);
   matrix.storage.device = location_of(tensor);
-  matrix.owner = owner;
-  matrix.conjugated = tensor.conjugated && matrix.is_complex();
-  if (role.core_ndim > 0) {
-    matrix.rows = tensor.shape.end()[-role.core_ndim];
-    matrix.row_stride = tensor.strides.end()[-role.core_ndim];
-  }
-  if (role.core_ndim > 1) {
-    matrix.columns = tensor.shape.back();
-    matrix.column_stride = tensor.strides.back();
-  }
-  return matrix;
+  std::copy_n(tensor.shape.end() - role.core_ndim, role.core_ndim, matrix.box.extents.begin());
+  std::copy_n(tensor.strides.end() - role.core_ndim, role.core_ndim, matrix.strides.begin());
+  return tensor.conjugated ? matrix.conj() : matrix;
 }
 
 // Members that lie at equal steps in every tensor, and so can go to a driver together.
@@ -76,7 +68,7 @@ class MemberRun {
         tensors_(std::move(tensors)),
         first_(first),
         step_(step),
-        codes_(tensors_.front().members) {}
+        codes_(tensors_.front().members()) {}
 
   void run() {
     try {
@@ -100,10 +92,10 @@ class MemberRun {
   // Scans the operands for non-finite entries and scale factors. Later calls reuse the result.
   Input screen(const Matrix& a, Part part, bool rescales) {
     if (!factors_.empty()) return {a, factors_};
-    factors_.assign(a.members, 1);
+    factors_.assign(a.members(), 1);
     for (size_t i = 0; i < task_.operands.size(); ++i) {
       const std::vector<Sizes> sizes = sizes_of(session_, i == 0 ? a : tensors_[i], dtype_, part);
-      for (Index member = 0; member < a.members; ++member) {
+      for (Index member = 0; member < a.members(); ++member) {
         const double factor = factor_for(sizes[member].largest, dtype_);
         if (std::isnan(factor) && !task_.problem.with_status) fail(member, EINFOLD_NOT_FINITE, i);
         if (std::isnan(factor) || (i == 0 && rescales)) factors_[member] = factor;
@@ -151,7 +143,7 @@ class MemberRun {
     }
     const auto unscreened = [&] {
       qr(session_, a, q, r);
-      return std::ranges::count(screened().factors, 1) == a.members;
+      return std::ranges::count(screened().factors, 1) == a.members();
     };
     session_.with_fallback(unscreened, after_screening);
   }
@@ -159,7 +151,7 @@ class MemberRun {
   void factor() {
     const Problem& problem = task_.problem;
     const Matrix& a = tensors_.front();
-    Matrix status = host_matrix(codes_.data(), DType::int32, 1, 1, a.members);
+    Matrix status = host_matrix(codes_.data(), DType::int32, 1, 1, a.members());
     if (const auto small = as_small(); small && factor_small(session_, *small, status)) return;
     Matrix none = result(0).block(0, 0, 0, 0);
     none.dtype = dtype_;
@@ -209,11 +201,11 @@ class MemberRun {
     for (Matrix& each : std::span(tensors_).subspan(task_.operands.size())) {
       if (each.dtype == DType::int32) continue;
       const DType wide = double_type_of(each.dtype);
-      const Index area = each.rows * each.columns;
+      const Index area = each.rows() * each.columns();
       const bool stays = worker.holds(each) && each.bytes() <= worker.available() / 16;
-      each = (stays ? worker.allocate(wide, area, each.members)
-                    : session_.allocate_home(wide, area, each.members))
-                 .reshaped(each.rows, each.columns, each.members);
+      each = (stays ? worker.allocate(wide, area, each.members())
+                    : session_.allocate_home(wide, area, each.members()))
+                 .reshaped(each.rows(), each.columns(), each.members());
     }
     factor();
     for (size_t i = task_.operands.size(); i < homes.size(); ++i)
@@ -276,8 +268,8 @@ void drive(Session& session, const Task& task, std::span<const Storage> storages
   for (size_t i = 0; i < roles.size(); ++i) {
     const void* data = roles[i]->tensor.data;
     const bool replaces_a = i == 1 && data != nullptr && data == roles[0]->tensor.data;
-    origins.push_back(first_member(*roles[i], storages.empty() ? Storage{} : storages[i],
-                                   replaces_a ? 1 : static_cast<int>(i) + 1));
+    const Storage stand_in = placeholder(replaces_a ? 1 : static_cast<Index>(i) + 1);
+    origins.push_back(first_member(*roles[i], storages.empty() ? stand_in : storages[i]));
   }
   const std::vector<BatchAxis> axes = batch_axes(task.batch, roles);
   const BatchAxis& inner = axes.front();
@@ -292,14 +284,19 @@ void drive(Session& session, const Task& task, std::span<const Storage> storages
       }
       std::vector<Matrix> tensors = origins;
       for (size_t i = 0; i < tensors.size(); ++i) {
-        tensors[i].offset = offsets[i] * size_of(tensors[i].dtype);
-        tensors[i].members = std::min(most_members, inner.extent - first);
-        tensors[i].member_stride = inner.strides[i];
+        Matrix& tensor = tensors[i];
+        tensor.storage = tensor.storage.advanced(offsets[i] * size_of(tensor.dtype));
+        tensor = tensor.batched(std::min(most_members, inner.extent - first), inner.strides[i]);
       }
       const Scope scope(session);
       MemberRun(session, task, std::move(tensors), offsets.back(), inner.strides.back()).run();
     }
   }
+}
+
+void drive_member(Session& session, const Task& task, std::vector<Matrix> tensors, Index position) {
+  const Scope scope(session);
+  MemberRun(session, task, std::move(tensors), position, 1).run();
 }
 
 }  // namespace einfold::linalg

@@ -10,4 +10,7 @@ namespace einfold::linalg {
 // throws, unless the task has a status.
 void drive(Session& session, const Task& task, std::span<const Storage> storages);
 
+// The same for the one member at this position in the batch, whose matrices may be sharded.
+void drive_member(Session& session, const Task& task, std::vector<Matrix> tensors, Index position);
+
 }  // namespace einfold::linalg

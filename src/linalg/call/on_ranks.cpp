@@ -4,8 +4,8 @@
 
 #include "base/errors.h"
 #include "base/log.h"
+#include "linalg/call/deal.h"
 #include "linalg/call/demand.h"
-#include "linalg/call/drive_team.h"
 #include "linalg/call/refusal.h"
 #include "machine/node_share.h"
 #include "runtime/aliasing.h"
@@ -51,9 +51,9 @@ class RankFactorization {
   Report run(std::span<const Storage> storages) {
     const std::unique_ptr<Session> session = std::move(session_);
     Redistributor redistributor(group_, settings_, message_bytes_, gpu_, machine_.threads);
-    spmd::Team team(*session, terms_, group_.rank(), size_, &group_, &redistributor);
+    Team team(*session, terms_, group_.rank(), size_, &group_, &redistributor);
     await_stream(storages, control_.stream);
-    Usage used = session->run([&] { drive_team(team, task_, storages); });
+    Usage used = session->run([&] { deal_task(team, task_, storages); });
     used.bytes_sent = redistributor.bytes_sent();
     used.estimated_seconds = planned_.estimated_seconds;
     return report(std::move(used));
@@ -85,8 +85,8 @@ class RankFactorization {
       std::optional<Shortage> own;
       try {
         session_ = std::make_unique<Session>(machine, control_, forecast);
-        spmd::Team team(*session_, terms_, settings_.forecast_ranks > 0 ? 0 : group_.rank(), size_);
-        planned_ = session_->run_dry([&] { drive_team(team, task_, {}); });
+        Team team(*session_, terms_, settings_.forecast_ranks > 0 ? 0 : group_.rank(), size_);
+        planned_ = session_->run_dry([&] { deal_task(team, task_, {}); });
         planned_.bytes_sent = team.bytes_sent();
         planned_.estimated_seconds += planned_.bytes_sent / network_bandwidth;
       } catch (const Shortage& shortage) {
@@ -128,7 +128,7 @@ class RankFactorization {
   Settings settings_;
   Machine machine_;
   Index message_bytes_ = 0;
-  spmd::Resources terms_{};
+  Resources terms_{};
   std::unique_ptr<Session> session_;
   Usage planned_;
 };

@@ -76,12 +76,7 @@ Tolerance tolerance_of(const Task& task) {
 }
 
 Shape member_index(const Shape& batch, Index position) {
-  Shape index = batch;
-  for (int axis = count_of(index) - 1; axis >= 0; --axis) {
-    index[axis] = position % batch[axis];
-    position /= batch[axis];
-  }
-  return index;
+  return Chunks(Box::whole(batch), 1)[position].origin;
 }
 
 void fail_member(const Task& task, Index position, Index status, size_t operand) {

@@ -7,22 +7,10 @@
 namespace einfold::linalg::two_stage {
 namespace {
 
-// Loads stored reflectors onto a worker, unless the worker already holds them.
-class Feed {
- public:
-  Feed(const Plan& plan, Worker& worker, Index columns)
-      : worker_(&worker),
-        slots_(worker, plan.dtype, plan.keeps_reflectors ? 0 : plan.order * columns) {}
-
-  Matrix load(const Matrix& home) { return worker_->holds(home) ? home : slots_.load(home); }
-  Matrix room_for(const Matrix& home) {
-    return worker_->holds(home) ? home : slots_.next(home.rows, home.columns);
-  }
-
- private:
-  Worker* worker_;
-  Slots slots_;
-};
+// The size of a buffer for this many columns of stored reflectors.
+Index buffer_elements(const Plan& plan, Index columns) {
+  return plan.keeps_reflectors ? 0 : plan.order * columns;
+}
 
 // The number of elements in the reflectors of `sweeps` sweeps: about the sum of rows - i.
 double swept_area(Index rows, Index sweeps) {
@@ -41,18 +29,18 @@ Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors&
                12 * static_cast<double>(plan.band) * swept_area(plan.order - first, sweeps));
   };
   if (reflectors.to_tridiagonal.empty()) {
-    if (plan.peers->owns(0)) chase(0, plan.order, {});
-    plan.peers->share(band, 0);
+    if (plan.team.owns(0)) chase(0, plan.order, {});
+    plan.team.broadcast(worker, band, 0);
   } else {
-    Feed feed(plan, worker, plan.block_columns(0));
+    Slots slots(worker, plan.dtype, buffer_elements(plan, plan.block_columns(0)));
     for (Index number = 0; number < plan.block_count(); ++number) {
       const Matrix& home = reflectors.to_tridiagonal[number];
-      if (plan.peers->owns(number)) {
-        const Matrix made = feed.room_for(home);
-        chase(number * plan.block, home.columns, made);
+      if (plan.team.owns(number)) {
+        const Matrix made = worker.holds(home) ? home : slots.next(home.rows(), home.columns());
+        chase(number * plan.block, home.columns(), made);
         worker.copy(made, home);
       }
-      plan.peers->share(band.column_range(number * plan.block), number);
+      plan.team.broadcast(worker, band.column_range(number * plan.block), plan.team.owner(number));
     }
   }
   Tridiagonal result;
@@ -69,42 +57,40 @@ Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors&
 // Both undo functions give every slab its work at each step, so that no device is left idle.
 void undo_chase(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs) {
   const Scope scope(plan.lead());
-  std::vector<Feed> feeds;
+  Feed feed(plan.team, slabs, plan.dtype, buffer_elements(plan, plan.block_columns(0)));
   std::vector<Matrix> workspaces;
   for (const Slab& slab : slabs) {
-    feeds.emplace_back(plan, *slab.worker, plan.block_columns(0));
     workspaces.push_back(slab.worker->allocate(
         DType::uint8, unchase_workspace(plan.order, plan.band, plan.is_complex())));
   }
   for (Index number = plan.block_count() - 1; number >= 0; --number) {
-    const Matrix home = plan.peers->obtain(reflectors.to_tridiagonal[number], number);
+    const Matrix& home = reflectors.to_tridiagonal[number];
+    feed.deliver(home, number);
     for (size_t i = 0; i < slabs.size(); ++i) {
-      const Matrix x = slabs[i].columns.row_range(number * plan.block);
+      const Matrix x = slabs[i].matrix.row_range(number * plan.block);
       slabs[i].worker->run(
           {.routine = Dense::unchase, .integers = {plan.band}},
-          {written(x), read(feeds[i].load(home)), written(workspaces[i])},
-          4 * static_cast<double>(x.columns) * swept_area(home.rows, home.columns));
+          {written(x), read(feed.at(*slabs[i].worker)), written(workspaces[i])},
+          4 * static_cast<double>(x.columns()) * swept_area(home.rows(), home.columns()));
     }
   }
 }
 
 void undo_reduction(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs) {
   const Scope scope(plan.lead());
-  std::vector<Feed> feeds;
-  for (const Slab& slab : slabs) feeds.emplace_back(plan, *slab.worker, plan.panel);
+  Feed feed(plan.team, slabs, plan.dtype, buffer_elements(plan, plan.panel));
   plan.lead().session().repeat(ceil_div(plan.order, plan.panel), [&](Index step) {
     const Index first = round_down(plan.order - 1, plan.panel) - (step * plan.panel);
     if (first + plan.band >= plan.order) return;
     const Index at = first % plan.block;
     const Index number = first / plan.block;
-    const Matrix v = plan.peers->obtain(
-        reflectors.to_band[number].block(at + plan.band, at, plan.order, plan.panel), number);
-    const Matrix t = reflectors.factors.block(0, first, v.columns, v.columns);
-    for (size_t i = 0; i < slabs.size(); ++i) {
-      Worker& worker = *slabs[i].worker;
-      const Scope for_slab(worker);
-      larfb(worker, feeds[i].load(v), bring(worker, t, plan.dtype),
-            slabs[i].columns.row_range(first + plan.band));
+    const Matrix v = reflectors.to_band[number].block(at + plan.band, at, plan.order, plan.panel);
+    feed.deliver(v, number);
+    const Matrix t = reflectors.factors.block(0, first, v.columns(), v.columns());
+    for (const auto& [worker, x] : slabs) {
+      const Scope for_slab(*worker);
+      larfb(*worker, feed.at(*worker), bring(*worker, t, plan.dtype),
+            x.row_range(first + plan.band));
     }
   });
 }

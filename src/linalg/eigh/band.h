@@ -7,7 +7,7 @@
 namespace einfold::linalg::two_stage {
 
 // Each stage's reflectors form a lower triangle, stored in the Plan's blocks of columns. A single
-// process leaves all fields empty if no eigenvectors are wanted.
+// process leaves all fields empty if no eigenvectors are wanted. Another rank's block is sharded.
 struct Reflectors {
   std::vector<Matrix> to_band;
   Matrix factors;  // the T of each panel, side by side

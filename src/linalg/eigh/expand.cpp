@@ -30,7 +30,7 @@ class Expansion {
     const Index most = std::min(merge_columns, std::max(plan.order / 8, merge_columns / 4));
     const Index fitting = room / (((2 * rows) + half + 2) * size_of(real));
     const Index width = std::max(std::min(fitting, most), ceil_div(plan.least_slab(), 2));
-    width_ = ceil_div(slab.columns.columns, ceil_div(slab.columns.columns, width));
+    width_ = ceil_div(slab.matrix.columns(), ceil_div(slab.matrix.columns(), width));
     for (Matrix* buffer : {&x_, &product_}) {
       *buffer = worker.allocate(real, rows, width_).row_range(0, plan.order);
     }
@@ -43,14 +43,15 @@ class Expansion {
   void apply(const Node& node, Index first) const {
     Worker& worker = *slab_.worker;
     const Scope scope(worker);
-    const Matrix target = slab_.columns.block(node.first, first, node.size, width_);
+    const Matrix target = slab_.matrix.block(node.first, first, node.size, width_);
     if (target.empty()) return;
-    const Matrix x = x_.block(node.first, 0, node.size, target.columns);
-    const Matrix product = product_.block(node.first, 0, node.size, target.columns);
+    const Matrix x = x_.block(node.first, 0, node.size, target.columns());
+    const Matrix product = product_.block(node.first, 0, node.size, target.columns());
     const bool is_root = &node == &tree_->nodes.back();
     if (node.is_leaf()) {
       const Matrix vectors = leaves_.block(node.first, 0, node.size, node.size);
-      if (is_root) return worker.copy(vectors.column_range(slab_.first + first, x.columns), target);
+      if (is_root)
+        return worker.copy(vectors.column_range(slab_.first() + first, x.columns()), target);
       const Matrix result = target.is_complex() ? product : target;
       gemm(worker, 1, bring(worker, vectors, x.dtype), x, 0, result);
       return worker.copy(result, target);
@@ -58,8 +59,8 @@ class Expansion {
     const Matrix home = tables_.row_range(node.table).reshaped(node.size, SecularTable::columns);
     const Matrix table = bring(worker, home, DType::float64);
     if (is_root) {
-      const Matrix numbers = worker.allocate(DType::float64, x.columns);
-      worker.send(&tree_->numbers[slab_.first + first], DType::float64, numbers);
+      const Matrix numbers = worker.allocate(DType::float64, x.columns());
+      worker.send(&tree_->numbers[slab_.first() + first], DType::float64, numbers);
       write_vectors(product, table.row_range(0, node.kept), 0, numbers);
     } else {
       multiply(table.row_range(0, node.kept), x, product);
@@ -77,11 +78,11 @@ class Expansion {
 
   // product = (the merge's eigenvectors) x. The eigenvectors are built a tile of rows at a time.
   void multiply(const Matrix& table, const Matrix& x, const Matrix& product) const {
-    const Index kept = table.rows;
-    for (Index row = 0; row < kept; row += tile_.rows) {
+    const Index kept = table.rows();
+    for (Index row = 0; row < kept; row += tile_.rows()) {
       const Matrix tile = tile_.block(0, 0, kept - row, kept);
       write_vectors(tile, table, row, {});
-      gemm(*slab_.worker, 1, tile, x.row_range(0, kept), 0, product.row_range(row, tile.rows));
+      gemm(*slab_.worker, 1, tile, x.row_range(0, kept), 0, product.row_range(row, tile.rows()));
     }
     slab_.worker->copy(x.row_range(kept), product.row_range(kept));
   }
@@ -101,7 +102,7 @@ void expand(const Plan& plan, const MergeTree& tree, std::span<const Slab> slabs
   Index rounds = 0;
   for (const Slab& slab : slabs) {
     const Index width = expansions.emplace_back(plan, tree, slab).width();
-    rounds = std::max(rounds, ceil_div(slab.columns.columns, width));
+    rounds = std::max(rounds, ceil_div(slab.matrix.columns(), width));
   }
   plan.lead().session().repeat(
       rounds,

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "base/eigh_sizes.h"
-#include "linalg/tiles.h"
 
 namespace einfold::linalg::two_stage {
 namespace {
@@ -17,9 +16,13 @@ constexpr Index columns_for_full_band = 1280;
 // The kernel that undoes the chase fills an H100 with this many columns, or half as many complex.
 constexpr Index widest_slab = Index{132} * 128;
 
-// A run with more blocks or slabs would seem to hang, so a budget that small is refused.
+// A run with more blocks, strips or slabs would seem to hang, so a budget that small is refused.
 constexpr Index most_blocks = 128;
+constexpr Index most_strips = 256;
 constexpr Index most_slabs = 64;
+
+// On each worker, the reduction needs about this many times plan.band whole columns.
+constexpr Index bands_in_room = 18;
 
 // Covers the alignment padding of a few allocations.
 constexpr Index slack = 8 * Stack::alignment;
@@ -46,11 +49,33 @@ Index scratch_bytes(const Plan& plan, Index room) {
   return std::max({for_chase, for_band, for_merges, for_table}) + slack;
 }
 
-}  // namespace
-
+// Clamps `most` to [low, high], then rounds it down to a power of two.
 Index power_of_two(Index most, Index low, Index high) {
   return static_cast<Index>(std::bit_floor(static_cast<size_t>(std::clamp(most, low, high))));
 }
+
+// `columns` is how many whole columns are to take the room of the leaves' vectors.
+Index leaf_for(Index order, Index columns, Index least) {
+  const auto side = static_cast<Index>(std::sqrt(std::min(columns, order) * order));
+  return power_of_two(std::max(side / 4, least), 4, 256);
+}
+
+// A block is one panel, so that the ranks' shares stay even as the matrix shrinks.
+void size_for_ranks(Plan& plan) {
+  const Index columns = plan.team.terms().room / plan.column_bytes();
+  const Index share = plan.order / plan.team.worker_count();
+  const Index least = power_of_two(plan.order / most_strips, 2, full_band);
+  plan.band = power_of_two(std::min(columns / bands_in_room, share / 4), least, full_band);
+  plan.panel = 2 * plan.band;
+  if (plan.band == full_band) {
+    plan.panel = power_of_two(std::min(columns / 16, share / 8), sweeps_per_pass, 1024);
+    plan.padding = 4;
+  }
+  plan.block = plan.panel;
+  plan.leaf = leaf_for(plan.order, std::min(columns, share), 2 * least);
+}
+
+}  // namespace
 
 Index Plan::block_bytes(Index number) const {
   const Index elements = round_up(block_rows(number), padding) * block_columns(number);
@@ -65,15 +90,24 @@ Index Plan::triangle_bytes() const {
 
 Index Plan::least_slab() const { return ceil_div(order, most_slabs); }
 
-Index Plan::slab_columns(Index count, Index room, bool in_place) const {
+SlabPlan Plan::slabs_for(const Matrix& vectors) const {
+  const bool in_place = team.is_alone() && is_ready(lead(), vectors, dtype);
+  Worker* only = team.is_alone() && workers.size() == 1 ? &lead() : nullptr;
+  const Index room = team.is_alone() ? lead().available() : team.terms().room;
   const Index each = (in_place ? 0 : column_bytes()) + (2 * panel * size_of(dtype));
   const Index most =
       std::max(std::min((room - scratch_bytes(*this, room)) / each, widest_slab), least_slab());
-  return ceil_div(count, round_up(ceil_div(count, most), count_of(workers)));
+  const Index slabs =
+      round_up(ceil_div(vectors.columns(), most), only != nullptr ? 1 : team.worker_count());
+  return {ceil_div(vectors.columns(), slabs), false, only, in_place, padding};
 }
 
-Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, const Matrix& vectors) {
-  Plan plan{order, dtype, workers_for(session, device, vectors), 0, 0, 0, 0, 1, false};
+Plan make_plan(Team& team, Index order, DType dtype, DeviceId device, const Matrix& vectors) {
+  Plan plan{team, order, dtype, workers_for(team.session(), device, vectors), 0, 0, 0, 0, 1, false};
+  if (!team.is_alone()) {
+    size_for_ranks(plan);
+    return plan;
+  }
   const Index room = plan.lead().available();
   // On the CPU, stored blocks and working buffers share one budget. The buffers get this much.
   const Index working = plan.lead().is_cpu() ? std::min(room / 2, GiB) : room;
@@ -88,15 +122,15 @@ Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, cons
     plan.block = std::max(power_of_two(std::min(columns / 8, order / 8), plan.panel, 2048), least);
     plan.padding = 4;  // BLAS is faster on aligned columns
   } else {
-    plan.band = power_of_two(std::min(columns / 18, order / 2), least / 2, full_band / 2);
+    plan.band =
+        power_of_two(std::min(columns / bands_in_room, order / 2), least / 2, full_band / 2);
     plan.panel = plan.block = 2 * plan.band;
   }
-  const auto side = static_cast<Index>(std::sqrt(std::min(columns, order) * order));
-  plan.leaf = power_of_two(std::max(side / 4, least), 4, 256);
+  plan.leaf = leaf_for(order, columns, least);
 
   const Index rest = room - (2 * plan.triangle_bytes()) - (plan.panel * plan.column_bytes());
   const bool in_place = is_ready(plan.lead(), vectors, dtype);
-  const Index slab = in_place ? 0 : std::min({vectors.columns, order / 4, widest_slab});
+  const Index slab = in_place ? 0 : std::min({vectors.columns(), order / 4, widest_slab});
   plan.keeps_reflectors =
       plan.workers.size() == 1 &&
       rest >= scratch_bytes(plan, rest) + ((slab + (3 * plan.panel)) * plan.column_bytes());

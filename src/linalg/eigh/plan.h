@@ -1,33 +1,12 @@
 // The eigensolver's block sizes and the places of its data, from shapes and budgets alone.
 #pragma once
 
-#include "linalg/session.h"
+#include "linalg/slabs.h"
 
 namespace einfold::linalg::two_stage {
 
-// The ranks that own the blocks, round-robin. This base class stands for a single process. Every
-// rank makes the same calls, and sees another rank's block as a shape without storage.
-class Peers {
- public:
-  Peers() = default;
-  Peers(const Peers&) = delete;
-  Peers& operator=(const Peers&) = delete;
-  virtual ~Peers() = default;
-
-  virtual int count() const { return 1; }
-  virtual bool owns(Index /*block*/) const { return true; }
-
-  // Plan::lead() holds `held`. share() broadcasts it from the block's owner; sum() all-reduces it.
-  virtual void share(const Matrix& /*held*/, Index /*block*/) {}
-  virtual void sum(const Matrix& /*held*/) {}
-
-  // A local copy of what the block's owner has at `home`. It is valid until the next call.
-  virtual Matrix obtain(const Matrix& home, Index /*block*/) { return home; }
-};
-
-inline Peers no_peers;
-
 struct Plan {
+  Team& team;  // whose ranks own the blocks. Every rank makes the same calls.
   Index order;
   DType dtype;
   std::vector<Worker*> workers;  // lead() holds the panels, the band and the secular roots
@@ -38,7 +17,6 @@ struct Plan {
   Index leaf;             // the largest tridiagonal matrix that is not divided
   Index padding;          // large matrices have a multiple of this many rows
   bool keeps_reflectors;  // in lead()'s memory, rather than from allocate_home()
-  Peers* peers = &no_peers;
 
   Worker& lead() const { return *workers.front(); }
   bool is_complex() const { return kind_of(dtype) == Kind::complex; }
@@ -55,23 +33,12 @@ struct Plan {
   Index block_bytes(Index number) const;
   Index triangle_bytes() const;
 
-  // The width of a slab, for `count` eigenvectors and `room` bytes on each device.
-  Index slab_columns(Index count, Index room, bool in_place) const;
+  SlabPlan slabs_for(const Matrix& vectors) const;
   Index least_slab() const;
 };
 
-// Clamps `most` to [low, high], then rounds it down to a power of two.
-Index power_of_two(Index most, Index low, Index high);
-
 // `device` is where the matrix is, and `vectors` may be empty.
-Plan make_plan(Session& session, Index order, DType dtype, DeviceId device, const Matrix& vectors);
-
-// Some columns of the eigenvectors, and the worker that makes them.
-struct Slab {
-  Worker* worker;
-  Matrix columns;
-  Index first;
-};
+Plan make_plan(Team& team, Index order, DType dtype, DeviceId device, const Matrix& vectors);
 
 // At this many columns the products of a merge run near their peak rate.
 inline constexpr Index merge_columns = 4096;

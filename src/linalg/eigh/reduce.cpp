@@ -39,8 +39,9 @@ class Reduction {
 
   void load(const Hermitian& a) {
     for_each_block(0, Use::write, [&](Holder& holder, Index first, const Matrix& tile) {
-      a.load(*holder.worker, first, tile);
-      mirror_lower(*holder.worker, tile.row_range(0, tile.columns));
+      plan_.team.is_alone() ? a.load(*holder.worker, first, tile)
+                            : holder.worker->copy(kept_.to_band[first / plan_.block], tile);
+      mirror_lower(*holder.worker, tile.row_range(0, tile.columns()));
     });
   }
 
@@ -50,14 +51,14 @@ class Reduction {
     const Index at = first - block.first;
     const Matrix v = holders_[0].v.block(first, 0, plan_.order, width);
     if (owns(first))
-      move(block.matrix.block(at, at, v.rows, width), *holders_[block.holder].worker, v);
+      move(block.matrix.block(at, at, v.rows(), width), *holders_[block.holder].worker, v);
     if (wants_vectors()) fill(lead(), t_, 0);
     for (Index done = 0; done < width; done += plan_.band) reduce_strip(first, done, band);
 
     if (wants_vectors()) {
       fill(lead(), v.row_range(0, width), 0, Part::above);
       if (owns(first))
-        lead().copy(v, kept_.to_band[first / plan_.block].block(at, at, v.rows, width));
+        lead().copy(v, kept_.to_band[first / plan_.block].block(at, at, v.rows(), width));
       lead().copy(t_, kept_.factors.column_range(first, plan_.panel));
     }
     if (first + width == plan_.order) return;
@@ -66,17 +67,15 @@ class Reduction {
     for_each_block(first + width, Use::update, [&](Holder& holder, Index row, const Matrix& tile) {
       for (const auto& [left, right] :
            {std::tie(holder.v, holder.w), std::tie(holder.w, holder.v)}) {
-        gemm(*holder.worker, -1, left.row_range(row), right.row_range(row, tile.columns).h(), 1,
+        gemm(*holder.worker, -1, left.row_range(row), right.row_range(row, tile.columns()).h(), 1,
              tile);
       }
     });
   }
 
  private:
-  enum class Use : std::uint8_t { read, write, update };
-
   Worker& lead() const { return plan_.lead(); }
-  bool owns(Index column) const { return plan_.peers->owns(column / plan_.block); }
+  bool owns(Index column) const { return plan_.team.owns(column / plan_.block); }
   bool wants_vectors() const { return !kept_.to_band.empty(); }
 
   void add_worker(Worker& worker) {
@@ -90,7 +89,7 @@ class Reduction {
     Session& session = lead().session();
     const bool in_place = wants_vectors() && lead().holds(kept_.to_band.back());
     if (!(wants_vectors() && plan_.keeps_reflectors) &&
-        (in_place || plan_.peers->count() > 1 || plan_.triangle_bytes() > lead().available())) {
+        (in_place || plan_.team.size() > 1 || plan_.triangle_bytes() > lead().available())) {
       for (size_t i = 1; i < plan_.workers.size(); ++i) add_worker(*plan_.workers[i]);
       for (Holder& holder : holders_) {
         holder.slots.emplace(*holder.worker, plan_.dtype, plan_.order * plan_.block_columns(0));
@@ -98,14 +97,13 @@ class Reduction {
     }
     if (holders_.size() > 1) relay_ = session.allocate_home(plan_.dtype, plan_.order, plan_.panel);
     for (Index number = plan_.block_count() - 1; number >= 0; --number) {
-      const size_t holder = number / plan_.peers->count() % holders_.size();
+      const size_t holder = number / plan_.team.size() % holders_.size();
       Worker& worker = *holders_[holder].worker;
       const Index rows = plan_.block_rows(number);
       const Index columns = plan_.block_columns(number);
       const bool is_there = wants_vectors() && worker.holds(kept_.to_band[number]);
       Matrix matrix;
-      if (!is_there && plan_.peers->owns(number) &&
-          plan_.block_bytes(number) <= worker.available()) {
+      if (!is_there && plan_.team.owns(number) && plan_.block_bytes(number) <= worker.available()) {
         matrix = plan_.allocate(worker, rows, columns);
       } else {
         matrix = wants_vectors() ? kept_.to_band[number]
@@ -126,7 +124,7 @@ class Reduction {
       const Matrix home = block.matrix.from(at, at);
       Matrix tile = home;
       if (!holder.worker->holds(home)) {
-        tile = use == Use::write ? holder.slots->next(home.rows, home.columns)
+        tile = use == Use::write ? holder.slots->next(home.rows(), home.columns())
                                  : holder.slots->load(home);
       }
       visit(holder, block.first + at, tile);
@@ -137,7 +135,7 @@ class Reduction {
   // Copies to the lead, from a home or from the memory of `owner`.
   void move(const Matrix& from, Worker& owner, const Matrix& to) {
     if (&owner == &lead() || !owner.holds(from)) return lead().copy(from, to);
-    const Matrix between = relay_.reshaped(from.rows, from.columns);
+    const Matrix between = relay_.reshaped(from.rows(), from.columns());
     owner.copy(from, between);
     lead().copy(between, to);
   }
@@ -160,9 +158,9 @@ class Reduction {
     share(&Holder::v, row, column, plan_.band);
     for (const Holder& holder : holders_) fill(*holder.worker, holder.y.row_range(row), 0);
     for_each_block(row, Use::read, [&](Holder& holder, Index first, const Matrix& tile) {
-      const Matrix v = holder.v.block(first, column, tile.rows, plan_.band);
+      const Matrix v = holder.v.block(first, column, tile.rows(), plan_.band);
       const Matrix y = holder.y.row_range(first);
-      const Index width = tile.columns;
+      const Index width = tile.columns();
       gemm(*holder.worker, 1, tile, v.row_range(0, width), 1, y);
       gemm(*holder.worker, 1, tile.row_range(width).h(), v.row_range(width), 1,
            y.row_range(0, width));
@@ -171,7 +169,7 @@ class Reduction {
       move(holder.y.row_range(row), *holder.worker, spare);
       add(lead(), 1, spare, 1, holders_[0].y.row_range(row));
     }
-    plan_.peers->sum(holders_[0].y.row_range(row));
+    plan_.team.sum(lead(), holders_[0].y.row_range(row));
   }
 
   // Reduces the strip that starts `done` columns into the panel at column `first`.
@@ -191,9 +189,9 @@ class Reduction {
           {written(strip), written(band.column_range(row, width)), written(t), written(workspace_)},
           2.0 * static_cast<double>(strip.elements() * width));
     }
-    plan_.peers->share(strip, first / plan_.block);
-    plan_.peers->share(t, first / plan_.block);
-    if (strip.rows == width) return;
+    plan_.team.broadcast(lead(), strip, plan_.team.owner(first / plan_.block));
+    plan_.team.broadcast(lead(), t, plan_.team.owner(first / plan_.block));
+    if (strip.rows() == width) return;
 
     // y = (A - V W^H - W V^H) v
     const Matrix v = strip.row_range(width);
@@ -245,7 +243,7 @@ void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
   plan.lead().session().repeat(ceil_div(plan.order, plan.panel), [&](Index panel) {
     reduction.reduce_panel(panel * plan.panel, band);
   });
-  plan.peers->sum(band);
+  plan.team.sum(plan.lead(), band);
 }
 
 }  // namespace einfold::linalg::two_stage

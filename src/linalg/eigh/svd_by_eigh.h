@@ -6,7 +6,7 @@
 
 namespace einfold::linalg {
 
-// For one matrix of any shape, in any memory or file. Working copies come from allocate_home().
+// For one matrix of any shape, at any home. Working copies come from Team::allocate().
 void streamed_svd(Session& session, const Input& a, const SvdResults& results);
 
 // For one matrix that is not wide, into reduced results, all in one worker's memory. The singular

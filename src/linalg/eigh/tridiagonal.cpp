@@ -78,7 +78,7 @@ void merge(Worker& worker, Node& node, double coupling, double tolerance,
     worker.send(numbers.data(), DType::float64, there);
     worker.run({Dense::secular, {deflation.rho, 0}}, {written(there.row_range(0, node.kept))},
                50 * static_cast<double>(node.kept * node.kept));
-    worker.fetch(there, host_matrix(numbers.data(), DType::float64, there.rows, there.columns));
+    worker.fetch(there, host_matrix(numbers.data(), DType::float64, there.rows(), there.columns()));
     const SecularTable solved = table();
     for (Index j = 0; j < node.kept && !is_dry; ++j) {
       pairs[j] = {solved[SecularTable::origin][j] + solved[SecularTable::offset][j],

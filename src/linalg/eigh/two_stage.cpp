@@ -2,23 +2,34 @@
 
 #include "linalg/eigh/tridiagonal.h"
 #include "linalg/no_solver.h"
-#include "linalg/tiles.h"
 
 namespace einfold::linalg::two_stage {
 namespace {
 
-Reflectors make_room_for_reflectors(const Plan& plan) {
+// Ranks load the matrix here, into the blocks that will hold the first stage's reflectors.
+Reflectors make_room_for_reflectors(const Plan& plan, const Hermitian& a, bool for_vectors) {
+  Team& team = plan.team;
+  if (team.is_alone() && !for_vectors) return {};
+  const Index n = plan.order;
   const auto allocate = [&](Index rows, Index columns) {
     return plan.keeps_reflectors ? plan.allocate(plan.lead(), rows, columns)
-                                 : plan.lead().session().allocate_home(plan.dtype, rows, columns);
+                                 : team.session().allocate_home(plan.dtype, rows, columns);
   };
-  Reflectors reflectors;
-  reflectors.factors = allocate(plan.panel, round_up(plan.order, plan.panel));
-  for (auto* triangle : {&reflectors.to_band, &reflectors.to_tridiagonal}) {
-    for (Index number = 0; number < plan.block_count(); ++number) {
-      triangle->push_back(allocate(plan.block_rows(number), plan.block_columns(number)));
+  const auto add_triangle = [&](std::vector<Matrix>& blocks) {
+    const Matrix dealt =
+        team.is_alone() ? Matrix{}
+                        : team.deal_blocks(plan.dtype, n, n, plan.block, BlockRows::from_diagonal);
+    for (Index j = 0; j < n; j += plan.block) {
+      const Matrix block = team.is_alone() ? allocate(n - j, std::min(plan.block, n - j))
+                                           : dealt.block(j, j, n, plan.block);
+      blocks.push_back(team.owns(j / plan.block) ? own(block) : block);
     }
-  }
+    return dealt;
+  };
+  Reflectors reflectors{{}, allocate(plan.panel, round_up(n, plan.panel)), {}};
+  const Matrix lower = add_triangle(reflectors.to_band);
+  if (!team.is_alone()) a.load(plan.lead(), 0, lower);
+  if (for_vectors) add_triangle(reflectors.to_tridiagonal);
   return reflectors;
 }
 
@@ -29,32 +40,29 @@ Tridiagonal tridiagonalize(const Plan& plan, const Hermitian& a, const Reflector
   return chase_bulges(plan, band, reflectors);
 }
 
+// Rank 0 solves and broadcasts. The others solve a zero matrix, only to get the tree's shape.
+MergeTree agreed_tree(const Plan& plan, Tridiagonal matrix, bool for_vectors) {
+  Team& team = plan.team;
+  if (team.rank() > 0) matrix = {std::vector<double>(plan.order), std::vector<double>(plan.order)};
+  MergeTree tree = divide_and_conquer(plan, std::move(matrix), for_vectors);
+  team.broadcast(tree.values, 0);
+  if (!for_vectors) return tree;
+  team.broadcast(tree.numbers, 0);
+  team.broadcast(tree.nodes, 0);
+  team.broadcast(tree.leaves, 0);
+  team.broadcast(tree.tables, 0);
+  return tree;
+}
+
 void make_vectors(const Plan& plan, const MergeTree& tree, const Reflectors& reflectors,
                   Index first, const Matrix& vectors) {
-  const bool in_place = is_ready(plan.lead(), vectors, plan.dtype);
-  const Index width = plan.slab_columns(vectors.columns, plan.lead().available(), in_place);
-  const Index together = width * count_of(plan.workers);
-  plan.lead().session().repeat(
-      ceil_div(vectors.columns, together),
-      [&](Index round) {
-        const Scope scope(plan.lead());
-        std::vector<Slab> slabs;
-        Index done = round * together;
-        for (Worker* worker : plan.workers) {
-          const Matrix home = vectors.column_range(done, width);
-          if (home.empty()) break;
-          const Matrix room = in_place ? home : plan.allocate(*worker, home.rows, home.columns);
-          slabs.push_back({worker, room, first + done});
-          done += home.columns;
-        }
-        expand(plan, tree, slabs);
-        undo_chase(plan, reflectors, slabs);
-        undo_reduction(plan, reflectors, slabs);
-        for (const Slab& slab : slabs) {
-          slab.worker->copy(slab.columns, vectors.column_range(slab.first - first, width));
-        }
-      },
-      true);
+  by_slabs(plan.team, {}, vectors, plan.slabs_for(vectors), [&](std::span<const Slab> made, Index) {
+    std::vector<Slab> slabs(made.begin(), made.end());
+    for (Slab& slab : slabs) slab.matrix = slab.matrix.at(0, first + slab.first());
+    expand(plan, tree, slabs);
+    undo_chase(plan, reflectors, slabs);
+    undo_reduction(plan, reflectors, slabs);
+  });
 }
 
 }  // namespace
@@ -75,10 +83,11 @@ std::vector<double> two_stage_eigh(Session& session, const Hermitian& a, Index f
                                    const Matrix& vectors) {
   using namespace two_stage;
   const Scope scope(session);
-  session.note("two-stage eigh");
-  const Plan plan = make_plan(session, a.order, a.dtype, a.device, vectors);
-  const Reflectors reflectors = vectors.empty() ? Reflectors{} : make_room_for_reflectors(plan);
-  MergeTree tree = divide_and_conquer(plan, tridiagonalize(plan, a, reflectors), !vectors.empty());
+  Team& team = a.team != nullptr ? *a.team : session.alone();
+  session.note(team.is_alone() ? "two-stage eigh" : "two-stage eigh over ranks");
+  const Plan plan = make_plan(team, a.order, a.dtype, a.device, vectors);
+  const Reflectors reflectors = make_room_for_reflectors(plan, a, !vectors.empty());
+  MergeTree tree = agreed_tree(plan, tridiagonalize(plan, a, reflectors), !vectors.empty());
   if (!vectors.empty()) make_vectors(plan, tree, reflectors, first, vectors);
   return std::move(tree.values);
 }

@@ -5,6 +5,10 @@
 //   T = Z W Z^T     by divide and conquer                    tridiagonal.h
 //
 // Each slab of columns of Q1 Q2 Z is then computed independently, on any device.
+//
+// Over ranks, the owner of a block factors its strips, chases its sweeps, and keeps the resulting
+// reflectors. Only the band and the merge tree are on every rank. A decision that depends on
+// rounding is made on one rank, and broadcast.
 #pragma once
 
 #include "linalg/session.h"
@@ -19,6 +23,9 @@ struct Hermitian {
   // Fills `block` from element (first, first) on. What is above the diagonal may be left out. The
   // entries must already be scaled to a safe range, as by Input::factors.
   std::function<void(Worker&, Index first, const Matrix& block)> load;
+
+  // The ranks that share the work, if any. They load one sharded block, of the whole matrix.
+  Team* team = nullptr;
 };
 
 // Whether two_stage_eigh() is faster than the vendor's routine, where both fit.

@@ -1,4 +1,4 @@
-#include "linalg/call/batch_on_ranks.h"
+#include "linalg/call/deal.h"
 
 #include <algorithm>
 #include <cmath>
@@ -14,6 +14,57 @@ namespace {
 // most_rounds: the copies grow instead, and may spill to the scratch file.
 constexpr Index ample_round_bytes = 256 * MiB;
 constexpr Index most_rounds = 64;
+
+// What one rank can reach of an operand or a result.
+struct HeldTensor {
+  TensorView part;  // with all the axes of the batch, along which an operand may repeat
+  Shape core;       // the shape of one whole member
+  bool is_block;
+  bool conjugated;
+  bool is_shared_file;  // a file that every rank can open
+};
+
+HeldTensor held_tensor(const Shape& batch, const Role& role, const Storage& storage) {
+  const Tensor& tensor = role.tensor;
+  const Shape& whole = tensor.is_block() ? tensor.whole_shape : tensor.shape;
+  TensorView view = TensorView::of(tensor, storage);
+  Box& box = view.box;
+  Shape& strides = view.strides;
+  const Index missing = std::ssize(batch) + role.core_ndim - std::ssize(whole);
+  box.origin.insert(box.origin.begin(), missing, 0);
+  box.extents.insert(box.extents.begin(), missing, 1);
+  strides.insert(strides.begin(), missing, 0);
+  for (Index axis = 0; axis < std::ssize(batch); ++axis) {
+    if (axis >= missing && whole[axis - missing] != 1) continue;
+    box.extents[axis] *= batch[axis];
+    strides[axis] = 0;
+  }
+  return {view, Shape(whole.end() - role.core_ndim, whole.end()), tensor.is_block(),
+          tensor.conjugated, is_named_file(tensor)};
+}
+
+// Treats a vector as a column. Each rank writes only its default_block() of a shared result file.
+Matrix member_of(Team& team, const HeldTensor& tensor, const Shape& index, bool is_result) {
+  Shape shape = tensor.core;
+  shape.resize(2, 1);
+  TensorView part = tensor.part;
+  part.box.origin.resize(index.size() + 2, 0);
+  part.box.extents.resize(index.size() + 2, 1);
+  part.strides.resize(index.size() + 2, 0);
+  Box box = is_result && tensor.is_shared_file ? default_block(shape, team.rank(), team.size())
+                                               : Box::whole(shape);
+  box.origin.insert(box.origin.begin(), index.begin(), index.end());
+  box.extents.insert(box.extents.begin(), index.size(), 1);
+  part = part.window(part.box.intersect(box));
+
+  Matrix patch(part.storage, part.dtype, part.box.extents.end()[-2], part.box.extents.back());
+  std::copy_n(part.strides.end() - 2, 2, patch.strides.begin());
+  Shards shards{.is_replicated = !tensor.is_block && !is_result};
+  if (!part.box.empty())
+    shards.patches = {patch.at(part.box.origin.end()[-2], part.box.origin.back())};
+  const Matrix member = team.sharded(part.dtype, shape[0], shape[1], std::move(shards));
+  return tensor.conjugated ? member.conj() : member;
+}
 
 // Covers the members [first, end), in C order, with a few consecutive boxes.
 std::vector<Box> boxes_of_members(const Shape& batch, Index first, Index end) {
@@ -37,7 +88,7 @@ std::vector<Box> boxes_of_members(const Shape& batch, Index first, Index end) {
 // This rank's members of one round, as a task of their own on dense copies.
 class BatchRound {
  public:
-  BatchRound(spmd::Team& team, const Task& task, std::span<const HeldTensor> tensors, Index first,
+  BatchRound(Team& team, const Task& task, std::span<const HeldTensor> tensors, Index first,
              Index end)
       : team_(team),
         task_(task),
@@ -64,7 +115,7 @@ class BatchRound {
                  !tensors_[i].is_block);
     }
     std::vector<Storage> storages;
-    std::ranges::transform(homes_, std::back_inserter(storages), spmd::storage_at);
+    std::ranges::transform(homes_, std::back_inserter(storages), &Matrix::storage);
     drive(session, own_, storages);
     if (!task_.problem.with_status) throw_first_failure();
     session.wait();
@@ -98,7 +149,7 @@ class BatchRound {
       done += box.volume();
       box.extents.insert(box.extents.end(), core.begin(), core.end());
       box.origin.resize(box.extents.size());
-      parts.push_back(TensorView::dense(box, spmd::storage_at(home), home.dtype));
+      parts.push_back(TensorView::dense(box, home.storage, home.dtype));
     }
     return parts;
   }
@@ -122,7 +173,7 @@ class BatchRound {
     fail_member(task_, position, code, operand);
   }
 
-  spmd::Team& team_;
+  Team& team_;
   const Task& task_;
   std::span<const HeldTensor> tensors_;
   Index first_;
@@ -131,9 +182,8 @@ class BatchRound {
   std::vector<Matrix> homes_;  // a dense copy of each tensor, with a column for each member
 };
 
-}  // namespace
-
-void deal_members(spmd::Team& team, const Task& task, std::span<const HeldTensor> tensors) {
+// Runs each rank's share as one process would, in rounds of a bounded size.
+void deal_members(Team& team, const Task& task, std::span<const HeldTensor> tensors) {
   team.session().note("batch dealt to ranks");
   Index member_bytes = 1;
   for (const HeldTensor& tensor : tensors) {
@@ -149,6 +199,31 @@ void deal_members(spmd::Team& team, const Task& task, std::span<const HeldTensor
     BatchRound(team, task, tensors, std::min(begin + done, end),
                std::min(begin + done + count, end))
         .run();
+  }
+}
+
+}  // namespace
+
+void deal_task(Team& team, const SharedTask& task, std::span<const Storage> storages) {
+  if (team.is_alone()) return drive(team.session(), task.own, storages);
+  const Task& whole = task.whole;
+  std::vector<HeldTensor> tensors;
+  for (const auto* roles : {&task.own.operands, &task.own.results}) {
+    for (const Role& role : *roles) {
+      tensors.push_back(
+          held_tensor(whole.batch, role, storages.empty() ? Storage{} : storages[tensors.size()]));
+    }
+  }
+  if (whole.members() >= team.size() || whole.m == 0 || whole.n == 0) {
+    return deal_members(team, whole, tensors);
+  }
+  for (Index position = 0; position < whole.members(); ++position) {
+    const Shape index = member_index(whole.batch, position);
+    std::vector<Matrix> matrices;
+    for (const HeldTensor& tensor : tensors) {
+      matrices.push_back(member_of(team, tensor, index, matrices.size() >= whole.operands.size()));
+    }
+    drive_member(team.session(), whole, std::move(matrices), position);
   }
 }
 

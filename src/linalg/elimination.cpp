@@ -1,0 +1,187 @@
+#include "linalg/elimination.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "linalg/routines.h"
+
+namespace einfold::linalg {
+namespace {
+
+// On an H100, a panel of 512 columns reaches 90% of the best rate. With panels narrower than
+// least_panel, or more than most_panels, a run would seem to hang, so such a budget is refused.
+constexpr Index best_panel = 512;
+constexpr Index least_panel = 2;
+constexpr Index most_panels = 256;
+constexpr Index most_dealt_blocks = 65536;
+
+// Products of this depth run near a CPU's peak rate. Wider panels keep the other ranks waiting.
+constexpr Index best_cpu_panel = 128;
+
+// Each worker gets this many blocks, unless too narrow, so that no worker idles near the end.
+constexpr Index blocks_for_balance = 4;
+constexpr Index narrow_panel = 32;
+
+// The widths of a panel and of a slab, so that a worker can hold a slab of `rows` by at most
+// `columns`, plus either two panels and their products with the slab, or the workspace of
+// `routine`.
+std::pair<Index, Index> widths_alone(Session& session, Dense routine, DType dtype, Index rows,
+                                     Index columns) {
+  const Worker& worker = session.worker();
+  // 2% of the memory is left for vectors and for alignment.
+  const Index room = (worker.available() - (4 * Stack::alignment)) / size_of(dtype) / 50 * 49;
+  const Index panels = worker.is_cpu() ? 3 : 2;  // the CPU reserves a panel for later homes
+  const Index products = routine == Dense::geqrf ? 2 : 0;
+  const auto slab_beside = [&](Index width) {
+    return (room - (width * ((panels * rows) + (4 * width)))) / (rows + (products * width) + 2);
+  };
+  const Index least = std::max(least_panel, std::min(rows, columns) / most_panels);
+  Index panel = std::clamp<Index>(rows, 1, best_panel);
+  while (panel > least && slab_beside(panel) < std::min(4 * panel, columns)) panel /= 2;
+  const Index share = round_up(ceil_div(columns, session.worker_count()), panel);
+  Index slab = std::clamp(round_down(slab_beside(panel), panel), panel, std::max(share, panel));
+  const auto leaves_workspace = [&] {
+    const Index workspace = worker.workspace_bytes(routine, dtype, rows, slab) / size_of(dtype);
+    return workspace + (rows * (slab + ((panels - 2) * panel))) + slab <= room;
+  };
+  while (routine != Dense::potrf && slab > least && !leaves_workspace()) {
+    if (slab == panel) panel /= 2;
+    slab = std::max(round_down(slab * 7 / 8, panel), panel);
+  }
+  return {panel, slab};
+}
+
+Index width_on_ranks(const Team& team, DType dtype, Index rows, Index columns) {
+  const Index balanced = std::max(columns / blocks_for_balance / team.worker_count(),
+                                  std::min(narrow_panel, ceil_div(columns, team.size())));
+  const Index fitting =
+      std::max({team.terms().room / size_of(dtype) / rows / 8,
+                std::min(rows, columns) / most_panels, columns / most_dealt_blocks});
+  const Index most = std::min({team.terms().has_gpus ? best_panel : best_cpu_panel, balanced,
+                               fitting, most_getrf_elements / rows});
+  return static_cast<Index>(std::bit_floor(static_cast<size_t>(std::max<Index>(most, 1))));
+}
+
+}  // namespace
+
+Elimination::Elimination(Session& session, const Input& a, DType dtype, Dense routine)
+    : session_(session),
+      team_(session.team_of(a.matrix)),
+      a_(a.with(a.matrix.at(0, 0))),
+      dtype_(dtype),
+      routine_(routine) {
+  if (team_.is_alone()) return;
+  panel_ = block_ = width_on_ranks(team_, dtype, a.matrix.rows(), a.matrix.columns());
+  a_.matrix =
+      team_.deal_blocks(dtype, a.matrix.rows(), a.matrix.columns(), block_,
+                        routine == Dense::potrf ? BlockRows::from_diagonal : BlockRows::all);
+  team_.move(a.matrix, a_.matrix);
+}
+
+void Elimination::choose_widths(Index columns) {
+  if (!team_.is_alone()) return;
+  std::tie(panel_, block_) = widths_alone(session_, routine_, dtype_, a_.matrix.rows(), columns);
+}
+
+Index Elimination::room_beside_panels() const {
+  const Index rows = a_.matrix.rows();
+  const Index elements = panel_ * ((9 * rows / 4) + (6 * std::min(panel_, rows)));
+  return team_.terms().room - (elements * size_of(dtype_)) - (rows * size_of(DType::int64)) -
+         (12 * Stack::alignment);
+}
+
+Index Elimination::slab_width(const Matrix& result) const {
+  if (team_.is_alone()) return block_;
+  const Index column_bytes = (result.rows() + (2 * panel_) + 1) * size_of(dtype_);
+  const Index most = std::max(room_beside_panels() / column_bytes, panel_);
+  return ceil_div(result.columns(),
+                  round_up(ceil_div(result.columns(), most), team_.worker_count()));
+}
+
+void Elimination::eliminate() {
+  const Index columns = a_.matrix.columns();
+  const Index bytes = round_up(a_.matrix.rows() * block_ * size_of(dtype_), Stack::alignment);
+  Index round = block_;
+  if (!team_.is_alone())
+    round *= team_.worker_count() * std::max<Index>(room_beside_panels() / bytes, 1);
+  session_.repeat(ceil_div(columns, round), [&](Index number) {
+    run_round(number, {number * round, std::min((number + 1) * round, columns)});
+  });
+}
+
+Matrix Elimination::load(Worker& worker, const Matrix& block) const {
+  const Matrix home = own(block);
+  Matrix tile = home;
+  if (team_.is_alone() || !worker.holds(home)) {
+    tile = Slots(worker, dtype_, home.elements(), 1, row_major_).next(home.rows(), home.columns());
+  }
+  a_.with(home).load(worker, tile);
+  return tile.at(block.row(), block.column());
+}
+
+void Elimination::run_round(Index number, Span columns) {
+  const Scope scope(session_);
+  std::vector<Slab> slabs;
+  for (Index j = columns.begin; j < columns.end; j += block_) {
+    if (!team_.owns(j / block_)) continue;
+    Worker& worker = session_.worker(team_.is_alone() ? number : std::ssize(slabs));
+    slabs.push_back({&worker, load(worker, a_.matrix.block(top_of(j), j, size_limit, block_))});
+  }
+  std::span<const Slab> rest = slabs;
+  const auto factor_at = [&](Index column) {
+    if (rest.empty() || rest.front().first() != column) return;
+    const Scope step(session_);
+    factor(rest.front());
+    rest = rest.subspan(1);
+  };
+  const auto apply_panel = [&](Index column) {
+    deliver(column, std::max(column + panel_, columns.begin));
+    for (const Slab& slab : std::span(rest)) {
+      apply(slab);
+      // Other ranks wait for the next panel, which travels while the GPUs update the other blocks.
+      if (!team_.is_alone()) factor_at(column + panel_);
+    }
+  };
+  std::optional<Scope> feeds(session_);
+  open_feeds(slabs, columns.begin);
+  const Index end = std::min(round_down(columns.end - 1, block_), a_.matrix.rows());
+  session_.repeat(ceil_div(std::min(columns.begin, end), panel_),
+                  [&](Index step) { apply_panel(step * panel_); });
+  for (Index column = columns.begin; column < end; column += panel_) {
+    factor_at(column);
+    apply_panel(column);
+  }
+  if (routine_ != Dense::potrf) feeds.reset();  // the workspace for a wide block needs their room
+  while (!rest.empty()) factor_at(rest.front().first());
+}
+
+// Each block has its own status on a worker, so that no routine waits for an earlier one's copy.
+PivotLog::PivotLog(Team& team, Index columns, Index width)
+    : team_(team),
+      width_(width),
+      recorded_(team.session().host().allocate(DType::int32, ceil_div(columns, width))) {
+  for (int number = 0; number < team.session().worker_count(); ++number) {
+    on_workers_.push_back(team.session().worker(number).allocate(DType::int32, recorded_.rows()));
+  }
+}
+
+Matrix PivotLog::status(const Worker& worker, Index column) const {
+  return on_workers_[worker.number()].row_range(column / width_, 1);
+}
+
+void PivotLog::record(Worker& worker, Index column) const {
+  worker.copy(status(worker, column), recorded_.row_range(column / width_, 1));
+}
+
+Index PivotLog::failure_before(Index column) const {
+  const Matrix before = recorded_.row_range(0, ceil_div(column, width_));
+  const auto codes = team_.session().host().fetch<Index>(before, DType::int64);
+  Index pivot = size_limit;
+  for (Index block = 0; block < before.rows() && pivot == size_limit; ++block) {
+    if (team_.owns(block) && codes[block] != 0) pivot = (block * width_) + codes[block];
+  }
+  pivot = team_.least(pivot);
+  return pivot == size_limit ? 0 : pivot;
+}
+
+}  // namespace einfold::linalg

@@ -1,0 +1,82 @@
+// The loop of Cholesky, LU and QR on a matrix that no worker holds, for one process or many.
+//
+// Blocks of columns are loaded in rounds. A round applies the finished panels to its blocks, and
+// then factors those in order, so each block is loaded and stored once. A single process gives each
+// round to one worker, which is left-looking. Ranks deal narrow blocks to all their workers, which
+// is right-looking if one round holds the matrix.
+#pragma once
+
+#include "linalg/input.h"
+#include "linalg/slabs.h"
+
+namespace einfold::linalg {
+
+class Elimination {
+ public:
+  Elimination(const Elimination&) = delete;
+  Elimination& operator=(const Elimination&) = delete;
+  virtual ~Elimination() = default;
+
+ protected:
+  // `routine` factors a block. Ranks copy `a` into dealt blocks, which `a_` then is.
+  Elimination(Session& session, const Input& a, DType dtype, Dense routine);
+
+  // Sets panel_ and block_, for slabs of a matrix of this many columns. Allocate homes first.
+  void choose_widths(Index columns);
+
+  // The bytes that a rank's worker has left beside two panels and the workspace to factor a panel.
+  Index room_beside_panels() const;
+
+  // The width for by_slabs() that leaves room for the feeds.
+  Index slab_width(const Matrix& result) const;
+
+  // eliminate() runs all rounds, for blocks of whole columns.
+  void eliminate();
+  void run_round(Index number, Span columns);
+
+  // A worker's copy of a block of a_, or the block itself if that is a rank's working copy.
+  Matrix load(Worker& worker, const Matrix& block) const;
+
+  // The first row of the block at this column.
+  virtual Index top_of(Index /*column*/) const { return 0; }
+
+  // Makes the feeds for the slabs of the round that starts at column `first`.
+  virtual void open_feeds(std::span<const Slab> slabs, Index first) = 0;
+
+  // Collective. Delivers the panel at `column`, for apply() to use from column `next` on.
+  virtual void deliver(Index column, Index next) = 0;
+  virtual void apply(const Slab& slab) = 0;
+
+  // Factors and stores a block, to which all earlier panels have been applied.
+  virtual void factor(const Slab& block) = 0;
+
+  Session& session_;
+  Team& team_;
+  Input a_;
+  DType dtype_;
+  Dense routine_;
+  Index panel_ = 0;         // the width of the panels that stream
+  Index block_ = 0;         // the width that is dealt and factored; a multiple of panel_
+  bool row_major_ = false;  // the order in which blocks are loaded
+};
+
+// The statuses that potrf or getrf gave for the blocks of one matrix.
+class PivotLog {
+ public:
+  PivotLog(Team& team, Index columns, Index width);
+
+  // Where the routine is to leave the status of the block at `column`. record() then fetches it.
+  Matrix status(const Worker& worker, Index column) const;
+  void record(Worker& worker, Index column) const;
+
+  // Collective. The first pivot that failed in the blocks before `column`, or 0.
+  Index failure_before(Index column) const;
+
+ private:
+  Team& team_;
+  Index width_;
+  Matrix recorded_;
+  std::vector<Matrix> on_workers_;
+};
+
+}  // namespace einfold::linalg

@@ -1,0 +1,130 @@
+// The ranks that run a driver together, the matrices that they share, and their collectives. A
+// single process is a team of one, whose collectives do nothing.
+//
+// Every rank runs the same driver. Whatever decides the collectives, such as block widths, follows
+// from shapes and from the Resources. So a dry run needs no messages, and ranks may differ in their
+// devices and in where they store their matrices.
+#pragma once
+
+#include <list>
+
+#include "linalg/worker.h"
+#include "runtime/redistributor.h"
+
+namespace einfold::linalg {
+
+class Team;
+
+// The resources that every rank is known to have.
+struct Resources {
+  Index room = 0;         // free bytes on each worker, even after any allocate_home()
+  int workers = 1;        // on each rank
+  bool has_gpus = false;  // on at least one rank
+};
+
+// Where the elements of a sharded Matrix are. Such a matrix has blocks, a transpose and a conjugate
+// like any other. Only the patches differ among the ranks, and they need not cover the matrix.
+struct Shards {
+  std::vector<Matrix> patches{};  // this rank's, at any homes, each at() its place in the matrix
+  bool is_replicated = false;     // every rank has all of the matrix
+
+  // Bounds on the shape of any rank's patch.
+  Index patch_rows = size_limit;
+  Index patch_columns = size_limit;
+
+  Index dealt_rows = -1;  // the number of rows, if all ranks have even shares of them
+  Team* team = nullptr;
+};
+
+// This rank's parts of a view, each at() its place in the view. If not sharded, the view itself.
+std::vector<Matrix> patches_of(const Matrix& view);
+
+// This rank's share of rows from Team::deal_rows(), or its part of a block that it owns from
+// Team::deal_blocks(). If not sharded, the view itself.
+Matrix own(const Matrix& view);
+
+// The rows that a dealt block of columns has.
+enum class BlockRows : std::uint8_t { all, from_diagonal, diagonal_square };
+
+// In a dry run the collectives leave their arguments as they are.
+class Team {
+ public:
+  // Only a dry run, or a team of one, may lack the group and the redistributor.
+  Team(Session& session, const Resources& terms, int rank = 0, int size = 1, Group* group = nullptr,
+       Redistributor* redistributor = nullptr)
+      : session_(session),
+        terms_(terms),
+        rank_(rank),
+        size_(size),
+        group_(group),
+        redistributor_(redistributor) {}
+
+  Session& session() const { return session_; }
+  const Resources& terms() const { return terms_; }
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  bool is_alone() const { return size_ == 1; }
+
+  // The number of workers on all ranks together.
+  Index worker_count() const { return Index{size_} * terms_.workers; }
+
+  // Blocks of columns are dealt to the ranks round-robin.
+  int owner(Index block) const { return static_cast<int>(block % size_); }
+  bool owns(Index block) const { return owner(block) == rank_; }
+
+  // New sharded matrices, whose memory lasts until the innermost Scope ends. deal_rows() gives even
+  // shares to the first `ways` ranks.
+  Matrix sharded(DType dtype, Index rows, Index columns, Shards shards);
+  Matrix deal_rows(DType dtype, Index rows, Index columns, int ways, bool row_major = false);
+  Matrix deal_blocks(DType dtype, Index rows, Index columns, Index width, BlockRows kept);
+
+  // As Session::allocate_home(). Several ranks share the longer side.
+  Matrix allocate(DType dtype, Index rows, Index columns);
+
+  // The matrix itself if all ranks have even shares of its rows in this type. Otherwise a new one
+  // that does, into which the matrix is copied if `copies`.
+  Matrix by_rows(const Matrix& matrix, DType dtype, bool copies = true);
+
+  // Copies the elements that a patch of `from` and a patch of `to` both cover, on any ranks. A
+  // matrix that is not sharded counts as replicated.
+  void move(const Matrix& from, const Matrix& to);
+
+  // As above, for tensors. With `is_local`, `held` covers `wanted`, so no message is sent.
+  void move(std::span<const TensorView> held, std::span<const TensorView> wanted, int dimensions,
+            DType dtype, bool is_local);
+
+  void broadcast(const Matrix& home, int root);
+  void sum(const Matrix& home);
+
+  // The same for a matrix in a worker's memory.
+  void broadcast(Worker& worker, const Matrix& held, int root);
+  void sum(Worker& worker, const Matrix& held);
+
+  template <class T>
+  void broadcast(std::vector<T>& values, int root) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    broadcast(host_matrix(values.data(), DType::uint8, std::ssize(values) * Index{sizeof(T)}),
+              root);
+  }
+  void sum(std::vector<double>& values);
+  Index largest(Index value);
+  Index least(Index value) { return -largest(-value); }
+
+  // The bytes that this rank has sent, or in a dry run an estimate of them.
+  double bytes_sent() const;
+
+ private:
+  void plan_to_send(Index bytes, double times);
+  Matrix relay_for(const Worker& worker, const Matrix& held);
+
+  Session& session_;
+  Resources terms_;
+  int rank_;
+  int size_;
+  Group* group_;
+  Redistributor* redistributor_;
+  double planned_bytes_ = 0;
+  std::list<Shards> shards_;
+};
+
+}  // namespace einfold::linalg
