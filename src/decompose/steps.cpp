@@ -1,5 +1,7 @@
 #include "decompose/steps.h"
 
+#include <bit>
+
 #include "base/dense.h"
 #include "contract/contraction.h"
 #include "contract/schedule/cost.h"
@@ -12,7 +14,9 @@ namespace einfold::splitting {
 namespace {
 
 // With no budget given, asking the system what is free would cost more than a job of this size.
+// A GPU may be asked for more, since it refuses what it lacks, where Linux would kill the process.
 constexpr Index unchecked_bytes = 16 * MiB;
+constexpr Index unchecked_gpu_bytes = 4 * unchecked_bytes;
 
 Demand small_demand(DeviceId home, bool is_forecast) {
   Demand demand{.small = true, .forecast = is_forecast, .cached_bytes = cached_bytes};
@@ -41,7 +45,7 @@ Steps::Steps(const Call& call, DeviceId home, DType dtype, bool is_forecast)
       home_(home),
       dtype_(dtype),
       is_forecast_(is_forecast),
-      shares_{Share{home, unchecked_bytes}, Share{{}, unchecked_bytes}} {
+      shares_{Share{home, unchecked_gpu_bytes}, Share{{}, unchecked_bytes}} {
   // Ranks divide their nodes together, so they cannot wait until one of them needs to know.
   if (settings().has_budget() || call.group()) find_budgets();
 }
@@ -76,8 +80,12 @@ Owned Steps::allocate(Tensor description) {
   };
   if (!local_ && bytes > tiers.front().unreserved()) find_budgets();
   for (const Share& share : tiers) {
-    const BlockRequest request{bytes, local_ ? share.unreserved() : size_limit,
-                               bytes + (bytes / 4)};
+    // Allocating on a GPU takes as long as a small SVD, so bonds that vary share a few sizes.
+    const bool rounds = !share.device.is_cpu() && !local_ && 2 * bytes <= share.unreserved();
+    const Index taken =
+        rounds ? static_cast<Index>(std::bit_ceil(static_cast<size_t>(bytes))) : bytes;
+    const BlockRequest request{taken, local_ ? share.unreserved() : size_limit,
+                               rounds ? 2 * taken : bytes + (bytes / 4)};
     if (auto allocation = Allocation::within(share, request, 0, is_forecast_)) {
       const Storage storage = allocation->storage();
       return owned(std::move(*allocation), storage, 0);

@@ -41,7 +41,7 @@ class PlanKey {
 
  private:
   // Unlike std::string::append(), this is inlined, and a key is made of dozens of numbers.
-  void append(const void* data, size_t bytes) {
+  [[gnu::always_inline]] void append(const void* data, size_t bytes) {
     if (size_ + bytes > room_.size()) room_.resize(2 * (size_ + bytes));
     std::memcpy(&room_[size_], data, bytes);
     size_ += bytes;
@@ -97,8 +97,10 @@ class PlanCache {
     std::shared_ptr<const Planned> planned;
     std::uint64_t last_use = 0;
   };
-  struct Hash : std::hash<std::string_view> {
+  struct Hash {
     using is_transparent = void;  // NOLINT(readability-identifier-naming)
+    // Were it noexcept, libstdc++ would not store the hashes, and hash each key that it passes.
+    size_t operator()(std::string_view key) const { return std::hash<std::string_view>{}(key); }
   };
   using Entries = std::unordered_map<std::string, Entry, Hash, std::equal_to<>>;
   static constexpr size_t capacity = 256;

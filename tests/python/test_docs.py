@@ -27,7 +27,7 @@ import einfold
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = "torch jax cupy quimb cotengra opt_einsum mpi4py h5py scipy".split()  # noqa: SIM905
+OPTIONAL = "torch jax cupy quimb cotengra opt_einsum mpi4py h5py scipy pyscf".split()  # noqa: SIM905
 
 BLOCK = re.compile(
     r"(?:^<!-- not run: (?P<reason>.+) -->\n+)?"
