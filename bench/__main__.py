@@ -11,7 +11,7 @@ from pathlib import Path
 
 from measure import has_gpu
 
-GPU_SUITES = ("drawn", "pairwise", "products", "networks")
+GPU_SUITES = ("drawn", "pairwise", "products", "networks", "gate")
 SUITES = (*GPU_SUITES, "calls", "new_shapes", "cpu")
 
 
@@ -24,6 +24,7 @@ def run(name: str, arguments: argparse.Namespace) -> str:
         return "Skipped: give --networks."
     inputs = {
         "drawn": [arguments.seed],
+        "gate": [arguments.seed],
         "pairwise": [arguments.out / "pairwise.png"],
         "networks": [arguments.networks],
     }

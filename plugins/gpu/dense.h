@@ -36,7 +36,12 @@ void order_eigenpairs(const DenseCall& call, cudaStream_t stream);
 
 namespace small {
 Chip current_chip();
+
+// Lets a kernel be launched with this much dynamic shared memory.
+void allow_chip_bytes(const void* kernel, Index bytes, const Chip& chip);
+
 void run(const DenseCall& call, cudaStream_t stream);
+void run_block_jacobi(const DenseCall& call, cudaStream_t stream);
 }  // namespace small
 
 }  // namespace einfold::gpu

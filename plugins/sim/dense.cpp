@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "device/cpu/dense.h"
+#include "device/gpu/block_jacobi.h"
 #include "device/gpu/dense_workspace.h"
 #include "device/gpu/small/routines.h"
 
@@ -35,6 +36,7 @@ struct TeamOfOne {
   static constexpr int size = 1, lanes = 1, crews = 1;
   static constexpr int rank = 0, lane = 0, crew = 0, size_bits = 0, lane_bits = 0;
 
+  static bool is_alone() { return true; }
   void sync() const {}
   void sync_crew() const {}
   auto across(auto value, int) const { return value; }
@@ -58,8 +60,50 @@ void factor_alone(const DenseCall& call) {
   });
 }
 
+// Returns whether any of the task's rotations was a large one.
+template <class T>
+bool run_task(const gpu::BlockJacobi& plan, const gpu::BlockJacobi::Task& task, T* a,
+              Index leading) {
+  namespace small = gpu::small;
+  const small::PairRule<T> rule = plan.rule<T>();
+  bool is_large = false;
+  for (int meeting = 0; meeting < task.steps * plan.crews; ++meeting) {
+    const int crew = meeting % plan.crews;
+    const int p = task.kept(crew);
+    const int q = task.passed(task.slot(crew, meeting / plan.crews));
+    if (std::max(p, q) >= plan.order) continue;
+    T* x = a + (p * leading);
+    T* y = a + (q * leading);
+    small::Products<T> products;
+    for (int i = 0; i < plan.order; ++i) products.add(x[i], y[i]);
+    is_large |= rule.turn(products, [&](const small::Rotation<T>& rotation) {
+      for (int i = 0; i < plan.order; ++i) rotation.turn(x[i], y[i]);
+    });
+  }
+  return is_large;
+}
+
+// The GPUs' schedule, one task at a time.
+void run_block_jacobi(const DenseCall& call) {
+  const gpu::BlockJacobi plan = gpu::plan_block_jacobi(call, gpu::small::simulated_chip);
+  const DenseOperand& a = call.operands[0];
+  gpu::small::visit_type(call.dtype(), [&]<class T>() {
+    for (Index member = 0; member < call.members; ++member) {
+      int unsettled = 0;
+      for (int round = 0; round <= plan.last_round(unsettled); ++round) {
+        for (int number = 0; number < plan.tasks; ++number) {
+          if (run_task(plan, plan.task(round, number), a.member<T>(member), a.column_stride))
+            unsettled = round + 1;
+        }
+      }
+      *call.operands[1].member<std::int32_t>(member) = plan.has_converged(unsettled) ? 0 : 1;
+    }
+  });
+}
+
 // The CPU's routine allocates its own workspace. The caller's is overwritten, as a GPU's would be.
 void compute(DenseCall call) {
+  if (call.routine == Dense::block_jacobi) return run_block_jacobi(call);
   if (call.routine >= Dense::small_cholesky) return factor_alone(call);
   if (call.workspace_size.device_bytes > 0) {
     std::memset(call.workspace, 0xFF, call.workspace_size.device_bytes);
@@ -82,10 +126,11 @@ std::function<void()> dense_work(Simulator& simulator, int device, const DenseCa
   const bool is_eigh = call.routine == Dense::eigh || call.routine == Dense::small_eigh;
   const bool diverges =
       (is_svd && simulator.is_due("svd")) || (is_eigh && simulator.is_due("eigh"));
+  const bool stalls = call.routine == Dense::block_jacobi && simulator.is_due("svd");
   const bool is_spoilt = is_fast && simulator.is_due("polar");
   return [=] {
     compute(call);
-    if (diverges) *call.operands[1].member<std::int32_t>(0) = 1;
+    if (diverges || stalls) *call.operands[1].member<std::int32_t>(0) = 1;
     if (diverges || is_spoilt) {
       const DenseOperand& values = call.operands[2];
       std::memset(values.data, 0, size_of(values.dtype));

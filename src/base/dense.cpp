@@ -38,11 +38,11 @@ DenseCall with_dense_rows(DenseCall call, size_t lead) {
 
 std::string describe(const DenseCall& call) {
   constexpr std::array names{
-      "gemm",     "herk",       "trsm",          "trmm",      "combine",        "measure",
-      "admit",    "swap_rows",  "potrf",         "getrf",     "getrs",          "geqrf",
-      "orgqr",    "eigh",       "fast svd",      "safe svd",  "band panel",     "chase",
-      "unchase",  "secular",    "merge vectors", "undeflate", "small Cholesky", "small solve",
-      "small QR", "small eigh", "small svd"};
+      "gemm",     "herk",       "trsm",          "trmm",        "combine",        "measure",
+      "admit",    "swap_rows",  "potrf",         "getrf",       "getrs",          "geqrf",
+      "orgqr",    "eigh",       "fast svd",      "safe svd",    "band panel",     "chase",
+      "unchase",  "secular",    "merge vectors", "undeflate",   "small Cholesky", "small solve",
+      "small QR", "small eigh", "small svd",     "block Jacobi"};
   const auto index = static_cast<size_t>(call.routine);
   const DenseOperand& first = call.operands[0];
   return concat(index < names.size() ? names[index] : concat("routine ", index), " of ",

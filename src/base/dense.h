@@ -56,7 +56,17 @@ enum class Dense : std::uint8_t {
   small_qr,        // a status r q: q may be absent
   small_eigh,      // a status w v: from the lower part and value integers[0] on; v may be absent
   small_svd,       // a status s u vh: of an a that is not wide; u and vh may be absent
+
+  // On GPUs only, and only where it asks for a workspace.
+  block_jacobi,  // a status: rotates the columns of a square, column-major a until orthogonal
 };
+
+// block_jacobi takes columns up to the first norm, and leaves alone those below the second. Between
+// the two, even float32 holds the fourth powers.
+inline constexpr double most_jacobi_norm = 0x1p24;
+constexpr double least_jacobi_norm(double epsilon) {
+  return 4 * epsilon * epsilon * most_jacobi_norm;
+}
 
 // The statuses of a member with an entry that is not finite, where a routine looks for that.
 inline constexpr std::int32_t a_not_finite = -1;

@@ -85,12 +85,7 @@ void qdwh_svd(Worker& worker, const Input& a, const SvdResults& results) {
   for (double& value : values) value = value < 0 ? -value : 0;
   worker.send(values.data(), DType::float64, s);
 
-  gemm(worker, 1, polar, v, 0, u);
-  householder_qr(worker, u, n, n, vh);
-  const auto diagonal =
-      worker.fetch<Scalar>(copy_of(worker, vh.diagonal(), dtype), DType::complex128);
-  std::ranges::transform(diagonal, factors.begin(), [](Scalar r) { return r.real() < 0 ? -1 : 1; });
-  weigh_rows(worker, u.t(), factors);
+  qr_of_product(worker, polar, v, u, vh);
   add(worker, 1, v.h(), 0, vh);
 }
 

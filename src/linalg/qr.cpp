@@ -67,6 +67,27 @@ void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_c
   }
 }
 
+void qr_of_product(Worker& worker, const Matrix& a, const Matrix& b, const Matrix& q,
+                   const Matrix& r) {
+  const auto by_cholesky = [&] {
+    gemm(worker, 1, a, b, 0, q);
+    return cholesky_qr(worker, q, r);
+  };
+  const auto householder = [&] {
+    const Scope scope(worker);
+    gemm(worker, 1, a, b, 0, q);
+    householder_qr(worker, q, q.columns(), q.columns(), r);
+    std::vector<double> signs;
+    for (const Scalar x :
+         worker.fetch<Scalar>(copy_of(worker, r.diagonal(), r.dtype), DType::complex128)) {
+      signs.push_back(x.real() < 0 ? -1 : 1);
+    }
+    weigh_rows(worker, q.t(), signs);
+    weigh_rows(worker, r, signs);
+  };
+  q.members() == 1 ? worker.session().with_fallback(by_cholesky, householder) : householder();
+}
+
 void qr_in_core(Worker& worker, const Input& a, const Matrix& q, const Matrix& r) {
   Session& session = worker.session();
   const Scope scope(session);

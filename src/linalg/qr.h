@@ -13,6 +13,11 @@ void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_c
 // Turns `work` into Q. If the matrix is too ill-conditioned, returns false with `work` destroyed.
 bool cholesky_qr(Worker& worker, const Matrix& work, const Matrix& r);
 
+// q r = a b, with a diagonal that is not negative. The worker holds all four. It is fastest where
+// the product's columns are nearly orthogonal, however different their norms.
+void qr_of_product(Worker& worker, const Matrix& a, const Matrix& b, const Matrix& q,
+                   const Matrix& r);
+
 // For one matrix that no worker can hold. TSQR gives the reduced form of a matrix that is narrow
 // enough, and otherwise does nothing and returns false.
 bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);

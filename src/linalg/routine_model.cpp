@@ -21,6 +21,7 @@ Pace pace_of(Dense routine) {
     case Dense::eigh: return {0.4, 0.1, 1e-5};
     case Dense::svd_fast:
     case Dense::svd_safe: return {0.4, 0.15, 4e-5};
+    case Dense::block_jacobi: return {0.1, 0.15, 1e-5};
     case Dense::band_panel: return {0.2, 0.1, 5e-6};
     case Dense::chase:
     case Dense::secular: return {0.1, 0.02, 0};

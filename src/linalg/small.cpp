@@ -12,11 +12,14 @@ namespace {
 // No GPU's on-chip memory holds a longer side. The limit keeps a member's sizes within 32 bits.
 constexpr Index longest_small_side = 1 << 14;
 
+// The SVD that takes over from the small kernel needs cuSOLVER's workspace, and a few copies.
+constexpr Index room_for_block_jacobi = 16 * MiB;
+
 struct SmallMethod {
   std::string_view name;
   double flops;  // as a multiple of an elimination's
 
-  // The largest orders at which our kernel beats the vendor's on an H100: alone, and in a batch.
+  // The largest orders at which this kernel is the fastest route on an H100: alone, and in a batch.
   Index order_for_one, order_for_many;
 };
 
@@ -30,7 +33,7 @@ SmallMethod method_of(const SmallProblem& problem) {
       return {"LU", 1 + (3 * sides / static_cast<double>(problem.a.rows())), 80, 112};
     case Dense::small_qr: return {"Householder QR", has_second ? 4.0 : 2.0, 128, 256};
     case Dense::small_eigh: return {"Jacobi", has_second ? 7.0 : 2.0, for_jacobi, for_jacobi};
-    default: return {"Jacobi SVD", has_second ? 14.0 : 4.0, 136, 256};
+    default: return {"Jacobi SVD", has_second ? 14.0 : 4.0, 64, 256};
   }
 }
 
@@ -76,7 +79,10 @@ bool small_wins(const Worker& worker, const SmallProblem& given) {
   if (!has_gpu_solver(worker) || a.empty() || problem.first.empty()) return false;
   if (std::max({a.rows(), a.columns(), problem.first.columns()}) > longest_small_side) return false;
   const SmallMethod method = method_of(problem);
-  const Index order = a.members() == 1 ? method.order_for_one : method.order_for_many;
+  const bool lacks_room =
+      problem.routine == Dense::small_svd && worker.available() < room_for_block_jacobi;
+  const Index order =
+      a.members() == 1 && !lacks_room ? method.order_for_one : method.order_for_many;
   const Index elements = a.rows() * std::max(a.columns(), problem.second.columns());
   if (std::min(a.rows(), a.columns()) > order) return false;
   if (problem.routine == Dense::small_qr && a.members() == 1 && elements > order * order)

@@ -1,10 +1,12 @@
-// The singular value decomposition: by a fast driver whose result is checked, with a safe fallback.
+// The singular value decomposition: the choice of a method, and the check of those that can fail.
 #include <algorithm>
 #include <cmath>
 
 #include "base/text.h"
+#include "linalg/deflated_svd.h"
 #include "linalg/drivers.h"
 #include "linalg/eigh/svd_by_eigh.h"
+#include "linalg/jacobi_svd.h"
 #include "linalg/no_solver.h"
 #include "linalg/qdwh_svd.h"
 #include "linalg/qr.h"
@@ -20,6 +22,10 @@ constexpr Index least_tall_rows = 1024;
 
 // Below this order, the QR iteration is faster than the launches of our own polar method.
 constexpr Index least_qdwh_order = 128;
+
+// From this order on, the deflated SVD gains more over block Jacobi than its test costs. On an H200
+// it is then also faster for one member at a time than block Jacobi is for a batch.
+constexpr Index least_deflated_order = 320;
 
 // From this order on, an LU factorization costs under 5% of the vendor's polar SVD on an H100.
 constexpr Index least_probed_order = 2048;
@@ -85,11 +91,16 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
     small.a = a.loaded(worker, results.dtype);
     return run_small(worker, small, results.status);
   }
+  const bool may_deflate = !worker.is_cpu() && !a.keeps_noise && n >= least_deflated_order;
+  if (may_deflate && a.matrix.members() > 1) {
+    const auto one = [&](Index i) { decompose(worker, a.of({i, 1}), results.of({i, 1})); };
+    return session.repeat(a.matrix.members(), one, true);
+  }
   const auto vendor = [&](Dense driver, const SvdResults& found) {
     const Scope workspace(session);
     gesvd(worker, driver, a.loaded(worker, found.dtype), found.s, found.u, found.vh, found.status);
   };
-  // The polar methods can fail silently, and only a check of their vectors shows that.
+  // The fast methods can fail silently, and only a check of their vectors shows that.
   const auto checked = [&](std::string_view method,
                            const std::function<void(const SvdResults&)>& route) {
     return [&, method, route] {
@@ -119,10 +130,20 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
         n >= least_probed_order && a.matrix.members() == 1 && m * n <= most_getrf_elements;
     return !(is_probed && looks_singular(worker, a, results.dtype)) && checked("polar SVD", fast)();
   };
-  session.with_fallback(polar, [&] {
-    if (n < least_qdwh_order) return safe();
-    session.with_fallback(checked("QDWH SVD", own), safe);
-  });
+  const auto for_any_spectrum = [&] {
+    if (jacobi_svd_wins(worker, a, results.dtype)) return jacobi_svd(worker, a, results);
+    session.with_fallback(polar, [&] {
+      if (n < least_qdwh_order) return safe();
+      session.with_fallback(checked("QDWH SVD", own), safe);
+    });
+  };
+  if (!may_deflate) return for_any_spectrum();
+  const auto deflated = [&](const SvdResults& found) { deflated_svd(worker, a, found); };
+  session.with_fallback(
+      [&] {
+        return suits_deflated_svd(worker, a, results.dtype) && checked("deflated SVD", deflated)();
+      },
+      for_any_spectrum);
 }
 
 // A = Q R and R = U_R S V^H give U = Q U_R. A square U ends with Q's other columns.

@@ -153,10 +153,10 @@ def test_tall_qr_is_by_cholesky_unless_its_check_fails(rng, on, dtype):
 
 
 @pytest.mark.parametrize("fault", ["svd:1", "polar:1"])
-@pytest.mark.parametrize("n", [40, pytest.param(512, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("n", [70, pytest.param(300, marks=pytest.mark.slow)])
 def test_the_safe_svd_takes_over_and_the_report_says_so(rng, monkeypatch, fault, n):
     a = general(rng, "clustered", (n, n), np.complex128)
-    linalg.svd(normal(rng, (40, 40)), devices="sim:1")
+    linalg.svd(normal(rng, (70, 70)), devices="sim:1")
     assert methods() == ["polar SVD"]
     monkeypatch.setenv("EINFOLD_SIM_FAIL", fault)
     matrices.check_svd(a, devices="sim:1")

@@ -46,6 +46,7 @@ DenseWorkspace dense_workspace(int ordinal, const DenseCall& call) {
 }
 
 void run_dense(Queue& queue, const DenseCall& call) {
+  if (call.routine == Dense::block_jacobi) return small::run_block_jacobi(call, queue.stream);
   if (call.routine >= Dense::small_cholesky) return small::run(call, queue.stream);
   if (call.routine >= Dense::band_panel) return eigh::run_stage(call, queue.stream);
   if (call.routine <= Dense::trmm || is_batched_by_blas(call)) return run_blas(queue, call);

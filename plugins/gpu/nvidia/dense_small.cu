@@ -19,6 +19,7 @@ struct Team {
   int size_bits, lane_bits;
   int rank, lane, crew;
 
+  __device__ bool is_alone() const { return size > warp; }
   __device__ void sync_crew() const { __syncwarp(); }
   __device__ void sync() const { size > warp ? __syncthreads() : __syncwarp(); }
 
@@ -65,7 +66,7 @@ __global__ void __launch_bounds__(most_threads) factor_members(const __grid_cons
 
 struct Launch {
   const Job& job;
-  Index chip_bytes;
+  const Chip& chip;
   cudaStream_t stream;
 
   template <Dense Routine, class T>
@@ -81,11 +82,7 @@ struct Launch {
         fail_internal("a matrix does not fit in shared memory");
       }
     }
-    // Always the same figure, since other threads may be launching this kernel.
-    if (bytes > 47 * KiB) {
-      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, chip_bytes),
-            "cudaFuncSetAttribute");
-    }
+    allow_chip_bytes(reinterpret_cast<const void*>(kernel), bytes, chip);
     kernel<<<ceil_div(job.members, teams), job.block_threads(), bytes, stream>>>(job);
     check(cudaGetLastError(), "launching a kernel");
   }
@@ -98,9 +95,16 @@ Chip current_chip() {
           gpu::eigh::attribute(cudaDevAttrMultiProcessorCount)};
 }
 
+// Always the same figure, since other threads may be launching this kernel.
+void allow_chip_bytes(const void* kernel, Index bytes, const Chip& chip) {
+  if (bytes <= 48 * KiB - reserved_bytes) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, chip.bytes),
+        "cudaFuncSetAttribute");
+}
+
 void run(const DenseCall& call, cudaStream_t stream) {
   const Chip chip = current_chip();
-  visit(call, Launch{plan(call, chip), chip.bytes, stream});
+  visit(call, Launch{plan(call, chip), chip, stream});
 }
 
 }  // namespace einfold::gpu::small

@@ -25,6 +25,7 @@ __device__ inline double from_lane(double a, int lane) { return __shfl_sync(~0U,
 __device__ inline Pair from_lane(Pair a, int lane) {
   return {from_lane(a.re, lane), from_lane(a.im, lane)};
 }
+__device__ inline float across(float a, int bit) { return __shfl_xor_sync(~0U, a, bit); }
 __device__ inline double across(double a, int bit) { return __shfl_xor_sync(~0U, a, bit); }
 __device__ inline Pair across(Pair a, int bit) { return {across(a.re, bit), across(a.im, bit)}; }
 

@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "device/gpu/block_jacobi.h"
+
 namespace einfold::gpu {
 
 // The multiples of the matrix are those of cuSOLVER 12.0.4.
 Index modelled_workspace(const DenseCall& call, const small::Chip& chip) {
+  if (call.routine == Dense::block_jacobi)
+    return plan_block_jacobi(call, chip).tasks > 0 ? call.members * BlockJacobi::counter_bytes : 0;
   if (call.routine >= Dense::small_cholesky) return small::workspace_bytes(call, chip);
   const DenseOperand& a = call.operands[0];
   const Index line = std::min(a.rows, a.columns) * size_of(a.dtype);

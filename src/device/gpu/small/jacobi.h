@@ -43,6 +43,19 @@ struct Rotation {
     return {sine, square(sine) / (1 + (cosine_squared * secant)), weight * secant * size};
   }
 
+  // The same but for `shift`, with an angle good to 20 bits, since each step waits for it. Whatever
+  // the angle's error, the tangent of its half gives a rotation that is unitary to rounding.
+  static EINFOLD_ON_CHIP Rotation near(Real alpha, Real beta, T gamma) {
+    const Real half_gap = (beta - alpha) / 2;
+    const Real size = square(gamma);
+    const auto root = [](Real x) { return x * rough_inverse_root(x); };
+    const Real radius = root(plus_square(half_gap, size));
+    const Real adjacent = std::fabs(half_gap) + radius;
+    const Real halving = adjacent + root(2 * radius * adjacent);  // |gamma| / this is that tangent
+    const Real weight = 2 / plus_square(halving, size);
+    return {weight * (std::copysign(halving, half_gap) * gamma), weight * size, 0};
+  }
+
   EINFOLD_ON_CHIP void turn(T& x, T& y) const {
     const T old_x = x;
     const T old_y = y;
@@ -51,7 +64,7 @@ struct Rotation {
   }
 
   template <class Team>
-  EINFOLD_ON_CHIP void turn(const Member<T, Team>& member, T* x, T* y, int rows) const {
+  EINFOLD_ON_CHIP void turn(const Member<T, Team>& member, T* x, T* y, int first, int end) const {
     struct Row {
       T x, y;
     };
@@ -60,26 +73,28 @@ struct Rotation {
       turn(row.x, row.y);
       return row;
     };
-    member.change_rows(0, rows, turned, [&](int i, const Row& row) {
+    member.change_rows(first, end, turned, [&](int i, const Row& row) {
       x[i] = row.x;
       y[i] = row.y;
     });
   }
 };
 
-// Calls turn(round) until a whole sweep returns false. Returns whether that came about.
+// Calls turn(round, whether settled) until a whole sweep returns false, which settles the member.
+// Returns whether that came about. A settled member keeps step with the others, and must not
+// change.
 template <class T, class Team, class Turn>
 EINFOLD_ON_CHIP bool converge(const Member<T, Team>& member, int order, const Turn& turn) {
-  bool has_turned = false;
-  for (int sweep = 0; sweep < most_sweeps; ++sweep) {
-    has_turned = false;
+  bool is_settled = false;
+  for (int sweep = 0; sweep < most_sweeps && member.team.anyone(!is_settled); ++sweep) {
+    bool has_turned = false;
     for (int round = 0; round < order - 1; ++round) {
-      has_turned = turn(round) || has_turned;
+      has_turned = turn(round, is_settled) || has_turned;
       member.team.sync();
     }
-    if (!member.team.anyone(has_turned)) return true;
+    is_settled = member.team.largest(static_cast<RealPart<T>>(has_turned)) == 0;
   }
-  return member.team.largest(static_cast<RealPart<T>>(has_turned)) == 0;
+  return is_settled;
 }
 
 template <class Real>
@@ -134,7 +149,8 @@ EINFOLD_ON_CHIP bool turn_both_sides(const Member<T, Team>& member, int order, i
       y[rows.q] = yq;
     }
     if (member.job.second.columns > 0 && extent(right.sine) > 0) {
-      right.turn(member, member.basis()[columns.p], member.basis()[columns.q], member.job.a.rows);
+      right.turn(member, member.basis()[columns.p], member.basis()[columns.q], 0,
+                 member.job.a.rows);
     }
   });
   return has_turned;
@@ -154,8 +170,9 @@ EINFOLD_ON_CHIP void eigh(const Member<T, Team>& member) {
     a[j][i] = number<T>(real(x), i == j ? 0 : imag(x));
   });
   const Power<RealPart<T>> undo(-member.rescale(largest, jacobi_exponent));
-  const bool has_converged =
-      converge(member, order, [&](int round) { return turn_both_sides(member, order, round); });
+  const bool has_converged = converge(member, order, [&](int round, bool /*is_settled*/) {
+    return turn_both_sides(member, order, round);
+  });
   int* ascending = member.template vector<int>(3);
   member.sort(n, ascending, [&](int j) { return real(a[j][j]); });
   const int* wanted = ascending + job.first_value;
@@ -164,36 +181,87 @@ EINFOLD_ON_CHIP void eigh(const Member<T, Team>& member) {
   member.conclude(status_of(largest, has_converged));
 }
 
-// One round of a = a J that makes pairs of columns orthogonal. Columns at the level of
-// rounding are left alone, since they could shrink for ever.
-template <class T, class Team>
-EINFOLD_ON_CHIP bool turn_columns(const Member<T, Team>& member, int order, int round,
-                                  RealPart<T> tolerance) {
+// The squared norms of two columns, and their product.
+template <class T>
+struct Products {
+  RealPart<T> alpha = 0, beta = 0;
+  T gamma = number<T>(0);
+
+  EINFOLD_ON_CHIP void add(T x, T y) {
+    alpha = plus_square(x, alpha);
+    beta = plus_square(y, beta);
+    gamma = fused(conj(x), y, gamma);
+  }
+};
+
+// When one-sided Jacobi rotates two columns. Those with a negligible norm are left alone, since
+// they could shrink for ever.
+template <class T>
+struct PairRule {
   using Real = RealPart<T>;
-  constexpr Real negligible = epsilon<Real> * (1 << jacobi_exponent);
-  const Job& job = member.job;
-  bool has_turned = false;
-  member.for_columns(order - job.a.columns, order / 2, [&](int pair, bool exists) {
+
+  Real negligible;
+  Real tolerance;     // of the cosine
+  Real small_square;  // a sweep of smaller cosines and sines leaves only errors of rounding
+
+  EINFOLD_ON_CHIP PairRule(int rows, Real negligible_norm)
+      : negligible(negligible_norm),
+        tolerance((1 + (std::sqrt(static_cast<Real>(rows)) / 4)) * epsilon<Real>),
+        small_square(epsilon<Real> *
+                     std::fmin(1 / static_cast<Real>(rows), epsilon<Real> * 0x1p38F)) {}
+
+  // Calls apply(rotation) unless the columns are orthogonal. Returns whether that was a large one.
+  template <class Apply>
+  EINFOLD_ON_CHIP bool turn(const Products<T>& products, const Apply& apply) const {
+    const auto [alpha, beta, gamma] = products;
+    const Real size = square(gamma);
+    if (std::fmin(alpha, beta) <= negligible * negligible ||
+        size <= tolerance * tolerance * (alpha * beta)) {
+      return false;
+    }
+    const auto rotation = Rotation<T>::near(alpha, beta, gamma);
+    apply(rotation);
+    return size > small_square * (alpha * beta) || square(rotation.sine) > small_square;
+  }
+};
+
+// One round of a = a J that makes pairs of columns orthogonal in their first `rows`. Returns
+// whether this thread saw a large rotation.
+template <class T, class Team>
+EINFOLD_ON_CHIP bool turn_columns(const Member<T, Team>& member, int order, int round, int rows,
+                                  const PairRule<T>& rule) {
+  constexpr int held = 4;  // a lane's rows that stay in registers; a lone matrix seldom has more
+  const int rest = held * member.team.lanes;
+  bool is_large = false;
+  member.for_columns(order - member.job.a.columns, order / 2, [&](int pair, bool exists) {
     const Match match(order, round, pair);
     T* x = member.tile()[match.p];
     T* y = member.tile()[match.q];
-    Real alpha = 0;
-    Real beta = 0;
-    T gamma = number<T>(0);
-    member.for_rows(0, exists ? job.a.rows : 0, [&](int i) {
-      alpha = plus_square(x[i], alpha);
-      beta = plus_square(y[i], beta);
-      gamma = fused(conj(x[i]), y[i], gamma);
-    });
-    member.sum_in_crew(alpha, beta, gamma);
-    if (std::fmin(alpha, beta) <= negligible * negligible ||
-        square(gamma) <= tolerance * tolerance * (alpha * beta)) {
-      return;
+    const int end = exists ? rows : 0;
+    T xs[held];  // NOLINT(*-c-arrays): GPU code cannot use std::array
+    T ys[held];  // NOLINT(*-c-arrays)
+    Products<T> products;
+    EINFOLD_UNROLLED
+    for (int k = 0; k < held; ++k) {
+      const int i = member.team.lane + (k * member.team.lanes);
+      xs[k] = i < end ? x[i] : number<T>(0);
+      ys[k] = i < end ? y[i] : number<T>(0);
+      products.add(xs[k], ys[k]);
     }
-    has_turned = true;
-    Rotation<T>::of(alpha, beta, gamma).turn(member, x, y, job.a.rows);
+    if (rest < end) member.for_rows(rest, end, [&](int i) { products.add(x[i], y[i]); });
+    member.sum_in_crew(products.alpha, products.beta, products.gamma);
+    is_large |= rule.turn(products, [&](const Rotation<T>& rotation) {
+      EINFOLD_UNROLLED
+      for (int k = 0; k < held; ++k) {
+        const int i = member.team.lane + (k * member.team.lanes);
+        rotation.turn(xs[k], ys[k]);
+        if (i < end) x[i] = xs[k];
+        if (i < end) y[i] = ys[k];
+      }
+      if (rest < end) rotation.turn(member, x, y, rest, end);
+    });
   });
-  return has_turned;
+  return is_large;
 }
 
 // V from U, by a QR of A^H U = V S. With the columns in descending order that is backward stable,
@@ -203,17 +271,13 @@ EINFOLD_ON_CHIP void store_right_vectors(const Member<T, Team>& member, const Ti
                                          Power<RealPart<T>> power) {
   const Job& job = member.job;
   const int n = job.a.columns;
-  member.for_columns(0, n, [&](int i, bool exists) {
+  member.store(job.third, [&](int i, int j) {
     const T* column = u[i];
-    for (int j = 0; j < n; ++j) {
-      T sum = number<T>(0);
-      member.for_rows(0, job.a.rows, [&](int k) {
-        sum = fused(conj(column[k]), power.times(member.element(job.a, k, j)), sum);
-      });
-      member.sum_in_crew(sum);
-      if (exists && member.team.lane == 0 && !member.is_spare)
-        *member.address(job.third, i, j) = sum;
-    }
+    T sum = number<T>(0);
+    EINFOLD_UNROLLED
+    for (int k = 0; k < job.a.rows; ++k)
+      sum = fused(conj(column[k]), power.times(member.element(job.a, k, j)), sum);
+    return sum;
   });
   member.team.sync();
   const Reflectors<T, Team> reflectors{member, member.tile(), n};
@@ -225,7 +289,7 @@ EINFOLD_ON_CHIP void store_right_vectors(const Member<T, Team>& member, const Ti
   });
 }
 
-// A V = U S. A QR of that gives U, and so its columns are orthonormal at any rank.
+// A V = U S. If any of those columns is negligible or missing, a QR makes U orthonormal.
 template <class T, class Team>
 EINFOLD_ON_CHIP void svd(const Member<T, Team>& member) {
   using Real = RealPart<T>;
@@ -236,9 +300,10 @@ EINFOLD_ON_CHIP void svd(const Member<T, Team>& member) {
   const Real largest = member.load(job.a, false, [&](int i, int j, T x) { a[j][i] = x; });
   const int shift = member.rescale(largest, jacobi_exponent);
   const Power<Real> undo(-shift);
-  const Real tolerance = (1 + (std::sqrt(static_cast<Real>(job.a.rows)) / 4)) * epsilon<Real>;
-  const bool has_converged = converge(
-      member, order, [&](int round) { return turn_columns(member, order, round, tolerance); });
+  const PairRule<T> rule(job.a.rows, epsilon<Real> * (1 << jacobi_exponent));
+  const bool has_converged = converge(member, order, [&](int round, bool is_settled) {
+    return turn_columns(member, order, round, is_settled ? 0 : job.a.rows, rule);
+  });
 
   Real* norms = member.template vector<Real>(3);
   member.for_columns(0, n, [&](int j, bool exists) {
@@ -256,8 +321,17 @@ EINFOLD_ON_CHIP void svd(const Member<T, Team>& member) {
   if (job.second.columns == 0) return;
 
   const Reflectors<T, Team> reflectors{member, {a.data, a.leading, descending}, job.a.rows};
-  reflectors.reduce();
-  reflectors.expand(job.second.columns);
+  if (member.team.is_alone() && job.second.columns == n &&
+      norms[descending[n - 1]] > 2 * rule.negligible) {
+    member.for_columns(0, n, [&](int j, bool exists) {
+      const Real inverse = 1 / norms[j];
+      member.for_rows(0, exists ? job.a.rows : 0, [&](int i) { a[j][i] = inverse * a[j][i]; });
+    });
+    member.team.sync();
+  } else {
+    reflectors.reduce();
+    reflectors.expand(job.second.columns);
+  }
   member.store(job.second, [&](int i, int j) { return reflectors.tile[j][i]; });
   store_right_vectors(member, reflectors.tile, Power<Real>(shift));
 }

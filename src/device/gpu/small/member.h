@@ -7,6 +7,7 @@
 //   across(x, bit)        the x of the thread whose rank differs in that bit, within a crew
 //   largest(x)            over the team
 //   anyone(condition)     whether it holds for a thread of any team in step; it also syncs
+// Only a team that is_alone(), with no other in step, may skip some as its data decides.
 #pragma once
 
 #include "device/gpu/small/numbers.h"

@@ -120,6 +120,18 @@ EINFOLD_ON_CHIP Real inverse_root(Real a) {
 #endif
 }
 
+// To 20 bits or more, in a fraction of the time. `a` must be a normal number.
+template <class Real>
+EINFOLD_ON_CHIP Real rough_inverse_root(Real a) {
+#ifdef __CUDACC__
+  if constexpr (sizeof(Real) == 8) {
+    asm("rsqrt.approx.ftz.f64 %0, %0;" : "+d"(a));
+    return a;
+  }
+#endif
+  return inverse_root(a);
+}
+
 // The larger of the two parts, or infinity if one is not finite.
 template <class T>
 EINFOLD_ON_CHIP RealPart<T> extent(T a) {

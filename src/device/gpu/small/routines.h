@@ -15,10 +15,21 @@ EINFOLD_ON_CHIP void factor(const Member<T, Team>& member) {
   if constexpr (Routine == Dense::small_svd) svd(member);
 }
 
+// Calls function.operator()<element type>().
+template <class Function>
+void visit_type(DType dtype, const Function& function) {
+  switch (dtype) {
+    case DType::float32: return function.template operator()<float>();
+    case DType::float64: return function.template operator()<double>();
+    case DType::complex64: return function.template operator()<Pair<float>>();
+    default: return function.template operator()<Pair<double>>();
+  }
+}
+
 // Calls function.operator()<routine, element type>().
 template <class Function>
 void visit(const DenseCall& call, const Function& function) {
-  const auto with_type = [&]<class T>() {
+  visit_type(call.dtype(), [&]<class T>() {
     switch (call.routine) {
       case Dense::small_cholesky: return function.template operator()<Dense::small_cholesky, T>();
       case Dense::small_solve: return function.template operator()<Dense::small_solve, T>();
@@ -26,13 +37,7 @@ void visit(const DenseCall& call, const Function& function) {
       case Dense::small_eigh: return function.template operator()<Dense::small_eigh, T>();
       default: return function.template operator()<Dense::small_svd, T>();
     }
-  };
-  switch (call.dtype()) {
-    case DType::float32: return with_type.template operator()<float>();
-    case DType::float64: return with_type.template operator()<double>();
-    case DType::complex64: return with_type.template operator()<Pair<float>>();
-    default: return with_type.template operator()<Pair<double>>();
-  }
+  });
 }
 
 }  // namespace einfold::gpu::small
