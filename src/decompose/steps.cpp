@@ -98,27 +98,27 @@ Owned Steps::allocate(Tensor description) {
 }
 
 Owned Steps::vector_of(std::span<const double> values, DType dtype) {
-  const Index count = std::ssize(values);
+  const Index length = std::ssize(values);
   const DeviceId where = takes_shortcuts() ? home_ : DeviceId{};
-  Owned owned = allocate({nullptr, dtype, {count}, {1}, where.place, where.ordinal});
-  if (count == 0) return owned;
+  Owned owned = allocate({nullptr, dtype, {length}, {1}, where.place, where.ordinal});
+  if (length == 0) return owned;
   // NOLINTNEXTLINE(*-const-cast): they are only read
   auto* source = reinterpret_cast<std::byte*>(const_cast<double*>(values.data()));
   if (!is_on_gpu(owned.tensor)) {
-    owned.elements_as(DType::float64).write(0, count, source);
+    owned.elements_as(DType::float64).write(0, length, source);
     return owned;
   }
-  const Index bytes = count * size_of(dtype);
+  const Index bytes = length * size_of(dtype);
   const StagingShape staging = staging_for(bytes, unchecked_bytes / 4, 1, 1);
   in_stream([&](QueueSet& queues, const Queue& queue) {
     Stager& stager = queues.stager(Direction::load);
     stager.reshape(staging, settings().warn_on_pin_failure);
-    stager.load({{source}, 0, DType::float64, dtype, {{count, 1, 0, 1}}},
+    stager.load({{source}, 0, DType::float64, dtype, {{length, 1, 0, 1}}},
                 {owned.allocation->storage().memory, size_of(dtype)}, queue);
   });
   Usage usage{{.bytes_to_device = static_cast<double>(bytes)}};
   usage.hold(DeviceId{}, staging.bytes());
-  this->count(std::move(usage));
+  count(std::move(usage));
   return owned;
 }
 
@@ -196,7 +196,9 @@ void Steps::run(const Call& call, bool is_copy, const std::function<Report(const
                             needed, shortage.available() + held);
   }
   const Report::Outline& done = *latest_.outline;
-  count(is_copy ? Usage{done.usage, {}, done.usage.methods} : done.usage);
+  Usage usage = done.usage;
+  if (is_copy) usage.devices.clear();
+  count(std::move(usage));
   total_.ranks = done.ranks;
 }
 

@@ -44,8 +44,8 @@ Matrix matrix_of(const Tensor& tensor) {
   const bool is_vector = tensor.shape.size() == 1;
   const Index columns = is_vector ? 1 : tensor.shape[1];
   // NOLINTNEXTLINE(*-const-cast): only the results are written
-  Matrix matrix =
-      host_matrix(const_cast<void*>(tensor.data), tensor.dtype, tensor.shape[0], columns);
+  void* data = const_cast<void*>(tensor.data);
+  Matrix matrix = host_matrix(data, tensor.dtype, tensor.shape[0], columns);
   matrix.strides[0] = tensor.strides.empty() ? columns : tensor.strides.front();
   matrix.strides[1] = tensor.strides.empty() ? 1 : tensor.strides.back();
   return matrix;
