@@ -21,13 +21,10 @@ std::optional<int> joined_rank;
 
 void run_on_ranks(std::vector<std::string> words,
                   const std::function<void(const std::vector<std::string>&)>& command) {
-  const char* configured = std::getenv("EINFOLD_CONFIG");
-  const bool is_configured =
-      configured != nullptr && std::string_view(configured).find("--comm") != std::string::npos;
   Options options;
   if (const auto comm = Arguments(words).take_value("--comm")) {
     options.set("comm", *comm);
-  } else if (Ranks::launched_as() && !is_configured) {
+  } else if (Ranks::launched_as() && !Options::configured().values().contains("comm")) {
     options.set("comm", "world");
     words.insert(words.begin(), "--comm=world");
   }

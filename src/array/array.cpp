@@ -27,7 +27,7 @@ View part_of_complex(View view, Index part) {
   const Index size = size_of(view.dtype) / 2;
   if (view.constant)
     std::memmove(view.constant->bytes.data(), &view.constant->bytes.at(part * size), size);
-  view.dtype = real_type(view.dtype);
+  view.dtype = real_type_of(view.dtype);
   view.offset += part * size;
   for (Index& stride : view.strides) stride *= 2;
   return view;

@@ -39,10 +39,7 @@ struct Backlog {
   std::condition_variable* released = new std::condition_variable;
 };
 
-Backlog& backlog() {
-  static auto* const instance = new Backlog;
-  return *instance;
-}
+constexpr auto backlog = process_wide<Backlog>;
 
 // A forked child has none of its parent's other threads.
 void drop_lost_claims() {
@@ -181,8 +178,7 @@ Claim::Claim(std::vector<Use> uses, Steps steps, int left_waiting) : Claim() {
   while (!(selected = select_steps(uses, steps))) {
     list.released->wait_for(lock, Progress::period);
     lock.unlock();
-    if (const auto& should_stop = current_should_stop(); should_stop && should_stop())
-      throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+    check_stop(current_should_stop());
     lock.lock();
   }
   for (size_t i = 0; i < list.steps.size(); ++i) {
@@ -209,7 +205,7 @@ Claim::Claim(std::span<const Window> windows, const Context& context)
     check_ranks(window.view, context);
     place(*window.view.base, context);
     if (window.is_written && window.view.base->is_loaded)
-      relocate(window.view.base, real_type(window.view.dtype), Homes::any, context);
+      relocate(window.view.base, real_type_of(window.view.dtype), Homes::any, context);
   }
   // The steps have run, so narrow the claim to the windows and wake the waiting threads.
   std::vector<Use> uses = uses_of(windows);

@@ -31,10 +31,7 @@ struct Contexts {
   std::vector<Account> accounts;
 };
 
-Contexts& contexts() {
-  static auto* const instance = new Contexts;
-  return *instance;
-}
+constexpr auto contexts = process_wide<Contexts>;
 
 // Only local contexts may be evicted: rebuilding a context with ranks is collective.
 bool is_local(const std::pair<const std::string, std::shared_ptr<const Context>>& entry) {
@@ -92,10 +89,8 @@ Context local_context(const Settings& settings, const Demand& demand, Group* gro
 
 // Under a launcher, arrays are shared by all ranks unless the options say otherwise.
 Options with_default_ranks(Options options) {
-  const char* flags = std::getenv("EINFOLD_CONFIG");
   const bool is_set =
-      options.values().contains("comm") ||
-      (flags != nullptr && std::string_view(flags).find("--comm") != std::string_view::npos);
+      options.values().contains("comm") || Options::configured().values().contains("comm");
   const std::optional<Launcher> launcher = is_set ? std::nullopt : find_launcher();
   if (launcher && launcher->size > 1) options.set("comm", "world");
   return options;

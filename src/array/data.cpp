@@ -1,7 +1,6 @@
 #include "array/data.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/errors.h"
 #include "ranks/group.h"
@@ -34,12 +33,6 @@ bool place_in(ArrayData& base, const Share& share) {
              " of memory that arrays share, nor in ", context.machine.scratch, ", which has ",
              format_bytes(free_on_disk), " free.\n  Free other arrays, or use a larger --scratch."),
       bytes, std::max({free_on_disk, context.device.resting, context.host.resting}));
-}
-
-Index free_scratch(const Context& context) {
-  std::error_code error;
-  const auto space = std::filesystem::space(context.machine.scratch, error);
-  return error ? 0 : static_cast<Index>(std::min<std::uintmax_t>(space.available, size_limit));
 }
 
 bool try_place_on_all(ArrayData& base, const Context& context, Homes homes) {
@@ -110,7 +103,7 @@ bool try_place(ArrayData& base, const Context& context, Homes homes) {
     if (!first.is_cpu()) base.allocation.block().pin(first, machine.threads);
     return true;
   }
-  if (homes != Homes::any || base.bytes > free_scratch(context)) return false;
+  if (homes != Homes::any || base.bytes > free_space_in(context.machine.scratch)) return false;
   base.allocation = Allocation({Place::file}, base.bytes, machine.scratch);
   base.set_storage(base.allocation.storage());
   return true;
@@ -134,14 +127,15 @@ void place(ArrayData& base, const Context& context) {
                "\n  Save it there, and load it here.");
   }
   if (!base.has_home && !try_place(base, context, Homes::any)) {
-    reject_size(base.bytes, free_scratch(context), context);
+    reject_size(base.bytes, free_space_in(context.machine.scratch), context);
   }
 }
 
 void check_room(Index bytes, const Context& context) {
   // Ranks could disagree here, so they skip the check and fail together in place().
   if (context.group || bytes <= std::max(context.device.resting, context.host.resting)) return;
-  if (const Index free = free_scratch(context); bytes > free) reject_size(bytes, free, context);
+  if (const Index free = free_space_in(context.machine.scratch); bytes > free)
+    reject_size(bytes, free, context);
 }
 
 void swap_homes(ArrayData& base, ArrayData& other) {

@@ -96,7 +96,7 @@ Tensor Array::share() const {
   if (place == Place::file && base.is_shared)
     fail_value("an array that updates its file has no memory to share. Copy it first.");
   if ((place == Place::file || place == Place::sim) && !base.is_shared &&
-      !relocate(view_->base, real_type(dtype()), Homes::host,
+      !relocate(view_->base, real_type_of(dtype()), Homes::host,
                 context->alone ? *context->alone : *context)) {
     const Index room = std::max<Index>(context->host.unreserved(), 0);
     throw BudgetError(

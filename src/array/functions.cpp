@@ -194,7 +194,7 @@ Signature resolve(const Function& function, std::span<View> operands) {
   }
   const bool gives_bool = function.rule >= Rule::comparison && function.rule <= Rule::logical;
   if (gives_bool) return {computed, DType::boolean};
-  return {computed, function.rule == Rule::magnitude ? real_type(computed) : computed};
+  return {computed, function.rule == Rule::magnitude ? real_type_of(computed) : computed};
 }
 
 }  // namespace einfold::arrays

@@ -66,11 +66,6 @@ struct Signature {
 // The types in which the function computes and returns. Also casts the weak operands in place.
 Signature resolve(const Function& function, std::span<View> operands);
 
-inline DType real_type(DType dtype) {
-  if (dtype == DType::complex64) return DType::float32;
-  return dtype == DType::complex128 ? DType::float64 : dtype;
-}
-
 inline bool is_integral(DType dtype) { return kind_of(dtype) < Kind::real; }
 
 }  // namespace einfold::arrays

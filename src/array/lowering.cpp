@@ -158,7 +158,7 @@ class Lowerer {
                 {emit(Op::subtract, straight.real, straight.imag),
                  emit(Op::add, crossed.real, crossed.imag)}};
       }
-      case Op::absolute: return {real_type(dtype_), emit(Op::hypot, a.real, a.imag)};
+      case Op::absolute: return {real_type_of(dtype_), emit(Op::hypot, a.real, a.imag)};
       case Op::sin: return over_i(in_pairs(Op::sinh, times_i(a)));
       case Op::tan: return over_i(in_pairs(Op::tanh, times_i(a)));
       case Op::atan: return over_i(in_pairs(Op::atanh, times_i(a)));
@@ -196,7 +196,7 @@ Value compare_mixed(Draft& draft, const Function& function, std::span<const Valu
 
 Type word_type(DType dtype) {
   if (is_integral(dtype)) return dtype == DType::uint64 ? Type::natural : Type::integer;
-  return real_type(dtype) == DType::float64 ? Type::real : Type::single;
+  return real_type_of(dtype) == DType::float64 ? Type::real : Type::single;
 }
 
 Value lower_constant(Draft& draft, const View& constant, DType dtype) {

@@ -171,7 +171,7 @@ Array variance(const Array& array, const Over& over, double correction) {
   const Array deviation = array - reduce(Reduction::mean, array, {over.axes, true, over.dtype});
   const bool is_complex = kind_of(deviation.dtype()) == Kind::complex;
   const Array squares = is_complex ? (deviation * arrays::apply("conjugate", {deviation}))
-                                         .astype(real_type(deviation.dtype()))
+                                         .astype(real_type_of(deviation.dtype()))
                                    : deviation * deviation;
   return scaled_sum(squares, over,
                     std::max(static_cast<double>(count_over(array, over)) - correction, 0.0));

@@ -12,7 +12,7 @@ struct Recorded {
   Index tiles = 0;
   int ranks = 1;
   std::string report_path{};
-  std::chrono::steady_clock::time_point start{};
+  double start = 0;
 };
 
 struct Recorder {
@@ -20,20 +20,7 @@ struct Recorder {
   Recorded recorded;
 };
 
-Recorder& recorder() {
-  static auto* const instance = new Recorder;
-  return *instance;
-}
-
-class PassCounts : public ReportDetails {
- public:
-  PassCounts(Index passes, Index tiles) : passes_(passes), tiles_(tiles) {}
-  JsonMembers members() const override { return {{"passes", passes_}, {"tiles", tiles_}}; }
-  std::string text() const override { return report_row("passes", concat(passes_)); }
-
- private:
-  Index passes_, tiles_;
-};
+constexpr auto recorder = process_wide<Recorder>;
 
 }  // namespace
 
@@ -47,7 +34,7 @@ void record_pass(const Context& context, Usage usage, Index tiles) {
     usage.hold(share->device, *share->reserved);
   auto& [mutex, recorded] = recorder();
   const std::scoped_lock lock(mutex);
-  if (recorded.passes++ == 0) recorded.start = std::chrono::steady_clock::now();
+  if (recorded.passes++ == 0) recorded.start = clock_seconds();
   recorded.tiles += tiles;
   recorded.ranks = std::max(recorded.ranks, context.ranks);
   if (context.rank == 0) recorded.report_path = context.settings.report_path;
@@ -60,14 +47,14 @@ std::optional<Report> take_report() {
   lock.unlock();
   const bool is_one_small_copy = taken.usage.flops == 0 && taken.passes <= 1 && taken.tiles <= 1;
   if (is_one_small_copy) return std::nullopt;
-  Report report =
-      make_report({.operation = "arrays",
-                   .title = "work on arrays",
-                   .usage = std::move(taken.usage),
-                   .details = std::make_shared<const PassCounts>(taken.passes, taken.tiles),
-                   .ranks = taken.ranks > 1 ? taken.ranks : 0});
-  report.seconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - taken.start).count();
+  Report report = make_report({.operation = "arrays",
+                               .title = "work on arrays",
+                               .usage = std::move(taken.usage),
+                               .details = std::make_shared<const ReportDetails>(
+                                   JsonMembers{{"passes", taken.passes}, {"tiles", taken.tiles}},
+                                   report_row("passes", concat(taken.passes))),
+                               .ranks = taken.ranks > 1 ? taken.ranks : 0});
+  report.seconds = clock_seconds() - taken.start;
   if (!taken.report_path.empty()) write_report(report, taken.report_path);
   return report;
 }

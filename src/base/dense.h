@@ -137,11 +137,6 @@ DenseCall with_dense_rows(DenseCall call, size_t lead);
 // For errors: "potrf of 4096x4096 float64".
 std::string describe(const DenseCall& call);
 
-inline DType real_type_of(DType dtype) {
-  if (dtype == DType::complex64) return DType::float32;
-  return dtype == DType::complex128 ? DType::float64 : dtype;
-}
-
 }  // namespace einfold
 
 // The C name of DenseCall, which can cross a table since it holds only numbers and addresses.

@@ -25,6 +25,11 @@ inline DType accumulator_of(DType dtype) {
   return dtype == DType::float16 || dtype == DType::bfloat16 ? DType::float32 : dtype;
 }
 
+inline DType real_type_of(DType dtype) {
+  if (dtype == DType::complex64) return DType::float32;
+  return dtype == DType::complex128 ? DType::float64 : dtype;
+}
+
 inline bool is_blas_type(DType dtype) { return dtype >= DType::float32; }
 
 }  // namespace einfold

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cerrno>
+#include <functional>
 #include <system_error>
 
 #include "base/text.h"
@@ -27,6 +28,11 @@ template <class... Parts>
 template <class... Parts>
 [[noreturn]] void fail_internal(const Parts&... parts) {
   throw Error(EINFOLD_ERROR_INTERNAL, concat("internal error: ", parts..., ". Please report it."));
+}
+
+// Throws if the caller has asked to stop.
+inline void check_stop(const std::function<bool()>& should_stop) {
+  if (should_stop && should_stop()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
 }
 
 inline std::string system_reason(int code = errno) { return std::generic_category().message(code); }

@@ -20,4 +20,12 @@ class ForkSafeMutex : public std::mutex {
   ForkSafeMutex* next_;
 };
 
+// The process's one State. It is never destroyed: other threads may outlive main, and at exit the
+// plug-ins and the vendors' runtimes may already be gone.
+template <class State>
+State& process_wide() {
+  static auto* const instance = new State;
+  return *instance;
+}
+
 }  // namespace einfold

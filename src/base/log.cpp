@@ -22,11 +22,7 @@ struct LogState {
   std::set<std::string> warned;
 };
 
-// Never destroyed, since other threads may outlive main.
-LogState& log_state() {
-  static auto* const instance = new LogState;
-  return *instance;
-}
+constexpr auto log_state = process_wide<LogState>;
 
 std::string_view log_variable() {
   const char* text = std::getenv("EINFOLD_LOG");

@@ -41,11 +41,7 @@ struct TraceState {
   }
 };
 
-// Never destroyed, since other threads may outlive main.
-TraceState& trace_state() {
-  static auto* const instance = new TraceState;
-  return *instance;
-}
+constexpr auto trace_state = process_wide<TraceState>;
 
 std::atomic<int> recordings{0};
 std::atomic<void (*)(const char*)> push_range{nullptr};
@@ -93,7 +89,7 @@ std::string naming_event(std::string_view what, int process, size_t track,
 
 }  // namespace
 
-double trace_clock() {
+double clock_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
@@ -132,13 +128,13 @@ void TraceSpan::begin(const char* category, std::string_view name, Index bytes) 
     marked_ = true;
   }
   category_ = category;
-  start_ = trace_clock();
+  start_ = clock_seconds();
 }
 
 void TraceSpan::end() noexcept {
   if (marked_) pop_range.load()();
   try {
-    if (is_tracing()) record_interval({category_, name_, {}, start_, trace_clock(), bytes_});
+    if (is_tracing()) record_interval({category_, name_, {}, start_, clock_seconds(), bytes_});
   } catch (const std::bad_alloc&) {
     return;  // The trace lacks one interval, and the work goes on.
   }

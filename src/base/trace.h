@@ -8,6 +8,9 @@
 
 namespace einfold {
 
+// Seconds on a steady clock, which is that of all intervals.
+double clock_seconds();
+
 // Whether spans are wanted now. Ask before building a costly name.
 bool is_observed();
 

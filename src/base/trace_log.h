@@ -4,12 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "base/sizes.h"
+#include "base/trace.h"
 
 namespace einfold {
-
-// Seconds on the clock of all intervals.
-double trace_clock();
 
 bool is_tracing();
 
@@ -44,7 +41,7 @@ class TraceRecording {
  private:
   size_t first_;
   Index dropped_before_;
-  double origin_ = trace_clock();
+  double origin_ = clock_seconds();
 };
 
 }  // namespace einfold

@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "base/log.h"
-#include "contract/checkpoint/checkpoint.h"
+#include "contract/checkpoint/stage_checkpoint.h"
 #include "contract/run/rescaling.h"
 #include "contract/schedule/planner.h"
 #include "contract/small_plan.h"
@@ -13,25 +13,19 @@
 namespace einfold {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 // Needs below this are assumed to be met, since asking the system would cost more than the job.
 constexpr Index unchecked_bytes = 64 * MiB;
 
 constexpr double instant_flops = 1e5;
 
-std::optional<Tree> given_tree(const Einsum& einsum, const std::string& checkpoint, Job& job) {
-  if (const auto found = checkpoint.empty() ? std::nullopt : find_checkpoint(checkpoint, job)) {
-    job.keeps_slices = found->state.keeps_slices;
-    job.choices = found->state.choices;
-    return found->state.tree;
+std::optional<Tree> saved_or_given_tree(const Einsum& einsum, const std::string& checkpoint,
+                                        Job& job) {
+  if (const auto found = checkpoint.empty() ? std::nullopt : read_checkpoint({checkpoint}, job)) {
+    job.keeps_slices = found->keeps_slices;
+    job.choices = found->choices;
+    return found->tree;
   }
-  if (einsum.earlier != nullptr) {
-    job.keeps_slices = einsum.earlier->job.keeps_slices;
-    return einsum.earlier->tree;
-  }
-  if (einsum.subscripts.path.empty()) return std::nullopt;
-  return tree_from_path(count_of(job.operands), einsum.subscripts.path);
+  return given_tree(einsum, job);
 }
 
 PlanKey key_of(const Call& call, const Einsum& einsum) {
@@ -101,7 +95,8 @@ void Compiled::use_planner(const Call& call, const Einsum& einsum) {
   Demand demand = demand_of(einsum.operands, {&result_, 1});
   demand.unallocated_result = unallocated_result_;
   demand.forecast = forecast_;
-  std::optional<Tree> tree = given_tree(einsum, forecast_ ? "" : settings.checkpoint, request.job);
+  std::optional<Tree> tree =
+      saved_or_given_tree(einsum, forecast_ ? "" : settings.checkpoint, request.job);
   schedule_ = std::make_shared<const Schedule>(plan_job(
       std::move(request.job), {settings, demand, std::move(tree), call.control().should_stop}));
   report_ = planned_report(schedule_);
@@ -178,10 +173,10 @@ bool Compiled::try_replay(std::span<const void* const> operands, void* out,
                           const RunControl& control, Report& report) const {
   if (!replay_ || update_of(control) != update_ || !are_apart(operands, out)) return false;
   if (control.scales()) check_factors(control, schedule().job.work_type);
-  const Clock::time_point start = Clock::now();
+  const double start = clock_seconds();
   replay_->run(operands, out, control.stream, {control.alpha, control.beta});
   report = report_;
-  report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  report.seconds = clock_seconds() - start;
   return true;
 }
 
@@ -204,7 +199,7 @@ Report Compiled::run(const Call& call, const std::vector<Tensor>& operands,
 
   Tensor result = is_named_file(out) ? result_ : out;
   result.path = out.path;
-  std::optional<Checkpoint> checkpoint;
+  std::optional<StageCheckpoint> checkpoint;
   report = call.run("einsum", operands, {&result, 1}, [&](OpenTensors& tensors) {
     // Stepwise runs and checkpoints cannot access a store directly, and work on a copy.
     const Job& job = schedule().job;
@@ -222,7 +217,7 @@ Report Compiled::run(const Call& call, const std::vector<Tensor>& operands,
 }
 
 Report Compiled::execute(const Call& call, const std::vector<Storage>& storages,
-                         std::optional<Checkpoint>& checkpoint) const {
+                         std::optional<StageCheckpoint>& checkpoint) const {
   const Schedule& planned = schedule();
   if (planned.machine.durable && planned.program.stages.size() > 1) {
     checkpoint.emplace(schedule_, storages, call.control());

@@ -8,7 +8,7 @@
 
 namespace einfold {
 
-class Checkpoint;
+class StageCheckpoint;
 
 class Compiled {
  public:
@@ -47,7 +47,7 @@ class Compiled {
   void use_planner(const Call& call, const Einsum& einsum);
   bool still_fits() const;  // whether the memory that the plan needs is still available
   Report execute(const Call& call, const std::vector<Storage>& storages,
-                 std::optional<Checkpoint>& checkpoint) const;
+                 std::optional<StageCheckpoint>& checkpoint) const;
   bool are_apart(std::span<const void* const> operands, const void* out) const;
   void check_address(int storage, const void* data) const;
   [[noreturn]] void reject_address(int storage, const void* data) const;

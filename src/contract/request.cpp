@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/errors.h"
-#include "contract/schedule/tiling.h"
+#include "contract/schedule/report.h"
 #include "runtime/aliasing.h"
 #include "store/formats.h"
 
@@ -187,6 +187,15 @@ PlanKey key_of(const Settings& settings, const Subscripts& subscripts) {
   key.add(subscripts.names);
   key.add(subscripts.sliced);
   return key;
+}
+
+std::optional<Tree> given_tree(const Einsum& einsum, Job& job) {
+  if (einsum.earlier != nullptr) {
+    job.keeps_slices = einsum.earlier->job.keeps_slices;
+    return einsum.earlier->tree;
+  }
+  if (einsum.subscripts.path.empty()) return std::nullopt;
+  return tree_from_path(count_of(job.operands), einsum.subscripts.path);
 }
 
 Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const Shape& shape,

@@ -4,6 +4,7 @@
 #include "contract/schedule/job.h"
 #include "einfold/einfold.hpp"
 #include "machine/settings.h"
+#include "path/tree.h"
 #include "runtime/plan_cache.h"
 
 namespace einfold {
@@ -30,6 +31,9 @@ PlanKey key_of(const Settings& settings, const Subscripts& subscripts);
 // The result's layout and place, without data or a path. Throws if `out` cannot hold the result.
 Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const Shape& shape,
                    DType dtype);
+
+// The tree that replaces the search, if any. An earlier plan also passes on `keeps_slices`.
+std::optional<Tree> given_tree(const Einsum& einsum, Job& job);
 
 struct Request {
   Job job;

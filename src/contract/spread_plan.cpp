@@ -2,12 +2,10 @@
 
 #include "base/errors.h"
 #include "base/log.h"
-#include "contract/checkpoint/checkpoint.h"
 #include "contract/checkpoint/digest.h"
 #include "contract/spread/shared_tree.h"
 #include "contract/spread/spread_report.h"
 #include "contract/spread/spread_run.h"
-#include "contract/spread_request.h"
 #include "expr/network.h"
 #include "machine/node_share.h"
 
@@ -55,78 +53,52 @@ Machine common_machine(Group& group, const RankSetup& setup) {
 
 }  // namespace
 
-class SpreadPlan::Planned {
- public:
-  Planned(Group& group, const Call& call, const Einsum& einsum, const Planned* earlier)
-      : request(gather_request(group, call, einsum)), job(request.job) {
-    const Settings& settings = call.settings();
-    const TraceSpan span("plan", "plan over ranks");
-    for (const Tensor& operand : einsum.operands) layouts.push_back(layout_of(operand));
-    RankSetup setup = setup_for(group, einsum, settings, request.result);
-    is_forecast = setup.demand.forecast;
-    job.ranks = settings.forecast_ranks > 0 ? settings.forecast_ranks : group.size();
-    job.machine = common_machine(group, setup);
-    if (job.durable && !is_forecast) resumed = read_rank_state(group, settings.checkpoint, job.job);
-
-    const Settings shares = setup.settings;
-    explain_shares(shares, [&] {
-      if (resumed) {
-        job.job.keeps_slices = resumed->keeps_slices;
-        spread = resume_spread(job, resumed->tree, resumed->cuts, resumed->grids, resumed->layouts);
-      } else {
-        spread = plan_spread(job, tree_for(group, call, einsum, setup, earlier));
+void SpreadPlan::make(Group& group, const Call& call, const Einsum& einsum,
+                      const SpreadPlan* earlier) {
+  const Settings& settings = call.settings();
+  job_ = gather_request(group, call, einsum, result_);
+  const TraceSpan span("plan", "plan over ranks");
+  std::ranges::transform(einsum.operands, std::back_inserter(layouts_), layout_of);
+  RankSetup setup = setup_for(group, einsum, settings, result_);
+  job_.ranks = settings.forecast_ranks > 0 ? settings.forecast_ranks : group.size();
+  job_.machine = common_machine(group, setup);
+  const auto saved = job_.durable && !setup.demand.forecast
+                         ? read_checkpoint({settings.checkpoint, true}, job_.job, &group)
+                         : std::nullopt;
+  explain_shares(setup.settings, [&] {
+    if (saved) {
+      job_.job.keeps_slices = saved->keeps_slices;
+      spread_ = resume_spread(job_, saved->tree, saved->spread);
+    } else if (earlier != nullptr) {
+      job_.job.keeps_slices = earlier->job_.job.keeps_slices;
+      spread_ = plan_spread(job_, earlier->spread_.tree);
+    } else {
+      std::optional<Tree> tree = given_tree(einsum, job_.job);
+      if (einsum.earlier == nullptr) {
+        tree = find_shared_tree(group, job_, setup.machine,
+                                {setup.settings, setup.demand, tree, call.control().should_stop});
       }
-      plan.emplace(job, spread, std::move(setup));
-    });
-    sliced = spread_sliced_labels(group, job, spread, *plan);
-    report = spread_report(group, job, spread, *plan, sliced, plan->usage());
-    signature = "a contraction with the digest " +
-                digest_of_text(format_rank_state(initial_rank_state(job, spread)));
-    group.require_same("their plans", signature);
-    if (group.rank() == 0 && is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(report.text()));
-  }
-  Planned(const Planned&) = delete;
-  Planned& operator=(const Planned&) = delete;
-  ~Planned() = default;
-
-  bool matches(const Call& call, const Einsum& einsum) const {
-    const Tensor& out = *einsum.out;
-    const bool to_file = is_named_file(out) && is_named_file(request.result);
-    return !is_forecast && !job.durable && update_of(call.control()) == job.job.output.update &&
-           std::ranges::equal(einsum.operands, layouts, has_layout) &&
-           (to_file || has_layout(out, request.result)) &&
-           (job.output_waits || find_overlaps(einsum.operands, out, false, true).empty());
-  }
-
-  GatheredRequest request;
-  SpreadJob& job;
-  std::vector<Tensor> layouts;
-  bool is_forecast = false;
-  std::optional<RankState> resumed;
-  Spread spread;
-  std::optional<RankPlan> plan;
-  Labels sliced;
-  Report report;
-  std::string signature;
-
- private:
-  Tree tree_for(Group& group, const Call& call, const Einsum& einsum, const RankSetup& setup,
-                const Planned* earlier) {
-    PlanRequest wanted{setup.settings, setup.demand, std::nullopt, call.control().should_stop};
-    if (earlier != nullptr) {
-      job.job.keeps_slices = earlier->job.job.keeps_slices;
-      return earlier->spread.tree;
+      spread_ = plan_spread(job_, tree.value());
     }
-    if (einsum.earlier != nullptr) {
-      job.job.keeps_slices = einsum.earlier->job.keeps_slices;
-      return einsum.earlier->tree;
-    }
-    if (!einsum.subscripts.path.empty()) {
-      wanted.tree = tree_from_path(count_of(einsum.operands), einsum.subscripts.path);
-    }
-    return find_shared_tree(group, job, setup.machine, std::move(wanted));
-  }
-};
+    plan_.emplace(job_, spread_, setup);
+  });
+  sliced_ = spread_sliced_labels(group, *plan_);
+  report_ = spread_report(group, *plan_, sliced_, plan_->usage());
+  signature_ = "a contraction with the digest " + digest_of_text(StateFile{.of_ranks = true}.format(
+                                                      initial_rank_state(job_, spread_), job_.job));
+  group.require_same("their plans", signature_);
+  if (group.rank() == 0 && is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(report_.text()));
+}
+
+bool SpreadPlan::matches(const Call& call, const Einsum& einsum) const {
+  const Tensor& out = *einsum.out;
+  const bool to_file = is_named_file(out) && is_named_file(result_);
+  return !plan_.value().setup().demand.forecast && !job_.durable &&
+         update_of(call.control()) == job_.job.output.update &&
+         std::ranges::equal(einsum.operands, layouts_, has_layout) &&
+         (to_file || has_layout(out, result_)) &&
+         (job_.output_waits || find_overlaps(einsum.operands, out, false, true).empty());
+}
 
 bool SpreadPlan::is_wanted(const Call& call, const Einsum& einsum) {
   const std::string& folder = call.settings().checkpoint;
@@ -136,42 +108,36 @@ bool SpreadPlan::is_wanted(const Call& call, const Einsum& einsum) {
 
 Tensor SpreadPlan::describe(Call call, const Einsum& einsum) {
   Tensor result;
-  call.together([&](Group& group) { result = gather_request(group, call, einsum).result; });
+  call.together([&](Group& group) { gather_request(group, call, einsum, result); });
   return result;
 }
 
-SpreadPlan::SpreadPlan(Call call, const Einsum& einsum) {
-  call.together([&](Group& group) {
-    planned_ = std::make_shared<const Planned>(group, call, einsum, nullptr);
-  });
+SpreadPlan::SpreadPlan(Call call, const Einsum& einsum, const SpreadPlan* earlier) {
+  call.together([&](Group& group) { make(group, call, einsum, earlier); });
   group_ = call.group();
 }
 
-const Tensor& SpreadPlan::result() const { return planned_->request.result; }
-const Report& SpreadPlan::report() const { return planned_->report; }
-const std::vector<Tensor>& SpreadPlan::layouts() const { return planned_->layouts; }
-
 std::string SpreadPlan::saved_plan() const {
-  const Job& job = planned_->job.job;
-  return format_saved_plan(job.expression, job.output.dtype, planned_->spread.tree.pairs,
-                           planned_->sliced);
+  const Job& job = job_.job;
+  return format_saved_plan(job.expression, job.output.dtype, spread_.tree.pairs, sliced_);
 }
 
 Report SpreadPlan::cell_report() const {
-  const Schedule* schedule = planned_->plan.value().costliest_plan();
+  const Schedule* schedule = plan_.value().costliest_plan();
   if (schedule == nullptr)
     fail_value("this rank has no part in the plan. Ask rank 0 for the page.");
   return planned_report(std::make_shared<const Schedule>(*schedule));
 }
 
 // A single-process checkpoint has another format, so rank 0 finishes the job alone.
-Report SpreadPlan::resume_alone(const Call& call, Group& group, const Einsum& einsum) const {
+Report SpreadPlan::resume_alone(const Call& call, const Einsum& einsum) const {
+  Group& group = *call.group();
   const std::string& folder = call.settings().checkpoint;
   const Tensor& out = *einsum.out;
   if (out.is_block() || std::ranges::any_of(einsum.operands, &Tensor::is_block)) {
     StateFile{folder}.refuse("was begun by one process, on whole tensors and not on blocks");
   }
-  const RankPlan& plan = planned_->plan.value();
+  const RankPlan& plan = plan_.value();
   return call.run("einsum", einsum.operands, {&out, 1}, [&](OpenTensors& tensors) {
     Usage usage{{}, plan.usage().devices};
     // Another rank's store cannot be filled from rank 0's, which may be write-only.
@@ -190,58 +156,62 @@ Report SpreadPlan::resume_alone(const Call& call, Group& group, const Einsum& ei
       Redistributor(group, call.settings(), plan.message_bytes(), plan.gpu(), 1)
           .redistribute(one.first(held), one.subspan(held), count_of(out.shape), out.dtype);
     }
-    return spread_report(group, planned_->job, planned_->spread, plan, planned_->sliced, usage);
+    return spread_report(group, plan, sliced_, usage);
   });
 }
 
 Report SpreadPlan::run(Call call, const Einsum& einsum) const {
   Report report;
-  call.together([&](Group& group) { report = run_together(call, group, einsum); }, group_);
+  call.together([&](Group&) { report = run_together(call, einsum); }, group_);
   return report;
 }
 
-Report SpreadPlan::run_together(const Call& call, Group& group, const Einsum& einsum) const {
+Report SpreadPlan::run_together(const Call& call, const Einsum& einsum) const {
+  const Settings& settings = call.settings();
+  Group& group = *call.group();
+  call.check_is_no_forecast();
+  group.require_same("their plans", signature_);
+  check_operands(einsum.operands, layouts());
+  check_data(*einsum.out, "the output");
+
+  std::optional<RankCheckpoint> checkpoint;
+  if (job_.durable) {
+    const bool is_local = group.rank() == 0 && StateFile{settings.checkpoint}.exists();
+    if (group.largest(is_local ? 1 : 0) == 1) return resume_alone(call, einsum);
+    checkpoint.emplace(group, settings.checkpoint);
+  }
+  // A job with a checkpoint never matches: it is planned again, now that the folder is locked.
+  if (group.least(matches(call, einsum) ? 1 : 0) == 1) return execute(call, einsum, nullptr);
+  return SpreadPlan(call, einsum, this).execute(call, einsum, checkpoint ? &*checkpoint : nullptr);
+}
+
+Report SpreadPlan::execute(const Call& call, const Einsum& einsum,
+                           RankCheckpoint* checkpoint) const {
   const Settings& settings = call.settings();
   const RunControl& control = call.control();
   const Tensor& out = *einsum.out;
-  call.check_is_no_forecast();
-  group.require_same("their plans", planned_->signature);
-  check_operands(einsum.operands, layouts());
-  check_data(out, "the output");
-
-  std::optional<RankCheckpoint> checkpoint;
-  if (planned_->job.durable) {
-    const bool is_local = group.rank() == 0 && StateFile{settings.checkpoint}.exists();
-    if (group.largest(is_local ? 1 : 0) == 1) return resume_alone(call, group, einsum);
-    checkpoint.emplace(group, settings.checkpoint);
-  }
-  const std::shared_ptr<const Planned> planned =
-      group.least(planned_->matches(call, einsum) ? 1 : 0) == 1
-          ? planned_
-          : std::make_shared<const Planned>(group, call, einsum, planned_.get());
-  check_factors(control, planned->job.job.work_type);
+  Group& group = *call.group();
+  check_factors(control, job_.job.work_type);
   group.require_same("their factors", concat("alpha ", format_number(control.alpha.real, 17), " + ",
                                              format_number(control.alpha.imag, 17), "i and beta ",
                                              format_number(control.beta.real, 17), " + ",
                                              format_number(control.beta.imag, 17), "i"));
 
-  Tensor result = is_named_file(out) ? planned->request.result : out;
+  Tensor result = is_named_file(out) ? result_ : out;
   result.path = out.path;
   Report report = call.run("einsum", einsum.operands, {&result, 1}, [&](OpenTensors& tensors) {
-    const RankPlan& plan = planned->plan.value();
+    const RankPlan& plan = plan_.value();
     const std::vector<Storage> storages =
         tensors.open(einsum.operands, {&result, 1}, plan.setup().machine,
-                     {.copies_operand_stores = planned->job.durable || settings.strip_exponent,
+                     {.copies_operand_stores = job_.durable || settings.strip_exponent,
                       .reads_results = update_of(control) == Update::added});
-    const SpreadOutcome outcome =
-        run_spread(group, {planned->job, planned->spread, plan, storages, control,
-                           checkpoint ? &*checkpoint : nullptr, planned->resumed});
-    Report counted = spread_report(group, planned->job, planned->spread, plan, planned->sliced,
-                                   {outcome.figures, plan.usage().devices}, outcome.is_gpu_aware);
+    const SpreadOutcome outcome = run_spread(group, plan, storages, control, checkpoint);
+    Report counted = spread_report(group, plan, sliced_, {outcome.figures, plan.usage().devices},
+                                   outcome.is_gpu_aware);
     if (settings.strip_exponent) counted.exponent = outcome.exponent;
     return counted;
   });
-  if (checkpoint) checkpoint->remove();
+  if (checkpoint != nullptr) checkpoint->remove();
   return report;
 }
 

@@ -1,7 +1,6 @@
 #include "contract/spread_request.h"
 
 #include "base/errors.h"
-#include "contract/checkpoint/digest.h"
 
 namespace einfold {
 namespace {
@@ -143,7 +142,7 @@ class BlockGatherer {
 
 }  // namespace
 
-GatheredRequest gather_request(Group& group, const Call& call, const Einsum& einsum) {
+SpreadJob gather_request(Group& group, const Call& call, const Einsum& einsum, Tensor& result) {
   const Settings& settings = call.settings();
   std::vector<Tensor> wholes;
   for (const Tensor& operand : einsum.operands) {
@@ -157,9 +156,7 @@ GatheredRequest gather_request(Group& group, const Call& call, const Einsum& ein
   const Tensor whole_out = out == nullptr ? Tensor{} : whole_of(*out);
   Request whole = make_request(einsum.subscripts, wholes, out == nullptr ? nullptr : &whole_out,
                                settings, update_of(call.control()));
-  GatheredRequest request{{std::move(whole.job), {}, {}, false, false, false, 1, {}},
-                          std::move(whole.result)};
-  SpreadJob& spread = request.job;
+  SpreadJob spread{std::move(whole.job), {}, {}, false, false, false, 1, {}};
   Job& job = spread.job;
   const BlockGatherer gatherer(group, settings, spread);
   for (int i = 0; i < count_of(wholes); ++i) {
@@ -167,7 +164,7 @@ GatheredRequest gather_request(Group& group, const Call& call, const Einsum& ein
                                                     concat("operand ", i), job.operands[i]));
   }
 
-  Tensor& result = request.result;
+  result = std::move(whole.result);
   const bool has_blocks = std::ranges::any_of(einsum.operands, &Tensor::is_block);
   if (out != nullptr ? out->is_block() : has_blocks && !result.shape.empty()) {
     const Box block =
@@ -193,7 +190,7 @@ GatheredRequest gather_request(Group& group, const Call& call, const Einsum& ein
     for (Distribution& operand : spread.operands) operand.on_gpu = true;
     spread.output.on_gpu = true;
   }
-  return request;
+  return spread;
 }
 
 }  // namespace einfold

@@ -6,12 +6,8 @@
 
 namespace einfold {
 
-struct GatheredRequest {
-  SpreadJob job;  // `ranks` and `machine` are not set
-  Tensor result;  // this rank's part; `data` and `path` are not set
-};
-
-// Collective.
-GatheredRequest gather_request(Group& group, const Call& call, const Einsum& einsum);
+// Collective. The job's `ranks` and `machine` are not set. `result` gets this rank's part of the
+// result, without data or a path.
+SpreadJob gather_request(Group& group, const Call& call, const Einsum& einsum, Tensor& result);
 
 }  // namespace einfold

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/fork_safe_mutex.h"
 #include "base/probe_table.h"
 #include "base/text.h"
 #include "base/trace_log.h"
@@ -94,7 +95,7 @@ struct QueueTracks {
     const Stamp stamp = make_stamp(device);
     device.check(device.table().event_record(stamp.get(), queue.handle()), "record an event");
     device.check(device.table().event_synchronize(stamp.get()), "finish its work");
-    return origins[device.id().name()] = {stamp, trace_clock()};
+    return origins[device.id().name()] = {stamp, clock_seconds()};
   }
 
   std::shared_ptr<QueueTrack> track_of(const Queue& queue) {
@@ -110,11 +111,7 @@ struct QueueTracks {
   }
 };
 
-// Never destroyed: at exit the vendor's runtime may already be gone.
-QueueTracks& queue_tracks() {
-  static auto* const instance = new QueueTracks;
-  return *instance;
-}
+constexpr auto queue_tracks = process_wide<QueueTracks>;
 
 }  // namespace
 

@@ -54,9 +54,9 @@ double time_a_sum(Group& group) {
   std::vector<Index> numbers(summed_numbers);
   std::iota(numbers.begin(), numbers.end(), group.rank());
   group.roll_call();
-  const double start = trace_clock();
+  const double start = clock_seconds();
   group.sum(numbers.data(), summed_numbers, DType::int64);
-  const double seconds = trace_clock() - start;
+  const double seconds = clock_seconds() - start;
   const Index size = group.size();
   for (Index i = 0; i < summed_numbers; ++i) {
     if (numbers[i] == (i * size) + (size * (size - 1) / 2)) continue;

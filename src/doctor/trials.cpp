@@ -112,7 +112,7 @@ class Trials {
  private:
   void run(const std::string& devices, const char* name, Severity severity,
            const std::function<void()>& trial) {
-    const double start = trace_clock();
+    const double start = clock_seconds();
     bool passed = true;
     try {
       trial();
@@ -125,7 +125,7 @@ class Trials {
     results_.push_back({{"device", devices},
                         {"test", name},
                         {"passed", passed},
-                        {"seconds", trace_clock() - start}});
+                        {"seconds", clock_seconds() - start}});
     outcomes_.push_back(concat(name, passed ? " passed" : " FAILED"));
   }
 

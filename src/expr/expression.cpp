@@ -210,10 +210,10 @@ Shape Expression::output_shape() const {
   return shape;
 }
 
-double Expression::volume(std::span<const Label> labels) const {
-  double product = 1;
-  for (const Label label : labels) product *= static_cast<double>(extents[label]);
-  return product;
+Shape pick(std::span<const Index> all, std::span<const Label> labels) {
+  Shape picked(labels.size());
+  std::ranges::transform(labels, picked.begin(), [&](Label label) { return all[label]; });
+  return picked;
 }
 
 Expression make_expression(const Subscripts& subscripts, std::span<const Shape> shapes) {

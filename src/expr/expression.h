@@ -23,6 +23,23 @@ inline bool has(const Labels& labels, Label label) {
   return std::ranges::find(labels, label) != labels.end();
 }
 
+// Appends those of `labels` that the list lacks.
+inline void add_labels(Labels& list, std::span<const Label> labels) {
+  for (const Label label : labels) {
+    if (!has(list, label)) list.push_back(label);
+  }
+}
+
+// The entries of a list with one for each label, such as the extents, that belong to `labels`.
+Shape pick(std::span<const Index> all, std::span<const Label> labels);
+
+// In floating point, since an intermediate of a bad tree can exceed any integer.
+inline double volume_in(std::span<const Index> extents, std::span<const Label> labels) {
+  double product = 1;
+  for (const Label label : labels) product *= static_cast<double>(extents[label]);
+  return product;
+}
+
 struct Term {
   Labels labels;  // each once
   Labels axes;    // for each dimension of the caller's array its label, or no_label for extent 1
@@ -39,8 +56,7 @@ struct Expression {
 
   Shape output_shape() const;
 
-  // In floating point, since an intermediate of a bad tree can exceed any integer.
-  double volume(std::span<const Label> labels) const;
+  double volume(std::span<const Label> labels) const { return volume_in(extents, labels); }
 };
 
 // Checks the subscripts against the shapes by NumPy's rules.

@@ -109,9 +109,7 @@ void describe_scratch(const Settings& settings, const Demand& demand, Machine& m
     fail_setup(machine.durable ? "--checkpoint " : "--scratch ", machine.scratch,
                " is not a folder. Create it, or name another.");
   }
-  const auto space = std::filesystem::space(folder, error);
-  machine.scratch_budget =
-      error ? 0 : static_cast<Index>(std::min<std::uintmax_t>(space.available, size_limit));
+  machine.scratch_budget = free_space_in(folder);
 }
 
 }  // namespace
@@ -151,6 +149,12 @@ std::string scratch_folder(const Settings& settings) {
   if (!settings.scratch.empty()) return settings.scratch;
   const char* folder = std::getenv("TMPDIR");
   return folder != nullptr && *folder != '\0' ? folder : "/tmp";
+}
+
+Index free_space_in(const std::string& folder) {
+  std::error_code error;
+  const auto space = std::filesystem::space(folder, error);
+  return error ? 0 : static_cast<Index>(std::min<std::uintmax_t>(space.available, size_limit));
 }
 
 Index free_bytes(DeviceId device, const Demand& demand) {

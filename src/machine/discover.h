@@ -31,6 +31,7 @@ void check_amount(const MemoryAmount& amount, Index free, std::string_view optio
                   std::string_view owner);
 
 std::string scratch_folder(const Settings& settings);
+Index free_space_in(const std::string& folder);  // 0 if that is unknown
 
 // What `device` could give einfold now.
 Index free_bytes(DeviceId device, const Demand& demand);

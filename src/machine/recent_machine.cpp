@@ -27,10 +27,7 @@ struct RecentMachines {
   std::deque<Entry> entries;  // the latest first
 };
 
-RecentMachines& recent_machines() {
-  static auto* const instance = new RecentMachines;
-  return *instance;
-}
+constexpr auto recent_machines = process_wide<RecentMachines>;
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/errors.h"
+#include "base/fork_safe_mutex.h"
 #include "ranks/launcher.h"
 
 namespace einfold {
@@ -19,11 +20,7 @@ struct Registry {
   bool has_ended = false;
 };
 
-// Never destroyed, since MPI may be finalized at any stage of the exit.
-Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
-}
+constexpr auto registry = process_wide<Registry>;
 
 // MPI calls these two, so nothing may be thrown through them.
 void leave_group(void* attached) noexcept try {

@@ -73,8 +73,7 @@ Report Call::run(std::string_view name, std::span<const Tensor> operands,
   Report report = work(tensors);
   tensors.prepare();
   trace.finish();
-  const double seconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  const double seconds = clock_seconds() - start_;
   report.seconds = group_ ? std::ranges::max(group_->gather(seconds)) : seconds;
   if (reports) write_report(report, settings.report_path);
   if (group_) group_->roll_call();

@@ -2,8 +2,6 @@
 // tensors, traces, reports and commits its results.
 #pragma once
 
-#include <chrono>
-
 #include "einfold/einfold.hpp"
 #include "machine/discover.h"
 #include "runtime/open_tensors.h"
@@ -52,7 +50,7 @@ class Call {
   RunControl control_;
   std::shared_ptr<Group> group_;
   bool is_nested_ = false;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double start_ = clock_seconds();
 };
 
 // The input of discover_machine(): the tensors' GPU, their stores' chunks, and the cached bytes.

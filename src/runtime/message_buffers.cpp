@@ -1,7 +1,6 @@
 #include "runtime/message_buffers.h"
 
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -10,6 +9,7 @@
 
 #include "base/errors.h"
 #include "base/log.h"
+#include "device/locked_memory.h"
 
 namespace einfold {
 namespace {
@@ -38,11 +38,6 @@ bool registers_memory(const Group& group) {
           (has_devices("/sys/class/infiniband") || has_devices("/sys/class/cxi")));
 }
 
-rlim_t memlock_limit() {
-  rlimit limit{};
-  return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : 0;
-}
-
 }  // namespace
 
 MessageBuffers::MessageBuffers(Group& group, const Settings& settings, Index bytes,
@@ -55,7 +50,7 @@ MessageBuffers::MessageBuffers(Group& group, const Settings& settings, Index byt
     queue_.emplace(Device(*gpu));
   }
   const bool registers = registers_memory(group);
-  takes_any_memory_ = !registers || memlock_limit() == RLIM_INFINITY;
+  takes_any_memory_ = !registers || locked_memory_limit() == size_limit;
   const std::string refusal = registers ? register_memory(settings) : "";
   const Index first_refused = group.least(refusal.empty() ? group.size() : group.rank());
   if (first_refused < group.size()) bytes_ = std::min(bytes_, eager_bytes);
@@ -77,10 +72,9 @@ std::string MessageBuffers::register_memory(const Settings& settings) {
     return "";
   }
   const std::string reason = system_reason();
-  const rlim_t limit = memlock_limit();
+
   std::string remedy = concat(
-      reason, ". The limit on locked memory is ",
-      limit == RLIM_INFINITY ? "unlimited" : format_bytes(static_cast<double>(limit)),
+      reason, ". The limit on locked memory is ", describe_limit(locked_memory_limit()),
       ".\n  Raise it with `ulimit -l unlimited` in the job script, or `srun --propagate=NONE`");
   if (settings.warn_on_pin_failure) return remedy;
   fail_setup("cannot pin ", format_bytes(buffer_count * bytes_),

@@ -26,7 +26,7 @@ void Progress::tick(double fraction, int stage, int stages) {
   const Clock::time_point now = Clock::now();
   if (now < next_) return;
   next_ = now + period;
-  if (should_stop_ && should_stop_()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+  check_stop(should_stop_);
   if (now - start_ <= quiet_time || isatty(STDERR_FILENO) == 0) return;
   const double elapsed = std::chrono::duration<double>(Clock::now() - start_).count();
   std::string bar(static_cast<size_t>(fraction * bar_width), '#');

@@ -13,11 +13,7 @@ struct IdleQueues {
   size_t made = 0;  // at least the number of sets that are idle or leased
 };
 
-// Never destroyed: at exit the vendor's runtime may already be gone.
-IdleQueues& idle_queues() {
-  static auto* const instance = new IdleQueues;
-  return *instance;
-}
+constexpr auto idle_queues = process_wide<IdleQueues>;
 
 }  // namespace
 

@@ -32,17 +32,7 @@ Axes axes_between(const TensorView& from, const TensorView& to) {
 }
 
 StoredTile tile_of(const TensorView& part, const TensorView& packed) {
-  Axes axes;
-  for (int axis = count_of(part.strides) - 1; axis >= 0; --axis) {
-    const Axis next{part.box.extents[axis], part.strides[axis], 0, 0};
-    if (next.extent == 1) continue;
-    if (!axes.empty() && next.a == axes.back().a * axes.back().extent) {
-      axes.back().extent *= next.extent;
-    } else {
-      axes.push_back(next);
-    }
-  }
-  return {part.storage, 0, part.dtype, packed.dtype, axes};
+  return {part.storage, 0, part.dtype, packed.dtype, axes_between(part, packed)};
 }
 
 // Both views with their axes sorted by the strides of `stored`, the longest stride first.
@@ -178,12 +168,8 @@ void Redistributor::move(const TensorView& from, const TensorView& to, Arrival a
   }
   TensorView source = from;
   source.box = to.box;
-  const Chunks chunks(to.box, buffers_.bytes() / size_of(to.dtype));
-  for (Index i = 0; i < chunks.count(); ++i) {
-    const TensorView packed = buffer(sending, chunks[i], to.dtype, false);
-    pack(source.window(packed.box), packed, sending);
-    unpack(packed, to.window(packed.box), sending, arrival);
-  }
+  read(source, to.dtype,
+       [&](const TensorView& packed) { unpack(packed, to.window(packed.box), sending, arrival); });
 }
 
 void Redistributor::clear(const TensorView& part) {

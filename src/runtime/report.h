@@ -9,16 +9,21 @@
 
 namespace einfold {
 
-// The part of a report that is specific to one engine.
+// The part of a report that is specific to one engine. A subclass may make it only on demand.
 class ReportDetails {
  public:
-  ReportDetails() = default;
+  explicit ReportDetails(JsonMembers members = {}, std::string text = "")
+      : members_(std::move(members)), text_(std::move(text)) {}
   ReportDetails(const ReportDetails&) = delete;
   ReportDetails& operator=(const ReportDetails&) = delete;
   virtual ~ReportDetails() = default;
 
-  virtual JsonMembers members() const = 0;
-  virtual std::string text() const = 0;  // the lines between the title and the figures
+  virtual JsonMembers members() const { return members_; }
+  virtual std::string text() const { return text_; }
+
+ private:
+  JsonMembers members_;
+  std::string text_;  // the lines between the title and the figures
 };
 
 // In bytes. size_limit stands for no budget.

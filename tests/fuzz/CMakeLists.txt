@@ -17,9 +17,8 @@ set(parsers
   src/base/dtype src/base/json src/base/sizes src/base/text
   src/expr/expression src/expr/network src/expr/subscripts
   src/machine/option_values src/machine/settings cli/arguments
-  src/contract/checkpoint/checkpoint_file src/contract/checkpoint/digest
+  src/contract/checkpoint/digest src/contract/spread/grid
   src/contract/checkpoint/state_file src/contract/schedule/piece src/path/tree
-  src/contract/spread/grid src/contract/spread/rank_state
   src/store/array src/store/byte_stream src/store/file src/store/formats src/store/inflater
   src/store/matrix_market src/store/npy src/store/npz src/store/scatter src/store/text_cells
   src/store/text_dialect src/store/text_matrix src/store/text_number src/store/text_reader)

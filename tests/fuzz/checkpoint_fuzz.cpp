@@ -1,9 +1,8 @@
 // A checkpoint's state. Input that starts with "c" for one process or "r" for ranks, and then a
 // version, goes on with the JSON but for its job, and is given a first line with the right digest.
 #include "base/text.h"
-#include "contract/checkpoint/checkpoint_file.h"
 #include "contract/checkpoint/digest.h"
-#include "contract/spread/rank_checkpoint.h"
+#include "contract/checkpoint/state_file.h"
 #include "harness.h"
 
 namespace einfold::fuzz {
@@ -23,29 +22,23 @@ const Job& chain() {
   return job;
 }
 
-void parse_of_ranks(const std::string& content) {
-  const std::optional<RankState> state = parse_rank_state(content, "folder", chain());
+void parse_state(const std::string& content, bool of_ranks) {
+  const StateFile file{folder(), of_ranks};
+  write_file(of_ranks ? "einfold.ranks.state" : "einfold.state", content);
+  const std::optional<CheckpointState> state = file.parse(file.read_lines(), chain());
   if (!state) return;
+  require(state->sums_offset <= count_of(content));
   const Shape extents = SpreadJob::extents_of(chain());
-  for (const Grid& grid : state->grids) {
+  for (const Grid& grid : state->spread.grids) {
     const Box cell = grid.cell(grid.cells() - 1, extents);
     for (size_t i = 0; i < extents.size(); ++i) {
       require(cell.origin[i] >= 0 && cell.origin[i] + cell.extents[i] <= extents[i]);
     }
   }
-  const bool is_version_1 = state->layouts.empty();
-  require(is_version_1 || parse_rank_state(format_rank_state(*state), "folder", chain()));
-}
-
-void parse_of_one_process(const std::string& content) {
-  write_file("einfold.state", content);
-  const std::optional<CheckpointFile> found = find_checkpoint(folder(), chain());
-  if (!found) return;
-  require(found->sums_offset <= count_of(content));
-  if (!found->state.choices) return;
-  const std::string written = format_checkpoint(found->state, chain());
-  write_file("einfold.state", written);
-  require(format_checkpoint(find_checkpoint(folder(), chain()).value().state, chain()) == written);
+  const bool is_version_1 = state->checksums.empty();
+  if (is_version_1) return;
+  const std::string written = file.format(*state, chain());
+  require(file.format(file.parse(written, chain()).value(), chain()) == written);
 }
 
 }  // namespace
@@ -58,6 +51,5 @@ void einfold::fuzz::parse(std::string_view input) {
     content = concat(input[0] == 'c' ? "einfold checkpoint " : "einfold ranks ", input.substr(1, 1),
                      " ", digest_of_text(rest.substr(0, rest.find('\n'))), "\n", rest);
   }
-  parse_of_ranks(content);
-  parse_of_one_process(content);
+  for (const bool of_ranks : {false, true}) parse_state(content, of_ranks);
 }

@@ -89,13 +89,13 @@ def test_a_wide_total_serves_ragged_tiles(devices, rng):
     assert_same(einfold.einsum("ij,ik->kj", a, b, **budget(devices, 32 * KiB)), b.T @ a)
 
 
-def each_long_sum():
+def each_long_sum(checkpoint):
     count = 2**21
     # The operands are cut along different labels, so the rows travel in many rounds.
     rows = shard_of(np.full((count, 4), TENTH), axis=1)
     others = shard_of(np.ones((count, 4), np.float32))
     options = {"comm": "world", "devices": "cpu", "host_memory": 512 * KiB}
-    found = einfold.einsum("ij,ik->jk", rows, others, **options)
+    found = einfold.einsum("ij,ik->jk", rows, others, checkpoint=checkpoint, **options)
     found = found.gather() if isinstance(found, einfold.Shard) else found
     assert found.dtype == np.float32
     np.testing.assert_allclose(found, float(TENTH) * count, rtol=IN_CORE)
@@ -103,4 +103,9 @@ def each_long_sum():
 
 @pytest.mark.slow
 def test_rounds_over_ranks():
-    run_on_ranks(2, each_long_sum)
+    run_on_ranks(2, each_long_sum, None)
+
+
+@pytest.mark.slow
+def test_rounds_over_ranks_with_a_checkpoint(tmp_path):
+    run_on_ranks(2, each_long_sum, tmp_path)

@@ -269,6 +269,21 @@ def test_sharded_operands_resume_in_other_blocks_but_not_with_other_values(tmp_p
     assert_same(np.load(tmp_path / "out.npy"), transformed(operands))
 
 
+def each_long_sum(folder, name):
+    rows, others = np.random.default_rng(0).random((2, 2**21, 4), np.float32)
+    options = {"devices": "cpu", "host_memory": 512 * KiB, "checkpoint": f"{folder}/saved"}
+    operands = shard_of(rows, axis=1), shard_of(others)
+    einfold.einsum("ij,ik->jk", *operands, out=f"{folder}/{name}.npy", **options)
+
+
+def test_a_sum_kept_in_double_precision_resumes_to_the_same_bits(tmp_path):
+    run_on_ranks(2, each_long_sum, tmp_path, "unbroken")
+    kill_after_progress(2, program_for(2, each_long_sum, tmp_path, "resumed"), tmp_path / "saved")
+    assert '"wide": [0]' in (tmp_path / "saved" / "einfold.ranks.state").read_text()
+    assert run_on_ranks(2, each_long_sum, tmp_path, "resumed").stderr == ""
+    assert_same(np.load(tmp_path / "resumed.npy"), np.load(tmp_path / "unbroken.npy"))
+
+
 def fixture_job():
     subscripts, shapes = lattice(4, 5, extent=3, open_sites=1)
     operands = [

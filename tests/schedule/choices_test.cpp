@@ -2,7 +2,7 @@
 #include <regex>
 
 #include "base/text.h"
-#include "contract/checkpoint/checkpoint_file.h"
+#include "contract/checkpoint/checkpoint.h"
 #include "contract/checkpoint/digest.h"
 #include "contract/schedule/assemble.h"
 #include "contract/schedule/compile.h"
@@ -24,11 +24,10 @@ Schedule durable_plan(const char* subscripts, const std::vector<Shape>& shapes,
 }
 
 std::string state_of(const Schedule& plan) {
-  return format_checkpoint({{digest_of_job(plan.job), "", plan.tree, plan.job.keeps_slices,
-                             std::vector<std::uint64_t>(plan.program.stages.size())},
-                            std::make_shared<const ProgramChoices>(plan.program.choices),
-                            plan.machine},
-                           plan.job);
+  CheckpointState state = CheckpointState::initial(plan.job, plan.tree, plan.program.stages.size());
+  state.choices = std::make_shared<const ProgramChoices>(plan.program.choices);
+  state.machine = plan.machine;
+  return StateFile{}.format(state, plan.job);
 }
 
 // Every operation with its axes and places, which is all that decides the result's bits.
@@ -59,7 +58,7 @@ TEST(Choices, GiveTheSameProgramWhereOtherRatesWouldPlanAnother) {
             digest_of_program(plan.program));
 
   Job job = plan.job;
-  job.choices = find_checkpoint(folder.path(), job).value().state.choices;
+  job.choices = read_checkpoint({folder.path()}, job).value().choices;
   const Schedule resumed{job, plan.tree, other, compile(job, plan.tree, other)};
   EXPECT_EQ(listing_of(resumed.program), listing_of(plan.program));
   EXPECT_EQ(state_of(resumed), state_of(plan));  // with the times that divide its sums
@@ -79,8 +78,8 @@ TEST(SlowChoices, WithAnyNumberChangedAreDroppedOrCanBeLowered) {
           std::string(line).replace(at->position() + 1, at->length() - 1, other);
       folder.write("einfold.state",
                    concat("einfold checkpoint 2 ", digest_of_text(changed), "\n", changed, "\n"));
-      const auto found = find_checkpoint(folder.path(), plan.job);
-      ++(found && reassemble(plan.job, plan.machine, *found->state.choices) ? lowered : dropped);
+      const auto found = read_checkpoint({folder.path()}, plan.job);
+      ++(found && reassemble(plan.job, plan.machine, *found->choices) ? lowered : dropped);
     }
   }
   EXPECT_GT(dropped, 100);

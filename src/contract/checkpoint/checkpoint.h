@@ -1,59 +1,55 @@
-// Keeps a run's progress in a folder, so that it can be resumed after any kind of death.
-//
-// Every result but the output is stored in the folder's data file, and no stage overwrites its
-// inputs, so a portion of a stage can safely run twice. The exception is a sum that spans portions,
-// which is kept in the state file. That file is replaced atomically.
+// Keeps a run's progress in a folder, so that it can be resumed after any kind of death. The data
+// file holds each stage's result, and the state file, which is replaced atomically, says how much
+// of that is finished. A subclass knows where one process, or the ranks, put which tile.
 #pragma once
 
-#include "contract/checkpoint/checkpoint_file.h"
+#include "contract/checkpoint/state_file.h"
 #include "contract/run/result_tile.h"
-#include "contract/schedule/report.h"
-#include "contract/schedule/shares.h"
-#include "einfold/einfold.hpp"
-#include "store/storage.h"
 
 namespace einfold {
 
+// The state in `file`, as StateFile::parse() gives it. With a group, rank 0 reads it for all.
+std::optional<CheckpointState> read_checkpoint(const StateFile& file, const Job& job,
+                                               Group* group = nullptr);
+
+// The seconds of work before the next save, after `so_far` of work and for saves that take `pause`.
+double save_interval(double so_far, double pause);
+
+// With a group, all functions but the accessors are collective.
 class Checkpoint {
  public:
-  // Locks the folder. Throws if the saved work belongs to other inputs. Saved work that is damaged,
-  // or whose plan cannot be rebuilt, is dropped with a warning.
-  Checkpoint(std::shared_ptr<const Schedule> planned, std::span<const Storage> storages,
-             const RunControl& control);
-
-  // The plan with which the checkpoint was begun.
-  const std::shared_ptr<const Schedule>& schedule() const { return schedule_; }
-
   const File& data() const { return data_; }
-  int stage() const { return saved_->state.stage; }
-  const std::vector<Index>& done() const { return saved_->state.done; }
-
-  // The iterations that a device may run before the next save(). The limit comes from the model,
-  // not from a clock, so that sums are rounded alike however often the run is interrupted.
-  Index portion_limit(const Shares& shares) const;
-
-  // Records that these portions of the current stage have been run.
-  void save(const Shares& shares, std::span<const Portion> portions,
-            std::span<const Storage> storages);
+  int stage() const { return state_.stage; }
 
   // Call once the output is complete.
-  void remove() const { file_.remove(); }
+  void remove();
 
- private:
-  std::optional<Program> saved_program(const Job& job) const;
-  bool resume(const std::string& data_digest, const std::function<bool()>& should_stop);
-  void drop_damaged(const std::function<bool()>& should_stop);
-  std::uint64_t checksum(int stage, int device, Span iterations) const;
-  std::uint64_t idle_checksum(int stage, const Shares& shares) const;
-  bool is_sum_intact(int device, Index iteration) const;
-  std::uint64_t digest(const StoredTile& tile) const;
-  void commit(CheckpointState state, std::span<const ResultTile> sums);
+ protected:
+  // Locks the folder against other runs.
+  Checkpoint(Group* group, std::string folder);
 
-  std::shared_ptr<const Schedule> schedule_;
+  // Warns if the state file is damaged, and throws if it belongs to other inputs.
+  std::optional<CheckpointState> find(const Job& job, const std::string& data_digest);
+
+  // Gives the data file its size. False, with a warning, if `saved` cannot then be trusted.
+  bool reserve(Index bytes, const CheckpointState* saved = nullptr);
+
+  // Rewinds to the latest stage whose inputs, and all later stages' inputs, are intact, and returns
+  // whether work was lost. reads(a, b) tells whether stage a reads the result of stage b.
+  // checksum_of(stage) is this rank's term for the tiles of the stage that count as finished.
+  bool drop_damaged(int stages, const std::function<bool(int, int)>& reads,
+                    const std::function<std::uint64_t(int)>& checksum_of);
+
+  // Flushes the data file, and then writes `state_` with these unfinished sums.
+  void commit(const Job& job, std::span<const ResultTile> sums = {});
+
+  void warn_of_redo(std::string_view reason, std::string_view redone = "all the work") const;
+
+  Group alone_;
+  Group& group_;
   StateFile file_;
   File data_;
-  std::vector<Storage> storages_;  // by storage number; every entry is the data file
-  std::unique_ptr<CheckpointFile> saved_;
+  CheckpointState state_;
 };
 
 }  // namespace einfold

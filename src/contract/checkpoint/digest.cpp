@@ -58,9 +58,7 @@ std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
   const Index pieces = ceil_div(tile.elements(), length);
   std::atomic<std::uint64_t> sum{0};
   for (Index first = 0; first < pieces; first += pieces_between_polls) {
-    if (first > 0 && should_stop && should_stop()) {
-      throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
-    }
+    if (first > 0) check_stop(should_stop);
     parallel_for(std::min(pieces_between_polls, pieces - first), threads, [&](Index task, int) {
       const Index begin = (first + task) * length;
       const Index end = std::min(begin + length, tile.elements());

@@ -1,67 +1,56 @@
-// The file that records a run's progress, for single-process and multi-rank checkpoints alike. A
-// header line holds the format's version and a digest of the second line, which is JSON.
+// The file that records a run's progress. A header line holds the format's version and a digest of
+// the second line, which is JSON. The bytes of any unfinished sums follow.
 #pragma once
 
-#include <functional>
-#include <limits>
-
-#include "base/json.h"
-#include "contract/schedule/job.h"
-#include "path/tree.h"
-#include "store/file.h"
+#include "contract/schedule/program.h"
+#include "contract/spread/spread.h"
 
 namespace einfold {
 
-struct SavedRun {
+// A phase over ranks counts as a stage here.
+struct CheckpointState {
   std::string job_digest{};
   std::string data_digest{};
   Tree tree{};
   bool keeps_slices = false;
+  std::vector<std::uint64_t> checksums{};  // of each stage's finished tiles; empty in version 1
+  int stage = 0;                           // earlier stages are complete
+  // The finished iterations of `stage` on each device, or one count of its finished cells.
+  std::vector<Index> done{};
 
-  // For each stage or phase, the checksum of its finished tiles. Empty in version 1.
-  std::vector<std::uint64_t> checksums{};
+  // Of one process. Version 2 stores the planner's choices and the machine's devices. Version 1
+  // stores the whole machine, to plan for again, and the digest that the new program must have.
+  std::shared_ptr<const ProgramChoices> choices{};
+  Machine machine{};
+  std::string program_digest{};
+  std::vector<Index> sum_bytes{};  // for each device, the size of its unfinished sum
+  std::vector<std::uint64_t> sum_checksums{};
+  Index sums_offset = 0;  // in the state file
+
+  // Of ranks.
+  SpreadChoices spread{};
+  std::vector<int> sides{};  // for each phase, which of two places holds the result
+
+  // With no work done, and no digest of the data.
+  static CheckpointState initial(const Job& job, const Tree& tree, size_t stages);
 };
 
 struct StateFile {
   std::string folder{};
   bool of_ranks = false;
 
-  std::string path() const;
-  std::string data_path() const;
+  std::string path(std::string_view suffix = "state") const;
   bool exists() const;
 
-  // Creates the folder, then opens and locks the data file.
-  File take_data_file() const;
+  // The header line and the JSON line. Empty if there is no file.
+  std::string read_lines() const;
+  std::string format(const CheckpointState& state, const Job& job) const;
 
-  // Replaces the state file atomically. `append` may write more bytes after `lines`.
-  void write(const std::string& lines, const std::function<void(const File&)>& append = {}) const;
-  void remove() const;  // deletes the data file too
-
-  // The header line and the JSON line, which also gets the members of `own`.
-  std::string format(const SavedRun& run, const Json& own) const;
-
-  // False if the lines are damaged. Throws for a later version or for another job.
-  bool parse(const std::string& lines, const Job& job, SavedRun& run,
-             const std::function<void(const Json& members, int version)>& read_own) const;
+  // Nothing if the lines are damaged. Throws for a later version or for another job.
+  std::optional<CheckpointState> parse(const std::string& lines, const Job& job) const;
 
   // `reason` completes the sentence "the checkpoint in FOLDER ...".
   [[noreturn]] void refuse(std::string_view reason) const;
-  void warn_of_redo(std::string_view reason, std::string_view redone = "all the work") const;
 };
-
-// The file's first two lines, or all the text read if the second line never ends.
-std::string read_state_lines(const File& file);
-
-// Checks for use in `read_own`. A failed check makes parse() return false.
-void require_sound(bool holds);
-Index number_in(const Json& value, Index least = 0, Index most = size_limit);
-std::vector<Index> numbers_in(const Json& list, Index least, Index most);
-
-template <class T>
-std::vector<T> numbers_in(const Json& list, Index most = std::numeric_limits<Index>::max()) {
-  const std::vector<Index> all =
-      numbers_in(list, std::is_signed_v<T> ? 0 : std::numeric_limits<Index>::min(), most);
-  return {all.begin(), all.end()};
-}
 
 }  // namespace einfold

@@ -6,7 +6,7 @@
 
 #include "base/errors.h"
 #include "base/log.h"
-#include "contract/checkpoint/checkpoint.h"
+#include "contract/checkpoint/stage_checkpoint.h"
 #include "contract/run/lane.h"
 #include "contract/run/result_tile.h"
 #include "runtime/allocation.h"
@@ -19,7 +19,7 @@ namespace {
 class Execution {
  public:
   Execution(const Program& program, std::vector<Storage> storages, const RunControl& control,
-            Checkpoint* checkpoint)
+            StageCheckpoint* checkpoint)
       : program_(program),
         storages_(std::move(storages)),
         checkpoint_(checkpoint),
@@ -153,7 +153,7 @@ class Execution {
 
   const Program& program_;
   std::vector<Storage> storages_;
-  Checkpoint* checkpoint_;
+  StageCheckpoint* checkpoint_;
   Factors factors_;
   Progress progress_;
   double seconds_done_ = 0;
@@ -182,7 +182,7 @@ void check_iterations(const Tiling& tiling) {
 }
 
 Figures execute(const Program& program, const Machine& machine, std::vector<Storage> storages,
-                const RunControl& control, Checkpoint* checkpoint) {
+                const RunControl& control, StageCheckpoint* checkpoint) {
   for (const Stage& stage : program.stages) check_iterations(stage.tiling);
   Execution execution(program, std::move(storages), control, checkpoint);
   execution.allocate(machine);

@@ -10,12 +10,12 @@
 
 namespace einfold {
 
-class Checkpoint;
+class StageCheckpoint;
 
 // `storages` holds the operands, then the output. No device still uses a storage when execute()
 // returns or throws. All figures but `estimated_seconds` are counted during the run.
 Figures execute(const Program& program, const Machine& machine, std::vector<Storage> storages,
-                const RunControl& control, Checkpoint* checkpoint = nullptr);
+                const RunControl& control, StageCheckpoint* checkpoint = nullptr);
 
 // Throws if the nest has more iterations than can be counted.
 void check_iterations(const Tiling& tiling);

@@ -173,7 +173,7 @@ class Rescaling {
 }  // namespace
 
 Outcome execute_schedule(const Schedule& schedule, const std::vector<Storage>& storages,
-                         const RunControl& control, Checkpoint* checkpoint) {
+                         const RunControl& control, StageCheckpoint* checkpoint) {
   if (!schedule.stepwise)
     return {execute(schedule.program, schedule.machine, storages, control, checkpoint)};
   check_iterations(schedule.stepwise->slices);

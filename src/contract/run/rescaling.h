@@ -13,6 +13,6 @@ struct Outcome {
 // Runs the schedule's program, or with --strip-exponent its Stepwise form. The output then gets a
 // mantissa whose largest real or imaginary part is from 1 to 10.
 Outcome execute_schedule(const Schedule& schedule, const std::vector<Storage>& storages,
-                         const RunControl& control, Checkpoint* checkpoint = nullptr);
+                         const RunControl& control, StageCheckpoint* checkpoint = nullptr);
 
 }  // namespace einfold

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "contract/schedule/walker.h"
+#include "device/cpu/kernels.h"
 
 namespace einfold {
 namespace {
@@ -61,16 +62,13 @@ void ResultTile::copy_to(const File& file, Index offset) const {
 }
 
 void ResultTile::add_from(const File& file, Index offset) const {
-  const Device cpu(DeviceId{});
-  const Queue queue(cpu);
   Bytes own;
   Bytes added;
   for_each_piece([&](Span piece, Index at, Index bytes) {
     tile_.read(piece.begin, piece.end, own.bytes.data());
     file.read(added.bytes.data(), bytes, offset + at);
-    const Kernel sum(cpu, {EINFOLD_SUM, dtype_, dtype_, simplify(Axes{{piece.size(), 1, 0, 1}})});
-    queue.launch(sum, {added.bytes.data(), nullptr, own.bytes.data(), nullptr, 1});
-    queue.synchronize();
+    cpu::make_routine({EINFOLD_SUM, dtype_, dtype_, simplify(Axes{{piece.size(), 1, 0, 1}})})(
+        {added.bytes.data(), nullptr, own.bytes.data(), nullptr, 1});
     tile_.write(piece.begin, piece.end, own.bytes.data());
   });
 }

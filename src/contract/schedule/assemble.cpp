@@ -153,10 +153,9 @@ class Assembler {
   }
 
   Home partials_home(const Labels& labels) const {
-    Shape shape;
-    for (const Label label : labels) shape.push_back(extents_[label]);
     return {location_of(allowance_.partials, machine_), job_.work_type,
-            job_.tier_storage(allowance_.partials), partials_offset_, c_order_strides(shape)};
+            job_.tier_storage(allowance_.partials), partials_offset_,
+            c_order_strides(pick(extents_, labels))};
   }
 
   // Adds a stage that sums the partial results of devices that split a summed loop.

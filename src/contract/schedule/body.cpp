@@ -40,9 +40,7 @@ Body::Body(const Problem& problem)
       order_(problem.piece.size()),
       loop_of_(problem.extents.size(), -1) {
   for (const Value& value : problem.piece) {
-    double elements = 1;
-    for (const Label label : value.labels) elements *= static_cast<double>(problem.extents[label]);
-    full_elements_.push_back(elements);
+    full_elements_.push_back(volume_in(problem.extents, value.labels));
     for (const int child : {value.left, value.right}) {
       if (child != no_value) types_[child] = operand_type(value, child);
     }

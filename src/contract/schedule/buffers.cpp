@@ -36,11 +36,6 @@ void add_tiles(const Job& job, const Stage& stage, int number, std::vector<Named
   all.push_back({workspace, concat("the kernels' workspace, in stage ", number)});
 }
 
-Tier rest_of(DeviceId home) {
-  if (home.place == Place::file) return Tier::scratch;
-  return home.is_cpu() ? Tier::host : Tier::device;
-}
-
 void add_resting_result(const Job& job, const Stage& stage, int number,
                         std::vector<NamedBuffer>& all) {
   Shape shape;
@@ -64,10 +59,10 @@ std::vector<NamedBuffer> buffers_in(Tier memory, const Job& job, const Program& 
   int number = 0;
   for (const Stage& stage : program.stages) {
     ++number;
-    if (&stage == &*fullest && memory == rest_of(program.devices.front())) {
+    if (&stage == &*fullest && memory == tier_of(program.devices.front())) {
       add_tiles(job, stage, number, all);
     }
-    if (!stage.result_in_output && memory == rest_of(stage.result_home)) {
+    if (!stage.result_in_output && memory == tier_of(stage.result_home)) {
       add_resting_result(job, stage, number, all);
     }
   }

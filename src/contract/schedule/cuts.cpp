@@ -82,10 +82,7 @@ class Cutter {
  private:
   bool keeps_slices() const { return request_.job.keeps_slices && !request_.sliced.empty(); }
 
-  double bytes_of(const Value& value) const {
-    return request_.job.expression.volume(value.labels) *
-           static_cast<double>(size_of(request_.job.work_type));
-  }
+  double bytes_of(const Value& value) const { return request_.job.bytes_of(value.labels); }
 
   // Where the value would be stored after a cut. `company` leaves room for other intermediates.
   std::optional<Home> likely_home(const Value& value) const {
@@ -98,10 +95,8 @@ class Cutter {
       if (place == Tier::scratch && reuses_output) return Home{job.output.where, job.work_type};
       if (bytes * company > static_cast<double>(allowance_.of(place))) continue;
       Home home{location_of(place, request_.machine), job.work_type};
-      if (!request_.keeps_layouts) return home;
-      Shape shape;
-      for (const Label label : value.labels) shape.push_back(job.expression.extents[label]);
-      home.strides = c_order_strides(shape);
+      if (request_.keeps_layouts)
+        home.strides = c_order_strides(pick(job.expression.extents, value.labels));
       return home;
     }
     return std::nullopt;

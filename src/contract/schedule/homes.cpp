@@ -109,11 +109,10 @@ class HomeChooser {
           intermediate.producer, intermediate.consumer, allowance_.of(place));
       if (!offset) continue;
       const Labels labels = layout_of(intermediate);
-      Shape shape;
-      for (const Label label : labels) shape.push_back(job_.expression.extents[label]);
+
       assign(intermediate, labels,
              {location_of(place, request_.machine), job_.work_type, job_.tier_storage(place),
-              *offset, c_order_strides(shape)});
+              *offset, c_order_strides(pick(job_.expression.extents, labels))});
       return true;
     }
     return false;

@@ -77,6 +77,10 @@ struct Job {
 
   std::shared_ptr<const ProgramChoices> choices{};  // from a checkpoint; replaces the search
 
+  double bytes_of(const Labels& labels) const {  // of an intermediate
+    return expression.volume(labels) * static_cast<double>(size_of(work_type));
+  }
+
   // Storages are numbered: the operands, the output, then one for each Tier of intermediates.
   int output_storage() const { return count_of(operands); }
   int tier_storage(Tier tier) const { return output_storage() + 1 + static_cast<int>(tier); }

@@ -50,11 +50,7 @@ class LayoutChooser {
   }
 
  private:
-  double volume(const Labels& labels) const {
-    double product = 1;
-    for (const Label label : labels) product *= static_cast<double>(extents_[label]);
-    return product;
-  }
+  double volume(const Labels& labels) const { return volume_in(extents_, labels); }
 
   // A result's labels: `old` from the larger operand, in that operand's order, and `fresh` from the
   // smaller. In the larger operand, `gap` of the old labels precede the last summed label.

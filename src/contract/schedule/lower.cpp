@@ -97,11 +97,10 @@ class Lowering {
   Access access(int index, const Labels& op_labels, bool at_home) const {
     const Value& value = piece_[index];
     Access access{.dtype = body_[index].dtype};
-    Shape shape;
+
     for (const Label label : value.labels) {
       access.dimensions.push_back(
           static_cast<int>(std::ranges::find(op_labels, label) - op_labels.begin()));
-      shape.push_back(problem_.extents[label]);
     }
     if (value.home && (at_home || body_[index].route == Route::direct)) {
       access.storage = value.home->storage;
@@ -110,7 +109,8 @@ class Lowering {
       access.strides = value.home->strides;
     } else {
       access.buffer = buffer_of_[index];
-      if (body_[index].whole) access.strides = c_order_strides(shape);
+      if (body_[index].whole)
+        access.strides = c_order_strides(pick(problem_.extents, value.labels));
     }
     return access;
   }

@@ -116,10 +116,7 @@ class Page {
                   " flops, ", format_bytes(costs_[number].bytes));
   }
 
-  double bytes_of(const Value& value) const {
-    return schedule_.job.expression.volume(value.labels) *
-           static_cast<double>(size_of(schedule_.job.work_type));
-  }
+  double bytes_of(const Value& value) const { return schedule_.job.bytes_of(value.labels); }
 
   Markup dot(const Value& value, double x, double y) const {
     // Three decades below the costliest step, a step no longer matters.

@@ -148,10 +148,7 @@ Piece extract_piece(const Piece& whole, std::span<const int> steps) {
 Labels labels_in_step(const Piece& piece, const Value& step) {
   Labels labels = step.labels;
   for (const int child : {step.left, step.right}) {
-    if (child == no_value) continue;
-    for (const Label label : piece[child].labels) {
-      if (std::ranges::find(labels, label) == labels.end()) labels.push_back(label);
-    }
+    if (child != no_value) add_labels(labels, piece[child].labels);
   }
   return labels;
 }

@@ -1,7 +1,6 @@
 #include "contract/schedule/planner.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "base/errors.h"
 #include "contract/schedule/compile.h"
@@ -14,8 +13,6 @@
 
 namespace einfold {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // The share of the search's effort that shows whether stages or slices are the better way.
 constexpr double probing_share = 0.1;
@@ -91,7 +88,7 @@ class Planner {
   }
 
  private:
-  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  double elapsed() const { return clock_seconds() - start_; }
   int operands() const { return count_of(job_.operands); }
 
   bool is_few() const { return operands() <= few_operands; }
@@ -332,7 +329,7 @@ class Planner {
     enter_both_ways(find_tree(expression, in_flops, first_), contest);
   }
 
-  Clock::time_point start_ = Clock::now();
+  double start_ = clock_seconds();
   Job job_;
   PlanRequest request_;
   const SearchSettings& search_;

@@ -92,13 +92,11 @@ Program compile_step(const Job& job, const Stepwise& stepwise, const Stepwise::E
             .work_type = job.work_type,
             .allow_tf32 = job.allow_tf32};
   const auto home_of = [&](const Stepwise::Entry& held) {
-    Shape shape;
-    for (const Label label : held.value.labels) shape.push_back(job.expression.extents[label]);
     return Home{{held.in_scratch ? Place::file : Place::host},
                 job.work_type,
                 count_of(small.operands),
                 0,
-                c_order_strides(shape)};
+                c_order_strides(pick(job.expression.extents, held.value.labels))};
   };
   for (const int child : {step.left, step.right}) {
     if (child == no_value) continue;

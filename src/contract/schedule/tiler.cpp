@@ -270,9 +270,7 @@ class Tiler {
     bool better = offer(evaluate(std::move(flipped)));
     Labels labels;
     for (const Loop& loop : best.tiling.loops) labels.push_back(loop.label);
-    for (const Label label : candidates(best.tiling)) {
-      if (!has(labels, label)) labels.push_back(label);
-    }
+    add_labels(labels, candidates(best.tiling));
     for (const Label label : labels) {
       while (!exhausted() && recount(best, label)) better = true;
     }

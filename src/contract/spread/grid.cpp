@@ -86,13 +86,4 @@ std::optional<Grid> Grid::with_rounds(Label label, Index extent, Index factor) c
   return grid;
 }
 
-Box project(const Box& box, const Labels& labels) {
-  Box part;
-  for (const Label label : labels) {
-    part.origin.push_back(box.origin[label]);
-    part.extents.push_back(box.extents[label]);
-  }
-  return part;
-}
-
 }  // namespace einfold

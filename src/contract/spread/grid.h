@@ -43,6 +43,8 @@ struct Grid {
 };
 
 // The box reduced to the dimensions of `labels`, in that order.
-Box project(const Box& box, const Labels& labels);
+inline Box project(const Box& box, const Labels& labels) {
+  return {pick(box.origin, labels), pick(box.extents, labels)};
+}
 
 }  // namespace einfold

@@ -28,18 +28,6 @@ constexpr double wide_sum_share = 1.0 / 32;
 constexpr int most_steps = 256;
 constexpr int most_sliced_candidates = 24;
 
-double elements_in(const Shape& extents, const Labels& labels) {
-  double product = 1;
-  for (const Label label : labels) product *= static_cast<double>(extents[label]);
-  return product;
-}
-
-void add_labels(Labels& list, std::span<const Label> labels) {
-  for (const Label label : labels) {
-    if (!has(list, label)) list.push_back(label);
-  }
-}
-
 // The largest share of a rank's box that lies on other ranks. Exactly 0 if all boxes are local.
 double remote_share(const Distribution& distribution, const Grid& grid, const Shape& extents) {
   if (distribution.layout != Layout::blocks) return 0;
@@ -102,7 +90,7 @@ void PhaseModel::choose_steps(const Phase& phase) {
   Shape slice = extents_;
   for (const Label label : sliced_) slice[label] = 1;
   std::ranges::stable_sort(steps_, std::greater{},
-                           [&](const Step& step) { return elements_in(slice, step.all); });
+                           [&](const Step& step) { return volume_in(slice, step.all); });
   other_steps_ = std::max(count_of(steps_) - most_steps, 0);
   steps_.resize(steps_.size() - other_steps_);
 }
@@ -119,10 +107,10 @@ double PhaseModel::cell_seconds(Shape cell) const {
   const Rates& rates = job_.machine.rates;
   double seconds = other_steps_ / rates.launches;
   for (const Step& step : steps_) {
-    const double elements = elements_in(cell, step.left) + elements_in(cell, step.right) +
-                            elements_in(cell, step.result);
+    const double elements =
+        volume_in(cell, step.left) + volume_in(cell, step.right) + volume_in(cell, step.result);
     seconds += rates.step_seconds(
-        flops_per_position(EINFOLD_PRODUCT, job.work_type) * elements_in(cell, step.all),
+        flops_per_position(EINFOLD_PRODUCT, job.work_type) * volume_in(cell, step.all),
         elements * static_cast<double>(size_of(job.work_type)), job.work_type);
   }
   // Each cell repeats the work that is hoisted out of the slices, which is taken as half a slice.
@@ -136,15 +124,15 @@ bool PhaseModel::is_summed(const Grid& grid, bool over_ways) const {
   return std::ranges::any_of(grid.cuts, sums);
 }
 
-// A checkpoint's files hold the work type, and a resumed sum must not differ from an unbroken one.
 DType PhaseModel::sum_type_of(const Grid& grid, const Distribution& target) const {
+  if (is_wide_) return sum_type(job_.job.work_type, *is_wide_ ? HUGE_VAL : 1);
   double terms = 1;
   for (const Cut& cut : grid.cuts)
     terms *= has(labels_, cut.label) ? 1 : static_cast<double>(cut.rounds);
   const double share =
       target.bytes_in(extents_) / (target.layout == Layout::copies ? 1 : job_.ranks);
   const bool is_small = share <= wide_sum_share * static_cast<double>(job_.machine.host_budget);
-  return sum_type(job_.job.work_type, is_small && !job_.durable ? terms : 1);
+  return sum_type(job_.job.work_type, is_small ? terms : 1);
 }
 
 PhaseModel::Locality PhaseModel::locality(const Grid& grid) const {
@@ -210,7 +198,7 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
   const bool writes_target = in_file || (locality.remote.back() == 0 && (!summed || can_add));
   const bool keeps_sum = summed && can_add && !writes_target && waves > 1 &&
                          std::ranges::none_of(labels_, moves) && grid.is_aligned();
-  const double bytes = elements_in(cell, labels_) *
+  const double bytes = volume_in(cell, labels_) *
                        static_cast<double>(std::max(size_of(target.dtype), size_of(total)));
   const bool cells_add = summed && (writes_target || keeps_sum);
   stream(target, cells_add ? 2 * bytes : bytes, in_file);

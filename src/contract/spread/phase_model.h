@@ -11,6 +11,9 @@ class PhaseModel {
   PhaseModel(const SpreadJob& job, std::span<const Distribution> tensors, const Phase& phase,
              Labels labels, const Distribution* output);
 
+  // A resumed sum keeps the type in which it was saved, whatever the budget is now.
+  void fix_width(bool is_wide) { is_wide_ = is_wide; }
+
   // Where a grid puts the data. Costs a visit to every rank, but is the same for any rounds.
   struct Locality {
     Distribution target;
@@ -54,6 +57,7 @@ class PhaseModel {
   std::vector<Step> steps_;
   int other_steps_ = 0;
   Labels candidates_;
+  std::optional<bool> is_wide_;
 };
 
 // The best grid that a greedy search finds within the job's buffer_allowance().

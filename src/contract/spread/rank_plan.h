@@ -22,6 +22,8 @@ class RankPlan {
   // Throws BudgetError if this rank's work does not fit.
   RankPlan(const SpreadJob& job, const Spread& spread, RankSetup setup);
 
+  const SpreadJob& job() const { return job_; }
+  const Spread& spread() const { return spread_; }
   const RankSetup& setup() const { return setup_; }
   Index message_bytes() const { return message_bytes_; }
   std::optional<DeviceId> gpu() const { return setup_.demand.operand_gpu; }

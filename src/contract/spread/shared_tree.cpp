@@ -6,9 +6,6 @@
 namespace einfold {
 namespace {
 
-// Up to this many operands, the quick tree is optimal in flops, and is not sliced unless asked.
-constexpr int few_shared_operands = 8;
-
 template <class T>
 void share_list(Group& group, std::vector<T>& list, int root) {
   list.resize(group.gather(list.size())[root]);
@@ -20,7 +17,7 @@ void share_list(Group& group, std::vector<T>& list, int root) {
 Tree find_shared_tree(Group& group, const SpreadJob& job, const Machine& machine,
                       PlanRequest request) {
   Job whole = job.job;
-  if (count_of(whole.operands) <= few_shared_operands && !whole.keeps_slices) {
+  if (count_of(whole.operands) <= few_operands && !whole.keeps_slices) {
     return request.tree ? *request.tree : quick_tree(whole.expression);
   }
   // The whole job is planned as if one rank ran it. If no rank could hold it, the plan is only a

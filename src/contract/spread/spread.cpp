@@ -18,8 +18,6 @@ constexpr double least_buffer_bytes = MiB;
 constexpr int most_cuts = 8;
 constexpr int most_pairs_to_refine = 16;
 
-using GridSource = std::function<Grid(const PhaseModel& model, size_t phase)>;
-
 class PhaseBuilder {
  public:
   PhaseBuilder(const SpreadJob& job, const Tree& tree)
@@ -35,17 +33,20 @@ class PhaseBuilder {
     if (std::ranges::is_permutation(order, labels_[node])) labels_[node] = order;
   }
 
-  Spread build(std::vector<int> cuts, const GridSource& grid_for) const {
+  // Searches for the grids, unless they were `saved`.
+  Spread build(std::vector<int> cuts, const SpreadChoices* saved = nullptr) const {
     std::ranges::sort(cuts);
     Spread spread{tree_, cuts, job_.operands};
     cuts.push_back(root());
     for (const int end : cuts) {
       Phase phase = piece(end, spread.cuts);
       const bool is_last = end == root();
-      const PhaseModel model(job_, spread.tensors, phase,
-                             is_last ? job_.output.labels : labels_[end],
-                             is_last ? &job_.output : nullptr);
-      const Grid grid = grid_for(model, spread.phases.size());
+      const int number = count_of(spread.phases);
+      PhaseModel model(job_, spread.tensors, phase, is_last ? job_.output.labels : labels_[end],
+                       is_last ? &job_.output : nullptr);
+      if (saved != nullptr) model.fix_width(has(saved->wide, number));
+      const Grid grid =
+          saved != nullptr ? Grid{saved->grids[number].cuts, job_.ranks} : choose_grid(model);
       model.evaluate(grid, model.locality(grid), &phase);
       if (is_last) spread.ends_in_output = may_end_in_output(phase);
       if (spread.ends_in_output) {
@@ -54,8 +55,8 @@ class PhaseBuilder {
         phase.target.dtype = phase.sum_type;
         phase.target.on_gpu = false;
       }
-      const Distribution saved{phase.target.labels, phase.target.dtype, Layout::shared};
-      spread.tensors.push_back(job_.durable ? saved : phase.target);
+      const Distribution in_file{phase.target.labels, phase.target.dtype, Layout::shared};
+      spread.tensors.push_back(job_.durable ? in_file : phase.target);
       spread.phases.push_back(std::move(phase));
     }
     return spread;
@@ -159,9 +160,7 @@ Spread zeros(const SpreadJob& job, const Tree& tree) {
 }  // namespace
 
 double Distribution::bytes_in(const Shape& extents) const {
-  auto bytes = static_cast<double>(size_of(dtype));
-  for (const Label label : labels) bytes *= static_cast<double>(extents[label]);
-  return bytes;
+  return static_cast<double>(size_of(dtype)) * volume_in(extents, labels);
 }
 
 std::optional<Cut> Distribution::as_cut(const Shape& extents) const {
@@ -200,10 +199,10 @@ BufferAllowance buffer_allowance(const SpreadJob& job) {
 Spread plan_spread(const SpreadJob& job, const Tree& tree) {
   if (std::ranges::count(job.extents(), 0) > 0) return zeros(job, tree);
   const PhaseBuilder builder(job, tree);
-  const GridSource search = [](const PhaseModel& model, size_t) { return choose_grid(model); };
-  Spread best = builder.build({}, search);
+
+  Spread best = builder.build({});
   const auto consider = [&](const std::vector<int>& cuts) {
-    Spread other = builder.build(cuts, search);
+    Spread other = builder.build(cuts);
     if (builder.seconds_of(other) < builder.seconds_of(best)) best = std::move(other);
   };
   const std::vector<int> nodes = builder.possible_cuts();
@@ -217,13 +216,21 @@ Spread plan_spread(const SpreadJob& job, const Tree& tree) {
   return best;
 }
 
-Spread resume_spread(const SpreadJob& job, const Tree& tree, const std::vector<int>& cuts,
-                     const std::vector<Grid>& grids, const std::vector<Labels>& layouts) {
+SpreadChoices choices_of(const SpreadJob& job, const Spread& spread) {
+  SpreadChoices choices{spread.cuts};
+  for (const Phase& phase : spread.phases) {
+    if (phase.sum_type != job.job.work_type) choices.wide.push_back(count_of(choices.grids));
+    choices.grids.push_back(phase.grid);
+    choices.layouts.push_back(phase.target.labels);
+  }
+  return choices;
+}
+
+Spread resume_spread(const SpreadJob& job, const Tree& tree, const SpreadChoices& choices) {
   PhaseBuilder builder(job, tree);
-  for (size_t i = 0; i + 1 < layouts.size(); ++i) builder.reorder(cuts[i], layouts[i]);
-  return builder.build(cuts, [&](const PhaseModel& /*model*/, size_t phase) {
-    return Grid{grids[phase].cuts, job.ranks};
-  });
+  for (size_t i = 0; i + 1 < choices.layouts.size(); ++i)
+    builder.reorder(choices.cuts[i], choices.layouts[i]);
+  return builder.build(choices.cuts, &choices);
 }
 
 }  // namespace einfold

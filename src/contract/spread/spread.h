@@ -96,9 +96,16 @@ struct Spread {
 // Chooses the cuts and the grids with the least modelled time.
 Spread plan_spread(const SpreadJob& job, const Tree& tree);
 
-// Rebuilds a Spread from a checkpoint's cuts, grids and label orders. `layouts` may be empty.
-Spread resume_spread(const SpreadJob& job, const Tree& tree, const std::vector<int>& cuts,
-                     const std::vector<Grid>& grids, const std::vector<Labels>& layouts);
+// What a checkpoint stores of a Spread, beside its tree.
+struct SpreadChoices {
+  std::vector<int> cuts{};
+  std::vector<Grid> grids{};
+  std::vector<Labels> layouts{};  // of each phase's result; empty in version 1
+  std::vector<int> wide{};        // the phases whose sums are wider than the work type
+};
+
+SpreadChoices choices_of(const SpreadJob& job, const Spread& spread);
+Spread resume_spread(const SpreadJob& job, const Tree& tree, const SpreadChoices& choices);
 
 // Host bytes for a rank's cell buffers: `usual`, or up to `most` if a phase then runs much faster.
 struct BufferAllowance {

@@ -51,22 +51,11 @@ std::string phase_text(const SpreadJob& job, const Phase& phase, int number) {
                 ", each of which sends about ", format_bytes(phase.bytes_sent), "\n");
 }
 
-class SpreadDetails : public ReportDetails {
- public:
-  SpreadDetails(JsonMembers members, std::string text)
-      : members_(std::move(members)), text_(std::move(text)) {}
-  JsonMembers members() const override { return members_; }
-  std::string text() const override { return text_; }
-
- private:
-  JsonMembers members_;
-  std::string text_;
-};
-
 }  // namespace
 
-Labels spread_sliced_labels(Group& group, const SpreadJob& job, const Spread& spread,
-                            const RankPlan& plan) {
+Labels spread_sliced_labels(Group& group, const RankPlan& plan) {
+  const SpreadJob& job = plan.job();
+  const Spread& spread = plan.spread();
   if (job.job.keeps_slices) return spread.tree.sliced;
   if (spread.phases.size() != 1) return {};
   std::string own;
@@ -85,8 +74,10 @@ Labels spread_sliced_labels(Group& group, const SpreadJob& job, const Spread& sp
   return sliced;
 }
 
-Report spread_report(Group& group, const SpreadJob& job, const Spread& spread, const RankPlan& plan,
-                     const Labels& sliced, const Usage& own, std::optional<bool> is_gpu_aware) {
+Report spread_report(Group& group, const RankPlan& plan, const Labels& sliced, const Usage& own,
+                     std::optional<bool> is_gpu_aware) {
+  const SpreadJob& job = plan.job();
+  const Spread& spread = plan.spread();
   std::vector<JsonMembers> phases;
   std::string text;
   for (const Phase& phase : spread.phases) {
@@ -102,7 +93,7 @@ Report spread_report(Group& group, const SpreadJob& job, const Spread& spread, c
       .budgets = Budgets::of(plan.setup().machine),
       .ssa_path = spread.tree.pairs,
       .sliced = names_in(job, sliced),
-      .details = std::make_shared<const SpreadDetails>(std::move(members), text + "\n")};
+      .details = std::make_shared<const ReportDetails>(std::move(members), text + "\n")};
   gather_outline(group, job.ranks, outline);
   return make_report(std::move(outline));
 }

@@ -6,11 +6,10 @@
 namespace einfold {
 
 // Collective: the labels that are fixed to one value at a time in the whole tree.
-Labels spread_sliced_labels(Group& group, const SpreadJob& job, const Spread& spread,
-                            const RankPlan& plan);
+Labels spread_sliced_labels(Group& group, const RankPlan& plan);
 
 // Collective. `is_gpu_aware` (MPI accepts GPU addresses) is known only after a run.
-Report spread_report(Group& group, const SpreadJob& job, const Spread& spread, const RankPlan& plan,
-                     const Labels& sliced, const Usage& own, std::optional<bool> is_gpu_aware = {});
+Report spread_report(Group& group, const RankPlan& plan, const Labels& sliced, const Usage& own,
+                     std::optional<bool> is_gpu_aware = {});
 
 }  // namespace einfold

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 
+#include "base/errors.h"
 #include "base/trace.h"
 #include "contract/run/executor.h"
 #include "contract/run/rescaling.h"
@@ -38,35 +39,36 @@ class BoxSlots {
 
 class SpreadRun {
  public:
-  SpreadRun(Group& group, const SpreadRequest& request)
+  SpreadRun(Group& group, const RankPlan& plan, std::span<const Storage> storages,
+            const RunControl& control, RankCheckpoint* checkpoint)
       : group_(group),
-        request_(request),
-        spread_(request.spread),
-        plan_(request.plan),
-        extents_(request.job.extents()),
-        should_stop_(request.control.should_stop),
+        job_(plan.job()),
+        spread_(plan.spread()),
+        plan_(plan),
+        extents_(job_.extents()),
+        control_(control),
+        checkpoint_(checkpoint),
+        output_(part_at(job_.output, plan.output_home(), storages.back())),
         redistributor_(group, plan_.setup().settings, plan_.message_bytes(), plan_.gpu(),
                        plan_.setup().machine.threads),
         rooms_(spread_.tensors.size()) {
-    await_stream(request.storages, request.control.stream);
-    for (int i = 0; i < count_of(request.job.operands); ++i) {
-      parts_.push_back(part_at(spread_.tensors[i], plan_.tensor_home(i), request.storages[i]));
+    await_stream(storages, control.stream);
+    for (int i = 0; i < count_of(job_.operands); ++i) {
+      parts_.push_back(part_at(spread_.tensors[i], plan_.tensor_home(i), storages[i]));
     }
   }
 
   SpreadOutcome run() {
-    RankCheckpoint* checkpoint = request_.checkpoint;
-    if (checkpoint != nullptr) {
-      checkpoint->begin(request_.job, spread_, request_.resumed, parts_, redistributor_,
-                        should_stop_);
+    if (checkpoint_ != nullptr) {
+      checkpoint_->begin(job_, spread_, parts_, redistributor_, control_.should_stop);
     }
     for (int phase = 0; phase < count_of(spread_.phases); ++phase) {
       const size_t result = parts_.size();
-      if (checkpoint == nullptr) {
+      if (checkpoint_ == nullptr) {
         parts_.push_back(run_phase(phase, rooms_[result]));
       } else {
-        if (std::optional<Allocation> sum; phase >= checkpoint->phase()) run_phase(phase, sum);
-        parts_.push_back(checkpoint->part(phase));
+        if (std::optional<Allocation> sum; phase >= checkpoint_->stage()) run_phase(phase, sum);
+        parts_.push_back(checkpoint_->part(phase));
       }
       for (const int input : spread_.phases[phase].inputs) rooms_[input].reset();
     }
@@ -76,11 +78,11 @@ class SpreadRun {
           parts_.emplace_back(allocated(spread_.tensors.back(), home, rooms_.back())));
     }
     if (const Schedule* finish = plan_.finish_plan()) {
-      RunControl control = request_.control;
+      RunControl control = control_;
       control.stream = nullptr;
-      control.should_stop = should_stop_;
+
       const Box& box = plan_.finished_box();
-      run_local(*finish, {parts_.back().window(box).storage, output().window(box).storage}, control,
+      run_local(*finish, {parts_.back().window(box).storage, output_.window(box).storage}, control,
                 count_of(spread_.phases));
     }
     figures_.bytes_sent = redistributor_.bytes_sent();
@@ -103,10 +105,6 @@ class SpreadRun {
             home.strides};
   }
 
-  TensorView output() const {
-    return part_at(request_.job.output, plan_.output_home(), request_.storages.back());
-  }
-
   TensorView allocated(const Distribution& distribution, const Home& home,
                        std::optional<Allocation>& room) const {
     const Index bytes = distribution.box_of(group_.rank(), extents_).volume() * size_of(home.dtype);
@@ -125,13 +123,13 @@ class SpreadRun {
 
   TensorView begin_target(int number, std::optional<Allocation>& room) {
     const Phase& phase = spread_.phases[number];
-    const RankCheckpoint* checkpoint = request_.checkpoint;
-    if (checkpoint != nullptr && !phase.is_summed) return checkpoint->part(number);
+
+    if (checkpoint_ != nullptr && !phase.is_summed) return checkpoint_->part(number);
     TensorView target = spread_.ends_in_output && &phase == &spread_.phases.back()
-                            ? output()
+                            ? output_
                             : allocated(phase.target, plan_.target_home(number), room);
-    if (checkpoint != nullptr && checkpoint->done() > 0) {
-      redistributor_.move(checkpoint->part(number).window(target.box), target);
+    if (checkpoint_ != nullptr && checkpoint_->done() > 0) {
+      redistributor_.move(checkpoint_->part(number).window(target.box), target);
     } else if (phase.is_summed) {
       redistributor_.clear(target);
     }
@@ -157,9 +155,9 @@ class SpreadRun {
       const Box way = project(phase.grid.way(group_.rank(), extents_), phase.target.labels);
       redistributor_.clear(kept.emplace_back(slots.back().next(way)));
     }
-    RankCheckpoint* checkpoint = request_.checkpoint;
+
     const Index cells = phase.grid.cells();
-    Index first = checkpoint != nullptr ? checkpoint->done() : 0;
+    Index first = checkpoint_ != nullptr ? checkpoint_->done() : 0;
     Work work = fetch(phase, first, true, slots, target);
     std::optional<Work> undelivered;
     for (; first < cells; first += phase.grid.active) {
@@ -171,18 +169,17 @@ class SpreadRun {
       });
       undelivered = std::move(work);
       work = std::move(next).value_or(Work{});
-      if (later < cells && (checkpoint == nullptr || !checkpoint->is_due())) continue;
+      if (later < cells && (checkpoint_ == nullptr || !checkpoint_->is_due())) continue;
       deliver(phase, *undelivered, target);
       undelivered.reset();
-      if (checkpoint != nullptr)
-        checkpoint->save(later, phase.is_summed ? &target : nullptr, redistributor_);
+      if (checkpoint_ != nullptr) checkpoint_->save(later, phase.is_summed ? &target : nullptr);
     }
     if (phase.keeps_sum) {
       redistributor_.redistribute(kept, {&target, 1}, count_of(target.strides), target.dtype,
                                   Arrival::add);
     }
     if (phase.is_summed && phase.target.layout == Layout::copies) redistributor_.sum(target);
-    if (request_.job.strips_exponent) exponent_ = common_.normalize(target);
+    if (job_.strips_exponent) exponent_ = common_.normalize(target);
     return target;
   }
 
@@ -219,7 +216,7 @@ class SpreadRun {
 
   void deliver(const Phase& phase, const Work& work, const TensorView& target) {
     if (phase.cells_add()) return;
-    if (request_.job.strips_exponent) common_.align(work.result, work.exponent, target);
+    if (job_.strips_exponent) common_.align(work.result, work.exponent, target);
     const bool is_copied = phase.target.layout == Layout::copies;
     if (is_copied && phase.is_summed) {
       if (work.result)
@@ -257,17 +254,17 @@ class SpreadRun {
       });
     }
     messages();
-    cell.wait([&] {
-      if (should_stop_()) throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
-    });
+    cell.wait([&] { check_stop(control_.should_stop); });
   }
 
   Group& group_;
-  const SpreadRequest& request_;
+  const SpreadJob& job_;
   const Spread& spread_;
   const RankPlan& plan_;
   Shape extents_;
-  std::function<bool()> should_stop_;
+  const RunControl& control_;
+  RankCheckpoint* checkpoint_;
+  TensorView output_;
   Redistributor redistributor_;
   std::vector<std::optional<Allocation>> rooms_;
   std::vector<TensorView> parts_;  // this rank's part of each tensor so far
@@ -278,8 +275,9 @@ class SpreadRun {
 
 }  // namespace
 
-SpreadOutcome run_spread(Group& group, const SpreadRequest& request) {
-  return SpreadRun(group, request).run();
+SpreadOutcome run_spread(Group& group, const RankPlan& plan, std::span<const Storage> storages,
+                         const RunControl& control, RankCheckpoint* checkpoint) {
+  return SpreadRun(group, plan, storages, control, checkpoint).run();
 }
 
 }  // namespace einfold

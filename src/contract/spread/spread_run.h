@@ -2,22 +2,11 @@
 // previous cell's result and fetches the next cell's inputs.
 #pragma once
 
-#include "contract/spread/rank_checkpoint.h"
+#include "contract/checkpoint/rank_checkpoint.h"
 #include "contract/spread/rank_plan.h"
 #include "einfold/einfold.hpp"
 
 namespace einfold {
-
-struct SpreadRequest {
-  const SpreadJob& job;
-  const Spread& spread;
-  const RankPlan& plan;
-  std::span<const Storage> storages;  // of this rank's operands, then its output
-  const RunControl& control;
-
-  RankCheckpoint* checkpoint = nullptr;
-  std::optional<RankState> resumed{};
-};
 
 struct SpreadOutcome {
   Figures figures;
@@ -25,7 +14,8 @@ struct SpreadOutcome {
   Index exponent;  // with --strip-exponent
 };
 
-// Collective.
-SpreadOutcome run_spread(Group& group, const SpreadRequest& request);
+// Collective. `storages` are those of this rank's operands, and then of its output.
+SpreadOutcome run_spread(Group& group, const RankPlan& plan, std::span<const Storage> storages,
+                         const RunControl& control, RankCheckpoint* checkpoint);
 
 }  // namespace einfold
