@@ -18,11 +18,7 @@ void check_addresses(const Allocations& memory, const DenseCall& call) {
     reach.extend(operand.rows, operand.row_stride);
     reach.extend(operand.columns, operand.column_stride);
     reach.extend(call.members, operand.member_stride);
-    const Index size = size_of(operand.dtype);
-    if (!memory.contains(operand.member<std::byte>(0) + (reach.low * size),
-                         (reach.high - reach.low + 1) * size)) {
-      fail_internal("an operand of ", describe(call), " is not in the memory of its device");
-    }
+    memory.require(operand.data, reach, operand.dtype, "the device of " + describe(call));
   }
   const Index wanted = gpu::modelled_workspace(call);
   if (call.workspace_size.device_bytes < wanted ||
@@ -118,7 +114,6 @@ void compute(DenseCall call) {
 }  // namespace
 
 std::function<void()> dense_work(Simulator& simulator, int device, const DenseCall& call) {
-  simulator.fail_if_due("launch");
   check_addresses(simulator.memories.at(device), call);
   const bool is_fast = call.routine == Dense::svd_fast;
   const bool is_svd =

@@ -14,7 +14,7 @@ namespace einfold::sim {
 namespace {
 
 constexpr std::align_val_t alignment{256};
-constexpr int queues_per_workbench = 3;
+constexpr int queues_per_set = 3;
 
 // NaN in every floating type.
 constexpr int poison = 0xFF;
@@ -61,6 +61,15 @@ bool Allocations::contains(const void* begin, Index bytes) const {
   return offset + bytes <= found->second;
 }
 
+void Allocations::require(const void* origin, const Reach& reach, DType dtype,
+                          std::string_view what) const {
+  const Index size = einfold::size_of(dtype);
+  if (contains(static_cast<const std::byte*>(origin) + (reach.low * size),
+               (reach.high - reach.low + 1) * size))
+    return;
+  fail_internal("an access is not in the memory of ", what);
+}
+
 Index Simulator::capacity() {
   const std::string text = variable("EINFOLD_SIM_MEMORY");
   return text.empty() ? 16 * GiB : std::stoll(text);
@@ -90,7 +99,7 @@ std::shared_ptr<Queue> Simulator::create_queue(int device) {
       })) {
     has_refused_pinning = false;
   }
-  auto queue = std::make_shared<Queue>(Queue{device, created_.at(device)++ % queues_per_workbench});
+  auto queue = std::make_shared<Queue>(Queue{device, created_.at(device)++ % queues_per_set});
   std::erase_if(queues_[device], [](const auto& other) { return other.expired(); });
   queues_[device].push_back(queue);
   return queue;

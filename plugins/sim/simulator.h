@@ -3,8 +3,8 @@
 //
 // The environment controls them:
 //   EINFOLD_SIM_MEMORY  bytes on each device; 16 GiB by default
-//   EINFOLD_SIM_ORDER   the queues' priorities, such as 120, in the order of their creation on a
-//                       workbench; by default they are shuffled at every wait
+//   EINFOLD_SIM_ORDER   the queues' priorities, such as 120, in the order of their creation in a
+//                       QueueSet; by default they are shuffled at every wait
 //   EINFOLD_SIM_FAIL    such as copy:3, to fail the third from now on of allocate, pin, copy,
 //                       launch, create (a queue, event or kernel) or order (a record or a wait).
 //                       svd:N and eigh:N make one not converge, and polar:N spoils a fast SVD
@@ -22,8 +22,8 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype.h"
 #include "base/fork_safe_mutex.h"
-#include "base/sizes.h"
 
 namespace einfold::sim {
 
@@ -61,6 +61,13 @@ class Allocations {
     return sizes_.at(static_cast<const std::byte*>(memory));
   }
   bool contains(const void* begin, Index bytes) const;
+
+  // Throws, naming `what`, unless the elements that `reach` spans from `origin` are in one of them.
+  void require(const void* origin, const Reach& reach, DType dtype, std::string_view what) const;
+  void require(const void* origin, Index bytes, std::string_view what) const {
+    if (bytes > 0) require(origin, {0, bytes - 1}, DType::uint8, what);
+  }
+
   Index total() const { return total_; }
   Index count() const { return std::ssize(sizes_); }
 

@@ -31,10 +31,7 @@ struct Kernel {
   std::shared_ptr<const cpu::Routine> routine;
 };
 
-Simulator& simulator() {
-  static auto* const instance = new Simulator;
-  return *instance;
-}
+constexpr auto simulator = process_wide<Simulator>;
 
 template <class Body>
 int locked(const Body& body) {
@@ -72,10 +69,14 @@ Mark end_of(void* handle) {
   return {queue, queue->issued()};
 }
 
-void require_inside(const Allocations& memory, const void* origin, Index low, Index high,
-                    std::string_view what) {
-  if (memory.contains(static_cast<const std::byte*>(origin) + low, high - low)) return;
-  fail_internal("an access is not inside ", what);
+// Adds the work that make(device) returns to the queue. `action` is for EINFOLD_SIM_FAIL.
+template <class Make>
+int enqueue(void* handle, std::string_view action, const Make& make) {
+  return locked([&] {
+    simulator().fail_if_due(action);
+    Queue& queue = **static_cast<QueueHandle*>(handle);
+    queue.pending.push_back({.work = make(queue.device)});
+  });
 }
 
 int describe(int ordinal, einfold_device_info* info) {
@@ -133,19 +134,16 @@ int event_wait(void* handle, void* queue) {
 }
 
 int copy(void* handle, const einfold_copy* rows) {
-  return locked([&] {
-    simulator().fail_if_due("copy");
-    Queue& queue = **static_cast<QueueHandle*>(handle);
-    const Allocations& own = simulator().memories.at(queue.device);
-    const auto span = [&](Index pitch) { return ((rows->rows - 1) * pitch) + rows->row_bytes; };
+  return enqueue(handle, "copy", [&](int device) {
     const bool in = rows->to_device != 0;
     const auto check = [&](bool on_device, const void* origin, Index pitch, const char* what) {
       if (!on_device && simulator().has_refused_pinning) return;
-      require_inside(on_device ? own : simulator().pinned, origin, 0, span(pitch), what);
+      const Allocations& memory = on_device ? simulator().memories.at(device) : simulator().pinned;
+      memory.require(origin, ((rows->rows - 1) * pitch) + rows->row_bytes, what);
     };
     check(in, rows->target, rows->target_pitch, "a copy's target");
     check(!in, rows->source, rows->source_pitch, "a copy's source");
-    queue.pending.push_back({.work = [saved = *rows] { cpu::copy_rows(saved); }});
+    return [saved = *rows] { cpu::copy_rows(saved); };
   });
 }
 
@@ -162,41 +160,34 @@ int kernel_create(int ordinal, const einfold_kernel_spec* given, void** kernel) 
 }
 
 int kernel_launch(void* handle, const void* given, const einfold_kernel_args* args) {
-  return locked([&] {
-    simulator().fail_if_due("launch");
+  return enqueue(handle, "launch", [&](int device) {
     const Kernel& kernel = *static_cast<const Kernel*>(given);
     const KernelSpec& spec = kernel.spec;
-    Queue& queue = queue_on(handle, kernel.device, "a kernel");
-    const Allocations& own = simulator().memories.at(kernel.device);
+    queue_on(handle, kernel.device, "a kernel");
+    const Allocations& own = simulator().memories.at(device);
     const auto check = [&](const void* origin, StrideOf tensor, DType dtype) {
-      const Reach reach = reach_of(spec.axes, tensor);
-      require_inside(own, origin, reach.low * size_of(dtype), (reach.high + 1) * size_of(dtype),
-                     "the memory of the kernel's device");
+      own.require(origin, reach_of(spec.axes, tensor), dtype, "the kernel's device");
     };
     if (spec.operation != EINFOLD_ZERO) check(args->a, &Axis::a, spec.input_type);
     if (spec.operation == EINFOLD_PRODUCT) check(args->b, &Axis::b, spec.input_type);
     check(args->c, &Axis::c, spec.output_type);
-    if (spec.workspace_bytes > 0) {
-      require_inside(own, args->workspace, 0, spec.workspace_bytes, "the workspace's memory");
-    }
+    own.require(args->workspace, spec.workspace_bytes, "the workspace's device");
     if (args->accumulate != 0 && gpu::is_short_type(spec.output_type)) {
       fail_internal("a GPU cannot add to ", name_of(spec.output_type));
     }
     const bool updates = spec.operation == EINFOLD_UPDATE;
     const Factors factors = updates ? *static_cast<const Factors*>(args->b) : Factors{};
-    queue.pending.push_back({.work = [routine = kernel.routine, saved = *args, updates, factors] {
+    return [routine = kernel.routine, saved = *args, updates, factors] {
       einfold_kernel_args deferred = saved;
       if (updates) deferred.b = &factors;
       (*routine)(deferred);
-    }});
+    };
   });
 }
 
 int dense_launch(void* handle, const einfold_dense_call* call) {
-  return locked([&] {
-    Queue& queue = **static_cast<QueueHandle*>(handle);
-    queue.pending.push_back({.work = dense_work(simulator(), queue.device, *call)});
-  });
+  return enqueue(handle, "launch",
+                 [&](int device) { return dense_work(simulator(), device, *call); });
 }
 
 constexpr einfold_dense_table dense{
@@ -226,10 +217,9 @@ constexpr einfold_module_table modules{
         },
     .launch =
         [](void* queue, void* handle, void* kernel, const TileLaunch* launch) {
-          return locked([&] {
-            const Module& module = module_of(handle);
-            Queue& own = queue_on(queue, module.device(), "a module");
-            own.pending.push_back({.work = module.work(simulator(), kernel, *launch)});
+          return enqueue(queue, "launch", [&](int /*device*/) {
+            queue_on(queue, module_of(handle).device(), "a module");
+            return module_of(handle).work(simulator(), kernel, *launch);
           });
         },
 };
@@ -278,10 +268,8 @@ constexpr einfold_probe_table probe{
 };
 
 int sweep_launch(void* handle, const formula::Sweep* sweep) {
-  return locked([&] {
-    Queue& queue = **static_cast<QueueHandle*>(handle);
-    queue.pending.push_back({.work = sweep_work(simulator(), queue.device, *sweep)});
-  });
+  return enqueue(handle, "launch",
+                 [&](int device) { return sweep_work(simulator(), device, *sweep); });
 }
 
 constexpr einfold_array_table arrays{.launch = sweep_launch};
