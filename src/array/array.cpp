@@ -34,7 +34,7 @@ View part_of_complex(View view, Index part) {
 }
 
 View constant_view(DType dtype, const void* number, bool is_weak) {
-  View view{.dtype = dtype, .constant = Constant{.is_weak = is_weak}, .is_writable = false};
+  View view({.is_weak = is_weak}, dtype);
   std::memcpy(view.constant->bytes.data(), number, size_of(dtype));
   return view;
 }
@@ -170,10 +170,7 @@ Array full(const Extents& shape, const Array& value, DType dtype) {
 
 Array positions(const Extents& shape) {
   checked_volume(shape, size_of(DType::int64), "an array");
-  return ArrayAccess::wrap({.dtype = DType::int64,
-                            .shape = shape,
-                            .strides = c_order_strides(shape),
-                            .is_writable = false});
+  return ArrayAccess::wrap({DType::int64, shape});
 }
 
 }  // namespace einfold::arrays

@@ -55,8 +55,7 @@ View new_view(const Extents& shape, DType dtype) {
   auto base = std::make_shared<ArrayData>(checked_volume(shape, size_of(dtype), "an array"));
   const auto first_long = std::ranges::find_if(shape, [](Index extent) { return extent > 1; });
   if (first_long != shape.end()) base->rows = *first_long;
-  return {
-      .base = std::move(base), .dtype = dtype, .shape = shape, .strides = c_order_strides(shape)};
+  return {dtype, shape, std::move(base)};
 }
 
 View view_of(const Tensor& tensor) {

@@ -212,7 +212,7 @@ Value lower_constant(Draft& draft, const View& constant, DType dtype) {
 }
 
 Value lower_number(Draft& draft, double number, DType dtype) {
-  View constant{.constant = Constant{}};
+  View constant({}, DType::float64);
   std::memcpy(constant.constant->bytes.data(), &number, sizeof number);
   return lower_constant(draft, constant, dtype);
 }

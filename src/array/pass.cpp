@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "array/tiles.h"
 #include "array/usage.h"
@@ -55,14 +56,12 @@ Patch patch_in_place(const Cut& cut) {
 // The buffer is dense, with the storage's axis order and directions, so that DMA can fill it.
 std::pair<Patch, Transfer> patch_in_buffer(const Cut& cut, std::byte* buffer) {
   const View& view = cut.view;
-  std::vector<int> order(view.ndim());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](int axis) { return std::abs(view.strides[axis]); });
+  const std::vector<int> order = view.storage_order();
   Transfer transfer{
       Direction::load, view.base->storage, view.span().begin, view.dtype, view.dtype, {}, buffer};
   Extents strides(view.ndim());
   Index dense = 1;
-  for (const int axis : order) {
+  for (const int axis : std::views::reverse(order)) {
     const Index stride = view.strides[axis];
     if (stride == 0) continue;
     transfer.axes.push_back({view.shape[axis], std::abs(stride), 0, dense});
@@ -78,19 +77,16 @@ class Streamer {
   Streamer(const Pass& pass, const Context& context)
       : pass_(pass),
         context_(context),
-        block_(pass.block.empty() ? choose_block(pass, context) : pass.block),
+        tiles_(pass.region, pass.block.empty() ? choose_block(pass, context) : pass.block),
         workers_(workers_of(pass, context)) {
-    for (int axis = 0; axis < count_of(block_); ++axis) {
-      tiles_ *= ceil_div(pass.region.extents[axis], block_[axis]);
-    }
-    workers_.resize(std::min<Index>(count_of(workers_), tiles_));
+    workers_.resize(std::min<Index>(count_of(workers_), tiles_.count()));
   }
 
   void run() {
     const auto is_on_first = [&](const Window& window) { return is_held(window, workers_[0]); };
     const bool in_place = workers_.size() == 1 && std::ranges::all_of(pass_.windows, is_on_first);
     if (!in_place) prepare();
-    for (Index number = 0; number < tiles_; ++number) {
+    for (Index number = 0; number < tiles_.count(); ++number) {
       if (number > 0) tick();
       in_place ? run_in_place(number) : run_copied(number);
     }
@@ -110,18 +106,20 @@ class Streamer {
     int slot = 0;
   };
 
-  void tick() { progress_.tick(static_cast<double>(tiles_begun_) / static_cast<double>(tiles_)); }
+  void tick() {
+    progress_.tick(static_cast<double>(tiles_begun_) / static_cast<double>(tiles_.count()));
+  }
 
   void prepare() {
     await_default_queues();
     for (const Window& window : pass_.windows) {
-      buffers_.push_back({tile_bytes_, slot_bytes(pass_, window, block_, workers_)});
+      buffers_.push_back({tile_bytes_, slot_bytes(pass_, window, tiles_.block(), workers_)});
       tile_bytes_ += buffers_.back().slot_bytes;
     }
     const Index room = context_.share_of(workers_[0]).working;
-    if (tile_bytes_ > room) reject_tile(block_, tile_bytes_, workers_[0], context_);
+    if (tile_bytes_ > room) reject_tile(tiles_.block(), tile_bytes_, workers_[0], context_);
     const bool on_gpus = !workers_[0].is_cpu();
-    slots_ = on_gpus && tiles_ > count_of(workers_) && 2 * tile_bytes_ <= room ? 2 : 1;
+    slots_ = on_gpus && tiles_.count() > count_of(workers_) && 2 * tile_bytes_ <= room ? 2 : 1;
     contents_.assign(workers_.size(), std::vector<Content>(buffers_.size()));
     if (on_gpus) dispatcher_.emplace([this] { tick(); });
     for (const DeviceId worker : workers_) {
@@ -138,15 +136,7 @@ class Streamer {
   }
 
   Tile tile_at(Index number) const {
-    Tile tile{pass_.region, {}, static_cast<int>(number % count_of(workers_))};
-    for (int axis = count_of(block_) - 1; axis >= 0; --axis) {
-      const Index extent = pass_.region.extents[axis];
-      const Index count = ceil_div(extent, block_[axis]);
-      const Index first = number % count * block_[axis];
-      number /= count;
-      tile.region.origin[axis] += first;
-      tile.region.extents[axis] = std::min(block_[axis], extent - first);
-    }
+    Tile tile{tiles_[number], {}, static_cast<int>(number % count_of(workers_))};
     tile.patches.reserve(pass_.windows.size());
     return tile;
   }
@@ -154,7 +144,7 @@ class Streamer {
   void run_in_place(Index number) {
     Tile tile = tile_at(number);
     for (const Window& window : pass_.windows) {
-      tile.patches.push_back(patch_in_place(cut_for(pass_, block_, window, tile.region)));
+      tile.patches.push_back(patch_in_place(cut_for(pass_, tiles_.block(), window, tile.region)));
     }
     if (number > 0 && !workers_[0].is_cpu())
       await_default_queues();  // so that a long pass can be interrupted
@@ -171,7 +161,7 @@ class Streamer {
     std::vector<std::pair<Transfer, Footprint>> stores;
     for (int i = 0; i < count_of(buffers_); ++i) {
       const Window& window = pass_.windows[i];
-      const Cut cut = cut_for(pass_, block_, window, tile.region);
+      const Cut cut = cut_for(pass_, tiles_.block(), window, tile.region);
       if (is_held(window, workers_[worker])) {
         tile.patches.push_back(patch_in_place(cut));
         continue;
@@ -214,7 +204,7 @@ class Streamer {
     usage_.estimated_seconds +=
         bytes / (is_file ? rates.file_bandwidth : rates.link_bandwidth * count_of(workers_));
     slot.is_written = loads;
-    submit(worker, loads ? QueueKind::in : QueueKind::out, {&slot, 1}, tiles_ > 1,
+    submit(worker, loads ? QueueKind::in : QueueKind::out, {&slot, 1}, tiles_.count() > 1,
            [this, worker, transfer](const Queue& queue) {
              perform(transfer, *queue_sets_[worker], queue, context_.machine.threads);
            });
@@ -246,16 +236,15 @@ class Streamer {
     const bool is_only_a_copy = pass_.on_host && !context_.machine.is_cpu();
     if (!is_only_a_copy)
       std::ranges::transform(workers_, std::back_inserter(usage_.devices), &DeviceId::name);
-    record_pass(context_, std::move(usage_), tiles_);
+    record_pass(context_, std::move(usage_), tiles_.count());
   }
 
   const Pass& pass_;
   const Context& context_;
   Progress progress_{current_should_stop()};
   std::atomic<Index> tiles_begun_{0};
-  Extents block_;
+  Chunks tiles_;
   std::vector<DeviceId> workers_;
-  Index tiles_ = 1;
 
   std::vector<Buffer> buffers_;
   Index tile_bytes_ = 0;

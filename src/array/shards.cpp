@@ -162,9 +162,8 @@ View LocalWindows::localize(const Window& window, const Division& division) {
     copy.local.shape = view.shape;
     for (int axis = 0; axis < view.ndim(); ++axis) {
       if (view.strides[axis] == 0) copy.local.strides[axis] = 0;
-      copy.local.offset -=
-          copy.region->origin[axis] * copy.local.strides[axis] * size_of(view.dtype);
     }
+    copy.local.offset -= copy.local.bytes_to(copy.region->origin);
   }
   if (window.is_read && is_sharded(view)) exchange(copy, true);
   if (window.is_written) written_.push_back(copy);
@@ -174,9 +173,7 @@ View LocalWindows::localize(const Window& window, const Division& division) {
 void LocalWindows::copy_block(const View& whole, const View& block, const Extents& origin,
                               bool fetches) const {
   Copy copy{whole, block, Box{origin, block.shape}};
-  for (int axis = 0; axis < whole.ndim(); ++axis) {
-    copy.local.offset -= origin[axis] * block.strides[axis] * size_of(block.dtype);
-  }
+  copy.local.offset -= block.bytes_to(origin);
   exchange(copy, fetches);
 }
 

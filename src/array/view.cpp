@@ -36,24 +36,23 @@ Index volume(const Extents& shape) {
   return std::reduce(shape.begin(), shape.end(), Index{1}, std::multiplies{});
 }
 
+View::View(DType type, const Extents& extents, std::shared_ptr<ArrayData> data)
+    : Strided{{std::move(data)}, type, c_order_strides(extents)},
+      shape(extents),
+      is_writable(base != nullptr) {}
+
 Index View::size() const { return volume(shape); }
 
 Span View::span() const {
   if (size() == 0) return {};
-  Reach reach;
-  for (int axis = 0; axis < ndim(); ++axis) reach.extend(shape[axis], strides[axis]);
-  return {offset + (reach.low * size_of(dtype)), offset + ((reach.high + 1) * size_of(dtype))};
+  const Span bytes = span_of(shape);
+  return {offset + bytes.begin, offset + bytes.end};
 }
 
 bool View::is_aligned_with(const View& other) const {
-  if (base != other.base || offset != other.offset || dtype != other.dtype ||
-      shape != other.shape || constant || other.constant) {
-    return false;
-  }
-  for (int axis = 0; axis < ndim(); ++axis) {
-    if (shape[axis] > 1 && strides[axis] != other.strides[axis]) return false;
-  }
-  return true;
+  return base == other.base && offset == other.offset && dtype == other.dtype &&
+         shape == other.shape && !constant && !other.constant &&
+         strides_agree(shape, strides, other.strides);
 }
 
 bool View::may_overlap(const View& other) const {
@@ -76,15 +75,13 @@ bool View::may_overlap(const View& other) const {
 
 View View::cut(const Box& region) const {
   View part = *this;
-  for (int axis = 0; axis < count_of(region.extents); ++axis) {
-    part.offset += region.origin[axis] * strides[axis] * size_of(dtype);
-    part.shape[axis] = region.extents[axis];
-  }
+  part.offset += bytes_to(region.origin);
+  std::ranges::copy(region.extents, part.shape.begin());
   return part;
 }
 
 TensorView View::bound(const Box& region) const {
-  return {region, base->storage.advanced(cut(region).offset), dtype, strides};
+  return {region, base->storage.advanced(bytes_to(region.origin)), *this};
 }
 
 View View::broadcast_to(const Extents& target) const {
@@ -151,7 +148,7 @@ int checked_axis(int axis, int rank) {
 }
 
 View cast_constant(const View& view, DType dtype) {
-  View cast{.dtype = dtype, .constant = Constant{}, .is_writable = false};
+  View cast({}, dtype);
   cpu::row_converter(view.dtype, dtype)(view.constant->bytes.data(), 1, cast.constant->bytes.data(),
                                         1, 1);
   return cast;

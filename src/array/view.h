@@ -26,13 +26,21 @@ struct Constant {
   bool is_weak = false;
 };
 
-// A view with no base is either one constant, or positions: each element equals its own offset.
-struct View {
+struct InBase {
   std::shared_ptr<ArrayData> base{};
   Index offset = 0;  // in bytes
-  DType dtype = DType::float64;
+};
+
+// A view with no base is either one constant, or positions: each element equals its own offset.
+struct View : Strided<InBase> {
+  View() = default;
+
+  // Positions, or with a base its elements in C order.
+  View(DType type, const Extents& extents, std::shared_ptr<ArrayData> data = nullptr);
+  View(const Constant& number, DType type)
+      : Strided{{}, type}, constant(number), is_writable(false) {}
+
   Extents shape{};
-  Extents strides{};  // in elements
   std::optional<Constant> constant{};
   bool is_writable = true;
 

@@ -210,7 +210,7 @@ Shape Expression::output_shape() const {
   return shape;
 }
 
-Shape pick(std::span<const Index> all, std::span<const Label> labels) {
+Shape project(std::span<const Index> all, std::span<const Label> labels) {
   Shape picked(labels.size());
   std::ranges::transform(labels, picked.begin(), [&](Label label) { return all[label]; });
   return picked;

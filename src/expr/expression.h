@@ -31,7 +31,7 @@ inline void add_labels(Labels& list, std::span<const Label> labels) {
 }
 
 // The entries of a list with one for each label, such as the extents, that belong to `labels`.
-Shape pick(std::span<const Index> all, std::span<const Label> labels);
+Shape project(std::span<const Index> all, std::span<const Label> labels);
 
 // In floating point, since an intermediate of a bad tree can exceed any integer.
 inline double volume_in(std::span<const Index> extents, std::span<const Label> labels) {

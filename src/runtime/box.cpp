@@ -1,11 +1,24 @@
 #include "runtime/box.h"
 
 #include <cstring>
+#include <ranges>
 
 #include "base/errors.h"
 #include "runtime/tensors.h"
 
 namespace einfold {
+namespace {
+
+// The largest block of a shape that is one run of at most `elements`, or else one element.
+Shape longest_run(Shape shape, Index elements) {
+  for (Index& extent : std::views::reverse(shape)) {
+    extent = std::max<Index>(std::min(extent, elements), 1);
+    elements /= extent;
+  }
+  return shape;
+}
+
+}  // namespace
 
 template <class Indices>
 std::string BasicBox<Indices>::text() const {
@@ -17,31 +30,21 @@ std::string BasicBox<Indices>::text() const {
   return concat("[", join(ranges, ", "), "]");
 }
 
-Chunks::Chunks(Box box, Index elements) : box_(std::move(box)), count_(box_.empty() ? 0 : 1) {
-  Index inner = 1;
-  for (int axis = count_of(box_.extents) - 1; axis >= 0 && count_ > 0; --axis) {
-    const Index extent = box_.extents[axis];
-    if (axis_ >= 0) {
-      count_ *= extent;
-    } else if (extent > elements / inner) {
-      axis_ = axis;
-      step_ = std::max<Index>(elements / inner, 1);
-      count_ = ceil_div(extent, step_);
-    } else {
-      inner *= extent;
-    }
-  }
+Chunks::Chunks(Box box, Shape block) : box_(std::move(box)), block_(std::move(block)) {
+  for (size_t axis = 0; axis < block_.size(); ++axis)
+    count_ *= ceil_div(box_.extents[axis], block_[axis]);
 }
+
+Chunks::Chunks(const Box& box, Index elements) : Chunks(box, longest_run(box.extents, elements)) {}
 
 Box Chunks::operator[](Index number) const {
   Box chunk = box_;
-  for (int axis = axis_; axis >= 0; --axis) {
-    const Index step = axis == axis_ ? step_ : 1;
-    const Index positions = ceil_div(box_.extents[axis], step);
-    const Index skipped = number % positions * step;
+  for (int axis = count_of(block_) - 1; axis >= 0; --axis) {
+    const Index positions = ceil_div(box_.extents[axis], block_[axis]);
+    const Index skipped = number % positions * block_[axis];
     number /= positions;
     chunk.origin[axis] += skipped;
-    chunk.extents[axis] = std::min(step, box_.extents[axis] - skipped);
+    chunk.extents[axis] = std::min(block_[axis], box_.extents[axis] - skipped);
   }
   return chunk;
 }
@@ -129,16 +132,6 @@ BasicTensorView<Indices> BasicTensorView<Indices>::window(const BasicBox<Indices
   BasicTensorView part = *this;
   part.narrow(inner);
   return part;
-}
-
-template <class Indices>
-bool BasicTensorView<Indices>::is_dense() const {
-  Index dense = 1;
-  for (int axis = count_of(strides) - 1; axis >= 0; --axis) {
-    if (box.extents[axis] > 1 && strides[axis] != dense) return false;
-    dense *= box.extents[axis];
-  }
-  return true;
 }
 
 template struct BasicBox<Shape>;

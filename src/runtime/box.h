@@ -1,14 +1,12 @@
 // A Box is a range of indices along each axis. A TensorView adds a type, strides and a storage. A
 // partitioned tensor is a list of views.
-//
-// `Indices` has a number for each axis. It is a Shape, or a std::array where the number of axes is
-// fixed, so that a view allocates nothing.
 #pragma once
 
 #include <numeric>
 
 #include "expr/expression.h"
 #include "ranks/group.h"
+#include "runtime/strided.h"
 #include "store/storage.h"
 
 namespace einfold {
@@ -40,19 +38,25 @@ struct BasicBox {
 };
 using Box = BasicBox<Shape>;
 
-// Divides a box into boxes of at most `elements`, which follow each other in C order.
+// The box reduced to these axes, in that order.
+inline Box project(const Box& box, std::span<const int> axes) {
+  return {project(box.origin, axes), project(box.extents, axes)};
+}
+
+// Divides a box into smaller boxes, which follow each other in C order.
 class Chunks {
  public:
-  Chunks(Box box, Index elements);
+  Chunks(Box box, Shape block);
+  Chunks(const Box& box, Index elements);  // each is one run of at most that many elements
 
+  const Shape& block() const { return block_; }
   Index count() const { return count_; }
   Box operator[](Index number) const;
 
  private:
   Box box_;
-  int axis_ = -1;  // in a chunk, earlier axes have extent 1 and later axes are whole
-  Index step_ = 1;
-  Index count_;
+  Shape block_;
+  Index count_ = 1;
 };
 
 // A rank's block of a result by default: an even share of the first axis whose extent is at least
@@ -66,28 +70,45 @@ std::vector<std::vector<Box>> gather_boxes(Group& group, std::span<const Box> ow
 std::vector<Box> gather_blocks(Group& group, const Shape& shape, const Box& own,
                                std::string_view owner);
 
-template <class Indices>
-struct BasicTensorView {
-  BasicBox<Indices> box;
+struct InStorage {
   Storage storage;  // of the element at the box's origin
-  DType dtype;
-  Indices strides;  // in elements
+};
+
+template <class Indices>
+struct BasicTensorView : Strided<InStorage, Indices> {
+  using Base = Strided<InStorage, Indices>;
+  using Base::storage, Base::dtype, Base::strides;
+
+  BasicBox<Indices> box;
+
+  BasicTensorView(BasicBox<Indices> range, const Storage& start, DType type, Indices steps)
+      : Base{{start}, type, std::move(steps)}, box(std::move(range)) {}
+
+  // A Home or an array's View, once the storage in which it has its offset is known.
+  template <class Store>
+  BasicTensorView(const Box& range, const Storage& whole, const Strided<Store>& view)
+      : BasicTensorView(range, whole.advanced(view.offset), view.dtype, view.strides) {}
 
   static BasicTensorView dense(const Box& box, const Storage& storage, DType dtype);  // in C order
   static BasicTensorView of(const Tensor& tensor, const Storage& storage);  // whole, or a block
 
   // Both restrict the view to a box within its own.
   void narrow(const BasicBox<Indices>& inner) {
-    Index offset = 0;
-    for (size_t axis = 0; axis < strides.size() && !inner.empty(); ++axis) {
-      offset += (inner.origin[axis] - box.origin[axis]) * strides[axis];
-    }
-    storage = storage.advanced(offset * size_of(dtype));
+    Indices position = inner.origin;
+    for (size_t axis = 0; axis < position.size(); ++axis) position[axis] -= box.origin[axis];
+    if (!inner.empty()) storage = storage.advanced(this->bytes_to(position));
     box = inner;
   }
   BasicTensorView window(const BasicBox<Indices>& inner) const;
 
-  bool is_dense() const;
+  // With its axes in this order.
+  BasicTensorView transposed(std::span<const int> order) const {
+    return {project(box, order), storage, dtype, project(strides, order)};
+  }
+
+  bool is_dense() const {
+    return strides_agree(box.extents, strides, c_order_strides(box.extents));
+  }
   DeviceId where() const { return storage.where(); }
 };
 using TensorView = BasicTensorView<Shape>;

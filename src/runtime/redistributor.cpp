@@ -1,7 +1,6 @@
 #include "runtime/redistributor.h"
 
 #include <cstring>
-#include <numeric>
 
 #include "base/errors.h"
 #include "base/trace.h"
@@ -22,34 +21,12 @@ bool is_same_memory(const TensorView& first, const TensorView& second) {
          first.dtype == second.dtype && first.strides == second.strides;
 }
 
-// The axes of a copy, with the last (fastest) axis first.
 Axes axes_between(const TensorView& from, const TensorView& to) {
-  Axes axes;
-  for (int axis = count_of(to.strides) - 1; axis >= 0; --axis) {
-    axes.push_back({to.box.extents[axis], from.strides[axis], 0, to.strides[axis]});
-  }
-  return simplify(axes);
+  return simplify(from.axes_of(to.box.extents, to.strides));
 }
 
 StoredTile tile_of(const TensorView& part, const TensorView& packed) {
   return {part.storage, 0, part.dtype, packed.dtype, axes_between(part, packed)};
-}
-
-// Both views with their axes sorted by the strides of `stored`, the longest stride first.
-std::pair<TensorView, TensorView> in_order_of(const TensorView& stored, const TensorView& other) {
-  std::vector<size_t> order(stored.strides.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](size_t axis) {
-    const Index stride = std::abs(stored.strides[axis]);
-    return stored.box.extents[axis] == 1 || stride == 0 ? size_limit : stride;
-  });
-  std::pair parts(stored, other);
-  for (size_t i = 0; i < order.size(); ++i) {
-    parts.first.box.extents[i] = parts.second.box.extents[i] = stored.box.extents[order[i]];
-    parts.first.strides[i] = stored.strides[order[i]];
-    parts.second.strides[i] = other.strides[order[i]];
-  }
-  return parts;
 }
 
 }  // namespace
@@ -124,7 +101,8 @@ void Redistributor::run_kernel(einfold_operation operation, const TensorView& fr
 // Otherwise the file would be accessed one element at a time.
 void Redistributor::access_file(const TensorView& part, const TensorView& packed, int number,
                                 bool writes) {
-  const auto [stored, seen] = in_order_of(part, packed);
+  const TensorView stored = part.transposed(part.storage_order());
+  const TensorView seen = packed.transposed(part.storage_order());
   const TensorView dense = seen.is_dense() ? seen : buffer(1 - number, seen.box, seen.dtype, false);
   if (writes) {
     if (!seen.is_dense()) run_kernel(EINFOLD_CONVERT, seen, dense);

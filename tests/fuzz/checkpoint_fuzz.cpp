@@ -10,15 +10,15 @@ namespace {
 
 // The seeds are of this job: "ia,aj,jb,bk->ik", as in the fixtures.
 const Job& chain() {
+  const auto home = [](int storage, Index columns) {
+    return Home({}, DType::float64, storage, 0, {columns, 1});
+  };
   static const Job job{.expression = {{{{0, 1}, {}}, {{1, 2}, {}}, {{2, 3}, {}}, {{3, 4}, {}}},
                                       {{0, 4}, {}},
                                       {56, 40000, 56, 40000, 56},
                                       {}},
-                       .operands = {{.storage = 0, .strides = {40000, 1}},
-                                    {.storage = 1, .strides = {56, 1}},
-                                    {.storage = 2, .strides = {40000, 1}},
-                                    {.storage = 3, .strides = {56, 1}}},
-                       .output = {.storage = 4, .strides = {56, 1}}};
+                       .operands = {home(0, 40000), home(1, 56), home(2, 40000), home(3, 56)},
+                       .output = home(4, 56)};
   return job;
 }
 

@@ -197,7 +197,7 @@ Value random_value(Random& random, const Shape& extents) {
   labels.resize(2 + (random() % 2));
   Shape padded;
   for (const Label label : labels) padded.push_back(extents[label] + pick(random, {0, 0, 0, 1}));
-  return value_at(labels, {.strides = c_order_strides(padded)});
+  return value_at(labels, {{}, DType::float64, 0, 0, c_order_strides(padded)});
 }
 
 // The address of each element, with its index along `label`.
@@ -255,7 +255,8 @@ TEST(InPlace, AGuestsElementsAreDistinctAndAllItsHosts) {
     if (!strides) continue;
     ++lodged;
     auto room = addresses(host, extents, no_label);
-    for (const auto& element : addresses(value_at(labels, {.strides = *strides}), extents, 0)) {
+    for (const auto& element :
+         addresses(value_at(labels, {{}, DType::float64, 0, 0, *strides}), extents, 0)) {
       ASSERT_EQ(room.erase(element.first), 1) << "trial " << trial;
     }
   }

@@ -19,16 +19,11 @@ std::uint64_t digest_of_part(const TensorView& part, const Shape& shape,
                              Redistributor& redistributor,
                              const std::function<bool()>& should_stop) {
   // Read in storage order, since any other order is too slow for a large file.
-  Labels order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{},
-                           [&](int axis) { return std::abs(part.strides[axis]); });
-  const TensorView sorted{project(part.box, order), part.storage, part.dtype,
-                          project({shape, part.strides}, order).extents};
-  const Shape places = project({shape, c_order_strides(shape)}, order).extents;
+  const std::vector<int> order = part.storage_order();
+  const Shape places = project(c_order_strides(shape), order);
   const Index size = size_of(part.dtype);
   std::uint64_t sum = 0;
-  redistributor.read(sorted, part.dtype, [&](const TensorView& chunk) {
+  redistributor.read(part.transposed(order), part.dtype, [&](const TensorView& chunk) {
     check_stop(should_stop);
     Axes axes{{1, 0, 0, 0}};
     for (int axis = count_of(places) - 1; axis >= 0; --axis) {
@@ -66,7 +61,7 @@ void RankCheckpoint::begin(const SpreadJob& job, const Spread& spread,
   std::uint64_t digest = 0;
   for (int i = 0; i < count_of(operands); ++i) {
     const Distribution& distribution = job.operands[i];
-    const Shape shape = project(Box::whole(extents), distribution.labels).extents;
+    const Shape shape = project(extents, distribution.labels);
     const Box own = distribution.layout == Layout::blocks
                         ? operands[i].box
                         : default_block(shape, group_.rank(), group_.size());

@@ -148,7 +148,7 @@ class ChoicesReader {
       const Index offset = number_in(item.at("offset"));
       require_sound(bytes <= static_cast<double>(choices_.data_bytes - offset));
       value.home = {DeviceId{Place::file}, job_.work_type, job_.tier_storage(Tier::scratch), offset,
-                    c_order_strides(pick(extents_, value.labels))};
+                    c_order_strides(project(extents_, value.labels))};
     } else if (item.contains("storage")) {
       const Index storage = number_in(item.at("storage"), 0, job_.output_storage());
       value = storage == job_.output_storage()

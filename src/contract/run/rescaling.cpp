@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <ranges>
 
 #include "contract/run/executor.h"
 #include "contract/run/floating.h"
@@ -93,18 +94,13 @@ class Rescaling {
 
   // The current slice of an operand or the output, whose elements are numbered as in `value`.
   StoredTile tile_of(const Value& value, const Term& term, const Home& home, DType dtype) const {
-    const auto stride = [&](Label label) {
-      return home.strides[std::ranges::find(term.labels, label) - term.labels.begin()];
-    };
-    Index offset = 0;
-    for (const Label label : term.labels) offset += positions_[label] * stride(label);
     Axes axes;
-    for (const Label label : value.labels) {
-      axes.push_back({job_.expression.extents[label], stride(label), 0, 0});
+    for (const Label label : std::views::reverse(value.labels)) {
+      const auto axis = std::ranges::find(term.labels, label) - term.labels.begin();
+      axes.push_back({job_.expression.extents[label], home.strides[axis], 0, 0});
     }
-    std::ranges::reverse(axes);
-    return {storages_[home.storage], offset * size_of(home.dtype), home.dtype, dtype,
-            std::move(axes)};
+    return {storages_[home.storage], home.bytes_to(project(positions_, term.labels)), home.dtype,
+            dtype, std::move(axes)};
   }
 
   StoredTile output_tile(Index unit) {

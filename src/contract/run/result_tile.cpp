@@ -23,11 +23,9 @@ StoredTile find_tile(const Stage& stage, int device, Index iteration,
   std::vector<Index> extents;
   walker.extents(extents);
   const Access& home = walker.op().c;
-  Axes axes;
-  for (int i = count_of(home.dimensions) - 1; i >= 0; --i) {
-    axes.push_back({extents[home.dimensions[i]], home.strides[i], 0, 0});
-  }
-  return {storages[home.storage], walker.byte_offset(home), home.dtype, home.dtype, simplify(axes)};
+
+  return {storages[home.storage], walker.byte_offset(home), home.dtype, home.dtype,
+          simplify(home.axes_of(project(extents, home.dimensions)))};
 }
 
 }  // namespace

@@ -155,7 +155,7 @@ class Assembler {
   Home partials_home(const Labels& labels) const {
     return {location_of(allowance_.partials, machine_), job_.work_type,
             job_.tier_storage(allowance_.partials), partials_offset_,
-            c_order_strides(pick(extents_, labels))};
+            c_order_strides(project(extents_, labels))};
   }
 
   // Adds a stage that sums the partial results of devices that split a summed loop.

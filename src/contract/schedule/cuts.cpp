@@ -96,7 +96,7 @@ class Cutter {
       if (bytes * company > static_cast<double>(allowance_.of(place))) continue;
       Home home{location_of(place, request_.machine), job.work_type};
       if (request_.keeps_layouts)
-        home.strides = c_order_strides(pick(job.expression.extents, value.labels));
+        home.strides = c_order_strides(project(job.expression.extents, value.labels));
       return home;
     }
     return std::nullopt;

@@ -112,7 +112,7 @@ class HomeChooser {
 
       assign(intermediate, labels,
              {location_of(place, request_.machine), job_.work_type, job_.tier_storage(place),
-              *offset, c_order_strides(pick(job_.expression.extents, labels))});
+              *offset, c_order_strides(project(job_.expression.extents, labels))});
       return true;
     }
     return false;

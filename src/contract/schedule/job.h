@@ -8,7 +8,7 @@
 #include "base/shortage.h"
 #include "contract/schedule/slice_range.h"
 #include "device/device.h"
-#include "expr/expression.h"
+#include "runtime/strided.h"
 
 namespace einfold {
 
@@ -19,13 +19,20 @@ enum class Update : std::uint8_t {
   added,   // out = alpha * result + beta * out
 };
 
-// Where a tensor is stored between stages.
-struct Home {
+// A plan names storages by number, so that it serves any data.
+struct InNumberedStorage {
   DeviceId where{};  // Place::file for a file
-  DType dtype = DType::float64;
   int storage = -1;
-  Index offset = 0;               // in bytes
-  std::vector<Index> strides{};   // for each of the tensor's labels; empty while undecided
+  Index offset = 0;  // in bytes
+};
+
+// Where a tensor is stored between stages. It has a stride for each of the tensor's labels, or none
+// while that is undecided.
+struct Home : Strided<InNumberedStorage> {
+  Home() = default;
+  Home(DeviceId place, DType type, int number = -1, Index start = 0, Shape steps = {})
+      : Strided{{place, number, start}, type, std::move(steps)} {}
+
   bool conjugated = false;        // of an operand
   Update update = Update::plain;  // of the output
 

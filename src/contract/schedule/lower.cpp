@@ -96,21 +96,19 @@ class Lowering {
 
   Access access(int index, const Labels& op_labels, bool at_home) const {
     const Value& value = piece_[index];
-    Access access{.dtype = body_[index].dtype};
+    Access access;
 
     for (const Label label : value.labels) {
       access.dimensions.push_back(
           static_cast<int>(std::ranges::find(op_labels, label) - op_labels.begin()));
     }
     if (value.home && (at_home || body_[index].route == Route::direct)) {
-      access.storage = value.home->storage;
-      access.offset = value.home->offset;
-      access.dtype = value.home->dtype;
-      access.strides = value.home->strides;
+      static_cast<Strided<InNumberedStorage>&>(access) = *value.home;
     } else {
       access.buffer = buffer_of_[index];
+      access.dtype = body_[index].dtype;
       if (body_[index].whole)
-        access.strides = c_order_strides(pick(problem_.extents, value.labels));
+        access.strides = c_order_strides(project(problem_.extents, value.labels));
     }
     return access;
   }
@@ -141,8 +139,7 @@ class Lowering {
   // Each iteration adds the result's tile to the wide total. The last rounds the total to the tile.
   void add_to_total() {
     const Access tile = access(result(), piece_[result()].labels, false);
-    const Access total{
-        .buffer = total_, .dtype = body_.total_type(), .dimensions = tile.dimensions};
+    const Access total{{{}, body_.total_type()}, total_, 0, tile.dimensions};
     Op& add = stage_.ops.emplace_back(op_on(result(), EINFOLD_CONVERT, tile, total));
     add.at_unit_end = false;
     add.accumulates = true;

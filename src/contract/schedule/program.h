@@ -28,17 +28,12 @@ struct Dimension {
   int loop = -1;
 };
 
-// A tile that an operation reads or writes, in a buffer or else in a storage.
-struct Access {
+// A tile that an operation reads or writes, in a buffer or else in a storage. With strides, the
+// tile is a moving window on a whole tensor. Without, the tile is dense.
+struct Access : Strided<InNumberedStorage> {
   int buffer = no_buffer;
-  int storage = -1;
-  Index offset = 0;       // in bytes, within the storage
-  Index part_stride = 0;  // in bytes, from one device's partial result to the next
-  DType dtype = DType::float64;
+  Index part_stride = 0;          // in bytes, from one device's partial result to the next
   std::vector<int> dimensions{};  // outermost first
-
-  // With strides, the tile is a moving window on a whole tensor. Without, the tile is dense.
-  std::vector<Index> strides{};
 
   bool used() const { return buffer != no_buffer || storage >= 0; }
 };

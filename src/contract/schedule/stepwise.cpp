@@ -96,7 +96,7 @@ Program compile_step(const Job& job, const Stepwise& stepwise, const Stepwise::E
                 job.work_type,
                 count_of(small.operands),
                 0,
-                c_order_strides(pick(job.expression.extents, held.value.labels))};
+                c_order_strides(project(job.expression.extents, held.value.labels))};
   };
   for (const int child : {step.left, step.right}) {
     if (child == no_value) continue;

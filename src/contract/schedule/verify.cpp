@@ -28,14 +28,10 @@ bool follows(const Clock& now, const Clock& earlier) {
 }
 
 // The bytes that each storage has, relative to its origin.
-std::vector<Reach> storage_bounds(const Program& program, const Job& job) {
-  std::vector<Reach> bounds;
+std::vector<Span> storage_bounds(const Program& program, const Job& job) {
+  std::vector<Span> bounds;
   const auto add = [&](const Term& term, const Home& home) {
-    Reach reach;
-    for (int i = 0; i < count_of(term.labels); ++i) {
-      reach.extend(job.expression.extents[term.labels[i]], home.strides[i]);
-    }
-    bounds.push_back({reach.low * size_of(home.dtype), (reach.high + 1) * size_of(home.dtype)});
+    bounds.push_back(home.span_of(project(job.expression.extents, term.labels)));
   };
   for (int i = 0; i < count_of(job.operands); ++i) add(job.expression.inputs[i], job.operands[i]);
   add(job.expression.output, job.output);
@@ -45,7 +41,7 @@ std::vector<Reach> storage_bounds(const Program& program, const Job& job) {
 
 class ShareVerifier {
  public:
-  ShareVerifier(const Stage& stage, int device, const std::vector<Reach>& bounds)
+  ShareVerifier(const Stage& stage, int device, const std::vector<Span>& bounds)
       : stage_(stage), bounds_(bounds), walker_(stage, device) {}
 
   Fault run(Index max_iterations) {
@@ -92,8 +88,8 @@ class ShareVerifier {
     const Index begin = walker_.byte_offset(access) + (reach.low * size_of(access.dtype));
     const Index end = walker_.byte_offset(access) + ((reach.high + 1) * size_of(access.dtype));
     if (access.buffer == no_buffer) {
-      const Reach& bound = bounds_.at(access.storage);
-      if (begin >= bound.low && end <= bound.high) return std::nullopt;
+      const Span& bound = bounds_.at(access.storage);
+      if (begin >= bound.begin && end <= bound.end) return std::nullopt;
       return concat("leaves storage ", access.storage);
     }
     const Buffer& buffer = stage_.buffers[access.buffer];
@@ -121,7 +117,7 @@ class ShareVerifier {
   }
 
   const Stage& stage_;
-  const std::vector<Reach>& bounds_;
+  const std::vector<Span>& bounds_;
   Walker walker_;
   size_t queue_ = 0;
   std::array<Clock, queue_count> clocks_{};
@@ -135,7 +131,7 @@ Fault verify(const Program& program, const Job& job, const Machine& machine, Ind
   if (program.device_bytes() > machine.device_budget) return "the device budget is exceeded";
   if (program.host_bytes() > machine.host_budget) return "the host budget is exceeded";
   if (program.rest(Tier::scratch) > machine.scratch_budget) return "the scratch space is exceeded";
-  const std::vector<Reach> bounds = storage_bounds(program, job);
+  const std::vector<Span> bounds = storage_bounds(program, job);
   for (int index = 0; index < count_of(program.stages); ++index) {
     const Stage& stage = program.stages[index];
     if (stage.arena_bytes > program.arena_bytes)

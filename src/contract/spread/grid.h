@@ -42,9 +42,4 @@ struct Grid {
   std::optional<Grid> with_rounds(Label label, Index extent, Index factor) const;
 };
 
-// The box reduced to the dimensions of `labels`, in that order.
-inline Box project(const Box& box, const Labels& labels) {
-  return {pick(box.origin, labels), pick(box.extents, labels)};
-}
-
 }  // namespace einfold

@@ -141,7 +141,7 @@ PhaseModel::Locality PhaseModel::locality(const Grid& grid) const {
     found.target = *output_;
   } else {
     const bool follows = grid.is_aligned() && !is_summed(grid, true);
-    const Shape shape = project(Box::whole(extents_), labels_).extents;
+    const Shape shape = project(extents_, labels_);
     for (int rank = 0; rank < job_.ranks; ++rank) {
       Box block =
           follows ? Box::whole(Shape(shape.size())) : default_block(shape, rank, job_.ranks);

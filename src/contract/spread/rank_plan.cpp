@@ -34,10 +34,6 @@ Home with_unit_stride(Home home) {
   return home;
 }
 
-Home dense_home(Place place, DType dtype, const Shape& extents) {
-  return {.where = {place}, .dtype = dtype, .strides = c_order_strides(extents)};
-}
-
 Index message_bytes_for(const SpreadJob& job, const Spread& spread, const RankSetup& setup) {
   Index bytes = std::min(most_message_bytes, setup.machine.host_budget / message_parts);
   bytes = std::min(bytes, static_cast<Index>(buffer_allowance(job).usual / 4));
@@ -72,9 +68,8 @@ RankPlan::RankPlan(const SpreadJob& job, const Spread& spread, RankSetup setup)
 }
 
 Index RankPlan::slot_bytes(int phase, const Distribution& distribution) const {
-  const Box cell = Box::whole(spread_.phases[phase].grid.largest_cell(extents_));
-  return checked_volume(project(cell, distribution.labels).extents, size_of(distribution.dtype),
-                        "a cell");
+  const Shape cell = spread_.phases[phase].grid.largest_cell(extents_);
+  return checked_volume(project(cell, distribution.labels), size_of(distribution.dtype), "a cell");
 }
 
 void RankPlan::place_results() {
@@ -92,8 +87,8 @@ void RankPlan::place_results() {
                            : 0);
     const bool fits = static_cast<Index>(live.peak_host_bytes - messages) + bytes.back() <=
                       machine.host_budget / intermediate_parts;
-    homes_.push_back(
-        dense_home(is_own && fits ? Place::host : Place::file, distribution.dtype, shape));
+    homes_.emplace_back(DeviceId{is_own && fits ? Place::host : Place::file}, distribution.dtype,
+                        -1, 0, c_order_strides(shape));
     charge(homes_.back(), bytes.back());
   };
   for (int number = 0; number < count_of(spread_.phases); ++number) {

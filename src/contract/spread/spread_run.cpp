@@ -101,8 +101,7 @@ class SpreadRun {
 
   TensorView part_at(const Distribution& distribution, const Home& home,
                      const Storage& storage) const {
-    return {distribution.box_of(group_.rank(), extents_), storage.advanced(home.offset), home.dtype,
-            home.strides};
+    return {distribution.box_of(group_.rank(), extents_), storage, home};
   }
 
   TensorView allocated(const Distribution& distribution, const Home& home,
