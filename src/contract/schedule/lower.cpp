@@ -103,7 +103,8 @@ class Lowering {
           static_cast<int>(std::ranges::find(op_labels, label) - op_labels.begin()));
     }
     if (value.home && (at_home || body_[index].route == Route::direct)) {
-      static_cast<Strided<InNumberedStorage>&>(access) = *value.home;
+      const Strided<InNumberedStorage>& view = *value.home;
+      access = {view, no_buffer, 0, std::move(access.dimensions)};
     } else {
       access.buffer = buffer_of_[index];
       access.dtype = body_[index].dtype;
