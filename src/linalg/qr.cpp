@@ -129,7 +129,7 @@ void qr(Session& session, const Input& a, const Matrix& q, const Matrix& r) {
         qr_in_core(worker, a.of(chunk), chunk(q), chunk(r));
       },
       [&](const Chunk& one) {
-        if (suits_tsqr_over_ranks(a.matrix, q)) return tsqr_over_ranks(a, r.dtype, q, at_root);
+        if (suits_tsqr_over_ranks(a.matrix, q)) return tsqr_over_ranks(a, r.dtype, q, r, at_root);
         if (a.matrix.is_sharded() || !tall_skinny_qr(session, a.of(one), one(q), one(r))) {
           streamed_qr(session, a.of(one), one(q), one(r));
         }

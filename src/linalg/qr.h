@@ -27,8 +27,9 @@ void streamed_qr(Session& session, const Input& a, const Matrix& q, const Matrix
 bool suits_tsqr_over_ranks(const Matrix& a, const Matrix& q);
 
 // Reduces `a` to a stack of two or three triangles, which `at_root` is to factor as z times any
-// matrix B. Then a = q B.
-void tsqr_over_ranks(const Input& a, DType dtype, const Matrix& q,
+// matrix B. Then a = q B. The stack stays scaled, since it might overflow, and so the factor is
+// undone at the end in `sized`, the part of B that has its size.
+void tsqr_over_ranks(Input a, DType dtype, const Matrix& q, const Matrix& sized,
                      const std::function<void(const Input& stack, const Matrix& z)>& at_root);
 
 // Collective. Gathers the sharded `a` on rank 0, which runs the driver alone, and sends the

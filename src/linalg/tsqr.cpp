@@ -1,6 +1,7 @@
 // QR of a tall matrix. For each block of rows, A_i = Q_i R_i. Then [R_1; R_2; ...] is
 // [Z_1; Z_2; ...] R, and block i of Q is Q_i Z_i.
 #include <algorithm>
+#include <utility>
 
 #include "linalg/drivers.h"
 #include "linalg/qr.h"
@@ -83,7 +84,7 @@ bool suits_tsqr_over_ranks(const Matrix& a, const Matrix& q) {
 }
 
 // Half as many ranks factor the stack, so the triangles merge up a tree.
-void tsqr_over_ranks(const Input& a, DType dtype, const Matrix& q,
+void tsqr_over_ranks(Input a, DType dtype, const Matrix& q, const Matrix& sized,
                      const std::function<void(const Input& stack, const Matrix& z)>& at_root) {
   Team& team = *a.matrix.shards->team;
   Session& session = team.session();
@@ -93,6 +94,7 @@ void tsqr_over_ranks(const Input& a, DType dtype, const Matrix& q,
   if (ways < 2) return at_root(a, q);
   session.note("TSQR over ranks");
   const Scope scope(session);
+  const bool restores = !std::exchange(a.stays_scaled, true);
   const Matrix own_q = own(team.deal_rows(dtype, m, q.columns(), ways));
   const Matrix stack = team.deal_rows(dtype, ways * n, n, ways);
   {
@@ -102,7 +104,8 @@ void tsqr_over_ranks(const Input& a, DType dtype, const Matrix& q,
     if (team.rank() < ways) qr(session, a.with(own(rows)), own_q, own(stack));
   }
   const Matrix mixing = team.deal_rows(dtype, ways * n, q.columns(), ways);
-  tsqr_over_ranks(a.with_result(stack), dtype, mixing, at_root);
+  tsqr_over_ranks(a.with_result(stack), dtype, mixing, sized, at_root);
+  if (restores) scale_home(session, sized, 1 / a.factor());
   const Matrix product = team.deal_rows(dtype, m, q.columns(), ways);
   multiply(session, 1, own_q, own(mixing), 0, own(product));
   team.move(product, q);

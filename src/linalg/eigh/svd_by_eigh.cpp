@@ -56,11 +56,12 @@ void split_vectors(const Residence& residence, const Matrix& pairs, const Matrix
 }
 
 // Returns the singular values, which are still multiplied by the scale factor of `a`.
-std::vector<double> decompose(const Residence& residence, const Input& a, DType dtype,
+std::vector<double> decompose(const Residence& residence, Input a, DType dtype,
                               const Matrix& u, const Matrix& vh) {
   const Scope scope(residence.session());
   const Index n = a.matrix.columns();
   if (a.matrix.rows() > n) {
+    a.stays_scaled = true;  // R might overflow
     // A = Q R and R = U_R S V^H give U = Q U_R. A square U ends with Q's other columns.
     const Matrix q = residence.allocate(dtype, a.matrix.rows(), u.columns());
     const Matrix r = residence.allocate(dtype, std::max(u.columns(), n), n);
@@ -93,7 +94,7 @@ void svd_by_tsqr(Session& session, const Input& a, const SvdResults& results) {
     session.host().copy(results.status, found[3]);
     svd(session, local, {results.dtype, found[0], found[1], found[2], found[3]});
   };
-  tsqr_over_ranks(a, results.dtype, results.u, [&](const Input& stack, const Matrix& z) {
+  tsqr_over_ranks(a, results.dtype, results.u, results.s, [&](const Input& stack, const Matrix& z) {
     const auto& [dtype, u, s, vh, status] = results;
     if (suits_one_rank) return on_first_rank(stack, std::array{z, s, vh, status}, alone);
     streamed_svd(session, stack, {dtype, z, s, vh, status});
