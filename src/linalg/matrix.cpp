@@ -79,11 +79,7 @@ DenseOperand Matrix::operand() const {
 
 Footprint Matrix::footprint(bool is_written) const {
   const Index size = size_of(dtype);
-  Reach reach;
-  for (size_t axis = 0; axis < strides.size(); ++axis)
-    reach.extend(box.extents[axis], strides[axis]);
-  Footprint touched = Footprint::of(
-      storage, {reach.low * size, (empty() ? reach.low : reach.high + 1) * size}, is_written);
+  Footprint touched = Footprint::of(storage, empty() ? Span{} : span_of(box.extents), is_written);
   const Matrix upright = is_row_major() ? t() : *this;
   const bool has_gaps = upright.columns() > 1 && upright.column_stride() > upright.rows();
   if (members() == 1 && upright.is_column_major() && has_gaps) {

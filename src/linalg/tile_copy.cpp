@@ -46,11 +46,8 @@ TileCopy::TileCopy(Direction direction, const Matrix& home, const Matrix& tile)
 }
 
 bool TileCopy::needs_transit() const {
-  const Matrix dense = dense_like(tile_, nullptr);
-  for (size_t i = 0; i < dense.strides.size(); ++i) {
-    if (dense.box.extents[i] > 1 && tile_.strides[i] != dense.strides[i]) return true;
-  }
-  return home_.conjugated != tile_.conjugated;
+  return home_.conjugated != tile_.conjugated ||
+         !strides_agree(tile_.box.extents, tile_.strides, dense_like(tile_, nullptr).strides);
 }
 
 void TileCopy::perform(QueueSet& queues, const Queue& queue, std::span<std::byte> transit,

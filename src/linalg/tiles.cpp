@@ -33,7 +33,8 @@ void for_each_tile(Worker& worker, Matrix home, DType dtype, Part part, Use use,
   home = home.at(0, 0);
   if (worker.holds(home) && home.dtype == dtype) return visit(home, part);
   if (home.is_row_major()) std::tie(home, part) = std::tuple(home.t(), transposed(part));
-  const Scope scope(worker);
+  Session& session = worker.session();
+  const Scope scope(session);
   const Index room = std::clamp<Index>(std::min(worker.available(), pass_bytes) / size_of(dtype), 1,
                                        home.elements());
   const Matrix buffer = worker.allocate(dtype, room);
@@ -52,16 +53,15 @@ void for_each_tile(Worker& worker, Matrix home, DType dtype, Part part, Use use,
   const Index width = whole_members > 0 || is_full ? room / height : side;
   const Index count = std::max<Index>(whole_members, 1);
   for (Index member = 0; member < home.members(); member += count) {
-    worker.session().repeat(ceil_div(home.columns(), width), [&](Index step) {
+    session.repeat(ceil_div(home.columns(), width), [&](Index step) {
       const Index j = step * width;
       const Index top = is_low(part) ? j : 0;
       const Index bottom = is_full || is_low(part) ? rows : std::min(j + 1, rows);
-      worker.session().repeat(ceil_div(std::max<Index>(bottom - top, 0), height),
-                              [&](Index number) {
-                                const Index i = top + (number * height);
-                                pass(home.member_range(member, count).block(i, j, height, width),
-                                     i == j ? part : Part::full);
-                              });
+      session.repeat(ceil_div(std::max<Index>(bottom - top, 0), height), [&](Index number) {
+        const Index i = top + (number * height);
+        pass(home.member_range(member, count).block(i, j, height, width),
+             i == j ? part : Part::full);
+      });
     });
   }
 }

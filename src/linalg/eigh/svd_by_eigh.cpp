@@ -56,8 +56,8 @@ void split_vectors(const Residence& residence, const Matrix& pairs, const Matrix
 }
 
 // Returns the singular values, which are still multiplied by the scale factor of `a`.
-std::vector<double> decompose(const Residence& residence, Input a, DType dtype,
-                              const Matrix& u, const Matrix& vh) {
+std::vector<double> decompose(const Residence& residence, Input a, DType dtype, const Matrix& u,
+                              const Matrix& vh) {
   const Scope scope(residence.session());
   const Index n = a.matrix.columns();
   if (a.matrix.rows() > n) {
