@@ -98,7 +98,7 @@ class BlockedCholesky : public Elimination {
   }
 
   Index most_columns() const {
-    const int workers = session_.worker_count();
+    const Index workers = session_.worker_count();
     return team_.is_alone() && workers > 1 ? ceil_div(n_, 2 * workers) : n_;
   }
 

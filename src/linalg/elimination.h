@@ -37,6 +37,16 @@ class Elimination {
   // A worker's copy of a block of a_, or the block itself if that is a rank's working copy.
   Matrix load(Worker& worker, const Matrix& block) const;
 
+  Session& session_;
+  Team& team_;
+  Input a_;
+  DType dtype_;
+  Dense routine_;
+  Index panel_ = 0;         // the width of the panels that stream
+  Index block_ = 0;         // the width that is dealt and factored; a multiple of panel_
+  bool row_major_ = false;  // the order in which blocks are loaded
+
+ private:
   // The first row of the block at this column.
   virtual Index top_of(Index /*column*/) const { return 0; }
 
@@ -49,15 +59,6 @@ class Elimination {
 
   // Factors and stores a block, to which all earlier panels have been applied.
   virtual void factor(const Slab& block) = 0;
-
-  Session& session_;
-  Team& team_;
-  Input a_;
-  DType dtype_;
-  Dense routine_;
-  Index panel_ = 0;         // the width of the panels that stream
-  Index block_ = 0;         // the width that is dealt and factored; a multiple of panel_
-  bool row_major_ = false;  // the order in which blocks are loaded
 };
 
 // The statuses that potrf or getrf gave for the blocks of one matrix.

@@ -31,7 +31,7 @@ class BlockedQr : public Elimination {
       team_.move(reflectors_.row_range(0, count_), r.row_range(0, count_));
       team_.move(r_, r.row_range(0, count_));
     }
-    fill_home(session, r, 0, Part::below);
+    fill_home(session, r.column_range(0, count_), 0, Part::below);
   }
 
   void form(const Matrix& q) {
