@@ -158,6 +158,13 @@ def check_edges(call, rng):
         for shape in ((12, 9), (90, 5)):
             matrices.check_svd(normal(rng, shape, dtype) * size, **on)
             matrices.check_qr(normal(rng, shape, dtype) * size, **on)
+    for rows in (12, 90):  # R and the largest singular value overflow, but nothing else does
+        a = rng.uniform(1, 2, (rows, 5))
+        np.testing.assert_allclose(
+            call("svdvals", a * 2.0**1022, **on)[1:] / 2.0**1022, np.linalg.svdvals(a)[1:]
+        )
+        q = call("qr", a * 2.0**1022, **on)[0]
+        np.testing.assert_allclose(q @ (q.T @ a), a)
     integers = rng.integers(-9, 9, (20, 20))
     np.testing.assert_allclose(call("inv", integers, **on), np.linalg.inv(integers), atol=1e-10)
 
