@@ -1,5 +1,6 @@
 """Large matrix products in narrow and mixed types on the GPU, beside cuBLAS."""
 
+import statistics
 from typing import Any
 
 import torch
@@ -8,7 +9,8 @@ from measure import gpu_seconds, require_close, table
 import einfold
 
 CASES = [("float32", 8192), ("float32", 16384), ("complex64", 8192), ("complex64", 12000)]
-CASES += [("float16", 8192), ("bfloat16", 8192), ("bfloat16", 8191)]
+CASES += [(name, n) for name in ("float16", "bfloat16") for n in (1024, 2048, 4096, 8192, 16384)]
+CASES += [("bfloat16", 8191)]
 MIXED_CASES = [("ij,jk->ik", 8192), ("ij,kj->ki", 8192), ("ij,j->i", 16384)]
 CHECKED_ROWS = 512
 
@@ -17,8 +19,12 @@ def run_case(dtype_name: str, n: int) -> list[Any]:
     dtype = getattr(torch, dtype_name)
     a, b, ours, theirs = (torch.randn(n, n, dtype=dtype, device="cuda") for _ in range(4))
     plan = einfold.plan("ij,jk->ik", a, b)
-    their_seconds = gpu_seconds(lambda: torch.mm(a, b, out=theirs))
-    our_seconds = gpu_seconds(lambda: plan(a, b, out=ours))
+    # The GPU lowers its clock as it draws more power, so the two take turns, and each goes first.
+    works = (lambda: torch.mm(a, b, out=theirs)), (lambda: plan(a, b, out=ours))
+    times: tuple[list[float], ...] = [], []
+    for turn in (0, 1, 1, 0, 1, 0, 0, 1):
+        times[turn].append(gpu_seconds(works[turn]))
+    their_seconds, our_seconds = map(statistics.median, times)
     wide = torch.complex128 if dtype.is_complex else torch.float64
     rows = torch.randperm(n, device="cuda")[:CHECKED_ROWS]
     exact = a[rows].to(wide) @ b.to(wide)

@@ -13,6 +13,15 @@ struct Offsets {
   }
 };
 
+// Divides a position of 31 bits by an extent of 2 or more, and returns the remainder.
+__device__ __forceinline__ unsigned take_digit(unsigned& position, unsigned extent,
+                                               unsigned magic) {
+  const unsigned quotient = __umulhi(position, magic) >> (31 - __clz(extent - 1));
+  const unsigned index = position - quotient * extent;
+  position = quotient;
+  return index;
+}
+
 // The compiler drops the work for the offsets that a caller ignores.
 __device__ __forceinline__ Offsets locate(const Digits& digits, Space space, unsigned position) {
   Offsets offsets;
@@ -21,10 +30,8 @@ __device__ __forceinline__ Offsets locate(const Digits& digits, Space space, uns
 #pragma unroll 1
   for (int i = space.first; i < last; ++i) {
     const Digit& digit = digits.at[i];
-    const unsigned quotient = __umulhi(position, digit.magic) >> (31 - __clz(digit.extent - 1));
-    const unsigned index = position - quotient * digit.extent;
+    const unsigned index = take_digit(position, digit.extent, digit.magic);
     offsets = offsets + Offsets{index * digit.a, index * digit.b, index * digit.c};
-    position = quotient;
   }
   const Digit& digit = digits.at[last];
   return offsets + Offsets{position * digit.a, position * digit.b, position * digit.c};

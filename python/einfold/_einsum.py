@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -212,6 +212,7 @@ class Plan:
         key = signature(operands, {}) if out is None and "strip_exponent" not in values else None
         is_repeated = key and Repeat.suits(call, operands)
         self._repeats = {key: Repeat(self._plan, call)} if is_repeated else {}
+        self._repeats_into: dict[Hashable, Repeat] = {}  # by the signature with `out`
 
     @property
     def report(self) -> dict[str, Any]:
@@ -255,6 +256,10 @@ class Plan:
         if out is None and self._repeats and (repeat := self._repeats.get(signature(operands, {}))):
             made, latest.report = repeat(operands)
             return made
+        key = signature((*operands, out), {}) if out is not None and self._repeats else None
+        if (repeat := self._repeats_into.get(key)) and ADAPTER_OF_TYPE[type(out)].is_writable(out):
+            latest.report = repeat.fill((*operands, out))
+            return out
         if (comm := comm_of(self._values, (*operands, out))) is not None:
             return collectively(comm, lambda: self(*operands, out=out))
         try:
@@ -265,6 +270,9 @@ class Plan:
             out = _overwritten(call, self._subscripts, self._values, self._options)
         if out is not None:
             result = _run_into(lambda _: self._plan, call, out, self._subscripts, self._values)
+            repeat = self._repeats.get(signature(operands, {})) if key else None
+            if repeat and repeat.can_fill(out):
+                self._repeats_into = {key: repeat}
         else:
             kind = self._result
             if call.operands.types() != self._types or is_collective():

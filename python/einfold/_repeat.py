@@ -7,7 +7,7 @@ from einfold import _core
 from einfold._adapters import ADAPTER_OF_TYPE
 from einfold._call_arrays import CallArrays
 from einfold._collective import is_collective
-from einfold._options import as_text
+from einfold._options import as_text, dtype_name
 
 
 def signature(operands: Sequence[Any], values: Mapping[str, Any]) -> Hashable:
@@ -20,7 +20,7 @@ def signature(operands: Sequence[Any], values: Mapping[str, Any]) -> Hashable:
 
 
 class Repeat:
-    """Runs a plan on new operands of one signature, into a new result in C order."""
+    """Runs a plan on new operands of one signature, into a result in C order."""
 
     __slots__ = ("_adapter", "_dtype", "_gpu", "_plan", "_shape")
 
@@ -44,3 +44,20 @@ class Repeat:
         stream = 0 if self._gpu is None else adapter.stream(self._gpu)
         report = self._plan.run_at(adapter.addresses((*operands, result)), stream)
         return adapter.finish(result), report
+
+    def can_fill(self, out: Any) -> bool:
+        """Whether `out`, which has a layout, is like the results that this makes."""
+        adapter = self._adapter
+        return (
+            (out.shape, dtype_name(out.dtype)) == (self._shape, self._dtype)
+            and adapter.gpu(out) == self._gpu
+            and adapter.is_contiguous(out, "C")
+            and adapter.prepare_out(out) is out
+        )
+
+    def fill(self, arrays: Sequence[Any]) -> _core.Report:
+        """Runs into the last of the arrays."""
+        adapter = self._adapter
+        adapter.mark_written(arrays[-1])
+        stream = 0 if self._gpu is None else adapter.stream(self._gpu)
+        return self._plan.run_at(adapter.addresses(arrays), stream)

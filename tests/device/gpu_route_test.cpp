@@ -47,6 +47,17 @@ TEST(GpuRoute, BoxedProductsKeepToAnyWorkspaceAndLoseNothingWithTheWantedOne) {
   EXPECT_GE(boxed, 10);
 }
 
+TEST(GpuRoute, AProductOfManyShortLabelsIsBoxed) {
+  // a and c have the same 24 labels of extent 2 in opposite orders, but for one that b replaces.
+  constexpr int labels = 24;
+  Axes axes{{2, 1, 1, 0}, {2, 0, 2, Index{1} << (labels - 1)}};
+  for (int i = 1; i < labels; ++i)
+    axes.push_back({2, Index{1} << i, 0, Index{1} << (labels - 1 - i)});
+  const KernelSpec spec{EINFOLD_PRODUCT, DType::complex64, DType::complex64, simplify(axes)};
+  ASSERT_GT(spec.axes.size(), labels);
+  EXPECT_TRUE(is_boxed(choose_route(spec, Toolset::full_hopper)));
+}
+
 TEST(GpuRoute, SmallProductsAndLargeMatricesAreNotBoxed) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 40; ++trial) {

@@ -1,5 +1,7 @@
 """What only a real GPU shows: the split product's accuracy, huge tensors, and graphs."""
 
+import math
+import random
 import threading
 
 import pytest
@@ -81,6 +83,34 @@ def test_gpu_split_product_by_the_identity_changes_nothing(torch, force):
 
 def small_integers(torch, *shape):
     return torch.empty(shape, device="cuda").random_(-2, 3)
+
+
+@pytest.mark.parametrize("dtype_name", ["float32", "float64", "complex64", "complex128"])
+def test_gpu_boxed_products_are_exact_at_sizes_that_pack_and_share(torch, force, dtype_name):
+    force("boxed")
+    generator = random.Random(dtype_name)
+    dtype = getattr(torch, dtype_name)
+
+    def draw(shape):
+        """Half of these start off the alignment of a vector."""
+        skip = generator.randrange(2)
+        real, imaginary = small_integers(torch, 2, math.prod(shape) + skip)
+        values = torch.complex(real, imaginary) if dtype.is_complex else real
+        return values.to(dtype)[skip:].view(shape)
+
+    for _ in range(30):
+        terms = ["".join(generator.sample(term, 5)) for term in ("abefg", "cdefg", "abcdg")]
+        while True:
+            extents = {
+                label: generator.choice([1, 3, 4, 8, 17, 30, 64, 100]) for label in "abcdefg"
+            }
+            shapes = [[extents[label] for label in term] for term in terms]
+            if 1e9 < math.prod(extents.values()) < 2e10 and max(map(math.prod, shapes)) < 3e7:
+                break
+        subscripts = "{},{}->{}".format(*terms)
+        a, b, out = map(draw, shapes)
+        einfold.einsum(subscripts, a, b, out=out)
+        assert torch.equal(out, torch.einsum(subscripts, a, b)), (subscripts, extents)
 
 
 @pytest.mark.parametrize("kernel", ["dot", "skinny", "tiled", "boxed", "split", "blas"])

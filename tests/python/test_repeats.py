@@ -40,6 +40,20 @@ def test_a_plan_takes_the_short_way_only_for_its_own_layouts(operands, monkeypat
     assert_same(plan(*operands[::-1]), np.einsum(CHAIN, *operands[::-1]))
 
 
+def test_a_plan_takes_the_short_way_only_into_an_out_like_its_result(operands, monkeypatch):
+    plan = einfold.plan(CHAIN, *operands)
+    expected = np.einsum(CHAIN, *operands)
+    for _ in range(2):
+        for out in (np.empty((4, 4)), np.empty((4, 4)).T, np.empty((4, 4), complex)):
+            assert plan(*operands, out=out) is out
+            np.testing.assert_array_equal(out, expected)
+    with pytest.raises(ValueError, match="read-only"):
+        plan(*operands, out=np.frombuffer(bytes(128)).reshape(4, 4))
+    forbid_the_general_way(monkeypatch)
+    assert_same(plan(*operands, out=np.empty((4, 4))), expected)
+    assert_same(plan(*operands, out=operands[0]), expected)
+
+
 @pytest.mark.parametrize("subscripts", [CHAIN, "lpk,qkr->plrq", "iij,jk->k", "...j,...j->..."])
 def test_new_shapes_take_the_short_way(subscripts, rng, monkeypatch):
     forbid_the_general_way(monkeypatch)
@@ -129,7 +143,14 @@ def test_torch_tensors_repeat_unless_their_flags_change(device, rng, monkeypatch
         with torch.no_grad():
             check_torch(draw().requires_grad_(), draw(), draw())
     assert einfold.einsum(CHAIN, draw().requires_grad_(), draw(), draw()).requires_grad
+    a, b = draw(), draw()
+    plan = einfold.plan("ij,jk->ik", a, b)
+    for out in (draw().conj(), draw().conj(), draw(), draw()):
+        version = out._version
+        assert torch.equal(plan(a, b, out=out), a @ b)
+        assert out._version > version
     forbid_the_general_way(monkeypatch)
+    assert torch.equal(plan(b, a, out=draw()), b @ a)
     check_torch(draw(), draw(), draw())
     if device == "cuda":
         with torch.cuda.stream(torch.cuda.Stream()):

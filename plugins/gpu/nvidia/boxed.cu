@@ -1,11 +1,12 @@
 // A product by boxes that cover runs of memory in all three tensors. Every type is summed in
 // float64, on Hopper's tensor cores. An element is `Parts` numbers: one, or two if it is complex.
+#include <algorithm>
 #include <cstring>
 
 #include "gpu/early_launch.cuh"
-#include "gpu/instructions.cuh"
-#include "gpu/nvidia/box_moves.cuh"
+#include "gpu/nvidia/box_parts.cuh"
 #include "gpu/nvidia/boxed.h"
+#include "gpu/nvidia/warpgroup.cuh"
 
 namespace einfold::gpu {
 namespace {
@@ -13,318 +14,389 @@ namespace {
 constexpr int multiplying_threads = 32 * multiplying_warps;
 constexpr int box_threads = moving_threads + multiplying_threads;
 
+// Enough blocks pack on each multiprocessor for some to load while others write.
+constexpr int packing_blocks = 4;
+
+struct Operands {
+  const char* at[2];
+};
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-// A turn is one step of one box. The origins of this many turns are found ahead, half at a time.
-constexpr int turns_ahead = 64;
+// Device code may read these, but not call the host's functions or index its arrays.
+template <int Parts>
+constexpr int shape_count = part_shape_count(Parts == 2);
+template <int Shape>
+constexpr PartShape shape_of = part_shapes[Shape];
 
-struct Part {
-  int a, b, c;  // places
-  std::uint16_t first_row, first_column;
-};
-
-// The places in c of the rows and of the columns. Parts of 24 columns reach 16 past the last.
-using LinePlaces = int[2][max_box_lines + 16];
-
-template <int Rows, int Columns>
-__device__ __forceinline__ void find_parts(const BoxedParams& params, Part* parts,
-                                           LinePlaces& lines) {
-  constexpr int rows = Rows * fragment_rows;
-  constexpr int columns = Columns * fragment_columns;
-  const auto& [a, b, c] = params.sides;
-  const int thread = threadIdx.x - moving_threads;
-  for (int i = thread; i < params.row_parts * rows; i += multiplying_threads)
-    lines[0][i] = find_in_box(params, a, 1U << BoxAxis::row, i, 2).place;
-  for (int i = thread; i < params.column_parts * columns; i += multiplying_threads)
-    lines[1][i] = find_in_box(params, b, 1U << BoxAxis::column, i, 2).place;
-
-  // The last threads have had the least to do.
-  const int number = multiplying_threads - 1 - thread;
-  if (number >= params.parts) return;
-  const std::uint16_t row = number % params.row_parts * rows;
-  const std::uint16_t column = number / params.row_parts % params.column_parts * columns;
-  const int matrix = number / params.row_parts / params.column_parts;
-  const int slice = matrix % params.slices;
-  const int term = slice * params.depth;
-  const auto batch_start = [&](int tensor) {
-    return params.sides[tensor].start +
-           find_in_box(params, a, 1U << BoxAxis::batch, matrix / params.slices, tensor).place;
-  };
-  parts[number] = {batch_start(0) + row * a.line_place + term * a.term_place,
-                   batch_start(1) + column * b.line_place + term * b.term_place,
-                   batch_start(2) + slice * c.bytes, row, column};
+__device__ __forceinline__ void await_own_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-// With g = lane / 4 and t = lane % 4, a thread has A(g, t), A(g + 8, t) and B(t, g), and
-// sums[2 h + j] is C(g + 8 h, 2 t + j).
-__device__ __forceinline__ void multiply_fragments(double upper, double lower, double right,
-                                                   double (&sums)[4]) {
-  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
-      "{%0,%1,%2,%3};"
-      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
-      : "d"(upper), "d"(lower), "d"(right));
+// Threads may come to a barrier of this kind from different places, unlike to __syncthreads().
+template <int Barrier>
+__device__ __forceinline__ void meet(int threads) {
+  asm volatile("bar.sync %0, %1;" ::"n"(Barrier), "r"(threads) : "memory");
 }
 
-// One thread's sums of its warp's part.
-template <class Real, int Parts, int Rows, int Columns>
-class PartSums {
- public:
-  __device__ __forceinline__ void add_step(const BoxedParams& params, const char* stage,
-                                           const Part& part) {
-    const auto read = [&](const BoxSide& side, int start, int line, int term) {
-      const char* own = stage + start + g_ * side.line_place + t_ * side.term_place;
-      return *reinterpret_cast<const Element*>(own + line * side.line_place +
-                                               term * side.term_place);
-    };
-    const auto read_factors = [&](int term) {
-      Factors factors;
-      for (int i = 0; i < 2 * Rows; ++i) factors.a[i] = read(params.sides[0], part.a, 8 * i, term);
-      for (int j = 0; j < Columns; ++j) factors.b[j] = read(params.sides[1], part.b, 8 * j, term);
-      return factors;
-    };
-    // The next factors are on their way while the tensor cores multiply.
-    Factors even = read_factors(0);
-#pragma unroll 1
-    for (int term = fragment_terms;; term += 2 * fragment_terms) {
-      if (term == params.depth) return add_products(even);
-      const Factors odd = read_factors(term);
-      add_products(even);
-      if (term + fragment_terms < params.depth) even = read_factors(term + fragment_terms);
-      add_products(odd);
-      if (term + fragment_terms == params.depth) return;
-    }
-  }
+__device__ __forceinline__ void arrive_as_warp(const std::uint64_t& barrier) {
+  __syncwarp();
+  if (threadIdx.x % 32 == 0) barrier_arrive(address_of(&barrier));
+}
 
-  // Writes the sums to shared memory, and starts again from zero.
-  __device__ __forceinline__ void flush(char* shared, const Part& part, const LinePlaces& lines) {
-    int rows[2 * Rows];
-    int columns[2 * Columns];
-    for (int i = 0; i < 2 * Rows; ++i) rows[i] = part.c + lines[0][part.first_row + 8 * i + g_];
-    for (int j = 0; j < 2 * Columns; ++j)
-      columns[j] = lines[1][part.first_column + j / 2 * 8 + 2 * t_ + j % 2];
-#pragma unroll
-    for (int j = 0; j < 2 * Columns; ++j) {
-#pragma unroll
-      for (int i = 0; i < 2 * Rows; ++i) {
-        Element value;
-        for (int x = 0; x < Parts; ++x) {
-          double& sum = sums_[i / 2][j / 2][x][i % 2 * 2 + j % 2];
-          value.at[x] = sum;
-          sum = 0;
-        }
-        const int place = rows[i] + columns[j];
-        if (place >= 0) *reinterpret_cast<Element*>(shared + place) = value;
-      }
-    }
-  }
-
- private:
-  using Element = Vector<Real, Parts>;
-
-  struct Factors {
-    Element a[2 * Rows], b[Columns];
-  };
-
-  __device__ __forceinline__ void add_products(const Factors& factors) {
-    add_product<0, 0>(factors.a, factors.b);
-    if constexpr (Parts == 2) {
-      add_product<1, 0>(factors.a, factors.b);
-      add_product<0, 1>(factors.a, factors.b);
-      add_product<1, 1>(factors.a, factors.b);
-    }
-  }
-
-  // Of the real (0) or imaginary (1) parts of the two factors.
-  template <int X, int Y>
-  __device__ __forceinline__ void add_product(const Element* left, const Element* right) {
-#pragma unroll
-    for (int j = 0; j < Columns; ++j) {
-      const double factor = right[j].at[Y];
-#pragma unroll
-      for (int i = 0; i < Rows; ++i) {
-        multiply_fragments(left[2 * i].at[X], left[2 * i + 1].at[X], X + Y == 2 ? -factor : factor,
-                           sums_[i][j][X ^ Y]);
-      }
-    }
-  }
-
-  const int g_ = threadIdx.x % 32 / 4;
-  const int t_ = threadIdx.x % 4;
-  double sums_[Rows][Columns][Parts][4] = {};
+// The barriers of a stage or a buffer of results.
+struct Slot {
+  std::uint64_t filled, emptied;
 };
 
-// One block's turns. The two halves of the block meet before each, and once after the last.
+// A position in a ring of slots. The producer is one lap ahead, so it finds each empty at first.
+struct Ring {
+  int slot = 0;
+  unsigned lap = 0;
+
+  __device__ __forceinline__ void await_filled(const Slot* slots) const {
+    barrier_wait(address_of(&slots[slot].filled), lap);
+  }
+  __device__ __forceinline__ void await_emptied(const Slot* slots) const {
+    barrier_wait(address_of(&slots[slot].emptied), lap + 1);
+  }
+  __device__ __forceinline__ void advance(int slots) {
+    if (++slot < slots) return;
+    slot = 0;
+    ++lap;
+  }
+};
+
+// What a block shares, beside the dynamic memory that BoxedParams lays out.
+struct Block {
+  Slot stages[max_box_stages], buffers[2];
+  Part parts[max_box_parts];
+  LinePlaces lines;
+};
+
+// A block's work: a turn is one step of one box.
 struct Turns {
-  int first_step, steps, count;
+  int first_step, steps, boxes;
 
   __device__ explicit Turns(const BoxedParams& params)
       : first_step(blockIdx.y * params.shares.length),
         steps(min(params.shares.length, params.steps - first_step)),
-        count(((params.boxes - 1 - blockIdx.x) / gridDim.x + 1) * steps) {}
+        boxes((params.boxes - 1 - blockIdx.x) / gridDim.x + 1) {}
+
+  __device__ unsigned box(unsigned own) const { return blockIdx.x + own * gridDim.x; }
 };
 
-// Unlike __syncthreads(), threads may come to this from different places.
-__device__ __forceinline__ void meet() { asm volatile("bar.sync 0;" ::: "memory"); }
-
-// From the start of one of c's buffers to that of the next.
-__device__ __forceinline__ int next_buffer(const BoxedParams& params, int buffer) {
-  return buffer == 0 ? (params.result_buffers - 1) * params.slices * params.sides[2].bytes : 0;
+__device__ __forceinline__ int busy_warps(const BoxedParams& params) {
+  return min(params.parts, multiplying_warps);
 }
 
-template <class Real, int Parts, int Rows, int Columns>
-__device__ __forceinline__ void multiply_boxes(const BoxedParams& params, char* shared) {
-  __shared__ __align__(16) Part parts[max_box_parts];
-  __shared__ LinePlaces lines;
-  find_parts<Rows, Columns>(params, parts, lines);
+// The multiplying threads fill in the tables, while the others find their own places.
+__device__ __forceinline__ void prepare(const BoxedParams& params, Block& block, Spot* tables,
+                                        int thread) {
+  // Each kind of entry begins at the thread after the last kind's end.
+  int next = thread;
+  const auto deal = [&](int count, const auto& fill) {
+    for (; next < count; next += multiplying_threads) fill(next);
+    next -= count;
+  };
+#pragma unroll 1
+  for (int tensor = 0; tensor < 3; ++tensor) {
+    const BoxSide& side = params.sides[tensor];
+    deal(side.packed ? 0 : side.entries,
+         [&](int run) { find_run(params, tensor, run, tables + side.first_entry); });
+  }
   // The terms that pad a box to whole fragments stay zero.
-  for (int place = params.sides[0].start + (threadIdx.x - moving_threads) * vector_bytes;
-       place < params.sides[2].start; place += multiplying_threads * vector_bytes) {
-    *reinterpret_cast<uint4*>(shared + place) = {};
-  }
-  meet();
+  deal(params.pads_terms ? params.stages * params.stage_bytes / vector_bytes : 0,
+       [&](int i) { tables[params.sides[0].start / vector_bytes + i] = {}; });
+  fence_bulk_copies();
+  meet<0>(box_threads);
 
-  const Turns turns(params);
-  PartSums<Real, Parts, Rows, Columns> sums;
-  for (int turn = 0, step = 0, stage = 0, buffer = 0; turn < turns.count; ++turn) {
-    const bool complete = ++step == turns.steps;
-    int number = (threadIdx.x - moving_threads) / 32;
-    Part part = parts[number];
-    meet();
+  // The first loads are now under way.
+  next = thread;
+  deal(max_box_parts, [&](int i) {
+    if (i < params.parts) block.parts[i] = find_part(params, address_of(tables), i);
+  });
 #pragma unroll 1
-    for (; number < params.parts; part = parts[(number += multiplying_warps) % max_box_parts]) {
-      sums.add_step(params, shared + stage * params.stage_bytes, part);
-      if (complete) sums.flush(shared + buffer, part, lines);
-    }
-    if (++stage == params.stages) stage = 0;
-    if (complete) step = 0;
-    if (complete) buffer = next_buffer(params, buffer);
+  for (int tensor = 0; tensor < 2; ++tensor) {
+    const int lines = tensor == 0 ? params.row_parts * params.part_rows
+                                  : params.column_parts * params.part_columns;
+    const unsigned role = 1U << (tensor == 0 ? BoxAxis::row : BoxAxis::column);
+    deal(lines, [&](int i) {
+      block.lines[tensor][i] = find_in_box(params, params.sides[tensor], role, i, 2).place;
+    });
   }
-  meet();
-}
-
-// Adds up the slices of some of a box's results, and writes them to c.
-template <class Real, int Parts>
-__device__ __forceinline__ void store_rounds(const BoxedParams& params,
-                                             const BoxMover<Real, Parts>& mover, const Spot& origin,
-                                             const char* buffer, void* c, bool accumulate,
-                                             int first_round, int rounds) {
-  const auto store = [&](int slices, bool adds) {
-    const auto move = [&]<class Unit>(Unit* target, int place, unsigned guard) {
-      if ((guard & params.guard_mask) != 0) return;
-      const auto slice = [&](int i) {
-        return *reinterpret_cast<const Unit*>(buffer + place + i * params.sides[2].bytes);
-      };
-      Unit total = slice(0);
-#pragma unroll 1
-      for (int i = 1; i < slices + adds; ++i) {
-        const Unit more = i < slices ? slice(i) : *target;
-        for (int x = 0; x < sizeof(Unit) / sizeof(Real); ++x) total.at[x] += more.at[x];
-      }
-      *target = total;
-    };
-    mover.for_each(c, origin, 0, first_round, rounds, move);
-  };
-  if (params.slices == 1 && !accumulate) return store(1, false);  // compiles to a plain copy
-  store(params.slices, accumulate);
-}
-
-template <class Real, int Parts>
-__device__ __forceinline__ void move_boxes(const BoxedParams& params, Spot* tables,
-                                           const Tensors<Vector<Real, Parts>>& tensors) {
-  __shared__ Spot origins[turns_ahead][3];
-  const Turns turns(params);
-  const auto origin = [&](unsigned turn, int tensor) -> Spot& {
-    return origins[turn % turns_ahead][tensor];
-  };
-  const auto find_origins = [&](unsigned first_turn, int count) {
-    if (threadIdx.x >= 3 * count) return;
-    const unsigned turn = first_turn + threadIdx.x / 3;
-    origin(turn, threadIdx.x % 3) =
-        find_origin(params, blockIdx.x + turn / turns.steps * gridDim.x,
-                    turns.first_step + turn % turns.steps, threadIdx.x % 3);
-  };
-  find_origins(0, min(turns.count, turns_ahead));
-  const BoxMover<Real, Parts> a(params, 0, tables), b(params, 1, tables), c(params, 2, tables);
-  await_earlier_kernels();
-  meet();
-
-  const auto load = [&](const auto& mover, int tensor, const void* operand, int turn, int stage) {
-    // A small operand is often in the stage already.
-    const Spot now = origin(turn, tensor);
-    const Spot before = origin(turn - params.stages, tensor);
-    if (turn >= params.stages && now.offset == before.offset && now.guard == before.guard) return;
-    const auto move = [&](const auto* source, int place, unsigned guard) {
-      start_guarded_copy(place, source, guard < absent_guard, (guard & params.guard_mask) != 0);
-    };
-    const int base = __cvta_generic_to_shared(tables) + stage * params.stage_bytes;
-    mover.for_each(operand, now, base, 0, params.sides[tensor].rounds, move);
-  };
-
-  // A complete box is stored in portions, over the turns until its buffer is written again.
-  const int all_rounds = params.sides[2].rounds;
-  const int portion = (all_rounds - 1) / max(turns.steps + params.result_buffers - 2, 1) + 1;
-  Spot complete{};
-  int stored = all_rounds;
-  int buffer = next_buffer(params, 0);
-  for (int turn = 1 - params.stages, step = 0, stage = 0; turn <= turns.count; ++turn) {
-    if (turn >= 0) {
-      await_copy_groups(params.stages - 2);
-      meet();
-    }
-    constexpr int half = turns_ahead / 2;
-    if (turn > half && turn % half == 1) find_origins(turn - 1 + half, half);
-    if (const int ahead = turn + params.stages - 1; ahead < turns.count) {
-      load(a, 0, tensors.a, ahead, stage);
-      load(b, 1, tensors.b, ahead, stage);
-    }
-    end_copy_group();
-    if (++stage == params.stages) stage = 0;
-    if (stored < all_rounds) {
-      const int rounds = turn == turns.count ? all_rounds : portion;
-      store_rounds(params, c, complete, reinterpret_cast<char*>(tables) + buffer,
-                   tensors.c + blockIdx.y * params.shares.stride, tensors.accumulate, stored,
-                   rounds);
-      stored += rounds;
-    }
-    if (turn < 0 || ++step < turns.steps) continue;
-    complete = origin(turn, 2);
-    buffer = next_buffer(params, buffer);
-    step = stored = 0;
-  }
-}
-#endif
-
-template <class Real, int Parts, int Rows, int Columns>
-__global__ void __launch_bounds__(box_threads, 1)
-    boxed(const __grid_constant__ BoxedParams params, const Tensors<Vector<Real, Parts>> tensors) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ Spot tables[];
-  // The threads that move give some of their registers to those that multiply.
-  if (threadIdx.x < moving_threads) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 88;");
-    move_boxes(params, tables, tensors);
-  } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 168;");
-    multiply_boxes<Real, Parts, Rows, Columns>(params, reinterpret_cast<char*>(tables));
-  }
-#endif
+  meet<2>(multiplying_threads);
 }
 
 template <class Real, int Parts, int Shape = 0>
-cudaError_t launch_shape(const BoxedParams& params, const einfold_kernel_args& args,
-                         cudaStream_t stream) {
-  if constexpr (Shape + 1 < part_shape_count(Parts == 2)) {
-    if (params.shape != Shape) return launch_shape<Real, Parts, Shape + 1>(params, args, stream);
+__device__ __forceinline__ void multiply_boxes(const BoxedParams& params, Block& block, int warp) {
+  if constexpr (Shape + 1 < shape_count<Parts>) {
+    if (params.shape != Shape) return multiply_boxes<Real, Parts, Shape + 1>(params, block, warp);
   }
-  const auto kernel = boxed<Real, Parts, part_shapes[Shape].rows, part_shapes[Shape].columns>;
+  const Turns turns(params);
+  PartSums<Real, Parts, shape_of<Shape>.rows, shape_of<Shape>.columns> sums;
+  Ring stage;
+  Ring buffer;
+  const auto await_stage = [&] {
+    stage.await_filled(block.stages);
+    return stage.slot * params.stage_bytes;
+  };
+  const auto release_stage = [&] {
+    arrive_as_warp(block.stages[stage.slot].emptied);
+    stage.advance(params.stages);
+  };
+#pragma unroll 1
+  for (int boxes = turns.boxes, number = warp; boxes > 0;) {
+    const Part part = block.parts[number];
+    sums.add(params, part, turns.steps, await_stage(), [&] {
+      release_stage();
+      return await_stage();
+    });
+    number += multiplying_warps;
+    const bool is_last = number >= params.parts;
+    if (is_last) release_stage();
+    if (params.result_buffers == 0) meet<1>(32 * busy_warps(params));
+    buffer.await_emptied(block.buffers);
+    sums.flush(part, buffer.slot * params.slices * params.sides[2].bytes, block.lines);
+    if (!is_last) continue;
+    arrive_as_warp(block.buffers[buffer.slot].filled);
+    buffer.advance(params.result_buffers);
+    number = warp;
+    --boxes;
+  }
+}
+
+template <class Real, int Parts>
+__device__ __forceinline__ void load_boxes(const BoxedParams& params, Block& block, Spot* tables,
+                                           const Operands& operands) {
+  const auto mover = [&](int tensor) {
+    const BoxSide& side = params.sides[tensor];
+    return BoxMover<Real, Parts>(params, tensor, threadIdx.x, operands.at[tensor],
+                                 address_of(tables) + side.start, tables + side.first_entry);
+  };
+  const BoxMover<Real, Parts> movers[] = {mover(0), mover(1)};
+  const Turns turns(params);
+  Ring stage;
+  Ring buffer;
+  Origin origins{};  // each lane has those of one of 32 turns
+  unsigned changed[2] = {};
+#pragma unroll 1
+  for (int turn = 0, step = 0; turn < turns.boxes * turns.steps; ++turn) {
+    const int lane = turn % 32;
+    if (lane == 0) {
+      const unsigned own = turn + threadIdx.x % 32;
+      origins =
+          find_origin(params, turns.box(own / turns.steps), turns.first_step + own % turns.steps);
+      // A small operand is often in the stage already.
+      for (int tensor = 0; tensor < 2; ++tensor) {
+        const bool moved =
+            origins.offsets[tensor] != __shfl_up_sync(~0U, origins.offsets[tensor], params.stages);
+        const bool cut = origins.guard != __shfl_up_sync(~0U, origins.guard, params.stages);
+        changed[tensor] = __ballot_sync(
+            ~0U, moved || cut || threadIdx.x % 32 < params.stages || params.result_buffers == 0);
+      }
+    }
+    if (turn == 0) {
+      meet<0>(box_threads);
+      await_earlier_kernels();
+    }
+    if (params.result_buffers == 0 && step == 0) {
+      buffer.await_emptied(block.buffers);
+      buffer.advance(1);
+      fence_bulk_copies();
+    }
+    stage.await_emptied(block.stages);
+    const SharedAddress filled = address_of(&block.stages[stage.slot].filled);
+    const unsigned guard = __shfl_sync(~0U, origins.guard, lane);
+    int bulk_bytes = 0;
+#pragma unroll
+    for (int tensor = 1; tensor >= 0; --tensor) {
+      if ((changed[tensor] >> lane & 1) == 0) continue;
+      const BoxSide& side = params.sides[tensor];
+      const std::int64_t offset = __shfl_sync(~0U, origins.offsets[tensor], lane);
+      const int shift = stage.slot * params.stage_bytes;
+      if (!side.packed) {
+        movers[tensor].load({offset, shift, guard}, params.guard_mask);
+      } else if (threadIdx.x == 0) {
+        bulk_copy(address_of(tables) + side.start + shift, operands.at[tensor] + offset, side.bytes,
+                  filled);
+        bulk_bytes += side.bytes;
+      }
+    }
+    if (threadIdx.x == 0) barrier_expect(filled, bulk_bytes);
+    barrier_arrive_after_copies(filled);
+    stage.advance(params.stages);
+    if (++step == turns.steps) step = 0;
+  }
+  await_own_copies();
+}
+
+// Adds up the slices of each box's results, and writes them to c.
+template <class Real, int Parts>
+__device__ __forceinline__ void store_boxes(const BoxedParams& params, Block& block, Spot* tables,
+                                            Vector<Real, Parts>* c, bool accumulate) {
+  const BoxSide& side = params.sides[2];
+  const int thread = threadIdx.x - params.loading_threads;
+  const BoxMover<Real, Parts> mover(params, 2, thread, c + blockIdx.y * params.shares.stride,
+                                    address_of(tables) + side.start, tables + side.first_entry);
+  meet<0>(box_threads);
+  await_earlier_kernels();
+  const Turns turns(params);
+  Ring buffer;
+  Origin origins{};  // each lane has that of one of 32 boxes
+#pragma unroll 1
+  for (int box = 0; box < turns.boxes; ++box) {
+    if (box % 32 == 0) origins = find_origin(params, turns.box(box + thread % 32), 0);
+    const Spot origin{__shfl_sync(~0U, origins.offsets[2], box % 32),
+                      buffer.slot * params.slices * side.bytes,
+                      __shfl_sync(~0U, origins.guard, box % 32)};
+    const auto store = [&](int slices, bool adds) {
+      mover.for_each(origin, [&]<class Unit>(Unit* target, int place, unsigned guard) {
+        if ((guard & params.guard_mask) != 0) return;
+        const auto slice = [&](int i) { return shared_at<Unit>(place + i * side.bytes); };
+        Unit total = slice(0);
+#pragma unroll 1
+        for (int i = 1; i < slices + adds; ++i) {
+          const Unit more = i < slices ? slice(i) : *target;
+          for (int x = 0; x < sizeof(Unit) / sizeof(Real); ++x) total.at[x] += more.at[x];
+        }
+        *target = total;
+      });
+    };
+    buffer.await_filled(block.buffers);
+    if (params.slices == 1 && !accumulate) {
+      store(1, false);  // compiles to a plain copy
+    } else {
+      store(params.slices, accumulate);
+    }
+    arrive_as_warp(block.buffers[buffer.slot].emptied);
+    buffer.advance(params.result_buffers);
+  }
+}
+#endif
+
+template <class Real, int Parts>
+__global__ void __launch_bounds__(box_threads, 1)
+    boxed(const __grid_constant__ BoxedParams params, const __grid_constant__ Operands operands,
+          Vector<Real, Parts>* c, bool accumulate) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  __shared__ Block block;
+  extern __shared__ Spot tables[];
+  const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);  // so the compiler knows it is uniform
+  // The threads that move give most of their registers to those that multiply.
+  if (warp < moving_threads / 32) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 64;");
+    if (threadIdx.x < max_box_stages) {
+      barrier_init(address_of(&block.stages[threadIdx.x].filled), params.loading_threads + 1);
+      barrier_init(address_of(&block.stages[threadIdx.x].emptied), busy_warps(params));
+    }
+    if (threadIdx.x < 2) {
+      barrier_init(address_of(&block.buffers[threadIdx.x].filled), busy_warps(params));
+      barrier_init(address_of(&block.buffers[threadIdx.x].emptied), params.sides[2].threads / 32);
+    }
+    if (warp < params.loading_threads / 32) {
+      load_boxes<Real, Parts>(params, block, tables, operands);
+    } else if (warp < (params.loading_threads + params.sides[2].threads) / 32) {
+      store_boxes(params, block, tables, c, accumulate);
+    } else {
+      meet<0>(box_threads);
+    }
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 192;");
+    prepare(params, block, tables, threadIdx.x - moving_threads);
+    const int own = warp - moving_threads / 32;
+    if (own < params.parts) multiply_boxes<Real, Parts>(params, block, own);
+  }
+#endif
+}
+
+// Writes the images of operand blockIdx.y, numbered in its own order, if that is packed.
+template <class Real, int Parts>
+__global__ void __launch_bounds__(packing_threads, packing_blocks)
+    pack_boxes(const __grid_constant__ BoxedParams params,
+               const __grid_constant__ Operands operands, char* workspace) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ Spot tables[];
+  const int tensor = blockIdx.y;
+  const BoxSide& side = params.sides[tensor];
+  if (!side.packed || blockIdx.x >= side.images) return;
+  auto* image = reinterpret_cast<uint4*>(tables + side.entries);
+  const int vectors = side.bytes / vector_bytes;
+  for (int run = packing_threads - 1 - threadIdx.x; run < side.entries; run += packing_threads)
+    find_run(params, tensor, run, tables);
+  for (int i = threadIdx.x; i < vectors; i += packing_threads) image[i] = {};
+  const BoxMover<Real, Parts> mover(params, tensor, threadIdx.x, operands.at[tensor],
+                                    address_of(image), tables);
+  await_earlier_kernels();
+  for (unsigned number = blockIdx.x; number < side.images; number += gridDim.x) {
+    Spot origin{};
+#pragma unroll 1
+    for (unsigned i = 0, rest = number; i < side.axis_count; ++i) {
+      const BoxAxis& axis = params.axes[side.order[i]];
+      if (axis.tiles == 1) continue;
+      const int index = take_digit(rest, axis.tiles, axis.tiles_magic);
+      origin.offset += index * axis.tile * axis.strides[tensor];
+      origin.guard += index + 1 == axis.tiles ? axis.guard_bias : 0;
+    }
+    __syncthreads();
+    mover.load(origin, params.guard_mask);
+    await_own_copies();
+    __syncthreads();
+    auto* target =
+        reinterpret_cast<uint4*>(workspace + side.images_offset) + size_t{number} * vectors;
+    for (int i = threadIdx.x; i < vectors; i += packing_threads) target[i] = image[i];
+  }
+#endif
+}
+
+// Gives a packed operand the strides of its images.
+void point_to_images(BoxedParams& params, int tensor) {
+  const BoxSide& side = params.sides[tensor];
+  std::int64_t stride = side.bytes;
+  for (int i = 0; i < side.axis_count; ++i) {
+    BoxAxis& axis = params.axes[side.order[i]];
+    axis.strides[tensor] = stride;
+    stride *= axis.tiles;
+  }
+}
+
+template <class Real, int Parts>
+cudaError_t launch_as(BoxedParams& params, const einfold_kernel_args& args, cudaStream_t stream) {
   int device = 0;
   int multiprocessors = 0;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, max_box_shared_bytes);
+  const auto allow_all_shared = [](auto kernel) {
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, max_box_shared_bytes);
+    return kernel;
+  };
+  Operands operands{static_cast<const char*>(args.a), static_cast<const char*>(args.b)};
+  auto* workspace = static_cast<char*>(args.workspace);
+  std::int64_t images = 0;
+  int packing_bytes = 0;
+  for (const BoxSide& side : params.sides) {
+    if (!side.packed) continue;
+    images = std::max(images, side.images);
+    packing_bytes = std::max(packing_bytes, side.entries * spot_bytes + side.bytes);
+  }
+  if (images > 0) {
+    const int resident =
+        std::min(max_box_shared_bytes / packing_bytes, packing_blocks) * multiprocessors;
+    const cudaError_t error =
+        launch_early<packing_threads>(allow_all_shared(pack_boxes<Real, Parts>),
+                                      dim3(std::min<std::int64_t>(images, resident), 2),
+                                      packing_bytes, stream, params, operands, workspace);
+    if (error != cudaSuccess) return error;
+  }
+  for (int tensor = 0; tensor < 2; ++tensor) {
+    if (!params.sides[tensor].packed) continue;
+    point_to_images(params, tensor);
+    operands.at[tensor] = workspace + params.sides[tensor].images_offset;
+  }
   const dim3 blocks(params.shares.count > 1 ? params.boxes : min(params.boxes, multiprocessors),
                     params.shares.count);
-  return launch_early<box_threads>(kernel, blocks, params.shared_bytes, stream, params,
-                                   Tensors<Vector<Real, Parts>>(args));
+  return launch_early<box_threads>(allow_all_shared(boxed<Real, Parts>), blocks,
+                                   params.shared_bytes, stream, params, operands,
+                                   static_cast<Vector<Real, Parts>*>(args.c), args.accumulate != 0);
 }
 
 }  // namespace
@@ -346,14 +418,14 @@ cudaError_t launch(BoxedParams params, DType dtype, DType /*to*/, const einfold_
                    cudaStream_t stream) {
   const void* const addresses[] = {args.a, args.b, args.c};
   for (int tensor = 0; tensor < 3; ++tensor) {
-    if (reinterpret_cast<std::uintptr_t>(addresses[tensor]) % vector_bytes != 0)
-      params.sides[tensor].set_width(1);
+    params.sides[tensor].by_elements =
+        reinterpret_cast<std::uintptr_t>(addresses[tensor]) % vector_bytes != 0;
   }
   switch (dtype) {
-    case DType::float32: return launch_shape<float, 1>(params, args, stream);
-    case DType::float64: return launch_shape<double, 1>(params, args, stream);
-    case DType::complex64: return launch_shape<float, 2>(params, args, stream);
-    case DType::complex128: return launch_shape<double, 2>(params, args, stream);
+    case DType::float32: return launch_as<float, 1>(params, args, stream);
+    case DType::float64: return launch_as<double, 1>(params, args, stream);
+    case DType::complex64: return launch_as<float, 2>(params, args, stream);
+    case DType::complex128: return launch_as<double, 2>(params, args, stream);
     default: return cudaErrorInvalidValue;
   }
 }

@@ -10,13 +10,23 @@ namespace einfold::gpu {
 // All addresses in shared memory are offsets in its own window.
 using SharedAddress = std::uint32_t;
 
+// Orders ordinary accesses to shared memory before the bulk copies that follow.
+__device__ __forceinline__ void fence_bulk_copies() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 __device__ __forceinline__ void barrier_init(SharedAddress barrier, unsigned arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  fence_bulk_copies();
 }
 
 __device__ __forceinline__ void barrier_arrive(SharedAddress barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// Arrives once this thread's copies of single elements and vectors have landed.
+__device__ __forceinline__ void barrier_arrive_after_copies(SharedAddress barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 // Arrives, and makes the phase wait for this many bytes of bulk copies too.

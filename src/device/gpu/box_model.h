@@ -1,5 +1,5 @@
-// The time of a boxed product. The constants were fitted to 23,000 boxes of 1,100 drawn products
-// on an H100, with a standard error of 11%.
+// The time of a boxed product. The constants were fitted to 21,000 boxes of 1,300 products on an
+// H100 and an H200, with a standard error of 10%.
 #pragma once
 
 #include "base/axes.h"
@@ -7,10 +7,10 @@
 
 namespace einfold::gpu {
 
-// Of one step. It needs only the box's parts.
-double multiplication_cycles(const BoxedParams& params, int size, bool is_complex);
+// Of one step.
+double multiplication_cycles(const BoxParts& parts, int size, bool is_complex);
 
-// Of the kernel alone, without packing or adding up shares. `bytes` are those of a, b and c.
+// With packing, and the adding up of shares. `bytes` are those of a, b and c.
 double boxed_seconds(const BoxedParams& params, const std::array<double, 3>& bytes, int size,
                      bool is_complex);
 

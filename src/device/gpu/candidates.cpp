@@ -26,6 +26,11 @@ double seconds_to_move_all(const KernelSpec& spec) {
          seconds_to_move(spec, &Axis::c);
 }
 
+double floor_seconds(const KernelSpec& spec) {
+  return std::max(seconds_to_move_all(spec),
+                  static_cast<double>(volume_of(spec.axes)) / multiplication_rate(spec.input_type));
+}
+
 double overlapped(double first, double second) {
   return std::max(first, second) + (0.3 * std::min(first, second));
 }

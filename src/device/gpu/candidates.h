@@ -29,6 +29,9 @@ double multiplication_rate(DType dtype);
 double seconds_to_move(const KernelSpec& spec, StrideOf tensor);
 double seconds_to_move_all(const KernelSpec& spec);
 
+// The longer of moving all tensors once, and multiplying at the vendor's rate.
+double floor_seconds(const KernelSpec& spec);
+
 // Two resources that overlap, but not perfectly.
 double overlapped(double first, double second);
 
@@ -52,7 +55,7 @@ std::optional<Route> blas_route(const KernelSpec& spec);
 
 // Planning a boxed product is a search, so it is tried last, and only where its `rival`, the best
 // of the others, leaves enough to gain. The workspace is a bound, and needs no search.
-std::optional<Route> boxed_route(const KernelSpec& spec);
+std::optional<Route> boxed_route(const KernelSpec& spec, const Route& rival);
 Route boxed_if_faster(const KernelSpec& spec, const Route& rival);
 Index boxed_workspace(const KernelSpec& spec, const Route& rival);
 

@@ -51,7 +51,7 @@ Route best_route(const KernelSpec& spec, Toolset toolset) {
   if (!best) fail_internal("no GPU kernel applies");
   if (toolset != Toolset::full_hopper) return *best;
   if (forced != nullptr && std::string_view(forced) == "boxed")
-    return boxed_route(spec).value_or(*best);
+    return boxed_route(spec, *best).value_or(*best);
   return boxed_if_faster(spec, *best);
 }
 

@@ -7,6 +7,12 @@
 
 namespace einfold::gpu {
 
+std::uint32_t magic_of(Index extent) {
+  const auto divisor = static_cast<std::uint64_t>(extent);
+  const std::uint64_t scale = std::uint64_t{1} << (31 + std::bit_width(divisor - 1));
+  return static_cast<std::uint32_t>((scale + divisor - 1) / divisor);
+}
+
 Space SpaceWriter::add(const Axes& axes) {
   if (used_ + count_of(axes) > max_digits || volume_of(axes) > max_positions) {
     fail_internal("a GPU kernel's index space is too large");
@@ -14,10 +20,7 @@ Space SpaceWriter::add(const Axes& axes) {
   const Space space{static_cast<std::uint32_t>(volume_of(axes)), static_cast<std::uint16_t>(used_),
                     static_cast<std::uint16_t>(axes.size())};
   for (const Axis& axis : axes) {
-    const auto extent = static_cast<std::uint64_t>(axis.extent);
-    const std::uint64_t scale = std::uint64_t{1} << (31 + std::bit_width(extent - 1));
-    digits_.at[used_++] = {static_cast<std::uint32_t>(extent),
-                           static_cast<std::uint32_t>((scale + extent - 1) / extent), axis.a,
+    digits_.at[used_++] = {static_cast<std::uint32_t>(axis.extent), magic_of(axis.extent), axis.a,
                            axis.b, axis.c};
   }
   return space;

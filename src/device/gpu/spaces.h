@@ -6,6 +6,9 @@
 
 namespace einfold::gpu {
 
+// What a kernel multiplies by, to divide by this extent.
+std::uint32_t magic_of(Index extent);
+
 // Appends spaces to one kernel's digits.
 class SpaceWriter {
  public:
