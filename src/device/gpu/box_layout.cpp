@@ -136,8 +136,8 @@ void assign_movers(BoxedParams& params, const BoxVolumes& volumes, int size, boo
   const double warps_per_move =
       std::min(warp_cycles_per_move / multiplication_cycles(params, size, is_complex),
                all / (loads + stores));
-  const int loading =
-      std::clamp(static_cast<int>((loads * warps_per_move) + 0.5), least_warps, all - least_warps);
+  const int loading = std::clamp(static_cast<int>(std::lround(loads * warps_per_move)), least_warps,
+                                 all - least_warps);
   const int storing =
       params.result_buffers == 0
           ? all - loading

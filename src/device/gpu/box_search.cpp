@@ -130,7 +130,8 @@ class BoxSearch {
       return boxed_seconds(params_, bytes_, size_, is_complex_);
     };
     const Index room = std::min(rooms_[2], spec_.workspace_bytes - image_bytes_);
-    if (room == 0 || 2 * params_.boxes > most_waves * multiprocessors) return seconds_with(1);
+    if (room == 0 || 2 * Index{params_.boxes} > most_waves * multiprocessors)
+      return seconds_with(1);
     const Index most = std::min(room / (results * size_), params_.steps / least_steps_in_share);
     double least = HUGE_VAL;
     Shares best;
