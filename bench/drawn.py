@@ -5,7 +5,7 @@ import random
 
 import torch
 from measure import table
-from pairwise import Case, summary, time_cases
+from pairwise import COLUMNS, CONTENDERS, Case, summary, time_cases
 
 EXTENTS = (2, 3, 4, 5, 7, 8, 10, 12, 16, 17, 24, 30, 32, 45, 64, 77, 100, 128, 150, 256, 500, 1000)
 DTYPES = ("float64", "float32", "complex128", "complex64", "bfloat16")
@@ -38,12 +38,14 @@ def run_suite(seed: int | None) -> str:
     results = {name: time_cases(name, cases) for name in DTYPES}
     means = []
     for name, rows in results.items():
-        losses = sum(ours > 1.1 * theirs for *_, ours, theirs in rows)
-        means += [[*summary(name, rows, 3), losses], [*summary("torch", rows, 4), ""]]
+        means.append([*summary(name, rows, 3), ""])
+        for column, peer in enumerate(CONTENDERS[1:], 4):
+            losses = sum(row[3] > 1.1 * row[column] for row in rows)
+            means.append([*summary(peer, rows, column), losses])
     parts = [
         f"Time over floor on {torch.cuda.get_device_name()}, with `--seed {seed}`.",
-        table(["", "all", "no batch", "batch", "worst", "over 10% slower than torch"], means),
+        table(["", "all", "no batch", "batch", "worst", "einfold over 10% slower"], means),
     ]
     for name, rows in results.items():
-        parts += [name, table(["case", "family", "floor, ms", "einfold", "torch"], rows)]
+        parts += [name, table(COLUMNS, rows)]
     return "\n\n".join(parts)

@@ -1,4 +1,7 @@
-"""Tensor networks in complex64 on the GPU: a prepared plan, beside torch along the same path."""
+"""Tensor networks in complex64 on the GPU: a prepared plan beside its peers.
+
+torch follows the same path, and cuTensorNet finds its own.
+"""
 
 import json
 import math
@@ -9,6 +12,7 @@ from typing import Any
 
 import torch
 from measure import copy_rate, geometric_mean, gpu_seconds, product_rate, require_close, table
+from nvidia_peers import HAS_CUTENSORNET, cutensornet_run
 
 import einfold
 
@@ -105,19 +109,31 @@ def run_network(path: Path, rates: tuple[float, float], **options: Any) -> list[
     program = equations(steps)
     ours = gpu_seconds(lambda: plan(*operands))
     expected = reference(program, operands)
-    error = (plan(*operands).flatten() - expected.flatten()).norm() / expected.flatten().norm()
-    require_close(path.stem, float(error), 1e-3)
+
+    def check(name: str, result: Any) -> None:
+        error = (result.flatten() - expected.flatten()).norm() / expected.flatten().norm()
+        require_close(name, float(error), 1e-3)
+
+    check(path.stem, plan(*operands))
     row = [path.stem, 1e3 * network.floor(steps, *rates), 1e3 * ours]
     try:
         theirs = gpu_seconds(lambda: pair_by_pair(torch.einsum, program, operands))
+        row += [1e3 * theirs, theirs / ours]
     except RuntimeError:
-        return [*row, "fails", ""]
-    return [*row, 1e3 * theirs, theirs / ours]
+        row += ["fails", ""]
+    if HAS_CUTENSORNET and path.stem in NARROW_NAMES:
+        theirs, result = cutensornet_run(network.arguments(operands))
+        check(f"cuTensorNet's {path.stem}", result)
+        row += [1e3 * theirs, theirs / ours]
+    return row
 
 
 def run_suite(folder: Path) -> str:
     rates = product_rate(torch.complex64), copy_rate()
     rows = [run_network(folder / f"{name}.json", rates, search_seconds=1) for name in NAMES]
-    mean = geometric_mean(row[4] for row in rows if row[0] in NARROW_NAMES)
-    rows.append([f"geometric mean of the first {len(NARROW_NAMES)}", "", "", "", mean])
-    return table(["network", "floor, ms", "einfold, ms", "torch, ms", "speed-up"], rows)
+    header = ["network", "floor, ms", "einfold, ms"]
+    means: list[Any] = [f"geometric mean of the first {len(NARROW_NAMES)}", "", ""]
+    for peer in ("torch", *(["cuTensorNet"] if HAS_CUTENSORNET else [])):
+        header += [f"{peer}, ms", "speed-up"]
+        means += ["", geometric_mean(row[len(header) - 1] for row in rows[: len(NARROW_NAMES)])]
+    return table(header, [*rows, means])

@@ -8,12 +8,15 @@ from typing import Any
 
 import torch
 from measure import copy_rate, geometric_mean, gpu_seconds, product_rate, require_close, table
+from nvidia_peers import HAS_CUTENSOR, cutensor_seconds
 from tccg import read_tccg
 
 import einfold
 
 TOLERANCES = {"float32": 1e-5, "float64": 1e-13, "complex64": 1e-5, "complex128": 1e-13}
 TOLERANCES["bfloat16"] = 4e-3  # one rounding loses up to 2^-8
+CONTENDERS = ("einfold", "torch", *(["cuTENSOR"] if HAS_CUTENSOR else []))
+COLUMNS = ("case", "family", "floor, ms", *CONTENDERS)
 
 
 @dataclass
@@ -43,18 +46,25 @@ def read_cases(ragged_seed: int | None = None) -> list[Case]:
     return cases
 
 
-def time_case(case: Case, dtype_name: str) -> tuple[float, float]:
-    """The seconds of einfold and of torch, each with a result in C order."""
+def time_case(case: Case, dtype_name: str) -> list[float]:
+    """The seconds of each contender, with a result in C order."""
     dtype = getattr(torch, dtype_name)
     a, b, out = (torch.randn(shape, dtype=dtype, device="cuda") for shape in case.shapes())
-    plan = einfold.plan(case.subscripts, a, b)
-    ours = gpu_seconds(lambda: plan(a, b, out=out))
-    theirs = gpu_seconds(lambda: torch.einsum(case.subscripts, a, b).contiguous())
     wide = torch.promote_types(dtype, torch.float64)
     expected = torch.einsum(case.subscripts, a.to(wide), b.to(wide))
-    error = float((out - expected).abs().max() / expected.abs().max())
-    require_close(case.name, error, TOLERANCES[dtype_name])
-    return ours, theirs
+
+    def error() -> float:
+        return float((out - expected).abs().max() / expected.abs().max())
+
+    plan = einfold.plan(case.subscripts, a, b)
+    times = [gpu_seconds(lambda: plan(a, b, out=out))]
+    require_close(case.name, error(), TOLERANCES[dtype_name])
+    times.append(gpu_seconds(lambda: torch.einsum(case.subscripts, a, b).contiguous()))
+    if HAS_CUTENSOR:
+        times.append(cutensor_seconds(case.subscripts, a, b, out.zero_()))
+        # Loose enough for any order of sums: it only shows that the peer did the same job.
+        require_close(f"cuTENSOR's {case.name}", error(), 100 * TOLERANCES[dtype_name])
+    return times
 
 
 def time_cases(dtype_name: str, cases: list[Case]) -> list[tuple[Any, ...]]:
@@ -63,8 +73,8 @@ def time_cases(dtype_name: str, cases: list[Case]) -> list[tuple[Any, ...]]:
     rows = []
     for case in cases:
         floor = case.floor(dtype, *rates)
-        ours, theirs = time_case(case, dtype_name)
-        rows.append((case.name, case.family, 1e3 * floor, ours / floor, theirs / floor))
+        ratios = [seconds / floor for seconds in time_case(case, dtype_name)]
+        rows.append((case.name, case.family, 1e3 * floor, *ratios))
     return rows
 
 
@@ -106,12 +116,12 @@ def run_suite(plot_path: Path) -> str:
     means = [
         summary(f"{title}: {name}", rows, column)
         for title, rows in results.items()
-        for name, column in (("einfold", 3), ("torch", 4))
+        for column, name in enumerate(CONTENDERS, 3)
     ]
     parts = [
         f"Time over floor on {torch.cuda.get_device_name()}: geometric means, and the worst case.",
         table(["", "all", "ttm", "ao2mo", "ccsd", "ccsd_t", "worst"], means),
     ]
     for title, rows in results.items():
-        parts += [title, table(["case", "family", "floor, ms", "einfold", "torch"], rows)]
+        parts += [title, table(COLUMNS, rows)]
     return "\n\n".join(parts)
