@@ -99,7 +99,12 @@ void Stager::store(const StoredTile& tile, const Buffer& source, const Queue& qu
   };
   const Index length = shape_.chunk_bytes / source.element_bytes;
   const Index pieces = ceil_div(tile.elements(), length);
-  parallel_for(pieces, shape_.workers, [&](Index piece, int worker) {
+  // Workers write far apart. Two that touch one new huge page would each clear a copy of it.
+  const auto workers = static_cast<int>(std::clamp<Index>(pieces, 1, shape_.workers));
+  const Index spacing = ceil_div(pieces, workers);
+  parallel_for(spacing * workers, workers, [&](Index turn, int worker) {
+    const Index piece = (turn % workers * spacing) + (turn / workers);
+    if (piece >= pieces) return;
     Chunk& chunk = chunks_[(2 * worker) + (current_[worker] ^ 1)];
     chunk.begin = piece * length;
     chunk.end = std::min(chunk.begin + length, tile.elements());
@@ -109,8 +114,7 @@ void Stager::store(const StoredTile& tile, const Buffer& source, const Queue& qu
     empty_last_chunk(worker);
     next_chunk(worker);
   });
-  parallel_for(std::min<Index>(pieces, shape_.workers), shape_.workers,
-               [&](Index worker, int) { empty_last_chunk(worker); });
+  parallel_for(workers, workers, [&](Index worker, int) { empty_last_chunk(worker); });
 }
 
 }  // namespace einfold
