@@ -6,6 +6,7 @@
 
 #include "path/anneal.h"
 #include "path/bisection.h"
+#include "path/centre.h"
 #include "path/elimination.h"
 #include "path/greedy.h"
 #include "path/optimal.h"
@@ -361,6 +362,46 @@ TEST(PathSearch, RefusesAGoalThatMakesNoSense) {
   EXPECT_THAT(refusal({.trials = -1}), HasSubstr("trials"));
   EXPECT_THAT(refusal({.max_elements = 0.5}), HasSubstr("at least 1"));
   EXPECT_THAT(refusal({.model = {.per_element = -1}}), HasSubstr("cost model"));
+}
+
+int depth_of(const Tree& tree) {
+  std::vector<int> depths(tree.pairs.size() + 1);
+  for (const auto& [left, right] : tree.pairs)
+    depths.push_back(1 + std::max(depths[left], depths[right]));
+  return depths.back();
+}
+
+Tree one_by_one(int operands) {
+  Tree tree{{{0, 1}}};
+  for (int next = 2; next < operands; ++next) tree.pairs.push_back({operands + next - 2, next});
+  return tree;
+}
+
+TEST(Centre, HalvesAChainAndChangesOnlyTheLastStepsCost) {
+  Generator random(5);
+  for (int trial = 0; trial < 50; ++trial) {
+    const int operands = 6 + random.below(20);
+    Expression expression = random_network(random, operands);
+    expression.output.labels.clear();
+    const Tree chain = one_by_one(operands);
+    const Tree tree = centred(expression, chain, {.per_multiplication = 0, .per_step = 1});
+    EXPECT_EQ(depth_of(tree), 1 + ((operands - 1) / 2));
+    const auto before_last = [&](const Tree& whole) {
+      LabelTracker tracker(expression);
+      for (const auto& [left, right] : whole.pairs) tracker.contract(left, right);
+      return cost_of(expression, whole) - expression.volume(tracker.labels(whole.pairs.back()[0]));
+    };
+    EXPECT_EQ(before_last(tree), before_last(chain));
+  }
+}
+
+TEST(Centre, LeavesATreeWithAnOpenResultOrWithLongSteps) {
+  Expression expression = lattice(2, 10, 50);
+  const Tree chain = one_by_one(20);
+  EXPECT_EQ(centred(expression, chain, {.per_step = 1}).pairs, chain.pairs);
+  expression.output.labels.push_back(add_label(expression, {19}, 2));
+  EXPECT_EQ(centred(expression, chain, {.per_multiplication = 0, .per_step = 1}).pairs,
+            chain.pairs);
 }
 
 }  // namespace

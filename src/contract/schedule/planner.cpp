@@ -8,6 +8,7 @@
 #include "contract/schedule/sketch.h"
 #include "machine/recent_machine.h"
 #include "path/budget.h"
+#include "path/centre.h"
 #include "path/search.h"
 #include "runtime/allowance.h"
 
@@ -290,9 +291,17 @@ class Planner {
 
   bool is_tight() const { return largest_result(job_.expression, first_) > max_elements(); }
 
+  // The best tree in slices that fit. A GPU runs the branches of one with no slices at once.
+  Tree fitting_tree(double share = 1, double seconds_to_beat = HUGE_VAL) const {
+    const SearchGoal aim = goal(max_elements(), share, seconds_to_beat);
+    Tree tree = find_tree(job_.expression, aim, first_);
+    if (machine_.is_cpu() || !tree.sliced.empty()) return tree;
+    return centred(job_.expression, std::move(tree), aim.model);
+  }
+
   void search_by_clock(Contest& contest) const {
     const Expression& expression = job_.expression;
-    if (!is_tight()) return contest.enter(find_tree(expression, goal(max_elements()), first_));
+    if (!is_tight()) return contest.enter(fitting_tree());
     const double needed = least_sweeps * operands() / work_per_second;
     const double share =
         std::clamp(needed / goal(std::nullopt).seconds.value_or(0), probing_share, 1.0);
@@ -301,8 +310,7 @@ class Planner {
     if (share == 1) return;
     const bool stages_lead =
         contest.spills() && contest.sliced_seconds() > decisive_lead * contest.seconds_to_beat();
-    contest.enter(
-        find_tree(expression, goal(max_elements(), stages_lead ? probing_share : 1), first_));
+    contest.enter(fitting_tree(stages_lead ? probing_share : 1));
     if (stages_lead) contest.enter(find_tree(expression, goal(std::nullopt), unsliced));
   }
 
@@ -316,7 +324,7 @@ class Planner {
     const auto to_beat = [&] {
       return std::max(contest.seconds_to_beat(), least_run_factor * compiling_seconds());
     };
-    contest.enter(find_tree(expression, goal(max_elements(), 1, to_beat()), first_));
+    contest.enter(fitting_tree(1, to_beat()));
     const bool budget_matters =
         contest.spills() || (search_.trials && request_.settings.has_budget());
     const bool stages_lag =
