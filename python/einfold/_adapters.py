@@ -3,6 +3,7 @@
 No library is imported here: one that has made an array is already in sys.modules.
 """
 
+import operator
 import os
 import sys
 from collections.abc import Hashable, Sequence
@@ -12,6 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from einfold import _core
 from einfold._blocks import Block, BlockShape
 from einfold._errors import TracedError
 from einfold._foreign import check_plain
@@ -231,6 +233,9 @@ class _Store(_File):
         return hasattr(array, "__setitem__")
 
 
+_requires_grad = operator.attrgetter("requires_grad")
+
+
 def _may_transform(torch: Any) -> bool:
     """Whether a tensor may carry a tangent, or belong to a transform of torch.func."""
     is_dual = torch.autograd.forward_ad._current_level >= 0
@@ -289,20 +294,25 @@ class _Torch(Adapter):
         return [to_dlpack(array.conj())] if array.is_conj() else to_dlpack(array)
 
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
+        # A network may have a thousand operands, so no loop here is Python's own.
         torch = sys.modules["torch"]
-        plain = _plain_tensor_types(torch)
-        layouts = [
-            (x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg())
-            if type(x) in plain
-            and x.layout is torch.strided
-            and not (x.requires_grad and torch.is_grad_enabled())
-            else None
-            for x in arrays
-        ]
-        return tuple(layouts)
+        tensor = torch.Tensor
+        if (
+            not set(map(type, arrays)).issubset(_plain_tensor_types(torch))
+            or (torch.is_grad_enabled() and any(map(_requires_grad, arrays)))
+            or any(map(tensor.is_neg, arrays))
+        ):
+            return (None,)
+        conjugated = tuple(map(tensor.is_conj, arrays))
+        if any(conjugated):
+            arrays = [x.conj() if x.is_conj() else x for x in arrays]
+        try:
+            return _core.layouts_of(map(torch.utils.dlpack.to_dlpack, arrays)), conjugated
+        except (BufferError, RuntimeError, ValueError):  # sparse, quantized or without memory
+            return (None,)
 
     def addresses(self, arrays: Sequence[Any]) -> Sequence[object]:
-        return [array.data_ptr() for array in arrays]
+        return list(map(sys.modules["torch"].Tensor.data_ptr, arrays))
 
     def export_plain(self, arrays: Sequence[Any]) -> Sequence[object] | None:
         torch = sys.modules["torch"]

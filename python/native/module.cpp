@@ -229,6 +229,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
                return shape_and_type(result);
              });
   module.def("configuration", configuration);
+  module.def("layouts_of", layouts_of);
   bind_linalg(module, interrupted);
   bind_arrays(module, interrupted);
   bind_decompose(module, interrupted);

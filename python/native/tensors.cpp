@@ -120,10 +120,14 @@ Tensor from_buffer(const Py_buffer& view) {
 }
 
 // The capsule stays unconsumed, and so keeps its producer's memory alive.
+const nb::dlpack::dltensor* tensor_in(nb::handle capsule) {
+  const void* tensor = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
+  if (tensor == nullptr) throw nb::python_error();
+  return static_cast<const nb::dlpack::dltensor*>(tensor);
+}
+
 Tensor from_capsule(nb::handle capsule) {
-  const auto* given =
-      static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
-  if (given == nullptr) throw nb::python_error();
+  const nb::dlpack::dltensor* given = tensor_in(capsule);
   const std::int64_t size = given->dtype.bits / 8;
   Tensor tensor{static_cast<const char*>(given->data) + given->byte_offset,
                 dtype_from(static_cast<Code>(given->dtype.code), size * given->dtype.lanes),
@@ -252,6 +256,20 @@ std::vector<void*> addresses_of(const nb::sequence& sources) {
   addresses.reserve(nb::len(sources));
   for (const nb::handle source : sources) addresses.push_back(address_of(source));
   return addresses;
+}
+
+nb::bytes layouts_of(const nb::iterable& capsules) {
+  std::vector<std::int64_t> numbers;
+  for (const nb::handle capsule : capsules) {
+    const nb::dlpack::dltensor& tensor = *tensor_in(capsule);
+    numbers.insert(numbers.end(), {tensor.device.device_type, tensor.device.device_id,
+                                   std::bit_cast<std::int32_t>(tensor.dtype),
+                                   tensor.strides != nullptr ? tensor.ndim : ~tensor.ndim});
+    for (const std::int64_t* axes : {tensor.shape, tensor.strides}) {
+      if (axes != nullptr) numbers.insert(numbers.end(), axes, axes + tensor.ndim);
+    }
+  }
+  return nb::bytes(numbers.data(), std::span(numbers).size_bytes());
 }
 
 nb::object shape_in_python(const Tensor& tensor) {

@@ -55,6 +55,9 @@ class Tensors {
 // A tuple. For a block it is a BlockShape, which knows the whole.
 nanobind::object shape_in_python(const Tensor& tensor);
 
+// Equal for DLPack capsules that differ only in their addresses.
+nanobind::bytes layouts_of(const nanobind::iterable& capsules);
+
 // `source` is an integer, or a numpy.ndarray of no subclass.
 void* address_of(nanobind::handle source);
 std::vector<void*> addresses_of(const nanobind::sequence& sources);
