@@ -24,13 +24,14 @@ THREADS = len(os.sched_getaffinity(0))
 
 def random_array(shape: tuple[int, ...], dtype: Any, seed: int) -> Any:
     array = np.empty(shape, dtype)
+    parts = np.array_split(array.reshape(-1), 256)
 
     def fill(index: int) -> None:
-        np.random.default_rng([seed, index]).random(dtype=dtype, out=array[index])
-        array[index] -= 0.5
+        np.random.default_rng([seed, index]).random(dtype=dtype, out=parts[index])
+        parts[index] -= 0.5
 
     with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(fill, range(shape[0])))
+        list(pool.map(fill, range(len(parts))))
     return array
 
 

@@ -19,6 +19,7 @@ typedef struct einfold_device_info {
   double float32_flops; /* per second */
   double float64_flops;
   double memory_bandwidth; /* bytes read plus written, per second */
+  int32_t is_hopper;       /* the kind of GPU to which the kernels' models were fitted */
 } einfold_device_info;
 
 /* What a GPU is called by every process of its node, whatever ordinal each gives it. */
@@ -72,13 +73,17 @@ typedef struct einfold_copy {
   int32_t to_device;
 } einfold_copy;
 
-/* The launches between the two ends of a capture are not run, but kept as a graph that runs them
- * all for the price of one. A graph may be destroyed once launched. */
+/* One launch in a graph. It waits for the steps in `earlier` alone, which come before it. */
+typedef struct einfold_graph_step {
+  const void* kernel;
+  einfold_kernel_args args;
+  const int* earlier;
+  int32_t earlier_count;
+} einfold_graph_step;
+
+/* A graph runs many launches for the price of one. It may be destroyed once launched. */
 typedef struct einfold_graph_table {
-  int (*capture_begin)(void* queue);
-  /* The launches from here on are the next step, which waits for these earlier steps alone. */
-  int (*capture_step)(void* queue, const int* earlier_steps, int count);
-  int (*capture_end)(void* queue, void** graph);
+  int (*create)(void* queue, const einfold_graph_step* steps, int count, void** graph);
   int (*launch)(void* queue, void* graph);
   void (*destroy)(void* graph);
 } einfold_graph_table;

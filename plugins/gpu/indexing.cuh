@@ -23,7 +23,8 @@ __device__ __forceinline__ unsigned take_digit(unsigned& position, unsigned exte
 }
 
 // The compiler drops the work for the offsets that a caller ignores.
-__device__ __forceinline__ Offsets locate(const Digits& digits, Space space, unsigned position) {
+template <class Table>
+__device__ __forceinline__ Offsets locate(const Table& digits, Space space, unsigned position) {
   Offsets offsets;
   if (space.count == 0) return offsets;
   const int last = space.first + space.count - 1;

@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "device/gpu/candidates.h"
+#include "gpu/dot.h"
 #include "gpu/kernels.h"
 #ifdef EINFOLD_NVIDIA
 #include "gpu/nvidia/boxed.h"
@@ -100,6 +101,13 @@ Launcher make_product(const KernelSpec& spec, const Route& route, const Params& 
                      [params, from = spec.input_type, to](Queue& queue, const Args& args) {
                        check(launch(params, from, to, args, queue.stream), "launching a kernel");
                      });
+}
+
+Launcher make_product(const KernelSpec& spec, const Route& route, const DotParams& params) {
+  const bool is_plain = route.workspace_bytes == 0 && !route.swapped &&
+                        spec.input_type == spec.output_type && is_blas_type(spec.input_type);
+  if (is_plain && is_small(params)) return SmallSum{params, spec.input_type};
+  return make_product<DotParams>(spec, route, params);
 }
 
 Launcher make_product(const KernelSpec& spec, const Route& /*route*/, const Halves& halves) {
@@ -196,6 +204,10 @@ Launcher make_copy(KernelSpec spec) {
 }
 
 }  // namespace
+
+void SmallSum::operator()(Queue& queue, const Args& args) const {
+  check(launch(params, dtype, dtype, args, queue.stream), "launching a kernel");
+}
 
 Launcher make_launcher(const KernelSpec& spec) {
   if (spec.operation != EINFOLD_SUM && spec.operation != EINFOLD_PRODUCT) return make_copy(spec);

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/axes.h"
+#include "device/gpu/params.h"
 #include "gpu/portable/scratch.h"
 #ifdef EINFOLD_NVIDIA
 #include "gpu/nvidia/blas.h"
@@ -19,14 +20,20 @@ struct Queue {
   portable::Scratch scratch{};
 #ifdef EINFOLD_NVIDIA
   cudaStream_t for_capture = nullptr;
-  cudaStream_t before_capture = nullptr;
-  std::vector<std::vector<cudaGraphNode_t>> step_ends{};  // the last nodes of each captured step
   Blas blas{};
   Solver solver{};
 #endif
 };
 
 using Launcher = std::function<void(Queue&, const einfold_kernel_args&)>;
+
+// The Launcher of a `dot` kernel so small that a graph may run it in one launch with others.
+struct SmallSum {
+  DotParams params;
+  DType dtype;
+
+  void operator()(Queue& queue, const einfold_kernel_args& args) const;
+};
 
 Launcher make_launcher(const KernelSpec& spec);
 

@@ -83,7 +83,7 @@ int describe(int ordinal, einfold_device_info* info) {
   return locked([&] {
     const Index free_bytes = Simulator::capacity() - simulator().memories.at(ordinal).total();
     // The rates are an H100's, so that tests see the programs that real GPUs get.
-    *info = {"simulated GPU", free_bytes, Simulator::capacity(), 51e12, 61e12, 3e12};
+    *info = {"simulated GPU", free_bytes, Simulator::capacity(), 51e12, 61e12, 3e12, 1};
   });
 }
 

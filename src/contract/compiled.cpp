@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "contract/checkpoint/stage_checkpoint.h"
+#include "contract/pages.h"
 #include "contract/run/rescaling.h"
 #include "contract/schedule/planner.h"
 #include "contract/small_plan.h"
@@ -53,7 +54,7 @@ std::shared_ptr<const Compiled> Compiled::find_or_make(const Call& call, const E
   std::shared_ptr<const Compiled> compiled = cache.find(key);
   // The key does not record whether the output file is also an operand.
   const bool to_file = einsum.out != nullptr && is_named_file(*einsum.out);
-  if (compiled && compiled->still_fits() &&
+  if (compiled && compiled->still_fits() && compiled->has_pages_of(einsum) &&
       (!to_file || compiled->matches(einsum.operands, *einsum.out, update_of(call.control())))) {
     return compiled;
   }
@@ -97,8 +98,11 @@ void Compiled::use_planner(const Call& call, const Einsum& einsum) {
   demand.forecast = forecast_;
   std::optional<Tree> tree =
       saved_or_given_tree(einsum, forecast_ ? "" : settings.checkpoint, request.job);
-  schedule_ = std::make_shared<const Schedule>(plan_job(
-      std::move(request.job), {settings, demand, std::move(tree), call.control().should_stop}));
+  Schedule planned = plan_job(std::move(request.job),
+                              {settings, demand, std::move(tree), call.control().should_stop});
+  pages_ = pages_of(planned, einsum.operands, einsum.out);
+  if (!pages_.empty()) refine_estimates(planned, pages_, host_rates(planned.machine));
+  schedule_ = std::make_shared<const Schedule>(std::move(planned));
   report_ = planned_report(schedule_);
   if (!forecast_ && !settings.strip_exponent && settings.trace_path.empty() &&
       settings.report_path.empty() && Replay::suits(schedule().program)) {
@@ -131,6 +135,10 @@ bool Compiled::still_fits() const {
          std::ranges::all_of(program.devices, [&](DeviceId device) {
            return has_room(device, program.device_bytes());
          });
+}
+
+bool Compiled::has_pages_of(const Einsum& einsum) const {
+  return pages_.empty() || pages_ == pages_of(schedule(), einsum.operands, einsum.out);
 }
 
 inline void Compiled::check_address(int storage, const void* data) const {

@@ -3,7 +3,7 @@
 
 #include "contract/request.h"
 #include "contract/run/replay.h"
-#include "contract/schedule/report.h"
+#include "contract/schedule/estimate.h"
 #include "runtime/call.h"
 
 namespace einfold {
@@ -46,6 +46,7 @@ class Compiled {
  private:
   void use_planner(const Call& call, const Einsum& einsum);
   bool still_fits() const;  // whether the memory that the plan needs is still available
+  bool has_pages_of(const Einsum& einsum) const;
   Report execute(const Call& call, const std::vector<Storage>& storages,
                  std::optional<StageCheckpoint>& checkpoint) const;
   bool are_apart(std::span<const void* const> operands, const void* out) const;
@@ -58,6 +59,7 @@ class Compiled {
   Index unallocated_result_ = 0;
   Update update_;
   std::vector<Overlap> overlaps_;
+  std::vector<Pages> pages_;  // which the estimate assumes
   std::shared_ptr<const Schedule> schedule_;
   Report report_;
 

@@ -91,6 +91,7 @@ void describe_gpus(const Settings& settings, const Demand& demand, const NodeSha
             : default_device_share.of(free_beside_result(device, free, demand) / takers);
     machine.device_budget = std::min(machine.device_budget, budget);
     machine.rates = gpu_rates(info);
+    machine.is_hopper = info.is_hopper != 0;
   }
 }
 

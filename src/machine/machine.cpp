@@ -78,7 +78,7 @@ Rates gpu_rates(const einfold_device_info& info) {
           .launches = 1e5};
 }
 
-einfold_device_info reference_gpu() { return {"H100", 80 * GiB, 80 * GiB, 51e12, 61e12, 3e12}; }
+einfold_device_info reference_gpu() { return {"H100", 80 * GiB, 80 * GiB, 51e12, 61e12, 3e12, 1}; }
 
 bool Machine::addresses(DeviceId where) const {
   return std::ranges::all_of(devices, [&](DeviceId device) { return device == where; });

@@ -42,6 +42,7 @@ struct Machine {
   std::string scratch{};
   int threads = 1;
   Rates rates{};
+  bool is_hopper = false;  // as in einfold_device_info
 
   // `scratch` is a checkpoint's folder, where the result of every stage but the last must rest.
   bool durable = false;

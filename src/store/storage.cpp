@@ -9,7 +9,7 @@
 #include <mutex>
 
 #include "base/fork_safe_mutex.h"
-#include "store/stream_copy.h"
+#include "base/stream_copy.h"
 
 namespace einfold {
 namespace {

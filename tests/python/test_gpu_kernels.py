@@ -4,6 +4,7 @@ import math
 import random
 import threading
 
+import numpy as np
 import pytest
 from support import MiB, require_gpu
 
@@ -244,6 +245,33 @@ def test_gpu_graph_orders_the_branches_of_a_balanced_tree(torch, side):
     for turn in range(12):
         matrices[turn].copy_(shuffle())
         assert torch.equal(plan(*matrices), torch.linalg.multi_dot(matrices))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("output", [[], [0, 77]])
+def test_gpu_graph_of_many_small_steps_gives_the_bits_of_single_launches(torch, dtype, output):
+    generator = np.random.default_rng(3)
+    count = 300
+    extents = [*generator.choice([2, 3, 5, 16, 33], count), *[2] * count]
+    terms = [[i, (i + 1) % count, count + i] for i in range(count)]
+    terms += [[count + i] for i in range(count)]
+    operands = [
+        torch.rand([extents[label] for label in term], dtype=getattr(torch, dtype), device="cuda")
+        for term in terms
+    ]
+    for operand in operands[:count]:
+        operand /= operand.abs().sum() / len(operand) / 2
+
+    def arguments(arrays):
+        return [*(x for pair in zip(arrays, terms, strict=True) for x in pair), output]
+
+    plan = einfold.plan(*arguments(operands))
+    first, *graphed = (plan(*operands) for _ in range(3))
+    assert all(torch.equal(first, result) for result in graphed)
+    wide = [operand.cpu().numpy().astype(np.complex128) for operand in operands]
+    expected = einfold.einsum(*arguments(wide), devices="cpu")
+    error = np.abs(first.cpu().numpy() - expected).max() / np.abs(expected).max()
+    assert error < count * np.finfo(dtype).eps
 
 
 def test_gpu_one_plan_runs_in_several_threads_and_streams(torch):

@@ -48,6 +48,7 @@ einfold_device_info query_model(int ordinal) {
   info.float64_flops = info.float32_flops * (ratio <= 2 ? 1.1 : 1 / ratio);
   info.memory_bandwidth =
       0.9 * 2 * attribute(cudaDevAttrMemoryClockRate) * 1e3 * properties.memoryBusWidth / 8;
+  info.is_hopper = generation == 90 ? 1 : 0;
   return info;
 }
 

@@ -7,17 +7,11 @@ namespace {
 
 constexpr size_t capacity = 8;
 
-Handle capture(const Device& device, const Queue& queue, const std::function<void()>& record) {
+Handle make_graph(const Device& device, const Queue& queue, const GraphCache::Steps& steps) {
   const einfold_graph_table& graphs = *device.table().graphs;
   void* graph = nullptr;
-  device.check(graphs.capture_begin(queue.handle()), "record a graph");
-  try {
-    record();
-  } catch (...) {
-    if (graphs.capture_end(queue.handle(), &graph) == 0) graphs.destroy(graph);
-    throw;
-  }
-  device.check(graphs.capture_end(queue.handle(), &graph), "record a graph");
+  device.check(graphs.create(queue.handle(), steps.data(), count_of(steps), &graph),
+               "record a graph");
   return {graph, graphs.destroy};
 }
 
@@ -25,7 +19,7 @@ Handle capture(const Device& device, const Queue& queue, const std::function<voi
 
 bool GraphCache::try_run(const Device& device, const Queue& queue,
                          std::span<const void* const> operands, const void* arena,
-                         const std::function<void()>& record) {
+                         const std::function<Steps()>& list_steps) {
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
     return entry.arena == arena && std::ranges::equal(entry.operands, operands);
@@ -39,7 +33,7 @@ bool GraphCache::try_run(const Device& device, const Queue& queue,
     return false;
   }
   entries_.splice(entries_.begin(), entries_, found);
-  if (!found->graph) found->graph = capture(device, queue, record);
+  if (!found->graph) found->graph = make_graph(device, queue, list_steps());
   device.check(device.table().graphs->launch(queue.handle(), found->graph.get()), "run a graph");
   return true;
 }

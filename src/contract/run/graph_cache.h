@@ -11,11 +11,13 @@ namespace einfold {
 
 class GraphCache {
  public:
-  // Runs the launches that `record` makes, or returns false. Recording costs more than one run
+  using Steps = std::vector<einfold_graph_step>;
+
+  // Runs the steps that `list_steps` gives, or returns false. Recording costs more than one run
   // saves, so a graph is made only when the same addresses come a second time. The caller must have
   // exclusive use of the arena.
   bool try_run(const Device& device, const Queue& queue, std::span<const void* const> operands,
-               const void* arena, const std::function<void()>& record);
+               const void* arena, const std::function<Steps()>& list_steps);
 
  private:
   struct Entry {

@@ -72,8 +72,7 @@ bool Replay::uses_graphs() const {
   return launches_.size() > least_graph_launches && device_.table().graphs != nullptr;
 }
 
-void Replay::launch(const Queue& queue, std::span<const Launch> launches,
-                    const Bases& bases) const {
+einfold_kernel_args Replay::arguments_of(const Launch& launch, const Bases& bases) const {
   const int operands = count_of(bases.operands);
   const auto written = [&](const Address& address) {
     return (address.base == operands ? static_cast<std::byte*>(bases.out) : bases.arena) +
@@ -84,27 +83,32 @@ void Replay::launch(const Queue& queue, std::span<const Launch> launches,
     if (address.base >= operands) return written(address);
     return static_cast<const std::byte*>(bases.operands[address.base]) + address.offset;
   };
-  for (const auto& [kernel, tensors, after, updates] : launches) {
-    const void* second = read(tensors[1]);
-    if (updates) second = &bases.factors;
-    queue.launch_unobserved(kernel, {read(tensors[0]), second, written(tensors[2]),
-                                     bases.arena + workspace_offset_, 0});
-  }
+  const void* second = read(launch.tensors[1]);
+  if (launch.updates) second = &bases.factors;
+  return {read(launch.tensors[0]), second, written(launch.tensors[2]),
+          bases.arena + workspace_offset_, 0};
+}
+
+void Replay::launch(const Queue& queue, std::span<const Launch> launches,
+                    const Bases& bases) const {
+  for (const Launch& each : launches)
+    queue.launch_unobserved(each.kernel, arguments_of(each, bases));
 }
 
 void Replay::launch_all(const Queue& queue, const Bases& bases) const {
   const std::span<const Launch> all = launches_;
   if (!uses_graphs()) return launch(queue, all, bases);
   // Only the last launch writes the output, so the graph of the others serves any output.
-  const auto record = [&] {
+  const auto list_steps = [&] {
+    GraphCache::Steps steps;
     for (const Launch& step : all.first(all.size() - 1)) {
-      device_.check(device_.table().graphs->capture_step(queue.handle(), step.after.data(),
-                                                         count_of(step.after)),
-                    "record a graph");
-      launch(queue, {&step, 1}, bases);
+      steps.push_back({step.kernel.handle(), arguments_of(step, bases), step.after.data(),
+                       count_of(step.after)});
     }
+    return steps;
   };
-  const bool ran = graphs_.try_run(device_, queue, bases.operands, bases.arena, std::cref(record));
+  const bool ran =
+      graphs_.try_run(device_, queue, bases.operands, bases.arena, std::cref(list_steps));
   launch(queue, ran ? all.last(1) : all, bases);
 }
 

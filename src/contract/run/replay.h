@@ -38,6 +38,7 @@ class Replay {
   Replay(DeviceId device, const BlockRequest& arena, Index workspace_offset);
 
   bool uses_graphs() const;
+  einfold_kernel_args arguments_of(const Launch& launch, const Bases& bases) const;
   void launch(const Queue& queue, std::span<const Launch> launches, const Bases& bases) const;
   void launch_all(const Queue& queue, const Bases& bases) const;
 

@@ -215,6 +215,8 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
   const Rates& rates = problem_.machine.rates;
   Cost& cost = totals.cost;
   const double link = std::max({totals.in, totals.out, (totals.in + totals.out) / duplex_gain});
+  cost.kernel_seconds = totals.compute;
+  cost.copy_seconds = totals.serial + link;
   cost.seconds = totals.serial + (interference * std::min(totals.compute, link)) +
                  std::max(totals.compute + totals.ramp,
                           link + (totals.compute / on_one_.back()) + (totals.ramp / 2)) +

@@ -8,6 +8,8 @@ namespace einfold {
 struct Cost {
   double seconds = 0;
   double score = 0;  // the seconds, with penalties for idle devices and long kernels
+  double kernel_seconds = 0;
+  double copy_seconds = 0;  // over the link or with files, as if no kernel overlapped them
   double memory = 0;
 
   // The sum of squared tile sizes. Unlike the peak memory, the sum falls whenever a tile shrinks.

@@ -1,4 +1,4 @@
-#include "store/stream_copy.h"
+#include "base/stream_copy.h"
 
 #include <cstdint>
 #include <cstring>
