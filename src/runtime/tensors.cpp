@@ -1,5 +1,8 @@
 #include "runtime/tensors.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <tuple>
@@ -223,6 +226,17 @@ Tensor whole_of(const Tensor& tensor) {
   whole.conjugated = tensor.conjugated;
   whole.backing = tensor.backing;
   return whole;
+}
+
+bool lacks_pages(const Tensor& tensor) {
+  const Reach span = byte_span(tensor);
+  if (tensor.place != Place::host || span.high - span.low < 64 * MiB) return false;
+  if (tensor.data == nullptr) return true;
+  const auto middle = reinterpret_cast<Index>(tensor.data) + ((span.low + span.high) / 2);
+  unsigned char resident = 1;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  mincore(reinterpret_cast<void*>(round_down(middle, sysconf(_SC_PAGESIZE))), 1, &resident);
+  return (resident & 1U) == 0;
 }
 
 }  // namespace einfold

@@ -66,6 +66,9 @@ void check_output(const Tensor& out, const Shape& shape, std::string_view owner)
 // The bytes that a tensor spans, relative to its data. Empty if it has no elements.
 Reach byte_span(const Tensor& tensor);
 
+// Whether a large host array has no pages yet, so that its bytes still count as free memory.
+bool lacks_pages(const Tensor& tensor);
+
 inline bool spans_overlap(const void* first, const Reach& first_span, const void* second,
                           const Reach& second_span) {
   const auto distance = static_cast<Index>(reinterpret_cast<std::uintptr_t>(second) -

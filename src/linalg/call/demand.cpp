@@ -1,8 +1,5 @@
 #include "linalg/call/demand.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/parallel.h"
@@ -41,17 +38,6 @@ bool suits_cpu(const Task& task, const Settings& settings) {
 }
 
 }  // namespace
-
-bool lacks_pages(const Tensor& tensor) {
-  const Reach span = byte_span(tensor);
-  if (tensor.place != Place::host || span.high - span.low < 64 * MiB) return false;
-  if (tensor.data == nullptr) return true;
-  const auto middle = reinterpret_cast<Index>(tensor.data) + ((span.low + span.high) / 2);
-  unsigned char resident = 1;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  mincore(reinterpret_cast<void*>(round_down(middle, sysconf(_SC_PAGESIZE))), 1, &resident);
-  return (resident & 1U) == 0;
-}
 
 Demand demand_of(const Task& task, const Settings& settings, bool forecast) {
   cpu::load_blas();  // before the free memory is measured, of which it takes a part

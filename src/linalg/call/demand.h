@@ -6,9 +6,6 @@
 
 namespace einfold::linalg {
 
-// Whether a large host array has no pages yet, so that its bytes still count as free memory.
-bool lacks_pages(const Tensor& tensor);
-
 Demand demand_of(const Task& task, const Settings& settings, bool forecast);
 Machine machine_for(const Task& task, const Settings& settings, bool forecast);
 
