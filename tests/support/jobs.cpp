@@ -6,7 +6,7 @@
 
 #include "base/scalars.h"
 #include "base/text.h"
-#include "contract/schedule/verify.h"
+#include "support/verify.h"
 
 namespace einfold {
 namespace {

@@ -1,4 +1,4 @@
-#include "contract/schedule/verify.h"
+#include "support/verify.h"
 
 #include <algorithm>
 #include <map>
