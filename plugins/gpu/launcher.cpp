@@ -116,14 +116,14 @@ Launcher make_product(const KernelSpec& spec, const Route& /*route*/, const Halv
 
 #ifdef EINFOLD_NVIDIA
 Launcher make_product(const KernelSpec& spec, const Route& route, const GemmForm& form) {
-  return make_routed(spec, route,
-                     [spec, form, packed = route.packing.bytes](Queue& queue, Args args) {
-                       if (form.swapped) std::swap(args.a, args.b);
-                       args.workspace = advanced(args.workspace, packed);
-                       queue.blas.multiply({form, spec.input_type, spec.output_type,
-                                            spec.allow_tf32, args, spec.workspace_bytes - packed},
-                                           queue.stream);
-                     });
+  const Index packed = route.packing.bytes;
+  const Index workspace = safe_blas_workspace(spec, form, spec.workspace_bytes - packed);
+  return make_routed(spec, route, [spec, form, packed, workspace](Queue& queue, Args args) {
+    if (form.swapped) std::swap(args.a, args.b);
+    args.workspace = advanced(args.workspace, packed);
+    queue.blas.multiply({form, spec.input_type, spec.output_type, spec.allow_tf32, args, workspace},
+                        queue.stream);
+  });
 }
 
 // The split product adds nothing if it finds numbers that it cannot split, and raises a flag at the

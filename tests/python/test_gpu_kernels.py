@@ -1,5 +1,6 @@
 """What only a real GPU shows: the split product's accuracy, huge tensors, and graphs."""
 
+import itertools
 import math
 import random
 import threading
@@ -187,6 +188,23 @@ def test_gpu_long_sums_of_short_floats_are_rounded_once(torch, force, dtype_name
         a, b = (torch.randint(-15, 16, (side, terms), device="cuda").double() / 4 for _ in range(2))
         found = einfold.einsum("ik,jk->ij", a.to(dtype), b.to(dtype))
         assert torch.equal(found, (a @ b.T).to(dtype))
+
+
+@pytest.mark.parametrize("dtype_name", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("subscripts", ["ik,jk->ij", "ki,kj->ij", "ik,kj->ij"])
+def test_gpu_cublas_leaves_out_no_term_after_its_last_whole_step(
+    torch, force, dtype_name, subscripts
+):
+    force("blas")
+    dtype = getattr(torch, dtype_name)
+    for steps, left_over, side in itertools.product(
+        (135, 180, 360, 512, 900, 1024, 2112), (4, 8, 16, 40), (8, 32, 64, 128, 200)
+    ):
+        last = torch.zeros(side, 64 * steps + left_over, dtype=dtype, device="cuda")
+        last[:, -left_over:] = 1
+        a, b = (last.T.contiguous() if t[0] == "k" else last for t in subscripts[:5].split(","))
+        found = einfold.einsum(subscripts, a, b, precision="tf32")
+        assert torch.all(found == left_over), (steps, left_over, side)
 
 
 @pytest.mark.parametrize("subscripts", ["ij,jk->ik", "ji,jk->ki", "ij,kj->ik", "bji,bkj->kbi"])

@@ -32,6 +32,16 @@ double short_slowdown(const GemmForm& form) {
   return sizes % 2 == 0 ? 3.5 : 7;
 }
 
+// On Hopper and later, cuBLAS 12.8 to 13.2 deal a tensor core's sum to blocks in steps of 128
+// bytes. With more blocks than there are terms after the last whole step, those terms can be left
+// out.
+std::optional<Index> most_safe_shares(const KernelSpec& spec, const GemmForm& form) {
+  const Index left_over = form.k % (128 / size_of(spec.input_type));
+  const bool is_narrowed = is_short_type(spec.input_type) ||
+                           (spec.allow_tf32 && real_type_of(spec.input_type) == DType::float32);
+  return is_narrowed && left_over > 0 ? std::optional(left_over) : std::nullopt;
+}
+
 double product_seconds(const KernelSpec& spec, const GemmForm& form) {
   const auto matrices = static_cast<double>(volume_of(form.independent));
   const auto padded = [&](Index extent) {
@@ -49,7 +59,9 @@ double product_seconds(const KernelSpec& spec, const GemmForm& form) {
   const double memory = 1.1 * seconds_to_move_all(spec);
   if (is_short_type(spec.input_type)) {
     const double slowdown = short_slowdown(form);
-    const double serial = matrices > 1 ? short_term_seconds * static_cast<double>(form.k) : 0;
+    const Index shares = matrices > 1 ? 1 : most_safe_shares(spec, form).value_or(size_limit);
+    const double serial =
+        short_term_seconds * static_cast<double>(form.k) / static_cast<double>(shares);
     return start +
            overlapped(std::min(slowdown, 2.0) * memory, slowdown * std::max(arithmetic, serial));
   }
@@ -138,6 +150,12 @@ int axis_to_shrink(const KernelSpec& spec, const Packing& packing) {
 }
 
 }  // namespace
+
+Index safe_blas_workspace(const KernelSpec& spec, const GemmForm& form, Index bytes) {
+  const std::optional<Index> shares = most_safe_shares(spec, form);
+  const Index share_bytes = form.m * form.n * size_of(accumulator_of(spec.output_type));
+  return shares ? std::min(bytes, *shares * share_bytes) : bytes;
+}
 
 std::optional<Route> blas_route(const KernelSpec& spec) {
   if (!is_blas_type(accumulator_of(spec.input_type))) return std::nullopt;

@@ -53,6 +53,9 @@ std::optional<Route> portable_tiled_route(const KernelSpec& spec);
 std::optional<Route> split_route(const KernelSpec& spec);
 std::optional<Route> blas_route(const KernelSpec& spec);
 
+// How many of `bytes` cuBLAS may have. With more, it might share a sum among too many blocks.
+Index safe_blas_workspace(const KernelSpec& spec, const GemmForm& form, Index bytes);
+
 // Planning a boxed product is a search, so it is tried last, and only where its `rival`, the best
 // of the others, leaves enough to gain. The workspace is a bound, and needs no search.
 std::optional<Route> boxed_route(const KernelSpec& spec, const Route& rival);
