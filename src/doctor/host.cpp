@@ -11,7 +11,7 @@
 #include "base/loader.h"
 #include "base/parallel.h"
 #include "device/cpu/blas.h"
-#include "device/cpu/host_memory.h"
+#include "device/cpu/host_limits.h"
 #include "device/cpu/isa.h"
 #include "device/locked_memory.h"
 #include "doctor/steps.h"

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/parallel.h"
+#include "device/cpu/host_limits.h"
 #include "device/plugins.h"
 #include "device/presence.h"
 #include "machine/node_share.h"
@@ -52,6 +53,14 @@ NodeShare share_for(const Settings& settings, const Demand& demand) {
   if (!settings.devices.place && !demand.operand_gpu)
     node_share.devices = usable_or_cpu(node_share.devices);
   return node_share;
+}
+
+// A container may show all of a node's cores, and pause every thread once its quota is spent.
+int default_threads(const NodeShare& node_share) {
+  static const Index quota = cpu::cpu_quota();
+  const int sharers = node_share.thread_sharers;
+  return static_cast<int>(
+      std::max<Index>(std::min<Index>(available_threads(), quota) / sharers, 1));
 }
 
 Index checked_budget(const MemoryAmount& amount, Index free, std::string_view option,
@@ -165,9 +174,7 @@ Index free_bytes(DeviceId device, const Demand& demand) {
 Machine discover_machine(const Settings& settings, const Demand& demand) {
   const NodeShare node_share = share_for(settings, demand);
   Machine machine{.devices = node_share.devices};
-  machine.threads = settings.threads > 0
-                        ? settings.threads
-                        : std::max(available_threads() / node_share.thread_sharers, 1);
+  machine.threads = settings.threads > 0 ? settings.threads : default_threads(node_share);
   machine.warn_on_pin_failure = settings.warn_on_pin_failure;
   machine.store_chunk_bytes = demand.store_chunk_bytes;
   machine.rates = cpu_rates(machine.threads);

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "device/cpu/boxes.h"
 #include "device/cpu/convert.h"
-#include "device/cpu/host_memory.h"
+#include "device/cpu/host_limits.h"
 #include "device/cpu/isa.h"
 #include "device/cpu/kernels.h"
 #include "support/testing.h"

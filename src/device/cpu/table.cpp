@@ -8,7 +8,7 @@
 #include "base/table_guard.h"
 #include "device/cpu/dense.h"
 #include "device/cpu/formula_sweep.h"
-#include "device/cpu/host_memory.h"
+#include "device/cpu/host_limits.h"
 #include "device/cpu/kernels.h"
 #include "device/cpu/modules.h"
 

@@ -1,4 +1,4 @@
-// How much host memory this process may still take.
+// How much of the host this process may still take.
 #pragma once
 
 #include <filesystem>
@@ -18,6 +18,9 @@ struct HostLimits {
 
 // Tests give another `root` for /proc and /sys.
 HostLimits host_limits(const std::filesystem::path& root = "/");
+
+// The cores' worth of time that the tightest enclosing cgroup allows, rounded up, or size_limit.
+Index cpu_quota(const std::filesystem::path& root = "/");
 
 inline Index free_host_memory(const std::filesystem::path& root = "/") {
   return host_limits(root).free;

@@ -1,10 +1,11 @@
-#include "device/cpu/host_memory.h"
+#include "device/cpu/host_limits.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
+#include <functional>
 #include <optional>
 #include <sstream>
 
@@ -44,15 +45,31 @@ constexpr CgroupFiles version_2{"sys/fs/cgroup", "memory.max", "memory.current",
 void heed_cgroup(const fs::path& root, const CgroupFiles& files, fs::path group, HostLimits& host) {
   for (;; group = group.parent_path()) {
     const fs::path folder = root / files.mount / group.relative_path();
-    if (const auto limit = read_number(folder / files.limit); limit && *limit < size_limit) {
+    // Above memory.high the kernel does not kill, but throttles the process nearly to a halt.
+    const Index limit = std::min(read_number(folder / files.limit).value_or(size_limit),
+                                 read_number(folder / "memory.high").value_or(size_limit));
+    if (limit < size_limit) {
       Index used = read_number(folder / files.usage).value_or(0);
       for (const char* cache : {"active_file ", "inactive_file "}) {
         used -= read_number(folder / "memory.stat", concat(files.stat_prefix, cache)).value_or(0);
       }
-      host.cgroup = std::min(host.cgroup, *limit);
-      host.free = std::min(host.free, *limit - used);
+      host.cgroup = std::min(host.cgroup, limit);
+      host.free = std::min(host.free, limit - used);
     }
     if (!group.has_relative_path()) return;
+  }
+}
+
+// Calls `visit` with the path of this process's group in version 2, or in version 1's hierarchy
+// of this controller.
+void visit_cgroups(const fs::path& root, std::string_view controller,
+                   const std::function<void(const fs::path& group, bool is_version_2)>& visit) {
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const std::vector<std::string> fields = split(line, ':');
+    if (fields.size() < 3) continue;
+    if (fields[1].empty() || std::ranges::count(split(fields[1], ','), controller) > 0)
+      visit(fields[2], fields[1].empty());
   }
 }
 
@@ -64,16 +81,9 @@ HostLimits host_limits(const fs::path& root) {
   HostLimits host{.total = sysconf(_SC_PHYS_PAGES) * page,
                   .free = available ? *available * KiB : sysconf(_SC_AVPHYS_PAGES) * page};
 
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const std::vector<std::string> fields = split(line, ':');
-    if (fields.size() < 3) continue;
-    if (fields[1].empty()) {
-      heed_cgroup(root, version_2, fields[2], host);
-    } else if (fields[1].find("memory") != std::string::npos) {
-      heed_cgroup(root, version_1, fields[2], host);
-    }
-  }
+  visit_cgroups(root, "memory", [&](const fs::path& group, bool is_version_2) {
+    heed_cgroup(root, is_version_2 ? version_2 : version_1, group, host);
+  });
 
   // `ulimit -d` counts the private mappings that can be written, and `ulimit -v` all.
   for (const auto& [resource, key] :
@@ -87,6 +97,22 @@ HostLimits host_limits(const fs::path& root) {
   }
   host.free = std::max<Index>(host.free, 0);
   return host;
+}
+
+Index cpu_quota(const fs::path& root) {
+  Index cores = size_limit;
+  visit_cgroups(root, "cpu", [&](fs::path group, bool is_version_2) {
+    for (bool is_top = false; !is_top; group = group.parent_path()) {
+      is_top = !group.has_relative_path();
+      const fs::path folder =
+          root / (is_version_2 ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu") / group.relative_path();
+      Index quota = read_number(folder / "cpu.cfs_quota_us").value_or(0);
+      Index period = read_number(folder / "cpu.cfs_period_us").value_or(0);
+      std::ifstream(folder / "cpu.max") >> quota >> period;  // "max" reads as 0
+      if (quota > 0 && period > 0) cores = std::min(cores, ceil_div(quota, period));
+    }
+  });
+  return cores;
 }
 
 }  // namespace einfold::cpu
