@@ -46,11 +46,24 @@ Launcher slurm() {
   if (is_set("PMIX_RANK")) {
     launcher.name += " --mpi=pmix";
     launcher.abi = MpiAbi::openmpi;
-  } else if (is_set("PMI_RANK")) {
+  } else if (is_set("PMI_RANK") || is_set("PALS_RANKID")) {
     launcher.name += is_set("PMI_FD") ? " --mpi=pmi2" : "";
     launcher.abi = MpiAbi::mpich;
   }
   return launcher;
+}
+
+// Flux does not say how many tasks a node has, and by default deals them evenly.
+Launcher flux() {
+  const int size = number_in({"FLUX_JOB_SIZE"});
+  const int local_rank = number_in({"FLUX_TASK_LOCAL_ID"});
+  const auto even = static_cast<int>(ceil_div(size, std::max(number_in({"FLUX_JOB_NNODES"}), 1)));
+  return {.name = "flux run",
+          .abi = MpiAbi::mpich,
+          .rank = number_in({"FLUX_TASK_RANK"}),
+          .size = size,
+          .local_rank = local_rank,
+          .local_size = std::max(even, local_rank + 1)};
 }
 
 }  // namespace
@@ -64,10 +77,14 @@ std::optional<Launcher> find_launcher() {
                     .local_rank = number_in({"OMPI_COMM_WORLD_LOCAL_RANK"}),
                     .local_size = number_in({"OMPI_COMM_WORLD_LOCAL_SIZE"})};
   }
+  if (is_set("FLUX_TASK_LOCAL_ID") && !is_set("MPI_LOCALRANKID")) return flux();
+  // On a Cray, srun sets some of PALS's variables too, but not this one.
+  const bool is_pals =
+      is_set("PALS_RANKID") && (is_set("PALS_LOCAL_SIZE") || !is_set("SLURM_STEP_NUM_TASKS"));
   const bool is_hydra =
       is_set("MPI_LOCALRANKID") || (is_set("PMI_SIZE") && !is_set("SLURM_STEP_ID"));
-  if (is_hydra || is_set("PALS_RANKID")) {
-    return Launcher{.name = is_set("PALS_RANKID") ? "Cray's mpiexec" : "MPICH's mpiexec",
+  if (is_hydra || is_pals) {
+    return Launcher{.name = is_pals ? "Cray's mpiexec" : "MPICH's mpiexec",
                     .abi = MpiAbi::mpich,
                     .rank = number_in({"PMI_RANK", "PALS_RANKID"}),
                     .size = number_in({"PMI_SIZE"}),

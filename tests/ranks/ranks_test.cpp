@@ -91,6 +91,29 @@ TEST(Launcher, TheInnermostDecidesTheAbi) {
   EXPECT_EQ(find_launcher().value_or(Launcher{}).size, 8);
 }
 
+TEST(Launcher, OnACraySrunIsNotTakenForPals) {
+  const Variables step{
+      {"SLURM_STEP_ID", "0"}, {"SLURM_STEP_NUM_TASKS", "8"}, {"SLURM_STEP_TASKS_PER_NODE", "4(x2)"},
+      {"SLURM_LOCALID", "2"}, {"PALS_RANKID", "6"},          {"PMI_SIZE", "8"},
+      {"PMI_LOCAL_SIZE", "4"}};
+  EXPECT_EQ(find_launcher().value_or(Launcher{}).abi, MpiAbi::mpich);
+  EXPECT_EQ(share_by_launcher({DeviceId{}}, {}, {}).host_sharers, 4);
+  EXPECT_THAT(taken_of(4), ElementsAre(2, 1));
+  const Variables pals{{"PALS_LOCAL_SIZE", "2"}, {"PALS_LOCAL_RANKID", "1"}};
+  EXPECT_THAT(taken_of(4), ElementsAre(1, 3, 1));
+}
+
+TEST(Launcher, FluxsTasksDivideTheirNode) {
+  const Variables task{{"FLUX_JOB_SIZE", "7"},
+                       {"FLUX_JOB_NNODES", "2"},
+                       {"FLUX_TASK_RANK", "6"},
+                       {"FLUX_TASK_LOCAL_ID", "2"},
+                       {"PMI_SIZE", "7"}};
+  EXPECT_EQ(find_launcher().value_or(Launcher{}).rank, 6);
+  EXPECT_EQ(share_by_launcher({DeviceId{}}, {}, {}).host_sharers, 4);
+  EXPECT_THAT(taken_of(4), ElementsAre(2, 1));
+}
+
 void count_elements(const Box& box, std::map<Shape, int>& counts) {
   const Chunks elements(box, 1);
   for (Index i = 0; i < elements.count(); ++i) ++counts[elements[i].origin];
