@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* The caller's communicators go by their Fortran handles, which are integers in every MPI. */
+/* The caller's communicators go by integers: of MPI_Comm_c2f, or in the standard ABI of _toint. */
 #define EINFOLD_MPI_WORLD INT64_MIN
 
 /* Holds an MPI_Comm or an MPI_Request, whatever those are. */
@@ -29,6 +29,14 @@ typedef enum einfold_mpi_reduction {
   EINFOLD_MPI_MAX_INT64
 } einfold_mpi_reduction;
 
+/* MPI's levels of thread support, whose own values differ among the ABIs. */
+typedef enum einfold_mpi_threads {
+  EINFOLD_MPI_SINGLE,
+  EINFOLD_MPI_FUNNELED,
+  EINFOLD_MPI_SERIALIZED,
+  EINFOLD_MPI_MULTIPLE
+} einfold_mpi_threads;
+
 typedef struct einfold_mpi_table {
   size_t size;
   const char* (*last_error)(void); /* of the calling thread */
@@ -38,6 +46,10 @@ typedef struct einfold_mpi_table {
   int (*start)(void (*ending)(void), int* started_here, int* world_size);
   int (*finalize)(void);    /* unless the program has */
   int (*claims_cuda)(void); /* 1 if it says that it takes addresses on NVIDIA GPUs */
+
+  /* The level that MPI provides, and whether the calling thread initialized it. Before that, and
+   * after MPI is finalized, it gives EINFOLD_MPI_MULTIPLE. */
+  int (*threads)(einfold_mpi_threads* level, int* is_main);
 
   /* A pointer that is kept with the caller's communicator, and given to `freed` when that goes. */
   int (*find_attached)(int64_t callers, void** attached);

@@ -96,6 +96,20 @@ static int finalize(void) {
   return FAILED(MPI_Finalized(&finalized)) || (!finalized && FAILED(MPI_Finalize()));
 }
 
+static int threads(einfold_mpi_threads* level, int* is_main) {
+  int initialized = 0;
+  int finalized = 0;
+  int provided = MPI_THREAD_MULTIPLE;
+  if (FAILED(MPI_Initialized(&initialized)) || FAILED(MPI_Finalized(&finalized))) return 1;
+  if (initialized && !finalized &&
+      (FAILED(MPI_Query_thread(&provided)) || FAILED(MPI_Is_thread_main(is_main)))) {
+    return 1;
+  }
+  *level = (provided >= MPI_THREAD_FUNNELED) + (provided >= MPI_THREAD_SERIALIZED) +
+           (provided >= MPI_THREAD_MULTIPLE);
+  return 0;
+}
+
 #if defined(MPIX_CUDA_AWARE_SUPPORT) || defined(MPIX_GPU_SUPPORT_CUDA)
 /* An extension is no part of an ABI, so the library that is loaded may lack it. */
 #pragma weak MPIX_Query_cuda_support
@@ -223,6 +237,7 @@ const einfold_mpi_table* einfold_mpi_plugin(void) {
                                           .start = start,
                                           .finalize = finalize,
                                           .claims_cuda = claims_cuda,
+                                          .threads = threads,
                                           .find_attached = find_attached,
                                           .attach = attach,
                                           .duplicate = duplicate,

@@ -145,6 +145,16 @@ void MpiLibrary::check(int status) const {
   if (status != 0) fail_setup(version, " failed: ", table->last_error(), ".");
 }
 
+einfold_mpi_threads MpiLibrary::check_thread() const {
+  einfold_mpi_threads level = EINFOLD_MPI_SINGLE;
+  int is_main = 0;
+  check(table->threads(&level, &is_main));
+  if (level >= EINFOLD_MPI_SERIALIZED || is_main != 0) return level;
+  fail_setup(version, " provides MPI_THREAD_", level == EINFOLD_MPI_SINGLE ? "SINGLE" : "FUNNELED",
+             ", so only the thread that initialized it may use the option comm.\n  Make the call "
+             "from that thread, or ask MPI_Init_thread for MPI_THREAD_SERIALIZED.");
+}
+
 bool is_mpi_job() {
   const std::optional<Launcher> launcher = find_launcher();
   // One task of srun may have been started without any thought of MPI.

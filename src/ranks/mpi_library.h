@@ -16,6 +16,9 @@ struct MpiLibrary {
 
   // Throws, with MPI's reason, unless `status` is 0.
   void check(int status) const;
+
+  // The level of thread support. Throws if that forbids the calling thread to use MPI.
+  einfold_mpi_threads check_thread() const;
 };
 
 // Whether a launcher started this process, or the program has loaded an MPI.
