@@ -144,6 +144,15 @@ void Team::move(std::span<const TensorView> held, std::span<const TensorView> wa
   }
 }
 
+Storage Team::claim(const TensorView& part, const Storage& storage) {
+  return session_.dry() ? storage : claims_.emplace_back(*redistributor_, part).diverted(storage);
+}
+
+void Team::deliver_claims() {
+  if (!claims_.empty()) session_.wait();
+  for (SharedPart& part : std::exchange(claims_, {})) part.deliver();
+}
+
 void Team::broadcast(const Matrix& home, int root) {
   if (is_alone() || session_.dry()) return plan_to_send(home.bytes(), root == rank_ ? 1 : 0);
   redistributor_->broadcast(settled(session_, home.t()).front(), root);

@@ -9,7 +9,7 @@
 #include <list>
 
 #include "linalg/worker.h"
-#include "runtime/redistributor.h"
+#include "runtime/shared_part.h"
 
 namespace einfold::linalg {
 
@@ -93,6 +93,11 @@ class Team {
   void move(std::span<const TensorView> held, std::span<const TensorView> wanted, int dimensions,
             DType dtype, bool is_local);
 
+  // This rank's part of a result's file is written through the storage that claim() makes of
+  // `storage`. deliver_claims() waits for all work, and completes the parts. See SharedPart.
+  Storage claim(const TensorView& part, const Storage& storage);
+  void deliver_claims();
+
   void broadcast(const Matrix& home, int root);
   void sum(const Matrix& home);
 
@@ -125,6 +130,7 @@ class Team {
   Redistributor* redistributor_;
   double planned_bytes_ = 0;
   std::list<Shards> shards_;
+  std::vector<SharedPart> claims_;
 };
 
 }  // namespace einfold::linalg

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/trace.h"
 #include "device/cpu/kernels.h"
+#include "machine/discover.h"
 
 namespace einfold {
 namespace {
@@ -65,7 +66,11 @@ class Redistributor::Stream {
 
 Redistributor::Redistributor(Group& group, const Settings& settings, Index buffer_bytes,
                              std::optional<DeviceId> gpu, int threads)
-    : group_(group), buffers_(group, settings, buffer_bytes, gpu), gpu_(gpu), threads_(threads) {}
+    : group_(group),
+      buffers_(group, settings, buffer_bytes, gpu),
+      gpu_(gpu),
+      threads_(threads),
+      scratch_(scratch_folder(settings)) {}
 
 TensorView Redistributor::buffer(int number, const Box& box, DType dtype, bool on_gpu) const {
   if (on_gpu) return TensorView::dense(box, {buffers_.device_buffer(number), gpu_.value()}, dtype);

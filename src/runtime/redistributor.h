@@ -35,6 +35,9 @@ class Redistributor {
   void read(const TensorView& part, DType dtype,
             const std::function<void(const TensorView&)>& visit);
 
+  Group& group() const { return group_; }
+  const MessageBuffers& buffers() const { return buffers_; }
+  const std::string& scratch() const { return scratch_; }
   double bytes_sent() const { return bytes_sent_; }
   bool is_gpu_aware() const { return buffers_.is_gpu_aware(); }
 
@@ -52,6 +55,7 @@ class Redistributor {
   MessageBuffers buffers_;
   std::optional<DeviceId> gpu_;
   int threads_;
+  std::string scratch_;
   double bytes_sent_ = 0;
 };
 

@@ -6,7 +6,7 @@
 
 namespace einfold {
 
-// The constructor, prepare() and commit() are collective. The ranks must write disjoint boxes.
+// The constructor, prepare() and commit() are collective. Each rank writes through a SharedPart.
 class SharedFile {
  public:
   SharedFile(Group& group, const std::string& path, DType dtype, const Shape& shape);
@@ -19,6 +19,7 @@ class SharedFile {
   bool open_unnamed(const std::string& path);
 
   Group& group_;
+  std::string path_;
   std::optional<OutputFile> pending_;  // on rank 0
   std::optional<File> opened_;         // on the others
   Storage storage_;
@@ -27,5 +28,8 @@ class SharedFile {
 
 // Opens a file that rank 0 has created. Error messages name the file as `shown`.
 File open_shared(const std::string& path, const std::string& shown);
+
+// Collective. Afterwards every rank reads what any rank has written, and may write any page.
+void hand_over(Group& group, const File& file);
 
 }  // namespace einfold

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -15,6 +16,10 @@ namespace einfold {
 namespace {
 
 constexpr Index max_text_bytes = 256 * MiB;
+
+// The f_type of file systems whose clients lock what they cache.
+constexpr Index lustre_type = 0x0BD00BD0;
+constexpr Index gpfs_type = 0x47504653;
 
 // Reads errno, so it must be called right after the failure.
 [[noreturn]] void fail_to_write(std::string_view action, const std::string& name,
@@ -79,6 +84,8 @@ File& File::operator=(File&& other) noexcept {
   std::swap(is_writable_, other.is_writable_);
   std::swap(is_watched_, other.is_watched_);
   std::swap(spared_path_, other.spared_path_);
+  std::swap(original_, other.original_);
+  std::swap(diversion_, other.diversion_);
   return *this;
 }
 
@@ -87,6 +94,7 @@ File::~File() {
 }
 
 File::Status File::status() const {
+  if (original_ != nullptr) return original_->status();
   if (!spared_path_.empty()) return reopened().opened_;
   struct stat status{};
   if (fstat(descriptor_, &status) != 0)
@@ -138,6 +146,7 @@ Index File::free_space() const {
 }
 
 void File::read(void* target, Index bytes, Index offset) const {
+  if (diversion_ != nullptr) return diversion_->read(target, bytes, offset);
   if (!spared_path_.empty()) return reopened().read(target, bytes, offset);
   for (Index done = 0; done < bytes;) {
     const Index got =
@@ -152,6 +161,7 @@ void File::read(void* target, Index bytes, Index offset) const {
 }
 
 void File::write(const void* source, Index bytes, Index offset) const {
+  if (diversion_ != nullptr) return diversion_->write(source, bytes, offset);
   if (!spared_path_.empty()) return reopened().write(source, bytes, offset);
   for (Index done = 0; done < bytes;) {
     const Index put =
@@ -180,6 +190,26 @@ void File::discard(Index bytes, Index offset) const noexcept {
 void File::flush() const {
   if (!spared_path_.empty()) return reopened().flush();
   if (fdatasync(descriptor_) != 0) fail_to_write("write", name_);
+}
+
+bool File::is_coherent() const {
+  if (!spared_path_.empty()) return reopened().is_coherent();
+  struct statfs system{};
+  return fstatfs(descriptor_, &system) == 0 &&
+         (system.f_type == lustre_type || system.f_type == gpfs_type);
+}
+
+void File::drop_cache() const {
+  if (!spared_path_.empty()) return reopened().drop_cache();
+  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
+}
+
+File File::diverted(Diversion& diversion) const {
+  File handle(-1, name_);
+  handle.opened_ = opened_;
+  handle.original_ = this;
+  handle.diversion_ = &diversion;
+  return handle;
 }
 
 bool same_place(const std::string& first, const std::string& second) {

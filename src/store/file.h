@@ -19,6 +19,17 @@ struct FileId {
 
 class File {
  public:
+  // Does the reads and writes of a File from diverted().
+  class Diversion {
+   public:
+    Diversion() = default;
+    Diversion(const Diversion&) = delete;
+    Diversion& operator=(const Diversion&) = delete;
+    virtual ~Diversion() = default;
+    virtual void read(void* target, Index bytes, Index offset) const = 0;
+    virtual void write(const void* source, Index bytes, Index offset) = 0;
+  };
+
   static File open(const std::string& path, bool writable = false);
 
   // A file in `folder` that has no name, and so cannot be left behind. `role` names it in errors.
@@ -48,6 +59,14 @@ class File {
   void discard(Index bytes,
                Index offset) const noexcept;  // gives space back, where that is possible
   void flush() const;
+
+  // Whether nodes see each other's writes at once. If not, as on NFS, the writer must flush(), and
+  // then the reader must drop_cache().
+  bool is_coherent() const;
+  void drop_cache() const;
+
+  // A handle of this file that has no descriptor. This one and `diversion` must outlive it.
+  File diverted(Diversion& diversion) const;
 
   // Whether the size or the modification time differs from what open() or forget_changes() saw.
   bool has_changed() const;
@@ -85,7 +104,9 @@ class File {
   Status opened_;
   bool is_writable_ = false;
   bool is_watched_ = false;
-  std::string spared_path_;  // absolute, and empty unless the descriptor was spared
+  std::string spared_path_;         // absolute, and empty unless the descriptor was spared
+  const File* original_ = nullptr;  // both are null unless this is from diverted()
+  Diversion* diversion_ = nullptr;
 };
 
 // Nothing unless the path leads to a regular file.
