@@ -18,8 +18,11 @@ typedef struct einfold_device_info {
   int64_t total_bytes;
   double float32_flops; /* per second */
   double float64_flops;
-  double memory_bandwidth; /* bytes read plus written, per second */
-  int32_t is_hopper;       /* the kind of GPU to which the kernels' models were fitted */
+  double memory_bandwidth;    /* bytes read plus written, per second */
+  int32_t is_hopper;          /* the kind of GPU to which the kernels' models were fitted */
+  int32_t shares_host_memory; /* its memory counts among the host's free memory too */
+  double link_bandwidth;      /* bytes a second to or from the host; 0 if unknown */
+  double peer_bandwidth;      /* the same for a peer; 0 if that is the same link */
 } einfold_device_info;
 
 /* What a GPU is called by every process of its node, whatever ordinal each gives it. */
@@ -149,6 +152,10 @@ typedef struct einfold_device_table {
   const einfold_module_table* modules;
   const einfold_probe_table* probe; /* NULL for the CPU */
   const einfold_array_table* arrays;
+
+  /* As `copy`, with the memory of GPU `peer` for the host's. NULL for the CPU. The probe's
+   * can_access_peer must allow it, unless `peer` is the queue's own GPU. */
+  int (*copy_peer)(void* queue, const einfold_copy* copy, int peer);
 } einfold_device_table;
 
 /* The one symbol that a device plug-in exports. */

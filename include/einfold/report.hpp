@@ -45,6 +45,8 @@ struct EINFOLD_API Report {
     bool operator==(std::nullptr_t) const { return !outline; }
     operator std::shared_ptr<const Summary>() const { return get() != nullptr ? made : nullptr; }
   } summary;
+
+  double bytes_between_devices = 0;  // from GPU to GPU, and not over the host link
 };
 
 }  // namespace einfold

@@ -2,6 +2,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "gpu/dense.h"
 #include "gpu/entry.h"
@@ -93,9 +94,7 @@ int event_create(int ordinal, void** handle) {
   });
 }
 
-int copy(void* handle, const einfold_copy* rows) {
-  const cudaMemcpyKind kind =
-      rows->to_device != 0 ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
+int copy_rows(void* handle, const einfold_copy* rows, cudaMemcpyKind kind) {
   return in_queue(handle, "cudaMemcpyAsync", [&](cudaStream_t stream) {
     if (rows->rows > 1 && rows->target_pitch <= max_pitch && rows->source_pitch <= max_pitch) {
       return cudaMemcpy2DAsync(rows->target, rows->target_pitch, rows->source, rows->source_pitch,
@@ -110,6 +109,28 @@ int copy(void* handle, const einfold_copy* rows) {
     }
     return status;
   });
+}
+
+int copy(void* handle, const einfold_copy* rows) {
+  return copy_rows(handle, rows,
+                   rows->to_device != 0 ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost);
+}
+
+// A failure is no fault: access may be on already, and without it the driver stages the copies.
+void enable_peer_access(int ordinal, int peer) {
+  static std::mutex mutex;
+  static std::set<std::pair<int, int>> tried;
+  const std::scoped_lock lock(mutex);
+  if (ordinal == peer || !tried.emplace(ordinal, peer).second) return;
+  on_device(ordinal, [&] {
+    if (cudaDeviceEnablePeerAccess(peer, 0) != cudaSuccess) (void)cudaGetLastError();
+  });
+}
+
+// Addresses are unified, so they tell the runtime which GPU each end is on.
+int copy_peer(void* handle, const einfold_copy* rows, int peer) {
+  enable_peer_access(queue_of(handle).ordinal, peer);
+  return copy_rows(handle, rows, cudaMemcpyDefault);
 }
 
 int kernel_launch(void* handle, const void* kernel, const einfold_kernel_args* args) {
@@ -235,6 +256,7 @@ constexpr einfold_device_table table{
     .modules = &module_table,
     .probe = &probe_table,
     .arrays = &arrays,
+    .copy_peer = copy_peer,
 };
 
 }  // namespace

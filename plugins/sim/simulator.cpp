@@ -70,9 +70,15 @@ void Allocations::require(const void* origin, const Reach& reach, DType dtype,
   fail_internal("an access is not in the memory of ", what);
 }
 
-Index Simulator::capacity() {
-  const std::string text = variable("EINFOLD_SIM_MEMORY");
-  return text.empty() ? 16 * GiB : std::stoll(text);
+double Simulator::setting(const char* name, int device, double absent) {
+  const std::string text = variable(name);
+  if (text.empty()) return absent;
+  const std::vector<std::string> entries = split(text, ',');
+  return std::stod(entries[std::min(device, count_of(entries) - 1)]);
+}
+
+Index Simulator::capacity(int device) {
+  return static_cast<Index>(setting("EINFOLD_SIM_MEMORY", device, 16 * GiB));
 }
 
 void* Simulator::allocate_pinned(Index bytes) {

@@ -2,7 +2,12 @@
 // Work is deferred until the host waits for it, and then runs in a hostile order.
 //
 // The environment controls them:
-//   EINFOLD_SIM_MEMORY  bytes on each device; 16 GiB by default
+//   EINFOLD_SIM_MEMORY  bytes on each device; 16 GiB by default. A list with commas gives the
+//                       devices' own in turn, and its last entry holds for the rest
+//   EINFOLD_SIM_SPEED   such a list of factors on the rates of arithmetic and of memory
+//   EINFOLD_SIM_PEERS   0 if the devices cannot copy to each other
+//   EINFOLD_SIM_SHARED  1 if their memory is also the host's
+//   EINFOLD_SIM_AUTO    how many of them --devices auto finds, in place of real GPUs
 //   EINFOLD_SIM_ORDER   the queues' priorities, such as 120, in the order of their creation in a
 //                       QueueSet; by default they are shuffled at every wait
 //   EINFOLD_SIM_FAIL    such as copy:3, to fail the third from now on of allocate, pin, copy,
@@ -89,7 +94,9 @@ class Simulator {
   // a queue that still exists.
   bool has_refused_pinning = false;
 
-  static Index capacity();
+  // The entry for `device` of a variable's list of numbers.
+  static double setting(const char* name, int device, double absent);
+  static Index capacity(int device);
 
   void* allocate_pinned(Index bytes);
   void release_pinned(void* memory);

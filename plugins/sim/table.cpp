@@ -81,9 +81,20 @@ int enqueue(void* handle, std::string_view action, const Make& make) {
 
 int describe(int ordinal, einfold_device_info* info) {
   return locked([&] {
-    const Index free_bytes = Simulator::capacity() - simulator().memories.at(ordinal).total();
+    const Index capacity = Simulator::capacity(ordinal);
+    const double speed = Simulator::setting("EINFOLD_SIM_SPEED", ordinal, 1);
     // The rates are an H100's, so that tests see the programs that real GPUs get.
-    *info = {"simulated GPU", free_bytes, Simulator::capacity(), 51e12, 61e12, 3e12, 1};
+    *info = {
+        .model = "simulated GPU",
+        .free_bytes = capacity - simulator().memories.at(ordinal).total(),
+        .total_bytes = capacity,
+        .float32_flops = 51e12 * speed,
+        .float64_flops = 61e12 * speed,
+        .memory_bandwidth = 3e12 * speed,
+        .is_hopper = 1,
+        .shares_host_memory = Simulator::setting("EINFOLD_SIM_SHARED", ordinal, 0) != 0 ? 1 : 0,
+        .link_bandwidth = 0,
+        .peer_bandwidth = 0};
   });
 }
 
@@ -98,7 +109,7 @@ int allocate(int ordinal, Index bytes, void** memory) {
   return locked([&] {
     simulator().fail_if_due("allocate");
     Allocations& own = simulator().memories.at(ordinal);
-    if (own.total() + bytes > Simulator::capacity()) throw std::bad_alloc();
+    if (own.total() + bytes > Simulator::capacity(ordinal)) throw std::bad_alloc();
     *memory = own.allocate(bytes);
   });
 }
@@ -133,17 +144,33 @@ int event_wait(void* handle, void* queue) {
   });
 }
 
+bool has_peers(int ordinal) { return Simulator::setting("EINFOLD_SIM_PEERS", ordinal, 1) != 0; }
+
+// `other` is the memory at the copy's other end, or null if any will do.
+std::function<void()> copy_work(const einfold_copy& rows, int device, const Allocations* other) {
+  const auto check = [&](bool on_device, const void* origin, Index pitch, const char* what) {
+    if (rows.rows > 1 && pitch < rows.row_bytes) fail_internal("the rows of ", what, " overlap");
+    const Allocations* memory = on_device ? &simulator().memories.at(device) : other;
+    if (memory != nullptr)
+      memory->require(origin, ((rows.rows - 1) * pitch) + rows.row_bytes, what);
+  };
+  check(rows.to_device != 0, rows.target, rows.target_pitch, "a copy's target");
+  check(rows.to_device == 0, rows.source, rows.source_pitch, "a copy's source");
+  return [rows] { cpu::copy_rows(rows); };
+}
+
 int copy(void* handle, const einfold_copy* rows) {
   return enqueue(handle, "copy", [&](int device) {
-    const bool in = rows->to_device != 0;
-    const auto check = [&](bool on_device, const void* origin, Index pitch, const char* what) {
-      if (!on_device && simulator().has_refused_pinning) return;
-      const Allocations& memory = on_device ? simulator().memories.at(device) : simulator().pinned;
-      memory.require(origin, ((rows->rows - 1) * pitch) + rows->row_bytes, what);
-    };
-    check(in, rows->target, rows->target_pitch, "a copy's target");
-    check(!in, rows->source, rows->source_pitch, "a copy's source");
-    return [saved = *rows] { cpu::copy_rows(saved); };
+    return copy_work(*rows, device,
+                     simulator().has_refused_pinning ? nullptr : &simulator().pinned);
+  });
+}
+
+int copy_peer(void* handle, const einfold_copy* rows, int peer) {
+  return enqueue(handle, "copy", [&](int device) {
+    if (peer != device && !(has_peers(device) && has_peers(peer)))
+      fail_internal("sim:", peer, " is no peer of sim:", device);
+    return copy_work(*rows, device, &simulator().memories.at(peer));
   });
 }
 
@@ -255,9 +282,8 @@ constexpr einfold_probe_table probe{
           return 0;
         },
     .can_access_peer =
-        [](int, int, bool* can) {
-          *can = false;
-          return 0;
+        [](int ordinal, int peer, bool* can) {
+          return guard_table([&] { *can = has_peers(ordinal) && has_peers(peer); });
         },
     .timed_event_create = timed_event_create,
     .seconds_between = seconds_between,
@@ -315,6 +341,7 @@ constexpr einfold_device_table table{
     .modules = &modules,
     .probe = &probe,
     .arrays = &arrays,
+    .copy_peer = copy_peer,
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "contract/compiled.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/errors.h"
 #include "base/log.h"
@@ -79,8 +80,9 @@ Compiled::Compiled(const Call& call, const Einsum& einsum)
   footprints_.reserve(layouts_.size() + 1);
   for (int i = 0; i <= count_of(layouts_); ++i) {
     const Tensor& tensor = i < count_of(layouts_) ? layouts_[i] : result_;
-    footprints_.push_back({tensor.place == Place::file ? Reach{} : byte_span(tensor),
-                           static_cast<std::uintptr_t>(alignment_of(tensor))});
+    footprints_.push_back(
+        {tensor.place == Place::file || is_striped(tensor) ? Reach{} : byte_span(tensor),
+         static_cast<std::uintptr_t>(alignment_of(tensor))});
   }
   if (is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(report_.text()));
 }
@@ -132,8 +134,8 @@ bool Compiled::still_fits() const {
   };
   const Index result = result_.place == Place::host ? unallocated_result_ : 0;
   return has_room(DeviceId{}, program.host_bytes() + result) &&
-         std::ranges::all_of(program.devices, [&](DeviceId device) {
-           return has_room(device, program.device_bytes());
+         std::ranges::all_of(std::views::iota(0, count_of(program.devices)), [&](int device) {
+           return has_room(program.devices[device], program.device_bytes(device));
          });
 }
 

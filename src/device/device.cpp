@@ -33,6 +33,7 @@ Handle create(const Device& device, std::string_view action, void (*destroy)(voi
 }  // namespace
 
 std::string DeviceId::name() const {
+  if (ordinal == several) return "the GPUs";
   return is_cpu() ? "cpu" : concat(backend_name(place), ":", ordinal);
 }
 
@@ -150,6 +151,16 @@ void Queue::copy(const einfold_copy& copy) const {
                  copy.rows * copy.row_bytes);
   }
   device_.check(device_.table().copy(handle(), &copy), "copy");
+}
+
+void Queue::copy_peer(const einfold_copy& copy, DeviceId peer) const {
+  std::optional<QueueSpan> span;
+  if (is_observed()) {
+    span.emplace(*this, "copy",
+                 concat(copy.to_device != 0 ? "copy from " : "copy to ", peer.name()),
+                 copy.rows * copy.row_bytes);
+  }
+  device_.check(device_.table().copy_peer(handle(), &copy, peer.ordinal), "copy with a peer");
 }
 
 void Queue::run(const einfold_dense_call& call) const {

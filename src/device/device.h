@@ -15,7 +15,12 @@ namespace einfold {
 struct DeviceId {
   Place place = Place::host;
   int ordinal = 0;
+  int repeat = 0;  // above 0 only for a GPU that is split: see gpus_of()
 
+  // The ordinal of a tensor's place when it is striped over several GPUs. No device has it.
+  static constexpr int several = -1;
+
+  bool is_gpu() const { return place >= Place::cuda; }
   bool is_cpu() const { return place == Place::host; }
   std::string name() const;
   bool operator==(const DeviceId&) const = default;
@@ -84,6 +89,7 @@ class Queue {
   void bind(void* stream) const { device_.table().queue_bind(handle(), stream); }
   void synchronize() const;
   void copy(const einfold_copy& copy) const;
+  void copy_peer(const einfold_copy& copy, DeviceId peer) const;
   void run(const einfold_dense_call& call) const;
   void launch(const Kernel& kernel, const einfold_kernel_args& args) const {
     is_observed() ? launch_observed(kernel, args) : launch_unobserved(kernel, args);

@@ -7,9 +7,12 @@
 #include "base/errors.h"
 #include "base/parallel.h"
 #include "device/cpu/host_limits.h"
+#include "device/peers.h"
 #include "device/plugins.h"
 #include "device/presence.h"
+#include "machine/gpus.h"
 #include "machine/node_share.h"
+#include "machine/option_values.h"
 
 namespace einfold {
 namespace {
@@ -22,13 +25,15 @@ std::vector<DeviceId> devices_of(Place place, std::vector<int> ordinals, int cou
   if (ordinals.empty()) {
     for (int ordinal = 0; ordinal < count; ++ordinal) ordinals.push_back(ordinal);
   }
-  std::vector<DeviceId> devices;
-  for (const int ordinal : ordinals) devices.push_back({place, ordinal});
-  return devices;
+  return gpus_of(place, ordinals);
 }
 
 std::vector<DeviceId> automatic_devices(const Settings& settings, const Demand& demand) {
-  if (demand.operand_gpu) return {*demand.operand_gpu};
+  if (demand.operand_gpu && demand.operand_gpu->ordinal != DeviceId::several)
+    return {*demand.operand_gpu};
+  if (const char* simulated = std::getenv("EINFOLD_SIM_AUTO"))
+    return devices_of(Place::sim,
+                      OptionText{"devices", concat("sim:", simulated)}.devices().ordinals, 0);
   const Place place = gpu_place();
   const int gpus = count_devices(place).count;
   if (gpus > 0) return devices_of(place, {}, gpus);
@@ -82,26 +87,53 @@ Index free_beside_result(DeviceId device, Index free, const Demand& demand) {
       demand.unallocated_result, free);
 }
 
-void describe_gpus(const Settings& settings, const Demand& demand, const NodeShare& node_share,
-                   Machine& machine) {
-  for (const DeviceId device : machine.devices) {
-    const bool real = exists(device);
-    const einfold_device_info info = real ? Device(device).describe() : reference_gpu();
-    const Index sharers = std::ranges::count(machine.devices, device);
-    const Index free =
-        node_share.device_free.value_or(info.free_bytes + demand.cached_bytes(device));
-    const Index takers = sharers * (node_share.device_free ? 1 : node_share.device_sharers);
-    const std::string owner =
-        concat(device.name(), " (", std::data(info.model), ")", sharers > 1 ? ", each time," : "");
-    const Index budget =
-        settings.device_memory
-            ? checked_budget(*settings.device_memory, free / sharers, "device-memory", owner,
-                             demand)
-            : default_device_share.of(free_beside_result(device, free, demand) / takers);
-    machine.device_budget = std::min(machine.device_budget, budget);
-    machine.rates = gpu_rates(info);
-    machine.is_hopper = info.is_hopper != 0;
+Index host_free_bytes(const NodeShare& node_share, const Demand& demand) {
+  return free_beside_result(
+      DeviceId{}, node_share.host_free ? *node_share.host_free : free_bytes(DeviceId{}, demand),
+      demand);
+}
+
+// The most that the default budget of a GPU may take of memory that is also the host's.
+Index room_beside_host(const Settings& settings, const Demand& demand,
+                       const NodeShare& node_share) {
+  const Index free = host_free_bytes(node_share, demand);
+  const Index left = settings.host_memory ? free - settings.host_memory->of(free) : free / 2;
+  return std::max<Index>(left, 0) / count_of(node_share.devices) /
+         (node_share.host_free ? 1 : node_share.host_sharers);
+}
+
+std::vector<Gpu> describe_gpus(const Settings& settings, const Demand& demand,
+                               const NodeShare& node_share) {
+  const std::vector<DeviceId>& devices = node_share.devices;
+  const std::vector<MemoryAmount>& listed = settings.device_memories;
+  if (!listed.empty() && listed.size() != devices.size()) {
+    fail_value("--device-memory lists ", listed.size(), " budgets, but this process has ",
+               counted(count_of(devices), "GPU"), ". Give one for all, or one for each.");
   }
+  std::vector<Gpu> gpus;
+  for (const DeviceId device : devices) {
+    const einfold_device_info info = exists(device) ? Device(device).describe() : reference_gpu();
+    const Index sharers = std::ranges::count(devices, device.ordinal, &DeviceId::ordinal);
+    Index cached = 0;
+    for (int repeat = 0; repeat < sharers; ++repeat)
+      cached += demand.cached_bytes({device.place, device.ordinal, repeat});
+    const Index free = node_share.device_free.value_or(info.free_bytes + cached);
+    const Index takers = sharers * (node_share.device_free ? 1 : node_share.device_sharers);
+    Index budget = 0;
+    if (settings.device_memory) {
+      const std::string owner = concat(device.name(), " (", std::data(info.model), ")",
+                                       sharers > 1 ? ", each time," : "");
+      budget = checked_budget(listed.empty() ? *settings.device_memory : listed[gpus.size()],
+                              free / sharers, "device-memory", owner, demand);
+    } else {
+      Index room = free_beside_result(device, free, demand) / takers;
+      if (info.shares_host_memory != 0)
+        room = std::min(room, room_beside_host(settings, demand, node_share));
+      budget = default_device_share.of(room);
+    }
+    gpus.push_back({device, info, budget, exists(device)});
+  }
+  return gpus;
 }
 
 void describe_scratch(const Settings& settings, const Demand& demand, Machine& machine) {
@@ -178,15 +210,30 @@ Machine discover_machine(const Settings& settings, const Demand& demand) {
   machine.warn_on_pin_failure = settings.warn_on_pin_failure;
   machine.store_chunk_bytes = demand.store_chunk_bytes;
   machine.rates = cpu_rates(machine.threads);
-  if (!machine.is_cpu()) describe_gpus(settings, demand, node_share, machine);
+  Index taken_by_gpus = 0;
+  if (!machine.is_cpu()) {
+    std::vector<Gpu> gpus = describe_gpus(settings, demand, node_share);
+    // Ranks have dealt their node's GPUs already, and each needs all of its own.
+    if (!settings.devices.place && settings.device_memories.empty() && !settings.node_share)
+      keep_helpful(gpus);
+    put_gpus(gpus, machine);
+    for (const Gpu& gpu : gpus) taken_by_gpus += gpu.info.shares_host_memory != 0 ? gpu.budget : 0;
+  }
 
-  const Index free = free_beside_result(
-      DeviceId{}, node_share.host_free ? *node_share.host_free : free_bytes(DeviceId{}, demand),
-      demand);
-  machine.host_budget =
-      settings.host_memory
-          ? checked_budget(*settings.host_memory, free, "host-memory", "the host", demand)
-          : default_host_share.of(free / (node_share.host_free ? 1 : node_share.host_sharers));
+  const Index sharers = node_share.host_free ? 1 : node_share.host_sharers;
+  const Index free = host_free_bytes(node_share, demand);
+  if (settings.host_memory) {
+    machine.host_budget = settings.host_memory->of(free);
+    if (!demand.forecast) {
+      check_amount({.bytes = machine.host_budget}, std::max<Index>(free - taken_by_gpus, 0),
+                   "host-memory",
+                   taken_by_gpus > 0 ? "the host, which shares its memory with the GPU's budget,"
+                                     : "the host");
+    }
+  } else {
+    machine.host_budget =
+        default_host_share.of(std::max<Index>((free / sharers) - taken_by_gpus, 0));
+  }
   describe_scratch(settings, demand, machine);
   return machine;
 }

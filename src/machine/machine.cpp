@@ -29,6 +29,12 @@ Index box_copies(Index chunk_bytes) {
   return chunk_bytes > 0 ? copies_of_a_chunked_box : copies_of_a_box;
 }
 
+Index usable_part_of(Index budget, DeviceId device) {
+  if (device.place != Place::cuda && device.place != Place::hip) return budget;
+  const Index excess = std::max<Index>(budget - least_budget_with_reserve, 0);
+  return budget - std::min(excess / 4, runtime_reserve);
+}
+
 }  // namespace
 
 Index Machine::store_bytes() const {
@@ -72,23 +78,41 @@ Rates gpu_rates(const einfold_device_info& info) {
   return {.float32_flops = info.float32_flops,
           .float64_flops = info.float64_flops,
           .memory_bandwidth = info.memory_bandwidth,
-          .link_bandwidth = 38e9,  // PCIe 5 x16, measured with an H100
+          // PCIe 5 x16, measured with an H100
+          .link_bandwidth = info.link_bandwidth > 0 ? info.link_bandwidth : 38e9,
           .file_bandwidth = file_bandwidth,
           .fresh_memory = 1e12,
           .launches = 1e5};
 }
 
-einfold_device_info reference_gpu() { return {"H100", 80 * GiB, 80 * GiB, 51e12, 61e12, 3e12, 1}; }
+einfold_device_info reference_gpu() {
+  return {"H100", 80 * GiB, 80 * GiB, 51e12, 61e12, 3e12, 1, 0, 0, 0};
+}
 
 bool Machine::addresses(DeviceId where) const {
   return std::ranges::all_of(devices, [&](DeviceId device) { return device == where; });
 }
 
 Index Machine::usable_device_bytes() const {
-  if (devices.front().place != Place::cuda && devices.front().place != Place::hip)
-    return device_budget;
-  const Index excess = std::max<Index>(device_budget - least_budget_with_reserve, 0);
-  return device_budget - std::min(excess / 4, runtime_reserve);
+  return usable_part_of(device_budget, devices.front());
+}
+
+Index Machine::usable_device_bytes(int device) const {
+  if (surpluses.empty()) return usable_device_bytes();
+  return usable_part_of(std::min(device_budget + surpluses[device].budget, size_limit),
+                        devices[device]);
+}
+
+Index Machine::largest_device_budget() const {
+  if (surpluses.empty()) return device_budget;
+  return std::min(device_budget + std::ranges::max(surpluses, {}, &GpuSurplus::budget).budget,
+                  size_limit);
+}
+
+double Machine::speed(int device, DType dtype) const {
+  if (surpluses.empty()) return 1;
+  const bool is_double = dtype == DType::float64 || dtype == DType::complex128;
+  return is_double ? surpluses[device].float64_speed : surpluses[device].float32_speed;
 }
 
 }  // namespace einfold

@@ -34,15 +34,24 @@ Rates gpu_rates(const einfold_device_info& info);
 // An H100, for plans about GPUs that this machine lacks.
 einfold_device_info reference_gpu();
 
+// How one of several unequal GPUs exceeds the least of them.
+struct GpuSurplus {
+  Index budget = 0;
+  double float32_speed = 1;  // as factors
+  double float64_speed = 1;
+};
+
 struct Machine {
-  std::vector<DeviceId> devices;  // of one kind, and each with the same budget
-  Index device_budget = size_limit;
+  std::vector<DeviceId> devices;     // of one kind
+  Index device_budget = size_limit;  // of the GPU with the least
   Index host_budget = size_limit;
   Index scratch_budget = size_limit;
   std::string scratch{};
   int threads = 1;
-  Rates rates{};
-  bool is_hopper = false;  // as in einfold_device_info
+  Rates rates{};                        // each is the least over the devices
+  std::vector<GpuSurplus> surpluses{};  // for each device, or empty if they are equal
+  double peer_bandwidth = 0;            // 0 unless all GPUs can copy to each other
+  bool is_hopper = false;               // as in einfold_device_info
 
   // `scratch` is a checkpoint's folder, where the result of every stage but the last must rest.
   bool durable = false;
@@ -61,6 +70,11 @@ struct Machine {
   // The part of device_budget that is ours to allocate. The rest is left for what the vendor's
   // runtime takes without asking: its context and its code.
   Index usable_device_bytes() const;
+  Index usable_device_bytes(int device) const;  // of that one, which may have more
+  Index largest_device_budget() const;
+
+  // How many times as fast as `rates` says that device computes in this type.
+  double speed(int device, DType dtype) const;
 
   // The largest box requested from a store, and the part of host_budget set aside for stores.
   Index store_box_bytes() const;

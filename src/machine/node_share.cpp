@@ -158,7 +158,7 @@ Settings with_node_share(Settings settings, Group& group, const Demand& demand) 
   for (const DeviceId device : node_share.devices) {
     if (device.is_cpu()) continue;
     const NodeMemory& memory = memories[uuid_of(device)];
-    if (settings.device_memory) {
+    if (settings.device_memory && settings.device_memories.empty()) {
       check_amount(*settings.device_memory, memory.bytes(), "device-memory", device.name());
     }
     most_ranks = has_other_ranks && !settings.device_memory ? by_launcher.device_sharers : 1;
@@ -177,6 +177,7 @@ Settings with_node_share(Settings settings, Group& group, const Demand& demand) 
       std::max(memories[concat(cores_key())].sharers, by_launcher.thread_sharers);
 
   if (settings.device_memory) settings.device_memory->bytes /= node_share.device_sharers;
+  for (MemoryAmount& each : settings.device_memories) each.bytes /= node_share.device_sharers;
   if (settings.host_memory) settings.host_memory->bytes /= node_share.host_sharers;
   settings.node_share = std::make_shared<const NodeShare>(std::move(node_share));
   settings.comm.reset();

@@ -1,6 +1,7 @@
 #include "machine/option_values.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 
@@ -70,6 +71,18 @@ MemoryAmount OptionText::memory() const {
   return {.bytes = static_cast<Index>(bytes)};
 }
 
+std::vector<MemoryAmount> OptionText::memories() const {
+  const std::vector<std::string> items = split(plain_text(value), ',');
+  // After a digit, a comma could mark thousands or decimals.
+  const auto has_unit = [](const std::string& item) {
+    return !trim(item).empty() && std::isdigit(static_cast<unsigned char>(trim(item).back())) == 0;
+  };
+  if (items.size() < 2 || !std::ranges::all_of(items, has_unit)) return {memory()};
+  std::vector<MemoryAmount> amounts;
+  for (const std::string& item : items) amounts.push_back(OptionText{name, item}.memory());
+  return amounts;
+}
+
 DeviceChoice OptionText::devices() const {
   const std::string text = plain_text(value);
   const size_t colon = text.find(':');
@@ -86,6 +99,8 @@ DeviceChoice OptionText::devices() const {
   if (kind == "cuda" && count_of(numbers) <= max_devices) return {Place::cuda, numbers};
   if (kind == "hip" && count_of(numbers) <= max_devices) return {Place::hip, numbers};
   if (kind == "sim" && numbers.empty()) return {Place::sim, {0}};
+  if (kind == "sim" && numbers.size() > 1 && count_of(numbers) <= max_devices)
+    return {Place::sim, numbers};
   if (kind == "sim" && numbers.size() == 1 && numbers[0] > 0) {
     DeviceChoice choice{Place::sim};
     for (int ordinal = 0; ordinal < numbers[0]; ++ordinal) choice.ordinals.push_back(ordinal);

@@ -14,6 +14,7 @@ struct OptionText {
 
   // "1048576", "7500MiB", "7.5 GB", "8g" or "80%". GB is 10^9; GiB and a lone G are 2^30.
   MemoryAmount memory() const;
+  std::vector<MemoryAmount> memories() const;  // one, or several with commas
 
   // "auto", "cpu", "cuda", "cuda:0,2" or "sim:3".
   DeviceChoice devices() const;

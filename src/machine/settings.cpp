@@ -33,8 +33,12 @@ std::optional<Index> comm_in(const OptionText& text) {
 constexpr auto specs = std::to_array<OptionSpec>({
     {"devices", "LIST", "auto, cpu, cuda, hip, cuda:0,2 or sim:N",
      [](Settings& s, const OptionText& text) { s.devices = text.devices(); }},
-    {"device-memory", "SIZE", "budget for each GPU, such as 7500MiB, 8g or 80%",
-     [](Settings& s, const OptionText& text) { s.device_memory = text.memory(); }},
+    {"device-memory", "SIZE", "budget for each GPU, such as 7500MiB, 8g, 80% or 8g,24g",
+     [](Settings& s, const OptionText& text) {
+       s.device_memories = text.memories();
+       s.device_memory = s.device_memories.front();
+       if (s.device_memories.size() == 1) s.device_memories.clear();
+     }},
     {"host-memory", "SIZE", "budget for the host memory that einfold takes",
      [](Settings& s, const OptionText& text) { s.host_memory = text.memory(); }},
     {"scratch", "DIR", "folder for what fits neither budget",

@@ -40,6 +40,7 @@ struct NodeShare;
 struct Settings {
   DeviceChoice devices;
   std::optional<MemoryAmount> device_memory;
+  std::vector<MemoryAmount> device_memories;  // if each GPU has its own; the first is the above
   std::optional<MemoryAmount> host_memory;
   std::string scratch;
   int threads = 0;  // 0 for this process's share of the affinity mask

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace einfold {
 
@@ -39,8 +40,30 @@ Allowance::Allowance(const Machine& machine)
   if (machine.durable) rest = {0, 0, machine.scratch_budget};
 }
 
+std::vector<double> resting_shares(std::span<const Index> rooms, Index bytes) {
+  std::vector<double> sizes(rooms.begin(), rooms.end());
+  std::vector<int> order(rooms.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int device) { return rooms[device]; });
+  const auto total = static_cast<double>(std::max<Index>(bytes, 1));
+  const auto count = static_cast<double>(rooms.size());
+  const double spare = (std::reduce(sizes.begin(), sizes.end()) - total) / count;
+  const double kept = std::min(sizes[order.front()] / 2, spare);
+  double left = total;
+  double takers = count;
+  for (const int device : order) {
+    const double taken = std::min(left / takers--, sizes[device] - kept);
+    left -= taken;
+    sizes[device] = taken / total;
+  }
+  return sizes;
+}
+
 DeviceId location_of(Tier place, const Machine& machine) {
-  if (place == Tier::device) return machine.devices.front();
+  if (place == Tier::device) {
+    const DeviceId first = machine.devices.front();
+    return machine.device_count() == 1 ? first : DeviceId{first.place, DeviceId::several};
+  }
   return {place == Tier::host ? Place::host : Place::file, 0};
 }
 

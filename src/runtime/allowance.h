@@ -43,6 +43,10 @@ struct Allowance {
   Index of(Tier place) const { return rest[static_cast<size_t>(place)]; }
 };
 
+// The share of `bytes` that each of several GPUs is to hold, given the room on each. The shares are
+// equal while that leaves every GPU half of the least room. Past that, all are left the same.
+std::vector<double> resting_shares(std::span<const Index> rooms, Index bytes);
+
 DeviceId location_of(Tier place, const Machine& machine);
 
 inline Tier tier_of(DeviceId where) {

@@ -74,13 +74,17 @@ void release_idle_queues() {
 }
 
 void await_stream(std::span<const Storage> storages, void* stream) {
-  if (stream == nullptr) return;
-  const auto on_gpu = [](const Storage& storage) { return storage.where().place >= Place::cuda; };
-  const auto found = std::ranges::find_if(storages, on_gpu);
-  if (found == storages.end()) return;
-  const QueueLease queues = lease_queues(found->device);
-  queues->bind(stream);
-  queues->queue(QueueKind::compute).synchronize();
+  void* const default_stream = reinterpret_cast<void*>(1);  // NOLINT(performance-no-int-to-ptr)
+  std::vector<DeviceId> awaited;
+  for (const Storage& storage : storages) {
+    const DeviceId gpu = storage.where();
+    if (!gpu.is_gpu() || gpu.ordinal == DeviceId::several || std::ranges::count(awaited, gpu) > 0)
+      continue;
+    const QueueLease queues = lease_queues(gpu);
+    queues->bind(awaited.empty() && stream != nullptr ? stream : default_stream);
+    queues->queue(QueueKind::compute).synchronize();
+    awaited.push_back(gpu);
+  }
 }
 
 }  // namespace einfold

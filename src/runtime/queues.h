@@ -43,7 +43,9 @@ using QueueLease = std::unique_ptr<QueueSet, ReturnQueues>;
 QueueLease lease_queues(DeviceId device);
 void release_idle_queues();
 
-// Waits for the caller's earlier work in `stream`, if there is one, on the first GPU of `storages`.
+// Waits for the caller's earlier work: in `stream` on the first GPU of `storages`, and in the
+// default stream of each other GPU among them, or of all if `stream` is null. A GPU's own queues
+// follow its default stream by themselves, but a peer's do not.
 void await_stream(std::span<const Storage> storages, void* stream);
 
 }  // namespace einfold

@@ -15,6 +15,7 @@ void add_usage(JsonMembers& members, const Usage& usage) {
                                    {"scratch_bytes", usage.scratch_bytes},
                                    {"bytes_to_device", usage.bytes_to_device},
                                    {"bytes_from_device", usage.bytes_from_device},
+                                   {"bytes_between_devices", usage.bytes_between_devices},
                                    {"bytes_sent", usage.bytes_sent}}) {
     members.emplace_back(key, std::round(value));
   }
@@ -37,6 +38,7 @@ Report make_report(Report::Outline outline) {
   report.peak_host_bytes = usage.peak_host_bytes;
   report.bytes_to_device = usage.bytes_to_device;
   report.bytes_from_device = usage.bytes_from_device;
+  report.bytes_between_devices = usage.bytes_between_devices;
   report.outline = std::make_shared<const Report::Outline>(std::move(outline));
   if (!report.outline->operation.empty() || report.outline->ranks > 0)
     report.summary.outline = report.outline;
@@ -114,8 +116,13 @@ std::string Report::text() const {
       report_row("scratch", usage.scratch_bytes == 0 ? "none" : format_bytes(usage.scratch_bytes));
   text += report_row("flops", format_number(usage.flops));
   if (on_gpus) {
-    text += report_row("traffic", concat(format_bytes(usage.bytes_to_device), " to the devices, ",
-                                         format_bytes(usage.bytes_from_device), " back"));
+    text += report_row(
+        "traffic",
+        concat(format_bytes(usage.bytes_to_device), " to the devices, ",
+               format_bytes(usage.bytes_from_device), " back",
+               usage.bytes_between_devices > 0
+                   ? concat(", ", format_bytes(usage.bytes_between_devices), " between them")
+                   : ""));
   }
   if (has_ranks) text += report_row("network", format_bytes(usage.bytes_sent));
   text += report_row("estimated time", format_seconds(usage.estimated_seconds));

@@ -32,7 +32,7 @@ struct Budgets {
   Index host = size_limit;
 
   static Budgets of(const Machine& machine) {
-    return {machine.is_cpu() ? size_limit : machine.device_budget, machine.host_budget};
+    return {machine.is_cpu() ? size_limit : machine.largest_device_budget(), machine.host_budget};
   }
 };
 

@@ -71,7 +71,7 @@ Tensor tensor_in(const Storage& storage, Tensor layout) {
   layout.place = storage.where().place;
   layout.device = storage.where().ordinal;
   layout.path.clear();
-  layout.backing = storage.file == nullptr
+  layout.backing = storage.file == nullptr && storage.stripes == nullptr
                        ? nullptr
                        : std::make_shared<const Tensor::Backing>(Tensor::Backing{storage});
   return layout;
@@ -131,11 +131,12 @@ std::vector<Index> strides_of(const Tensor& tensor) {
 
 bool is_description(const Tensor& tensor) {
   if (tensor.place == Place::file) return tensor.path.empty() && !tensor.backing;
-  return tensor.data == nullptr && std::ranges::count(tensor.shape, 0) == 0;
+  return tensor.data == nullptr && !is_striped(tensor) && std::ranges::count(tensor.shape, 0) == 0;
 }
 
 void check_layout(const Tensor& tensor, std::string_view owner) {
-  if (tensor.place > Place::hip || tensor.device < 0) fail_value(owner, " is in an unknown place.");
+  if (tensor.place > Place::hip || (tensor.device < 0 && !is_striped(tensor)))
+    fail_value(owner, " is in an unknown place.");
   checked_volume(tensor.shape, size_of(tensor.dtype), owner);
   if (tensor.strides.empty()) return;
   if (tensor.strides.size() != tensor.shape.size()) {

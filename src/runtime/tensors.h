@@ -10,7 +10,7 @@
 namespace einfold {
 
 struct Tensor::Backing {
-  Storage file{};  // an open file, positioned at the element (0, ..., 0)
+  Storage file{};  // an open file or stripes, positioned at the element (0, ..., 0)
   std::optional<Store> store{};
 };
 
@@ -23,6 +23,7 @@ inline bool is_named_file(const Tensor& tensor) {
   return tensor.place == Place::file && !tensor.backing;
 }
 inline bool is_on_gpu(const Tensor& tensor) { return tensor.place >= Place::cuda; }
+inline bool is_striped(const Tensor& tensor) { return is_on_gpu(tensor) && tensor.backing; }
 inline const Store* store_of(const Tensor& tensor) {
   return tensor.backing && tensor.backing->store ? &*tensor.backing->store : nullptr;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/queues.h"
+#include "runtime/usage.h"
 
 namespace einfold {
 
@@ -15,7 +16,12 @@ struct Transfer {
   std::byte* buffer;
 };
 
-// Copies by DMA if the storage is pinned and has long rows, and otherwise through the host's cores.
-void perform(Transfer transfer, QueueSet& queues, const Queue& queue, int threads);
+// Copies by DMA if the storage is on a peer, or is pinned and has long rows; by a kernel if it is
+// on the device itself; and otherwise through pinned chunks. Earlier work of other GPUs on the tile
+// must have ended. Returns the traffic.
+Figures perform(Transfer transfer, QueueSet& queues, const Queue& queue, int threads);
+
+// The traffic of perform() on `device`, for a dry run. Stripes need no memory for this.
+Figures traffic_of(const Transfer& transfer, DeviceId device);
 
 }  // namespace einfold

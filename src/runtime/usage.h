@@ -12,8 +12,9 @@ namespace einfold {
 // Doubles, because a plan may describe work far beyond 2^63. Ranks exchange these as bytes.
 struct Figures {
   double flops = 0;
-  double bytes_to_device = 0;
+  double bytes_to_device = 0;  // over the host link, as is the next
   double bytes_from_device = 0;
+  double bytes_between_devices = 0;
   double bytes_sent = 0;  // to other ranks
   double estimated_seconds = 0;
 
@@ -26,6 +27,7 @@ struct Figures {
     flops += times * later.flops;
     bytes_to_device += times * later.bytes_to_device;
     bytes_from_device += times * later.bytes_from_device;
+    bytes_between_devices += times * later.bytes_between_devices;
     bytes_sent += times * later.bytes_sent;
     estimated_seconds += times * later.estimated_seconds;
     peak_device_bytes = std::max(peak_device_bytes, later.peak_device_bytes);

@@ -5,11 +5,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
-#include <mutex>
 
-#include "base/fork_safe_mutex.h"
 #include "base/stream_copy.h"
+#include "store/gpu_relay.h"
 
 namespace einfold {
 namespace {
@@ -21,40 +19,14 @@ constexpr Index span_bytes = 32 * KiB;
 constexpr Index least_mapped_elements = 16;
 constexpr Index mapped_bytes = MiB;
 
-// The memory of a GPU that does not take part is reached like a file: a piece at a time, waiting.
-void copy_with_device(DeviceId id, std::byte* memory, std::byte* host, Index bytes, bool writing) {
-  struct Relay {
-    DeviceId id;
-    Queue queue;
-    Memory pinned;
-  };
-  constexpr Index relay_bytes = 256 * KiB;
-  static auto& mutex = *new ForkSafeMutex;
-  static auto& relays = *new std::vector<Relay>;  // outlives the vendor's runtime
-  const std::scoped_lock lock(mutex);
-  auto relay = std::ranges::find(relays, id, &Relay::id);
-  if (relay == relays.end()) {
-    const Device device(id);
-    // The relay outlives any call's options, and is hardly slower if it cannot be pinned.
-    relay = relays.insert(relay, {id, Queue(device), device.allocate_pinned(relay_bytes, true)});
-  }
-  std::byte* pinned = relay->pinned.get();
-  for (Index done = 0; done < bytes; done += relay_bytes) {
-    const Index piece = std::min(relay_bytes, bytes - done);
-    if (writing) std::memcpy(pinned, host + done, piece);
-    relay->queue.copy({writing ? memory + done : pinned, writing ? pinned : memory + done, piece, 1,
-                       piece, piece, writing ? 1 : 0});
-    relay->queue.synchronize();
-    if (!writing) std::memcpy(host + done, pinned, piece);
-  }
-}
-
 }  // namespace
 
 StoredTile::StoredTile(const Storage& storage, Index byte_offset, DType stored, DType dense,
                        Axes axes)
     : storage_(storage),
       byte_offset_(byte_offset),
+      stored_(stored),
+      dense_(dense),
       stored_size_(size_of(stored)),
       dense_size_(size_of(dense)),
       swap_unit_(storage.swapped ? stored_size_ / (kind_of(stored) == Kind::complex ? 2 : 1) : 1),
@@ -64,6 +36,8 @@ StoredTile::StoredTile(const Storage& storage, Index byte_offset, DType stored, 
       to_stored_(cpu::row_converter(dense, stored)) {}
 
 void StoredTile::read(Index begin, Index end, std::byte* dense) const {
+  if (storage_.where().is_gpu())
+    return relay({storage_, byte_offset_, axes_, stored_, dense_}, {begin, end}, dense, false);
   for_each_row(axes_, begin, end, [&](Offsets at, Index count) {
     read_row(byte_offset_ + (at.a * stored_size_), count, dense);
     dense += count * dense_size_;
@@ -72,27 +46,23 @@ void StoredTile::read(Index begin, Index end, std::byte* dense) const {
 }
 
 void StoredTile::write(Index begin, Index end, const std::byte* dense) const {
+  if (storage_.where().is_gpu()) {
+    // NOLINTNEXTLINE(*-const-cast): it is only read when writing.
+    auto* source = const_cast<std::byte*>(dense);
+    return relay({storage_, byte_offset_, axes_, stored_, dense_}, {begin, end}, source, true);
+  }
   for_each_row(axes_, begin, end, [&](Offsets at, Index count) {
     write_row(byte_offset_ + (at.a * stored_size_), count, dense);
     dense += count * dense_size_;
   });
 }
 
-void StoredTile::move_bytes(Index offset, Index bytes, std::byte* host, bool writing) const {
-  if (storage_.file == nullptr) {
-    copy_with_device(storage_.device, storage_.memory + offset, host, bytes, writing);
-  } else if (writing) {
-    storage_.file->write(host, bytes, storage_.file_offset + offset);
-  } else {
-    storage_.file->read(host, bytes, storage_.file_offset + offset);
-  }
-}
-
 void StoredTile::read_row(Index offset, Index count, std::byte* dense) const {
   const Index stride = axes_.front().a;
   if (storage_.in_host_memory())
     return to_dense_(storage_.memory + offset, stride, dense, 1, count);
-  if (verbatim_) return move_bytes(offset, count * stored_size_, dense, false);
+  offset += storage_.file_offset;
+  if (verbatim_) return storage_.file->read(dense, count * stored_size_, offset);
 
   // One read covers as many elements as fit the buffer, with the gaps between them.
   std::array<std::byte, span_bytes> span;
@@ -103,7 +73,8 @@ void StoredTile::read_row(Index offset, Index count, std::byte* dense) const {
     Reach reach;
     reach.extend(length, stride);
     const Index bytes = (reach.high - reach.low + 1) * stored_size_;
-    move_bytes(offset + (((first * stride) + reach.low) * stored_size_), bytes, span.data(), false);
+    storage_.file->read(span.data(), bytes,
+                        offset + (((first * stride) + reach.low) * stored_size_));
     for (Index at = 0; swap_unit_ > 1 && at < bytes; at += swap_unit_) {
       std::reverse(span.data() + at, span.data() + at + swap_unit_);
     }
@@ -118,7 +89,7 @@ Index StoredTile::write_mapped(Index offset, Index count, const std::byte* dense
   const Index page = sysconf(_SC_PAGESIZE);
   const Index step = std::abs(stride) * stored_size_;
   const bool is_close = stride != 1 && step > 0 && step <= page / 4;
-  if (storage_.file == nullptr || !storage_.file->is_scratch() || !is_close) return 0;
+  if (!storage_.file->is_scratch() || !is_close) return 0;
   Index done = 0;
   while (count - done >= least_mapped_elements) {
     const Index length = std::min(mapped_bytes / step, count - done);
@@ -144,10 +115,8 @@ void StoredTile::write_row(Index offset, Index count, const std::byte* dense) co
     if (verbatim_) return stream_copy(storage_.memory + offset, dense, count * stored_size_);
     return to_stored_(dense, 1, storage_.memory + offset, stride, count);
   }
-  if (verbatim_) {
-    // NOLINTNEXTLINE(*-const-cast): it is only read when writing.
-    return move_bytes(offset, count * stored_size_, const_cast<std::byte*>(dense), true);
-  }
+  const Index start = storage_.file_offset + offset;
+  if (verbatim_) return storage_.file->write(dense, count * stored_size_, start);
 
   // The gaps of a strided row belong to other tiles, so its elements go one at a time.
   std::array<std::byte, span_bytes> span;
@@ -155,7 +124,8 @@ void StoredTile::write_row(Index offset, Index count, const std::byte* dense) co
   for (Index first = write_mapped(offset, count, dense); first < count; first += per_write) {
     const Index length = std::min(per_write, count - first);
     to_stored_(dense + (first * dense_size_), 1, span.data(), 1, length);
-    move_bytes(offset + (first * stride * stored_size_), length * stored_size_, span.data(), true);
+    storage_.file->write(span.data(), length * stored_size_,
+                         start + (first * stride * stored_size_));
   }
 }
 

@@ -12,6 +12,15 @@ namespace einfold {
 
 struct OpenStore;
 
+// The bytes [begin, end) of a tensor that rests on several GPUs. No element lies in two stripes.
+struct Stripe {
+  Index begin;
+  Index end;
+  DeviceId device;
+  std::byte* memory;  // of the byte `begin`
+};
+using Stripes = std::vector<Stripe>;  // ascending, and none is empty
+
 struct Storage {
   std::byte* memory = nullptr;  // in the memory of `device`, unless it is a file
   DeviceId device{};
@@ -23,6 +32,12 @@ struct Storage {
   // cannot reach one: see runtime/store_transfer.h.
   const OpenStore* store = nullptr;
 
+  // Or stripes, in which file_offset is the position. No kernel can address them as a whole.
+  const Stripes* stripes = nullptr;
+
+  static Storage over(const Stripes& stripes) {
+    return {.device = {stripes.front().device.place, DeviceId::several}, .stripes = &stripes};
+  }
   static Storage in(const File& file, Index offset = 0) {
     return {nullptr, {Place::file}, &file, offset};
   }
@@ -52,10 +67,11 @@ class StoredTile {
   void read_row(Index offset, Index count, std::byte* dense) const;
   void write_row(Index offset, Index count, const std::byte* dense) const;
   Index write_mapped(Index offset, Index count, const std::byte* dense) const;  // returns how many
-  void move_bytes(Index offset, Index bytes, std::byte* host, bool writing) const;
 
   Storage storage_;
   Index byte_offset_;
+  DType stored_;
+  DType dense_;
   Index stored_size_;
   Index dense_size_;
   Index swap_unit_;  // bytes to reverse at a time; 1 for none

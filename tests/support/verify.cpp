@@ -36,6 +36,10 @@ std::vector<Span> storage_bounds(const Program& program, const Job& job) {
   for (int i = 0; i < count_of(job.operands); ++i) add(job.expression.inputs[i], job.operands[i]);
   add(job.expression.output, job.output);
   for (const Index bytes : program.tier_bytes) bounds.push_back({0, bytes});
+  for (const auto& places : program.stripes.tensors) {
+    Span& bound = bounds.emplace_back();
+    for (const StripeLayout::Place& place : places) bound.end += place.bytes;
+  }
   return bounds;
 }
 
@@ -128,7 +132,11 @@ class ShareVerifier {
 }  // namespace
 
 Fault verify(const Program& program, const Job& job, const Machine& machine, Index max_iterations) {
-  if (program.device_bytes() > machine.device_budget) return "the device budget is exceeded";
+  for (int device = 0; device < count_of(program.devices); ++device) {
+    const Index surplus = machine.surpluses.empty() ? 0 : machine.surpluses[device].budget;
+    if (program.device_bytes(device) > machine.device_budget + surplus)
+      return "the device budget is exceeded";
+  }
   if (program.host_bytes() > machine.host_budget) return "the host budget is exceeded";
   if (program.rest(Tier::scratch) > machine.scratch_budget) return "the scratch space is exceeded";
   const std::vector<Span> bounds = storage_bounds(program, job);

@@ -74,6 +74,8 @@ void read_version_1_machine(const Json& members, Machine& machine) {
                    .file_bandwidth = rate(4),
                    .fresh_memory = rate(5),
                    .launches = rate(6)};
+  machine.surpluses.clear();
+  machine.peer_bandwidth = 0;
   machine.device_budget = number_in(members.at("device_budget"));
   machine.host_budget = number_in(members.at("host_budget"));
   machine.scratch_budget = number_in(members.at("scratch_budget"));

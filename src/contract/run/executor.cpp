@@ -43,7 +43,7 @@ class Execution {
       QueueSet& queues = *queue_sets_.emplace_back(lease_queues(device));
       queues.stager(Direction::load).reshape(program_.staging_in, machine.warn_on_pin_failure);
       queues.stager(Direction::store).reshape(program_.staging_out, machine.warn_on_pin_failure);
-      arenas_.emplace_back(device, arena_request(program_, machine));
+      arenas_.emplace_back(device, arena_request(program_, machine, count_of(arenas_)));
     }
     figures_.hold(program_.devices.front(), program_.arena_bytes);
     figures_.hold(DeviceId{}, machine.store_bytes());
@@ -54,10 +54,12 @@ class Execution {
       if (place == Tier::scratch && checkpoint_ != nullptr) {
         storages_.push_back(Storage::in(checkpoint_->data()));
       } else {
+        const bool is_empty = bytes == 0 || where.ordinal == DeviceId::several;
         storages_.push_back(
-            bytes == 0 ? Storage{} : rests_.emplace_back(where, bytes, program_.scratch).storage());
+            is_empty ? Storage{} : rests_.emplace_back(where, bytes, program_.scratch).storage());
       }
     }
+    allocate_stripes();
   }
 
   Figures run() {
@@ -72,6 +74,27 @@ class Execution {
   }
 
  private:
+  void allocate_stripes() {
+    const StripeLayout& layout = program_.stripes;
+    std::vector<std::byte*> rooms;
+    for (int device = 0; device < count_of(layout.device_bytes); ++device) {
+      rooms.push_back(rests_.emplace_back(program_.devices[device], layout.device_bytes[device])
+                          .storage()
+                          .memory);
+    }
+    for (const std::vector<StripeLayout::Place>& places : layout.tensors) {
+      Stripes& stripes = stripes_.emplace_back();
+      for (int device = 0; device < count_of(places); ++device) {
+        const auto [offset, bytes] = places[device];
+        const Index begin = stripes.empty() ? 0 : stripes.back().end;
+        if (bytes > 0)
+          stripes.push_back(
+              {begin, begin + bytes, program_.devices[device], rooms[device] + offset});
+      }
+      storages_.push_back(Storage::over(stripes));
+    }
+  }
+
   // Whether a host thread takes part in this transfer. If so, each queue gets a thread of its own.
   bool needs_host(const Op& op) const {
     if (op.queue == QueueKind::compute) return false;
@@ -160,14 +183,16 @@ class Execution {
   std::vector<QueueLease> queue_sets_;
   std::vector<Block> arenas_;
   std::vector<Allocation> rests_;
+  std::list<Stripes> stripes_;
   Figures figures_;
 };
 
 }  // namespace
 
-BlockRequest arena_request(const Program& program, const Machine& machine) {
-  const Index room = program.on_cpu() ? machine.usable_host_bytes() - program.rest(Tier::host)
-                                      : machine.usable_device_bytes() - program.rest(Tier::device);
+BlockRequest arena_request(const Program& program, const Machine& machine, int device) {
+  const Index room = program.on_cpu()
+                         ? machine.usable_host_bytes() - program.rest(Tier::host)
+                         : machine.usable_device_bytes(device) - program.rest_on(device);
   return arena_request(program.arena_bytes, room);
 }
 

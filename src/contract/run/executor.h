@@ -21,7 +21,7 @@ Figures execute(const Program& program, const Machine& machine, std::vector<Stor
 void check_iterations(const Tiling& tiling);
 
 // The allocation request for one device's arena.
-BlockRequest arena_request(const Program& program, const Machine& machine);
+BlockRequest arena_request(const Program& program, const Machine& machine, int device = 0);
 BlockRequest arena_request(Index bytes, Index room);
 
 }  // namespace einfold

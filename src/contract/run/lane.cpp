@@ -98,12 +98,10 @@ void Lane::transfer(const Queue& queue) {
   if (!loads) {
     for (Axis& axis : axes) std::swap(axis.a, axis.c);
   }
-  perform({loads ? Direction::load : Direction::store, context_.storages[home.storage],
-           walker_.byte_offset(home), home.dtype, buffer.dtype, std::move(axes), address(buffer)},
-          queues_, queue, context_.program.threads);
-  if (queues_.device().id().is_cpu()) return;
-  (loads ? figures_.bytes_to_device : figures_.bytes_from_device) +=
-      volume() * static_cast<double>(size_of(buffer.dtype));
+  figures_.add(perform(
+      {loads ? Direction::load : Direction::store, context_.storages[home.storage],
+       walker_.byte_offset(home), home.dtype, buffer.dtype, std::move(axes), address(buffer)},
+      queues_, queue, context_.program.threads));
 }
 
 }  // namespace einfold

@@ -30,7 +30,7 @@ StagingShape staging_of(const Program& program, OpKind kind, Index allowance) {
 class Assembler {
  public:
   Assembler(const Job& job, const Machine& machine, const std::array<Index, tier_count>& tier_bytes,
-            const Deadline& deadline)
+            const Deadline& deadline, const StripeLayout& stripes = {})
       : job_(job),
         machine_(machine),
         deadline_(deadline),
@@ -39,9 +39,10 @@ class Assembler {
         program_{.threads = machine.threads,
                  .allow_tf32 = job.allow_tf32,
                  .tier_bytes = tier_bytes,
+                 .stripes = stripes,
                  .scratch = machine.scratch,
                  .slice_range = job.slice_range},
-        working_(allowance_.working - program_.rest(allowance_.beside_work)),
+        working_(working_bytes()),
         partials_offset_(round_up(program_.rest(allowance_.partials), chunk_alignment)) {}
 
   bool add(const Piece& piece, const TilerEffort& effort, const Labels& sliced) {
@@ -91,7 +92,7 @@ class Assembler {
   }
 
   Program finish() {
-    int devices = 1;
+    int devices = std::max(1, count_of(program_.stripes.device_bytes));
     for (const Stage& stage : program_.stages) devices = std::max(devices, stage.cost.devices);
     program_.devices.assign(machine_.devices.begin(), machine_.devices.begin() + devices);
     program_.staging_in = staging_of(program_, OpKind::load, allowance_.staging);
@@ -102,6 +103,15 @@ class Assembler {
   }
 
  private:
+  Index working_bytes() const {
+    if (program_.stripes.tensors.empty())
+      return allowance_.working - program_.rest(allowance_.beside_work);
+    Index least = size_limit;
+    for (int device = 0; device < machine_.device_count(); ++device)
+      least = std::min(least, machine_.usable_device_bytes(device) - program_.rest_on(device));
+    return std::max<Index>(least, 0);
+  }
+
   // How an input shares storage with the output, if it does.
   std::optional<Overlap> overlap_of(const Value& value) const {
     if (!value.is_input() || !value.home) return std::nullopt;
@@ -176,7 +186,9 @@ class Assembler {
 
   void push(Stage stage, const Problem& problem) {
     const Value& result = problem.piece.back();
-    stage.profile = TilingModel(problem).profile(stage.tiling);
+    TilingModel model(problem);
+    stage.profile = model.profile(stage.tiling);
+    stage.paces = model.paces();
     stage.result_home = result.home ? result.home->where : DeviceId{};
     stage.result_in_output = in_output(result);
     stage.result_labels = result.labels;
@@ -211,7 +223,8 @@ class Assembler {
 
 std::optional<Program> assemble(const CutRequest& request, const Homes& homes,
                                 const std::vector<StepGroup>& groups, const Labels& kept_slices) {
-  Assembler assembler(request.job, request.machine, homes.tier_bytes, request.deadline);
+  Assembler assembler(request.job, request.machine, homes.tier_bytes, request.deadline,
+                      homes.stripes);
   for (int i = 0; i < count_of(groups); ++i) {
     const TilerEffort effort{.hints = {&groups[i].tiling, 1}, .share = 1.0 / count_of(groups)};
     if (!assembler.add(homes.pieces[i], effort, i == 0 ? kept_slices : Labels{}))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "base/errors.h"
 #include "contract/schedule/assemble.h"
@@ -23,8 +24,10 @@ Labels kept_slices(const Job& job, const Tree& tree) {
 
 bool fits(const Program& program, const Machine& machine) {
   const auto counted = [](const Stage& stage) { return !stage.ops.empty(); };
+  for (int device = 0; device < count_of(program.devices); ++device) {
+    if (program.device_bytes(device) > machine.usable_device_bytes(device)) return false;
+  }
   return std::ranges::all_of(program.stages, counted) &&
-         program.device_bytes() <= machine.usable_device_bytes() &&
          program.host_bytes() <= machine.usable_host_bytes();
 }
 
@@ -32,7 +35,7 @@ void keep_better(std::optional<Program>& best, std::optional<Program> other) {
   if (other && (!best || score_of(*other) < score_of(*best))) best = std::move(other);
 }
 
-std::optional<Program> compile_in_stages(CutRequest request) {
+std::optional<Program> cut_and_assemble(CutRequest request) {
   const Job& job = request.job;
   std::optional<Program> best;
   for (const bool optimistic : {true, false}) {
@@ -50,6 +53,16 @@ std::optional<Program> compile_in_stages(CutRequest request) {
     }
     if (best) break;
   }
+  return best;
+}
+
+// Stripes save traffic over the host link, but leave less room for tiles. So both are tried.
+std::optional<Program> compile_in_stages(CutRequest request) {
+  std::optional<Program> best = cut_and_assemble(request);
+  const auto steps = std::ranges::count_if(request.whole, std::not_fn(&Value::is_input));
+  request.stripes = request.machine.device_count() > 1 && !request.machine.durable && steps > 1;
+  if (request.stripes && !(best && request.deadline.has_passed()))
+    keep_better(best, cut_and_assemble(request));
   return best;
 }
 

@@ -28,6 +28,9 @@ constexpr double interference = 0.05;
 constexpr double patient_seconds = 0.5;
 constexpr double impatience = 0.02;
 
+// For less, equal shares are kept, since the rates are only nominal.
+constexpr double least_pace_gain = 1.05;
+
 // About this much working memory is kept between runs, and costs nothing to obtain.
 double kept_bytes(const Machine& machine) {
   return static_cast<double>(
@@ -52,6 +55,11 @@ double flops_per_position(einfold_operation operation, DType dtype) {
   if (operation == EINFOLD_PRODUCT) return complex ? 8 : 2;
   if (operation == EINFOLD_SUM) return complex ? 2 : 1;
   return 0;
+}
+
+double first_unit(double units, std::span<const double> paces, int device) {
+  const double before = std::accumulate(paces.begin(), paces.begin() + device, 0.0);
+  return std::round(units * (before / std::accumulate(paces.begin(), paces.end(), 0.0)));
 }
 
 double strided_traffic(double bytes, double run_bytes) {
@@ -147,6 +155,44 @@ double TilingModel::store_seconds(int index, double bytes, double run_cost) cons
          (bytes * touched * ((1 / store_bandwidth) + (store_chunk_seconds / chunk_bytes)));
 }
 
+// How much of the tiles of a value on the GPUs lies on another than the one that works on them.
+double TilingModel::foreign_share(int index) const {
+  const Value& value = problem_.piece[index];
+  const Home& home = value.home.value();
+  const std::span<const DeviceId> all = problem_.machine.devices;
+  const std::span<const DeviceId> working = all.first(body_.devices());
+  if (home.where.ordinal != DeviceId::several)
+    return 1 - (static_cast<double>(std::ranges::count(working, home.where)) / body_.devices());
+  // Stripes follow the outermost label, and the devices' shares the outermost loop. An undecided
+  // layout will suit the stage that writes it.
+  const bool is_dealt_alike = home.strides.empty() ? !value.is_input()
+                                                   : !value.labels.empty() && !body_[index].whole &&
+                                                         body_.loop_of(value.labels.front()) == 0;
+  return is_dealt_alike && working.size() == all.size() ? 0 : 1 - (1.0 / count_of(all));
+}
+
+// Counts the traffic of a tile whose home is on the GPUs, and returns the busiest device's seconds.
+double TilingModel::add_gpu_transfer(int index, double bytes, double times, Cost& cost) const {
+  const Home& home = problem_.piece[index].home.value();
+  const Machine& machine = problem_.machine;
+  const bool is_direct = machine.peer_bandwidth > 0 && home.dtype == body_[index].dtype &&
+                         home.where.place == machine.devices.front().place;
+  const double foreign = foreign_share(index);
+  if (is_direct) {
+    cost.bytes_between += foreign * bytes * times;
+  } else {
+    cost.bytes_in += foreign * bytes * times;
+    cost.bytes_out += foreign * bytes * times;
+  }
+  const bool is_striped = home.where.ordinal == DeviceId::several;
+  const double far = is_striped ? foreign : std::ceil(foreign);
+  const double copies = is_striped ? 1 + (foreign * machine.device_count()) : 1;
+  const double bandwidth = is_direct ? machine.peer_bandwidth : machine.rates.link_bandwidth;
+  return (far * bytes * (1 + (link_run_cost / run_bytes(index))) / bandwidth) +
+         ((1 - far) * 2 * bytes / machine.rates.memory_bandwidth) +
+         (copies / machine.rates.launches);
+}
+
 void TilingModel::add_transfer(int index, Totals& totals) const {
   const Value& value = problem_.piece[index];
   const Placement& placement = body_[index];
@@ -163,17 +209,23 @@ void TilingModel::add_transfer(int index, Totals& totals) const {
     totals.compute += ((traffic / rates.memory_bandwidth) + (1 / rates.launches)) * on_one_[depth];
     return;
   }
-  const double run_cost = (is_file ? file_run_cost : link_run_cost) / run_bytes(index);
-  const double seconds =
-      is_file && value.home->store_chunks
-          ? store_seconds(index, bytes, run_cost)
-          : (bytes * (1 + run_cost) / (is_file ? rates.file_bandwidth : rates.link_bandwidth)) +
-                (1 / rates.launches);
-  (value.is_input() ? totals.cost.bytes_in : totals.cost.bytes_out) += bytes * on_all_[depth];
-  if (placement.paired && value.home->update == Update::added) {
-    totals.cost.bytes_in += bytes * on_all_[depth];
-    (placement.slots == 1 ? totals.serial : totals.in) += seconds * on_one_[depth];
+  // Partial sums go to the host, wherever the result's home is.
+  const bool is_on_gpus = value.home && value.home->where.is_gpu() && !problem_.machine.is_cpu() &&
+                          (value.is_input() || body_.parts() == 1);
+  const bool reads_too = placement.paired && value.home->update == Update::added;
+  double seconds = 0;
+  if (is_on_gpus) {
+    seconds = add_gpu_transfer(index, bytes, on_all_[depth] * (reads_too ? 2 : 1), totals.cost);
+  } else {
+    const double run_cost = (is_file ? file_run_cost : link_run_cost) / run_bytes(index);
+    const double bandwidth = is_file ? rates.file_bandwidth : rates.link_bandwidth;
+    seconds = is_file && value.home->store_chunks
+                  ? store_seconds(index, bytes, run_cost)
+                  : (bytes * (1 + run_cost) / bandwidth) + (1 / rates.launches);
+    if (value.is_input() || reads_too) totals.cost.bytes_in += bytes * on_all_[depth];
+    if (!value.is_input()) totals.cost.bytes_out += bytes * on_all_[depth];
   }
+  if (reads_too) (placement.slots == 1 ? totals.serial : totals.in) += seconds * on_one_[depth];
   if (value.is_input() && depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
   if (placement.slots == 1) {
     totals.serial += seconds * on_one_[depth];
@@ -181,6 +233,31 @@ void TilingModel::add_transfer(int index, Totals& totals) const {
   }
   (value.is_input() ? totals.in : totals.out) += seconds * on_one_[depth];
   totals.ramp += seconds;
+}
+
+// The cost so far is that of the slowest GPU with an equal share. A faster one gains only as far as
+// its kernels, and not its copies, take the time.
+void TilingModel::deal_by_pace(double units, Cost& cost) {
+  paces_.clear();
+  const Machine& machine = problem_.machine;
+  // A checkpoint counts each device's iterations, and may be resumed on other GPUs.
+  if (machine.surpluses.empty() || machine.durable || cost.parts > 1) return;
+  for (int device = 0; device < cost.devices; ++device) {
+    const double kernels = cost.kernel_seconds / machine.speed(device, problem_.work_type);
+    paces_.push_back(std::max(cost.kernel_seconds, cost.copy_seconds) /
+                     std::max(kernels, cost.copy_seconds));
+  }
+  double longest = 0;
+  for (int device = 0; device < cost.devices; ++device) {
+    const double dealt = first_unit(units, paces_, device + 1) - first_unit(units, paces_, device);
+    longest = std::max(longest, dealt / paces_[device]);
+  }
+  const double gain = std::ceil(units / cost.devices) / longest;
+  if (gain > least_pace_gain && units < 0x1p53) {
+    cost.seconds /= gain;
+  } else {
+    paces_.clear();
+  }
 }
 
 Cost TilingModel::evaluate(const Tiling& tiling) {
@@ -226,6 +303,7 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
     const double bytes = body_.full_elements(result) * element_bytes(result);
     cost.seconds += (cost.parts + 1) * bytes / rates.link_bandwidth / devices;
   }
+  deal_by_pace(tiling.units(), cost);
   // Idle devices are penalized, since the user expects every selected device to get work.
   cost.score =
       cost.seconds * std::sqrt(problem_.machine.device_count() / devices) *

@@ -16,8 +16,9 @@ struct Cost {
   double pressure = 0;
 
   double flops = 0;
-  double bytes_in = 0;
+  double bytes_in = 0;  // on GPUs, these two count the host link
   double bytes_out = 0;
+  double bytes_between = 0;  // the GPUs
   int devices = 1;
   int parts = 1;
 
@@ -46,6 +47,9 @@ class TilingModel {
   // As arranged by the latest evaluate().
   const Body& body() const { return body_; }
 
+  // How fast each device does that tiling's units, if they are to be dealt unequally.
+  const std::vector<double>& paces() const { return paces_; }
+
  private:
   struct Totals;
 
@@ -55,7 +59,10 @@ class TilingModel {
   double traffic_of(int value) const;
   double store_seconds(int index, double bytes, double run_cost) const;
   void add_step(int index, Totals& totals) const;
+  double foreign_share(int index) const;
+  double add_gpu_transfer(int index, double bytes, double times, Cost& cost) const;
   void add_transfer(int index, Totals& totals) const;
+  void deal_by_pace(double units, Cost& cost);
 
   const Problem& problem_;
   Body body_;
@@ -67,7 +74,11 @@ class TilingModel {
   std::vector<Index> blocks_;
   std::vector<double> mean_blocks_;
   bool sums_in_loops_ = false;
+  std::vector<double> paces_;
 };
+
+// The first unit of `device`, when each gets a range of units in proportion to its pace.
+double first_unit(double units, std::span<const double> paces, int device);
 
 // Real operations for each position of a step's labels.
 double flops_per_position(einfold_operation operation, DType dtype);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "contract/schedule/sketch.h"
+#include "contract/schedule/stripe_layout.h"
 
 namespace einfold {
 namespace {
@@ -39,7 +40,7 @@ class Cutter {
   explicit Cutter(const CutRequest& request)
       : request_(request),
         whole_(request.whole),
-        allowance_(request.machine),
+        allowance_(request.allowance()),
         thorough_(std::ranges::count_if(whole_, std::not_fn(&Value::is_input)) <= few_steps),
         beams_(whole_.size()) {
     for (const Value& value : whole_) {
@@ -91,7 +92,8 @@ class Cutter {
     const bool reuses_output = job.output.can_hold_intermediates() && request_.optimistic &&
                                !request_.machine.durable && bytes <= bytes_of(whole_.back());
     for (const Tier place : {Tier::device, Tier::host, Tier::scratch}) {
-      const double company = request_.optimistic && place != Tier::device ? 1 : 3;
+      const double company =
+          request_.optimistic && (place != Tier::device || request_.stripes) ? 1 : 3;
       if (place == Tier::scratch && reuses_output) return Home{job.output.where, job.work_type};
       if (bytes * company > static_cast<double>(allowance_.of(place))) continue;
       Home home{location_of(place, request_.machine), job.work_type};
@@ -249,6 +251,12 @@ class Cutter {
 };
 
 }  // namespace
+
+Allowance CutRequest::allowance() const {
+  Allowance allowance(machine);
+  if (stripes) allowance.rest[static_cast<size_t>(Tier::device)] = striped_room(machine);
+  return allowance;
+}
 
 std::optional<std::vector<StepGroup>> choose_cuts(const CutRequest& request) {
   return Cutter(request).run();

@@ -28,6 +28,10 @@ struct CutRequest {
   // Intermediates rest in the order of their labels in `whole`, so cuts are scored with true runs.
   // Otherwise the order is chosen after the cuts, which are scored as if every tile were one run.
   bool keeps_layouts = false;
+
+  bool stripes = false;  // intermediates may rest on all of several GPUs together
+
+  Allowance allowance() const;
 };
 
 // The stages in running order, or nothing if the job does not fit.

@@ -23,7 +23,7 @@ struct Intermediate {
 class HomeChooser {
  public:
   HomeChooser(const CutRequest& request, const std::vector<StepGroup>& groups)
-      : request_(request), job_(request.job), groups_(groups), allowance_(request.machine) {
+      : request_(request), job_(request.job), groups_(groups), allowance_(request.allowance()) {
     std::vector<int> stage_of(request.whole.size());
     for (const StepGroup& group : groups) {
       const int stage = stage_of[group.steps.back()] = count_of(homes_.pieces);
@@ -51,6 +51,11 @@ class HomeChooser {
       if (!place_elsewhere(intermediate, arenas)) return std::nullopt;
     }
     std::ranges::transform(arenas, homes_.tier_bytes.begin(), &ArenaLayout::size);
+    if (!striped_.empty()) {
+      Index& on_gpus = homes_.tier_bytes[static_cast<size_t>(Tier::device)];
+      homes_.stripes = lay_out_stripes(request_.machine, striped_, on_gpus, count_of(groups_));
+      on_gpus = std::ranges::max(homes_.stripes.device_bytes);
+    }
     return std::move(homes_);
   }
 
@@ -60,13 +65,17 @@ class HomeChooser {
   }
 
   // Looped labels go outermost, so that the tiles of both stages are long runs.
-  Labels layout_of(const Intermediate& intermediate) {
+  Labels layout_of(const Intermediate& intermediate, bool is_striped = false) {
     Labels labels = value_of(intermediate).labels;
     if (request_.keeps_layouts) return labels;
     for (const int stage : {intermediate.consumer, intermediate.producer}) {
       std::ranges::stable_partition(
           labels, [&](Label label) { return is_looped(groups_[stage].tiling, label); });
     }
+    // Then each GPU's stripe is what that GPU computes.
+    const std::vector<Loop>& loops = groups_[intermediate.producer].tiling.loops;
+    for (int i = groups_[intermediate.producer].tiling.output_loops - 1; is_striped && i >= 0; --i)
+      std::ranges::stable_partition(labels, [&](Label label) { return label == loops[i].label; });
     return labels;
   }
 
@@ -108,11 +117,17 @@ class HomeChooser {
           intermediate.bytes, buffer_alignment(static_cast<double>(intermediate.bytes)),
           intermediate.producer, intermediate.consumer, allowance_.of(place));
       if (!offset) continue;
-      const Labels labels = layout_of(intermediate);
-
-      assign(intermediate, labels,
-             {location_of(place, request_.machine), job_.work_type, job_.tier_storage(place),
-              *offset, c_order_strides(project(job_.expression.extents, labels))});
+      const Labels labels = layout_of(intermediate, place == Tier::device && request_.stripes);
+      Home home{location_of(place, request_.machine), job_.work_type, job_.tier_storage(place),
+                *offset, c_order_strides(project(job_.expression.extents, labels))};
+      if (home.where.ordinal == DeviceId::several) {
+        home.storage = job_.striped_storage(count_of(striped_));
+        home.offset = 0;
+        const Index slab = (labels.empty() ? 1 : home.strides.front()) * size_of(home.dtype);
+        striped_.push_back(
+            {intermediate.bytes, slab, intermediate.producer, intermediate.consumer});
+      }
+      assign(intermediate, labels, home);
       return true;
     }
     return false;
@@ -123,6 +138,7 @@ class HomeChooser {
   const std::vector<StepGroup>& groups_;
   Allowance allowance_;
   std::vector<Intermediate> intermediates_;
+  std::vector<StripedTensor> striped_;
   Homes homes_;
 };
 

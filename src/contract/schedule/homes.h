@@ -2,6 +2,7 @@
 #pragma once
 
 #include "contract/schedule/cuts.h"
+#include "contract/schedule/stripe_layout.h"
 
 namespace einfold {
 
@@ -10,8 +11,9 @@ namespace einfold {
 enum class OutputReuse : std::uint8_t { none, shared_labels, looped_labels };
 
 struct Homes {
-  std::vector<Piece> pieces;  // one for each group, with every home decided
-  std::array<Index, tier_count> tier_bytes{};
+  std::vector<Piece> pieces;                   // one for each group, with every home decided
+  std::array<Index, tier_count> tier_bytes{};  // for the GPUs, the most on any one
+  StripeLayout stripes{};
 };
 
 // Nothing if an intermediate fits nowhere, or if `reuse` is asked for and none fits the output.

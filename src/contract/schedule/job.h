@@ -88,9 +88,11 @@ struct Job {
     return expression.volume(labels) * static_cast<double>(size_of(work_type));
   }
 
-  // Storages are numbered: the operands, the output, then one for each Tier of intermediates.
+  // Storages are numbered: the operands, the output, one for each Tier of intermediates, and then
+  // one for each intermediate that is striped over the GPUs.
   int output_storage() const { return count_of(operands); }
   int tier_storage(Tier tier) const { return output_storage() + 1 + static_cast<int>(tier); }
+  int striped_storage(int tensor) const { return output_storage() + 1 + tier_count + tensor; }
 };
 
 }  // namespace einfold

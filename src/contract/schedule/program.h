@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "contract/schedule/cost.h"
+#include "contract/schedule/stripe_layout.h"
 #include "runtime/allowance.h"
 
 namespace einfold {
@@ -70,7 +71,8 @@ struct Stage {
   std::vector<Buffer> buffers{};
   std::vector<Op> ops{};
   Index workspace_offset = 0;
-  Index arena_bytes = 0;  // the workspace included
+  Index arena_bytes = 0;        // the workspace included
+  std::vector<double> paces{};  // see TilingModel::paces()
 
   // For the report.
   int steps = 0;
@@ -107,8 +109,9 @@ struct Program {
   bool allow_tf32 = false;
   std::vector<Stage> stages{};
 
-  Index arena_bytes = 0;  // on each device
-  std::array<Index, tier_count> tier_bytes{};
+  Index arena_bytes = 0;                       // on each device
+  std::array<Index, tier_count> tier_bytes{};  // for the GPUs, the most on any one
+  StripeLayout stripes{};
   StagingShape staging_in{};
   StagingShape staging_out{};
   std::string scratch{};
@@ -118,6 +121,10 @@ struct Program {
   bool on_cpu() const { return devices.front().is_cpu(); }
   Index rest(Tier place) const { return tier_bytes[static_cast<size_t>(place)]; }
   Index device_bytes() const { return on_cpu() ? 0 : arena_bytes + rest(Tier::device); }
+  Index rest_on(int device) const {
+    return stripes.tensors.empty() ? rest(Tier::device) : stripes.device_bytes[device];
+  }
+  Index device_bytes(int device) const { return on_cpu() ? 0 : arena_bytes + rest_on(device); }
   Index host_bytes() const {
     const Index staging = (staging_in.bytes() + staging_out.bytes()) * count_of(devices);
     return rest(Tier::host) + (on_cpu() ? arena_bytes : staging);

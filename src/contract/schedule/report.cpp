@@ -27,6 +27,7 @@ double stage_bytes(const Stage& stage) {
 std::string result_home(const Stage& stage) {
   if (stage.result_in_output) return "output";
   if (stage.result_home.place == Place::file) return "scratch";
+  if (stage.result_home.ordinal == DeviceId::several) return "devices";
   return stage.result_home.is_cpu() ? "host" : stage.result_home.name();
 }
 
@@ -61,8 +62,11 @@ std::string stage_text(const Schedule& schedule, const Stage& stage, int number)
   }
   return concat(text, "  ", format_bytes(stage_bytes(stage)), " of working memory, ",
                 format_number(stage.cost.flops), " flops, ", format_bytes(stage.cost.bytes_in),
-                " loaded, ", format_bytes(stage.cost.bytes_out), " stored, about ",
-                format_seconds(stage.cost.seconds), "\n");
+                " loaded, ", format_bytes(stage.cost.bytes_out), " stored, ",
+                stage.cost.bytes_between > 0
+                    ? format_bytes(stage.cost.bytes_between) + " between GPUs, "
+                    : "",
+                "about ", format_seconds(stage.cost.seconds), "\n");
 }
 
 class ScheduleDetails : public ReportDetails {
@@ -142,6 +146,7 @@ Usage planned_usage(const Schedule& schedule) {
     if (!program.on_cpu()) {
       figures.bytes_to_device = std::round(stage.cost.bytes_in);
       figures.bytes_from_device = std::round(stage.cost.bytes_out);
+      figures.bytes_between_devices = std::round(stage.cost.bytes_between);
     }
     usage.Figures::add(figures);
   }

@@ -19,7 +19,12 @@ Span full_share(const Stage& stage, int device) {
     const Index begin = device / parts * length;
     return share_of({begin, begin + length}, parts, device % parts);
   }
-  const Span units = share_of({0, stage.tiling.unit_count()}, stage.cost.devices, device);
+  const auto paced = [&](int first) {
+    return static_cast<Index>(first_unit(stage.tiling.units(), stage.paces, first));
+  };
+  const Span units = stage.paces.empty()
+                         ? share_of({0, stage.tiling.unit_count()}, stage.cost.devices, device)
+                         : Span{paced(device), paced(device + 1)};
   return {units.begin * length, units.end * length};
 }
 

@@ -194,8 +194,8 @@ Program summary_of(const Stepwise& stepwise) {
         cost.seconds += rescaling_passes * cost.bytes_out / machine.rates.file_bandwidth;
         cost.score = std::max(cost.score, cost.seconds);
       }
-      for (double* figure :
-           {&cost.seconds, &cost.score, &cost.flops, &cost.bytes_in, &cost.bytes_out}) {
+      for (double* figure : {&cost.seconds, &cost.score, &cost.flops, &cost.bytes_in,
+                             &cost.bytes_out, &cost.bytes_between}) {
         *figure *= slices;
       }
       const double bytes = stage.profile.back().bytes;

@@ -179,6 +179,7 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
   settings.search = {std::nullopt, 1, settings.search.seed, std::nullopt};
   settings.host_memory = {.bytes = std::max<Index>(machine.host_budget - held, 0)};
   if (gpu() && !machine.is_cpu()) {
+    settings.device_memories.clear();
     settings.device_memory = {.bytes = machine.device_budget -
                                        (MessageBuffers::buffer_count * message_bytes_)};
   }

@@ -24,7 +24,7 @@ int count(int* devices) {
 }
 
 int describe(int /*ordinal*/, einfold_device_info* info) {
-  return guard_table([&] { *info = {"CPU", free_host_memory(), 0, 0, 0, 0, 0}; });
+  return guard_table([&] { *info = {"CPU", free_host_memory(), 0, 0, 0, 0, 0, 0, 0, 0}; });
 }
 
 int allocate(int /*ordinal*/, Index bytes, void** memory) {
@@ -101,6 +101,7 @@ const einfold_device_table& table() {
       .modules = &module_table,
       .probe = nullptr,
       .arrays = &array_table,
+      .copy_peer = nullptr,
   };
   return functions;
 }
