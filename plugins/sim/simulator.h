@@ -4,7 +4,7 @@
 // The environment controls them:
 //   EINFOLD_SIM_MEMORY  bytes on each device; 16 GiB by default. A list with commas gives the
 //                       devices' own in turn, and its last entry holds for the rest
-//   EINFOLD_SIM_SPEED   such a list of factors on the rates of arithmetic and of memory
+//   EINFOLD_SIM_SPEED   such a list of factors on the rates of arithmetic
 //   EINFOLD_SIM_PEERS   0 if the devices cannot copy to each other
 //   EINFOLD_SIM_SHARED  1 if their memory is also the host's
 //   EINFOLD_SIM_AUTO    how many of them --devices auto finds, in place of real GPUs

@@ -90,7 +90,7 @@ int describe(int ordinal, einfold_device_info* info) {
         .total_bytes = capacity,
         .float32_flops = 51e12 * speed,
         .float64_flops = 61e12 * speed,
-        .memory_bandwidth = 3e12 * speed,
+        .memory_bandwidth = 3e12,
         .is_hopper = 1,
         .shares_host_memory = Simulator::setting("EINFOLD_SIM_SHARED", ordinal, 0) != 0 ? 1 : 0,
         .link_bandwidth = 0,

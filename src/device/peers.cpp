@@ -23,6 +23,7 @@ std::string_view split_mode() {
 bool are_peers(DeviceId device, DeviceId other) {
   if (device.place != other.place || device.is_cpu()) return false;
   if (device.ordinal == other.ordinal) return split_mode() != "host";
+  if (other.ordinal == DeviceId::several) return true;  // a forecast, with no stripes to look at
   bool can = false;
   const einfold_probe_table& probe = *device_table(device.place).probe;
   return probe.can_access_peer(device.ordinal, other.ordinal, &can) == 0 && can;

@@ -71,8 +71,11 @@ Usage Session::usage() {
                each.staging(Direction::load).bytes() + each.staging(Direction::store).bytes());
   }
   // About half of the copies overlap arithmetic: not the first, nor the last.
-  const double link = (total.bytes_to_device + total.bytes_from_device) /
-                      machine_.rates.link_bandwidth / worker_count();
+  const double link =
+      (((total.bytes_to_device + total.bytes_from_device) / machine_.rates.link_bandwidth) +
+       (total.bytes_between_devices /
+        std::max(machine_.peer_bandwidth, machine_.rates.link_bandwidth))) /
+      worker_count();
   const auto [less, more] = std::minmax({total.estimated_seconds, link});
   total.estimated_seconds = more + (less / 2);
   return total;
@@ -175,7 +178,8 @@ void Session::acquire(DeviceId stream_device) {
   for (Worker& each : workers_) {
     each.acquire(each.id() == stream_device ? std::exchange(stream, nullptr) : nullptr);
   }
-  await_stream(std::array{Storage{.device = stream_device}}, stream);  // if its GPU gets no work
+  // Its GPU may get no work.
+  if (stream != nullptr) await_stream(std::array{Storage{.device = stream_device}}, stream);
   is_busy_ = !machine_.is_cpu();  // the caller's work may be pending
   if (worker_count() > 1 || was_short_) dispatcher();
   if (scratch_.peak > 0) {

@@ -50,6 +50,12 @@ bool TileCopy::needs_transit() const {
          !strides_agree(tile_.box.extents, tile_.strides, dense_like(tile_, nullptr).strides);
 }
 
+Figures TileCopy::traffic(DeviceId device) const {
+  return traffic_of({direction_, home_.storage, 0, home_.dtype, tile_.dtype,
+                     axes_of(home_, dense_like(tile_, nullptr)), nullptr},
+                    device);
+}
+
 void TileCopy::perform(QueueSet& queues, const Queue& queue, std::span<std::byte> transit,
                        int threads) const {
   const auto cross = [&](const Matrix& home, const Matrix& dense) {
@@ -86,7 +92,7 @@ void TileCopy::perform(QueueSet& queues, const Queue& queue, std::span<std::byte
 
 bool TileCopy::perform_briefly(QueueSet& queues, std::span<std::byte> transit, int threads) const {
   const Queue& queue = queues.queue(QueueKind::compute);
-  if (direction_ == Direction::load || needs_transit()) {
+  if (direction_ == Direction::load || needs_transit() || home_.where().is_gpu()) {
     perform(queues, queue, transit, threads);
     return false;
   }

@@ -5,6 +5,7 @@
 
 #include "linalg/matrix.h"
 #include "runtime/queues.h"
+#include "runtime/usage.h"
 
 namespace einfold::linalg {
 
@@ -19,6 +20,7 @@ class TileCopy {
   TileCopy(Direction direction, const Matrix& home, const Matrix& tile);
 
   bool needs_transit() const;
+  Figures traffic(DeviceId device) const;
   void perform(QueueSet& queues, const Queue& queue, std::span<std::byte> transit,
                int threads) const;
 

@@ -151,8 +151,11 @@ void Worker::transfer(const Matrix& from, const Matrix& to, bool blocks,
   const TileCopy tile_copy(direction, home, tile);
   const Index bytes = tile.bytes();
   Usage& usage = session_.usage_;
-  if (!is_cpu())
+  if (home.where().is_gpu()) {
+    usage.Figures::add(tile_copy.traffic(id()));
+  } else if (!is_cpu()) {
     (loads ? usage.bytes_to_device : usage.bytes_from_device) += static_cast<double>(bytes);
+  }
   if (home.storage.device.place == Place::file)
     add_time(static_cast<double>(bytes) / rates_.file_bandwidth);
   TransferNeeds& needs = transfers_[static_cast<size_t>(direction)];

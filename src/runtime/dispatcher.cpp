@@ -16,7 +16,10 @@ constexpr Index most_pending = 2048;
 }  // namespace
 
 Footprint Footprint::of(const Storage& storage, Span bytes, bool is_written) {
-  const Index start = reinterpret_cast<std::intptr_t>(storage.memory) + storage.file_offset;
+  // Two striped tensors may seem to overlap this way, which only costs a wait.
+  const std::byte* origin =
+      storage.stripes != nullptr ? storage.stripes->front().memory : storage.memory;
+  const Index start = reinterpret_cast<std::intptr_t>(origin) + storage.file_offset;
   return {storage.device, storage.file, start + bytes.begin, start + bytes.end, bytes.size(), 0,
           is_written};
 }

@@ -1,5 +1,7 @@
 """Fixtures. The id of every test that needs a GPU has "cuda" or "gpu" in it."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -24,8 +26,9 @@ def rng():
 
 @pytest.fixture(autouse=True)
 def _clean_environment(monkeypatch):
-    for name in ("CONFIG", "LOG", "SIM_FAIL", "SIM_LOCK", "SIM_MEMORY", "SIM_ORDER"):
-        monkeypatch.delenv(f"EINFOLD_{name}", raising=False)
+    for name in list(os.environ):
+        if name.startswith(("EINFOLD_CONFIG", "EINFOLD_LOG", "EINFOLD_SIM_", "EINFOLD_SPLIT_GPU")):
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture

@@ -116,6 +116,7 @@ TEST_P(RandomJobs, AreVerifiedAndMatchTheOracle) {
     seen["tiled file"] += ragged && outline->job.output.is_file() ? 1 : 0;
     seen["overwritten"] +=
         ragged && outline->job.may_overwrite && !outline->job.overlaps.empty() ? 1 : 0;
+    if (GetParam() > 1) seen["stripes"] += program.stripes.tensors.empty() ? 0 : 1;
     seen["all devices"] += count_of(program.devices) >= GetParam() ? 1 : 0;
   }
   for (const auto& [feature, count] : seen) EXPECT_GT(count, 0) << "no job had: " << feature;

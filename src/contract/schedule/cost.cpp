@@ -308,6 +308,10 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
   cost.score =
       cost.seconds * std::sqrt(problem_.machine.device_count() / devices) *
       (1 + (impatience * std::log2(std::max(1.0, totals.longest_kernel / patient_seconds))));
+  // Each GPU has a link of its own, but one host stages pageable memory for all, at about the rate
+  // of one link. Peers have a way around it.
+  if (problem_.machine.device_count() > 1 && problem_.machine.peer_bandwidth > 0)
+    cost.score += (cost.bytes_in + cost.bytes_out) / rates.link_bandwidth;
   return cost;
 }
 

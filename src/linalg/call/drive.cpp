@@ -268,7 +268,9 @@ void drive(Session& session, const Task& task, std::span<const Storage> storages
   for (size_t i = 0; i < roles.size(); ++i) {
     const void* data = roles[i]->tensor.data;
     const bool replaces_a = i == 1 && data != nullptr && data == roles[0]->tensor.data;
-    const Storage stand_in = placeholder(replaces_a ? 1 : static_cast<Index>(i) + 1);
+    const Storage stand_in = is_striped(roles[i]->tensor)
+                                 ? roles[i]->tensor.backing->file
+                                 : placeholder(replaces_a ? 1 : static_cast<Index>(i) + 1);
     origins.push_back(first_member(*roles[i], storages.empty() ? stand_in : storages[i]));
   }
   const std::vector<BatchAxis> axes = batch_axes(task.batch, roles);

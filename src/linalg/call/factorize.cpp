@@ -100,9 +100,11 @@ std::shared_ptr<const Factorization> find_or_plan(const Call& call, const Proble
                                                   const std::vector<Tensor>& operands,
                                                   const std::vector<Tensor>& results) {
   const Settings& settings = call.settings();
-  const auto is_in_file = [](const Tensor& tensor) { return tensor.place == Place::file; };
-  const bool is_cached = !operands.empty() && std::ranges::none_of(operands, is_in_file) &&
-                         std::ranges::none_of(results, is_in_file);
+  const auto has_no_address = [](const Tensor& tensor) {
+    return tensor.place == Place::file || is_striped(tensor);
+  };
+  const bool is_cached = !operands.empty() && std::ranges::none_of(operands, has_no_address) &&
+                         std::ranges::none_of(results, has_no_address);
   const auto [first, last] = problem.subset.value_or(std::pair<Index, Index>{});
   PlanKey key(settings.key);
   key.add(problem.operation, problem.upper, problem.full, problem.with_status,
@@ -185,6 +187,10 @@ Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& o
     const std::vector<Tensor> files = to_file ? completed(task, results) : std::vector<Tensor>{};
     const std::vector<Storage> storages =
         tensors.open(operands, to_file ? files : results, planned->machine, {});
+    const auto is_foreign = [&](const Storage& storage) {
+      return storage.where().is_gpu() && !planned->machine.addresses(storage.where());
+    };
+    if (std::ranges::any_of(storages, is_foreign)) await_stream(storages, call.control().stream);
     Session session(planned->machine, call.control());
     session.adopt(planned->dry_run);
     Usage usage = session.run([&] { drive(session, task, storages); },

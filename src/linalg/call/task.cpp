@@ -143,10 +143,19 @@ void adopt_result(Role& role, const Tensor& given) {
   tensor.strides = strides_of(given);
 }
 
+// The address of the first element, as if any stripes followed each other in memory.
+const void* origin_of(const Tensor& tensor) {
+  if (!is_striped(tensor)) return tensor.data;
+  const Storage& storage = tensor.backing->file;
+  return storage.stripes->front().memory + storage.file_offset;
+}
+
 bool share_storage(const Tensor& first, const Tensor& second) {
   if (location_of(first) != location_of(second)) return false;
+  if (is_striped(first) && first.backing->file.stripes != second.backing->file.stripes)
+    return false;
   if (first.place != Place::file) {
-    return spans_overlap(first.data, byte_span(first), second.data, byte_span(second));
+    return spans_overlap(origin_of(first), byte_span(first), origin_of(second), byte_span(second));
   }
   return first.backing || second.backing ? first.backing == second.backing
                                          : same_output(first.path, second.path);
@@ -232,7 +241,7 @@ void check_addresses(const Task& task, std::span<const Tensor> operands,
       const Tensor& in = operands[j];
       if (!share_storage(in, out)) continue;
       const bool can_replace = task.problem.operation == Operation::cholesky &&
-                               in.data == out.data && in.dtype == out.dtype &&
+                               origin_of(in) == origin_of(out) && in.dtype == out.dtype &&
                                strides_of(in) == strides_of(out) && !in.conjugated;
       if (can_replace && settings.overwrite) continue;
       fail_value("the result ", name, " overlaps ", task.operands[j].name,

@@ -50,8 +50,7 @@ class Reduction {
     const Block& block = blocks_[first / plan_.block];
     const Index at = first - block.first;
     const Matrix v = holders_[0].v.block(first, 0, plan_.order, width);
-    if (owns(first))
-      move(block.matrix.block(at, at, v.rows(), width), *holders_[block.holder].worker, v);
+    if (owns(first)) lead().copy(block.matrix.block(at, at, v.rows(), width), v);
     if (wants_vectors()) fill(lead(), t_, 0);
     for (Index done = 0; done < width; done += plan_.band) reduce_strip(first, done, band);
 
@@ -95,7 +94,8 @@ class Reduction {
         holder.slots.emplace(*holder.worker, plan_.dtype, plan_.order * plan_.block_columns(0));
       }
     }
-    if (holders_.size() > 1) relay_ = session.allocate_home(plan_.dtype, plan_.order, plan_.panel);
+    if (holders_.size() > 2 && session.machine().peer_bandwidth == 0)
+      relay_ = session.allocate_home(plan_.dtype, plan_.order, plan_.panel);
     for (Index number = plan_.block_count() - 1; number >= 0; --number) {
       const size_t holder = number / plan_.team.size() % holders_.size();
       Worker& worker = *holders_[holder].worker;
@@ -132,21 +132,14 @@ class Reduction {
     }
   }
 
-  // Copies to the lead, from a home or from the memory of `owner`.
-  void move(const Matrix& from, Worker& owner, const Matrix& to) {
-    if (&owner == &lead() || !owner.holds(from)) return lead().copy(from, to);
-    const Matrix between = relay_.reshaped(from.rows(), from.columns());
-    owner.copy(from, between);
-    lead().copy(between, to);
-  }
-
   // Copies columns of a panel from the lead to the other workers.
   void share(Matrix Holder::* panel, Index row, Index column, Index count) {
     if (holders_.size() == 1) return;
     const auto part = [&](const Holder& holder) {
       return (holder.*panel).block(row, column, plan_.order, count);
     };
-    const Matrix between = relay_.reshaped(plan_.order - row, count);
+    const Matrix between =
+        relay_.empty() ? part(holders_[0]) : relay_.reshaped(plan_.order - row, count);
     lead().copy(part(holders_[0]), between);
     for (const Holder& holder : std::span(holders_).subspan(1)) {
       holder.worker->copy(between, part(holder));
@@ -166,7 +159,7 @@ class Reduction {
            y.row_range(0, width));
     });
     for (const Holder& holder : std::span(holders_).subspan(1)) {
-      move(holder.y.row_range(row), *holder.worker, spare);
+      lead().copy(holder.y.row_range(row), spare);
       add(lead(), 1, spare, 1, holders_[0].y.row_range(row));
     }
     plan_.team.sum(lead(), holders_[0].y.row_range(row));
@@ -226,7 +219,7 @@ class Reduction {
   const Reflectors& kept_;
   std::vector<Holder> holders_;
   std::vector<Block> blocks_;
-  Matrix relay_;  // a home for copies from one device to another
+  Matrix relay_;  // without peers, so that a panel for several devices leaves the lead once
   Matrix t_;
   Matrix workspace_;
   std::array<Matrix, 2> small_;

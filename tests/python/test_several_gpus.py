@@ -1,0 +1,164 @@
+"""Several GPUs as one memory: what rests on them, what crosses which link, and unequal cards."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from random_jobs import pick, random_job
+from support import (
+    TRANSFORM,
+    GiB,
+    KiB,
+    MiB,
+    assert_same,
+    integers,
+    require_gpu,
+    transform_operands,
+    transformed,
+)
+
+import einfold
+
+pytestmark = pytest.mark.usefixtures("nothing_kept")
+
+
+def several(devices, monkeypatch, link="peer"):
+    """Makes the parts of a GPU foreign to each other, and gives or takes away peer access."""
+    if devices.startswith("cuda"):
+        require_gpu()
+    monkeypatch.setenv("EINFOLD_SPLIT_GPU", link)
+    monkeypatch.setenv("EINFOLD_SIM_PEERS", "1" if link == "peer" else "0")
+    return devices
+
+
+def planned(shapes, subscripts="ij,jk", **options):
+    return einfold.plan(subscripts, *shapes, **options).report
+
+
+@pytest.mark.parametrize(
+    ("devices", "budgets"),
+    [
+        ("sim:4", "8MiB"),
+        ("sim:3", "5MiB,8MiB,16MiB"),
+        ("sim:0,0,0,0", "8MiB"),
+        ("cuda:0,0,0,0", "8MiB"),
+        ("cuda:0,0", "8MiB,24MiB"),
+    ],
+)
+def test_a_transform_that_fits_all_gpus_crosses_the_host_link_once(
+    devices, budgets, rng, monkeypatch
+):
+    operands = transform_operands(rng, 126)
+    options = {"devices": several(devices, monkeypatch), "device_memory": budgets}
+    assert_same(einfold.einsum(TRANSFORM, *operands, **options), transformed(operands))
+    report, size = einfold.last_report(), operands[0].nbytes
+    assert report["stages"][0]["result_home"] == "devices"
+    assert size < report["bytes_to_device"] < 1.25 * size  # each GPU needs the matrices too
+    assert report["bytes_from_device"] == size
+    assert 0.3 * size < report["bytes_between_devices"] < 1.5 * size
+
+
+def test_each_gpu_keeps_to_its_own_budget(rng, monkeypatch):
+    budgets = [5 * MiB, 16 * MiB, 8 * MiB]
+    monkeypatch.setenv("EINFOLD_SIM_MEMORY", ",".join(map(str, budgets)))  # more cannot be had
+    operands = transform_operands(rng, 126)
+    found = einfold.einsum(TRANSFORM, *operands, devices="sim:3", device_memory="100%")
+    assert_same(found, transformed(operands))
+    assert einfold.last_report()["bytes_from_device"] == found.nbytes
+    assert einfold.last_report()["peak_device_bytes"] > min(budgets)
+
+
+def test_two_cards_of_8_gb_hold_a_tensor_that_fits_neither():
+    shapes = [(1500,) * 3, *[(1500, 1500)] * 3]
+    report = planned(
+        shapes, TRANSFORM, dtype="float32", devices="cuda:62,63", device_memory="7500MiB"
+    )
+    assert report["bytes_from_device"] == 4 * 1500**3
+    assert report["bytes_to_device"] < 1.01 * 4 * 1500**3
+
+
+@pytest.mark.parametrize("link", ["peer", "host"])
+@pytest.mark.parametrize("devices", ["sim:3", "sim:0,0,0", "cuda:0,0,0"])
+def test_random_jobs_on_unequal_gpus(devices, link, monkeypatch):
+    several(devices, monkeypatch, link)
+    monkeypatch.setenv("EINFOLD_SIM_SPEED", "1e-4,3e-4,2e-4")
+    for seed in range(40):
+        rng = np.random.default_rng([seed, len(devices)])
+        job = random_job(rng, devices)
+        job.options["device_memory"] = [f"{pick(rng, [32, 50, 128, 400])}k" for _ in range(3)]
+        assert_same(einfold.einsum(job.subscripts, *job.operands, **job.options), job.expected)
+
+
+@pytest.mark.parametrize("devices", ["sim:3", "sim:0,0,0", "cuda:0,0,0"])
+def test_without_peers_stripes_cross_the_host_link(devices, rng, monkeypatch):
+    operands = transform_operands(rng, 100)
+    options = {"devices": several(devices, monkeypatch, "host"), "device_memory": "8MiB"}
+    out = np.empty((100, 100, 100), np.complex128)  # too wide to lend its room
+    einfold.einsum(TRANSFORM, *operands, out=out, dtype="float64", host_memory="4MiB", **options)
+    assert_same(out.real, transformed(operands))
+    report = einfold.last_report()
+    assert report["stages"][0]["result_home"] == "devices"
+    assert report["bytes_between_devices"] == 0
+    assert report["bytes_from_device"] > 1.5 * operands[0].nbytes
+
+
+def test_a_faster_gpu_gets_more_of_the_work(rng, monkeypatch, tmp_path):
+    monkeypatch.setenv("EINFOLD_SIM_SPEED", "1e-4,3e-4")
+    a, b = integers(rng, (480, 200)), integers(rng, (200, 200))
+    trace = tmp_path / "trace.json"
+    assert_same(einfold.einsum("ij,jk", a, b, devices="sim:2", trace=trace), a @ b)
+    events = json.loads(trace.read_text())["traceEvents"]
+    threads = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
+    rows = Counter()
+    for event in events:
+        if event["name"].startswith("product of"):
+            sizes = map(int, event["name"].split()[2].split("x"))
+            rows[threads[event["tid"]]] += np.prod(list(sizes)) // b.size
+    assert rows.total() == len(a)
+    assert 2.5 < rows["sim:1 kernels"] / rows["sim:0 kernels"] < 3.5
+
+
+@pytest.mark.parametrize(
+    ("memories", "speeds", "taken"),
+    [
+        ([8 * GiB, 7 * GiB], "1", [0, 1]),
+        ([24 * GiB, 8 * GiB], "1,0.7", [0, 1]),
+        ([GiB // 2, 80 * GiB, 80 * GiB], "1", [1, 2]),  # a busy card
+        ([8 * GiB] * 3, "1,0.05,1", [0, 2]),  # a card for the display
+    ],
+)
+def test_auto_leaves_out_a_gpu_that_would_slow_the_others(memories, speeds, taken, monkeypatch):
+    monkeypatch.setenv("EINFOLD_SIM_AUTO", str(len(memories)))
+    monkeypatch.setenv("EINFOLD_SIM_MEMORY", ",".join(map(str, memories)))
+    monkeypatch.setenv("EINFOLD_SIM_SPEED", speeds)
+    a = np.broadcast_to(0.0, (20000, 20000))
+    assert planned([a, a])["devices"] == [f"sim:{ordinal}" for ordinal in taken]
+    assert len(planned([a, a], devices=f"sim:{len(memories)}")["devices"]) == len(memories)
+
+
+def test_memory_that_the_gpu_shares_with_the_host_is_budgeted_once(monkeypatch):
+    a = np.eye(600)
+
+    def budgets(**options):
+        einfold.release_memory()
+        einfold.linalg.cholesky(a, devices="sim", **options)
+        return [einfold.last_report()[f"{tier}_budget_bytes"] for tier in ("device", "host")]
+
+    free = budgets()[1] / 0.8
+    monkeypatch.setenv("EINFOLD_SIM_MEMORY", str(int(free)))
+    assert sum(budgets()) > 1.5 * free
+    monkeypatch.setenv("EINFOLD_SIM_SHARED", "1")
+    for options in ({}, {"device_memory": "70%"}, {"host_memory": "70%"}):
+        assert 0.8 * free < sum(budgets(**options)) < 1.05 * free  # what is free drifts
+    with pytest.raises(einfold.BudgetError, match="shares its memory"):
+        budgets(device_memory="70%", host_memory="70%")
+
+
+@pytest.mark.parametrize(
+    ("budgets", "message"),
+    [("8m,8m,8m", "lists 3 budgets, but this process has 2 GPUs"), ("7,500MiB", "without a comma")],
+)
+def test_a_bad_list_of_budgets_is_refused(budgets, message):
+    with pytest.raises(ValueError, match=message):
+        einfold.einsum("i,i", np.ones(KiB), np.ones(KiB), devices="sim:2", device_memory=budgets)
