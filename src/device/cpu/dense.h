@@ -21,6 +21,15 @@ void run_elementwise(const DenseCall& call, Index member, int threads);
 template <class T>
 using RealOf = decltype(std::abs(T{}));
 
+template <class T>
+T conjugate(T value) {
+  if constexpr (is_complex<T>) {
+    return std::conj(value);
+  } else {
+    return value;
+  }
+}
+
 // Calls `function` with a value of one of BLAS's types.
 template <class Function>
 decltype(auto) visit_blas_type(DType dtype, const Function& function) {

@@ -6,9 +6,11 @@
 namespace einfold::cpu {
 
 void run_band_stage(const DenseCall& call);
+void run_unchase(const DenseCall& call);
 void run_merge_stage(const DenseCall& call);
 
 inline void run_eigh_stage(const DenseCall& call) {
+  if (call.routine == Dense::unchase) return run_unchase(call);
   call.routine < Dense::secular ? run_band_stage(call) : run_merge_stage(call);
 }
 

@@ -1,4 +1,4 @@
-// The eigensolver's work on the band: a panel of the first stage, bulge chasing, and its undoing.
+// The eigensolver's work on the band: a panel of the first stage, and bulge chasing.
 #include <algorithm>
 #include <atomic>
 #include <thread>
@@ -29,15 +29,6 @@ struct Columns {
 
 template <class T>
 using Short = std::array<T, full_band>;
-
-template <class T>
-T conjugate(T value) {
-  if constexpr (is_complex<T>) {
-    return std::conj(value);
-  } else {
-    return value;
-  }
-}
 
 template <class T>
 void factor_panel(const Columns<T>& a, const Columns<T>& band, const Columns<T>& t) {
@@ -132,33 +123,6 @@ void chase(const Columns<T>& band, const Columns<T>& reflectors, Index sweeps, i
   });
 }
 
-// The reflectors of neighbouring sweeps at one step form a block. The last sweeps go first.
-template <class T>
-void unchase(const Columns<T>& x, const Columns<T>& reflectors, Index width) {
-  constexpr Index group = 32;
-  const Index height = width + group - 1;
-  std::vector<T> v(height * group);
-  std::vector<T> t(group * group);
-  std::vector<T> work(x.columns * group);
-  std::array<T, group> tau{};
-  for (Index s = round_down(reflectors.columns - 1, group); s >= 0; s -= group) {
-    for (Index first = s + 1; first < x.rows; first += width) {
-      const Index count = std::min({group, reflectors.columns - s, x.rows - first});
-      const Index rows = std::min(width + count - 1, x.rows - first);
-      std::ranges::fill(v, T{});
-      for (Index i = 0; i < count; ++i) {
-        std::copy_n(&reflectors(first + i, s + i), std::min(width, rows - i), &v[i * (height + 1)]);
-        tau[i] = std::exchange(v[i * (height + 1)], 1);
-      }
-      EINFOLD_LAPACK(larft)(LAPACK_COL_MAJOR, 'F', 'C', rows, count, v.data(), height, tau.data(),
-                            t.data(), group);
-      EINFOLD_LAPACK(larfb)(LAPACK_COL_MAJOR, 'L', 'N', 'F', 'C', rows, x.columns, count, v.data(),
-                            height, t.data(), group, &x(first, 0), x.leading, work.data(),
-                            x.columns);
-    }
-  }
-}
-
 }  // namespace
 
 void run_band_stage(const DenseCall& call) {
@@ -169,15 +133,7 @@ void run_band_stage(const DenseCall& call) {
     if (call.routine == Dense::band_panel) {
       return factor_panel(first, second, Columns<T>(call.operands[2]));
     }
-    if (call.routine == Dense::chase)
-      return chase(first, second, call.integers[0], lease.threads());
-    const Index share = std::clamp<Index>(ceil_div(first.columns, lease.threads()), 32, 1024);
-    parallel_for(ceil_div(first.columns, share), lease.threads(), [&](Index task, int) {
-      Columns<T> some = first;
-      some.data = &first(0, task * share);
-      some.columns = std::min(share, first.columns - (task * share));
-      unchase(some, second, call.integers[0]);
-    });
+    chase(first, second, call.integers[0], lease.threads());
   });
 }
 
