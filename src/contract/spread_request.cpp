@@ -1,12 +1,10 @@
 #include "contract/spread_request.h"
 
 #include "base/errors.h"
+#include "runtime/forecast.h"
 
 namespace einfold {
 namespace {
-
-// A forecast for many ranks treats a tensor of more bytes than this as sharded.
-constexpr Index sharded_forecast_bytes = GiB;
 
 std::string tensor_line(const Tensor& tensor, std::string_view owner, bool is_output) {
   if (is_named_file(tensor) && is_output) return concat(owner, " in the file ", tensor.path);
@@ -85,10 +83,9 @@ class BlockGatherer {
     Distribution found{term.labels, tensor.dtype,
                        is_named_file(tensor) ? Layout::shared : Layout::copies};
     found.labels.insert(found.labels.begin(), job_.unit_label());
-    const Index bytes = checked_volume(tensor.shape, size_of(tensor.dtype), owner);
     std::vector<Box> blocks;
     if (settings_.forecast_ranks > 0) {
-      if (is_named_file(tensor) || bytes <= sharded_forecast_bytes) return found;
+      if (!is_forecast_in_blocks(tensor, owner)) return found;
       for (int rank = 0; rank < settings_.forecast_ranks; ++rank) {
         blocks.push_back(default_block(tensor.shape, rank, settings_.forecast_ranks));
       }

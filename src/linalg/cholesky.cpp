@@ -31,24 +31,10 @@ void cholesky_in_core(Worker& worker, const Input& a, const Matrix& l, const Mat
   admission.finish(status);
 }
 
-// Blocks here are parts of block columns, each at() its place in L.
-bool has_diagonal(const Matrix& block) { return block.row() == block.column(); }
-
-Matrix below_diagonal(const Matrix& block) {
-  return block.row_range(has_diagonal(block) ? block.columns() : 0);
-}
-
-// The rows of `block` that have the numbers of the columns of `other`.
+// The rows of `block` that have the numbers of the columns of `other`. Blocks here are parts of
+// block columns, each at() its place in L.
 Matrix rows_for(const Matrix& block, const Matrix& other) {
   return block.row_range(other.column() - block.row(), other.columns());
-}
-
-// A(i:, j) -= L(i:, k) L(j, k)^H. L(j, k) comes from `head` if it lies above `finished`.
-void update(Worker& worker, const Matrix& block, const Matrix& finished, const Matrix& head) {
-  const Matrix factor = rows_for(block.column() < finished.row() ? head : finished, block);
-  const Matrix rest = below_diagonal(block);
-  if (has_diagonal(block)) herk(worker, -1, factor, 1, block.row_range(0, factor.rows()));
-  gemm(worker, -1, finished.row_range(finished.rows() - rest.rows()), factor.h(), 1, rest);
 }
 
 class BlockedCholesky : public Elimination {
@@ -64,7 +50,7 @@ class BlockedCholesky : public Elimination {
       panel_ = best_block;
     block_ = panel_;
     row_major_ = l_.is_row_major();
-    log_.emplace(team_, n_, block_);
+    log_.emplace(team_, grid_, n_, block_);
   }
 
   // Returns the pivot that failed, a_not_finite, or 0.
@@ -87,8 +73,24 @@ class BlockedCholesky : public Elimination {
   }
 
  private:
+  bool has_diagonal(const Matrix& block) const {
+    return grid_.has_row(block.column()) && block.row() == grid_.local_row(block.column());
+  }
+
+  Matrix below_diagonal(const Matrix& block) const {
+    return block.row_range(has_diagonal(block) ? block.columns() : 0);
+  }
+
+  // A(i:, j) -= L(i:, k) L(j, k)^H, where `finished` ends with L(i:, k) and `factor` is L(j, k).
+  void update(Worker& worker, const Matrix& block, const Matrix& finished,
+              const Matrix& factor) const {
+    const Matrix rest = below_diagonal(block);
+    if (has_diagonal(block)) herk(worker, -1, factor, 1, block.row_range(0, factor.rows()));
+    gemm(worker, -1, finished.row_range(finished.rows() - rest.rows()), factor.h(), 1, rest);
+  }
+
   Index block_bytes(Index rows) const {
-    return round_up(rows * block_ * size_of(dtype_), Stack::alignment);
+    return round_up(grid_.most_rows(rows) * block_ * size_of(dtype_), Stack::alignment);
   }
 
   // What blocks may take of `room`. The rest is for potrf, and for scanning or filling homes.
@@ -120,7 +122,7 @@ class BlockedCholesky : public Elimination {
     Index end = first;
     do {
       room -= block_bytes(n_ - top_of(end));
-      end += block_ * (team_.is_alone() ? 1 : team_.worker_count());
+      end += block_ * (team_.is_alone() ? 1 : workers_across());
     } while (end < n_ && end - first < most_columns() && block_bytes(n_ - top_of(end)) <= room);
     return std::min(end, n_);
   }
@@ -137,13 +139,14 @@ class BlockedCholesky : public Elimination {
       const size_t finished = std::min(blocks.size(), early_blocks);
       const Matrix& block = blocks.emplace_back(load(worker, a.block(j, j, corner_ - j, block_)));
       measure(worker, block, sizes, Part::lower);  // saves a scan on the host
-      for (size_t k = 0; k < finished; ++k) update(worker, block, blocks[k], blocks[k]);
-      if (finished < early_blocks) finish(worker, block, block);
+      for (size_t k = 0; k < finished; ++k)
+        update(worker, block, blocks[k], rows_for(blocks[k], block));
+      if (finished < early_blocks) finish(worker, block, rows_for(block, block));
     }
     for (size_t k = early_blocks; k < blocks.size(); ++k) {
-      finish(worker, blocks[k], blocks[k]);
+      finish(worker, blocks[k], rows_for(blocks[k], blocks[k]));
       for (size_t j = k + 1; j < blocks.size(); ++j)
-        update(worker, blocks[j], blocks[k], blocks[k]);
+        update(worker, blocks[j], blocks[k], rows_for(blocks[k], blocks[j]));
     }
 
     if (!is_finite(a.block(corner_, 0, n_, corner_), Part::full) ||
@@ -160,43 +163,59 @@ class BlockedCholesky : public Elimination {
   Index top_of(Index column) const final { return std::max(column, corner_); }
 
   void open_feeds(std::span<const Slab> slabs, Index first) final {
-    feed_.emplace(team_, slabs, dtype_, panel_rows(first) * block_, row_major_);
-    factored_ = {};
+    feed_.emplace(team_, slabs, dtype_, grid_.most_rows(panel_rows(first)) * block_, row_major_);
+    if (grid_.rows > 1) factors_.emplace(team_, slabs, dtype_, std::ssize(slabs) * block_ * block_);
   }
 
-  void deliver(Index column, Index next) final {
-    feed_->deliver(l_.block(next, column, n_, block_), column / block_);
+  void deliver(Index column, Index next, std::span<const Slab> slabs) final {
+    feed_->deliver(l_.block(next, column, n_, block_), column / block_, factored_);
     resident_ = factored_.first() == column ? factored_ : Slab{};
+    if (grid_.rows == 1) return;
+    std::vector<Span> tiles;
+    for (const Slab& slab : slabs)
+      tiles.push_back({slab.first(), slab.first() + slab.matrix.columns()});
+    factors_->spread(*feed_, grid_, tiles);
+    first_spread_ = slabs.empty() ? 0 : slabs.front().first();
   }
 
   void apply(const Slab& slab) final {
-    Worker& worker = *slab.worker;
-    update(worker, slab.matrix, resident_.worker == &worker ? resident_.matrix : feed_->at(worker),
-           head_);
+    const auto& [worker, block] = slab;
+    const Matrix finished = resident_.worker == worker ? resident_.matrix : feed_->at(*worker);
+    const Index stacked = (slab.first() - first_spread_) / grid_.columns;
+    update(*worker, block, finished,
+           grid_.rows > 1 ? factors_->at(*worker).row_range(stacked, block.columns())
+                          : rows_for(block.column() < finished.row() ? head_ : finished, block));
   }
 
-  void factor(const Slab& block) final {
-    Worker& worker = *block.worker;
-    const Index j = block.first();
-    if (j < corner_) feed_->deliver(l_.block(j, j, corner_ - j, block_), j / block_);
-    head_ = j < corner_ ? feed_->at(worker) : block.matrix;
-    finish(worker, block.matrix, head_);
-    store(worker, block.matrix);
-    factored_ = block;
+  void factor(Index j, const Slab& slab) final {
+    if (slab.worker == nullptr) return team_.broadcast({}, grid_.column_from(0));
+    const auto& [worker, block] = slab;
+    if (j < corner_) {
+      feed_->deliver(l_.block(j, j, corner_ - j, block_), j / block_);
+      head_ = feed_->at(*worker);
+      finish(*worker, block, rows_for(head_, block));
+    } else {
+      const Index width = block.columns();
+      finish(
+          *worker, block,
+          has_diagonal(block) ? block.row_range(0, width) : worker->allocate(dtype_, width, width));
+    }
+    store(*worker, block);
   }
 
-  // L(j, j) L(j, j)^H = A(j, j), and L(i:, j) = A(i:, j) L(j, j)^-H. `head` has row j.
-  void finish(Worker& worker, const Matrix& block, const Matrix& head) const {
-    const Matrix diagonal = rows_for(head, block);
+  // L(j, j) L(j, j)^H = A(j, j), and L(i:, j) = A(i:, j) L(j, j)^-H. `diagonal` is for L(j, j).
+  void finish(Worker& worker, const Matrix& block, const Matrix& diagonal) const {
     if (has_diagonal(block)) {
       potrf(worker, diagonal, log_->status(worker, block.column()));
       fill(worker, diagonal, 0, Part::above);
     }
+    team_.broadcast({&diagonal, 1}, grid_.column_from(grid_.row_of(block.column())));
     trsm(worker, below_diagonal(block), Triangle{diagonal, Part::lower}.h());
   }
 
   void store(Worker& worker, const Matrix& block) const {
-    worker.copy(block, own(l_.block(block.row(), block.column(), block.rows(), block_)));
+    worker.copy(block, own(l_.column_range(block.column(), block_))
+                           .row_range(team_.is_alone() ? block.row() : 0, block.rows()));
     if (has_diagonal(block)) log_->record(worker, block.column());
   }
 
@@ -210,8 +229,9 @@ class BlockedCholesky : public Elimination {
   Index corner_ = 0;  // the order of the leading triangle
   std::optional<PivotLog> log_;
   std::optional<Feed> feed_;
-  Slab factored_;  // the latest block that this round has factored
-  Matrix head_;    // the top rows of its column of L
+  std::optional<Feed> factors_;  // on a grid of several rows, L(j, k) for each slab j
+  Index first_spread_ = 0;       // the first of those slabs' columns
+  Matrix head_;    // the corner's rows of the latest block that was factored below the corner
   Slab resident_;  // the delivered panel, if a worker still has it as a block
 };
 

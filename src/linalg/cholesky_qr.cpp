@@ -44,12 +44,10 @@ void form_gram(Worker& worker, const Matrix& a, const Matrix& gram) {
   }
 }
 
-}  // namespace
-
-std::vector<double> loss_of_orthogonality(Worker& worker, const Matrix& q, const Matrix& gram) {
+// Each member's Frobenius norm of gram - I, from the upper part.
+std::vector<double> distances_from_identity(Worker& worker, const Matrix& gram) {
   const Scope scope(worker);
-  form_gram(worker, q, gram);
-  const Matrix sizes = worker.allocate(DType::float64, 2, 1, q.members());
+  const Matrix sizes = worker.allocate(DType::float64, 2, 1, gram.members());
   const Matrix excess = copy_of(worker, gram.diagonal(), gram.dtype);
   add(worker, -1, {}, 1, excess);
   fill(worker, sizes, 0);
@@ -60,22 +58,45 @@ std::vector<double> loss_of_orthogonality(Worker& worker, const Matrix& q, const
   return losses;
 }
 
-bool cholesky_qr(Worker& worker, const Matrix& work, const Matrix& r) {
+}  // namespace
+
+std::vector<double> loss_of_orthogonality(Worker& worker, const Matrix& q, const Matrix& gram) {
+  form_gram(worker, q, gram);
+  return distances_from_identity(worker, gram);
+}
+
+bool suits_cholesky_qr(const Matrix& a) {
+  constexpr Index least_rows = 1024;
+  return a.members() == 1 && !a.empty() && a.rows() >= std::max(4 * a.columns(), least_rows);
+}
+
+// Ranks may round differently, so all take the first rank's factors, and decide together.
+bool cholesky_qr(Team& team, Worker& worker, const Matrix& work, const Matrix& r) {
   const Index n = work.columns();
   const Matrix info = worker.allocate(DType::int32, 1);
+  const auto sum_gram = [&](const Matrix& gram) {
+    form_gram(worker, work, gram);
+    team.sum(gram);
+  };
   // R^H R = G, and Q = A R^-1
   const auto divide_by_factor = [&](const Matrix& gram) {
     potrf(worker, gram.t(), info);
-    if (worker.fetch<Index>(info, DType::int64).front() != 0) return false;
+    const bool has_failed = worker.fetch<Index>(info, DType::int64).front() != 0;
+    if (team.largest(has_failed ? 1 : 0) == 1) return false;
+    team.broadcast(gram, 0);
     trsm(worker, work, {gram, Part::upper});
     return true;
   };
-  form_gram(worker, work, r);
+  sum_gram(r);
   if (!divide_by_factor(r)) return false;
   fill(worker, r, 0, Part::below);
 
-  const Matrix second = worker.allocate(r.dtype, n, n);
-  const double loss = loss_of_orthogonality(worker, work, second).front();
+  Matrix second = worker.allocate(r.dtype, n, n);
+  if (r.is_row_major()) second = second.t();
+  sum_gram(second);
+  std::vector<double> losses = distances_from_identity(worker, second);
+  team.broadcast(losses, 0);
+  const double loss = losses.front();
   const double rounding = 8 * std::sqrt(static_cast<double>(n)) * epsilon_of(r.dtype);
   if (loss <= rounding && !worker.session().dry()) return true;
   if (std::isnan(loss) || loss > 0.5 || !divide_by_factor(second)) return false;

@@ -51,8 +51,8 @@ std::pair<Index, Index> widths_alone(Session& session, Dense routine, DType dtyp
   return {panel, slab};
 }
 
-Index width_on_ranks(const Team& team, DType dtype, Index rows, Index columns) {
-  const Index balanced = std::max(columns / blocks_for_balance / team.worker_count(),
+Index width_on_ranks(const Team& team, Index workers, DType dtype, Index rows, Index columns) {
+  const Index balanced = std::max(columns / blocks_for_balance / workers,
                                   std::min(narrow_panel, ceil_div(columns, team.size())));
   const Index fitting =
       std::max({team.terms().room / size_of(dtype) / rows / 8,
@@ -71,10 +71,18 @@ Elimination::Elimination(Session& session, const Input& a, DType dtype, Dense ro
       dtype_(dtype),
       routine_(routine) {
   if (team_.is_alone()) return;
-  panel_ = block_ = width_on_ranks(team_, dtype, a.matrix.rows(), a.matrix.columns());
-  a_.matrix =
-      team_.deal_blocks(dtype, a.matrix.rows(), a.matrix.columns(), block_,
-                        routine == Dense::potrf ? BlockRows::from_diagonal : BlockRows::all);
+  const Index rows = a.matrix.rows();
+  const Index columns = a.matrix.columns();
+  // LU's pivot rows pass down a column of ranks twice: to be collected, and to be broadcast.
+  grid_ = routine == Dense::geqrf ? team_.line() : team_.grid(routine == Dense::getrf ? 2 : 1);
+  panel_ = block_ = width_on_ranks(team_, workers_across(), dtype, rows, columns);
+  if (ceil_div(rows, block_) < grid_.rows) grid_ = team_.line();
+  if (grid_.rows > 1) {
+    grid_.tile_rows = block_;
+    headroom_ = routine == Dense::getrf ? block_ : 0;
+  }
+  const BlockRows kept = routine == Dense::potrf ? BlockRows::from_diagonal : BlockRows::all;
+  a_.matrix = team_.deal_blocks(dtype, rows, columns, block_, kept, grid_, headroom_);
   team_.move(a.matrix, a_.matrix);
 }
 
@@ -90,20 +98,22 @@ Index Elimination::room_beside_panels() const {
          (12 * Stack::alignment);
 }
 
-Index Elimination::slab_width(const Matrix& result) const {
-  if (team_.is_alone()) return block_;
-  const Index column_bytes = (result.rows() + (2 * panel_) + 1) * size_of(dtype_);
+SlabPlan Elimination::slabs_for(const Matrix& result) const {
+  if (team_.is_alone()) return {block_};
+  const Index rows = headroom_ + grid_.most_rows(result.rows());
+  const Index column_bytes = (rows + (2 * panel_) + 1) * size_of(dtype_);
   const Index most = std::max(room_beside_panels() / column_bytes, panel_);
-  return ceil_div(result.columns(),
-                  round_up(ceil_div(result.columns(), most), team_.worker_count()));
+  const Index slabs = round_up(ceil_div(result.columns(), most), workers_across());
+  return {.width = ceil_div(result.columns(), slabs), .grid = &grid_, .headroom = headroom_};
 }
 
 void Elimination::eliminate() {
   const Index columns = a_.matrix.columns();
-  const Index bytes = round_up(a_.matrix.rows() * block_ * size_of(dtype_), Stack::alignment);
+  const Index rows = headroom_ + grid_.most_rows(a_.matrix.rows());
+  const Index bytes = round_up(rows * block_ * size_of(dtype_), Stack::alignment);
   Index round = block_;
   if (!team_.is_alone())
-    round *= team_.worker_count() * std::max<Index>(room_beside_panels() / bytes, 1);
+    round *= workers_across() * std::max<Index>(room_beside_panels() / bytes, 1);
   session_.repeat(ceil_div(columns, round), [&](Index number) {
     run_round(number, {number * round, std::min((number + 1) * round, columns)});
   });
@@ -113,33 +123,45 @@ Matrix Elimination::load(Worker& worker, const Matrix& block) const {
   const Matrix home = own(block);
   Matrix tile = home;
   if (team_.is_alone() || !worker.holds(home)) {
-    tile = Slots(worker, dtype_, home.elements(), 1, row_major_).next(home.rows(), home.columns());
+    const Index rows = headroom_ + home.rows();
+    tile = Slots(worker, dtype_, rows * home.columns(), 1, row_major_)
+               .next(rows, home.columns())
+               .row_range(headroom_);
   }
   a_.with(home).load(worker, tile);
-  return tile.at(block.row(), block.column());
+  return tile.at(grid_.local_row(block.row()), block.column());
 }
 
 void Elimination::run_round(Index number, Span columns) {
   const Scope scope(session_);
   std::vector<Slab> slabs;
   for (Index j = columns.begin; j < columns.end; j += block_) {
-    if (!team_.owns(j / block_)) continue;
+    if (!grid_.has_block(j / block_)) continue;
     Worker& worker = session_.worker(team_.is_alone() ? number : std::ssize(slabs));
     slabs.push_back({&worker, load(worker, a_.matrix.block(top_of(j), j, size_limit, block_))});
   }
   std::span<const Slab> rest = slabs;
+  Index unfactored = columns.begin;
   const auto factor_at = [&](Index column) {
-    if (rest.empty() || rest.front().first() != column) return;
+    if (column != unfactored || column >= columns.end) return;
     const Scope step(session_);
-    factor(rest.front());
+    const bool is_own = !rest.empty() && rest.front().first() == column;
+    factor(column, is_own ? rest.front() : Slab{});
+    unfactored += block_;
+    if (!is_own) return;
+    factored_ = rest.front();
     rest = rest.subspan(1);
   };
+  // Other ranks wait for the next panel, which travels while the GPUs update the other blocks. A
+  // collective factor() would instead keep a CPU from those blocks, and LU from its next pivots.
+  const bool looks_ahead =
+      !team_.is_alone() &&
+      (grid_.rows == 1 || (routine_ == Dense::potrf && team_.terms().has_gpus));
   const auto apply_panel = [&](Index column) {
-    deliver(column, std::max(column + panel_, columns.begin));
+    deliver(column, std::max(column + panel_, columns.begin), rest);
     for (const Slab& slab : std::span(rest)) {
       apply(slab);
-      // Other ranks wait for the next panel, which travels while the GPUs update the other blocks.
-      if (!team_.is_alone()) factor_at(column + panel_);
+      if (looks_ahead && slab.first() == column + panel_) factor_at(slab.first());
     }
   };
   std::optional<Scope> feeds(session_);
@@ -152,12 +174,14 @@ void Elimination::run_round(Index number, Span columns) {
     apply_panel(column);
   }
   if (routine_ != Dense::potrf) feeds.reset();  // the workspace for a wide block needs their room
-  while (!rest.empty()) factor_at(rest.front().first());
+  while (unfactored < columns.end) factor_at(unfactored);
+  factored_ = {};
 }
 
 // Each block has its own status on a worker, so that no routine waits for an earlier one's copy.
-PivotLog::PivotLog(Team& team, Index columns, Index width)
+PivotLog::PivotLog(Team& team, const Grid& grid, Index columns, Index width)
     : team_(team),
+      grid_(grid),
       width_(width),
       recorded_(team.session().host().allocate(DType::int32, ceil_div(columns, width))) {
   for (int number = 0; number < team.session().worker_count(); ++number) {
@@ -178,7 +202,8 @@ Index PivotLog::failure_before(Index column) const {
   const auto codes = team_.session().host().fetch<Index>(before, DType::int64);
   Index pivot = size_limit;
   for (Index block = 0; block < before.rows() && pivot == size_limit; ++block) {
-    if (team_.owns(block) && codes[block] != 0) pivot = (block * width_) + codes[block];
+    const bool is_own = grid_.owner(block) == team_.rank();
+    if (is_own && codes[block] != 0) pivot = (block * width_) + codes[block];
   }
   pivot = team_.least(pivot);
   return pivot == size_limit ? 0 : pivot;

@@ -3,7 +3,8 @@
 // Blocks of columns are loaded in rounds. A round applies the finished panels to its blocks, and
 // then factors those in order, so each block is loaded and stored once. A single process gives each
 // round to one worker, which is left-looking. Ranks deal narrow blocks to all their workers, which
-// is right-looking if one round holds the matrix.
+// is right-looking if one round holds the matrix. For Cholesky and LU the ranks form a Grid, so a
+// block has only this rank's local rows.
 #pragma once
 
 #include "linalg/input.h"
@@ -27,8 +28,11 @@ class Elimination {
   // The bytes that a rank's worker has left beside two panels and the workspace to factor a panel.
   Index room_beside_panels() const;
 
-  // The width for by_slabs() that leaves room for the feeds.
-  Index slab_width(const Matrix& result) const;
+  // The plan for by_slabs() that leaves room for the feeds.
+  SlabPlan slabs_for(const Matrix& result) const;
+
+  // The workers that have different columns.
+  Index workers_across() const { return Index{grid_.columns} * team_.terms().workers; }
 
   // eliminate() runs all rounds, for blocks of whole columns.
   void eliminate();
@@ -45,6 +49,9 @@ class Elimination {
   Index panel_ = 0;         // the width of the panels that stream
   Index block_ = 0;         // the width that is dealt and factored; a multiple of panel_
   bool row_major_ = false;  // the order in which blocks are loaded
+  Grid grid_;
+  Index headroom_ = 0;  // spare rows above each slab, for the rows that LU's pivots choose
+  Slab factored_;       // the latest of this rank's blocks that the current round has factored
 
  private:
   // The first row of the block at this column.
@@ -53,18 +60,19 @@ class Elimination {
   // Makes the feeds for the slabs of the round that starts at column `first`.
   virtual void open_feeds(std::span<const Slab> slabs, Index first) = 0;
 
-  // Collective. Delivers the panel at `column`, for apply() to use from column `next` on.
-  virtual void deliver(Index column, Index next) = 0;
+  // Collective. Delivers the panel at `column`, for apply() to use on slabs from column `next` on.
+  virtual void deliver(Index column, Index next, std::span<const Slab> slabs) = 0;
   virtual void apply(const Slab& slab) = 0;
 
-  // Factors and stores a block, to which all earlier panels have been applied.
-  virtual void factor(const Slab& block) = 0;
+  // Factors and stores the block at `column`, to which all earlier panels have been applied. It is
+  // collective on a grid of several rows. A rank that has no part of the block gets no worker.
+  virtual void factor(Index column, const Slab& block) = 0;
 };
 
 // The statuses that potrf or getrf gave for the blocks of one matrix.
 class PivotLog {
  public:
-  PivotLog(Team& team, Index columns, Index width);
+  PivotLog(Team& team, const Grid& grid, Index columns, Index width);
 
   // Where the routine is to leave the status of the block at `column`. record() then fetches it.
   Matrix status(const Worker& worker, Index column) const;
@@ -75,6 +83,7 @@ class PivotLog {
 
  private:
   Team& team_;
+  Grid grid_;
   Index width_;
   Matrix recorded_;
   std::vector<Matrix> on_workers_;

@@ -10,13 +10,6 @@
 namespace einfold::linalg {
 namespace {
 
-// Cholesky QR wins on a tall matrix, where Householder QR is mostly memory-bound panel work.
-bool suits_cholesky_qr(const Matrix& a, const Matrix& r) {
-  constexpr Index least_rows = 1024;
-  return a.members() == 1 && r.rows() == a.columns() &&
-         a.rows() >= std::max(4 * a.columns(), least_rows);
-}
-
 // How many reflectors to apply at a time. Wider blocks add flops, and narrower blocks run slowly:
 // on a GPU, a narrow block's dozen launches take longer than its arithmetic.
 Index reflector_block(const Worker& worker, Index count, Index members) {
@@ -71,7 +64,7 @@ void qr_of_product(Worker& worker, const Matrix& a, const Matrix& b, const Matri
                    const Matrix& r) {
   const auto by_cholesky = [&] {
     gemm(worker, 1, a, b, 0, q);
-    return cholesky_qr(worker, q, r);
+    return cholesky_qr(worker.session().alone(), worker, q, r);
   };
   const auto householder = [&] {
     const Scope scope(worker);
@@ -103,11 +96,11 @@ void qr_in_core(Worker& worker, const Input& a, const Matrix& q, const Matrix& r
   };
   const auto by_cholesky = [&] {
     a.load(worker, work);
-    const bool passed = cholesky_qr(worker, work, triangle);
+    const bool passed = cholesky_qr(session.alone(), worker, work, triangle);
     session.note(passed ? "Cholesky QR" : "Cholesky QR, rejected");
     return passed;
   };
-  if (n > 0 && suits_cholesky_qr(a.matrix, r)) {
+  if (r.rows() == n && suits_cholesky_qr(a.matrix)) {
     session.with_fallback(by_cholesky, householder);
   } else {
     householder();
@@ -118,18 +111,13 @@ void qr_in_core(Worker& worker, const Input& a, const Matrix& q, const Matrix& r
 }
 
 void qr(Session& session, const Input& a, const Matrix& q, const Matrix& r) {
-  const auto at_root = [&](const Input& stack, const Matrix& z) {
-    on_first_rank(stack, std::array{z, r}, [&](const Input& local, std::span<const Matrix> found) {
-      qr(session, local, found[0], found[1]);
-    });
-  };
   in_core_or_streamed(
       session, a,
       [&](Worker& worker, const Chunk& chunk) {
         qr_in_core(worker, a.of(chunk), chunk(q), chunk(r));
       },
       [&](const Chunk& one) {
-        if (suits_tsqr_over_ranks(a.matrix, q)) return tsqr_over_ranks(a, r.dtype, q, r, at_root);
+        if (suits_tsqr_over_ranks(a.matrix, q)) return tall_qr_over_ranks(a, q, r);
         if (a.matrix.is_sharded() || !tall_skinny_qr(session, a.of(one), one(q), one(r))) {
           streamed_qr(session, a.of(one), one(q), one(r));
         }

@@ -11,7 +11,11 @@ void householder_qr(Worker& worker, const Matrix& work, Index columns, Index q_c
                     const Matrix& r);
 
 // Turns `work` into Q. If the matrix is too ill-conditioned, returns false with `work` destroyed.
-bool cholesky_qr(Worker& worker, const Matrix& work, const Matrix& r);
+// `work` has this rank's rows of the team's matrix. If it is row-major, `r` must be too.
+bool cholesky_qr(Team& team, Worker& worker, const Matrix& work, const Matrix& r);
+
+// Cholesky QR wins on a tall matrix, where Householder QR is mostly memory-bound panel work.
+bool suits_cholesky_qr(const Matrix& a);
 
 // q r = a b, with a diagonal that is not negative. The worker holds all four. It is fastest where
 // the product's columns are nearly orthogonal, however different their norms.
@@ -26,11 +30,15 @@ void streamed_qr(Session& session, const Input& a, const Matrix& q, const Matrix
 // Whether `a` is sharded, each rank can have rows that are twice as tall as wide, and Q is reduced.
 bool suits_tsqr_over_ranks(const Matrix& a, const Matrix& q);
 
-// Reduces `a` to a stack of two or three triangles, which `at_root` is to factor as z times any
-// matrix B. Then a = q B. The stack stays scaled, since it might overflow, and so the factor is
-// undone at the end in `sized`, the part of B that has its size.
-void tsqr_over_ranks(Input a, DType dtype, const Matrix& q, const Matrix& sized,
-                     const std::function<void(const Input& stack, const Matrix& z)>& at_root);
+// For such a matrix: Cholesky QR if the ranks' rows fit their workers, and otherwise TSQR.
+void tall_qr_over_ranks(const Input& a, const Matrix& q, const Matrix& r);
+
+// The same, but `a` is only reduced to a stack of up to three triangles, which `at_root` is to
+// factor as z times any matrix B. Then a = q B. The stack stays scaled, since it might overflow,
+// and so the factor is undone at the end in `sized`, the part of B that has its size.
+using AtRoot = std::function<void(const Input& stack, const Matrix& z)>;
+void reduce_over_ranks(const Input& a, DType dtype, const Matrix& q, const Matrix& sized,
+                       const AtRoot& at_root);
 
 // Collective. Gathers the sharded `a` on rank 0, which runs the driver alone, and sends the
 // results.

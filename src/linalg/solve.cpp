@@ -1,6 +1,8 @@
-// Linear systems and inverses, by LU with partial pivoting. A worker always has whole columns, so
-// the search for a pivot takes no message.
+// Linear systems and inverses, by LU with partial pivoting. A panel is factored on one worker, in
+// whole columns, so the search for a pivot takes no message.
 #include <algorithm>
+#include <map>
+#include <numeric>
 
 #include "linalg/admission.h"
 #include "linalg/drivers.h"
@@ -55,6 +57,33 @@ void solve_in_core(Worker& worker, const Input& a, const Matrix& b, const Matrix
   admission.finish(status);
 }
 
+// A panel's row swaps, for a rank that has the panel's top rows in its slabs' headroom. The first
+// half of the result reorders those rows. The second exchanges each with at most one local row, so
+// the ranks of a column can take their turns in any order. Both are pivots for swap_rows().
+std::vector<Index> swaps_on_grid(const Grid& grid, Index top, std::span<const Index> pivots,
+                                 Index order) {
+  const Index count = std::ssize(pivots);
+  std::vector<Index> swaps(2 * count);
+  std::vector<Index> wanted(count);
+  std::iota(wanted.begin(), wanted.end(), 0);
+  std::vector<Index> present = wanted;
+  std::map<Index, Index> partners;  // for each lower row, the top row that it is exchanged with
+  for (Index i = 0; i < count; ++i) {
+    // A dry run has no pivots, and after an overflow they may be out of range.
+    const Index other = std::clamp(pivots[i] - 1, i, order - top - 1);
+    const Index partner = other < count ? other : partners.try_emplace(other, i).first->second;
+    std::swap(wanted[i], wanted[partner]);
+    const bool leaves = other >= count && partner == i && grid.has_row(top + other);
+    swaps[count + i] = 1 + (leaves ? count + grid.local_row(top + other) : i);
+  }
+  for (Index i = 0; i < count; ++i) {
+    const auto found = std::find(present.begin() + i, present.end(), wanted[i]);
+    swaps[i] = 1 + (found - present.begin());
+    std::swap(present[i], *found);
+  }
+  return swaps;
+}
+
 // Each block of L stays in the order of rows that its own pivots gave it. Later pivots are applied
 // to the matrices that L acts on, so L is written only once.
 class BlockedLu : public Elimination {
@@ -73,77 +102,170 @@ class BlockedLu : public Elimination {
     }
     choose_widths(n_);
     block_ = std::min(block_, std::max(round_down(most_getrf_elements / n_, panel_), panel_));
-    log_.emplace(team_, n_, block_);
+    log_.emplace(team_, grid_, n_, block_);
   }
 
   // Returns the pivot that is zero, or 0.
   Index solve(const Matrix& b, const Matrix& x) {
     eliminate();
     if (const Index pivot = log_->failure_before(n_)) return pivot;
-    by_slabs(team_, b, x, {slab_width(x)}, [&](std::span<const Slab> slabs, Index) {
-      if (b.empty()) std::ranges::for_each(slabs, [](const Slab& slab) { set_identity(slab); });
+    const SlabPlan plan = slabs_for(x);
+    by_slabs(team_, b, x, plan, [&](std::span<const Slab> slabs, Index) {
+      for (const Slab& slab : slabs) {
+        if (b.empty()) set_identity(slab, grid_);
+      }
       open_feeds(slabs, 0);
+      feed_->serve_only(ceil_div(x.columns(), plan.width));
       for (Index k = 0; k < n_; k += panel_) {
-        deliver(k, 0);
+        deliver(k, 0, slabs);
         for (const Slab& slab : slabs) apply(slab);
       }
-      for (Index k = round_down(n_ - 1, panel_); k >= 0; k -= panel_) {
-        feed_->deliver(factors_.block(0, k, k + panel_, panel_), k / block_);
-        for (const auto& [worker, c] : slabs) substitute(*worker, c);
-      }
+      for (Index k = round_down(n_ - 1, panel_); k >= 0; k -= panel_) substitute(k, slabs);
     });
     return 0;
   }
 
  private:
-  void open_feeds(std::span<const Slab> slabs, Index /*first*/) final {
-    feed_.emplace(team_, slabs, dtype_, n_ * panel_);
-    pivot_feed_.emplace(team_, slabs, DType::int64, block_);
+  Index width_at(Index k) const { return std::min(panel_, n_ - k); }
+
+  // A slab's rows with the numbers of the columns of the panel at k, if this rank has them.
+  Matrix pivot_rows(const Slab& slab, Index k) const {
+    return slab.matrix.row_range(grid_.local_row(k), width_at(k));
   }
 
-  void deliver(Index column, Index /*next*/) final {
+  // Where every rank of a column finds those rows, once they are solved and broadcast.
+  Matrix solved_rows(const Slab& slab, Index k) const {
+    return grid_.rows == 1 ? pivot_rows(slab, k) : slab.matrix.row_range(-width_at(k), width_at(k));
+  }
+
+  void broadcast_solved_rows(std::span<const Slab> slabs, Index k, std::span<const int> ranks) {
+    std::vector<Matrix> rows;
+    for (const Slab& slab : slabs) rows.push_back(solved_rows(slab, k));
+    team_.broadcast(rows, ranks);
+  }
+
+  void open_feeds(std::span<const Slab> slabs, Index /*first*/) final {
+    feed_.emplace(team_, slabs, dtype_, grid_.most_rows(n_) * panel_);
+    if (grid_.rows == 1) {
+      pivot_feed_.emplace(team_, slabs, DType::int64, block_);
+    } else {
+      triangle_feed_.emplace(team_, slabs, dtype_, panel_ * panel_);
+    }
+  }
+
+  void deliver(Index column, Index /*next*/, std::span<const Slab> slabs) final {
     const Index number = column / block_;
     starts_block_ = column % block_ == 0;
-    if (starts_block_) pivot_feed_->deliver(pivots_.row_range(column, block_), number);
-    feed_->deliver(factors_.block(column, column, n_, panel_), number);
+    if (starts_block_ && grid_.rows == 1)
+      pivot_feed_->deliver(pivots_.row_range(column, block_), number);
+    feed_->deliver(factors_.block(column, column, n_, panel_), number, factored_);
+    if (grid_.rows > 1) solve_pivot_rows(column, slabs);
+  }
+
+  // The top rows go once round each column of ranks, and each rank swaps its pivot rows in. So the
+  // traffic does not depend on the pivots. The last rank solves the rows, and broadcasts them.
+  void solve_pivot_rows(Index k, std::span<const Slab> slabs) {
+    const Scope scope(session_);
+    const Index width = width_at(k);
+    const Span top{k, k + width};
+    triangle_feed_->spread(*feed_, grid_, {&top, slabs.empty() ? 0U : 1U});
+    const std::vector<Index> swaps = swaps_on_grid(
+        grid_, k, session_.host().fetch<Index>(pivots_.row_range(k, width), DType::int64), n_);
+    std::map<const Worker*, Matrix> held;
+    for (const auto& [worker, c] : slabs) {
+      if (held.contains(worker)) continue;
+      held[worker] = worker->allocate(DType::int64, width, 2);
+      worker->send(swaps.data(), DType::int64, held[worker]);
+    }
+    const std::vector<int> ring = grid_.column_from(grid_.row_of(k));
+    for (size_t turn = 0; turn < ring.size(); ++turn) {
+      const bool is_last = turn + 1 == ring.size();
+      for (const Slab& slab : slabs.first(ring[turn] == team_.rank() ? slabs.size() : 0)) {
+        Worker& worker = *slab.worker;
+        const Matrix rows = solved_rows(slab, k);
+        if (turn == 0) {
+          worker.copy(pivot_rows(slab, k), rows);
+          swap_rows(worker, rows, held[&worker].column_range(0, 1));
+        }
+        swap_rows(worker, slab.matrix.row_range(-width), held[&worker].column_range(1));
+        if (is_last) trsm(worker, {triangle_feed_->at(worker), Part::below}, rows);
+      }
+      if (!is_last) broadcast_solved_rows(slabs, k, std::span(ring).subspan(turn, 2));
+    }
+    broadcast_solved_rows(slabs, k,
+                          grid_.column_from((grid_.row_of(k) + grid_.rows - 1) % grid_.rows));
   }
 
   // c = L^-1 P c, for one panel
   void apply(const Slab& slab) final {
     Worker& worker = *slab.worker;
-    const Matrix pivots = starts_block_ ? pivot_feed_->at(worker) : Matrix{};
-    swap_rows(worker, slab.matrix.row_range(pivots.row()), pivots);
     const Matrix l = feed_->at(worker);
-    const Matrix c = slab.matrix.row_range(l.row());
-    const Matrix top = c.row_range(0, l.columns());
-    trsm(worker, {l.row_range(0, l.columns()), Part::below}, top);
-    gemm(worker, -1, l.row_range(l.columns()), top, 1, c.row_range(l.columns()));
+    const Index k = l.column();
+    const Matrix top = solved_rows(slab, k);
+    if (grid_.rows == 1) {
+      const Matrix pivots = starts_block_ ? pivot_feed_->at(worker) : Matrix{};
+      swap_rows(worker, slab.matrix.row_range(pivots.row()), pivots);
+      trsm(worker, {l.row_range(0, l.columns()), Part::below}, top);
+    }
+    if (grid_.has_row(k)) worker.copy(top, pivot_rows(slab, k));
+    const Index below = grid_.local_row(k + top.rows());
+    gemm(worker, -1, l.row_range(below - l.row()), top, 1, slab.matrix.row_range(below));
   }
 
   // c = U^-1 c, for one panel
-  void substitute(Worker& worker, const Matrix& c) {
-    const Matrix u = feed_->at(worker);
-    const Index k = u.column();
-    const Matrix bottom = c.row_range(k, u.columns());
-    trsm(worker, {u.row_range(k), Part::upper}, bottom);
-    gemm(worker, -1, u.row_range(0, k), bottom, 1, c.row_range(0, k));
+  void substitute(Index k, std::span<const Slab> slabs) {
+    feed_->deliver(factors_.block(0, k, k + panel_, panel_), k / block_);
+    const Index above = grid_.local_row(k);
+    for (const Slab& slab : slabs.first(grid_.has_row(k) ? slabs.size() : 0)) {
+      Worker& worker = *slab.worker;
+      trsm(worker, {feed_->at(worker).row_range(above), Part::upper}, pivot_rows(slab, k));
+      worker.copy(pivot_rows(slab, k), solved_rows(slab, k));
+    }
+    broadcast_solved_rows(slabs, k, grid_.column_from(grid_.row_of(k)));
+    for (const Slab& slab : slabs) {
+      gemm(*slab.worker, -1, feed_->at(*slab.worker).row_range(0, above), solved_rows(slab, k), 1,
+           slab.matrix.row_range(0, above));
+    }
   }
 
-  void factor(const Slab& block) final {
-    Worker& worker = *block.worker;
-    const Index j = block.first();
-    const Matrix pivots = worker.allocate(DType::int64, block.matrix.columns());
-    getrf(worker, block.matrix.row_range(j), pivots, log_->status(worker, j));
+  void factor(Index j, const Slab& block) final {
+    if (grid_.rows > 1) factor_on_owner(j, block);
+    if (block.worker == nullptr) return;
+    if (grid_.rows == 1) factor_panel(*block.worker, j, block.matrix.row_range(j));
+    block.worker->copy(block.matrix, own(factors_.column_range(j, block_)));
+  }
+
+  void factor_panel(Worker& worker, Index j, const Matrix& panel) {
+    const Matrix pivots = worker.allocate(DType::int64, panel.columns());
+    getrf(worker, panel, pivots, log_->status(worker, j));
     log_->record(worker, j);
     worker.copy(pivots, pivots_.row_range(j, block_));
-    worker.copy(block.matrix, own(factors_.column_range(j, block_)));
+  }
+
+  // Collective. The tiles from the diagonal down go to the block's owner, and come back factored.
+  void factor_on_owner(Index j, const Slab& block) {
+    const int owner = grid_.owner(j / block_);
+    const Matrix whole =
+        owner == team_.rank() ? block.worker->allocate(dtype_, n_ - j, width_at(j)) : Matrix{};
+    std::vector<Shipment> tiles;
+    std::vector<Shipment> places;
+    for (Index i = j; i < n_ && block.worker != nullptr; i += block_) {
+      if (grid_.has_row(i)) tiles.push_back({owner, pivot_rows(block, i)});
+      if (whole.empty()) continue;
+      places.push_back(
+          {grid_.rank_at(grid_.row_of(i), grid_.column), whole.row_range(i - j, block_)});
+    }
+    team_.exchange(tiles, places);
+    if (!whole.empty()) factor_panel(*block.worker, j, whole);
+    team_.exchange(places, tiles);
+    team_.broadcast(pivots_.row_range(j, block_), owner);
   }
 
   Index n_;
   Matrix factors_;
-  Matrix pivots_;  // of this rank's blocks; each counts from its block's first row
+  Matrix pivots_;  // each counts from its block's first row
   std::optional<PivotLog> log_;
-  std::optional<Feed> feed_, pivot_feed_;
+  std::optional<Feed> feed_, pivot_feed_, triangle_feed_;
   bool starts_block_ = false;  // whether the delivered panel is its block's first
 };
 

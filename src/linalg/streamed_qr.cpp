@@ -22,7 +22,8 @@ class BlockedQr : public Elimination {
       const bool in_q = !q.empty() && q.is_column_major();
       reflectors_ = in_q ? q.at(0, 0) : session.allocate_home(dtype_, m_, count_);
     } else {
-      r_ = team_.deal_blocks(dtype_, count_, r.columns(), block_, BlockRows::diagonal_square);
+      r_ =
+          team_.deal_blocks(dtype_, count_, r.columns(), block_, BlockRows::diagonal_square, grid_);
     }
     choose_widths(std::max(r.columns(), q.columns()));
     triangles_ = session.allocate_home(dtype_, std::min(panel_, count_), count_);
@@ -35,13 +36,15 @@ class BlockedQr : public Elimination {
   }
 
   void form(const Matrix& q) {
-    by_slabs(team_, {}, q, {slab_width(q), true}, [&](std::span<const Slab> slabs, Index end) {
+    SlabPlan plan = slabs_for(q);
+    plan.is_backward = true;
+    by_slabs(team_, {}, q, plan, [&](std::span<const Slab> slabs, Index end) {
       for (const Slab& slab : slabs) set_identity(slab);
       open_feeds(slabs, 0);
       const Index panels = ceil_div(std::min(end, count_), panel_);
       session_.repeat(panels, [&](Index step) {
         const Index k = (panels - 1 - step) * panel_;
-        deliver(k, 0);
+        deliver(k, 0, slabs);
         // Column j of the identity is unchanged by the reflectors after number j.
         for (const auto& [worker, c] : slabs) {
           reflect(*worker, c.column_range(std::max<Index>(k - c.column(), 0)), false);
@@ -57,9 +60,9 @@ class BlockedQr : public Elimination {
     for_t_.emplace(team_, slabs, dtype_, width * width);
   }
 
-  void deliver(Index column, Index /*next*/) final {
+  void deliver(Index column, Index /*next*/, std::span<const Slab> /*slabs*/) final {
     const Index width = std::min(panel_, count_ - column);
-    for_v_->deliver(reflectors_.block(column, column, m_, width), column / block_);
+    for_v_->deliver(reflectors_.block(column, column, m_, width), column / block_, factored_);
     for_t_->deliver(triangles_.block(0, column, width, width), column / block_);
   }
 
@@ -73,9 +76,9 @@ class BlockedQr : public Elimination {
     larfb(worker, v, adjoint ? t.h() : t, c.row_range(v.row()));
   }
 
-  void factor(const Slab& block) final {
+  void factor(Index j, const Slab& block) final {
+    if (block.worker == nullptr) return;
     Worker& worker = *block.worker;
-    const Index j = block.first();
     const Matrix active = block.matrix.row_range(j);
     const Index found = std::min(active.rows(), active.columns());
     const Matrix tau = worker.allocate(dtype_, found);

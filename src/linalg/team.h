@@ -8,6 +8,7 @@
 
 #include <list>
 
+#include "linalg/grid.h"
 #include "linalg/worker.h"
 #include "runtime/shared_part.h"
 
@@ -20,7 +21,13 @@ struct Resources {
   Index room = 0;         // free bytes on each worker, even after any allocate_home()
   int workers = 1;        // on each rank
   bool has_gpus = false;  // on at least one rank
+
+  // Each rank has one GPU, and the Redistributor sends from there and receives there.
+  bool is_gpu_aware = false;
 };
+
+// The rows that a dealt block of columns has.
+enum class BlockRows : std::uint8_t { all, from_diagonal, diagonal_square };
 
 // Where the elements of a sharded Matrix are. Such a matrix has blocks, a transpose and a conjugate
 // like any other. Only the patches differ among the ranks, and they need not cover the matrix.
@@ -33,18 +40,26 @@ struct Shards {
   Index patch_columns = size_limit;
 
   Index dealt_rows = -1;  // the number of rows, if all ranks have even shares of them
+
+  // For dealt blocks. Each is one patch, at() its first local row.
+  Grid grid{};
+  BlockRows kept = BlockRows::all;
+
   Team* team = nullptr;
 };
 
 // This rank's parts of a view, each at() its place in the view. If not sharded, the view itself.
 std::vector<Matrix> patches_of(const Matrix& view);
 
-// This rank's share of rows from Team::deal_rows(), or its part of a block that it owns from
+// This rank's share of rows from Team::deal_rows(), or its local rows of a block that it has from
 // Team::deal_blocks(). If not sharded, the view itself.
 Matrix own(const Matrix& view);
 
-// The rows that a dealt block of columns has.
-enum class BlockRows : std::uint8_t { all, from_diagonal, diagonal_square };
+// A matrix on its way to or from a rank.
+struct Shipment {
+  int peer;
+  Matrix matrix;
+};
 
 // In a dry run the collectives leave their arguments as they are.
 class Team {
@@ -68,22 +83,28 @@ class Team {
   // The number of workers on all ranks together.
   Index worker_count() const { return Index{size_} * terms_.workers; }
 
-  // Blocks of columns are dealt to the ranks round-robin.
-  int owner(Index block) const { return static_cast<int>(block % size_); }
+  // The grid of one row, on which a rank owns whole columns.
+  Grid line() const { return {.columns = size_, .column = rank_}; }
+  int owner(Index block) const { return line().owner(block); }
   bool owns(Index block) const { return owner(block) == rank_; }
 
+  // The grid with the least traffic, if what goes down a column of ranks costs `column_cost` times
+  // what goes along a row. The caller sets its tile_rows.
+  Grid grid(int column_cost) const;
+
   // New sharded matrices, whose memory lasts until the innermost Scope ends. deal_rows() gives even
-  // shares to the first `ways` ranks.
+  // shares to the first `ways` ranks. deal_blocks() leaves `headroom` spare rows above each block.
   Matrix sharded(DType dtype, Index rows, Index columns, Shards shards);
   Matrix deal_rows(DType dtype, Index rows, Index columns, int ways, bool row_major = false);
-  Matrix deal_blocks(DType dtype, Index rows, Index columns, Index width, BlockRows kept);
+  Matrix deal_blocks(DType dtype, Index rows, Index columns, Index width, BlockRows kept,
+                     const Grid& grid, Index headroom = 0);
 
   // As Session::allocate_home(). Several ranks share the longer side.
   Matrix allocate(DType dtype, Index rows, Index columns);
 
-  // The matrix itself if all ranks have even shares of its rows in this type. Otherwise a new one
-  // that does, into which the matrix is copied if `copies`.
-  Matrix by_rows(const Matrix& matrix, DType dtype, bool copies = true);
+  // The matrix in this type, with even shares of its rows on the first `ways` ranks, or on all. A
+  // rank that has its share in memory keeps it there. Other shares are new, and filled if `copies`.
+  Matrix by_rows(const Matrix& matrix, DType dtype, bool copies = true, int ways = 0);
 
   // Copies the elements that a patch of `from` and a patch of `to` both cover, on any ranks. A
   // matrix that is not sharded counts as replicated.
@@ -98,12 +119,17 @@ class Team {
   Storage claim(const TensorView& part, const Storage& storage);
   void deliver_claims();
 
-  void broadcast(const Matrix& home, int root);
-  void sum(const Matrix& home);
+  // These four take matrices at any home or on a worker. The shipments between two ranks, or from a
+  // rank to itself, are matched in order, and all have one type.
+  void exchange(std::span<const Shipment> sends, std::span<const Shipment> receives);
+  void broadcast(const Matrix& matrix, int root);
+  void sum(const Matrix& matrix);
 
-  // The same for a matrix in a worker's memory.
-  void broadcast(Worker& worker, const Matrix& held, int root);
-  void sum(Worker& worker, const Matrix& held);
+  // Sends the matrices from the first of `ranks` to the others. Every rank calls it, and disjoint
+  // lists of one length broadcast at once. The matrices of a rank outside its list are ignored.
+  // With `roots`, each matrix comes from its own one of `ranks`.
+  void broadcast(std::span<const Matrix> matrices, std::span<const int> ranks,
+                 std::span<const int> roots = {});
 
   template <class T>
   void broadcast(std::vector<T>& values, int root) {
@@ -115,12 +141,17 @@ class Team {
   Index largest(Index value);
   Index least(Index value) { return -largest(-value); }
 
-  // The bytes that this rank has sent, or in a dry run an estimate of them.
+  // As Session::with_fallback(), for collective routes.
+  void with_fallback(const std::function<bool()>& fast, const std::function<void()>& safe);
+
+  // The bytes that this rank has sent, or in a dry run would have.
   double bytes_sent() const;
 
  private:
+  Matrix with_share(const Matrix& share, Index rows, int ways);
   void plan_to_send(Index bytes, double times);
-  Matrix relay_for(const Worker& worker, const Matrix& held);
+  Matrix relay_for(const Matrix& matrix, bool is_sent, bool needs_host = false);
+  void broadcast_in_pieces(std::span<const Shipment> from_roots, std::span<const int> ranks);
 
   Session& session_;
   Resources terms_;

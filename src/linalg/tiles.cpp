@@ -13,14 +13,6 @@ namespace {
 // The tile size for memory-bound passes, such as filling, scaling and measuring.
 constexpr Index pass_bytes = 32 * MiB;
 
-// The worker whose memory holds `home`, so that no data moves, or else the host.
-Worker& worker_near(Session& session, const Matrix& home) {
-  for (int number = 0; number < session.worker_count(); ++number) {
-    if (session.worker(number).holds(home)) return session.worker(number);
-  }
-  return session.host();
-}
-
 bool is_low(Part part) { return part == Part::lower || part == Part::below; }
 
 // Calls visit(tile, its Part) on tiles in the worker's memory that cover `part` of `home`. Each is
@@ -107,6 +99,13 @@ void add_sizes(Worker& worker, const Matrix& home, DType dtype, Part part, std::
 }
 
 }  // namespace
+
+Worker& worker_near(Session& session, const Matrix& home) {
+  for (int number = 0; number < session.worker_count(); ++number) {
+    if (session.worker(number).holds(home)) return session.worker(number);
+  }
+  return session.host();
+}
 
 bool is_ready(const Worker& worker, const Matrix& matrix, DType dtype) {
   return worker.holds(matrix) && matrix.dtype == dtype && matrix.is_column_major() &&

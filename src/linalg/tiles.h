@@ -5,6 +5,9 @@
 
 namespace einfold::linalg {
 
+// The worker whose memory holds `home`, so that no data moves, or else the host.
+Worker& worker_near(Session& session, const Matrix& home);
+
 // Whether a worker's routines can use the matrix where it is, as column-major and of this type.
 bool is_ready(const Worker& worker, const Matrix& matrix, DType dtype);
 

@@ -1,7 +1,6 @@
 // QR of a tall matrix. For each block of rows, A_i = Q_i R_i. Then [R_1; R_2; ...] is
 // [Z_1; Z_2; ...] R, and block i of Q is Q_i Z_i.
 #include <algorithm>
-#include <utility>
 
 #include "linalg/drivers.h"
 #include "linalg/qr.h"
@@ -76,55 +75,6 @@ bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Mat
     worker.copy(product, home);
   });
   return true;
-}
-
-bool suits_tsqr_over_ranks(const Matrix& a, const Matrix& q) {
-  return a.is_sharded() && a.rows() >= 2 * a.columns() * a.shards->team->size() &&
-         q.columns() <= a.columns();
-}
-
-// Half as many ranks factor the stack, so the triangles merge up a tree.
-void tsqr_over_ranks(Input a, DType dtype, const Matrix& q, const Matrix& sized,
-                     const std::function<void(const Input& stack, const Matrix& z)>& at_root) {
-  Team& team = *a.matrix.shards->team;
-  Session& session = team.session();
-  const Index m = a.matrix.rows();
-  const Index n = a.matrix.columns();
-  const auto ways = static_cast<int>(std::min<Index>(team.size(), m / (2 * n)));
-  if (ways < 2) return at_root(a, q);
-  session.note("TSQR over ranks");
-  const Scope scope(session);
-  const bool restores = !std::exchange(a.stays_scaled, true);
-  const Matrix own_q = own(team.deal_rows(dtype, m, q.columns(), ways));
-  const Matrix stack = team.deal_rows(dtype, ways * n, n, ways);
-  {
-    const Scope copy(session);
-    const Matrix rows = team.deal_rows(dtype, m, n, ways);
-    team.move(a.matrix, rows);
-    if (team.rank() < ways) qr(session, a.with(own(rows)), own_q, own(stack));
-  }
-  const Matrix mixing = team.deal_rows(dtype, ways * n, q.columns(), ways);
-  tsqr_over_ranks(a.with_result(stack), dtype, mixing, sized, at_root);
-  if (restores) scale_home(session, sized, 1 / a.factor());
-  const Matrix product = team.deal_rows(dtype, m, q.columns(), ways);
-  multiply(session, 1, own_q, own(mixing), 0, own(product));
-  team.move(product, q);
-}
-
-void on_first_rank(const Input& a, std::span<const Matrix> results,
-                   const std::function<void(const Input&, std::span<const Matrix>)>& driver) {
-  Team& team = *a.matrix.shards->team;
-  const Scope scope(team.session());
-  const auto on_first = [&](const Matrix& like) {
-    return team.deal_rows(like.dtype, like.rows(), like.columns(), 1);
-  };
-  const Matrix operand = on_first(a.matrix);
-  team.move(a.matrix, operand);
-  std::vector<Matrix> found;
-  std::vector<Matrix> local;
-  for (const Matrix& result : results) local.push_back(own(found.emplace_back(on_first(result))));
-  if (team.rank() == 0) driver(a.with(own(operand)), local);
-  for (size_t i = 0; i < found.size(); ++i) team.move(found[i], results[i]);
 }
 
 }  // namespace einfold::linalg

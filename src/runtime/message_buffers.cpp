@@ -40,6 +40,12 @@ bool registers_memory(const Group& group) {
 
 }  // namespace
 
+bool claims_gpu_memory(const Group& group, DeviceId gpu) {
+  if (group.size() == 1) return false;
+  if (gpu.place == Place::sim) return is_simulated("gpu-aware");
+  return gpu.place == Place::cuda && group.mpi()->table->claims_cuda() != 0;
+}
+
 MessageBuffers::MessageBuffers(Group& group, const Settings& settings, Index bytes,
                                std::optional<DeviceId> gpu)
     : bytes_(std::max(round_down(group.least(bytes), element_unit), element_unit)),
@@ -93,11 +99,7 @@ void MessageBuffers::copy_across(int number, Index bytes, bool to_device) const 
 // An MPI may claim to be GPU-aware and still fail, as when Slurm hides the ranks' GPUs from each
 // other. So each rank sends a test pattern from its GPU to the next rank.
 bool MessageBuffers::check_gpu_aware(Group& group, std::optional<DeviceId> gpu) const {
-  const bool is_claimed = gpu && group.size() > 1 &&
-                          (gpu->place == Place::sim ? is_simulated("gpu-aware")
-                                                    : gpu->place == Place::cuda &&
-                                                          group.mpi()->table->claims_cuda() != 0);
-  if (group.least(is_claimed ? 1 : 0) == 0) return false;
+  if (group.least(gpu && claims_gpu_memory(group, *gpu) ? 1 : 0) == 0) return false;
   const Index bytes = std::min(bytes_, check_bytes);
   const int next = (group.rank() + 1) % group.size();
   const int previous = (group.rank() + group.size() - 1) % group.size();

@@ -11,6 +11,9 @@
 
 namespace einfold {
 
+// Whether the MPI says that it takes addresses in this GPU's memory.
+bool claims_gpu_memory(const Group& group, DeviceId gpu);
+
 class MessageBuffers {
  public:
   static constexpr int buffer_count = 2;

@@ -30,18 +30,27 @@ StoredTile tile_of(const TensorView& part, const TensorView& packed) {
   return {part.storage, 0, part.dtype, packed.dtype, axes_between(part, packed)};
 }
 
+// Both ends of a message order these by held box, then by wanted box.
+std::vector<TensorView> parts_meeting(std::span<const TensorView> own, std::span<const Box> others,
+                                      bool is_sender) {
+  std::vector<TensorView> parts;
+  const size_t inner = is_sender ? others.size() : own.size();
+  for (size_t i = 0; i < own.size() * others.size(); ++i) {
+    const TensorView& part = own[is_sender ? i / inner : i % inner];
+    const Box common = part.box.intersect(others[is_sender ? i % inner : i / inner]);
+    if (!common.empty()) parts.push_back(part.window(common));
+  }
+  return parts;
+}
+
 }  // namespace
 
-// The chunks that one rank sends another. Both ends order them by held box, then by wanted box.
+// The chunks that one rank sends another.
 class Redistributor::Stream {
  public:
-  Stream(std::span<const TensorView> own, std::span<const Box> others, bool is_sender,
-         Index elements) {
-    const size_t inner = is_sender ? others.size() : own.size();
-    for (size_t i = 0; i < own.size() * others.size(); ++i) {
-      const TensorView& part = own[is_sender ? i / inner : i % inner];
-      const Box common = part.box.intersect(others[is_sender ? i % inner : i / inner]);
-      if (!common.empty()) meetings_.emplace_back(&part, Chunks(common, elements));
+  Stream(const std::vector<TensorView>& parts, Index elements) {
+    for (const TensorView& part : parts) {
+      if (!part.box.empty()) meetings_.emplace_back(part, Chunks(part.box, elements));
     }
   }
 
@@ -50,7 +59,7 @@ class Redistributor::Stream {
   std::optional<TensorView> next() {
     if (finished()) return std::nullopt;
     const auto& [part, chunks] = meetings_[meeting_];
-    TensorView chunk = part->window(chunks[chunk_]);
+    TensorView chunk = part.window(chunks[chunk_]);
     if (++chunk_ == chunks.count()) {
       chunk_ = 0;
       ++meeting_;
@@ -59,7 +68,7 @@ class Redistributor::Stream {
   }
 
  private:
-  std::vector<std::pair<const TensorView*, Chunks>> meetings_;
+  std::vector<std::pair<TensorView, Chunks>> meetings_;
   size_t meeting_ = 0;
   Index chunk_ = 0;
 };
@@ -217,7 +226,28 @@ void Redistributor::redistribute(std::span<const TensorView> held,
   }
   const std::vector<std::vector<Box>> all_held = boxes_of_ranks(held);
   const std::vector<std::vector<Box>> all_wanted = boxes_of_ranks(wanted);
+  exchange([&](int taker) { return parts_meeting(held, all_wanted[taker], true); },
+           [&](int giver) { return parts_meeting(wanted, all_held[giver], false); }, dtype,
+           arrival);
+  group_.roll_call();
+}
 
+void Redistributor::exchange(std::span<const Parcel> sends, std::span<const Parcel> receives,
+                             DType dtype) {
+  const auto parts_for = [](std::span<const Parcel> parcels) {
+    return [parcels](int rank) {
+      std::vector<TensorView> parts;
+      for (const auto& [peer, part] : parcels) {
+        if (peer == rank) parts.push_back(part);
+      }
+      return parts;
+    };
+  };
+  exchange(parts_for(sends), parts_for(receives), dtype, Arrival::replace);
+}
+
+void Redistributor::exchange(const PartsFor& sends, const PartsFor& receives, DType dtype,
+                             Arrival arrival) {
   // There is no roll call for each message. So a rank that fails still sends and receives them all.
   std::exception_ptr failure;
   const auto attempt = [&](const auto& step) {
@@ -232,8 +262,8 @@ void Redistributor::redistribute(std::span<const TensorView> held,
   for (int distance = 1; distance < group_.size(); ++distance) {
     const int taker = (group_.rank() + distance) % group_.size();
     const int giver = (group_.rank() + group_.size() - distance) % group_.size();
-    Stream outgoing(held, all_wanted[taker], true, elements);
-    Stream incoming(wanted, all_held[giver], false, elements);
+    Stream outgoing(sends(taker), elements);
+    Stream incoming(receives(giver), elements);
     while (!outgoing.finished() || !incoming.finished()) {
       Message send{taker, nullptr, 0};
       Message receive{giver, nullptr, 0};
@@ -257,7 +287,6 @@ void Redistributor::redistribute(std::span<const TensorView> held,
     }
   }
   if (failure) std::rethrow_exception(failure);
-  group_.roll_call();
 }
 
 }  // namespace einfold

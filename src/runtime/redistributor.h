@@ -8,6 +8,12 @@ namespace einfold {
 
 enum class Arrival : std::uint8_t { replace, add };
 
+// A part on its way to or from another rank.
+struct Parcel {
+  int peer;
+  TensorView part;
+};
+
 // A part is a TensorView in host memory, in a file, or on the constructor's `gpu`. Every function
 // returns when the work is complete. Arrival::add does not support 16-bit floats.
 class Redistributor {
@@ -24,6 +30,9 @@ class Redistributor {
   // `wanted` parts. The order of additions depends only on the boxes, so sums are reproducible.
   void redistribute(std::span<const TensorView> held, std::span<const TensorView> wanted,
                     int dimensions, DType dtype, Arrival arrival = Arrival::replace);
+
+  // Collective. The parcels between two ranks are matched in order, and need equal extents.
+  void exchange(std::span<const Parcel> sends, std::span<const Parcel> receives, DType dtype);
 
   // Collective. Every rank has the same box, and gets the sum of all.
   void sum(const TensorView& part);
@@ -43,7 +52,9 @@ class Redistributor {
 
  private:
   class Stream;
+  using PartsFor = std::function<std::vector<TensorView>(int peer)>;
 
+  void exchange(const PartsFor& sends, const PartsFor& receives, DType dtype, Arrival arrival);
   TensorView buffer(int number, const Box& box, DType dtype, bool on_gpu) const;
   TensorView message_form(const TensorView& part, DType dtype, int number, bool to_add) const;
   void access_file(const TensorView& part, const TensorView& packed, int number, bool writes);

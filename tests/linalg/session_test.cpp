@@ -71,7 +71,8 @@ TEST(Team, ThePatchesOfAViewCoverEachOfItsElementsOnce) {
   for (int rank = 0; rank < 3; ++rank) {
     run(machine_of(Place::host, 1, MiB), [&](Session& session) {
       Team team(session, {}, rank, 3);
-      const Matrix whole = team.deal_blocks(DType::float64, n, n, 2, BlockRows::from_diagonal);
+      const Matrix whole =
+          team.deal_blocks(DType::float64, n, n, 2, BlockRows::from_diagonal, team.line());
       if (session.dry()) return;
       for (const Matrix& patch : patches_of(whole)) {
         for (Index at = 0; at < patch.elements(); ++at) {
@@ -95,6 +96,30 @@ TEST(Team, ThePatchesOfAViewCoverEachOfItsElementsOnce) {
   for (Index row = 5; row < 10; ++row) {
     for (Index column = 2; column < 8; ++column)
       EXPECT_EQ((counts[{row, column}]), row >= round_down(column, 2) ? 1 : 0);
+  }
+}
+
+TEST(Team, AnyNumberOfRanksHasEachTileOnceAndLeavesFewIdle) {
+  constexpr Index n = 47;
+  Session session(machine_of(Place::host, 1, MiB));
+  for (int size = 2; size <= 67; ++size) {
+    std::vector<int> counts(n * n);
+    int idle = 0;
+    for (int rank = 0; rank < size; ++rank) {
+      const Scope scope(session);
+      Team team(session, {}, rank, size);
+      Grid grid = team.grid(1 + (size % 2));
+      grid.tile_rows = 3;
+      idle += grid.column < 0 ? 1 : 0;
+      EXPECT_TRUE(size <= 13 || grid.rows > 1) << size;
+      for (const Matrix& tile :
+           patches_of(team.deal_blocks(DType::float32, n, n, 3, BlockRows::all, grid))) {
+        for (Index at = 0; at < tile.elements(); ++at)
+          ++counts[tile.row() + (at % tile.rows()) + (n * (tile.column() + (at / tile.rows())))];
+      }
+    }
+    EXPECT_EQ(std::ranges::count(counts, 1), n * n) << size;
+    EXPECT_LE(12 * idle, size);
   }
 }
 

@@ -41,7 +41,7 @@ class Caller:
         self.folder, self.forms = Path(folder), itertools.cycle(forms)
         self.rng = np.random.default_rng(1)
         self.numbers = itertools.count()
-        self.report = {}
+        self.report = self.planned = {}
         matrices.call = self
 
     def given(self, array):
@@ -61,7 +61,7 @@ class Caller:
 
     def __call__(self, name, *operands, **keywords):
         given = [self.given(x) for x in operands]
-        planned = linalg.dry_run(name, *given, comm="world", **keywords).report
+        self.planned = planned = linalg.dry_run(name, *given, comm="world", **keywords).report
         result = getattr(linalg, name)(*given, comm="world", **keywords)
         self.report = report = einfold.last_report()
         assert report["ranks"] == planned["ranks"] == einfold.Ranks().size
@@ -343,6 +343,100 @@ def test_a_dry_run_plans_for_ranks_that_are_not_there():
     few, many = (linalg.dry_run("eigh", shape, ranks=n, **on).report for n in (2, 16))
     assert (few["ranks"], many["ranks"]) == (2, 16)
     assert many["peak_host_bytes"] < few["peak_host_bytes"] / 3
+
+
+def sent_by_each(report):
+    return [own["bytes_sent"] for own in report["per_rank"]]
+
+
+def on_a_grid(folder, kind, n, dtype, share):
+    """Cholesky and LU on every form, and with the traffic that the dry run gave each rank."""
+    rng, call, on = np.random.default_rng(0), Caller(folder), small_options(kind, share)
+    square, definite = normal(rng, (n, n), dtype), hermitian(rng, "graded", n, dtype, True)
+    for check, operands in (
+        (matrices.check_cholesky, [definite]),
+        (matrices.check_solve, [square, normal(rng, n, dtype)]),
+        (matrices.check_solve, [square, normal(rng, (n, n + 3), dtype)]),
+        (matrices.check_solve, [np.roll(np.eye(n, dtype=dtype), 1, 1), square[:, :2]]),
+        (matrices.check_inv, [square]),
+        (matrices.check_cholesky, [definite[:2, :2]]),
+        (matrices.check_inv, [square[:5, :5]]),
+        (matrices.check_cholesky, [definite]),
+    ):
+        check(*operands, **on)
+        assert sent_by_each(call.report) == sent_by_each(call.planned)
+    if kind == "cpu" and einfold.Ranks().size <= 8:  # a forecast then leaves out no rank
+        linalg.solve(square, square, comm="world", devices="cpu")
+        sent = einfold.last_report()["bytes_sent"]
+        ranks = einfold.Ranks().size
+        forecast = linalg.dry_run("solve", (n, n), (n, n), ranks=ranks, devices="cpu")
+        assert forecast.report["bytes_sent"] == pytest.approx(sent, rel=1e-12)
+    definite[n - 2, n - 2], square[:, n // 2] = -1, 0
+    for name, a, pivot in (("cholesky", definite, n - 1), ("inv", square, n // 2 + 1)):
+        assert getattr(linalg, name)(shard_of(a), on_failure="nan", **on)[1] == pivot
+
+
+@pytest.mark.parametrize(
+    ("size", "kind", "n", "dtype", "share", "network"),
+    [
+        (4, "cpu", 150, "f8", 64 * KiB, ""),
+        (6, "one each", 61, "c16", 28 * KiB, "gpu-aware"),
+        (6, "mixed", 45, "f4", 40 * KiB, ""),
+        (9, "cpu", 100, "f8", 64 * KiB, ""),
+    ],
+)
+def test_a_grid_sends_what_its_dry_run_says(tmp_path, size, kind, n, dtype, share, network):
+    run_on_ranks(size, on_a_grid, tmp_path, kind, n, dtype, share, EINFOLD_SIM_NETWORK=network)
+
+
+@pytest.mark.parametrize("columns", [None, 1, 40000])
+def test_the_traffic_of_a_rank_falls_as_ranks_are_added(columns):
+    n, on = 40000, {"devices": "cuda", "device_memory": "70GiB", "host_memory": "1000g"}
+    call = ("solve", (n, n), (n, columns)) if columns else ("cholesky", (n, n))
+    few, *many = (
+        linalg.dry_run(*call, ranks=p, **on).report["bytes_sent"] / p for p in (4, 61, 64)
+    )
+    assert max(many) <= few / 2
+
+
+def link_traffic_of_panels():
+    rng, on = np.random.default_rng(0), {"devices": "sim:3"}
+    a = hermitian(rng, "random", 192, definite=True)
+    linalg.cholesky(shard_of(a), **on)
+    loaded = einfold.last_report()["bytes_to_device"] / a.nbytes
+    assert loaded < 0.6 if os.environ["EINFOLD_SIM_NETWORK"] else loaded > 1
+    Caller("", forms=["rows"])
+    matrices.check_qr(a, **on)
+    matrices.check_eigh(a, **on)
+
+
+@pytest.mark.parametrize("network", ["", "gpu-aware"])
+def test_panels_pass_the_host_only_if_mpi_needs_that(network):
+    run_on_ranks(3, link_traffic_of_panels, EINFOLD_SIM_NETWORK=network)
+
+
+def tall_matrices(folder):
+    rng, call = np.random.default_rng(0), Caller(folder)
+    for devices, dtype in itertools.product(("cpu", "sim:3"), ("f4", "c16")):
+        a = normal(rng, (1100, 9), dtype)
+        for scaled in (a, a * 1e30, a * np.logspace(0, 3, 9, dtype="f4") @ a[:9]):
+            matrices.check_qr(scaled, devices=devices)
+            matrices.check_svd(scaled, devices=devices)
+        matrices.check_svd(a.T, devices=devices)
+        assert call.report["methods"][0] == "Cholesky QR over ranks"
+        values = call("svdvals", a, devices=devices)
+        np.testing.assert_allclose(values, np.linalg.svdvals(a), rtol=1e-5)
+        a[:, 4] = 0
+        matrices.check_qr(a, devices=devices)
+        assert call.report["methods"][:2] == ["Cholesky QR over ranks, rejected", "TSQR over ranks"]
+
+    a = shard_of(normal(rng, (3000, 20)))
+    linalg.qr(a, devices="cpu")
+    assert einfold.last_report()["bytes_sent"] < a.local.nbytes / 2
+
+
+def test_tall_matrices_stay_on_their_ranks(tmp_path):
+    run_on_ranks(3, tall_matrices, tmp_path)
 
 
 def sharing_a_gpu(folder, devices, n):

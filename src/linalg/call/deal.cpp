@@ -59,7 +59,7 @@ Matrix member_of(Team& team, const HeldTensor& tensor, const Shape& index, bool 
 
   Matrix patch(part.storage, part.dtype, part.box.extents.end()[-2], part.box.extents.back());
   std::copy_n(part.strides.end() - 2, 2, patch.strides.begin());
-  Shards shards{.is_replicated = !tensor.is_block && !is_result};
+  Shards shards{.is_replicated = !tensor.is_block && !(is_result && tensor.is_shared_file)};
   if (!part.box.empty())
     shards.patches = {patch.at(part.box.origin.end()[-2], part.box.origin.back())};
   const Matrix member = team.sharded(part.dtype, shape[0], shape[1], std::move(shards));

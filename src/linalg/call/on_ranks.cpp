@@ -24,6 +24,9 @@ constexpr double network_bandwidth = 10e9;
 // does not fit, the room is cut by a third and tried again, up to this many times.
 constexpr int most_shrinkings = 7;
 
+// A forecast for more ranks than this runs a sample of them dry.
+constexpr int most_forecast_ranks = 8;
+
 // A factorization that every rank has run dry, and found to fit.
 class RankFactorization {
  public:
@@ -39,6 +42,11 @@ class RankFactorization {
     demand.forecast = demand.forecast || forecast;
     machine_ = discover_machine(settings_, demand);
     if (settings_.node_share) machine_.scratch_budget /= settings_.node_share->host_sharers;
+    const DeviceId first = machine_.devices.front();
+    const bool could_send = machine_.device_count() == 1 && gpu_.value_or(first) == first &&
+                            claims_gpu_memory(group, first);
+    is_gpu_aware_ = group.least(could_send ? 1 : 0) == 1;
+    if (is_gpu_aware_) gpu_ = first;
     if (const std::optional<Shortage> lacking = run_dry(machine_, demand.forecast)) {
       explain_shares(settings_, [&] { refuse_together(*lacking); });
     }
@@ -60,6 +68,33 @@ class RankFactorization {
   }
 
  private:
+  Usage run_rank_dry(const Machine& machine, bool forecast, const SharedTask& task, int rank) {
+    session_ = std::make_unique<Session>(machine, control_, forecast);
+    Team team(*session_, terms_, rank, size_);
+    Usage usage = session_->run_dry([&] { deal_task(team, task, {}); });
+    usage.bytes_sent = team.bytes_sent();
+    usage.estimated_seconds += usage.bytes_sent / network_bandwidth;
+    return usage;
+  }
+
+  // The mean work of the ranks, and their largest peaks and time. The sample's places in their
+  // groups differ, so that it does not keep to one column of a grid.
+  Usage forecast_for_ranks(const Machine& machine, bool forecast) {
+    const int count = std::min(size_, most_forecast_ranks);
+    Usage mean;
+    double seconds = 0;
+    for (int i = 0; i < count; ++i) {
+      const Index first = share_begin(size_, count, i);
+      const Index group = share_begin(size_, count, i + 1) - first;
+      const auto rank = static_cast<int>(first + (group * (3 * i % count) / count));
+      const Usage one = run_rank_dry(machine, forecast, as_forecast(task_, rank, size_), rank);
+      mean.add(one, static_cast<double>(group) / size_);
+      seconds = std::max(seconds, one.estimated_seconds);
+    }
+    mean.estimated_seconds = seconds;
+    return mean;
+  }
+
   // Collective. Returns nullopt if the task fits every rank, and otherwise a rank's shortage.
   std::optional<Shortage> run_dry(Machine machine, bool forecast) {
     Index largest = 0;
@@ -80,15 +115,13 @@ class RankFactorization {
     }
     terms_ = {group_.least(Session(machine, {}, true).room_beside_homes()),
               static_cast<int>(group_.least(machine.device_count())),
-              group_.largest(machine.is_cpu() ? 0 : 1) == 1};
+              group_.largest(machine.is_cpu() ? 0 : 1) == 1, is_gpu_aware_};
     for (int shrinkings = 0;; ++shrinkings, terms_.room = terms_.room / 3 * 2) {
       std::optional<Shortage> own;
       try {
-        session_ = std::make_unique<Session>(machine, control_, forecast);
-        Team team(*session_, terms_, settings_.forecast_ranks > 0 ? 0 : group_.rank(), size_);
-        planned_ = session_->run_dry([&] { deal_task(team, task_, {}); });
-        planned_.bytes_sent = team.bytes_sent();
-        planned_.estimated_seconds += planned_.bytes_sent / network_bandwidth;
+        planned_ = settings_.forecast_ranks > 0
+                       ? forecast_for_ranks(machine, forecast)
+                       : run_rank_dry(machine, forecast, task_, group_.rank());
       } catch (const Shortage& shortage) {
         own = shortage;
       }
@@ -124,7 +157,8 @@ class RankFactorization {
   const SharedTask& task_;
   int size_;
   RunControl control_;
-  std::optional<DeviceId> gpu_;  // the GPU that holds the caller's operands
+  std::optional<DeviceId> gpu_;  // the GPU that holds the caller's operands, or that panels leave
+  bool is_gpu_aware_ = false;
   Settings settings_;
   Machine machine_;
   Index message_bytes_ = 0;

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "runtime/box.h"
+#include "runtime/forecast.h"
 
 namespace einfold::linalg {
 namespace {
@@ -81,6 +82,20 @@ SharedTask gather_task(Group& group, const Problem& problem, const std::vector<T
     }
   }
   return {whole, own};
+}
+
+SharedTask as_forecast(SharedTask task, int rank, int ranks) {
+  bool has_blocks = false;
+  for (auto& [name, core_ndim, tensor] : task.own.operands) {
+    if (ranks == 1 || tensor.is_block() || !is_forecast_in_blocks(tensor, name)) continue;
+    cut_into_blocks(tensor, rank, ranks);
+    has_blocks = true;
+  }
+  for (auto& [name, core_ndim, tensor] : task.own.results) {
+    if (has_blocks && core_ndim == 2 && !tensor.is_block() && !is_named_file(tensor))
+      cut_into_blocks(tensor, rank, ranks);
+  }
+  return task;
 }
 
 }  // namespace einfold::linalg

@@ -15,4 +15,7 @@ struct SharedTask {
 SharedTask gather_task(Group& group, const Problem& problem, const std::vector<Tensor>& operands,
                        const std::vector<Tensor>& results, const Settings& settings);
 
+// The task as one of that many ranks would see it, if they had its large operands in blocks.
+SharedTask as_forecast(SharedTask task, int rank, int ranks);
+
 }  // namespace einfold::linalg

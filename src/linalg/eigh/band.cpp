@@ -19,6 +19,20 @@ double swept_area(Index rows, Index sweeps) {
 
 }  // namespace
 
+void gather_on_first_rank(const Plan& plan, const Matrix& columns) {
+  Team& team = plan.team;
+  if (team.is_alone()) return;
+  std::vector<Shipment> sends;
+  std::vector<Shipment> receives;
+  for (Index number = 0; number < plan.block_count(); ++number) {
+    const Matrix block = columns.column_range(number * plan.block, plan.block);
+    if (team.owns(number)) sends.push_back({0, block});
+    if (team.rank() == 0) receives.push_back({team.owner(number), block});
+  }
+  team.exchange(sends, receives);
+}
+
+// The band passes from the owner of one block of sweeps to the next.
 Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors& reflectors) {
   Worker& worker = plan.lead();
   const Scope scope(worker);
@@ -28,25 +42,28 @@ Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors&
                {written(band.column_range(first)), written(made), written(workspace)},
                12 * static_cast<double>(plan.band) * swept_area(plan.order - first, sweeps));
   };
+  Team& team = plan.team;
+  const bool is_dry = worker.session().dry();
+  std::vector<Scalar> both(is_dry ? 0 : 2 * plan.order);
+  const Matrix finished = host_matrix(both.data(), DType::complex128, 2, plan.order);
   if (reflectors.to_tridiagonal.empty()) {
-    if (plan.team.owns(0)) chase(0, plan.order, {});
-    plan.team.broadcast(worker, band, 0);
+    if (team.owns(0)) chase(0, plan.order, {});
   } else {
     Slots slots(worker, plan.dtype, buffer_elements(plan, plan.block_columns(0)));
     for (Index number = 0; number < plan.block_count(); ++number) {
       const Matrix& home = reflectors.to_tridiagonal[number];
-      if (plan.team.owns(number)) {
-        const Matrix made = worker.holds(home) ? home : slots.next(home.rows(), home.columns());
-        chase(number * plan.block, home.columns(), made);
-        worker.copy(made, home);
-      }
-      plan.team.broadcast(worker, band.column_range(number * plan.block), plan.team.owner(number));
+      const Matrix rest = band.column_range(number * plan.block);
+      if (number > 0 && !team.is_alone())
+        team.broadcast({&rest, 1}, std::array{team.owner(number - 1), team.owner(number)});
+      if (!team.owns(number)) continue;
+      const Matrix made = worker.holds(home) ? home : slots.next(home.rows(), home.columns());
+      chase(number * plan.block, home.columns(), made);
+      worker.copy(made, home);
     }
+    gather_on_first_rank(plan, band.row_range(0, 2));
   }
+  if (team.rank() == 0) worker.fetch(band.row_range(0, 2), finished);
   Tridiagonal result;
-  const bool is_dry = worker.session().dry();
-  std::vector<Scalar> both(is_dry ? 0 : 2 * plan.order);
-  worker.fetch(band.row_range(0, 2), host_matrix(both.data(), DType::complex128, 2, plan.order));
   for (Index i = 0; i < plan.order && !is_dry; ++i) {
     result.diagonal.push_back(both[2 * i].real());
     result.beside.push_back(both[(2 * i) + 1].real());

@@ -19,9 +19,13 @@ struct Tridiagonal {
   std::vector<double> beside;  // the off-diagonal, with a 0 at its end
 };
 
-// Fills `band`, which plan.lead() holds, with the band form of `a`.
+// Fills `band`, which plan.lead() holds, with the band form of `a`. Of several ranks, the first
+// gets the band, and later the tridiagonal matrix.
 void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
                     const Reflectors& reflectors);
+
+// Collective. Fills the first rank's `columns` with each block's, as its owner has them.
+void gather_on_first_rank(const Plan& plan, const Matrix& columns);
 
 Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors& reflectors);
 

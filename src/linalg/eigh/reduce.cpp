@@ -162,7 +162,7 @@ class Reduction {
       lead().copy(holder.y.row_range(row), spare);
       add(lead(), 1, spare, 1, holders_[0].y.row_range(row));
     }
-    plan_.team.sum(lead(), holders_[0].y.row_range(row));
+    plan_.team.sum(holders_[0].y.row_range(row));
   }
 
   // Reduces the strip that starts `done` columns into the panel at column `first`.
@@ -182,8 +182,8 @@ class Reduction {
           {written(strip), written(band.column_range(row, width)), written(t), written(workspace_)},
           2.0 * static_cast<double>(strip.elements() * width));
     }
-    plan_.team.broadcast(lead(), strip, plan_.team.owner(first / plan_.block));
-    plan_.team.broadcast(lead(), t, plan_.team.owner(first / plan_.block));
+    plan_.team.broadcast(strip, plan_.team.owner(first / plan_.block));
+    plan_.team.broadcast(t, plan_.team.owner(first / plan_.block));
     if (strip.rows() == width) return;
 
     // y = (A - V W^H - W V^H) v
@@ -236,7 +236,7 @@ void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
   plan.lead().session().repeat(ceil_div(plan.order, plan.panel), [&](Index panel) {
     reduction.reduce_panel(panel * plan.panel, band);
   });
-  plan.team.sum(plan.lead(), band);
+  gather_on_first_rank(plan, band);
 }
 
 }  // namespace einfold::linalg::two_stage

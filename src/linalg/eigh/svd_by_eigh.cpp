@@ -94,11 +94,13 @@ void svd_by_tsqr(Session& session, const Input& a, const SvdResults& results) {
     session.host().copy(results.status, found[3]);
     svd(session, local, {results.dtype, found[0], found[1], found[2], found[3]});
   };
-  tsqr_over_ranks(a, results.dtype, results.u, results.s, [&](const Input& stack, const Matrix& z) {
-    const auto& [dtype, u, s, vh, status] = results;
-    if (suits_one_rank) return on_first_rank(stack, std::array{z, s, vh, status}, alone);
-    streamed_svd(session, stack, {dtype, z, s, vh, status});
-  });
+  reduce_over_ranks(a, results.dtype, results.u, results.s,
+                    [&](const Input& stack, const Matrix& z) {
+                      const auto& [dtype, u, s, vh, status] = results;
+                      if (suits_one_rank)
+                        return on_first_rank(stack, std::array{z, s, vh, status}, alone);
+                      streamed_svd(session, stack, {dtype, z, s, vh, status});
+                    });
 }
 
 }  // namespace

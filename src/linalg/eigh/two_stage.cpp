@@ -16,9 +16,9 @@ Reflectors make_room_for_reflectors(const Plan& plan, const Hermitian& a, bool f
                                  : team.session().allocate_home(plan.dtype, rows, columns);
   };
   const auto add_triangle = [&](std::vector<Matrix>& blocks) {
-    const Matrix dealt =
-        team.is_alone() ? Matrix{}
-                        : team.deal_blocks(plan.dtype, n, n, plan.block, BlockRows::from_diagonal);
+    const Matrix dealt = team.is_alone() ? Matrix{}
+                                         : team.deal_blocks(plan.dtype, n, n, plan.block,
+                                                            BlockRows::from_diagonal, team.line());
     for (Index j = 0; j < n; j += plan.block) {
       const Matrix block = team.is_alone() ? allocate(n - j, std::min(plan.block, n - j))
                                            : dealt.block(j, j, n, plan.block);
@@ -43,7 +43,6 @@ Tridiagonal tridiagonalize(const Plan& plan, const Hermitian& a, const Reflector
 // Rank 0 solves and broadcasts. The others solve a zero matrix, only to get the tree's shape.
 MergeTree agreed_tree(const Plan& plan, Tridiagonal matrix, bool for_vectors) {
   Team& team = plan.team;
-  if (team.rank() > 0) matrix = {std::vector<double>(plan.order), std::vector<double>(plan.order)};
   MergeTree tree = divide_and_conquer(plan, std::move(matrix), for_vectors);
   team.broadcast(tree.values, 0);
   if (!for_vectors) return tree;

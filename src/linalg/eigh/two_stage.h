@@ -7,7 +7,7 @@
 // Each slab of columns of Q1 Q2 Z is then computed independently, on any device.
 //
 // Over ranks, the owner of a block factors its strips, chases its sweeps, and keeps the resulting
-// reflectors. Only the band and the merge tree are on every rank. A decision that depends on
+// reflectors. Only the merge tree is on every rank. A decision that depends on
 // rounding is made on one rank, and broadcast.
 #pragma once
 
