@@ -1,4 +1,6 @@
 // The eigensolver's work on the band: a panel of the first stage, and bulge chasing.
+#include <cblas.h>
+
 #include <algorithm>
 #include <atomic>
 #include <thread>
@@ -53,23 +55,16 @@ void factor_panel(const Columns<T>& a, const Columns<T>& band, const Columns<T>&
 template <class T>
 void reflect_diagonal(T* d, Index leading, Index order, const Short<T>& v, T tau) {
   Short<T> w{};
-  for (Index j = 0; j < order; ++j) {
-    const T* column = d + (j * leading);
-    T sum = std::real(column[j]) * v[j];
-    for (Index i = j + 1; i < order; ++i) {
-      w[i] += column[i] * v[j];
-      sum += conjugate(column[i]) * v[i];
-    }
-    w[j] += sum;
-  }
+  const T one = 1;
+  const T zero = 0;
+  EINFOLD_CBLAS_AS(symv, hemv)(CblasColMajor, CblasLower, order, cblas_scalar(one), d, leading,
+                               v.data(), 1, cblas_scalar(zero), w.data(), 1);
   RealOf<T> form = 0;
   for (Index i = 0; i < order; ++i) form += std::real(conjugate(v[i]) * w[i]);
   for (Index i = 0; i < order; ++i) w[i] = (tau * w[i]) - (form * std::norm(tau) / 2 * v[i]);
-  for (Index j = 0; j < order; ++j) {
-    for (Index i = j; i < order; ++i) {
-      d[i + (j * leading)] -= (v[i] * conjugate(w[j])) + (w[i] * conjugate(v[j]));
-    }
-  }
+  const T minus_one = -1;
+  EINFOLD_CBLAS_AS(syr2, her2)(CblasColMajor, CblasLower, order, cblas_scalar(minus_one), v.data(),
+                               1, w.data(), 1, d, leading);
 }
 
 // Each step applies the previous reflector to the block left of the diagonal, which makes a bulge.
