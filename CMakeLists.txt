@@ -43,6 +43,7 @@ set(EINFOLD_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/einfold)
 
 find_package(Threads REQUIRED)
 include(cmake/dependencies.cmake)
+include(cmake/gpus.cmake)
 include(cmake/openblas.cmake)
 include(cmake/unity.cmake)
 

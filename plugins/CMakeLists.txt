@@ -21,6 +21,13 @@ add_subdirectory(mpi)
 
 add_subdirectory(gpu/amd)
 
+if(EINFOLD_CUDA STREQUAL AUTO AND EINFOLD_GPUS STREQUAL present)
+  einfold_present_nvidia_gpus(present)
+  if(NOT present)
+    message(STATUS "Not building the cuda plug-in, since nvidia-smi finds no GPU")
+    return()
+  endif()
+endif()
 if(EINFOLD_CUDA STREQUAL AUTO)
   include(CheckLanguage)
   check_language(CUDA)

@@ -25,3 +25,5 @@ gtest_discover_tests(einfold_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 
   TEST_FILTER "-*Slow*.*")
 gtest_discover_tests(einfold_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   TEST_FILTER "*Slow*.*" PROPERTIES LABELS slow)
+
+add_subdirectory(stand_ins)

@@ -1,8 +1,10 @@
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Later GPUs compile the PTX for 90 when they first load it.
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90a-real 90-virtual)
+  set(CMAKE_CUDA_ARCHITECTURES 75)  # for CMake's own test, which finds the compiler's version
+  enable_language(CUDA)
+  einfold_cuda_architectures(CMAKE_CUDA_ARCHITECTURES ${CMAKE_CUDA_COMPILER_VERSION})
+else()
+  enable_language(CUDA)
 endif()
-enable_language(CUDA)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.5)
   set(level FATAL_ERROR)
   if(EINFOLD_CUDA STREQUAL AUTO)
@@ -28,8 +30,5 @@ if(EINFOLD_WERROR)
   target_compile_options(einfold_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
 endif()
 
-# Where cuBLAS and cuSOLVER are looked for: NVIDIA's wheels beside ours, then the toolkit of the build.
-set(wheels $ORIGIN/../../../nvidia)
-set_property(TARGET einfold_cuda APPEND PROPERTY INSTALL_RPATH
-  ${wheels}/cu${CUDAToolkit_VERSION_MAJOR}/lib ${wheels}/cublas/lib ${wheels}/cusolver/lib
-  ${CUDAToolkit_LIBRARY_DIR})
+# One more place where cuBLAS and cuSOLVER are looked for.
+set_property(TARGET einfold_cuda APPEND PROPERTY INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})

@@ -16,6 +16,14 @@ int on_device(int ordinal, const Body& body) {
   });
 }
 
+template <class Body>
+int on_any_device(const Body& body) {
+  return guard_table([&] {
+    const DeviceScope scope;
+    body();
+  });
+}
+
 // The default stream means that of the current device, so even these calls set it.
 template <class Call>
 int in_queue(void* handle, std::string_view routine, const Call& call) {

@@ -6,7 +6,9 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "base/size_refusal.h"
 #include "device/gpu/candidates.h"
+#include "device/gpu/card.h"
 #include "gpu/dot.h"
 #include "gpu/kernels.h"
 #ifdef EINFOLD_NVIDIA
@@ -118,12 +120,22 @@ Launcher make_product(const KernelSpec& spec, const Route& /*route*/, const Halv
 Launcher make_product(const KernelSpec& spec, const Route& route, const GemmForm& form) {
   const Index packed = route.packing.bytes;
   const Index workspace = safe_blas_workspace(spec, form, spec.workspace_bytes - packed);
-  return make_routed(spec, route, [spec, form, packed, workspace](Queue& queue, Args args) {
+  const bool emulates = has_slow_float64(current_model());
+  const auto multiply = [spec, form, packed, workspace, emulates](Queue& queue, Args args) {
     if (form.swapped) std::swap(args.a, args.b);
     args.workspace = advanced(args.workspace, packed);
-    queue.blas.multiply({form, spec.input_type, spec.output_type, spec.allow_tf32, args, workspace},
-                        queue.stream);
-  });
+    queue.blas.multiply(
+        {form, spec.input_type, spec.output_type, spec.allow_tf32, emulates, args, workspace},
+        queue.stream);
+  };
+  return [spec, by_vendor = make_routed(spec, route, multiply)](Queue& queue, const Args& args) {
+    try {
+      by_vendor(queue, args);
+    } catch (const SizeRefusal&) {
+      const Route plain = plain_route(spec);
+      make_product(spec, plain, std::get<TiledParams>(plain.params))(queue, args);
+    }
+  };
 }
 
 // The split product adds nothing if it finds numbers that it cannot split, and raises a flag at the
@@ -141,8 +153,9 @@ Launcher make_product(const KernelSpec& spec, const Route& route, const SplitPar
 
 Toolset toolset() {
   if (is_portable(own_place)) return Toolset::portable;
-  if (!can_split()) return Toolset::nvidia;
-  return has_full_float64() ? Toolset::full_hopper : Toolset::hopper;
+  const einfold_device_info& card = current_model();
+  if (card.is_hopper == 0 || !can_split()) return Toolset::nvidia;
+  return has_slow_float64(card) ? Toolset::hopper : Toolset::full_hopper;
 }
 #else
 template <class Params>
@@ -211,7 +224,7 @@ void SmallSum::operator()(Queue& queue, const Args& args) const {
 
 Launcher make_launcher(const KernelSpec& spec) {
   if (spec.operation != EINFOLD_SUM && spec.operation != EINFOLD_PRODUCT) return make_copy(spec);
-  const Route route = choose_route(spec, toolset());
+  const Route route = choose_route(spec, toolset(), float64_slowdown_of(current_model()));
   return std::visit([&](const auto& params) { return make_product(spec, route, params); },
                     route.params);
 }

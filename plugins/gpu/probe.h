@@ -25,7 +25,7 @@ inline int timed_event_create(int ordinal, void** handle) {
 }
 
 inline int seconds_between(void* first, void* second, double* seconds) {
-  return guard_table([&] {
+  return on_any_device([&] {
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, static_cast<cudaEvent_t>(first),
                                static_cast<cudaEvent_t>(second)),

@@ -1,5 +1,4 @@
 // The device table of NVIDIA's or AMD's GPUs.
-#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -22,11 +21,7 @@ constexpr Index max_pitch = (Index{1} << 31) - 1;
 
 int describe(int ordinal, einfold_device_info* info) {
   return on_device(ordinal, [&] {
-    static std::mutex mutex;
-    static std::map<int, einfold_device_info> models;  // asking takes milliseconds
-    const std::scoped_lock lock(mutex);
-    if (!models.contains(ordinal)) models[ordinal] = query_model(ordinal);
-    *info = models[ordinal];
+    *info = current_model();
     size_t free_bytes = 0;
     size_t total_bytes = 0;
     check(cudaMemGetInfo(&free_bytes, &total_bytes), "cudaMemGetInfo");
@@ -199,10 +194,7 @@ cudaEvent_t event_of(void* handle) { return static_cast<cudaEvent_t>(handle); }
 constexpr einfold_device_table table{
     .size = sizeof(einfold_device_table),
     .last_error = last_table_error,
-    .count =
-        [](int* devices) {
-          return guard_table([&] { check(cudaGetDeviceCount(devices), "cudaGetDeviceCount"); });
-        },
+    .count = [](int* devices) { return guard_table([&] { *devices = count_devices(); }); },
     .describe = describe,
     .identify = identify,
     .allocate =
@@ -225,7 +217,7 @@ constexpr einfold_device_table table{
     .queue_synchronize =
         [](void* queue) { return in_queue(queue, "cudaStreamSynchronize", cudaStreamSynchronize); },
     .event_create = event_create,
-    .event_destroy = [](void* event) { cudaEventDestroy(event_of(event)); },
+    .event_destroy = [](void* event) { on_any_device([&] { cudaEventDestroy(event_of(event)); }); },
     .event_record =
         [](void* event, void* queue) {
           return in_queue(queue, "cudaEventRecord", [&](cudaStream_t stream) {
@@ -240,7 +232,7 @@ constexpr einfold_device_table table{
         },
     .event_synchronize =
         [](void* event) {
-          return guard_table(
+          return on_any_device(
               [&] { check(cudaEventSynchronize(event_of(event)), "cudaEventSynchronize"); });
         },
     .copy = copy,

@@ -2,9 +2,11 @@
 // offsets into shared memory, and results go from registers straight to their places.
 #include <algorithm>
 
+#include "device/gpu/card.h"
 #include "gpu/early_launch.cuh"
 #include "gpu/indexing.cuh"
 #include "gpu/tile_product.cuh"
+#include "gpu/vendor.h"
 #ifdef EINFOLD_NVIDIA
 #include "gpu/nvidia/short_product.cuh"
 #endif
@@ -274,11 +276,11 @@ cudaError_t launch_shape(const TiledParams& params, const Tensors<T, Out>& tenso
   // Older GPUs have room for fewer stages. The limit is set for each device, and to the same value
   // by every thread.
   constexpr int table_bytes = 8 * 1024;
+  static_assert(sizeof(SideTable<Product::rows>) + sizeof(SideTable<Product::columns>) <=
+                table_bytes);
+  static_assert(stage_bytes + table_bytes <= turing_shared_bytes);
   if (params.stages * stage_bytes + table_bytes > 48 * 1024) {
-    int device = 0;
-    int limit = 0;
-    cudaGetDevice(&device);
-    cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+    const int limit = most_shared_bytes();
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit - table_bytes);
     fitted.stages = std::min<unsigned>(params.stages, (limit - table_bytes) / stage_bytes);
   }

@@ -1,8 +1,10 @@
 #include "sim/dense.h"
 
+#include <cstdlib>
 #include <cstring>
 
 #include "base/errors.h"
+#include "base/size_refusal.h"
 #include "device/cpu/dense.h"
 #include "device/gpu/block_jacobi.h"
 #include "device/gpu/dense_workspace.h"
@@ -24,6 +26,19 @@ void check_addresses(const Allocations& memory, const DenseCall& call) {
   if (call.workspace_size.device_bytes < wanted ||
       (wanted > 0 && !memory.contains(call.workspace, wanted))) {
     fail_internal(describe(call), " lacks its workspace");
+  }
+}
+
+void refuse_if_asked(std::string_view moment, const DenseCall& call) {
+  const char* text = std::getenv("EINFOLD_SIM_REFUSE");
+  if (text == nullptr) return;
+  const DenseOperand& first = call.operands[0];
+  for (const std::string& rule : split(text, ',')) {
+    const std::vector<std::string> words = split(rule, ':');
+    if (words.at(0) == moment && describe(call).starts_with(words.at(1) + " of") &&
+        first.rows * first.columns * call.members > std::stoll(words.at(2))) {
+      throw SizeRefusal("EINFOLD_SIM_REFUSE asked for this refusal.");
+    }
   }
 }
 
@@ -113,7 +128,13 @@ void compute(DenseCall call) {
 
 }  // namespace
 
+Index dense_workspace(const DenseCall& call) {
+  refuse_if_asked("query", call);
+  return gpu::modelled_workspace(call);
+}
+
 std::function<void()> dense_work(Simulator& simulator, int device, const DenseCall& call) {
+  refuse_if_asked("launch", call);
   check_addresses(simulator.memories.at(device), call);
   const bool is_fast = call.routine == Dense::svd_fast;
   const bool is_svd =

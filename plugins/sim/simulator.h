@@ -14,6 +14,9 @@
 //                       launch, create (a queue, event or kernel) or order (a record or a wait).
 //                       svd:N and eigh:N make one not converge, and polar:N spoils a fast SVD
 //                       silently
+//   EINFOLD_SIM_REFUSE  such as query:eigh:1000,launch:getrf:500, to refuse a routine's workspace
+//                       query or its launch, as a vendor may, above that many elements
+//   EINFOLD_GPU_POSE    turing, for the rates of a card with slow float64
 //   EINFOLD_SIM_LOCK    if it is set, pinning locks the pages, and so is subject to ulimit -l
 #pragma once
 

@@ -6,7 +6,7 @@
 #include "base/probe_table.h"
 #include "base/table_guard.h"
 #include "device/cpu/kernels.h"
-#include "device/gpu/dense_workspace.h"
+#include "device/gpu/card.h"
 #include "device/gpu/short_floats.h"
 #include "sim/dense.h"
 #include "sim/modules.h"
@@ -95,6 +95,7 @@ int describe(int ordinal, einfold_device_info* info) {
         .shares_host_memory = Simulator::setting("EINFOLD_SIM_SHARED", ordinal, 0) != 0 ? 1 : 0,
         .link_bandwidth = 0,
         .peer_bandwidth = 0};
+    gpu::apply_pose(*info);
   });
 }
 
@@ -221,7 +222,7 @@ constexpr einfold_dense_table dense{
     .workspace =
         [](int, const einfold_dense_call* call, Index* device_bytes, Index* host_bytes) {
           *host_bytes = 0;
-          return guard_table([&] { *device_bytes = gpu::modelled_workspace(*call); });
+          return guard_table([&] { *device_bytes = dense_workspace(*call); });
         },
     .launch = dense_launch,
     .try_pin =

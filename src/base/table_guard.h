@@ -5,8 +5,7 @@
 #include <new>
 #include <string>
 
-#include "einfold/error.hpp"
-#include "einfold/plugin.h"
+#include "base/size_refusal.h"
 
 namespace einfold {
 
@@ -24,6 +23,7 @@ int guard_table(const Body& body) noexcept {
     return 0;
   } catch (const std::exception& error) {
     table_error() = error.what();
+    if (dynamic_cast<const SizeRefusal*>(&error) != nullptr) return SizeRefusal::table_status;
     const bool out_of_memory = dynamic_cast<const BudgetError*>(&error) != nullptr ||
                                dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
     return out_of_memory ? EINFOLD_DEVICE_OUT_OF_MEMORY : EINFOLD_DEVICE_FAILED;

@@ -3,6 +3,7 @@
 #include "base/dense.h"
 #include "base/errors.h"
 #include "base/log.h"
+#include "base/size_refusal.h"
 #include "device/cpu/kernels.h"
 #include "device/gpu/route.h"
 #include "device/locked_memory.h"
@@ -41,6 +42,7 @@ Device::Device(DeviceId id) : id_(id), table_(&device_table(id.place)) {}
 
 void Device::fail(int status, std::string_view action) const {
   const std::string failure = concat(id_.name(), " failed to ", action, ": ", table_->last_error());
+  if (status == SizeRefusal::table_status) throw SizeRefusal(failure);
   einfold_device_info info{};
   const bool answers = table_->describe(id_.ordinal, &info) == 0;
   // The vendor's libraries have many names for a lack of memory, such as "not initialized".

@@ -9,6 +9,7 @@
 #include "base/probe_table.h"
 #include "base/trace_log.h"
 #include "device/cpu/table.h"
+#include "device/gpu/vendor_library.h"
 
 namespace einfold {
 namespace {
@@ -23,6 +24,16 @@ std::string_view needed_to_build(Place place) {
   return place == Place::hip ? " with hipcc on the PATH" : "";
 }
 
+// The hip plug-in links no runtime, since two in one process do not know each other's memory. It
+// gets the one that a framework has loaded, or else the one that hip_runtime.so is linked with.
+Loaded share_hip_runtime() {
+  std::string path = gpu::loaded_library("libamdhip64");
+  if (path.empty()) path = plugin_path("hip_runtime");
+  Loaded runtime = open_library(path);
+  if (runtime.handle != nullptr) dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+  return runtime;
+}
+
 Plugin load(Place place) {
   const std::string path = plugin_path(backend_name(place));
   if (std::error_code error; !std::filesystem::exists(path, error)) {
@@ -30,11 +41,14 @@ Plugin load(Place place) {
                 concat("this build of einfold has no ", backend_name(place), " plug-in (", path,
                        " is missing).\n  Build it again", needed_to_build(place), ".")};
   }
-  const Loaded library = open_library(path);
+  const Loaded runtime = place == Place::hip ? share_hip_runtime() : Loaded{};
+  Loaded library = open_library(path);
+  if (library.failure.find("undefined symbol") != std::string::npos && !runtime.failure.empty())
+    library = runtime;
   if (library.handle == nullptr) {
     // The loader begins with the file at fault, which may be one that the plug-in needs.
     return {.failure = concat("its plug-in did not load: ", library.failure, ".\n  ",
-                              library.failure.starts_with(path)
+                              library.failure.starts_with(own_folder())
                                   ? "Install einfold again."
                                   : concat("Install that library, which ", path,
                                            " needs, or put its folder in LD_LIBRARY_PATH."))};

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "device/gpu/card.h"
+
 namespace einfold::linalg {
 namespace {
 
@@ -30,14 +32,22 @@ Pace pace_of(Dense routine) {
   }
 }
 
+// On a GPU, whatever the operands' type.
+bool computes_in_double(const DenseCall& call) {
+  return call.routine == Dense::band_panel || call.routine == Dense::chase ||
+         (call.routine == Dense::unchase && call.integers[1] == 0);
+}
+
 }  // namespace
 
-double routine_seconds(Dense routine, const Matrix& first, double flops, const Rates& rates,
+double routine_seconds(const DenseCall& call, const Matrix& first, double flops, const Rates& rates,
                        bool on_cpu) {
-  const Pace pace = pace_of(routine);
+  const Pace pace = pace_of(call.routine);
+  const bool widens = gpu::has_slow_float64(rates) && computes_in_double(call);
   const auto columns = static_cast<double>(std::min(first.rows(), first.columns()));
   return rates.step_seconds(flops / (on_cpu ? pace.cpu_share : pace.gpu_share),
-                            2.0 * static_cast<double>(first.bytes()), first.dtype) +
+                            2.0 * static_cast<double>(first.bytes()),
+                            widens ? DType::float64 : first.dtype) +
          (on_cpu ? 0 : columns * pace.gpu_column_seconds);
 }
 

@@ -6,7 +6,7 @@
 
 namespace einfold::linalg {
 
-double routine_seconds(Dense routine, const Matrix& first, double flops, const Rates& rates,
+double routine_seconds(const DenseCall& call, const Matrix& first, double flops, const Rates& rates,
                        bool on_cpu);
 
 }  // namespace einfold::linalg

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/eigh_sizes.h"
 #include "base/errors.h"
+#include "device/gpu/card.h"
 #include "linalg/no_solver.h"
 
 namespace einfold::linalg {
@@ -166,6 +168,13 @@ void gesvd(Worker& worker, Dense driver, const Matrix& a, const Matrix& s, const
   worker.run({.routine = driver, .vectors = !u.empty()},
              {written(a), written(status), written(s), written(u), written(vh)},
              (u.empty() ? 4 : 14) * elimination_flops(a));
+}
+
+DenseCall unchase_call(Worker& worker, DType dtype, Index half_width) {
+  const bool stays_single = real_type_of(dtype) == DType::float32 && half_width == full_band &&
+                            gpu::has_slow_float64(worker.session().machine().rates);
+  if (stays_single) worker.session().note("eigenvectors in single precision");
+  return {.routine = Dense::unchase, .integers = {half_width, stays_single ? 1 : 0}};
 }
 
 // With S the part of v^H v above the diagonal and D = diag(tau), t^-1 = S + D^-1. As

@@ -66,6 +66,10 @@ void heevd(Worker& worker, const Matrix& a, const Matrix& w, bool vectors, const
 void gesvd(Worker& worker, Dense driver, const Matrix& a, const Matrix& s, const Matrix& u,
            const Matrix& vh, const Matrix& status);
 
+// The call that undoes a chase. Where float64 is slow, single precision stays single, and
+// integers[1] says so.
+DenseCall unchase_call(Worker& worker, DType dtype, Index half_width);
+
 // Turns what geqrf left in `v` into whole reflectors, erasing R, and makes the upper triangle `t`
 // with H_1 ... H_k = I - v t v^H. The rest of `t` is zero.
 void larft(Worker& worker, const Matrix& v, const Matrix& tau, const Matrix& t);

@@ -16,6 +16,7 @@
 
 #include "einfold/einfold.hpp"
 #include "linalg/team.h"
+#include "linalg/vendor_limits.h"
 #include "linalg/worker.h"
 #include "machine/machine.h"
 #include "runtime/allocation.h"
@@ -112,6 +113,9 @@ class Session {
   // freeing memory that the work uses.
   void abandon();
 
+  // Shares what the vendor refuses with the other sessions of one factorization.
+  void heed(VendorLimits& limits) { limits_ = &limits; }
+
   // Names a method in the report.
   void note(std::string_view method);
 
@@ -142,6 +146,8 @@ class Session {
   RunControl control_;
   bool forecast_;
   Team alone_;
+  VendorLimits own_limits_;
+  std::atomic<VendorLimits*> limits_ = &own_limits_;
   bool dry_ = true;
   bool sizes_buffers_ = true;  // false in a dry run that is to leave no trace
   bool was_short_ = false;

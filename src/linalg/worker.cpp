@@ -216,9 +216,12 @@ DenseWorkspace Worker::workspace_for(const einfold_dense_call& call) const {
   }
   const Device device(id());
   DenseWorkspace size;
-  if (device.table().dense->workspace(id().ordinal, &call, &size.device_bytes, &size.host_bytes) !=
-      0) {
-    device.check(1, concat("size the workspace for ", describe(call)));
+  const int status =
+      device.table().dense->workspace(id().ordinal, &call, &size.device_bytes, &size.host_bytes);
+  try {
+    if (status != 0) device.check(status, concat("size the workspace for ", describe(call)));
+  } catch (const SizeRefusal& refusal) {
+    session_.limits_.load()->refuse_query(call, refusal);
   }
   return size;
 }
@@ -236,9 +239,12 @@ Index Worker::workspace_bytes(const DenseCall& call) const {
 void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, double flops) {
   const Matrix& first = arguments.begin()->matrix;
   if (first.empty()) return;
+  for (const Argument& each : arguments) {
+    if (!is_cpu()) session_.limits_.load()->check(routine.routine, each.matrix.elements());
+  }
   flops *= static_cast<double>(first.members()) * (first.is_complex() ? 4 : 1);
   session_.usage_.flops += flops;
-  add_time(routine_seconds(routine.routine, first, flops, rates_, is_cpu()));
+  add_time(routine_seconds(routine, first, flops, rates_, is_cpu()));
   if (session_.dry() && !may_need_workspace(routine.routine, first.members())) return;
   einfold_dense_call call{routine};
   call.members = first.members();
@@ -262,7 +268,12 @@ void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, d
   call.host_workspace = touched.back().matrix.storage.memory;
   if (session_.dry()) return;
   submit(QueueKind::compute, touched, false, [this, call, flops](const Queue& queue) {
-    queue.run(call);
+    try {
+      queue.run(call);
+    } catch (const SizeRefusal& refusal) {
+      session_.limits_.load()->learn_from_launch(call, refusal);
+      throw;
+    }
     session_.issued_flops_ += flops;
   });
 }

@@ -18,7 +18,7 @@ class VendorLibrary : public testing::Test {
   std::string put(const std::string& folder, size_t bytes = std::string::npos) const {
     return root.write(folder + "/" + file(), read_text_file(plugin_path("sim")).substr(0, bytes));
   }
-  std::string found() const { return gpu::SharedLibrary(title(), 13).path(); }
+  std::string found() const { return gpu::SharedLibrary(title(), {13}).path(); }
   std::string failure() const {
     return error_of(EINFOLD_ERROR_SETUP, [&] { found(); });
   }
@@ -68,6 +68,14 @@ TEST_F(VendorLibrary, IsNamedWithThePlacesSearchedAndOtherVersions) {
                                         HasSubstr("CUDA_HOME")));
 }
 
+TEST_F(VendorLibrary, OfAnotherVersionServesOnlyWhereTheFirstIsMissing) {
+  root.write("lib64/" + file(12), read_text_file(plugin_path("sim")));
+  const ScopedVariable toolkit("CUDA_HOME", top);
+  EXPECT_EQ(gpu::SharedLibrary(title(), {13, 12}).version(), 12);
+  put("lib64");
+  EXPECT_EQ(gpu::SharedLibrary(title(), {13, 12}).version(), 13);
+}
+
 TEST_F(VendorLibrary, ThatIsDamagedIsPassedOverUnlessTheUserChoseIt) {
   put("damaged/lib", 5000);
   put("good/lib");
@@ -83,7 +91,7 @@ TEST_F(VendorLibrary, ThatIsDamagedIsPassedOverUnlessTheUserChoseIt) {
 TEST_F(VendorLibrary, ThatLacksARoutineIsNamedByItsPath) {
   put("old");
   const ScopedVariable place("LD_LIBRARY_PATH", top + "/old");
-  const gpu::SharedLibrary library(title(), 13);
+  const gpu::SharedLibrary library(title(), {13});
   EXPECT_NE(library.find<void*>("einfold_device_plugin"), nullptr);
   EXPECT_THAT(error_of(EINFOLD_ERROR_SETUP, [&] { library.find<void*>("cumockNew_64"); }),
               HasSubstr(concat("old/", file(), " lacks cumockNew_64")));

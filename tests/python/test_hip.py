@@ -1,5 +1,6 @@
 """The hip plug-in as far as it goes without an AMD GPU, and its kernels on other GPUs."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +44,36 @@ def test_the_plugin_holds_code_for_amd_and_needs_no_blas(plugin):
     # As a dependency, or as a routine to be looked up. The doctor knows the libraries' bare names.
     for name in (b"blas.so", b"rocblas_", b"hipblasCreate", b"cublasCreate"):
         assert name not in image
+
+
+STAND_IN = """
+int hipGetDeviceCount(int* count) { *count = 0; return 0; }
+int hipRuntimeGetVersion(int* version) { *version = 99 * 10000000; return 0; }
+"""
+
+WITH_A_FRAMEWORK = """
+import ctypes, sys, einfold
+ctypes.CDLL(sys.argv[1])
+try:
+    einfold.einsum("i,i", [1.0], [1.0], devices="hip")
+except einfold.SetupError as error:
+    print(error)
+print(*{line.split()[-1] for line in open("/proc/self/maps") if "libamdhip64" in line})
+"""
+
+
+def test_the_runtime_that_a_framework_has_loaded_is_the_only_one(plugin, tmp_path):
+    names = re.findall(r"U (_*hip\w+)", subprocess.check_output(["nm", "-Du", PLUGIN], text=True))
+    others = "".join(
+        f"int {name}() {{ return 0; }}\n" for name in names if f"{name}(" not in STAND_IN
+    )
+    bundled = tmp_path / "libamdhip64.so"  # as in torch/lib
+    compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", bundled]
+    subprocess.run(compile_it, input=STAND_IN + others, text=True, check=True)
+    run = [sys.executable, "-c", WITH_A_FRAMEWORK, bundled]
+    printed = subprocess.check_output(run, env=environment(), text=True)
+    assert "has loaded HIP 99" in printed
+    assert printed.splitlines()[-1] == str(bundled)
 
 
 def test_a_plan_for_an_absent_amd_gpu_keeps_its_budget():

@@ -1,6 +1,6 @@
 # The hip plug-in. CMake's own HIP language fails with Debian's ROCm, so hipcc is a custom command.
 set(EINFOLD_HIP AUTO CACHE STRING "Build the hip plug-in: ON, OFF or AUTO")
-set(EINFOLD_HIP_ARCHITECTURES gfx90a CACHE STRING "The AMD GPUs to compile for")
+set(EINFOLD_HIP_ARCHITECTURES "" CACHE STRING "The AMD GPUs to compile for; cmake/gpus.cmake has the default")
 if(NOT EINFOLD_HIP)
   return()
 endif()
@@ -9,12 +9,15 @@ find_program(EINFOLD_HIPCC hipcc PATHS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES bin
 get_filename_component(rocm "${EINFOLD_HIPCC}/../.." ABSOLUTE)
 find_path(EINFOLD_HIP_INCLUDE hip/hip_runtime_api.h HINTS ${rocm}/include PATHS /opt/rocm/include)
 find_library(EINFOLD_HIP_LIBRARY amdhip64 HINTS ${rocm}/lib PATHS /opt/rocm/lib)
-if(NOT (EINFOLD_HIPCC AND EINFOLD_HIP_INCLUDE AND EINFOLD_HIP_LIBRARY))
+if(EINFOLD_HIPCC AND NOT EINFOLD_HIP_ARCHITECTURES)
+  einfold_hip_architectures(EINFOLD_HIP_ARCHITECTURES ${EINFOLD_HIPCC})
+endif()
+if(NOT (EINFOLD_HIPCC AND EINFOLD_HIP_INCLUDE AND EINFOLD_HIP_LIBRARY AND EINFOLD_HIP_ARCHITECTURES))
   set(level FATAL_ERROR)
   if(EINFOLD_HIP STREQUAL AUTO)
     set(level STATUS)
   endif()
-  message(${level} "Not building the hip plug-in, which needs hipcc and libamdhip64")
+  message(${level} "Not building the hip plug-in, which needs hipcc, libamdhip64 and a GPU that they know")
   return()
 endif()
 
@@ -46,6 +49,13 @@ set_property(SOURCE probe.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_ARCHITECTURES
 target_compile_definitions(einfold_hip PRIVATE __HIP_PLATFORM_AMD__)
 target_compile_options(einfold_hip PRIVATE -Wno-unused-result)  # of the calls that only free
 target_include_directories(einfold_hip SYSTEM PRIVATE ${EINFOLD_HIP_INCLUDE})
-target_link_libraries(einfold_hip PRIVATE ${EINFOLD_HIP_LIBRARY})
-target_link_options(einfold_hip PRIVATE LINKER:--no-undefined)
-set_target_properties(einfold_hip PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+# The plug-in links no runtime. Unless a framework has brought one, the core loads this empty library.
+file(CONFIGURE OUTPUT hip_runtime.c CONTENT "typedef int nothing;")
+add_library(einfold_hip_runtime MODULE ${CMAKE_CURRENT_BINARY_DIR}/hip_runtime.c)
+target_link_libraries(einfold_hip_runtime PRIVATE ${EINFOLD_HIP_LIBRARY})
+target_link_options(einfold_hip_runtime PRIVATE LINKER:--no-as-needed)
+set_target_properties(einfold_hip_runtime PROPERTIES OUTPUT_NAME hip_runtime PREFIX ""
+  LIBRARY_OUTPUT_DIRECTORY ${EINFOLD_PLUGIN_DIR} INSTALL_RPATH_USE_LINK_PATH ON)
+add_dependencies(einfold_hip einfold_hip_runtime)
+install(TARGETS einfold_hip_runtime LIBRARY DESTINATION lib/einfold)

@@ -1,6 +1,7 @@
 // What gpu/vendor.h asks of AMD's runtime.
 #include <algorithm>
 
+#include "base/errors.h"
 #include "gpu/vendor.h"
 
 namespace einfold::gpu {
@@ -18,8 +19,25 @@ std::string_view remedy_for(cudaError_t status) {
   }
 }
 
-// HIP takes no memory on a device for making it current.
-bool is_started(int /*ordinal*/) { return true; }
+// The runtime may be a framework's, and its structs change from one major version to the next.
+int count_devices() {
+  int count = 0;
+  int version = 0;
+  check(hipGetDeviceCount(&count), "hipGetDeviceCount");
+  check(hipRuntimeGetVersion(&version), "hipRuntimeGetVersion");
+  const int major = version / 10000000;
+  if (major == HIP_VERSION_MAJOR) return count;
+  fail_setup("this process has loaded HIP ", major, ", and the plug-in was built for HIP ",
+             HIP_VERSION_MAJOR, ". Build einfold with ROCm ", major, ".");
+}
+
+// HIP takes no memory on a device for making it current, so the ordinal serves as a context.
+std::intptr_t current_context() {
+  int ordinal = 0;
+  return hipGetDevice(&ordinal) == hipSuccess ? ordinal : 0;
+}
+
+void restore_context(std::intptr_t context) { hipSetDevice(static_cast<int>(context)); }
 
 einfold_device_info query_model(int ordinal) {
   hipDeviceProp_t properties{};
@@ -37,6 +55,8 @@ einfold_device_info query_model(int ordinal) {
   info.float64_flops = info.float32_flops / (is_for_compute ? 1.5 : 16);
   const double peak = 2e3 * properties.memoryClockRate * properties.memoryBusWidth / 8;
   info.memory_bandwidth = std::max(0.8 * peak, 100e9);  // some drivers report no memory clock
+  info.shares_host_memory = properties.integrated;      // the MI300A, and processors with graphics
+  if (properties.integrated != 0) info.link_bandwidth = info.memory_bandwidth / 2;
   return info;
 }
 

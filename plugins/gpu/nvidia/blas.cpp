@@ -5,9 +5,23 @@
 #include <complex>
 
 #include "base/errors.h"
+#include "base/size_refusal.h"
+#include "device/gpu/emulation.h"
 
 namespace einfold::gpu {
 namespace {
+
+// Of cuBLAS 13.1, which older headers lack.
+constexpr int emulated_float64 = 79;  // CUBLAS_COMPUTE_64F_EMULATED_FIXEDPOINT
+constexpr int guarded_mantissa = 0;   // CUDA_EMULATION_MANTISSA_CONTROL_DYNAMIC
+#if CUBLAS_VERSION >= 130100
+static_assert(emulated_float64 == CUBLAS_COMPUTE_64F_EMULATED_FIXEDPOINT &&
+              guarded_mantissa == CUDA_EMULATION_MANTISSA_CONTROL_DYNAMIC);
+#endif
+
+// A complex factor also serves as a real one of its precision.
+alignas(16) constexpr std::array<std::complex<float>, 2> single_factors{0, 1};
+alignas(16) constexpr std::array<std::complex<double>, 2> double_factors{0, 1};
 
 struct Cublas {
   decltype(&cublasCreate_v2) create;
@@ -16,6 +30,7 @@ struct Cublas {
   decltype(&cublasSetMathMode) set_math_mode;
   decltype(&cublasSetWorkspace_v2) set_workspace;
   decltype(&cublasGetStatusString) status_text;
+  cublasStatus_t (*set_mantissa_control)(cublasHandle_t, int);  // null if it cannot emulate
   cublasStatus_t (*gemm)(cublasHandle_t, cublasOperation_t, cublasOperation_t, Index, Index, Index,
                          const void*, const void*, cudaDataType, Index, const void*, cudaDataType,
                          Index, const void*, void*, cudaDataType, Index, cublasComputeType_t,
@@ -40,6 +55,8 @@ Cublas load() {
   find(library.status_text, "cublasGetStatusString");
   find(library.gemm, "cublasGemmEx_64");
   find(library.batched_gemm, "cublasGemmStridedBatchedEx_64");
+  if (const char* name = "cublasSetFixedPointEmulationMantissaControl"; blas_library().has(name))
+    find(library.set_mantissa_control, name);
   return library;
 }
 
@@ -52,14 +69,28 @@ cublasOperation_t flag(bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS
 
 }  // namespace
 
+// The calls that we make are the same in CUDA 12 and 13, so one build serves either's libraries.
 const SharedLibrary& blas_library() {
-  static const SharedLibrary loaded("cuBLAS", CUBLAS_VER_MAJOR);
+  static const SharedLibrary loaded = [] {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    std::vector versions{CUBLAS_VER_MAJOR};
+    for (const int other : {13, 12}) {
+      if (other != CUBLAS_VER_MAJOR && (driver == 0 || driver / 1000 >= other))
+        versions.push_back(other);
+    }
+    return SharedLibrary("cuBLAS", versions);
+  }();
   return loaded;
 }
 
 void check_blas(int status, std::string_view routine) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail_setup(routine, ": ", cublas().status_text(static_cast<cublasStatus_t>(status)), ".");
+  const std::string text =
+      concat(routine, ": ", cublas().status_text(static_cast<cublasStatus_t>(status)), ".");
+  if (status == CUBLAS_STATUS_INVALID_VALUE || status == CUBLAS_STATUS_NOT_SUPPORTED)
+    throw SizeRefusal(text);
+  fail_setup(text);
 }
 
 cudaDataType vendor_type(DType dtype) {
@@ -85,14 +116,56 @@ cublasContext* Blas::handle(cudaStream_t stream) {
   return handle_;
 }
 
+// Returns false, with nothing done, if this cuBLAS cannot emulate this product.
+bool Blas::emulate(const BlasCall& call) {
+  const Cublas& blas = cublas();
+  const GemmForm& form = call.form;
+  const std::optional<GemmBlock> block = emulated_block(form, call.dtype, call.workspace_bytes);
+  if (!block || blas.set_mantissa_control == nullptr ||
+      blas.set_mantissa_control(handle_, guarded_mantissa) != CUBLAS_STATUS_SUCCESS) {
+    return false;
+  }
+  const Axis batch = form.independent.empty() ? Axis{1, 0, 0, 0} : form.independent.front();
+  const cudaDataType type = vendor_type(call.dtype);
+  const Index size = size_of(call.dtype);
+  const auto multiply_block = [&](Index member, Index i, Index j, Index l) {
+    const Index a =
+        (member * batch.a) + (form.transpose_a ? l + (i * form.lda) : i + (l * form.lda));
+    const Index b =
+        (member * batch.b) + (form.transpose_b ? j + (l * form.ldb) : l + (j * form.ldb));
+    const Index c = (member * batch.c) + i + (j * form.ldc);
+    const auto in_mode = [&](cublasComputeType_t mode) {
+      return blas.gemm(handle_, flag(form.transpose_a), flag(form.transpose_b),
+                       std::min(block->m, form.m - i), std::min(block->n, form.n - j),
+                       std::min(block->k, form.k - l), &double_factors[1],
+                       static_cast<const std::byte*>(call.args.a) + (a * size), type, form.lda,
+                       static_cast<const std::byte*>(call.args.b) + (b * size), type, form.ldb,
+                       &double_factors[l > 0 || call.args.accumulate != 0 ? 1 : 0],
+                       static_cast<std::byte*>(call.args.c) + (c * size), type, form.ldc, mode,
+                       CUBLAS_GEMM_DEFAULT);
+    };
+    // NOLINTNEXTLINE(*EnumCastOutOfRange)
+    cublasStatus_t status = in_mode(static_cast<cublasComputeType_t>(emulated_float64));
+    if (status != CUBLAS_STATUS_SUCCESS) status = in_mode(CUBLAS_COMPUTE_64F);  // as on Turing
+    if (status != CUBLAS_STATUS_SUCCESS)
+      fail_setup("cublasGemmEx_64: ", blas.status_text(status), ".");
+  };
+  for (Index member = 0; member < batch.extent; ++member) {
+    for (Index j = 0; j < form.n; j += block->n) {
+      for (Index i = 0; i < form.m; i += block->m) {
+        for (Index l = 0; l < form.k; l += block->k) multiply_block(member, i, j, l);
+      }
+    }
+  }
+  return true;
+}
+
 void Blas::multiply(const BlasCall& call, cudaStream_t stream) {
   const Cublas& blas = cublas();
   check_blas(blas.set_workspace(handle(stream), call.args.workspace, call.workspace_bytes),
              "cublasSetWorkspace");
+  if (call.may_emulate && emulate(call)) return;
 
-  // A complex factor also serves as a real one of its precision.
-  alignas(16) static constexpr std::array<std::complex<float>, 2> single_factors{0, 1};
-  alignas(16) static constexpr std::array<std::complex<double>, 2> double_factors{0, 1};
   const bool single = call.dtype != DType::float64 && call.dtype != DType::complex128;
   const auto factor = [&](size_t value) {
     return single ? static_cast<const void*>(&single_factors[value]) : &double_factors[value];

@@ -21,6 +21,7 @@ struct BlasCall {
   DType dtype;
   DType result_type;  // for short floats, it may be float32
   bool allow_tf32;
+  bool may_emulate;          // as in device/gpu/emulation.h
   einfold_kernel_args args;  // a and b as the form's A and B
   Index workspace_bytes;
 };
@@ -36,9 +37,12 @@ class Blas {
   // Set to the stream, which also gives it the library's own workspace again.
   cublasContext* handle(cudaStream_t stream);
 
+  // Throws SizeRefusal only while c is unchanged.
   void multiply(const BlasCall& call, cudaStream_t stream);
 
  private:
+  bool emulate(const BlasCall& call);
+
   cublasContext* handle_ = nullptr;
 };
 

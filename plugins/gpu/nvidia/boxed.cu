@@ -1,7 +1,6 @@
 // A product by boxes that cover runs of memory in all three tensors. Every type is summed in
 // float64, on Hopper's tensor cores. An element is `Parts` numbers: one, or two if it is complex.
 #include <algorithm>
-#include <cstring>
 
 #include "gpu/early_launch.cuh"
 #include "gpu/nvidia/box_parts.cuh"
@@ -400,19 +399,6 @@ cudaError_t launch_as(BoxedParams& params, const einfold_kernel_args& args, cuda
 }
 
 }  // namespace
-
-// The H20 and the H800 are Hopper too, with a small part of the float64 rate, and only their names
-// tell. Asking takes milliseconds, so one GPU answers for all of the node's.
-bool has_full_float64() {
-  static const bool answer = [] {
-    int device = 0;
-    cudaDeviceProp properties{};
-    cudaGetDevice(&device);
-    cudaGetDeviceProperties(&properties, device);
-    return std::strstr(properties.name, "H100") || std::strstr(properties.name, "H200");
-  }();
-  return answer;
-}
 
 cudaError_t launch(BoxedParams params, DType dtype, DType /*to*/, const einfold_kernel_args& args,
                    cudaStream_t stream) {

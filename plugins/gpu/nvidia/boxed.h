@@ -6,9 +6,6 @@
 
 namespace einfold::gpu {
 
-// Whether the current device, which is a Hopper, has float64 tensor cores at their full rate.
-bool has_full_float64();
-
 cudaError_t launch(BoxedParams params, DType from, DType to, const einfold_kernel_args& args,
                    cudaStream_t stream);
 

@@ -5,6 +5,7 @@
 
 #include "device/gpu/dense_workspace.h"
 #include "gpu/eigh.h"
+#include "gpu/portable/dense.h"
 
 namespace einfold::gpu {
 
@@ -48,6 +49,8 @@ DenseWorkspace dense_workspace(int ordinal, const DenseCall& call) {
 void run_dense(Queue& queue, const DenseCall& call) {
   if (call.routine == Dense::block_jacobi) return small::run_block_jacobi(call, queue.stream);
   if (call.routine >= Dense::small_cholesky) return small::run(call, queue.stream);
+  if (call.routine == Dense::unchase && call.integers[1] != 0)
+    return portable::undo_chase(queue, call, run_blas);
   if (call.routine >= Dense::band_panel) return eigh::run_stage(call, queue.stream);
   if (call.routine <= Dense::trmm || is_batched_by_blas(call)) return run_blas(queue, call);
   if (call.routine <= Dense::swap_rows) return run_elementwise(call, queue.stream);

@@ -3,6 +3,7 @@
 
 #include <complex>
 
+#include "base/size_refusal.h"
 #include "gpu/dense.h"
 
 namespace einfold::gpu {
@@ -55,7 +56,8 @@ Index leading(const DenseOperand& operand) { return blas_form(operand).leading; 
 
 // The batched factorizations take ints.
 int narrow(Index value) {
-  if (value > INT32_MAX) fail_setup("cuBLAS's batched routines take no size above 2^31 - 1.");
+  if (value > INT32_MAX)
+    throw SizeRefusal("cuBLAS's batched routines take no size above 2^31 - 1.");
   return static_cast<int>(value);
 }
 

@@ -91,7 +91,7 @@ struct Launch {
 }  // namespace
 
 Chip current_chip() {
-  return {gpu::eigh::attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - reserved_bytes,
+  return {most_shared_bytes() - reserved_bytes,
           gpu::eigh::attribute(cudaDevAttrMultiProcessorCount)};
 }
 

@@ -161,8 +161,8 @@ cudaError_t factor_panel(const DenseCall& call, cudaStream_t stream) {
     const Index rows = std::max<Index>(call.operands[0].rows - call.operands[1].rows / 2, 1);
     const Index most = attribute(cudaDevAttrMultiProcessorCount);
     int share = static_cast<int>(ceil_div(rows, std::min(panel_shares(rows), most)));
-    const int room = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
-                     (teams + 2) * full_band * static_cast<int>(sizeof(Wide<T>));
+    const int room =
+        most_shared_bytes() - (teams + 2) * full_band * static_cast<int>(sizeof(Wide<T>));
     const Index bytes = share * call.operands[0].columns * static_cast<Index>(sizeof(T));
     bool cached = bytes <= room;
     check(cudaFuncSetAttribute(factor<T>, cudaFuncAttributeMaxDynamicSharedMemorySize, room),

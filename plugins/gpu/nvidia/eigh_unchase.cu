@@ -6,6 +6,7 @@
 // window is held transposed in tiles of 16 by 8, so that one product's result is the next one's
 // operand with no exchange between lanes. A tile's 16 rows are 16 real columns, or both parts of 8
 // complex ones.
+#include "device/gpu/card.h"
 #include "gpu/instructions.cuh"
 #include "gpu/nvidia/eigh_math.cuh"
 #include "gpu/portable/kernels.h"
@@ -236,7 +237,8 @@ cudaError_t unchase(const DenseCall& call, cudaStream_t stream) {
     const Operand<T> reflectors(call.operands[1]);
     const Operand<T> x(call.operands[0]);
     constexpr int staged_bytes = stages * sizeof(Fragments<T>);
-    const int room = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    static_assert(staged_bytes + sizeof(Buffer<T>) <= turing_shared_bytes);
+    const int room = most_shared_bytes();
     check(cudaFuncSetAttribute(slide<T>, cudaFuncAttributeMaxDynamicSharedMemorySize, room),
           "cudaFuncSetAttribute");
     // A narrow matrix is spread over more multiprocessors, with one warp for each tensor core.

@@ -152,7 +152,9 @@ int graph_launch(void* queue, void* graph) {
   });
 }
 
-void graph_destroy(void* graph) { cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph)); }
+void graph_destroy(void* graph) {
+  on_any_device([&] { cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph)); });
+}
 
 }  // namespace
 

@@ -1,7 +1,11 @@
 // What gpu/vendor.h asks of NVIDIA's runtime.
+#include <dlfcn.h>
+
 #include <cstring>
 
-#include "gpu/nvidia/driver.h"
+#include "base/loader.h"
+#include "device/gpu/card.h"
+#include "gpu/vendor.h"
 
 namespace einfold::gpu {
 
@@ -18,13 +22,43 @@ std::string_view remedy_for(cudaError_t status) {
   }
 }
 
-bool is_started(int ordinal) {
-  using GetState = int (*)(int, unsigned*, int*);
-  static const auto get_state = driver_function<GetState>("cuDevicePrimaryCtxGetState");
-  unsigned flags = 0;
-  int active = 1;
-  return get_state == nullptr || get_state(ordinal, &flags, &active) != 0 || active != 0;
+int count_devices() {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+  return count;
 }
+
+// Straight from the driver, since a call of the runtime's may itself choose a context.
+template <class Argument>
+static auto context_function(const char* name) {
+  void* driver = open_library("libcuda.so.1").handle;
+  return reinterpret_cast<int (*)(Argument)>(driver == nullptr ? nullptr : dlsym(driver, name));
+}
+
+std::intptr_t current_context() {
+  static const auto get = context_function<std::intptr_t*>("cuCtxGetCurrent");
+  std::intptr_t context = 0;
+  return get != nullptr && get(&context) == 0 ? context : 0;
+}
+
+void restore_context(std::intptr_t context) {
+  static const auto set = context_function<std::intptr_t>("cuCtxSetCurrent");
+  if (set != nullptr) set(context);
+}
+
+int most_shared_bytes() {
+  static const bool is_posing = poses_as_turing();
+  int ordinal = 0;
+  int bytes = turing_shared_bytes;
+  if (is_posing) return bytes;
+  check(cudaGetDevice(&ordinal), "cudaGetDevice");
+  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, ordinal),
+        "cudaDeviceGetAttribute");
+  return bytes;
+}
+
+// NVLink between a Grace and its GPU has 450 GB/s each way. This share of it is an estimate.
+constexpr double coherent_link_bandwidth = 300e9;
 
 // The share of the peak rate that cuBLAS reaches.
 constexpr double attainable = 0.8;
@@ -43,12 +77,22 @@ einfold_device_info query_model(int ordinal) {
   const double lanes = generation <= 80 ? 64 : 128;
   info.float32_flops = attainable * 2 * lanes * properties.multiProcessorCount *
                        attribute(cudaDevAttrClockRate) * 1e3;
-  // Where double precision is at half the rate, tensor cores double it again.
-  const double ratio = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio);
-  info.float64_flops = info.float32_flops * (ratio <= 2 ? 1.1 : 1 / ratio);
+  // The H20 and the H800 are Hopper with a small part of the float64 rate, and only names tell.
+  const std::string_view name = std::data(info.model);
+  const bool is_cut = generation == 90 && name.find("H100") == std::string_view::npos &&
+                      name.find("H200") == std::string_view::npos;
+  const double ratio = is_cut ? 32 : attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio);
+  // On these two, tensor cores double the rate of float64 again.
+  const bool is_doubled = ratio <= 2 && (generation == 80 || generation == 90);
+  info.float64_flops = info.float32_flops * (is_doubled ? 1.1 : 1 / ratio);
   info.memory_bandwidth =
       0.9 * 2 * attribute(cudaDevAttrMemoryClockRate) * 1e3 * properties.memoryBusWidth / 8;
   info.is_hopper = generation == 90 ? 1 : 0;
+  // A GH200 or GB200 has memory of its own, which Linux lists as the host's too.
+  const bool is_coherent = properties.pageableMemoryAccessUsesHostPageTables != 0;
+  if (is_coherent) info.link_bandwidth = coherent_link_bandwidth;
+  if (properties.integrated != 0) info.link_bandwidth = info.memory_bandwidth / 2;
+  info.shares_host_memory = is_coherent || properties.integrated != 0 ? 1 : 0;
   return info;
 }
 

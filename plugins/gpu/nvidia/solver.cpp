@@ -2,7 +2,23 @@
 
 #include <cusolverDn.h>
 
+#include "base/size_refusal.h"
 #include "gpu/dense.h"
+
+// These came with CUDA 12.6.2. Where the header has them too, the compiler compares the two.
+// NOLINTBEGIN(readability-*)
+extern "C" {
+cusolverStatus_t cusolverDnXsyevBatched_bufferSize(cusolverDnHandle_t, cusolverDnParams_t,
+                                                   cusolverEigMode_t, cublasFillMode_t, int64_t,
+                                                   cudaDataType, const void*, int64_t, cudaDataType,
+                                                   const void*, cudaDataType, size_t*, size_t*,
+                                                   int64_t);
+cusolverStatus_t cusolverDnXsyevBatched(cusolverDnHandle_t, cusolverDnParams_t, cusolverEigMode_t,
+                                        cublasFillMode_t, int64_t, cudaDataType, void*, int64_t,
+                                        cudaDataType, void*, cudaDataType, void*, size_t, void*,
+                                        size_t, int*, int64_t);
+}
+// NOLINTEND(readability-*)
 
 // The function of this name in the loaded library, and the check of what it returns.
 #define EINFOLD_SOLVER(name)                                                       \
@@ -23,10 +39,6 @@ std::string_view likely_cause(cusolverStatus_t status) {
     case CUSOLVER_STATUS_NOT_INITIALIZED:
     case CUSOLVER_STATUS_ALLOC_FAILED:
       return "It found no memory of its own: use a smaller --device-memory.";
-    case CUSOLVER_STATUS_INVALID_VALUE:
-    case CUSOLVER_STATUS_NOT_SUPPORTED:
-      return "This version may not take a matrix of this size: with a --device-memory too small "
-             "for the whole of it, einfold works in blocks.";
     case CUSOLVER_STATUS_ARCH_MISMATCH: return "This version does not support the GPU.";
     default:
       return "The GPU may be out of memory or have failed earlier, or cuSOLVER and cuBLAS may be "
@@ -45,7 +57,16 @@ struct Routine {
 
   void check_status(cusolverStatus_t status) const {
     if (status == CUSOLVER_STATUS_SUCCESS) return;
-    fail_setup(name, " returned status ", static_cast<int>(status), ". ", likely_cause(status));
+    const std::string failure = concat(name, " returned status ", static_cast<int>(status), ". ");
+    // A query only counts, so its internal error is an overflow.
+    const bool is_query = std::string_view(name).ends_with("_bufferSize");
+    if (status == CUSOLVER_STATUS_INVALID_VALUE || status == CUSOLVER_STATUS_NOT_SUPPORTED ||
+        (is_query && status == CUSOLVER_STATUS_INTERNAL_ERROR)) {
+      throw SizeRefusal(failure +
+                        "This version may not take a matrix of this size: with a --device-memory "
+                        "too small for the whole of it, einfold works in blocks.");
+    }
+    fail_setup(failure, likely_cause(status));
   }
 
   Function function;
@@ -56,8 +77,19 @@ bool is_dense_batch(const DenseCall& call) {
   const DenseOperand& a = call.operands[0];
   // Past this order in double precision, the batched routine takes as long as 10 single ones.
   const bool is_slow = a.rows > 128 && real_type_of(a.dtype) == DType::float64 && call.members < 10;
-  return is_small_batch(call) && !is_slow && a.member_stride == blas_form(a).leading * a.columns &&
+  static const bool has_routine = solver_library().has("cusolverDnXsyevBatched");
+  return has_routine && is_small_batch(call) && !is_slow &&
+         a.member_stride == blas_form(a).leading * a.columns &&
          call.operands[2].member_stride == a.rows && call.members * a.member_stride <= INT32_MAX;
+}
+
+// CUDA 12's query may pass a size that the routine then refuses.
+void refuse_known_limits(const DenseCall& call) {
+  constexpr Index most_order = 32768;
+  if ((call.routine == Dense::eigh || call.routine == Dense::svd_fast) &&
+      solver_library().version() < 12 && call.operands[0].columns > most_order) {
+    throw SizeRefusal(concat("the cuSOLVER of CUDA 12 stops at order ", most_order, "."));
+  }
 }
 
 // The polar SVD gives V and not its adjoint, so V goes at the start of the workspace.
@@ -181,8 +213,8 @@ void write_adjoint_of_v(const DenseCall& call, Index member, cudaStream_t stream
 }  // namespace
 
 const SharedLibrary& solver_library() {
-  blas_library();  // which it needs, and may not find by itself
-  static const SharedLibrary loaded("cuSOLVER", CUSOLVER_VER_MAJOR);
+  // It needs the cuBLAS of its own CUDA, whose number is one higher, and may not find it by itself.
+  static const SharedLibrary loaded("cuSOLVER", {blas_library().version() - 1});
   return loaded;
 }
 
@@ -200,6 +232,7 @@ DenseWorkspace Solver::workspace(const DenseCall& call) {
   if (call.routine == Dense::getrs) return {alignment, 0};  // for its status
   if (is_batched_potrf(call)) return {address_table_bytes(call), 0};
   start();
+  refuse_known_limits(call);
   if (call.routine == Dense::orgqr) {
     int count = 0;
     call_orgqr(handle_, call, 0, "_bufferSize", &count);

@@ -60,25 +60,27 @@ void factor_band_panel(const Batch& batch, const DenseCall& call) {
 }
 
 // x = x - u v^H x, in as many columns at a time as the scratch memory holds.
-void reflect_block(const Batch& batch, const Matrix& v, const Matrix& u, const Matrix& x) {
+void reflect_block(Queue& queue, RunGemm gemm, const Matrix& v, const Matrix& u, const Matrix& x) {
   const Index width = Scratch::part_bytes / size_of(x.dtype) / v.columns;
   for (Index first = 0; first < x.columns; first += width) {
     const Matrix some = block(x, 0, first, v.rows, std::min(width, x.columns - first));
-    const Matrix w = matrix_at(batch.scratch.for_routines(), x.dtype, v.columns, some.columns);
-    multiply(batch, {{adjoint(v)}, {some}, w});
-    multiply(batch, {{u}, {w}, some, {-1, 0}, {1, 0}});
+    const Matrix w = matrix_at(queue.scratch.for_routines(), x.dtype, v.columns, some.columns);
+    gemm(queue, {.operands = {w, adjoint(v), some}});
+    gemm(queue, {.alpha = {-1, 0}, .beta = {1, 0}, .operands = {some, u, w}});
   }
 }
 
+}  // namespace
+
 // The reflectors of 64 sweeps at one step form a block I - u v^H, where u = v D (I + S D)^-1. The
 // last sweeps go first.
-void undo_chase(const Batch& batch, const DenseCall& call) {
+void undo_chase(Queue& queue, const DenseCall& call, RunGemm gemm) {
   constexpr Index height = Index{2} * full_band;
   const Matrix& x = call.operands[0];
   const Matrix& reflectors = call.operands[1];
   const Index room = unchase_workspace(x.rows, call.integers[0], kind_of(x.dtype) == Kind::complex);
   const Index at_once = room / size_of(x.dtype) / (((2 * height) + full_band) * full_band);
-  if (at_once == 0) return unchase_singly(batch.stream, reflectors, call.integers[0], x);
+  if (at_once == 0) return unchase_singly(queue.stream, reflectors, call.integers[0], x);
   const Matrix v = matrix_at(call.operands[2].data, x.dtype, height, full_band);
   const Matrix u = matrix_at(end_of(v, at_once), x.dtype, height, full_band);
   const Matrix gram = matrix_at(end_of(u, at_once), x.dtype, full_band, full_band);
@@ -87,7 +89,7 @@ void undo_chase(const Batch& batch, const DenseCall& call) {
     const Index steps = ceil_div(x.rows - sweep - 1, full_band);
     for (Index step = 0; step < steps; ++step) {
       if (step % at_once == 0) {
-        const Batch blocks{batch.stream, batch.scratch, std::min(at_once, steps - step)};
+        const Batch blocks{queue.stream, queue.scratch, std::min(at_once, steps - step)};
         gather_reflectors(blocks, reflectors, sweep, step, v, u);
         multiply(blocks, {{adjoint(v)}, {u}, gram});
         solve_triangle(blocks, transpose(gram), Part::below, transpose(u));
@@ -96,12 +98,10 @@ void undo_chase(const Batch& batch, const DenseCall& call) {
       const auto own = [&](const Matrix& all) {
         return block(all, 0, step % at_once * full_band, std::min(height, rows.rows), full_band);
       };
-      reflect_block(batch, own(v), own(u), rows);
+      reflect_block(queue, gemm, own(v), own(u), rows);
     }
   }
 }
-
-}  // namespace
 
 DenseWorkspace dense_workspace(const DenseCall& call) {
   return {call.routine == Dense::geqrf ? call.members * qr_workspace(call.operands[0]) : 0, 0};
@@ -131,7 +131,7 @@ void run_dense(Queue& queue, const DenseCall& call) {
     case Dense::geqrf: return factor_qr(batch, c, b, call.workspace);
     case Dense::band_panel: return factor_band_panel(batch, call);
     case Dense::chase: return chase_band(batch, c, a, call.integers[0]);
-    case Dense::unchase: return undo_chase(batch, call);
+    case Dense::unchase: return undo_chase(queue, call, run_dense);
     case Dense::secular:
     case Dense::secular_vectors:
     case Dense::undeflate: return check(eigh::merge(call, queue.stream), "eigh's merge");

@@ -10,4 +10,8 @@ namespace einfold::gpu::portable {
 DenseWorkspace dense_workspace(const DenseCall& call);
 void run_dense(Queue& queue, const DenseCall& call);
 
+// Dense::unchase as matrix products in the operands' own type, which `gemm` runs.
+using RunGemm = void (*)(Queue&, const DenseCall&);
+void undo_chase(Queue& queue, const DenseCall& call, RunGemm gemm);
+
 }  // namespace einfold::gpu::portable

@@ -139,7 +139,7 @@ class Assembler {
 
   bool add_tiled(const Piece& piece, const TilerEffort& effort, Index partial_bytes,
                  const Labels& sliced = {}) {
-    Limits limits{tile_memory(piece, working_, machine_),
+    Limits limits{tile_memory(piece, job_.work_type, working_, machine_),
                   partial_bytes,
                   in_place_labels(piece),
                   sliced,

@@ -6,8 +6,10 @@
 #include <memory>
 #include <utility>
 
+#include "contract/schedule/lower.h"
 #include "contract/schedule/sketch.h"
 #include "contract/schedule/stripe_layout.h"
+#include "device/gpu/emulation.h"
 
 namespace einfold {
 namespace {
@@ -110,10 +112,11 @@ class Cutter {
     for (Value& value : piece) {
       if (value.is_input() || &value == &piece.back()) value.home = homes_[value.number];
     }
-    const Limits limits{.memory = tile_memory(piece, allowance_.working, request_.machine),
-                        .partial_bytes = allowance_.of(allowance_.partials) / 2,
-                        .widens_sums = request_.job.widens_sums,
-                        .keeps_operand_types = request_.job.keeps_operand_types};
+    const Limits limits{
+        .memory = tile_memory(piece, request_.job.work_type, allowance_.working, request_.machine),
+        .partial_bytes = allowance_.of(allowance_.partials) / 2,
+        .widens_sums = request_.job.widens_sums,
+        .keeps_operand_types = request_.job.keeps_operand_types};
     const std::optional<Tiled> found = find_tiling(
         {piece, request_.job.expression.extents, request_.machine, request_.job.work_type, limits},
         effort, request_.deadline);
@@ -262,7 +265,9 @@ std::optional<std::vector<StepGroup>> choose_cuts(const CutRequest& request) {
   return Cutter(request).run();
 }
 
-Index tile_memory(const Piece& piece, Index working, const Machine& machine) {
+Index tile_memory(const Piece& piece, DType dtype, Index working, const Machine& machine) {
+  if (may_emulate(machine, dtype) && working >= 4 * gpu::most_emulation_workspace)
+    working -= gpu::most_emulation_workspace;
   const auto may_permute = [](const Value& value) { return value.labels.size() > 2; };
   if (!std::ranges::any_of(piece, may_permute)) return working - std::min(working / 64, 32 * MiB);
   return working - std::min(working / 8, machine.is_cpu() ? 2 * MiB * machine.threads : GiB);

@@ -38,6 +38,6 @@ struct CutRequest {
 std::optional<std::vector<StepGroup>> choose_cuts(const CutRequest& request);
 
 // How many of the `working` bytes tiles may take. The rest is for the workspaces of kernels.
-Index tile_memory(const Piece& piece, Index working, const Machine& machine);
+Index tile_memory(const Piece& piece, DType dtype, Index working, const Machine& machine);
 
 }  // namespace einfold

@@ -5,6 +5,9 @@
 
 #include "contract/schedule/arena.h"
 #include "contract/schedule/waits.h"
+#include "device/gpu/card.h"
+#include "device/gpu/portable.h"
+#include "device/gpu/route.h"
 
 namespace einfold {
 namespace {
@@ -194,7 +197,10 @@ class Lowering {
       const double volume = std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies{});
       if (volume > static_cast<double>(size_limit)) continue;  // only a forecast has such steps
       const KernelSpec spec = kernel_spec(op, extents, machine.threads, allow_tf32);
-      op.workspace_bytes = std::min(room, wanted_workspace(machine.devices.front().place, spec));
+      const Index to_emulate =
+          may_emulate(machine, spec.input_type) ? gpu::wanted_emulation_workspace(spec) : 0;
+      op.workspace_bytes = std::min(
+          room, std::max(wanted_workspace(machine.devices.front().place, spec), to_emulate));
       if (op.workspace_bytes == 0) continue;
       stage_.arena_bytes =
           std::max(stage_.arena_bytes, stage_.workspace_offset + op.workspace_bytes);
@@ -210,6 +216,12 @@ class Lowering {
 };
 
 }  // namespace
+
+// A checkpoint's stages must come out as they did when it was written.
+bool may_emulate(const Machine& machine, DType dtype) {
+  return real_type_of(dtype) == DType::float64 && gpu::has_slow_float64(machine.rates) &&
+         !gpu::is_portable(machine.devices.front().place) && !machine.durable;
+}
 
 Stage lower_stage(const Problem& problem, const Tiled& tiled, Index working, bool allow_tf32) {
   return Lowering(problem, tiled).run(working, allow_tf32);

@@ -131,6 +131,9 @@ std::optional<Route> route_packing(const KernelSpec& spec, std::array<bool, 3> p
   }
   route.params = form;
   route.seconds += product_seconds(spec, form);
+  route.arithmetic_seconds = static_cast<double>(volume_of(form.independent) * form.k) *
+                             static_cast<double>(round_up(form.m, 32) * round_up(form.n, 32)) /
+                             multiplication_rate(spec.input_type);
   route.workspace_bytes += route.seconds < 100e-6 ? small_vendor_workspace : vendor_workspace;
   return route;
 }

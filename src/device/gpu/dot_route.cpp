@@ -89,6 +89,8 @@ std::optional<Route> dot_route(const KernelSpec& spec) {
                         static_cast<double>(std::max<Index>(size_of(spec.input_type), 8));
   route.seconds = launch_seconds + (term_latency * shares.length / lanes) +
                   overlapped(1.2 * seconds_to_move_all(spec), loaded / cached_bytes_rate);
+  route.arithmetic_seconds = static_cast<double>(results) * static_cast<double>(terms) /
+                             multiplication_rate(spec.input_type);
   account_for(shares, spec, route);
   return route;
 }

@@ -5,6 +5,8 @@
 
 #include "base/errors.h"
 #include "device/gpu/candidates.h"
+#include "device/gpu/card.h"
+#include "device/gpu/emulation.h"
 #include "device/gpu/portable.h"
 #include "device/gpu/spaces.h"
 
@@ -35,7 +37,8 @@ constexpr auto candidates =
                               {"split", split_route, Toolset::hopper},
                               {"blas", blas_route, Toolset::nvidia}});
 
-Route best_route(const KernelSpec& spec, Toolset toolset) {
+Route best_route(const KernelSpec& spec, Toolset toolset, double float64_slowdown = 1) {
+  const double delay = real_type_of(spec.input_type) == DType::float64 ? float64_slowdown - 1 : 0;
   const char* forced = std::getenv("EINFOLD_GPU_KERNEL");
   std::optional<Route> best;
   for (const Candidate& candidate : candidates) {
@@ -43,8 +46,9 @@ Route best_route(const KernelSpec& spec, Toolset toolset) {
     if (toolset < candidate.least || toolset > candidate.most) continue;
     const bool is_brief = best && best->seconds < least_blas_seconds && forced == nullptr;
     if (is_brief && candidate.plan == blas_route) continue;
-    const std::optional<Route> route = candidate.plan(spec);
+    std::optional<Route> route = candidate.plan(spec);
     if (!route) continue;
+    route->seconds += delay * route->arithmetic_seconds;
     if (forced != nullptr && candidate.name == forced) return *route;
     if (!best || route->seconds < best->seconds) best = route;
   }
@@ -90,9 +94,15 @@ std::optional<int> axis_to_halve(const KernelSpec& spec, Toolset toolset) {
   return static_cast<int>(std::ranges::max_element(spec.axes, {}, merit) - spec.axes.begin());
 }
 
-Route choose_route(const KernelSpec& spec, Toolset toolset) {
+Route choose_route(const KernelSpec& spec, Toolset toolset, double float64_slowdown) {
   const std::optional<int> axis = axis_to_halve(spec, toolset);
-  return axis ? Route{Halves{*axis}} : best_route(spec, toolset);
+  return axis ? Route{Halves{*axis}} : best_route(spec, toolset, float64_slowdown);
+}
+
+double float64_slowdown_of(const einfold_device_info& card) {
+  if (!has_slow_float64(card)) return 1;
+  const double per_byte = card.float64_flops / 2 / card.memory_bandwidth;
+  return std::max(multiplication_rate(DType::float64) / copy_rate / per_byte, 1.0);
 }
 
 Index wanted_workspace(Place place, const KernelSpec& spec) {
@@ -109,6 +119,15 @@ Index wanted_workspace(Place place, const KernelSpec& spec) {
       route.workspace_bytes > 0 ? best_route(part, Toolset::nvidia).workspace_bytes : 0;
   return std::min(std::max({route.workspace_bytes, without, boxed_workspace(part, route)}),
                   most_workspace);
+}
+
+Index wanted_emulation_workspace(const KernelSpec& spec) {
+  if (spec.operation != EINFOLD_PRODUCT) return 0;
+  const std::optional<Route> route = blas_route(ample_part(spec, Toolset::nvidia));
+  const GemmForm* form = route ? std::get_if<GemmForm>(&route->params) : nullptr;
+  if (form == nullptr) return 0;
+  const auto block = emulated_block(*form, spec.input_type, most_emulation_workspace);
+  return block ? route->packing.bytes + emulation_bytes(*block, spec.input_type) : 0;
 }
 
 double modelled_seconds(const KernelSpec& spec) {

@@ -7,6 +7,7 @@
 
 #include "base/gemm_form.h"
 #include "device/gpu/box_params.h"
+#include "einfold/plugin.h"
 #include "einfold/tensor.hpp"
 
 namespace einfold::gpu {
@@ -35,6 +36,8 @@ struct Route {
   // Above 1, the kernel writes this many dense partial results to the workspace, to be summed.
   Index shares = 1;
   Index shares_offset = 0;
+
+  double arithmetic_seconds = 0;  // of its multiplications alone, padding included, on an H100
 };
 
 // What a GPU can run. Each has all that those before it have: then cuBLAS, then the split product,
@@ -43,12 +46,18 @@ enum class Toolset : std::uint8_t { portable, nvidia, hopper, full_hopper };
 
 // The variable EINFOLD_GPU_KERNEL (dot, skinny, tiled, boxed, split or blas) forces a kind of
 // kernel wherever it applies, so that tests and benchmarks can reach each one.
-Route choose_route(const KernelSpec& spec, Toolset toolset);
+Route choose_route(const KernelSpec& spec, Toolset toolset, double float64_slowdown = 1);
 
-// What a split product falls back on, on the device, when its operands are out of its range.
+// How much slower than an H100's a card's float64 is, beside the rate of its memory.
+double float64_slowdown_of(const einfold_device_info& card);
+
+// What a product falls back on if its operands cannot be split, or if cuBLAS refuses their size.
 Route plain_route(const KernelSpec& spec);
 
 Index wanted_workspace(Place place, const KernelSpec& spec);
+
+// With which cuBLAS can emulate a product on a card whose float64 is slow, or 0.
+Index wanted_emulation_workspace(const KernelSpec& spec);
 
 // It leaves out the boxed product. Layouts are chosen by it, and saved checkpoints rely on those.
 double modelled_seconds(const KernelSpec& spec);

@@ -61,12 +61,16 @@ std::optional<Route> skinny_route(const KernelSpec& spec) {
   const double writes =
       seconds_to_move(spec, &Axis::c) * (0.4 + (0.6 * waste(groups.m, &Axis::c, spec.output_type)));
   const bool is_double = spec.input_type == DType::float64 || spec.input_type == DType::complex128;
-  const double arithmetic = static_cast<double>(std::max(blocks, multiprocessors) * block_rows) *
-                            static_cast<double>(k * columns) /
-                            (multiplication_rate(sum_type) * (is_double ? 0.3 : 0.6));
+  const double multiplications =
+      static_cast<double>(std::max(blocks, multiprocessors) * block_rows) *
+      static_cast<double>(k * columns);
+  const double arithmetic =
+      multiplications / (multiplication_rate(sum_type) * (is_double ? 0.3 : 0.6));
   const double latency =
       round_latency * static_cast<double>(k * columns) / static_cast<double>(width);
-  return Route{params, launch_seconds + latency + overlapped(reads + writes, arithmetic), swapped};
+  Route route{params, launch_seconds + latency + overlapped(reads + writes, arithmetic), swapped};
+  route.arithmetic_seconds = multiplications / multiplication_rate(sum_type);
+  return route;
 }
 
 }  // namespace einfold::gpu

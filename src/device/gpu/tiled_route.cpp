@@ -191,6 +191,9 @@ Route plan_shape(const KernelSpec& spec, Arrangement arrangement, std::uint32_t 
   const double arithmetic = std::max<double>(blocks, multiprocessors) * per_term * (terms + 4) /
                             (efficiency_of(dtype) * multiplication_rate(dtype));
 
+  route.arithmetic_seconds = std::max<double>(blocks, multiprocessors) * shape.rows() *
+                             shape.columns() * terms / multiplication_rate(dtype);
+
   // A thread's neighbours hold the next 8 rows, but only the next 4 columns, and no other batch.
   double write_waste = has_unit_stride(groups.batch, &Axis::c) ? 3 : 1;
   if (has_unit_stride(groups.n, &Axis::c)) write_waste = size_of(dtype) <= 4 ? 1.6 : 1.15;
@@ -240,7 +243,7 @@ Route plain_route(const KernelSpec& spec) {
   KernelSpec bare = spec;
   bare.workspace_bytes = 0;
   std::optional<Route> route = best_shape(bare, false);
-  if (!route) fail_internal("a split product has no plain one to fall back on");
+  if (!route) fail_internal("a product has no plain one to fall back on");
   return *route;
 }
 

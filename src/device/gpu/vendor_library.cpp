@@ -36,8 +36,7 @@ Folders entries_starting_with(const fs::path& folder, std::string_view start) {
   return entries;
 }
 
-// Of the vendor's libraries that a framework has brought into the process.
-Folders folders_of_loaded(bool is_nvidia) {
+Folders loaded_files() {
   Folders files;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t, void* all) {
@@ -45,8 +44,13 @@ Folders folders_of_loaded(bool is_nvidia) {
         return 0;
       },
       &files);
+  return files;
+}
+
+// Of the vendor's libraries that a framework has brought into the process.
+Folders folders_of_loaded(bool is_nvidia) {
   Folders folders;
-  for (const fs::path& file : files) {
+  for (const fs::path& file : loaded_files()) {
     const std::string name = file.filename();
     if (is_nvidia ? name.starts_with("libcublas") || name.starts_with("libcudart")
                   : name.starts_with("libamdhip") || name.starts_with("librocblas")) {
@@ -79,6 +83,7 @@ class LibrarySearch {
         package_(lowercase(title)),
         name_(concat("lib", package_, ".so.", version)) {}
 
+  // Null if there is none.
   void* run() {
     handle_ = dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
     for (const fs::path& folder : folders_in_variable("LD_LIBRARY_PATH")) try_folder(folder);
@@ -93,11 +98,17 @@ class LibrarySearch {
     for (const fs::path& folder : folders_of_loader()) try_folder(folder);
     if (handle_ == nullptr) try_file(name_);
     try_toolkit(is_nvidia() ? "/usr/local/cuda" : "/opt/rocm");
-    if (handle_ != nullptr) return handle_;
-    fail(concat("Put the folder of ", name_, " in LD_LIBRARY_PATH",
-                is_nvidia() ? concat(", set CUDA_HOME, or install nvidia-", package_,
-                                     " with pip or lib", package_, " with conda.")
-                            : ", or set ROCM_PATH."));
+    return handle_;
+  }
+
+  [[noreturn]] void give_up() const {
+    fail(concat(
+        "Put the folder of ", name_, " in LD_LIBRARY_PATH",
+        is_nvidia()
+            ? concat(
+                  ", set CUDA_HOME, or install einfold[cuda12] or einfold[cuda13] with pip, or lib",
+                  package_, " with conda.")
+            : ", or set ROCM_PATH."));
   }
 
  private:
@@ -194,16 +205,33 @@ class LibrarySearch {
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(std::string_view title, int version)
-    : title_(title),
-      handle_(LibrarySearch(title, version).run()),
-      path_(path_of_library(handle_)) {}
+SharedLibrary::SharedLibrary(std::string_view title, const std::vector<int>& versions)
+    : title_(title) {
+  LibrarySearch first(title, versions.front());
+  for (const int version : versions) {
+    handle_ = version == versions.front() ? first.run() : LibrarySearch(title, version).run();
+    if (handle_ == nullptr) continue;
+    version_ = version;
+    path_ = path_of_library(handle_);
+    return;
+  }
+  first.give_up();
+}
+
+bool SharedLibrary::has(const char* symbol) const { return dlsym(handle_, symbol) != nullptr; }
 
 void* SharedLibrary::address_of(const char* symbol) const {
   void* address = dlsym(handle_, symbol);
   if (address != nullptr) return address;
   fail_setup(path_, " lacks ", symbol, ", so it is older than einfold needs.\n  Install a newer ",
              title_, ", or put the folder of one first in LD_LIBRARY_PATH.");
+}
+
+std::string loaded_library(std::string_view start) {
+  for (const fs::path& file : loaded_files()) {
+    if (file.filename().string().starts_with(start)) return file;
+  }
+  return "";
 }
 
 }  // namespace einfold::gpu

@@ -151,7 +151,7 @@ class AtOnce {
     cpu::run_dense(call);
     const double flops = eliminations * elimination_flops(first) * (first.is_complex() ? 4 : 1);
     usage_.flops += flops;
-    usage_.estimated_seconds += routine_seconds(call.routine, first, flops, machine_.rates, true);
+    usage_.estimated_seconds += routine_seconds(call, first, flops, machine_.rates, true);
     return status_ == 0;
   }
 

@@ -71,6 +71,7 @@ class MemberRun {
         codes_(tensors_.front().members()) {}
 
   void run() {
+    session_.heed(*task_.limits);
     try {
       task_.is_tiny_single() && !task_.finds_rank() ? factor_in_double() : factor();
       session_.wait();
@@ -78,6 +79,7 @@ class MemberRun {
       session_.abandon();  // work under way may write to codes_
       throw;
     }
+    for (const std::string& refusal : task_.limits->notes()) session_.note(refusal);
     conclude();
   }
 

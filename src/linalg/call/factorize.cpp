@@ -83,14 +83,23 @@ struct Factorization {
   Factorization(Task checked, const Call& call, bool forecast, bool is_for_run)
       : task(std::move(checked)),
         machine(machine_for(task, call.settings(), forecast)),
-        budgets(Budgets::of(machine)),
-        dry_run(run_dry_in_any_precision(task, machine, call.control(), forecast, is_for_run)),
-        report(make_report(outline_of(task, dry_run.usage, budgets))) {}
+        budgets(Budgets::of(machine)) {
+    plan(call, forecast, is_for_run);
+  }
+
+  void plan(const Call& call, bool forecast, bool is_for_run) {
+    dry_run = run_dry_in_any_precision(task, machine, call.control(), forecast, is_for_run);
+    heeded_limits = task.limits->revision();
+    report = make_report(outline_of(task, dry_run.usage, budgets));
+  }
+
+  bool heeds_all_limits() const { return heeded_limits == task.limits->revision(); }
 
   Task task;
   Machine machine;  // with the budgets that the dry run is for, which may be below those given
   Budgets budgets;
-  DryRun dry_run;
+  DryRun dry_run{};
+  Index heeded_limits = 0;  // the revision of task.limits
   Report report;
 };
 
@@ -115,7 +124,8 @@ std::shared_ptr<const Factorization> find_or_plan(const Call& call, const Proble
   key.add(results);
   auto& cache = PlanCache<Factorization>::instance();
   std::shared_ptr<const Factorization> planned = is_cached ? cache.find(key) : nullptr;
-  if (planned && planned->dry_run.fits_the_caches() && std::ranges::none_of(results, lacks_pages)) {
+  if (planned && planned->heeds_all_limits() && planned->dry_run.fits_the_caches() &&
+      std::ranges::none_of(results, lacks_pages)) {
     check_addresses(planned->task, operands, results, settings);
     return planned;
   }
@@ -124,6 +134,32 @@ std::shared_ptr<const Factorization> find_or_plan(const Call& call, const Proble
   planned = std::make_shared<const Factorization>(std::move(task), call, false, true);
   if (is_cached) cache.insert(key, planned);
   return planned;
+}
+
+// If the vendor refuses a routine at its launch, the task is planned anew and starts over.
+Report run_planned(const Factorization& planned, const Call& call,
+                   std::span<const Storage> storages, std::optional<DeviceId> gpu, bool in_place) {
+  const Task& task = planned.task;
+  try {
+    Session session(planned.machine, call.control());
+    session.adopt(planned.dry_run);
+    Usage usage = session.run([&] { drive(session, task, storages); }, gpu.value_or(DeviceId{}));
+    usage.estimated_seconds = planned.dry_run.usage.estimated_seconds;
+    return usage == planned.dry_run.usage
+               ? planned.report
+               : make_report(outline_of(task, std::move(usage), planned.budgets));
+  } catch (const Error& error) {
+    if (planned.heeds_all_limits() || error.status() == EINFOLD_ERROR_INTERRUPTED) {
+      throw;
+    }
+    if (in_place) {
+      fail_setup(error.what(), "\n  The operand may be partly overwritten. Without --overwrite, ",
+                 "einfold would start again in smaller blocks.");
+    }
+  }
+  Factorization again = planned;
+  again.plan(call, false, true);
+  return run_planned(again, call, storages, gpu, in_place);
 }
 
 void check_options_of(const Call& call) {
@@ -191,14 +227,8 @@ Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& o
       return storage.where().is_gpu() && !planned->machine.addresses(storage.where());
     };
     if (std::ranges::any_of(storages, is_foreign)) await_stream(storages, call.control().stream);
-    Session session(planned->machine, call.control());
-    session.adopt(planned->dry_run);
-    Usage usage = session.run([&] { drive(session, task, storages); },
-                              first_gpu(operands, results).value_or(DeviceId{}));
-    usage.estimated_seconds = planned->dry_run.usage.estimated_seconds;
-    return usage == planned->dry_run.usage
-               ? planned->report
-               : make_report(outline_of(task, std::move(usage), planned->budgets));
+    const bool in_place = operands[0].data != nullptr && operands[0].data == results[0].data;
+    return run_planned(*planned, call, storages, first_gpu(operands, results), in_place);
   });
 }
 

@@ -32,17 +32,21 @@ void refuse(const Task& task, Machine machine, const Shortage& shortage, const T
   Index& budget = on_gpu ? machine.device_budget : machine.host_budget;
   const Index given = budget;
   std::vector<NamedBuffer> buffers;  // of the nearest miss
+  std::string vendors_words;
   const auto suffices = [&](Index bytes) {
     budget = bytes;
     const std::optional<Shortage> other = try_on(machine);
     if (!other || (other->tier == Tier::device) != on_gpu) return true;
     buffers = other->buffers;
+    if (other->needed() == 0) vendors_words = other->what();
     return false;
   };
   suffices(given);
   Index low = given;
   Index high = round_budget(std::max(2 * given, KiB));
   while (high < size_limit && !suffices(high)) low = std::exchange(high, 2 * high);
+  if (high >= size_limit && !vendors_words.empty())
+    fail_setup(task.title(), " has no route that the GPU's libraries take: ", vendors_words);
   while (round_budget(high - 1) > low) {
     const Index halfway = round_budget(low + ((high - low) / 2));
     const Index middle = halfway > low ? halfway : round_budget(high - 1);

@@ -79,7 +79,7 @@ Shape broadcast_batch(const Task& task) {
 
 std::vector<Role> described_results(const Task& task) {
   using enum Operation;
-  const auto& [problem, dtype, batch, m, n, operands, none, stays_single] = task;
+  const auto& [problem, dtype, batch, m, n, operands, none, stays_single, limits] = task;
   const Tensor& a = operands.front().tensor;
   const DeviceId where = first_gpu({&a, 1}, {&operands.back().tensor, 1}).value_or(DeviceId{});
   std::vector<Role> results;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "einfold/linalg.hpp"
+#include "linalg/vendor_limits.h"
 #include "machine/settings.h"
 #include "runtime/report.h"
 #include "runtime/tensors.h"
@@ -26,6 +27,7 @@ struct Task {
   std::vector<Role> operands;
   std::vector<Role> results;  // the status is the last, if it is wanted
   bool stays_single = false;  // lstsq or pinv has no room for double precision
+  std::shared_ptr<VendorLimits> limits = std::make_shared<VendorLimits>();  // shared by copies
 
   std::string_view name() const;
   std::string title() const;

@@ -86,7 +86,7 @@ void undo_chase(const Plan& plan, const Reflectors& reflectors, std::span<const 
     for (size_t i = 0; i < slabs.size(); ++i) {
       const Matrix x = slabs[i].matrix.row_range(number * plan.block);
       slabs[i].worker->run(
-          {.routine = Dense::unchase, .integers = {plan.band}},
+          unchase_call(*slabs[i].worker, plan.dtype, plan.band),
           {written(x), read(feed.at(*slabs[i].worker)), written(workspaces[i])},
           4 * static_cast<double>(x.columns()) * swept_area(home.rows(), home.columns()));
     }

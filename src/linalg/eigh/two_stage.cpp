@@ -1,5 +1,6 @@
 #include "linalg/eigh/two_stage.h"
 
+#include "device/gpu/card.h"
 #include "linalg/eigh/tridiagonal.h"
 #include "linalg/no_solver.h"
 
@@ -74,8 +75,7 @@ namespace einfold::linalg {
 bool two_stage_wins(const Machine& machine, DType dtype, Index order) {
   if (gpu::is_portable(machine.devices.front().place)) return order > most_order_for_host;
   const Index least_order = real_type_of(dtype) == DType::float64 ? 4608 : 6144;
-  return !machine.is_cpu() && order >= least_order &&
-         4 * machine.rates.float64_flops >= machine.rates.float32_flops;
+  return !machine.is_cpu() && order >= least_order && !gpu::has_slow_float64(machine.rates);
 }
 
 std::vector<double> two_stage_eigh(Session& session, const Hermitian& a, Index first,

@@ -1,0 +1,63 @@
+# Which GPUs the plug-ins get code for. Each generation takes minutes to compile.
+set(EINFOLD_GPUS all CACHE STRING "Build for `all` GPUs, or only for those that are `present`")
+
+# The compute capabilities of this machine's GPUs, such as 8.6.
+function(einfold_present_nvidia_gpus result)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+    OUTPUT_VARIABLE listed RESULT_VARIABLE status ERROR_QUIET TIMEOUT 60)
+  set(found "")
+  if(status EQUAL 0)
+    string(REGEX MATCHALL "[0-9]+\\.[0-9]" found "${listed}")
+  endif()
+  set(${result} "${found}" PARENT_SCOPE)
+endfunction()
+
+# Machine code serves its whole major generation. Any later GPU compiles the PTX for 90 as it loads.
+function(einfold_cuda_architectures result nvcc_version)
+  set(known 75-real 80-real 90a-real)
+  if(nvcc_version VERSION_GREATER_EQUAL 12.8)
+    list(APPEND known 100-real 120-real)
+  endif()
+  set(capabilities "")
+  if(EINFOLD_GPUS STREQUAL present)
+    einfold_present_nvidia_gpus(capabilities)
+  endif()
+  set(chosen "")
+  foreach(capability IN LISTS capabilities)
+    string(REGEX MATCH "^[0-9]+" major ${capability})
+    set(own ${known})
+    list(FILTER own INCLUDE REGEX "^${major}[0-9]a?-")
+    if(NOT own)
+      set(own 90-virtual)
+    endif()
+    list(APPEND chosen ${own})
+  endforeach()
+  if(NOT chosen)
+    set(chosen ${known} 90-virtual)
+  endif()
+  list(REMOVE_DUPLICATES chosen)
+  set(${result} "${chosen}" PARENT_SCOPE)
+endfunction()
+
+# The MI200 and the MI300, or this machine's GPUs, as far as the compiler knows them.
+function(einfold_hip_architectures result hipcc)
+  set(wanted gfx90a gfx942)
+  if(EINFOLD_GPUS STREQUAL present)
+    get_filename_component(tools ${hipcc} DIRECTORY)
+    execute_process(COMMAND ${tools}/rocm_agent_enumerator OUTPUT_VARIABLE listed ERROR_QUIET TIMEOUT 60)
+    string(REGEX MATCHALL "gfx[1-9][0-9a-f]+" wanted "${listed}")  # gfx000 is the CPU
+    list(REMOVE_DUPLICATES wanted)
+  endif()
+  set(probe ${CMAKE_CURRENT_BINARY_DIR}/empty.hip)
+  file(WRITE ${probe} "")
+  set(known "")
+  foreach(name IN LISTS wanted)
+    execute_process(
+      COMMAND ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd ${hipcc} --offload-arch=${name} -c ${probe} -o ${probe}.o
+      RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+    if(status EQUAL 0)
+      list(APPEND known ${name})
+    endif()
+  endforeach()
+  set(${result} "${known}" PARENT_SCOPE)
+endfunction()
