@@ -16,14 +16,18 @@ CLANG_PACKAGES = clang-22 libclang-rt-22-dev llvm-22
 SANITIZED_TESTS = $(filter-out %_ranks.py,$(wildcard tests/python/test_array*.py tests/python/test_store*.py))
 
 VENV := $(CURDIR)/build/venv
+CUDA12 := $(CURDIR)/build/cuda12-toolkit
 CONFIGURE = cmake -DPython_EXECUTABLE=$(VENV)/bin/python $(CMAKE_FLAGS) --preset
 PYTEST_WITH = PATH="$$PATH:$(CURDIR)/build/julia/bin" PYTHONPATH=$(CURDIR)/build/dev/python $(1) -m pytest
 PYTEST = $(call PYTEST_WITH,$(VENV)/bin/python)
 
-.PHONY: demo install install-julia test quick test-gpu-plugins test-frameworks test-slurm test-network \
+.PHONY: demo install install-julia test quick test-gpu-plugins test-cuda12 cuda12 test-frameworks test-slurm test-network \
   sanitize tsan fuzz lint style tidy format release dev julia-for-tests check-downloads clean
 
-demo: release
+# It compiles no code for GPUs that this machine lacks.
+demo: | $(VENV)/made
+	$(CONFIGURE) release -DEINFOLD_GPUS=present
+	cmake --build --preset release -j $(JOBS)
 	build/release/bin/einfold demo
 
 install: release
@@ -47,6 +51,16 @@ test-gpu-plugins: build/dev/build.ninja
 	$(CONFIGURE) dev -DEINFOLD_CUDA=ON -DEINFOLD_HIP=ON
 	cmake --build --preset dev -j $(JOBS)
 	$(PYTEST) -q $(patsubst %,tests/python/test_%.py,hip doctor failures options)
+
+# The cuda plug-in against CUDA 12.5's headers: its syntax, and its host code with stand-ins.
+test-cuda12: build/cuda12/build.ninja
+	.ci/cuda12 $(CUDA12)
+	cmake --build build/cuda12 -j $(JOBS) --target einfold_nvidia_tests
+	build/cuda12/tests/stand_ins/einfold_nvidia_tests
+
+# The real plug-in from that toolkit: build/cuda12/lib/einfold/cuda.so.
+cuda12: build/cuda12/build.ninja
+	cmake --build build/cuda12 -j $(JOBS) --target einfold_cuda
 
 # The tests that `make test` skips for want of torch, JAX or quimb. It needs micromamba.
 test-frameworks: dev build/frameworks/ready build/cuquantum/ready
@@ -98,19 +112,21 @@ format: $(VENV)/ready
 	scripts/install-packages clang-format-19
 	PATH="$(VENV)/bin:$$PATH" scripts/lint --fix
 
-release: build/release/build.ninja
+release: | $(VENV)/made
+	$(CONFIGURE) release -DEINFOLD_GPUS=all
 	cmake --build --preset release -j $(JOBS)
 
 dev: build/dev/build.ninja $(VENV)/ready
 	cmake --build --preset dev -j $(JOBS)
 
-build/release/build.ninja: | $(VENV)/made
-	$(CONFIGURE) release
-
 build/dev/build.ninja: | $(VENV)/ready
 	scripts/install-packages $(TEST_PACKAGES)
 	scripts/install-packages $(ROCM_PACKAGES) || echo "Going on without the hip plug-in."
 	$(CONFIGURE) dev
+
+build/cuda12/build.ninja: | $(VENV)/ready build/cuda12-toolkit/ready
+	$(CONFIGURE) dev -B build/cuda12 -DEINFOLD_WERROR=ON -DEINFOLD_PYTHON=OFF -DEINFOLD_HIP=OFF \
+	  -DEINFOLD_CUDA=ON -DCMAKE_CUDA_COMPILER=$(CUDA12)/bin/nvcc -DCUDAToolkit_ROOT=$(CUDA12)
 
 build/sanitize/build.ninja build/tsan/build.ninja: build/%/build.ninja: | $(VENV)/ready
 	scripts/install-packages libgtest-dev libgmock-dev $(CLANG_PACKAGES)
@@ -144,8 +160,25 @@ build/cuquantum/ready: | $(VENV)/made
 	  cuquantum-python-cu13 nvmath-python cupy-cuda13x cuda-bindings cuda-core cuda-pathfinder
 	touch $@
 
+# conda-forge's nvcc 12.6, since it has no 12.5, with the headers of 12.5.0 from NVIDIA's wheels.
+build/cuda12-toolkit/ready: | $(VENV)/made
+	scripts/install-packages unzip
+	micromamba create --quiet --yes --prefix $(CUDA12) --channel conda-forge cuda-nvcc-impl=12.6
+	$(VENV)/bin/python -m pip download --quiet --no-deps --dest $(CUDA12)/wheels \
+	  nvidia-cuda-runtime-cu12==12.5.39 nvidia-nvtx-cu12==12.5.39 nvidia-cublas-cu12==12.5.2.13 \
+	  nvidia-cusolver-cu12==11.6.2.40
+	cd $(CUDA12) && unzip -qo 'wheels/*.whl' '*/include/*' -x '*.py' -d wheels && \
+	  cp -r --remove-destination wheels/nvidia/*/include/* targets/*/include && rm -r wheels
+	touch $@
+
+# The wheel needs the stable ABI of this Python.
+build/python312/ready:
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/python312 --channel conda-forge python=3.12
+	touch $@
+
 # What the checks need beside the build, so that CI can install it while it compiles.
-check-downloads: julia-for-tests build/frameworks/ready build/cuquantum/ready
+check-downloads: julia-for-tests build/frameworks/ready build/cuquantum/ready \
+  build/cuda12-toolkit/ready build/python312/ready
 	scripts/install-packages $(ROCM_PACKAGES) $(CLANG_PACKAGES) clang-tidy-22
 
 clean:

@@ -1,4 +1,5 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+# From Python 3.12 on, a wheel has the stable ABI, and serves every later Python.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -6,12 +7,17 @@ find_package(nanobind CONFIG REQUIRED)
 if(EINFOLD_SANITIZE)
   set(keep_symbols NOSTRIP)
 endif()
-nanobind_add_module(_core ${keep_symbols} NOMINSIZE NB_SUPPRESS_WARNINGS native/linalg.cpp native/module.cpp
-  native/decompose.cpp native/doctor.cpp native/ranks.cpp native/tensors.cpp native/xla.cpp)
+set(nanobind_library nanobind-static)
+if(SKBUILD_SABI_COMPONENT)
+  set(stable_abi STABLE_ABI)
+  set(nanobind_library nanobind-static-abi3)
+endif()
+nanobind_add_module(_core ${keep_symbols} ${stable_abi} NOMINSIZE NB_SUPPRESS_WARNINGS
+  native/linalg.cpp native/module.cpp native/decompose.cpp native/doctor.cpp native/ranks.cpp native/tensors.cpp native/xla.cpp)
 include(${PROJECT_SOURCE_DIR}/cmake/xla.cmake)
 einfold_use_xla(native/xla.cpp)
 target_sources(_core PRIVATE native/arrays.cpp native/array_dlpack.cpp native/kernels.cpp)
-target_compile_options(nanobind-static PRIVATE -w)
+target_compile_options(${nanobind_library} PRIVATE -w)
 target_link_libraries(_core PRIVATE einfold::einfold)
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION .)

@@ -18,7 +18,7 @@ using arrays::Slice;
 
 // The options in force, which are converted only when they change. The objects are never released.
 struct InForce {
-  PyObject* variable = nullptr;
+  PyObject* get = nullptr;  // of the context variable
   PyObject* convert = nullptr;
   PyObject* values = nullptr;
   Options options;
@@ -32,10 +32,8 @@ InForce& in_force() {
 
 const Options& current_options() {
   InForce& state = in_force();
-  PyObject* found = nullptr;
-  if (PyContextVar_Get(state.variable, Py_None, &found) != 0) throw nb::python_error();
-  nb::object values = nb::steal(found);
-  if (found != state.values) {
+  nb::object values = nb::handle(state.get)(nb::none());
+  if (values.ptr() != state.values) {
     state.options = nb::cast<Options>(nb::handle(state.convert)(values));
     Py_XDECREF(std::exchange(state.values, values.release().ptr()));
   }
@@ -51,7 +49,7 @@ struct Call {
 // An array, or one of Python's own numbers.
 Array operand(nb::handle source) {
   PyObject* object = source.ptr();
-  if (PyFloat_Check(object)) return PyFloat_AS_DOUBLE(object);
+  if (PyFloat_Check(object)) return PyFloat_AsDouble(object);
   if (PyBool_Check(object)) return object == Py_True;
   if (PyComplex_Check(object))
     return std::complex(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
@@ -67,11 +65,13 @@ std::vector<Array> operands(const nb::sequence& sources) {
   return all;
 }
 
-std::optional<std::int64_t> bound(PyObject* number) {
-  if (number == Py_None) return std::nullopt;
-  const Py_ssize_t value = PyNumber_AsSsize_t(number, nullptr);
-  if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-  return value;
+// An open end becomes the furthest number in its direction.
+Slice range_of(nb::handle slice) {
+  Py_ssize_t start = 0;
+  Py_ssize_t stop = 0;
+  Py_ssize_t step = 0;
+  if (PySlice_Unpack(slice.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
+  return {start, stop, step};
 }
 
 // Nothing unless the key has only integers, slices, None and at most one ellipsis.
@@ -81,11 +81,10 @@ std::optional<Array> basic_view(const Array& array, const nb::tuple& key) {
   int unnamed = array.rank();
   for (const nb::handle entry : key) {
     if (PySlice_Check(entry.ptr())) {
-      const auto* slice = reinterpret_cast<PySliceObject*>(entry.ptr());
-      index.push_back({bound(slice->start), bound(slice->stop), bound(slice->step).value_or(1)});
+      index.push_back(range_of(entry));
       --unnamed;
     } else if (PyLong_CheckExact(entry.ptr())) {
-      index.push_back(Slice::at(*bound(entry.ptr())));
+      index.push_back(Slice::at(PyNumber_AsSsize_t(entry.ptr(), nullptr)));
       --unnamed;
     } else if (entry.is_none()) {
       index.push_back(Slice::new_axis());
@@ -267,8 +266,8 @@ void bind_arrays(nb::module_& core, bool (*interrupted)()) {
   nb::module_ module = core.def_submodule("arrays");
   nb::register_exception_translator(translate_range);
   in_force().interrupted = interrupted;
-  module.def("follow_options", [](nb::object variable, nb::object convert) {
-    in_force().variable = variable.release().ptr();
+  module.def("follow_options", [](const nb::object& variable, nb::object convert) {
+    in_force().get = nb::getattr(variable, "get").release().ptr();
     in_force().convert = convert.release().ptr();
   });
   bind_handle(module);

@@ -57,8 +57,9 @@ Code code_of_format(std::string_view format) {
   reject_type("'" + std::string(format) + "'");
 }
 
-// The leading fields of NumPy's type and array objects, which its C ABI has fixed since 1.7. The
-// buffer protocol would allocate and format a description of each new array.
+// The leading fields of NumPy's type and array objects, which its C ABI has fixed since 1.7. Their
+// head is in Python's stable ABI. The buffer protocol would allocate and format a description of
+// each new array.
 struct NumpyType {
   PyObject head;
   PyTypeObject* scalar_type;
@@ -77,7 +78,9 @@ struct NumpyArray {
 };
 
 bool is_numpy_array(nb::handle source) {
-  return std::string_view(Py_TYPE(source.ptr())->tp_name) == "numpy.ndarray";
+  static nb::handle ndarray;  // set under the GIL, and never released
+  if (!ndarray) ndarray = nb::getattr(nb::module_::import_("numpy"), "ndarray").release();
+  return source.type().is(ndarray);
 }
 
 // Nothing unless the array is aligned, in this machine's byte order, and of a type that we have.
