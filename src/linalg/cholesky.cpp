@@ -39,14 +39,14 @@ Matrix rows_for(const Matrix& block, const Matrix& other) {
 
 class BlockedCholesky : public Elimination {
  public:
-  BlockedCholesky(Session& session, const Matrix& a, const Matrix& l)
-      : Elimination(session, a, l.dtype, Dense::potrf),
+  BlockedCholesky(Session& session, const Matrix& a, const Matrix& l, Blocks blocks)
+      : Elimination(session, a, l.dtype, Dense::potrf, blocks),
         result_(l),
-        l_(team_.is_alone() ? l.at(0, 0) : a_.matrix),
+        l_(streams() ? l.at(0, 0) : dealt_),
         n_(l.rows()) {
-    session.note(team_.is_alone() ? "streamed Cholesky" : "Cholesky over ranks");
+    note("Cholesky");
     choose_widths(n_);
-    if (team_.is_alone() && session.worker().available() / size_of(dtype_) / n_ >= 8 * best_block)
+    if (streams() && session.worker().available() / size_of(dtype_) / n_ >= 8 * best_block)
       panel_ = best_block;
     block_ = panel_;
     row_major_ = l_.is_row_major();
@@ -55,7 +55,8 @@ class BlockedCholesky : public Elimination {
 
   // Returns the pivot that failed, a_not_finite, or 0.
   Index run() {
-    if (team_.is_alone() && !factor_corner(session_.worker())) return a_not_finite;
+    if (streams() && !factor_corner(session_.worker())) return a_not_finite;
+    if (blocks_ == Blocks::on_gpus && !is_finite(a_.matrix, Part::lower)) return a_not_finite;
     std::vector<Index> ends{corner_};
     for (Index first = 0; corner_ < n_ && first < n_; first = ends.back()) {
       const Index number = std::ssize(ends);
@@ -68,7 +69,7 @@ class BlockedCholesky : public Elimination {
       const Index settled = number - team_.terms().workers;
       if (const Index pivot = settled < 0 ? 0 : log_->failure_before(ends[settled])) return pivot;
     }
-    team_.move(l_, result_);
+    if (blocks_ == Blocks::on_ranks) team_.move(l_, result_);
     return log_->failure_before(n_);
   }
 
@@ -117,6 +118,7 @@ class BlockedCholesky : public Elimination {
 
   // Blocks never grow from left to right, so on ranks the first of each step bounds the others.
   Index end_of_round(const Worker& worker, Index first) const {
+    if (blocks_ == Blocks::on_gpus) return n_;
     const Index beside_feed = worker.available() - (2 * block_bytes(panel_rows(first)));
     Index room = team_.is_alone() ? room_for_blocks(worker, beside_feed) : room_beside_panels();
     Index end = first;
@@ -214,7 +216,8 @@ class BlockedCholesky : public Elimination {
   }
 
   void store(Worker& worker, const Matrix& block) const {
-    worker.copy(block, own(l_.column_range(block.column(), block_))
+    const Matrix& home = blocks_ == Blocks::on_gpus ? result_ : l_;
+    worker.copy(block, own(home.column_range(block.column(), block_))
                            .row_range(team_.is_alone() ? block.row() : 0, block.rows()));
     if (has_diagonal(block)) log_->record(worker, block.column());
   }
@@ -224,7 +227,7 @@ class BlockedCholesky : public Elimination {
   }
 
   Matrix result_;
-  Matrix l_;  // the result itself, or the ranks' working copy
+  Matrix l_;  // the result itself, or the dealt working copy
   Index n_;
   Index corner_ = 0;  // the order of the leading triangle
   std::optional<PivotLog> log_;
@@ -253,8 +256,10 @@ void cholesky(Session& session, const Matrix& a, const std::function<Input()>& s
   }
   // The corner finds a bad entry itself, but a batch reports one before it factors any member.
   one_by_one(session, a.members() > 1 || a.is_sharded() ? screen() : a, [&](const Chunk& one) {
-    const Index pivot = BlockedCholesky(session, one(a), one(l)).run();
-    session.host().send(&pivot, DType::int64, one(status));
+    with_best_blocks(session, a, [&](Blocks blocks) {
+      const Index pivot = BlockedCholesky(session, one(a), one(l), blocks).run();
+      session.host().send(&pivot, DType::int64, one(status));
+    });
   });
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/text.h"
+#include "linalg/resting_blocks.h"
 #include "linalg/routines.h"
 
 namespace einfold::linalg {
@@ -21,6 +23,11 @@ constexpr Index best_cpu_panel = 128;
 // Each worker gets this many blocks, unless too narrow, so that no worker idles near the end.
 constexpr Index blocks_for_balance = 4;
 constexpr Index narrow_panel = 32;
+
+// Dealt blocks are so narrow that a worker has room for this many beside them. Resting blocks may
+// take two of those, and are not worth keeping if they would be narrower than least_resting_block.
+constexpr Index panels_in_room = 8;
+constexpr Index least_resting_block = 8;
 
 // The widths of a panel and of a slab, so that a worker can hold a slab of `rows` by at most
 // `columns`, plus either two panels and their products with the slab, or the workspace of
@@ -51,55 +58,81 @@ std::pair<Index, Index> widths_alone(Session& session, Dense routine, DType dtyp
   return {panel, slab};
 }
 
-Index width_on_ranks(const Team& team, Index workers, DType dtype, Index rows, Index columns) {
-  const Index balanced = std::max(columns / blocks_for_balance / workers,
-                                  std::min(narrow_panel, ceil_div(columns, team.size())));
+Index dealt_width(const Team& team, const Resources& terms, Index workers, DType dtype, Index rows,
+                  Index columns) {
+  const Index balanced =
+      std::max(columns / blocks_for_balance / workers,
+               std::min(narrow_panel, ceil_div(columns, team.is_alone() ? workers : team.size())));
   const Index fitting =
-      std::max({team.terms().room / size_of(dtype) / rows / 8,
+      std::max({terms.room / size_of(dtype) / rows / panels_in_room,
                 std::min(rows, columns) / most_panels, columns / most_dealt_blocks});
-  const Index most = std::min({team.terms().has_gpus ? best_panel : best_cpu_panel, balanced,
-                               fitting, most_getrf_elements / rows});
+  const Index most = std::min({terms.has_gpus ? best_panel : best_cpu_panel, balanced, fitting,
+                               most_getrf_elements / rows});
   return static_cast<Index>(std::bit_floor(static_cast<size_t>(std::max<Index>(most, 1))));
 }
 
 }  // namespace
 
-Elimination::Elimination(Session& session, const Input& a, DType dtype, Dense routine)
+void with_best_blocks(Session& session, const Matrix& a,
+                      const std::function<void(Blocks)>& eliminate) {
+  if (a.is_sharded()) return eliminate(Blocks::on_ranks);
+  if (session.worker_count() == 1 || !session.attempt([&] { eliminate(Blocks::on_gpus); }))
+    eliminate(Blocks::streamed);
+}
+
+Elimination::Elimination(Session& session, const Input& a, DType dtype, Dense routine,
+                         Blocks blocks)
     : session_(session),
       team_(session.team_of(a.matrix)),
       a_(a.with(a.matrix.at(0, 0))),
       dtype_(dtype),
-      routine_(routine) {
-  if (team_.is_alone()) return;
+      routine_(routine),
+      blocks_(blocks == Blocks::on_ranks && team_.is_alone() ? Blocks::streamed : blocks) {
+  if (streams()) return;
   const Index rows = a.matrix.rows();
   const Index columns = a.matrix.columns();
+  const BlockRows kept = routine == Dense::potrf ? BlockRows::from_diagonal : BlockRows::all;
+  if (blocks == Blocks::on_gpus) {
+    const Resources terms{.room = room_beside_blocks(session, dtype, rows, columns, kept),
+                          .has_gpus = true};
+    panel_ = block_ = dealt_width(team_, terms, workers_across(), dtype, rows, columns);
+    if (block_ < least_resting_block) throw Shortage(Tier::device, "blocks are too narrow.", 0, 0);
+    dealt_ = rest_blocks(session, dtype, rows, columns, block_, kept,
+                         (panels_in_room - 2) * block_ * rows * size_of(dtype));
+    return;
+  }
   // LU's pivot rows pass down a column of ranks twice: to be collected, and to be broadcast.
   grid_ = routine == Dense::geqrf ? team_.line() : team_.grid(routine == Dense::getrf ? 2 : 1);
-  panel_ = block_ = width_on_ranks(team_, workers_across(), dtype, rows, columns);
+  panel_ = block_ = dealt_width(team_, team_.terms(), workers_across(), dtype, rows, columns);
   if (ceil_div(rows, block_) < grid_.rows) grid_ = team_.line();
   if (grid_.rows > 1) {
     grid_.tile_rows = block_;
     headroom_ = routine == Dense::getrf ? block_ : 0;
   }
-  const BlockRows kept = routine == Dense::potrf ? BlockRows::from_diagonal : BlockRows::all;
-  a_.matrix = team_.deal_blocks(dtype, rows, columns, block_, kept, grid_, headroom_);
+  a_.matrix = dealt_ = team_.deal_blocks(dtype, rows, columns, block_, kept, grid_, headroom_);
   team_.move(a.matrix, a_.matrix);
 }
 
+void Elimination::note(std::string_view method) const {
+  session_.note(streams() ? concat("streamed ", method)
+                          : concat(method, team_.is_alone() ? " over GPUs" : " over ranks"));
+}
+
 void Elimination::choose_widths(Index columns) {
-  if (!team_.is_alone()) return;
+  if (!streams()) return;
   std::tie(panel_, block_) = widths_alone(session_, routine_, dtype_, a_.matrix.rows(), columns);
 }
 
 Index Elimination::room_beside_panels() const {
   const Index rows = a_.matrix.rows();
   const Index elements = panel_ * ((9 * rows / 4) + (6 * std::min(panel_, rows)));
-  return team_.terms().room - (elements * size_of(dtype_)) - (rows * size_of(DType::int64)) -
+  const Index room = team_.is_alone() ? session_.least_available() : team_.terms().room;
+  return room - (elements * size_of(dtype_)) - (rows * size_of(DType::int64)) -
          (12 * Stack::alignment);
 }
 
 SlabPlan Elimination::slabs_for(const Matrix& result) const {
-  if (team_.is_alone()) return {block_};
+  if (streams()) return {block_};
   const Index rows = headroom_ + grid_.most_rows(result.rows());
   const Index column_bytes = (rows + (2 * panel_) + 1) * size_of(dtype_);
   const Index most = std::max(room_beside_panels() / column_bytes, panel_);
@@ -111,7 +144,7 @@ void Elimination::eliminate() {
   const Index columns = a_.matrix.columns();
   const Index rows = headroom_ + grid_.most_rows(a_.matrix.rows());
   const Index bytes = round_up(rows * block_ * size_of(dtype_), Stack::alignment);
-  Index round = block_;
+  Index round = blocks_ == Blocks::on_gpus ? columns : block_;
   if (!team_.is_alone())
     round *= workers_across() * std::max<Index>(room_beside_panels() / bytes, 1);
   session_.repeat(ceil_div(columns, round), [&](Index number) {
@@ -122,7 +155,9 @@ void Elimination::eliminate() {
 Matrix Elimination::load(Worker& worker, const Matrix& block) const {
   const Matrix home = own(block);
   Matrix tile = home;
-  if (team_.is_alone() || !worker.holds(home)) {
+  if (blocks_ == Blocks::on_gpus) {
+    tile = own(dealt_.block(block.row(), block.column(), block.rows(), block.columns()));
+  } else if (streams() || !worker.holds(home)) {
     const Index rows = headroom_ + home.rows();
     tile = Slots(worker, dtype_, rows * home.columns(), 1, row_major_)
                .next(rows, home.columns())
@@ -137,7 +172,9 @@ void Elimination::run_round(Index number, Span columns) {
   std::vector<Slab> slabs;
   for (Index j = columns.begin; j < columns.end; j += block_) {
     if (!grid_.has_block(j / block_)) continue;
-    Worker& worker = session_.worker(team_.is_alone() ? number : std::ssize(slabs));
+    Worker& worker = blocks_ == Blocks::on_gpus
+                         ? worker_near(session_, own(dealt_.column_range(j, block_)))
+                         : session_.worker(streams() ? number : std::ssize(slabs));
     slabs.push_back({&worker, load(worker, a_.matrix.block(top_of(j), j, size_limit, block_))});
   }
   std::span<const Slab> rest = slabs;
@@ -152,11 +189,10 @@ void Elimination::run_round(Index number, Span columns) {
     factored_ = rest.front();
     rest = rest.subspan(1);
   };
-  // Other ranks wait for the next panel, which travels while the GPUs update the other blocks. A
+  // Other workers wait for the next panel, which travels while the GPUs update the other blocks. A
   // collective factor() would instead keep a CPU from those blocks, and LU from its next pivots.
   const bool looks_ahead =
-      !team_.is_alone() &&
-      (grid_.rows == 1 || (routine_ == Dense::potrf && team_.terms().has_gpus));
+      !streams() && (grid_.rows == 1 || (routine_ == Dense::potrf && team_.terms().has_gpus));
   const auto apply_panel = [&](Index column) {
     deliver(column, std::max(column + panel_, columns.begin), rest);
     for (const Slab& slab : std::span(rest)) {

@@ -1,16 +1,27 @@
 // The loop of Cholesky, LU and QR on a matrix that no worker holds, for one process or many.
 //
 // Blocks of columns are loaded in rounds. A round applies the finished panels to its blocks, and
-// then factors those in order, so each block is loaded and stored once. A single process gives each
-// round to one worker, which is left-looking. Ranks deal narrow blocks to all their workers, which
-// is right-looking if one round holds the matrix. For Cholesky and LU the ranks form a Grid, so a
-// block has only this rank's local rows.
+// then factors those in order, so each block is loaded and stored once. Where blocks are streamed,
+// each round goes to one worker, which is left-looking. Otherwise narrow blocks are dealt to all
+// workers, which is right-looking if one round holds the matrix. For Cholesky and LU the ranks form
+// a Grid, so a block has only this rank's local rows.
 #pragma once
 
 #include "linalg/input.h"
 #include "linalg/slabs.h"
 
 namespace einfold::linalg {
+
+// Where the blocks are between rounds.
+enum class Blocks : std::uint8_t {
+  streamed,  // in the homes of one process
+  on_gpus,   // on the GPUs of one process, which hold them all: there is only one round
+  on_ranks,
+};
+
+// Calls eliminate() with the best of those that suits `a` and fits.
+void with_best_blocks(Session& session, const Matrix& a,
+                      const std::function<void(Blocks)>& eliminate);
 
 class Elimination {
  public:
@@ -20,12 +31,17 @@ class Elimination {
 
  protected:
   // `routine` factors a block. Ranks copy `a` into dealt blocks, which `a_` then is.
-  Elimination(Session& session, const Input& a, DType dtype, Dense routine);
+  Elimination(Session& session, const Input& a, DType dtype, Dense routine, Blocks blocks);
+
+  bool streams() const { return blocks_ == Blocks::streamed; }
+
+  // Names the method in the report.
+  void note(std::string_view method) const;
 
   // Sets panel_ and block_, for slabs of a matrix of this many columns. Allocate homes first.
   void choose_widths(Index columns);
 
-  // The bytes that a rank's worker has left beside two panels and the workspace to factor a panel.
+  // The bytes that a worker has left beside two panels and the workspace to factor a panel.
   Index room_beside_panels() const;
 
   // The plan for by_slabs() that leaves room for the feeds.
@@ -46,6 +62,8 @@ class Elimination {
   Input a_;
   DType dtype_;
   Dense routine_;
+  Blocks blocks_;
+  Matrix dealt_;            // the working copy, unless blocks are streamed
   Index panel_ = 0;         // the width of the panels that stream
   Index block_ = 0;         // the width that is dealt and factored; a multiple of panel_
   bool row_major_ = false;  // the order in which blocks are loaded

@@ -31,8 +31,9 @@ Session::Session(const Machine& machine, RunControl control, bool forecast)
   Index host_bytes = machine.usable_host_bytes();
   if (!machine.is_cpu()) {
     for (const DeviceId device : machine.devices) {
-      workers_.emplace_back(*this, count_of(workers_), device, allowance.working,
-                            allowance.staging);
+      const int number = count_of(workers_);
+      workers_.emplace_back(*this, number, device, allowance.working, allowance.staging,
+                            machine.usable_device_bytes(number) - allowance.working);
     }
     host_bytes = allowance.of(Tier::host);
   }
@@ -53,8 +54,18 @@ std::vector<Stack*> Session::stacks() {
   std::vector<Stack*> all;
   all.reserve(workers_.size() + 1);
   all.push_back(&scratch_);
-  for (Worker& each : workers_) all.push_back(&each.stack_);
+  for (Worker& each : workers_) {
+    all.push_back(&each.stack_);
+    if (each.surplus_.capacity > 0) all.push_back(&each.surplus_);
+  }
   return all;
+}
+
+Index Session::least_available() {
+  Index least = size_limit;
+  for (int number = 0; number < worker_count(); ++number)
+    least = std::min(least, worker(number).available());
+  return least;
 }
 
 Usage Session::usage() {
@@ -124,7 +135,7 @@ void Session::sample(Index first, Index end, Index groups, const std::function<v
 DryRun Session::dry_run_result() {
   DryRun found{usage(), {}, was_short_, has_sampled_};
   for (const Worker& each : workers_) {
-    found.workers.push_back({each.id(), each.stack_.peak, each.transfers_});
+    found.workers.push_back({each.id(), each.stack_.peak, each.surplus_.peak, each.transfers_});
   }
   return found;
 }
@@ -135,6 +146,7 @@ void Session::adopt(const DryRun& dry_run_result) {
   scratch_.peak = static_cast<Index>(usage_.scratch_bytes);
   for (size_t i = 0; i < workers_.size(); ++i) {
     workers_[i].stack_.peak = dry_run_result.workers.at(i).stack_bytes;
+    workers_[i].surplus_.peak = dry_run_result.workers.at(i).surplus_bytes;
     workers_[i].transfers_ = dry_run_result.workers.at(i).transfers;
   }
 }
@@ -142,7 +154,8 @@ void Session::adopt(const DryRun& dry_run_result) {
 bool DryRun::fits_the_caches() const {
   const auto is_kept = [](const Needs& needs) {
     const auto& [in, out] = needs.transfers;
-    return needs.stack_bytes + in.transit_bytes + out.transit_bytes <= cached_bytes(needs.device);
+    return needs.stack_bytes + needs.surplus_bytes + in.transit_bytes + out.transit_bytes <=
+           cached_bytes(needs.device);
   };
   return !was_short && usage.scratch_bytes == 0 && std::ranges::all_of(workers, is_kept);
 }

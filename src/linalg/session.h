@@ -30,6 +30,7 @@ struct DryRun {
   struct Needs {
     DeviceId device;
     Index stack_bytes;
+    Index surplus_bytes;
     std::array<Worker::TransferNeeds, 2> transfers;
   };
 
@@ -83,6 +84,8 @@ class Session {
   int worker_count() const { return machine_.device_count(); }
   Worker& worker(Index number = 0) { return workers_[number % worker_count()]; }
   Worker& host() { return workers_.back(); }
+
+  Index least_available();  // on any of the workers
 
   // Those who work on a matrix: all ranks if it is sharded, and otherwise this process alone.
   Team& team_of(const Matrix& matrix) {

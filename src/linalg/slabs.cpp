@@ -41,8 +41,10 @@ Matrix Feed::next_landing(Index rows, Index columns) {
 
 void Feed::deliver(const Matrix& home, Index block, const Slab& resident) {
   for (Receiver& receiver : receivers_) receiver.loaded.reset();
-  latest_ = home;
-  if (team_.is_alone()) return;
+  if (team_.is_alone()) {
+    latest_ = own(home);
+    return;
+  }
   Session& session = team_.session();
   const Grid grid = home.is_sharded() ? home.shards->grid : team_.line();
   const Span rows = grid.local_rows(home.row(), home.rows());

@@ -88,13 +88,13 @@ std::vector<Index> swaps_on_grid(const Grid& grid, Index top, std::span<const In
 // to the matrices that L acts on, so L is written only once.
 class BlockedLu : public Elimination {
  public:
-  BlockedLu(Session& session, const Matrix& a, DType dtype)
-      : Elimination(session, a, dtype, Dense::getrf),
+  BlockedLu(Session& session, const Matrix& a, DType dtype, Blocks blocks)
+      : Elimination(session, a, dtype, Dense::getrf, blocks),
         n_(a.rows()),
-        factors_(a_.matrix),
+        factors_(dealt_),
         pivots_(session.allocate_home(DType::int64, n_, 1)) {
-    session.note(team_.is_alone() ? "streamed LU" : "LU over ranks");
-    if (team_.is_alone()) {
+    note("LU");
+    if (streams()) {
       Worker& first = session.worker();
       const bool stays = session.worker_count() == 1 && !first.is_cpu() &&
                          n_ * n_ * size_of(dtype) < first.available() / 4 * 3;
@@ -285,8 +285,10 @@ void solve(Session& session, const Matrix& a, const std::function<Input()>& scre
   const bool defers = checks_while_loading(session, x.dtype, {a, b});
   if (in_chunks(session, a, in_core(defers ? unscreened(a) : screen()))) return;
   one_by_one(session, screen(), [&](const Chunk& one) {
-    const Index pivot = BlockedLu(session, one(a), x.dtype).solve(one(b), one(x));
-    session.host().send(&pivot, DType::int64, one(status));
+    with_best_blocks(session, a, [&](Blocks blocks) {
+      const Index pivot = BlockedLu(session, one(a), x.dtype, blocks).solve(one(b), one(x));
+      session.host().send(&pivot, DType::int64, one(status));
+    });
   });
 }
 

@@ -10,18 +10,18 @@ namespace {
 
 class BlockedQr : public Elimination {
  public:
-  BlockedQr(Session& session, const Input& a, const Matrix& q, const Matrix& r)
-      : Elimination(session, a, r.dtype, Dense::geqrf),
+  BlockedQr(Session& session, const Input& a, const Matrix& q, const Matrix& r, Blocks blocks)
+      : Elimination(session, a, r.dtype, Dense::geqrf, blocks),
         m_(a.matrix.rows()),
         count_(std::min(m_, a.matrix.columns())),
-        reflectors_(a_.matrix),
+        reflectors_(dealt_),
         r_(r) {
-    session.note(team_.is_alone() ? "streamed Householder QR" : "Householder QR over ranks");
-    if (team_.is_alone()) {
+    note("Householder QR");
+    if (streams()) {
       // Q may overwrite the reflectors: slabs are formed last to first, and use no later ones.
       const bool in_q = !q.empty() && q.is_column_major();
       reflectors_ = in_q ? q.at(0, 0) : session.allocate_home(dtype_, m_, count_);
-    } else {
+    } else if (!team_.is_alone()) {
       r_ =
           team_.deal_blocks(dtype_, count_, r.columns(), block_, BlockRows::diagonal_square, grid_);
     }
@@ -110,8 +110,10 @@ class BlockedQr : public Elimination {
 }  // namespace
 
 void streamed_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r) {
-  BlockedQr blocked(session, a, q, r);
-  if (!q.empty()) blocked.form(q);
+  with_best_blocks(session, a.matrix, [&](Blocks blocks) {
+    BlockedQr blocked(session, a, q, r, blocks);
+    if (!q.empty()) blocked.form(q);
+  });
 }
 
 }  // namespace einfold::linalg

@@ -24,7 +24,8 @@ bool may_need_workspace(Dense routine, Index members) {
 
 }  // namespace
 
-Worker::Worker(Session& session, int number, DeviceId id, Index capacity, Index staging_bytes)
+Worker::Worker(Session& session, int number, DeviceId id, Index capacity, Index staging_bytes,
+               Index surplus)
     : session_(session),
       number_(number),
       staging_allowance_(staging_bytes),
@@ -33,10 +34,19 @@ Worker::Worker(Session& session, int number, DeviceId id, Index capacity, Index 
                                 id.is_cpu() ? 4 * MiB : most_transit_bytes)) {
   stack_.storage.device = id;
   stack_.capacity = std::max<Index>(capacity - (2 * transit_limit_), 0);
+  surplus_.storage = {.device = id, .file_offset = stack_.capacity};
+  surplus_.capacity = surplus;
+}
+
+std::optional<Matrix> Worker::rest(DType dtype, Index rows, Index columns, Index spared) {
+  const Index bytes = checked_volume(std::array{rows, columns}, size_of(dtype), "a matrix");
+  if (bytes <= surplus_.available()) return surplus_.allocate(dtype, rows, columns, 1);
+  if (round_up(bytes, Stack::alignment) + spared > available()) return std::nullopt;
+  return allocate(dtype, rows, columns);
 }
 
 Index Worker::arena_bytes() const {
-  return stack_.peak + transfers_[0].transit_bytes + transfers_[1].transit_bytes;
+  return stack_.peak + surplus_.peak + transfers_[0].transit_bytes + transfers_[1].transit_bytes;
 }
 
 StagingShape Worker::staging(Direction direction) const {
@@ -51,11 +61,12 @@ void Worker::acquire(void* stream) {
     if (staging(direction).workers == 0) continue;
     queues_->stager(direction).reshape(staging(direction), session_.machine().warn_on_pin_failure);
   }
-  const Index room = stack_.capacity + (2 * transit_limit_);
+  const Index room = stack_.capacity + surplus_.capacity + (2 * transit_limit_);
   arena_ = Block(id(), {arena_bytes(), room, room, {}, &queues_->queue(QueueKind::compute)});
   std::byte* arena = arena_.data();
   stack_.storage.memory = arena;
-  transfers_[0].transit = arena + stack_.peak;
+  surplus_.storage = stack_.storage.advanced(stack_.peak);
+  transfers_[0].transit = arena + stack_.peak + surplus_.peak;
   transfers_[1].transit = transfers_[0].transit + transfers_[0].transit_bytes;
 }
 

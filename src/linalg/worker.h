@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <span>
 
 #include "linalg/stack.h"
@@ -22,7 +23,10 @@ inline Argument written(const Matrix& matrix) { return {matrix, true}; }  // and
 
 class Worker {
  public:
-  Worker(Session& session, int number, DeviceId id, Index capacity, Index staging_bytes);
+  // All of a Session's GPUs have one `capacity`, so that a tile that fits one fits all. A larger
+  // GPU's `surplus` is only for rest().
+  Worker(Session& session, int number, DeviceId id, Index capacity, Index staging_bytes,
+         Index surplus = 0);
 
   Session& session() const { return session_; }
   int number() const { return number_; }  // as in Session::worker()
@@ -37,6 +41,11 @@ class Worker {
     return stack_.allocate(dtype, rows, columns, members);
   }
   Index available() const { return stack_.available(); }
+
+  // As allocate(), for a block that stays while tiles come and go. It takes the surplus first.
+  // Returns nothing if that has no room, and fewer than `spared` bytes would be left available.
+  std::optional<Matrix> rest(DType dtype, Index rows, Index columns, Index spared = 0);
+  Index room_to_rest() const { return available() + surplus_.available(); }
 
   // Copies between any homes, strides, types and conjugations; `from` and `to` must not overlap.
   // Fastest when the side that this worker holds is dense, and in the other side's order. If either
@@ -92,6 +101,7 @@ class Worker {
   Session& session_;
   int number_;
   Stack stack_;
+  Stack surplus_;
   Index staging_allowance_;
   Rates rates_;
   Index transit_limit_;

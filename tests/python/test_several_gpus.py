@@ -19,6 +19,7 @@ from support import (
 )
 
 import einfold
+from einfold import linalg
 
 pytestmark = pytest.mark.usefixtures("nothing_kept")
 
@@ -162,3 +163,77 @@ def test_memory_that_the_gpu_shares_with_the_host_is_budgeted_once(monkeypatch):
 def test_a_bad_list_of_budgets_is_refused(budgets, message):
     with pytest.raises(ValueError, match=message):
         einfold.einsum("i,i", np.ones(KiB), np.ones(KiB), devices="sim:2", device_memory=budgets)
+
+
+def factor(name, a, **options):
+    """Returns the error of the factors, in units of rounding."""
+    if name == "cholesky":
+        lower = linalg.cholesky(a, **options)
+        assert not np.triu(lower, 1).any()
+        residual = lower @ lower.conj().T - a
+    elif name == "qr":
+        q, r = linalg.qr(a, **options)
+        assert not np.tril(r, -1).any()
+        np.testing.assert_allclose(q.conj().T @ q, np.eye(q.shape[1]), atol=1e-4)
+        residual = q @ r - a
+    else:
+        x = linalg.inv(a, **options)
+        residual = (a @ x - np.eye(len(a))) / np.abs(x).max()
+    return np.abs(residual).max() / np.abs(a).max() / np.finfo(a.dtype).eps
+
+
+def matrix_for(name, rng, shape, dtype=np.float64):
+    a = rng.standard_normal(shape) + (1j * rng.standard_normal(shape) if dtype == "c8" else 0)
+    return (a @ a.conj().T + len(a) * np.eye(len(a)) if name == "cholesky" else a).astype(dtype)
+
+
+@pytest.mark.parametrize("name", ["cholesky", "qr", "inv"])
+@pytest.mark.parametrize(
+    ("devices", "budgets"),
+    [("sim:4", "1536k"), ("sim:3", "1m,4m,1m"), ("cuda:0,0,0,0", "1536k"), ("cuda:0,0", "1m,5m")],
+)
+def test_a_working_copy_rests_on_all_gpus(name, devices, budgets, rng, monkeypatch):
+    a = matrix_for(name, rng, (700, 700))
+    options = {"devices": several(devices, monkeypatch), "device_memory": budgets}
+    planned = linalg.dry_run(name, a, **options)
+    assert factor(name, a, **options) < len(a)
+    report = einfold.last_report()
+    assert report["methods"][0].endswith("over GPUs")
+    assert report["bytes_to_device"] < (0.55 if name == "cholesky" else 1.4) * a.nbytes
+    assert report["bytes_from_device"] < {"cholesky": 0.55, "qr": 1.6, "inv": 1.05}[name] * a.nbytes
+    assert report["bytes_between_devices"] == planned.report["bytes_between_devices"] > 0
+
+
+@pytest.mark.parametrize("link", ["peer", "host"])
+@pytest.mark.parametrize("devices", ["sim:3", "cuda:0,0,0"])
+def test_random_factorizations_on_unequal_gpus(devices, link, monkeypatch):
+    several(devices, monkeypatch, link)
+    monkeypatch.setenv("EINFOLD_SIM_SPEED", "1,2.5,1")
+    resting = 0
+    for seed in range(24):
+        rng = np.random.default_rng(seed)
+        name = ["cholesky", "qr", "inv"][seed % 3]
+        rows = int(rng.integers(130, 260))
+        shape = (rows, int(rng.integers(100, 300)) if name == "qr" else rows)
+        a = matrix_for(name, rng, shape, pick(rng, ["f8", "f4", "c8"]))
+        a = a.copy(order=pick(rng, "CF"))
+        shares = [pick(rng, [0.5, 0.7, 0.9, 3]) for _ in range(2)] + [0.6]
+        budgets = [f"{int(share * a.nbytes)}B" for share in rng.permutation(shares)]
+        assert factor(name, a, devices=devices, device_memory=budgets) < max(shape), seed
+        resting += any("over GPUs" in method for method in einfold.last_report()["methods"])
+    assert resting >= 12
+
+
+def test_a_flawed_matrix_is_found_when_it_rests_on_all_gpus(rng):
+    options = {"devices": "sim:3", "device_memory": "400k"}
+    a = matrix_for("cholesky", rng, (300, 300))
+    for name in ("cholesky", "inv"):
+        assert "over GPUs" in str(linalg.dry_run(name, a, **options))
+    a[:, 200] = a[200] = 0
+    with pytest.raises(np.linalg.LinAlgError, match="201"):
+        linalg.cholesky(a, **options)
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        linalg.inv(a, **options)
+    a[299, 3] = np.nan
+    with pytest.raises(ValueError, match="not finite"):
+        linalg.cholesky(a, **options)

@@ -114,10 +114,10 @@ void TilingModel::add_step(int index, Totals& totals) const {
   const int depth = body_[index].depth;
   const DType operands = body_[step.left == no_value ? index : step.left].dtype;
   const bool has_real_factor = step.right != no_value && body_[step.right].dtype != operands;
-  const double flops =
-      mean_elements(step_labels_[index], depth) *
+  const double each =
       flops_per_position(step.operation.value_or(EINFOLD_ZERO), problem_.work_type) /
       (has_real_factor ? 2 : 1);
+  const double flops = mean_elements(step_labels_[index], depth) * each;
   double bytes = traffic_of(index);
   const bool widens = step.home && body_.total_bytes() > 0;
   if (step.home && sums_in_loops_) bytes *= 2;  // a running sum is read again
@@ -130,7 +130,16 @@ void TilingModel::add_step(int index, Totals& totals) const {
   totals.compute += seconds * on_one_[depth];
   if (depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
   totals.longest_kernel = std::max(totals.longest_kernel, seconds);
-  totals.cost.flops += flops * on_all_[depth];
+  // Whole numbers, so that the count is exact where mean tiles would round it.
+  double positions = 1;
+  double tiles = 1;
+  for (const Label label : step_labels_[index]) {
+    const auto extent = static_cast<double>(problem_.extents[label]);
+    positions *= extent;
+    const int loop = body_.loop_of(label);
+    if (loop >= 0 && loop < depth) tiles *= std::round(extent / mean_blocks_[loop]);
+  }
+  totals.cost.flops += positions * each * (on_all_[depth] / tiles);
 }
 
 // A store unpacks every chunk that a tile touches, and packs it again if the tile is written.

@@ -27,7 +27,8 @@ constexpr Index bands_in_room = 18;
 // Covers the alignment padding of a few allocations.
 constexpr Index slack = 8 * Stack::alignment;
 
-// Devices cannot reach each other's memory, so a device holding the matrix or vectors works alone.
+// Routines address only their own device's memory, so one that holds the matrix or vectors works
+// alone, in place.
 std::vector<Worker*> workers_for(Session& session, DeviceId device, const Matrix& vectors) {
   std::vector<Worker*> workers;
   for (int number = 0; number < session.worker_count(); ++number) {

@@ -102,14 +102,14 @@ class Reduction {
       const Index rows = plan_.block_rows(number);
       const Index columns = plan_.block_columns(number);
       const bool is_there = wants_vectors() && worker.holds(kept_.to_band[number]);
-      Matrix matrix;
-      if (!is_there && plan_.team.owns(number) && plan_.block_bytes(number) <= worker.available()) {
-        matrix = plan_.allocate(worker, rows, columns);
-      } else {
+      std::optional<Matrix> matrix;
+      if (!is_there && plan_.team.owns(number))
+        matrix = worker.rest(plan_.dtype, round_up(rows, plan_.padding), columns);
+      if (!matrix) {
         matrix = wants_vectors() ? kept_.to_band[number]
                                  : session.allocate_home(plan_.dtype, rows, columns);
       }
-      blocks_.push_back({matrix, number * plan_.block, holder});
+      blocks_.push_back({matrix->row_range(0, rows), number * plan_.block, holder});
     }
     std::ranges::reverse(blocks_);
   }
