@@ -18,7 +18,8 @@ struct Demand {
 
   // Memory that einfold caches between calls, which counts as free.
   std::function<Index(DeviceId)> cached_bytes = [](DeviceId) { return Index{0}; };
-  std::optional<Index> store_chunk_bytes{};  // as in Machine
+  std::optional<Index> store_chunk_bytes{};  // as in Machine, as is the next
+  Index sparse_bytes = 0;
 };
 
 Machine discover_machine(const Settings& settings, const Demand& demand);

@@ -59,6 +59,7 @@ struct Machine {
   bool warn_on_pin_failure = false;
   // Set if the call has stores: the bytes of their largest chunk, or 0 if none has chunks.
   std::optional<Index> store_chunk_bytes{};
+  Index sparse_bytes = 0;  // what the sorted entries of the call's sparse operands take
 
   // The CPU works in host memory, and has no device budget.
   bool is_cpu() const { return devices.front().is_cpu(); }
@@ -76,7 +77,8 @@ struct Machine {
   // How many times as fast as `rates` says that device computes in this type.
   double speed(int device, DType dtype) const;
 
-  // The largest box requested from a store, and the part of host_budget set aside for stores.
+  // The largest box requested from a store, and the part of host_budget set aside for stores and
+  // sparse operands.
   Index store_box_bytes() const;
   Index store_bytes() const;
   Index usable_host_bytes() const { return host_budget - store_bytes(); }

@@ -59,6 +59,7 @@ class OpenTensors {
   Storage open_input(const Tensor& operand, OwnWrites own_writes);
   Storage open_output(const Tensor& result, bool in_place);
   Storage open_store(const Tensor& tensor, bool is_read, bool is_written, bool is_copied);
+  Storage open_sparse(const Tensor& operand, const Machine& machine);
   Storage claim_scratch(Index bytes, const std::string& source);
 
   Group* group_;
@@ -75,6 +76,7 @@ class OpenTensors {
   Index box_bytes_ = 0;
   std::list<OpenStore> stores_;
   std::vector<std::pair<const OpenStore*, Storage>> copied_results_;
+  std::map<const SparseSource*, std::shared_ptr<const SparseArray>> sparse_;
 };
 
 // The storage of a tensor that needs no opening: a tensor in memory, or made by tensor_in().

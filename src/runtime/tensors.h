@@ -9,9 +9,12 @@
 
 namespace einfold {
 
+struct SparseSource;
+
 struct Tensor::Backing {
   Storage file{};  // an open file or stripes, positioned at the element (0, ..., 0)
   std::optional<Store> store{};
+  std::shared_ptr<const SparseSource> sparse{};  // a run sorts it into a SparseArray
 };
 
 // A tensor of this layout with its first element at `storage`, which is how one engine hands its
@@ -26,6 +29,9 @@ inline bool is_on_gpu(const Tensor& tensor) { return tensor.place >= Place::cuda
 inline bool is_striped(const Tensor& tensor) { return is_on_gpu(tensor) && tensor.backing; }
 inline const Store* store_of(const Tensor& tensor) {
   return tensor.backing && tensor.backing->store ? &*tensor.backing->store : nullptr;
+}
+inline const SparseSource* sparse_of(const Tensor& tensor) {
+  return tensor.backing ? tensor.backing->sparse.get() : nullptr;
 }
 
 // Equal for two backings that get the same plans.

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -10,6 +11,8 @@
 #include "store/file.h"
 
 namespace einfold {
+
+struct SparseSource;
 
 struct ArrayLayout {
   DType dtype = DType::float64;
@@ -66,6 +69,9 @@ struct FoundArray {
 
   // Other arrays may be added to the file during a run, so a new modification time proves nothing.
   bool file_may_grow = false;
+
+  // Set for a list of entries, which is neither read in place nor decoded.
+  std::shared_ptr<const SparseSource> sparse{};
 };
 
 }  // namespace einfold

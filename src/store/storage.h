@@ -10,6 +10,7 @@
 
 namespace einfold {
 
+class SparseArray;
 struct OpenStore;
 
 // The bytes [begin, end) of a tensor that rests on several GPUs. No element lies in two stripes.
@@ -34,6 +35,9 @@ struct Storage {
 
   // Or stripes, in which file_offset is the position. No kernel can address them as a whole.
   const Stripes* stripes = nullptr;
+
+  // Or a sparse array, with file_offset counted as if it were dense. It can only be read.
+  const SparseArray* sparse = nullptr;
 
   static Storage over(const Stripes& stripes) {
     return {.device = {stripes.front().device.place, DeviceId::several}, .stripes = &stripes};
