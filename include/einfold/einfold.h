@@ -86,6 +86,12 @@ typedef struct einfold_tensor {
 
   /* Not NULL: it has the elements. `data`, `strides`, `place` and `path` are then ignored. */
   const einfold_store* store;
+
+  /* NULL, or its groups of interchangeable axes, such as "0,1;2,3" or "s8": see structure.h. */
+  const char* symmetry;
+  /* Not NULL: it has the distinct elements, and only `shape`, `rank`, `symmetry` and `conjugated`
+   * are read here. */
+  const struct einfold_tensor* packed;
 } einfold_tensor;
 
 typedef struct einfold_scalar {

@@ -213,7 +213,9 @@ einfold_tensor to_c(const Tensor& tensor) {
           .whole_shape = first(tensor.whole_shape),
           .origin = first(tensor.origin),
           .conjugated = 0,
-          .store = nullptr};
+          .store = nullptr,
+          .symmetry = nullptr,
+          .packed = nullptr};
 }
 
 void write_tensor(const Tensor& tensor, einfold_tensor* target) {

@@ -23,7 +23,8 @@ class OpenTensors {
     bool copies_operand_stores = true;
     bool copies_result_stores = true;
     bool reads_results = false;
-    bool in_place = false;  // the result's file is one of the operands
+    bool in_place = false;   // the result's file is one of the operands
+    bool contracts = false;  // reads packed operands in place, and may have a packed result
   };
 
   // With a group, all functions are collective, and the ranks share the results' files.
@@ -56,6 +57,10 @@ class OpenTensors {
   static OwnWrites own_writes_to(const Tensor& operand, std::span<const Tensor> results,
                                  bool in_place);
 
+  Storage open_operand(const Tensor& operand, std::span<const Tensor> results,
+                       const Machine& machine, const Access& access);
+  Storage open_result(const Tensor& result, const Machine& machine, const Access& access);
+  Storage open_packed(const Tensor& tensor, const Storage& data);
   Storage open_input(const Tensor& operand, OwnWrites own_writes);
   Storage open_output(const Tensor& result, bool in_place);
   Storage open_store(const Tensor& tensor, bool is_read, bool is_written, bool is_copied);
@@ -77,6 +82,14 @@ class OpenTensors {
   std::list<OpenStore> stores_;
   std::vector<std::pair<const OpenStore*, Storage>> copied_results_;
   std::map<const SparseSource*, std::shared_ptr<const SparseArray>> sparse_;
+
+  struct Unpacked {
+    Tensor result;
+    Storage copy;  // dense, in scratch
+    Storage packed;
+  };
+  std::vector<std::shared_ptr<const PackedArray>> packed_;
+  std::vector<Unpacked> unpacked_results_;
 };
 
 // The storage of a tensor that needs no opening: a tensor in memory, or made by tensor_in().

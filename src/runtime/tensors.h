@@ -9,12 +9,14 @@
 
 namespace einfold {
 
+struct PackedData;
 struct SparseSource;
 
 struct Tensor::Backing {
   Storage file{};  // an open file or stripes, positioned at the element (0, ..., 0)
   std::optional<Store> store{};
   std::shared_ptr<const SparseSource> sparse{};  // a run sorts it into a SparseArray
+  std::shared_ptr<const PackedData> packed{};    // with a `store` that has no functions
 };
 
 // A tensor of this layout with its first element at `storage`, which is how one engine hands its
@@ -29,6 +31,9 @@ inline bool is_on_gpu(const Tensor& tensor) { return tensor.place >= Place::cuda
 inline bool is_striped(const Tensor& tensor) { return is_on_gpu(tensor) && tensor.backing; }
 inline const Store* store_of(const Tensor& tensor) {
   return tensor.backing && tensor.backing->store ? &*tensor.backing->store : nullptr;
+}
+inline const PackedData* packed_data_of(const Tensor& tensor) {
+  return tensor.backing ? tensor.backing->packed.get() : nullptr;
 }
 inline const SparseSource* sparse_of(const Tensor& tensor) {
   return tensor.backing ? tensor.backing->sparse.get() : nullptr;

@@ -10,6 +10,7 @@
 
 namespace einfold {
 
+class PackedArray;
 class SparseArray;
 struct OpenStore;
 
@@ -38,6 +39,9 @@ struct Storage {
 
   // Or a sparse array, with file_offset counted as if it were dense. It can only be read.
   const SparseArray* sparse = nullptr;
+
+  // Or the distinct elements of a symmetric tensor, with file_offset counted in the same way.
+  const PackedArray* packed = nullptr;
 
   static Storage over(const Stripes& stripes) {
     return {.device = {stripes.front().device.place, DeviceId::several}, .stripes = &stripes};
