@@ -92,6 +92,9 @@ typedef struct einfold_tensor {
   /* Not NULL: it has the distinct elements, and only `shape`, `rank`, `symmetry` and `conjugated`
    * are read here. */
   const struct einfold_tensor* packed;
+
+  /* Not NULL: it lists the entries (sparse.h). The same fields are ignored as with `store`. */
+  const struct einfold_sparse* sparse;
 } einfold_tensor;
 
 typedef struct einfold_scalar {

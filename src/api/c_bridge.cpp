@@ -215,7 +215,8 @@ einfold_tensor to_c(const Tensor& tensor) {
           .conjugated = 0,
           .store = nullptr,
           .symmetry = nullptr,
-          .packed = nullptr};
+          .packed = nullptr,
+          .sparse = nullptr};
 }
 
 void write_tensor(const Tensor& tensor, einfold_tensor* target) {
