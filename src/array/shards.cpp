@@ -4,7 +4,7 @@
 
 #include "array/usage.h"
 #include "base/errors.h"
-#include "runtime/redistributor.h"
+#include "runtime/shared_file.h"
 
 namespace einfold::arrays {
 namespace {
@@ -143,9 +143,9 @@ Division divide_space(const Box& space, std::span<const Window> windows, const C
 
 View LocalWindows::localize(const Window& window, const Division& division) {
   const View& view = window.view;
-  if (!view.base || (!is_sharded(view) && (!window.is_written || view.base->is_common)))
-    return view;
+  if (!view.base || (!is_sharded(view) && !window.is_written)) return view;
   const int own = context_.group->rank();
+  if (view.base->is_common) return claim_part(window, division.regions[own]);
   bool is_in_place = is_sharded(view);
   for (int rank = 0; rank < count_of(division.regions) && is_in_place; ++rank) {
     const std::optional<Box>& region = division.regions[rank];
@@ -170,6 +170,18 @@ View LocalWindows::localize(const Window& window, const Division& division) {
   return copy.local;
 }
 
+View LocalWindows::claim_part(const Window& window, const std::optional<Box>& region) {
+  View view = window.view;
+  TensorView part = part_of(view, touched_by({view}, region.value_or(Box::whole(view.shape))));
+  if (!region) part.box.extents[0] = 0;
+  const Storage whole = view.base->storage;
+  claimed_.emplace_back(SharedPart(*context_.redistributor, part, window.is_read), whole.file);
+  record({{.scratch_bytes = static_cast<double>(SharedPart::scratch_bytes(part))}});
+  view.base = std::make_shared<ArrayData>(view.base->bytes);
+  view.base->set_storage(claimed_.back().first.diverted(whole));
+  return view;
+}
+
 void LocalWindows::copy_block(const View& whole, const View& block, const Extents& origin,
                               bool fetches) const {
   Copy copy{whole, block, Box{origin, block.shape}};
@@ -179,6 +191,13 @@ void LocalWindows::copy_block(const View& whole, const View& block, const Extent
 
 void LocalWindows::send_back() {
   for (const Copy& copy : std::exchange(written_, {})) exchange(copy, false);
+  for (auto& [part, file] : std::exchange(claimed_, {})) {
+    await_default_queues();
+    const double before = context_.redistributor->bytes_sent();
+    part.deliver();
+    record({{.bytes_sent = context_.redistributor->bytes_sent() - before}});
+    hand_over(*context_.group, *file);
+  }
 }
 
 void LocalWindows::exchange(const Copy& copy, bool fetches) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "array/pass.h"
+#include "runtime/shared_part.h"
 
 namespace einfold::arrays {
 
@@ -41,10 +42,12 @@ class LocalWindows {
     std::optional<Box> region;
   };
 
+  View claim_part(const Window& window, const std::optional<Box>& region);
   void exchange(const Copy& copy, bool fetches) const;
 
   const Context& context_;
   std::vector<Copy> written_;
+  std::vector<std::pair<SharedPart, const File*>> claimed_;
 };
 
 // stream() on this rank's part of the pass. It is collective if the context has ranks.

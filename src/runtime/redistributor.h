@@ -48,6 +48,7 @@ class Redistributor {
   const MessageBuffers& buffers() const { return buffers_; }
   const std::string& scratch() const { return scratch_; }
   double bytes_sent() const { return bytes_sent_; }
+  void count_sent(Index bytes) { bytes_sent_ += static_cast<double>(bytes); }
   bool is_gpu_aware() const { return buffers_.is_gpu_aware(); }
 
  private:

@@ -283,6 +283,7 @@ void SharedPart::deliver() {
       const Message receive{giver, incoming, parts[giver].bytes_in(own)};
       attempt([&] { held->pack(rounds.window_of(taker), outgoing); });
       group.post({&send, 1}, {&receive, 1}).wait();
+      if (distance > 0) redistributor_->count_sent(send.bytes);
       attempt([&] { assembly->take(parts[giver], incoming); });
     }
     attempt([&] { assembly->write(); });

@@ -81,6 +81,8 @@ bool Checkpoint::reserve(Index bytes, const CheckpointState* saved) {
   }
   if (group_.rank() == 0) data_.reserve(bytes);
   group_.roll_call();
+  // An NFS client keeps the size that it saw when the file was opened.
+  if (group_.rank() != 0) data_ = open_shared(data_.name(), data_.name());
   return true;
 }
 
@@ -112,7 +114,7 @@ bool Checkpoint::drop_damaged(int stages, const std::function<bool(int, int)>& r
 
 void Checkpoint::commit(const Job& job, std::span<const ResultTile> sums) {
   data_.flush();
-  group_.roll_call();
+  hand_over(group_, data_);
   if (group_.rank() == 0) {
     const std::string lines = file_.format(state_, job);
     PendingFile pending(file_.path());
@@ -126,8 +128,6 @@ void Checkpoint::commit(const Job& job, std::span<const ResultTile> sums) {
     if (parent.descriptor() >= 0) fsync(parent.descriptor());
   }
   group_.roll_call();
-  // Else a client of NFS could read stale pages of what other nodes have written.
-  if (group_.node_count() > 1) posix_fadvise(data_.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
 }
 
 void Checkpoint::remove() {

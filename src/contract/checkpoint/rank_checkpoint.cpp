@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "runtime/shared_part.h"
 
 namespace einfold {
 namespace {
@@ -115,7 +116,6 @@ std::uint64_t RankCheckpoint::own_checksum(int phase, Span cells,
   if (cells.empty()) return 0;
   if (planned.is_summed)
     return digest(default_block(whole.box.extents, group_.rank(), group_.size()));
-  // Each rank reads the cells that it has written, which no other node may see yet.
   std::uint64_t sum = 0;
   for (Index number = cells.begin + group_.rank();
        number < cells.end && group_.rank() < planned.grid.active; number += planned.grid.active) {
@@ -131,18 +131,24 @@ TensorView RankCheckpoint::part(int phase) const {
   return side;
 }
 
+void RankCheckpoint::add_cell(const TensorView& cell) {
+  unsaved_checksum_ += digest_of_part(cell, places_[stage()].box.extents, *redistributor_, {});
+}
+
 void RankCheckpoint::save(Index cells_done, const TensorView* sum) {
   const double before = clock_seconds();
   const int phase = stage();
   const Index cells = spread_->phases[phase].grid.cells();
-  std::uint64_t added = 0;
+  std::uint64_t added = std::exchange(unsaved_checksum_, 0);
   if (sum != nullptr) {
     state_.sides[phase] = 1 - state_.sides[phase];
-    redistributor_->move(*sum, part(phase).window(sum->box));
+    TensorView place = part(phase).window(sum->box);
+    SharedPart shared(*redistributor_, place);
+    place.storage = shared.diverted(place.storage);
+    redistributor_->move(*sum, place);
+    shared.deliver();
     added = digest_of_part(*sum, places_[phase].box.extents, *redistributor_, {});
     state_.checksums[phase] = 0;
-  } else {
-    added = own_checksum(phase, {done(), std::min(cells_done, cells)}, {});
   }
   group_.sum(&added, 1, DType::uint64);
   state_.checksums[phase] += added;

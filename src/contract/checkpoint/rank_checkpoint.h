@@ -27,6 +27,9 @@ class RankCheckpoint : public Checkpoint {
 
   bool is_due() { return group_.largest(clock_seconds() >= due_ ? 1 : 0) == 1; }
 
+  // Notes a finished cell of the current phase's result, if that is no sum, for the next save().
+  void add_cell(const TensorView& cell);
+
   // `sum` is this rank's block of the current phase's result, if that is a sum.
   void save(Index cells_done, const TensorView* sum);
 
@@ -36,7 +39,8 @@ class RankCheckpoint : public Checkpoint {
   const SpreadJob* job_ = nullptr;
   const Spread* spread_ = nullptr;
   Redistributor* redistributor_ = nullptr;
-  std::vector<TensorView> places_;  // side 0 of each phase's result
+  std::vector<TensorView> places_;      // side 0 of each phase's result
+  std::uint64_t unsaved_checksum_ = 0;  // of this rank's cells since the last save
   double start_ = clock_seconds();
   double due_ = start_;
 };

@@ -1,8 +1,10 @@
 #include "contract/spread/phase_model.h"
 
 #include <cmath>
+#include <ranges>
 
 #include "contract/schedule/cost.h"
+#include "runtime/fragments.h"
 
 namespace einfold {
 namespace {
@@ -40,6 +42,16 @@ double remote_share(const Distribution& distribution, const Grid& grid, const Sh
     largest = std::max(largest, static_cast<double>(lacking) / static_cast<double>(box.volume()));
   }
   return largest;
+}
+
+// The share of a cell's result that lies in pages of the file which other cells write too.
+double shared_page_share(const Distribution& target, const Shape& cell, const Shape& extents) {
+  auto run = static_cast<double>(size_of(target.dtype));
+  for (const Label label : target.labels | std::views::reverse) {
+    run *= static_cast<double>(cell[label]);
+    if (cell[label] < extents[label]) break;
+  }
+  return std::min(1.0, Fragments::page_bytes / run);
 }
 
 // A cell's program adds to its output through beta, in the work type, and never in bool.
@@ -202,6 +214,12 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
                        static_cast<double>(std::max(size_of(target.dtype), size_of(total)));
   const bool cells_add = summed && (writes_target || keeps_sum);
   stream(target, cells_add ? 2 * bytes : bytes, in_file);
+  if (in_file && job_.ranks > 1) {
+    // These bytes are held back in scratch, and then sent to the pages' owners.
+    const double held = shared_page_share(target, cell, extents_) * bytes;
+    streaming += held / machine.rates.file_bandwidth;
+    traffic += held;
+  }
   if (cells_add && machine.is_cpu()) streaming += 3 * bytes / host_bandwidth;
   if (!writes_target) {
     const double deliveries = keeps_sum ? 1 / waves : 1;

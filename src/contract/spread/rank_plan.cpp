@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "runtime/allowance.h"
 #include "runtime/message_buffers.h"
+#include "runtime/shared_part.h"
 
 namespace einfold {
 namespace {
@@ -32,6 +33,12 @@ constexpr Index sampled_waves = 1024;
 Home with_unit_stride(Home home) {
   home.strides.insert(home.strides.begin(), 0);
   return home;
+}
+
+// The scratch that a rank takes to write this box of a shared file.
+double scratch_for_pages(const SpreadJob& job, const Home& home, const Box& box) {
+  if (job.ranks == 1) return 0;
+  return static_cast<double>(SharedPart::scratch_bytes({box, {}, home.dtype, home.strides}));
 }
 
 Index message_bytes_for(const SpreadJob& job, const Spread& spread, const RankSetup& setup) {
@@ -242,6 +249,13 @@ void RankPlan::plan_phase(int phase) {
   }
   usage_.estimated_seconds += work.network_seconds;
   usage_.bytes_sent += work.bytes_sent;
+  if (work.target.layout == Layout::shared) {
+    // A cell is delivered while the next one runs.
+    const Box box = Box::whole(project(grid.largest_cell(extents_), work.target.labels));
+    held_[phase].scratch_bytes +=
+        (grid.waves() > 1 ? 2 : 1) * scratch_for_pages(job_, targets_[phase], box);
+    usage_.Figures::add(held_[phase]);
+  }
   if (setup_.rank >= std::min<Index>(grid.active, grid.cells())) return;
   const Index own = ceil_div(grid.cells() - setup_.rank, grid.active);
   const Index sampled = std::min(own, sampled_waves);
@@ -274,6 +288,8 @@ void RankPlan::plan_finish() {
     extents[last.labels[axis]] = finished_box_.extents[axis];
   }
   const int phase = count_of(spread_.phases);
+  if (output.layout == Layout::shared)
+    held_[phase].scratch_bytes += scratch_for_pages(job_, output_, finished_box_);
   finish_ =
       plan_local({{last.labels, homes_.back()}}, {output.labels, output_}, extents, {}, phase);
   count(finish_, phase, 1);

@@ -10,6 +10,7 @@
 #include "contract/spread/common_exponent.h"
 #include "runtime/allocation.h"
 #include "runtime/queues.h"
+#include "runtime/shared_part.h"
 #include "runtime/task_group.h"
 
 namespace einfold {
@@ -77,14 +78,7 @@ class SpreadRun {
       redistributor_.clear(
           parts_.emplace_back(allocated(spread_.tensors.back(), home, rooms_.back())));
     }
-    if (const Schedule* finish = plan_.finish_plan()) {
-      RunControl control = control_;
-      control.stream = nullptr;
-
-      const Box& box = plan_.finished_box();
-      run_local(*finish, {parts_.back().window(box).storage, output_.window(box).storage}, control,
-                count_of(spread_.phases));
-    }
+    if (!spread_.ends_in_output) finish();
     figures_.bytes_sent = redistributor_.bytes_sent();
     figures_.estimated_seconds = plan_.usage().estimated_seconds;
     return {figures_, redistributor_.is_gpu_aware(), exponent_};
@@ -96,8 +90,25 @@ class SpreadRun {
     Box cell;
     std::vector<Storage> storages{};
     std::optional<TensorView> result{};
+    std::optional<SharedPart> shared{};  // if cells write a file, also on a rank that has no cell
     Index exponent = 0;
   };
+
+  // Copies this rank's part of the last tensor to the output.
+  void finish() {
+    const Box& box = plan_.finished_box();
+    TensorView target = output_.window(box);
+    std::optional<SharedPart> shared;
+    if (job_.output.layout == Layout::shared)
+      target.storage = shared.emplace(redistributor_, target).diverted(target.storage);
+    if (const Schedule* copy = plan_.finish_plan()) {
+      RunControl control = control_;
+      control.stream = nullptr;
+      run_local(*copy, {parts_.back().window(box).storage, target.storage}, control,
+                count_of(spread_.phases));
+    }
+    if (shared) shared->deliver();
+  }
 
   TensorView part_at(const Distribution& distribution, const Home& home,
                      const Storage& storage) const {
@@ -202,18 +213,27 @@ class SpreadRun {
       if (work.cell.empty()) continue;
       work.storages.push_back(count == 0 ? own.window(box).storage : current.value().storage);
     }
+    Box box = project(work.cell, phase.target.labels);
+    if (work.cell.empty()) box.extents.assign(box.extents.size(), 0);
+    if (phase.target.layout == Layout::shared)
+      work.shared.emplace(redistributor_, target.window(box));
     if (work.cell.empty()) return work;
-    const Box box = project(work.cell, phase.target.labels);
     if (phase.keeps_sum) {
       work.result = slots.back().current();
     } else {
       work.result = phase.writes_target ? target.window(box) : slots.back().next(box);
     }
-    work.storages.push_back(work.result.value().storage);
+    Storage& result = work.result.value().storage;
+    if (work.shared) result = work.shared->diverted(result);
+    work.storages.push_back(result);
     return work;
   }
 
-  void deliver(const Phase& phase, const Work& work, const TensorView& target) {
+  void deliver(const Phase& phase, Work& work, const TensorView& target) {
+    if (work.shared) {
+      if (checkpoint_ != nullptr && work.result) checkpoint_->add_cell(*work.result);
+      return work.shared->deliver();
+    }
     if (phase.cells_add()) return;
     if (job_.strips_exponent) common_.align(work.result, work.exponent, target);
     const bool is_copied = phase.target.layout == Layout::copies;

@@ -56,6 +56,7 @@ Matrix member_of(Team& team, const HeldTensor& tensor, const Shape& index, bool 
   box.origin.insert(box.origin.begin(), index.begin(), index.end());
   box.extents.insert(box.extents.begin(), index.size(), 1);
   part = part.window(part.box.intersect(box));
+  if (is_result && tensor.is_shared_file) part.storage = team.claim(part, part.storage);
 
   Matrix patch(part.storage, part.dtype, part.box.extents.end()[-2], part.box.extents.back());
   std::copy_n(part.strides.end() - 2, 2, patch.strides.begin());
@@ -183,7 +184,7 @@ class BatchRound {
 };
 
 // Runs each rank's share as one process would, in rounds of a bounded size.
-void deal_members(Team& team, const Task& task, std::span<const HeldTensor> tensors) {
+void deal_members(Team& team, const Task& task, std::span<HeldTensor> tensors) {
   team.session().note("batch dealt to ranks");
   Index member_bytes = 1;
   for (const HeldTensor& tensor : tensors) {
@@ -194,12 +195,21 @@ void deal_members(Team& team, const Task& task, std::span<const HeldTensor> tens
                                ceil_div(most, most_rounds));
   const Index begin = share_begin(task.members(), team.size(), team.rank());
   const Index end = share_begin(task.members(), team.size(), team.rank() + 1);
+  for (HeldTensor& result : tensors.subspan(task.operands.size())) {
+    if (!result.is_shared_file) continue;
+    const TensorView members =
+        TensorView::dense(Box::whole({task.members(), Box::whole(result.core).volume()}),
+                          result.part.storage, result.part.dtype);
+    result.part.storage = team.claim(
+        members.window({{begin, 0}, {end - begin, members.box.extents[1]}}), members.storage);
+  }
   for (Index done = 0; done < most; done += count) {
     const Scope scope(team.session());
     BatchRound(team, task, tensors, std::min(begin + done, end),
                std::min(begin + done + count, end))
         .run();
   }
+  team.deliver_claims();
 }
 
 }  // namespace
@@ -224,6 +234,7 @@ void deal_task(Team& team, const SharedTask& task, std::span<const Storage> stor
       matrices.push_back(member_of(team, tensor, index, matrices.size() >= whole.operands.size()));
     }
     drive_member(team.session(), whole, std::move(matrices), position);
+    team.deliver_claims();
   }
 }
 
