@@ -36,7 +36,7 @@ install: release
 install-julia: install
 	julia $(PREFIX)/share/einfold/julia/install.jl
 
-test: dev julia-for-tests
+test: dev julia-for-tests build/mpich5/ready
 	ctest --preset dev -j $(JOBS)
 	$(PYTEST) -n $(TEST_JOBS) --dist loadfile
 
@@ -176,9 +176,14 @@ build/python312/ready:
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/python312 --channel conda-forge python=3.12
 	touch $@
 
+# For MPI's standard ABI. In the environment itself it would hide the system's MPIs.
+build/mpich5/ready: | $(VENV)/made
+	$(VENV)/bin/python -m pip install --quiet --ignore-installed --prefix build/mpich5 'mpich>=5.0.2'
+	touch $@
+
 # What the checks need beside the build, so that CI can install it while it compiles.
 check-downloads: julia-for-tests build/frameworks/ready build/cuquantum/ready \
-  build/cuda12-toolkit/ready build/python312/ready
+  build/cuda12-toolkit/ready build/python312/ready build/mpich5/ready
 	scripts/install-packages $(ROCM_PACKAGES) $(CLANG_PACKAGES) clang-tidy-22
 
 clean:

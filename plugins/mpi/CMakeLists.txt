@@ -1,4 +1,5 @@
-# The plug-ins for ranks: one for each MPI ABI whose mpicc is found, and one for hwloc.
+# The plug-ins for ranks: one for MPI's standard ABI, one for each other ABI whose mpicc is found,
+# and one for hwloc.
 function(einfold_add_c_plugin name source)
   add_library(einfold_${name} MODULE ${source})
   target_include_directories(einfold_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
@@ -29,6 +30,9 @@ foreach(compiler IN LISTS EINFOLD_MPI_COMPILERS)
   einfold_add_c_plugin(${abi} mpi.c)
   target_include_directories(einfold_${abi} SYSTEM PRIVATE ${CMAKE_MATCH_1})
 endforeach()
+
+einfold_add_c_plugin(mpi_abi mpi.c)
+target_include_directories(einfold_mpi_abi PRIVATE standard_abi)
 
 # With these, users build the plug-in for any other MPI.
 configure_file(mpi.c ${EINFOLD_PLUGIN_DIR}/source/mpi.c COPYONLY)

@@ -40,7 +40,12 @@ static int failed(int code, const char* call) {
 static MPI_Comm comm_of(einfold_mpi_handle bits) { return (Handle){.bits = bits}.comm; }
 
 static MPI_Comm callers_comm(int64_t handle) {
-  return handle == EINFOLD_MPI_WORLD ? MPI_COMM_WORLD : MPI_Comm_f2c((MPI_Fint)handle);
+  if (handle == EINFOLD_MPI_WORLD) return MPI_COMM_WORLD;
+#if defined(MPI_ABI_VERSION) && MPI_ABI_VERSION > 0
+  return MPI_Comm_fromint((int)handle);
+#else
+  return MPI_Comm_f2c((MPI_Fint)handle);
+#endif
 }
 
 static const char* last_error(void) { return error_text; }

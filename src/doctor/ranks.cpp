@@ -25,7 +25,7 @@ constexpr std::string_view mpi_remedy =
 
 std::vector<std::string> built_mpi_plugins() {
   std::vector<std::string> names;
-  for (const char* name : {"openmpi", "mpich"}) {
+  for (const char* name : {"openmpi", "mpich", "mpi_abi"}) {
     if (std::error_code error; std::filesystem::exists(plugin_path(name), error)) {
       names.emplace_back(name);
     }

@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/fork_safe_mutex.h"
+#include "base/log.h"
 #include "ranks/launcher.h"
 
 namespace einfold {
@@ -56,6 +57,7 @@ const MpiLibrary& started_mpi() {
   Registry& state = registry();
   const MpiLibrary& mpi = load_mpi();
   if (state.process == 0) {
+    mpi.check_thread();
     int started_here = 0;
     int world_size = 0;
     mpi.check(mpi.table->start(leave_all, &started_here, &world_size));
@@ -102,6 +104,7 @@ std::shared_ptr<Group> join_group(std::optional<Index> comm) {
   }
   check_slurm();
   const MpiLibrary& mpi = started_mpi();
+  const einfold_mpi_threads level = mpi.check_thread();
   void* attached = nullptr;
   if (mpi.table->find_attached(handle, &attached) != 0) {
     fail_value("the option comm cannot be used: ", mpi.table->last_error(), ".");
@@ -116,6 +119,11 @@ std::shared_ptr<Group> join_group(std::optional<Index> comm) {
   int size = 0;
   mpi.check(mpi.table->duplicate(handle, &own, &rank, &size));
   auto group = std::make_shared<Group>(mpi, own, rank, size);
+  if (level == EINFOLD_MPI_SINGLE && rank == 0) {
+    warn(concat(mpi.version,
+                " provides MPI_THREAD_SINGLE, but einfold computes on several threads, of which "
+                "one calls MPI.\n  Ask MPI_Init_thread for MPI_THREAD_FUNNELED or more."));
+  }
   lock.lock();
   std::erase_if(state.groups, [](const auto& earlier) { return earlier->has_left(false); });
   state.groups.push_back(group);

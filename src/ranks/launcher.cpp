@@ -1,7 +1,11 @@
 #include "ranks/launcher.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
+#include <fstream>
 
 #include "base/text.h"
 
@@ -36,6 +40,36 @@ int slurm_local_size() {
   return 0;
 }
 
+struct Process {
+  long group = 0;
+  bool has_terminal = false;
+  bool ignores_ctrl_z = false;
+};
+
+// From /proc/PID/stat, whose fields are counted here from the one after the command's name.
+std::optional<Process> process_of(const std::string& number) {
+  std::string line;
+  std::getline(std::ifstream("/proc/" + number + "/stat"), line);
+  const std::vector<std::string> fields = split(line.substr(line.rfind(')') + 1), ' ');
+  if (fields.size() <= 31) return std::nullopt;
+  const auto field = [&](int place) { return std::strtol(fields[place].c_str(), nullptr, 10); };
+  return Process{field(3), field(5) != 0, (field(31) & (1L << (SIGTSTP - 1))) != 0};
+}
+
+// Whether this process was started from the shell of `srun --pty bash`, whose other tasks have
+// read /dev/null and ended. A step that this shell starts inherits SLURM_PTY_PORT, but its task has
+// no terminal. And `srun --pty PROGRAM` is a job: it does no job control, as a shell does by
+// ignoring Ctrl-Z and giving each command a process group.
+bool is_in_slurm_shell() {
+  if (!is_set("SLURM_PTY_PORT") || number_in({"SLURM_PROCID", "SLURM_LOCALID"}) > 0) return false;
+  const char* number = std::getenv("SLURM_TASK_PID");
+  if (number == nullptr) return true;
+  const std::optional<Process> task = process_of(number);
+  // A container may hide the task.
+  if (!task) return process_of("self").value_or(Process{}).has_terminal;
+  return task->has_terminal && (task->ignores_ctrl_z || task->group != getpgrp());
+}
+
 Launcher slurm() {
   Launcher launcher{.name = "srun",
                     .is_slurm = true,
@@ -68,6 +102,11 @@ Launcher flux() {
 
 }  // namespace
 
+std::string variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? "" : text;
+}
+
 std::optional<Launcher> find_launcher() {
   if (is_set("OMPI_COMM_WORLD_SIZE")) {
     return Launcher{.name = "Open MPI's mpirun",
@@ -92,7 +131,8 @@ std::optional<Launcher> find_launcher() {
                     .local_size = number_in({"MPI_LOCALNRANKS", "PALS_LOCAL_SIZE"})};
   }
   // A batch script has SLURM_LOCALID too, but is no step, and has all of its node's GPUs.
-  if (is_set("SLURM_STEP_NUM_TASKS") || number_in({"SLURM_LOCALID"}) > 0) return slurm();
+  const bool is_step = is_set("SLURM_STEP_NUM_TASKS") || number_in({"SLURM_LOCALID"}) > 0;
+  if (is_step && !is_in_slurm_shell()) return slurm();
   return std::nullopt;
 }
 

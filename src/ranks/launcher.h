@@ -6,7 +6,7 @@
 
 namespace einfold {
 
-enum class MpiAbi : std::uint8_t { unknown, openmpi, mpich };
+enum class MpiAbi : std::uint8_t { unknown, openmpi, mpich, standard };
 
 struct Launcher {
   std::string name;  // such as "srun --mpi=pmix"
@@ -20,7 +20,11 @@ struct Launcher {
   int local_size = 0;
 };
 
-// Prefers mpirun to srun, since mpirun may have started its own daemons with srun.
+// The value of an environment variable, or empty.
+std::string variable(const char* name);
+
+// Prefers mpirun to srun, since mpirun may have started its own daemons with srun. The shell of
+// `srun --pty bash` has no launcher.
 std::optional<Launcher> find_launcher();
 
 }  // namespace einfold

@@ -3,13 +3,13 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <mutex>
 
 #include "base/errors.h"
 #include "base/loader.h"
 #include "device/plugins.h"
+#include "ranks/cray.h"
 #include "ranks/launcher.h"
 
 namespace einfold {
@@ -23,17 +23,22 @@ constexpr std::string_view build_advice =
 // Open MPI's components, and our plug-ins, take MPI's symbols from the global scope.
 constexpr int load_flags = RTLD_NOW | RTLD_GLOBAL;
 
-std::string variable(const char* name) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? "" : text;
+std::string_view plugin_name(MpiAbi abi) {
+  if (abi == MpiAbi::standard) return "mpi_abi";
+  return abi == MpiAbi::openmpi ? "openmpi" : "mpich";
 }
-
-std::string_view plugin_name(MpiAbi abi) { return abi == MpiAbi::openmpi ? "openmpi" : "mpich"; }
 
 bool has_mpi(void* library) { return library != nullptr && dlsym(library, "PMPI_Init") != nullptr; }
 
-// Every MPI in use has one of the two ABIs, or else needs a plug-in of its own.
+// Every MPI in use has one of the three ABIs, or else needs a plug-in of its own.
 MpiAbi abi_of(void* library) {
+  // A library of MPI 5 with another ABI has this function too, and answers -1.
+  if (void* ask = dlsym(library, "MPI_Abi_get_version")) {
+    int major = -1;
+    int minor = -1;
+    reinterpret_cast<int (*)(int*, int*)>(ask)(&major, &minor);
+    if (major > 0) return major == 1 ? MpiAbi::standard : MpiAbi::unknown;
+  }
   if (dlsym(library, "ompi_mpi_comm_world") != nullptr) return MpiAbi::openmpi;
   return dlsym(library, "MPIR_Dup_fn") != nullptr ? MpiAbi::mpich : MpiAbi::unknown;
 }
@@ -63,10 +68,9 @@ void* loaded_mpi() {
 
 // Looks first beside the mpiexec on PATH, since a module or conda environment may set only PATH.
 std::vector<std::string> places_for(MpiAbi abi) {
-  const std::vector<std::string> names =
-      abi == MpiAbi::openmpi
-          ? std::vector<std::string>{"libmpi.so.40"}
-          : std::vector<std::string>{"libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"};
+  std::vector<std::string> names{"libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"};
+  if (abi == MpiAbi::openmpi) names = {"libmpi.so.40"};
+  if (abi == MpiAbi::standard) names = {"libmpi_abi.so.1"};
   std::vector<std::string> places;
   for (const fs::path folder : split(variable("PATH"), ':')) {
     std::error_code error;
@@ -79,14 +83,20 @@ std::vector<std::string> places_for(MpiAbi abi) {
     break;
   }
   places.insert(places.end(), names.begin(), names.end());
+  if (abi != MpiAbi::mpich) return places;
+  // On a Cray only its own MPI can join the tasks of srun or PALS, whatever else is on the paths.
+  const bool is_first = !variable("CRAY_MPICH_DIR").empty() && variable("MPI_LOCALRANKID").empty();
+  const std::vector<std::string> crays = cray_mpi_libraries();
+  places.insert(is_first ? places.begin() : places.end(), crays.begin(), crays.end());
   return places;
 }
 
 void* open_for(const std::optional<Launcher>& launcher) {
   const std::string named = variable("EINFOLD_MPI_LIBRARY");
   std::string reasons;
-  for (const MpiAbi abi : {MpiAbi::openmpi, MpiAbi::mpich}) {
-    if (launcher && launcher->abi != MpiAbi::unknown && launcher->abi != abi) continue;
+  const MpiAbi native = launcher ? launcher->abi : MpiAbi::unknown;
+  for (const MpiAbi abi : {MpiAbi::openmpi, MpiAbi::mpich, MpiAbi::standard}) {
+    if (native != MpiAbi::unknown && abi != native && abi != MpiAbi::standard) continue;
     for (const std::string& place : named.empty() ? places_for(abi) : std::vector{named}) {
       void* library = dlopen(place.c_str(), load_flags);
       if (has_mpi(library)) return library;
@@ -116,8 +126,8 @@ MpiLibrary open_plugin(const std::string& path, int flags) {
   return {table, path, path_of(RTLD_DEFAULT), version};
 }
 
-MpiLibrary load() {
-  void* library = loaded_mpi();
+// `library` is the MPI that the program has loaded, or null.
+MpiLibrary open_with_plugin(void* library) {
   if (const std::string own = variable("EINFOLD_MPI_PLUGIN"); !own.empty()) {
     void* plugin = library == nullptr ? nullptr : dlopen(own.c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (has_mpi(plugin) && path_of(plugin) != path_of(library)) {
@@ -129,7 +139,8 @@ MpiLibrary load() {
   if (library == nullptr) library = open_for(find_launcher());
   const MpiAbi abi = abi_of(library);
   if (abi == MpiAbi::unknown) {
-    fail_setup(path_of(library), " has the ABI of neither Open MPI nor MPICH.", build_advice);
+    fail_setup(path_of(library), " has neither the standard ABI, nor that of Open MPI or MPICH.",
+               build_advice);
   }
   const std::string path = plugin_path(plugin_name(abi));
   if (std::error_code error; !fs::exists(path, error)) {
@@ -137,6 +148,25 @@ MpiLibrary load() {
                " is missing.", build_advice);
   }
   return open_plugin(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+MpiLibrary load() {
+  void* library = loaded_mpi();
+  // The transport layer is best loaded first, before anything tells whether the MPI is Cray's.
+  if (library == nullptr && find_launcher().value_or(Launcher{}).abi != MpiAbi::openmpi)
+    load_cray_gpu_transport();
+  MpiLibrary mpi = open_with_plugin(library);
+  if (mpi.version.find("CRAY MPICH") == std::string::npos) return mpi;
+  int is_initialized = 0;
+  reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "MPI_Initialized"))(&is_initialized);
+  const std::string reasons = is_initialized != 0 ? "" : load_cray_gpu_transport();
+  if (reasons.empty()) return mpi;
+  fail_setup(
+      "MPICH_GPU_SUPPORT_ENABLED is set, so Cray's MPI needs a GPU transport layer, and none "
+      "loads:",
+      reasons,
+      "\n  Load the modules cray-mpich, and cudatoolkit or rocm. Or set "
+      "MPICH_GPU_SUPPORT_ENABLED=0.");
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
 // How a Group learns that one of its ranks has failed or ended, and gives all the same error.
 #include <algorithm>
+#include <atomic>
 #include <new>
 
 #include "base/errors.h"
+#include "base/log.h"
 #include "base/shortage.h"
 #include "ranks/group.h"
 
@@ -14,6 +16,28 @@ constexpr int alarm_tag = 1;
 // A rank that has failed waits this long for the others before it sends each an alarm. When all
 // fail at once, none is sent.
 constexpr std::chrono::milliseconds alarm_delay{300};
+
+// Counts the threads that are in collective work, to hold them to the level that MPI provides.
+class CallingThread {
+ public:
+  explicit CallingThread(const MpiLibrary& mpi) {
+    if (mpi.check_thread() != EINFOLD_MPI_MULTIPLE && depth == 0 && threads > 0) {
+      warn(concat("two threads use the option comm at once, which ", mpi.version,
+                  " was not initialized for.\n  Make one call at a time, or ask MPI_Init_thread "
+                  "for MPI_THREAD_MULTIPLE."));
+    }
+    if (depth++ == 0) ++threads;
+  }
+  CallingThread(const CallingThread&) = delete;
+  CallingThread& operator=(const CallingThread&) = delete;
+  ~CallingThread() {
+    if (--depth == 0) --threads;
+  }
+
+ private:
+  static inline std::atomic<int> threads{0};
+  static inline thread_local int depth = 0;  // a thread may nest the work of several groups
+};
 
 }  // namespace
 
@@ -54,6 +78,7 @@ void Group::together(const std::function<void()>& work) {
   const std::scoped_lock lock(mutex_);
   if (depth_ > 0 || (size_ == 1 && closed_.empty())) return work();
   if (!closed_.empty()) fail_setup(closed_);
+  const CallingThread calling(*mpi_);
   std::exception_ptr thrown;
   ++depth_;
   try {

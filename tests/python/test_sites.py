@@ -5,8 +5,10 @@ Both need root, and so run only by `make test-slurm` and `make test-network`.
 
 import json
 import os
+import pty
 import socket
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -14,7 +16,7 @@ import pytest
 from support import TRANSFORM, assert_same, save_all, transform_operands, transformed
 from test_ranks import each_random_job
 
-from ranks import command_on_ranks, run_on_ranks
+from ranks import command_on_ranks, rank_environment, run_on_ranks
 
 pytestmark = pytest.mark.slow
 
@@ -93,6 +95,30 @@ def test_srun_without_a_process_manager_is_an_error(slurm, tmp_path):
     done = command_on_ranks(2, *words, prefix=["srun", "-n", "2", "--mpi=none"], status=4)
     assert "srun --mpi=pmix" in done.stderr
     assert not (tmp_path / "c.npy").exists()
+
+
+def test_the_shell_of_srun_is_one_process_and_starts_real_steps(slurm, tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import sys, einfold, einfold.numpy as np\n"
+        "assert float(np.ones(9).sum()) == 9\n"
+        "print(einfold.Ranks().size, file=open(sys.argv[1], 'a'))\n"
+    )
+    job = f"{sys.executable} {tmp_path}/job.py {tmp_path}"
+    typed = f"{job}/shell; srun --overlap -n2 --mpi=pmix {job}/step </dev/null; exit\n"
+    for command, keys in (("bash --norc", typed), (f"{job}/program", "")):
+        manager, terminal = pty.openpty()
+        words = ["srun", "-n4", "--mpi=pmix", "--pty", *command.split()]
+        with subprocess.Popen(
+            words, env=rank_environment(), stdin=terminal, stdout=terminal
+        ) as srun:
+            if keys:
+                os.read(manager, 1)  # the prompt
+                os.write(manager, keys.encode())
+            assert srun.wait(120) == 0
+        os.close(manager)
+        os.close(terminal)
+    sizes = [(tmp_path / name).read_text().split() for name in ("shell", "step", "program")]
+    assert sizes == [["1"], ["2"] * 2, ["4"] * 4]
 
 
 @pytest.fixture
