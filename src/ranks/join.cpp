@@ -119,15 +119,18 @@ std::shared_ptr<Group> join_group(std::optional<Index> comm) {
   int size = 0;
   mpi.check(mpi.table->duplicate(handle, &own, &rank, &size));
   auto group = std::make_shared<Group>(mpi, own, rank, size);
-  if (level == EINFOLD_MPI_SINGLE && rank == 0) {
-    warn(concat(mpi.version,
-                " provides MPI_THREAD_SINGLE, but einfold computes on several threads, of which "
-                "one calls MPI.\n  Ask MPI_Init_thread for MPI_THREAD_FUNNELED or more."));
-  }
   lock.lock();
   std::erase_if(state.groups, [](const auto& earlier) { return earlier->has_left(false); });
   state.groups.push_back(group);
   mpi.check(mpi.table->attach(handle, group.get(), leave_group));
+  lock.unlock();
+  // Together, since the caller may turn a warning into an error.
+  group->together([&] {
+    if (level != EINFOLD_MPI_SINGLE || rank != 0) return;
+    warn(concat(mpi.version,
+                " provides MPI_THREAD_SINGLE, but einfold computes on several threads, "
+                "of which one calls MPI.\n  Ask MPI_Init_thread for MPI_THREAD_FUNNELED or more."));
+  });
   return group;
 }
 

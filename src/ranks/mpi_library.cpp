@@ -85,7 +85,8 @@ std::vector<std::string> places_for(MpiAbi abi) {
   places.insert(places.end(), names.begin(), names.end());
   if (abi != MpiAbi::mpich) return places;
   // On a Cray only its own MPI can join the tasks of srun or PALS, whatever else is on the paths.
-  const bool is_first = !variable("CRAY_MPICH_DIR").empty() && variable("MPI_LOCALRANKID").empty();
+  const bool is_cray = !variable("CRAY_MPICH_DIR").empty() || !variable("PALS_RANKID").empty();
+  const bool is_first = is_cray && variable("MPI_LOCALRANKID").empty();
   const std::vector<std::string> crays = cray_mpi_libraries();
   places.insert(is_first ? places.begin() : places.end(), crays.begin(), crays.end());
   return places;

@@ -17,15 +17,10 @@ constexpr int alarm_tag = 1;
 // fail at once, none is sent.
 constexpr std::chrono::milliseconds alarm_delay{300};
 
-// Counts the threads that are in collective work, to hold them to the level that MPI provides.
+// Counts the threads that are in collective work.
 class CallingThread {
  public:
-  explicit CallingThread(const MpiLibrary& mpi) {
-    if (mpi.check_thread() != EINFOLD_MPI_MULTIPLE && depth == 0 && threads > 0) {
-      warn(concat("two threads use the option comm at once, which ", mpi.version,
-                  " was not initialized for.\n  Make one call at a time, or ask MPI_Init_thread "
-                  "for MPI_THREAD_MULTIPLE."));
-    }
+  CallingThread() {
     if (depth++ == 0) ++threads;
   }
   CallingThread(const CallingThread&) = delete;
@@ -33,6 +28,8 @@ class CallingThread {
   ~CallingThread() {
     if (--depth == 0) --threads;
   }
+
+  static bool is_alone() { return threads == 1; }
 
  private:
   static inline std::atomic<int> threads{0};
@@ -78,10 +75,16 @@ void Group::together(const std::function<void()>& work) {
   const std::scoped_lock lock(mutex_);
   if (depth_ > 0 || (size_ == 1 && closed_.empty())) return work();
   if (!closed_.empty()) fail_setup(closed_);
-  const CallingThread calling(*mpi_);
+  const bool may_overlap = mpi_->check_thread() == EINFOLD_MPI_MULTIPLE;
+  const CallingThread calling;
   std::exception_ptr thrown;
   ++depth_;
   try {
+    if (!may_overlap && !CallingThread::is_alone()) {
+      warn(concat("two threads use the option comm at once, which ", mpi_->version,
+                  " was not initialized for.\n  Make one call at a time, or ask MPI_Init_thread "
+                  "for MPI_THREAD_MULTIPLE."));
+    }
     work();
     roll_call();
   } catch (...) {
@@ -189,8 +192,9 @@ void Group::leave() {
 }
 
 bool Group::has_left(bool waits) {
-  const std::scoped_lock lock(mutex_);
-  if (!is_leaving_) return false;
+  // Another thread may be in a long call on this group, which then has not left.
+  const auto lock = waits ? std::unique_lock(mutex_) : std::unique_lock(mutex_, std::try_to_lock);
+  if (!lock || !is_leaving_) return false;
   if (waits) farewell_.wait();
   if (!farewell_.is_done()) return false;
   if (const MpiLibrary* mpi = std::exchange(mpi_, nullptr)) mpi->check(mpi->table->release(comm_));

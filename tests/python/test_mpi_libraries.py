@@ -55,7 +55,7 @@ def joined_mpi(variables):
 
 def test_the_library_of_crays_prgenv_is_found(cray):
     assert "(gnu with nothing)" in joined_mpi(cray)
-    elsewhere = {"CRAY_MPICH_DIR": "/absent", "PE_ENV": "NVHPC"}
+    elsewhere = {"CRAY_MPICH_DIR": "", "PE_ENV": "NVHPC"}
     assert "(nvidia with nothing)" in joined_mpi(cray | elsewhere)
 
 
@@ -138,14 +138,30 @@ def use_from_two_threads(level):
             with pytest.raises(einfold.SetupError, match=f"MPI_THREAD_{level.upper()}, so only"):
                 other.submit(work).result()
             assert work() == 11
+        if level != "serialized":
+            return
+        unused = [MPI.COMM_WORLD.Dup()]
+
+        class Store:
+            """Is read while this thread is in a call."""
+
+            shape, dtype = (2, 2), np.dtype(float)
+
+            def __getitem__(self, index):
+                if unused:
+                    other.submit(einfold.einsum, "i->", [1], comm=unused.pop()).result()
+                return np.eye(2)[index]
+
+        einfold.linalg.cholesky(Store(), comm=MPI.COMM_WORLD)
 
 
 @pytest.mark.parametrize("level", ["single", "funneled", "serialized"])
 def test_the_level_of_thread_support_is_heeded(level):
     pytest.importorskip("mpi4py")
     source = f"import test_mpi_libraries as tests; tests.use_from_two_threads({level!r})"
-    done = launch(2, [sys.executable, "-c", source], MPI4PY_MPIABI="openmpi")
+    done = launch(2, [sys.executable, "-c", source], MPI4PY_MPIABI="openmpi", timeout=60)
     assert done.stderr.count("for MPI_THREAD_FUNNELED or more") == (level == "single")
+    assert ("for MPI_THREAD_MULTIPLE" in done.stderr) == (level == "serialized")
 
 
 STEP = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_TASKS_PER_NODE": "4"}
