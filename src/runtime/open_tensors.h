@@ -23,8 +23,8 @@ class OpenTensors {
     bool copies_operand_stores = true;
     bool copies_result_stores = true;
     bool reads_results = false;
-    bool in_place = false;   // the result's file is one of the operands
-    bool contracts = false;  // reads packed operands in place, and may have a packed result
+    bool in_place = false;  // the result's file is one of the operands
+    bool packs_results = false;
   };
 
   // With a group, all functions are collective, and the ranks share the results' files.
@@ -59,7 +59,8 @@ class OpenTensors {
 
   Storage open_operand(const Tensor& operand, std::span<const Tensor> results,
                        const Machine& machine, const Access& access);
-  Storage open_result(const Tensor& result, const Machine& machine, const Access& access);
+  Storage open_result(const Tensor& result, const Access& access);
+  Storage open_packed_result(const Tensor& result, const Access& access);
   Storage open_packed(const Tensor& tensor, const Storage& data);
   Storage open_input(const Tensor& operand, OwnWrites own_writes);
   Storage open_output(const Tensor& result, bool in_place);
@@ -83,13 +84,14 @@ class OpenTensors {
   std::vector<std::pair<const OpenStore*, Storage>> copied_results_;
   std::map<const SparseSource*, std::shared_ptr<const SparseArray>> sparse_;
 
-  struct Unpacked {
-    Tensor result;
-    Storage copy;  // dense, in scratch
-    Storage packed;
+  // Every rank makes all of a packed result in scratch, and rank 0 copies it to the result's file.
+  struct FileCopy {
+    Storage from;
+    Storage to;
+    Index bytes;
   };
+  std::vector<FileCopy> file_copies_;
   std::vector<std::shared_ptr<const PackedArray>> packed_;
-  std::vector<Unpacked> unpacked_results_;
 };
 
 // The storage of a tensor that needs no opening: a tensor in memory, or made by tensor_in().
