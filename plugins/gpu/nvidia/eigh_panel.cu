@@ -170,8 +170,9 @@ cudaError_t factor_panel(const DenseCall& call, cudaStream_t stream) {
     Operand<T> a(call.operands[0]), band(call.operands[1]), t(call.operands[2]);
     void* workspace = call.operands[3].data;
     void* arguments[] = {&a, &band, &t, &workspace, &share, &cached};
-    return cudaLaunchCooperativeKernel(factor<T>, static_cast<unsigned>(ceil_div(rows, share)),
-                                       threads, arguments, cached ? bytes : 0, stream);
+    return cudaLaunchCooperativeKernel(reinterpret_cast<const void*>(factor<T>),
+                                       static_cast<unsigned>(ceil_div(rows, share)), threads,
+                                       arguments, cached ? bytes : 0, stream);
   });
 }
 
