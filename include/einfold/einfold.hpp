@@ -76,6 +76,10 @@ EINFOLD_API Tensor describe_result(const Subscripts& subscripts,
                                    const std::vector<Tensor>& operands,
                                    const Options& options = {});
 
+// The symmetry that the result has by that of the operands, and by operands that are one tensor.
+EINFOLD_API Symmetry result_symmetry(const Subscripts& subscripts,
+                                     const std::vector<Tensor>& operands);
+
 // Plans and runs. Recent plans are cached.
 EINFOLD_API Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands,
                           const Tensor& out, const Options& options = {},

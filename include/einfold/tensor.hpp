@@ -19,6 +19,15 @@ enum class Place : std::uint8_t {
   hip = EINFOLD_HIP,
 };
 
+// Which exchanges of a tensor's axes leave it as it is.
+struct Symmetry {
+  std::vector<std::vector<int>>
+      groups{};                   // each of adjacent axes, in any order of which it is equal
+  bool exchanges_groups = false;  // it has two groups of one shape, which may trade places
+
+  bool operator==(const Symmetry&) const = default;
+};
+
 struct Tensor {
   // The element at index (0, ..., 0). Operands are only read, unless the result overlaps them.
   // Null, with no path either, describes a tensor to plan for.
@@ -39,6 +48,8 @@ struct Tensor {
   // For Place::file with no path: what holds the elements. tensor_of() in store.hpp sets it.
   struct Backing;
   std::shared_ptr<const Backing> backing{};
+
+  Symmetry symmetry{};  // that an operand is promised to have
 
   bool is_block() const { return !whole_shape.empty(); }
 };

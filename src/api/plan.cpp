@@ -65,6 +65,10 @@ Tensor describe_result(const Subscripts& subscripts, const std::vector<Tensor>& 
   return describe_contraction({options, {}}, subscripts, operands);
 }
 
+Symmetry result_symmetry(const Subscripts& subscripts, const std::vector<Tensor>& operands) {
+  return symmetry_of_result(subscripts, operands);
+}
+
 Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands, const Tensor& out,
               const Options& options, const RunControl& control) {
   return contract({options, control}, subscripts, operands, out);

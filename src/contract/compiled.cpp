@@ -40,6 +40,7 @@ PlanKey key_of(const Call& call, const Einsum& einsum) {
     key.add(earlier->tree.pairs);
   }
   key.add(operands);
+  key.add(find_twins(operands));
   if (out == nullptr) return key;
   key.add(*out);
   for (const Overlap& overlap : find_overlaps(operands, *out, false, is_run))
@@ -102,6 +103,7 @@ void Compiled::use_planner(const Call& call, const Einsum& einsum) {
       saved_or_given_tree(einsum, forecast_ ? "" : settings.checkpoint, request.job);
   Schedule planned = plan_job(std::move(request.job),
                               {settings, demand, std::move(tree), call.control().should_stop});
+  if (planned.program.uses_symmetry()) twins_ = find_twins(einsum.operands);
   pages_ = pages_of(planned, einsum.operands, einsum.out);
   if (!pages_.empty()) refine_estimates(planned, pages_, host_rates(planned.machine));
   schedule_ = std::make_shared<const Schedule>(std::move(planned));
@@ -116,6 +118,7 @@ bool Compiled::matches(const std::vector<Tensor>& operands, const Tensor& out,
                        Update update) const {
   if (forecast_ || update != update_ || !std::ranges::equal(operands, layouts_, has_layout))
     return false;
+  if (!twins_.empty() && twins_ != find_twins(operands)) return false;
   if (!is_named_file(out)) {
     return has_layout(out, result_) && find_overlaps(operands, out, false, true) == overlaps_;
   }

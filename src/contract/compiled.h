@@ -59,6 +59,7 @@ class Compiled {
   Index unallocated_result_ = 0;
   Update update_;
   std::vector<Overlap> overlaps_;
+  std::vector<int> twins_;    // as find_twins() gave them, if the plan relies on equal operands
   std::vector<Pages> pages_;  // which the estimate assumes
   std::shared_ptr<const Schedule> schedule_;
   Report report_;

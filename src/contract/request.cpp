@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/errors.h"
 #include "contract/schedule/report.h"
@@ -64,6 +65,32 @@ bool can_be_rewritten(const Tensor& operand, const Tensor& out) {
   return is_named_file(operand) && operand.dtype == out.dtype && operand.shape == out.shape &&
          strides_of(operand) == strides_of(out) && same_file(operand.path, out.path) &&
          is_native_npy(operand.path);
+}
+
+// Searching for symmetry in a larger network would take longer than it is likely to save.
+constexpr int most_symmetric_operands = 32;
+
+bool is_same_tensor(const Tensor& first, const Tensor& second) {
+  return first.data == second.data && first.backing == second.backing &&
+         first.path == second.path && !is_description(first) && first.dtype == second.dtype &&
+         location_of(first) == location_of(second) && first.shape == second.shape &&
+         first.origin == second.origin && first.symmetry == second.symmetry &&
+         (first.strides == second.strides || strides_of(first) == strides_of(second));
+}
+
+std::vector<OperandSymmetry> symmetries_of(const std::vector<Tensor>& operands) {
+  const std::vector<int> twins = find_twins(operands);
+  const auto is_plain = [](const Tensor& operand) { return operand.symmetry.groups.empty(); };
+  std::vector<OperandSymmetry> symmetries;
+  if (count_of(operands) > most_symmetric_operands ||
+      (twins.empty() && std::ranges::all_of(operands, is_plain)))
+    return symmetries;
+  for (int i = 0; i < count_of(operands); ++i) {
+    const bool is_complex = kind_of(operands[i].dtype) == Kind::complex;
+    symmetries.push_back({twins.empty() ? i : twins[i], is_complex,
+                          is_complex && operands[i].conjugated, operands[i].symmetry});
+  }
+  return symmetries;
 }
 
 void check_strip_exponent(const Job& job, const Settings& settings) {
@@ -178,6 +205,33 @@ std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Te
   return overlaps;
 }
 
+std::vector<int> find_twins(const std::vector<Tensor>& operands) {
+  std::vector<int> twins;
+  for (int i = 1; i < count_of(operands) && count_of(operands) <= most_symmetric_operands; ++i) {
+    int first = 0;
+    while (first < i && !is_same_tensor(operands[first], operands[i])) ++first;
+    if (first == i) continue;
+    if (twins.empty()) {
+      twins.resize(operands.size());
+      std::iota(twins.begin(), twins.end(), 0);
+    }
+    twins[i] = first;
+  }
+  return twins;
+}
+
+Symmetry symmetry_of_result(const Subscripts& subscripts, const std::vector<Tensor>& operands) {
+  std::vector<Shape> shapes;
+  for (const Tensor& operand : operands) shapes.push_back(whole_of(operand).shape);
+  const Expression expression = make_expression(subscripts, shapes);
+  const std::vector<OperandSymmetry> symmetries = symmetries_of(operands);
+  if (symmetries.empty()) return {};
+  std::vector<int> all(operands.size());
+  std::iota(all.begin(), all.end(), 0);
+  return Subnetwork(expression, symmetries, all, expression.output.labels)
+      .symmetry_of(expression.output.axes);
+}
+
 PlanKey key_of(const Settings& settings, const Subscripts& subscripts) {
   PlanKey key(settings.key);
   key.add(subscripts.labels_are_characters, subscripts.output.has_value());
@@ -249,6 +303,10 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
   }
   if (settings.strip_exponent) check_strip_exponent(job, settings);
   if (std::ranges::count(job.expression.extents, 0) == 0) read_slices(subscripts, settings, job);
+  // A range of slices lacks the symmetry of the whole sum. A checkpoint and a stepwise run keep
+  // their steps in forms that have none.
+  if (!job.slice_range && settings.checkpoint.empty() && !settings.strip_exponent)
+    job.symmetries = symmetries_of(operands);
   return {std::move(job), std::move(result)};
 }
 

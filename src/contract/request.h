@@ -25,6 +25,12 @@ struct Einsum {
   bool is_run = false;                // the tensors are about to be used, and not only planned for
 };
 
+// What can be said of the result's adjacent axes.
+Symmetry symmetry_of_result(const Subscripts& subscripts, const std::vector<Tensor>& operands);
+
+// For each operand, the first that is the same tensor but for conjugation. Empty if all differ.
+std::vector<int> find_twins(const std::vector<Tensor>& operands);
+
 // The start of the key of a plan: all but the tensors.
 PlanKey key_of(const Settings& settings, const Subscripts& subscripts);
 

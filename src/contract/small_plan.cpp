@@ -25,6 +25,7 @@ const std::string& operand_name(int number) {
 struct Pattern {
   Pattern(const Einsum& einsum, const Settings& settings)
       : job(make_request(einsum.subscripts, einsum.operands, einsum.out, settings).job) {
+    job.symmetries.clear();  // later jobs may lack them, and all are too brief to gain
     const int operands = count_of(job.operands);
     if (!einsum.subscripts.path.empty()) {
       tree = tree_from_path(operands, einsum.subscripts.path);

@@ -153,6 +153,7 @@ SpreadJob gather_request(Group& group, const Call& call, const Einsum& einsum, T
   const Tensor whole_out = out == nullptr ? Tensor{} : whole_of(*out);
   Request whole = make_request(einsum.subscripts, wholes, out == nullptr ? nullptr : &whole_out,
                                settings, update_of(call.control()));
+  whole.job.symmetries.clear();  // cells have none, and ranks may differ in what they know
   SpreadJob spread{std::move(whole.job), {}, {}, false, false, false, 1, {}};
   Job& job = spread.job;
   const BlockGatherer gatherer(group, settings, spread);

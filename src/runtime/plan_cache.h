@@ -35,6 +35,9 @@ class PlanKey {
     add(tensor.shape);
     add(tensor.strides);
     add(backing_key(tensor));
+    if (tensor.symmetry.groups.empty()) return add(false);
+    add(true, tensor.symmetry.exchanges_groups);
+    add(tensor.symmetry.groups);
   }
 
   std::string_view text() const { return {room_.data(), size_}; }

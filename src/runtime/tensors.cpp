@@ -97,7 +97,8 @@ Tensor layout_of(const Tensor& tensor) {
 
 bool has_layout(const Tensor& tensor, const Tensor& layout) {
   const auto fields = [](const Tensor& each) {
-    return std::tie(each.dtype, each.shape, each.conjugated, each.whole_shape, each.origin);
+    return std::tie(each.dtype, each.shape, each.conjugated, each.whole_shape, each.origin,
+                    each.symmetry);
   };
   if (fields(tensor) != fields(layout) || location_of(tensor) != location_of(layout) ||
       backing_key(tensor) != backing_key(layout) ||

@@ -1,7 +1,6 @@
 #include "contract/run/lane.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "runtime/transfer.h"
 
@@ -66,27 +65,61 @@ std::byte* Lane::address(const Access& access) const {
   return base + walker_.byte_offset(access);
 }
 
-double Lane::volume() const {
-  return std::accumulate(extents_.begin(), extents_.end(), 1.0, std::multiplies{});
+Lane::Variant Lane::prepare() const {
+  const Op& op = walker_.op();
+  const Program& program = context_.program;
+  const Axes whole = axes_of(op, extents_);
+  Variant variant{extents_};
+  for (const SplitStep& step : steps_of(op.split, extents_)) {
+    const bool is_copy = !step.image.empty();
+    Axes axes;
+    Offsets first;
+    for (size_t i = 0; i < whole.size(); ++i) {
+      Axis axis = is_copy ? Axis{0, whole[i].c, 0, whole[step.image[i]].c} : whole[i];
+      if (is_copy && !has(op.c.dimensions, static_cast<int>(i))) continue;
+      axis.extent = step.box[i].size();
+      axes.push_back(axis);
+      const Index begin = step.box[i].begin;
+      first = {first.a + (begin * axis.a), first.b + (begin * axis.b), first.c + (begin * axis.c)};
+    }
+    const DType dtype = op.c.dtype;
+    const KernelSpec spec = is_copy
+                                ? KernelSpec{step.conjugates ? EINFOLD_CONJUGATE : EINFOLD_CONVERT,
+                                             dtype,
+                                             dtype,
+                                             simplify(axes),
+                                             0,
+                                             program.threads}
+                                : kernel_spec_over(op, axes, program.threads, program.allow_tf32);
+    variant.launches.push_back({Kernel(queues_.device(), spec),
+                                {first.a * size_of(is_copy ? dtype : op.a.dtype),
+                                 first.b * size_of(op.b.dtype), first.c * size_of(dtype)},
+                                is_copy});
+    if (!is_copy) variant.positions += static_cast<double>(volume_of(axes));
+  }
+  return variant;
 }
 
 void Lane::launch(const Queue& queue) {
   const Op& op = walker_.op();
   std::vector<Variant>& variants = kernels_[walker_.op_index()];
   auto variant = std::ranges::find(variants, extents_, &Variant::extents);
-  if (variant == variants.end()) {
-    const Program& program = context_.program;
-    const KernelSpec spec = kernel_spec(op, extents_, program.threads, program.allow_tf32);
-    variant = variants.insert(variant, {extents_, Kernel(queues_.device(), spec)});
-  }
+  if (variant == variants.end()) variant = variants.insert(variant, prepare());
   std::byte* workspace =
       op.workspace_bytes > 0 ? arena_ + context_.stage.workspace_offset : nullptr;
-  const void* second = address(op.b);
-  if (op.operation == EINFOLD_UPDATE) second = &context_.factors;
-  queue.launch(variant->kernel,
-               {address(op.a), second, address(op.c), workspace, walker_.accumulates() ? 1 : 0});
-  figures_.flops +=
-      volume() * flops_per_position(op.operation, op.c.dtype) / (op.has_real_factor() ? 2 : 1);
+  std::byte* result = address(op.c);
+  for (const auto& [kernel, bytes, is_copy] : variant->launches) {
+    if (is_copy) {
+      queue.launch(kernel, {result + bytes.a, nullptr, result + bytes.c, nullptr, 0});
+      continue;
+    }
+    const void* second = address(op.b) + bytes.b;
+    if (op.operation == EINFOLD_UPDATE) second = &context_.factors;
+    queue.launch(kernel, {address(op.a) + bytes.a, second, result + bytes.c, workspace,
+                          walker_.accumulates() ? 1 : 0});
+  }
+  figures_.flops += variant->positions * flops_per_position(op.operation, op.c.dtype) /
+                    (op.has_real_factor() ? 2 : 1);
 }
 
 void Lane::transfer(const Queue& queue) {

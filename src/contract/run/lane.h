@@ -33,9 +33,16 @@ class Lane {
   const Figures& figures() const { return figures_; }
 
  private:
+  // The kernels of an operation on tiles of these extents: one, unless the operation is split.
   struct Variant {
+    struct Launch {
+      Kernel kernel;
+      Offsets bytes;  // from the tiles' first elements
+      bool is_copy;   // within c
+    };
     std::vector<Index> extents;
-    Kernel kernel;
+    std::vector<Launch> launches{};
+    double positions = 0;  // that are computed
   };
 
   bool keep_pace();
@@ -43,7 +50,7 @@ class Lane {
   void launch(const Queue& queue);
   void transfer(const Queue& queue);
   std::byte* address(const Access& access) const;
-  double volume() const;
+  Variant prepare() const;
 
   StageContext& context_;
   QueueSet& queues_;

@@ -21,7 +21,7 @@ constexpr Index stack_arena_bytes = 16 * KiB;
 }  // namespace
 
 bool Replay::suits(const Program& program) {
-  if (program.stages.size() != 1 || program.slice_range) return false;
+  if (program.stages.size() != 1 || program.slice_range || program.uses_symmetry()) return false;
   const Stage& stage = program.stages.front();
   // The factors change between runs, so only the last launch, which no graph holds, may use them.
   const auto update = std::ranges::find(stage.ops, EINFOLD_UPDATE, &Op::operation);

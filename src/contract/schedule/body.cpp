@@ -25,6 +25,11 @@ constexpr double cheap_tile_share = 1.0 / 32;
 // the flops hardly count, and complex kernels move the parts faster.
 constexpr double least_real_side = 64;
 
+// Narrower blocks of a symmetric tile would slow the kernels, and so would more of them for a gain
+// below this.
+constexpr Index least_split_extent = 12;
+constexpr double least_halving_gain = 0.98;
+
 double aligned_bytes(double elements, DType dtype) {
   const double bytes = elements * static_cast<double>(size_of(dtype));
   const auto alignment = static_cast<double>(buffer_alignment(bytes));
@@ -110,9 +115,11 @@ Route Body::route_of(const Value& value, DType dtype) const {
 void Body::arrange(const Tiling& tiling) {
   for (const Label label : looped_) loop_of_[label] = -1;
   looped_.clear();
+  blocks_.clear();
   for (const Loop& loop : tiling.loops) {
     loop_of_[loop.label] = count_of(looped_);
     looped_.push_back(loop.label);
+    blocks_.push_back(loop.block);
   }
   deal(tiling);
   for (int value = 0; value < count_of(placements_); ++value) size_value(value, tiling);
@@ -175,6 +182,49 @@ void Body::size_value(int index, const Tiling& tiling) {
         aligned_bytes(placement.elements, placement.dtype) * (placement.paired ? 2 : 1);
   }
   placements_[index] = placement;
+}
+
+// A tile may hold only a part of a sum, which need not be symmetric. That does no harm: copying
+// blocks is linear, so it comes out right once the parts are added.
+SymmetricSplit Body::split_of(int value) const {
+  const Value& step = problem_.piece[value];
+  SymmetricSplit split;
+  const auto is_looped = [&](Label label) { return loop_of_[label] >= 0; };
+  for (LabelGroup group : step.symmetry) {
+    std::erase_if(group.labels, is_looped);
+    const bool moves = std::ranges::any_of(
+        group.companions, [&](const auto& pair) { return std::ranges::any_of(pair, is_looped); });
+    if (group.labels.size() > 1 && !moves) split.groups.push_back(std::move(group));
+  }
+  if (split.empty()) return split;
+
+  const Rates& rates = problem_.machine.rates;
+  const double size = static_cast<double>(size_of(placements_[value].dtype));
+  const double written = placements_[value].elements * size;
+  double positions = placements_[value].elements;
+  for (const Label label : problem_.piece[step.left].labels) {
+    if (has(step.labels, label)) continue;
+    positions *=
+        static_cast<double>(is_looped(label) ? blocks_[loop_of_[label]] : problem_.extents[label]);
+  }
+  const double flops = positions * (kind_of(problem_.work_type) == Kind::complex ? 8 : 2);
+  const double read = (placements_[step.left].elements + placements_[step.right].elements) * size;
+  Index narrowest = size_limit;
+  for (const LabelGroup& group : split.groups)
+    narrowest = std::min(narrowest, problem_.extents[group.labels[0]]);
+  const auto seconds = [&] {
+    return split_seconds(split, problem_.extents, flops, read, written, rates, types_[step.left]);
+  };
+  for (double least = seconds(); narrowest >> (split.halvings + 1) >= least_split_extent;) {
+    ++split.halvings;
+    const double now = seconds();
+    if (now >= least_halving_gain * least) {
+      --split.halvings;
+      break;
+    }
+    least = now;
+  }
+  return split.halvings > 0 ? split : SymmetricSplit{};
 }
 
 // A large matrix product in deep tiles rounds no more often than in core. A wide total would only

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "contract/schedule/piece.h"
+#include "contract/schedule/symmetric_split.h"
 #include "contract/schedule/tiling.h"
 #include "machine/machine.h"
 
@@ -65,6 +66,9 @@ class Body {
   DType total_type() const { return total_type_; }
   double total_bytes() const { return total_bytes_; }  // 0 without that buffer
 
+  // How a step computes only the distinct blocks of its tile. It has no groups if that cannot pay.
+  SymmetricSplit split_of(int value) const;
+
   double peak_bytes() const { return peak_bytes_; }
   double live_bytes(int value) const { return live_[placements_[value].position]; }
 
@@ -91,6 +95,7 @@ class Body {
   std::vector<int> order_;
   std::vector<int> loop_of_;
   Labels looped_;
+  std::vector<Index> blocks_;  // of the loops
   std::vector<int> depth_starts_;
   std::vector<double> live_;  // bytes, at each position of the body
   int parts_ = 1;

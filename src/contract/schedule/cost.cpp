@@ -125,8 +125,16 @@ void TilingModel::add_step(int index, Totals& totals) const {
   for (const int child : {step.left, step.right}) {
     if (child != no_value) bytes += traffic_of(child);
   }
-  const double seconds =
-      rates.step_seconds(flops, bytes, operands) + (widens ? 1 / rates.launches : 0);
+  double seconds = rates.step_seconds(flops, bytes, operands);
+  double share = 1;
+  if (const SymmetricSplit split = step.symmetry.empty() ? SymmetricSplit{} : body_.split_of(index);
+      !split.empty()) {
+    const double written = traffic_of(index);
+    seconds =
+        split_seconds(split, problem_.extents, flops, bytes - written, written, rates, operands);
+    share = count_blocks(split, problem_.extents).share;
+  }
+  if (widens) seconds += 1 / rates.launches;
   totals.compute += seconds * on_one_[depth];
   if (depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
   totals.longest_kernel = std::max(totals.longest_kernel, seconds);
@@ -139,7 +147,7 @@ void TilingModel::add_step(int index, Totals& totals) const {
     const int loop = body_.loop_of(label);
     if (loop >= 0 && loop < depth) tiles *= std::round(extent / mean_blocks_[loop]);
   }
-  totals.cost.flops += positions * each * (on_all_[depth] / tiles);
+  totals.cost.flops += positions * share * each * (on_all_[depth] / tiles);
 }
 
 // A store unpacks every chunk that a tile touches, and packs it again if the tile is written.

@@ -8,6 +8,7 @@
 #include "base/shortage.h"
 #include "contract/schedule/slice_range.h"
 #include "device/device.h"
+#include "expr/symmetry.h"
 #include "runtime/strided.h"
 
 namespace einfold {
@@ -81,6 +82,9 @@ struct Job {
   // The labels that the caller has sliced, and which of their slices to sum if not all.
   Labels given_slices{};
   std::optional<SliceRange> slice_range{};
+
+  // For each operand, or empty if nothing is known that could make a value symmetric.
+  std::vector<OperandSymmetry> symmetries{};
 
   std::shared_ptr<const ProgramChoices> choices{};  // from a checkpoint; replaces the search
 

@@ -126,6 +126,14 @@ class Lowering {
     if (step.left != no_value) op.a = access(step.left, labels, false);
     if (step.right != no_value) op.b = access(step.right, labels, false);
     op.c = access(index, labels, false);
+    op.split = body_.split_of(index);
+    const auto renumber = [&](Label& label) {
+      label = static_cast<int>(std::ranges::find(labels, label) - labels.begin());
+    };
+    for (LabelGroup& group : op.split.groups) {
+      std::ranges::for_each(group.labels, renumber);
+      for (auto& pair : group.companions) std::ranges::for_each(pair, renumber);
+    }
     stage_.ops.push_back(std::move(op));
     ++stage_.steps;
   }

@@ -22,12 +22,20 @@ Piece values_of(const Job& job, const Tree& tree) {
     }
     value_of_tensor.push_back(count_of(values) - 1);
   }
+  std::vector<std::vector<int>> operands_of_tensor;
+  for (int i = 0; i < count_of(job.symmetries); ++i) operands_of_tensor.push_back({i});
   for (const auto& [left, right] : tree.pairs) {
     values.push_back({.labels = tracker.labels(tracker.contract(left, right)),
                       .operation = EINFOLD_PRODUCT,
                       .left = value_of_tensor[left],
                       .right = value_of_tensor[right]});
     value_of_tensor.push_back(count_of(values) - 1);
+    if (job.symmetries.empty()) continue;
+    std::vector<int> both = operands_of_tensor[left];
+    both.insert(both.end(), operands_of_tensor[right].begin(), operands_of_tensor[right].end());
+    Value& product = values.back();
+    product.symmetry = Subnetwork(job.expression, job.symmetries, both, product.labels).groups();
+    operands_of_tensor.push_back(std::move(both));
   }
   return values;
 }

@@ -18,8 +18,9 @@ struct Value {
   std::optional<einfold_operation> operation{};
   int left = no_value;
   int right = no_value;
-  std::optional<Home> home{};  // of an input, and of the last value
-  int number = no_value;       // the value's index in the whole tree
+  std::optional<Home> home{};          // of an input, and of the last value
+  int number = no_value;               // the value's index in the whole tree
+  std::vector<LabelGroup> symmetry{};  // of a product
 
   bool is_input() const { return !operation; }
 };

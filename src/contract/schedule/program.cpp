@@ -2,6 +2,12 @@
 
 namespace einfold {
 
+bool Program::uses_symmetry() const {
+  return std::ranges::any_of(stages, [](const Stage& stage) {
+    return std::ranges::any_of(stage.ops, [](const Op& op) { return !op.split.empty(); });
+  });
+}
+
 Axes axes_of(const Op& op, std::span<const Index> extents) {
   Axes axes;
   for (const Index extent : extents) axes.push_back({extent, 0, 0, 0});
@@ -26,9 +32,12 @@ std::vector<Index> full_extents(const Op& op) {
 }
 
 KernelSpec kernel_spec(const Op& op, std::span<const Index> extents, int threads, bool allow_tf32) {
+  return kernel_spec_over(op, axes_of(op, extents), threads, allow_tf32);
+}
+
+KernelSpec kernel_spec_over(const Op& op, Axes axes, int threads, bool allow_tf32) {
   DType input_type = op.a.used() ? op.a.dtype : op.c.dtype;
   DType output_type = op.c.dtype;
-  Axes axes = axes_of(op, extents);
   if (op.has_real_factor()) {
     // The product is a real one, in which the two parts of a complex number are one more axis.
     const bool a_is_complex = op.a.dtype == op.c.dtype;

@@ -60,6 +60,7 @@ struct Op {
   Access a{}, b{}, c{};
   Index workspace_bytes = 0;
   std::vector<Wait> waits{};
+  SymmetricSplit split{};  // its labels are places in `dimensions`
 
   // Whether this is the product of a real tensor and a complex one.
   bool has_real_factor() const { return operation == EINFOLD_PRODUCT && a.dtype != b.dtype; }
@@ -119,6 +120,7 @@ struct Program {
   ProgramChoices choices{};                 // only for a durable Machine
 
   bool on_cpu() const { return devices.front().is_cpu(); }
+  bool uses_symmetry() const;
   Index rest(Tier place) const { return tier_bytes[static_cast<size_t>(place)]; }
   Index device_bytes() const { return on_cpu() ? 0 : arena_bytes + rest(Tier::device); }
   Index rest_on(int device) const {
@@ -138,5 +140,6 @@ Axes axes_of(const Op& op, std::span<const Index> extents);
 std::vector<Index> full_extents(const Op& op);
 
 KernelSpec kernel_spec(const Op& op, std::span<const Index> extents, int threads, bool allow_tf32);
+KernelSpec kernel_spec_over(const Op& op, Axes axes, int threads, bool allow_tf32);
 
 }  // namespace einfold
