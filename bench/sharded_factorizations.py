@@ -2,7 +2,8 @@
 
     mpirun -n 2 python bench/sharded_factorizations.py [--order N] [--devices cpu] [--threads 1]
 
-Every result is checked. Errors are in units of n epsilon, where 30 is the limit.
+Every result is checked. Errors are in units of n epsilon, where 30 is the limit. A second table
+has the matrices that a rank sends, by dry run, on more ranks than there are.
 """
 
 import argparse
@@ -58,6 +59,17 @@ def compare(name: str, operands: list[Any], remake: Callable[..., Any], **option
     return alone, together, alone / together, error
 
 
+def traffic(n: int, counts: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
+    gpus = {"devices": "cuda", "device_memory": "70GiB", "host_memory": "1000GiB"}
+    for title, name, shapes in (
+        ("cholesky", "cholesky", [(n, n)]),
+        ("solve, 1 column", "solve", [(n, n), (n, 1)]),
+        ("solve, n columns", "solve", [(n, n), (n, n)]),
+    ):
+        reports = (linalg.dry_run(name, *shapes, ranks=count, **gpus).report for count in counts)
+        yield title, *(each["bytes_sent"] / each["ranks"] / (8 * n * n) for each in reports)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--order", type=int, default=4096)
@@ -68,7 +80,9 @@ def main() -> None:
     rows = [(title, *compare(*case, **options)) for title, *case in cases(arguments.order)]
     if (world := einfold.Ranks()).rank == 0:
         heads = f"n = {arguments.order}", "one, s", f"{world.size} ranks, s", "speed-up", "error"
-        print(table(heads, rows))
+        print(table(heads, rows), end="\n\n")
+        n, counts = 40000, (4, 16, 61, 64)
+        print(table((f"n = {n}", *(f"{x} ranks" for x in counts)), list(traffic(n, counts))))
 
 
 if __name__ == "__main__":

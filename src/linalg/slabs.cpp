@@ -3,7 +3,9 @@
 #include "linalg/routines.h"
 
 namespace einfold::linalg {
+namespace {
 
+// Makes a slab the identity's columns at its place.
 void set_identity(const Slab& slab, const Grid& grid) {
   fill(*slab.worker, slab.matrix, 0);
   const Index end = slab.first() + slab.matrix.columns();
@@ -14,6 +16,8 @@ void set_identity(const Slab& slab, const Grid& grid) {
     fill(*slab.worker, square.diagonal(), 1);
   }
 }
+
+}  // namespace
 
 Feed::Feed(Team& team, std::span<const Slab> slabs, DType dtype, Index elements, bool row_major)
     : team_(team), dtype_(dtype), row_major_(row_major), receivers_(team.session().worker_count()) {
@@ -28,8 +32,8 @@ Feed::Feed(Team& team, std::span<const Slab> slabs, DType dtype, Index elements,
     landings_.push_back(lands_on_gpu ? session.worker().allocate(dtype, elements)
                                      : session.allocate_home(dtype, elements, 1));
   }
-  if (lands_on_gpu) return;
   for (const Slab& slab : slabs) {
+    if (lands_on_gpu && slab.worker->holds(landings_.front())) continue;
     std::optional<Slots>& slots = receivers_[slab.worker->number()].slots;
     if (!slots) slots.emplace(*slab.worker, dtype, elements, 2, row_major);
   }
@@ -54,9 +58,11 @@ void Feed::deliver(const Matrix& home, Index block, const Slab& resident) {
     if (holder.is_cpu()) {
       if (!session.machine().is_cpu() || holder.holds(own(home))) latest_ = own(home);
       holder.copy(own(home), latest_);
-    } else if (resident.worker == &holder && resident.first() == home.column()) {
-      latest_ =
+    } else if (resident.worker != nullptr && resident.first() == home.column()) {
+      const Matrix panel =
           resident.matrix.block(rows.begin - resident.matrix.row(), 0, rows.size(), home.columns());
+      if (holder.holds(panel)) latest_ = panel;
+      holder.copy(panel, latest_);
     } else {
       holder.copy(own(home), latest_);
     }
@@ -130,10 +136,18 @@ void by_slabs(Team& team, const Matrix& start, const Matrix& result, const SlabP
     const Matrix homes = team.is_alone()
                              ? target
                              : team.sharded(result.dtype, result.rows(), target.columns(), staged);
-    if (!start.empty()) {
-      const Matrix source = team.is_alone() ? start.column_range(begin, round) : homes;
-      team.move(start.column_range(begin, round), source);
-      for (const Slab& slab : slabs) slab.worker->copy(part_for(slab, source), slab.matrix);
+    for (const Slab& slab : slabs) {
+      if (plan.from_identity) set_identity(slab, grid);
+    }
+    if (const Matrix given = start.column_range(begin, round); !given.empty()) {
+      const Matrix source =
+          team.is_alone() ? given : homes.block(0, 0, given.rows(), given.columns());
+      team.move(given, source);
+      for (const Slab& slab : slabs) {
+        if (slab.first() >= start.columns()) continue;
+        const Matrix part = part_for(slab, source);
+        slab.worker->copy(part, slab.matrix.block(0, 0, part.rows(), part.columns()));
+      }
     }
     work(slabs, begin + target.columns());
     for (const Slab& slab : slabs) slab.worker->copy(slab.matrix, part_for(slab, homes));

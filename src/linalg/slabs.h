@@ -13,9 +13,6 @@ struct Slab {
   Index first() const { return matrix.column(); }
 };
 
-// Makes a slab the identity's columns at its place.
-void set_identity(const Slab& slab, const Grid& grid = {});
-
 // Brings panels of up to `elements` from their owners' homes to the workers of some slabs. Its
 // buffers last until the innermost Scope ends.
 class Feed {
@@ -63,10 +60,12 @@ struct SlabPlan {
   Index padding = 1;           // slabs have a multiple of this many rows
   const Grid* grid = nullptr;  // or else the team's line
   Index headroom = 0;          // spare rows above each slab
+  bool from_identity = false;  // the slabs begin as the identity, where no `start` reaches
 };
 
 // Makes `result` in rounds of one slab for each worker of each rank. Every rank calls work(its
-// slabs, the column at which the round ends). The slabs begin as `start`, unless that is empty.
+// slabs, the column at which the round ends). `start` has the result's upper left
+// corner at first: all of it, a part, or none.
 void by_slabs(Team& team, const Matrix& start, const Matrix& result, const SlabPlan& plan,
               const std::function<void(std::span<const Slab>, Index)>& work);
 

@@ -109,11 +109,9 @@ class BlockedLu : public Elimination {
   Index solve(const Matrix& b, const Matrix& x) {
     eliminate();
     if (const Index pivot = log_->failure_before(n_)) return pivot;
-    const SlabPlan plan = slabs_for(x);
+    SlabPlan plan = slabs_for(x);
+    plan.from_identity = b.empty();
     by_slabs(team_, b, x, plan, [&](std::span<const Slab> slabs, Index) {
-      for (const Slab& slab : slabs) {
-        if (b.empty()) set_identity(slab, grid_);
-      }
       open_feeds(slabs, 0);
       feed_->serve_only(ceil_div(x.columns(), plan.width));
       for (Index k = 0; k < n_; k += panel_) {

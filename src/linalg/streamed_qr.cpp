@@ -10,44 +10,65 @@ namespace {
 
 class BlockedQr : public Elimination {
  public:
-  BlockedQr(Session& session, const Input& a, const Matrix& q, const Matrix& r, Blocks blocks)
-      : Elimination(session, a, r.dtype, Dense::geqrf, blocks),
+  // A single process stores R as it goes. Ranks keep it, for store_r() or diagonal_of_r().
+  BlockedQr(Session& session, const Input& a, DType dtype, const Matrix& q, const Matrix& r,
+            Blocks blocks)
+      : Elimination(session, a, dtype, Dense::geqrf, blocks),
         m_(a.matrix.rows()),
         count_(std::min(m_, a.matrix.columns())),
         reflectors_(dealt_),
         r_(r) {
+    const Index n = a.matrix.columns();
     note("Householder QR");
     if (streams()) {
       // Q may overwrite the reflectors: slabs are formed last to first, and use no later ones.
       const bool in_q = !q.empty() && q.is_column_major();
       reflectors_ = in_q ? q.at(0, 0) : session.allocate_home(dtype_, m_, count_);
     } else if (!team_.is_alone()) {
-      r_ =
-          team_.deal_blocks(dtype_, count_, r.columns(), block_, BlockRows::diagonal_square, grid_);
+      r_ = team_.deal_blocks(dtype_, count_, n, block_, BlockRows::diagonal_square, grid_);
     }
-    choose_widths(std::max(r.columns(), q.columns()));
+    choose_widths(std::max(n, q.columns()));
     triangles_ = session.allocate_home(dtype_, std::min(panel_, count_), count_);
     eliminate();
-    if (!team_.is_alone()) {
-      team_.move(reflectors_.row_range(0, count_), r.row_range(0, count_));
-      team_.move(r_, r.row_range(0, count_));
-    }
-    fill_home(session, r.column_range(0, count_), 0, Part::below);
   }
 
-  void form(const Matrix& q) {
+  void store_r(const Matrix& r) {
+    if (!team_.is_alone()) {
+      Shards upper{.patches = patches_of(r_), .patch_columns = block_};
+      for (const Matrix& block : patches_of(reflectors_))
+        upper.patches.push_back(block.row_range(0, std::min(block.column(), count_)));
+      team_.move(team_.sharded(dtype_, count_, r.columns(), upper), r.row_range(0, count_));
+    }
+    fill_home(session_, r.column_range(0, count_), 0, Part::below);
+  }
+
+  // It is real.
+  std::vector<double> diagonal_of_r() {
+    std::vector<double> values(count_);
+    for (const Matrix& square : patches_of(r_)) {
+      std::ranges::transform(session_.host().fetch<Scalar>(square.diagonal(), DType::complex128),
+                             &values[square.row()], [](Scalar x) { return x.real(); });
+    }
+    team_.sum(values);
+    return values;
+  }
+
+  // q = Q times the identity, in whose corner ranks may put a square `mixing`.
+  void form(const Matrix& q, const Matrix& mixing = {}) {
+    if (q.empty()) return;
     SlabPlan plan = slabs_for(q);
     plan.is_backward = true;
-    by_slabs(team_, {}, q, plan, [&](std::span<const Slab> slabs, Index end) {
-      for (const Slab& slab : slabs) set_identity(slab);
+    plan.from_identity = true;
+    by_slabs(team_, mixing, q, plan, [&](std::span<const Slab> slabs, Index end) {
       open_feeds(slabs, 0);
-      const Index panels = ceil_div(std::min(end, count_), panel_);
+      const Index panels = ceil_div(mixing.empty() ? std::min(end, count_) : count_, panel_);
       session_.repeat(panels, [&](Index step) {
         const Index k = (panels - 1 - step) * panel_;
         deliver(k, 0, slabs);
         // Column j of the identity is unchanged by the reflectors after number j.
         for (const auto& [worker, c] : slabs) {
-          reflect(*worker, c.column_range(std::max<Index>(k - c.column(), 0)), false);
+          const Index skipped = mixing.empty() ? std::max<Index>(k - c.column(), 0) : 0;
+          reflect(*worker, c.column_range(skipped), false);
         }
       });
     });
@@ -111,9 +132,25 @@ class BlockedQr : public Elimination {
 
 void streamed_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r) {
   with_best_blocks(session, a.matrix, [&](Blocks blocks) {
-    BlockedQr blocked(session, a, q, r, blocks);
-    if (!q.empty()) blocked.form(q);
+    BlockedQr blocked(session, a, r.dtype, q, r, blocks);
+    blocked.store_r(r);
+    blocked.form(q);
   });
+}
+
+void mixed_qr_over_ranks(const Input& a, const Matrix& q, const Matrix& r,
+                         const std::function<Matrix()>& mixing) {
+  BlockedQr blocked(a.matrix.shards->team->session(), a, r.dtype, q, r, Blocks::on_ranks);
+  blocked.store_r(r);
+  blocked.form(q, mixing());
+}
+
+std::vector<double> orthonormalize_over_ranks(const Matrix& a, const Matrix& q) {
+  Session& session = a.shards->team->session();
+  const Scope scope(session);
+  BlockedQr blocked(session, a, a.dtype, q, {}, Blocks::on_ranks);
+  blocked.form(q);
+  return blocked.diagonal_of_r();
 }
 
 }  // namespace einfold::linalg

@@ -251,7 +251,8 @@ void Team::deliver_claims() {
 // The matrix itself if messages can reach it, or else a new home that stands in for it.
 Matrix Team::relay_for(const Matrix& matrix, bool is_sent, bool needs_host) {
   Worker& holder = worker_near(session_, matrix);
-  if (holder.is_cpu() || matrix.empty() || (terms_.is_gpu_aware && !needs_host)) return matrix;
+  const bool is_direct = terms_.is_gpu_aware && holder.number() == 0 && !needs_host;
+  if (holder.is_cpu() || matrix.empty() || is_direct) return matrix;
   const Matrix home = session_.allocate_home(matrix.dtype, matrix.rows(), matrix.columns());
   if (is_sent) holder.finish(matrix, home);
   return home;

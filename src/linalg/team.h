@@ -22,7 +22,7 @@ struct Resources {
   int workers = 1;        // on each rank
   bool has_gpus = false;  // on at least one rank
 
-  // Each rank has one GPU, and the Redistributor sends from there and receives there.
+  // The Redistributor sends from each rank's first GPU, and receives there.
   bool is_gpu_aware = false;
 };
 

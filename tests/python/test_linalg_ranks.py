@@ -380,7 +380,7 @@ def on_a_grid(folder, kind, n, dtype, share):
     ("size", "kind", "n", "dtype", "share", "network"),
     [
         (4, "cpu", 150, "f8", 64 * KiB, ""),
-        (6, "one each", 61, "c16", 28 * KiB, "gpu-aware"),
+        (6, "two each", 61, "c16", 20 * KiB, "gpu-aware"),
         (6, "mixed", 45, "f4", 40 * KiB, ""),
         (9, "cpu", 100, "f8", 64 * KiB, ""),
     ],
@@ -399,15 +399,25 @@ def test_the_traffic_of_a_rank_falls_as_ranks_are_added(columns):
     assert max(many) <= few / 2
 
 
+def test_an_svd_sends_less_than_its_eigenvectors_and_its_qrs():
+    n, on = 20000, {"ranks": 2, "devices": "cuda", "device_memory": "70GiB", "host_memory": "1000g"}
+
+    def sent(name, order, **keywords):
+        return linalg.dry_run(name, (order, order), **on, **keywords).report["bytes_sent"]
+
+    parts = sent("eigh", 2 * n, subset_by_index=(0, n - 1)) + 2 * sent("qr", n)
+    assert sent("svd", n) < parts - n * n * 8
+
+
 def link_traffic_of_panels():
-    rng, on = np.random.default_rng(0), {"devices": "sim:3"}
-    a = hermitian(rng, "random", 192, definite=True)
-    linalg.cholesky(shard_of(a), **on)
-    loaded = einfold.last_report()["bytes_to_device"] / a.nbytes
-    assert loaded < 0.6 if os.environ["EINFOLD_SIM_NETWORK"] else loaded > 1
-    Caller("", forms=["rows"])
-    matrices.check_qr(a, **on)
-    matrices.check_eigh(a, **on)
+    a = hermitian(np.random.default_rng(0), "random", 192, definite=True)
+    call = Caller("", forms=["rows"])
+    for devices in ("sim:3", "sim:6"):
+        matrices.check_cholesky(a, devices=devices)
+        loaded = call.report["bytes_to_device"] / a.nbytes
+        assert loaded < 0.6 if os.environ["EINFOLD_SIM_NETWORK"] else loaded > 1
+        matrices.check_inv(a, devices=devices)
+        matrices.check_svd(a[:70, :50], True, devices=devices)
 
 
 @pytest.mark.parametrize("network", ["", "gpu-aware"])

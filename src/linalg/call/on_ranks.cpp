@@ -43,8 +43,9 @@ class RankFactorization {
     machine_ = discover_machine(settings_, demand);
     if (settings_.node_share) machine_.scratch_budget /= settings_.node_share->host_sharers;
     const DeviceId first = machine_.devices.front();
-    const bool could_send = machine_.device_count() == 1 && gpu_.value_or(first) == first &&
-                            claims_gpu_memory(group, first);
+    const bool reaches_all = machine_.device_count() == 1 || machine_.peer_bandwidth > 0;
+    const bool could_send =
+        reaches_all && gpu_.value_or(first) == first && claims_gpu_memory(group, first);
     is_gpu_aware_ = group.least(could_send ? 1 : 0) == 1;
     if (is_gpu_aware_) gpu_ = first;
     if (const std::optional<Shortage> lacking = run_dry(machine_, demand.forecast)) {

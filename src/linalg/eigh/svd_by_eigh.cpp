@@ -25,16 +25,22 @@ Hermitian augmented(const Residence& residence, const Input& a, DType dtype) {
   return {2 * n, dtype, device, load, &residence.team};
 }
 
-// The real parts of a square matrix's diagonal, on every rank.
-std::vector<double> diagonal_of(const Residence& residence, const Matrix& square) {
-  std::vector<double> values(square.rows());
-  for (const Matrix& patch : patches_of(square)) {
-    const Index first = std::max(patch.row(), patch.column());
-    const Matrix part = patch.from(first - patch.row(), first - patch.column()).diagonal();
-    std::ranges::transform(residence.worker().fetch<Scalar>(part, DType::complex128),
-                           &values[first], [](Scalar x) { return x.real(); });
-  }
-  residence.team.sum(values);
+// Ranks make and use vectors in slabs of whole columns, so they keep them so.
+Matrix room_for_vectors(const Residence& residence, DType dtype, Index length, Index count) {
+  Team& team = residence.team;
+  return team.is_alone() ? residence.allocate(dtype, length, count)
+                         : team.deal_rows(dtype, count, length, team.size(), true).t();
+}
+
+// The Q of a square matrix. Returns the diagonal of its R, which is real.
+std::vector<double> orthonormalize(const Residence& residence, const Matrix& a, const Matrix& q) {
+  if (!residence.team.is_alone()) return orthonormalize_over_ranks(a, q);
+  const Scope scope(residence.session());
+  const Matrix r = residence.allocate(a.dtype, a.rows(), a.columns());
+  residence.factor_qr(a, q, r);
+  std::vector<double> values(a.rows());
+  std::ranges::transform(residence.worker().fetch<Scalar>(r.diagonal(), DType::complex128),
+                         values.begin(), [](Scalar x) { return x.real(); });
   return values;
 }
 
@@ -44,12 +50,10 @@ std::vector<double> diagonal_of(const Residence& residence, const Matrix& square
 void split_vectors(const Residence& residence, const Matrix& pairs, const Matrix& u,
                    const Matrix& vh) {
   const Index n = pairs.columns();
-  const Matrix r = residence.allocate(pairs.dtype, n, n);
   std::vector<double> signs(n, -1);  // the eigenvectors are (v, -u)
   for (const auto& [half, q] :
        {std::pair(pairs.row_range(0, n).conj(), vh.t()), std::pair(pairs.row_range(n), u)}) {
-    residence.factor_qr(half, q, r);
-    const std::vector<double> diagonal = diagonal_of(residence, r);
+    const std::vector<double> diagonal = orthonormalize(residence, half, q);
     for (Index j = 0; j < n; ++j) signs[j] *= diagonal[j] < 0 ? -1 : 1;
   }
   weigh_rows(residence.worker(), u.t(), signs);
@@ -63,19 +67,28 @@ std::vector<double> decompose(const Residence& residence, Input a, DType dtype, 
   if (a.matrix.rows() > n) {
     a.stays_scaled = true;  // R might overflow
     // A = Q R and R = U_R S V^H give U = Q U_R. A square U ends with Q's other columns.
+    const bool is_fused = !residence.team.is_alone() && !u.empty();
+    const Matrix r = residence.allocate(dtype, is_fused ? n : std::max(u.columns(), n), n);
+    std::vector<double> values;
+    const auto decompose_r = [&] {
+      const Matrix mixing = room_for_vectors(residence, dtype, n, u.empty() ? 0 : n);
+      values = decompose(residence, a.with_result(r.row_range(0, n)), dtype, mixing, vh);
+      return mixing;
+    };
+    if (is_fused) {
+      mixed_qr_over_ranks(a, u, r, decompose_r);
+      return values;
+    }
     const Matrix q = residence.allocate(dtype, a.matrix.rows(), u.columns());
-    const Matrix r = residence.allocate(dtype, std::max(u.columns(), n), n);
     residence.factor_qr(a, q, r);
-    const Matrix mixing = residence.allocate(dtype, n, u.empty() ? 0 : n);
-    std::vector<double> values =
-        decompose(residence, a.with_result(r.row_range(0, n)), dtype, mixing, vh);
+    const Matrix mixing = decompose_r();
     if (u.empty()) return values;
     residence.product(1, q.column_range(0, n), mixing, 0, u.column_range(0, n));
     residence.worker().copy(q.column_range(n), u.column_range(n));
     return values;
   }
   if (n == 0) return {};
-  const Matrix pairs = residence.allocate(dtype, 2 * n, u.columns());
+  const Matrix pairs = room_for_vectors(residence, dtype, 2 * n, u.columns());
   std::vector<double> values =
       two_stage_eigh(residence.session(), augmented(residence, a, dtype), 0, pairs);
   values.resize(n);
