@@ -104,7 +104,10 @@ Elimination::Elimination(Session& session, const Input& a, DType dtype, Dense ro
   // LU's pivot rows pass down a column of ranks twice: to be collected, and to be broadcast.
   grid_ = routine == Dense::geqrf ? team_.line() : team_.grid(routine == Dense::getrf ? 2 : 1);
   panel_ = block_ = dealt_width(team_, team_.terms(), workers_across(), dtype, rows, columns);
-  if (ceil_div(rows, block_) < grid_.rows) grid_ = team_.line();
+  // On a grid, LU's owner holds a whole panel beside its own part, so a line needs less room.
+  const bool is_cramped =
+      routine == Dense::getrf && team_.terms().room / size_of(dtype) / rows < block_;
+  if (is_cramped || ceil_div(rows, block_) < grid_.rows) grid_ = team_.line();
   if (grid_.rows > 1) {
     grid_.tile_rows = block_;
     headroom_ = routine == Dense::getrf ? block_ : 0;

@@ -51,6 +51,7 @@ class RankFactorization {
     if (const std::optional<Shortage> lacking = run_dry(machine_, demand.forecast)) {
       explain_shares(settings_, [&] { refuse_together(*lacking); });
     }
+    if (settings_.forecast_ranks > 1) planned_ = forecast_for_ranks();
   }
 
   const Machine& machine() const { return machine_; }
@@ -69,18 +70,19 @@ class RankFactorization {
   }
 
  private:
-  Usage run_rank_dry(const Machine& machine, bool forecast, const SharedTask& task, int rank) {
-    session_ = std::make_unique<Session>(machine, control_, forecast);
-    Team team(*session_, terms_, rank, size_);
-    Usage usage = session_->run_dry([&] { deal_task(team, task, {}); });
+  Usage run_rank_dry(Session& session, int rank) const {
+    Team team(session, terms_, rank, size_);
+    const SharedTask task = settings_.forecast_ranks > 1 ? as_forecast(task_, rank, size_) : task_;
+    Usage usage = session.run_dry([&] { deal_task(team, task, {}); });
     usage.bytes_sent = team.bytes_sent();
     usage.estimated_seconds += usage.bytes_sent / network_bandwidth;
     return usage;
   }
 
   // The mean work of the ranks, and their largest peaks and time. The sample's places in their
-  // groups differ, so that it does not keep to one column of a grid.
-  Usage forecast_for_ranks(const Machine& machine, bool forecast) {
+  // groups differ, so that it does not keep to one column of a grid. The first rank, which has the
+  // most blocks, has decided that the task fits, and stands in for any that would not.
+  Usage forecast_for_ranks() const {
     const int count = std::min(size_, most_forecast_ranks);
     Usage mean;
     double seconds = 0;
@@ -88,7 +90,13 @@ class RankFactorization {
       const Index first = share_begin(size_, count, i);
       const Index group = share_begin(size_, count, i + 1) - first;
       const auto rank = static_cast<int>(first + (group * (3 * i % count) / count));
-      const Usage one = run_rank_dry(machine, forecast, as_forecast(task_, rank, size_), rank);
+      Usage one;
+      try {
+        Session session(session_->machine(), control_, true);
+        one = rank == 0 ? planned_ : run_rank_dry(session, rank);
+      } catch (const Shortage&) {
+        one = planned_;
+      }
       mean.add(one, static_cast<double>(group) / size_);
       seconds = std::max(seconds, one.estimated_seconds);
     }
@@ -120,9 +128,8 @@ class RankFactorization {
     for (int shrinkings = 0;; ++shrinkings, terms_.room = terms_.room / 3 * 2) {
       std::optional<Shortage> own;
       try {
-        planned_ = settings_.forecast_ranks > 0
-                       ? forecast_for_ranks(machine, forecast)
-                       : run_rank_dry(machine, forecast, task_, group_.rank());
+        session_ = std::make_unique<Session>(machine, control_, forecast);
+        planned_ = run_rank_dry(*session_, settings_.forecast_ranks > 0 ? 0 : group_.rank());
       } catch (const Shortage& shortage) {
         own = shortage;
       }

@@ -87,7 +87,7 @@ SharedTask gather_task(Group& group, const Problem& problem, const std::vector<T
 SharedTask as_forecast(SharedTask task, int rank, int ranks) {
   bool has_blocks = false;
   for (auto& [name, core_ndim, tensor] : task.own.operands) {
-    if (ranks == 1 || tensor.is_block() || !is_forecast_in_blocks(tensor, name)) continue;
+    if (tensor.is_block() || !is_forecast_in_blocks(tensor, name)) continue;
     cut_into_blocks(tensor, rank, ranks);
     has_blocks = true;
   }
