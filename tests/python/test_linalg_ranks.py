@@ -84,6 +84,7 @@ def small_options(kind, share):
         return gpus if world.rank else {"devices": "cpu"}
     return {
         "cpu": {"devices": "cpu", "host_memory": 3 * share * size},
+        "cuda": {"devices": "cuda", "device_memory": share * size},
         "one each": {"devices": f"sim:{size}", "device_memory": share},
         "two each": {"devices": f"sim:{2 * size}", "device_memory": share},
         "shared": {"devices": "sim:1", "device_memory": share * size, "host_memory": share * size},
@@ -480,6 +481,11 @@ def with_blocks_on_a_gpu(folder, n):
 def test_four_ranks_share_a_cuda_gpu(tmp_path):
     require_gpu()
     run_on_ranks(4, with_blocks_on_a_gpu, tmp_path, 2048)
+
+
+def test_a_grid_of_six_ranks_shares_a_cuda_gpu(tmp_path):
+    require_gpu()
+    run_on_ranks(6, on_a_grid, tmp_path, "cuda", 1500, "f8", 24 * MiB)
 
 
 def each_scale_of_least_squares(folder):
