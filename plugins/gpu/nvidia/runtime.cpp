@@ -8,6 +8,16 @@
 #include "gpu/vendor.h"
 
 namespace einfold::gpu {
+namespace {
+
+// Straight from the driver, since a call of the runtime's may itself choose a context.
+template <class Argument>
+auto context_function(const char* name) {
+  void* driver = open_library("libcuda.so.1").handle;
+  return reinterpret_cast<int (*)(Argument)>(driver == nullptr ? nullptr : dlsym(driver, name));
+}
+
+}  // namespace
 
 std::string_view remedy_for(cudaError_t status) {
   switch (status) {
@@ -26,13 +36,6 @@ int count_devices() {
   int count = 0;
   check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
   return count;
-}
-
-// Straight from the driver, since a call of the runtime's may itself choose a context.
-template <class Argument>
-static auto context_function(const char* name) {
-  void* driver = open_library("libcuda.so.1").handle;
-  return reinterpret_cast<int (*)(Argument)>(driver == nullptr ? nullptr : dlsym(driver, name));
 }
 
 std::intptr_t current_context() {
