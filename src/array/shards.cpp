@@ -4,6 +4,7 @@
 
 #include "array/usage.h"
 #include "base/errors.h"
+#include "runtime/fragments.h"
 #include "runtime/shared_file.h"
 
 namespace einfold::arrays {
@@ -11,6 +12,9 @@ namespace {
 
 // Below this size, one rank finishes a pass sooner than several could exchange their results.
 constexpr Index least_divided_positions = Index{1} << 16;
+
+// Of a piece this long, a quarter lies in pages that other ranks write too.
+constexpr Index least_file_piece_bytes = 4 * Fragments::page_bytes;
 
 bool is_sharded(const View& view) { return view.base && view.base->shard; }
 
@@ -91,6 +95,21 @@ const Window* leading_window(std::span<const Window> windows) {
   return leader;
 }
 
+// `axis`, unless cuts along it would leave each rank short pieces of the rows of a file that all
+// write. Then it is the axis of those rows, since to fetch operands costs less than to share pages.
+int axis_for_files(int axis, const Box& space, std::span<const Window> windows, int ranks,
+                   AxisSet uncut) {
+  for (const Window& window : windows) {
+    const View& view = window.view;
+    if (!window.is_written || window.is_folded || !view.base->is_common) continue;
+    const Index piece =
+        std::abs(view.strides[axis]) * size_of(view.dtype) * space.extents[axis] / ranks;
+    const int rows = slowest_axis(space.extents, view.strides, uncut);
+    if (piece < least_file_piece_bytes && rows >= 0 && space.extents[rows] >= ranks) return rows;
+  }
+  return axis;
+}
+
 }  // namespace
 
 void check_ranks(const View& view, const Context& context) {
@@ -106,7 +125,7 @@ Division divide_space(const Box& space, std::span<const Window> windows, const C
   const Window* leader = leading_window(windows);
   const View view = leader != nullptr ? leader->view.cut(space) : View{};
   if (leader != nullptr) division.axis = slowest_axis(space.extents, view.strides, uncut);
-  const bool follows_rows =
+  bool follows_rows =
       division.axis >= 0 && division.axis == slowest_axis(space.extents, view.strides);
   if (!follows_rows) {
     const bool is_worth_it = volume(space.extents) >= least_divided_positions || !block.empty();
@@ -117,7 +136,9 @@ Division divide_space(const Box& space, std::span<const Window> windows, const C
     division.regions[0] = space;
     return division;
   }
-  const int axis = division.axis;
+  const int axis = axis_for_files(division.axis, space, windows, ranks, uncut);
+  follows_rows = follows_rows && axis == division.axis;
+  division.axis = axis;
   const Index extent = space.extents[axis];
   const Index stride = follows_rows ? view.strides[axis] * size_of(view.dtype) : 1;
   const Index unit = block.empty() ? 1 : block[axis];

@@ -115,6 +115,8 @@ def each_array(folder):
     path = f"{folder}/x.npy"
     a = integers(np.random.default_rng(0), (300, 250), largest=99)
     x = enp.asarray(a)
+    enp.save(path, (x + 1).T)  # each rank fetches whole rows of the file
+    assert einfold.last_report()["scratch_bytes"] == 0
     for view in (lambda z: z[0, 0], lambda z: z[:9], lambda z: z.T[::-1], lambda z: z):
         with one_writer_for_each_page():
             enp.save(path, view(x))

@@ -44,14 +44,22 @@ double remote_share(const Distribution& distribution, const Grid& grid, const Sh
   return largest;
 }
 
-// The share of a cell's result that lies in pages of the file which other cells write too.
-double shared_page_share(const Distribution& target, const Shape& cell, const Shape& extents) {
+// The bytes of a cell's result that lie in pages of the file which other cells write too. They
+// are held back in scratch, and then sent to the pages' owners.
+double held_back(const SpreadJob& job, const Distribution& target, const Shape& cell,
+                 const Shape& extents) {
+  if (job.ranks == 1) return 0;
   auto run = static_cast<double>(size_of(target.dtype));
   for (const Label label : target.labels | std::views::reverse) {
     run *= static_cast<double>(cell[label]);
     if (cell[label] < extents[label]) break;
   }
-  return std::min(1.0, Fragments::page_bytes / run);
+  return std::min(1.0, Fragments::page_bytes / run) * target.bytes_in(cell);
+}
+
+bool moves_between_waves(const Grid& grid, Label label) {
+  const Cut* cut = grid.find(label);
+  return grid.waves() > 1 && cut != nullptr && (cut->rounds > 1 || !grid.is_aligned());
 }
 
 // A cell's program adds to its output through beta, in the work type, and never in bool.
@@ -175,10 +183,7 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
   const Machine& machine = job_.machine;
   const Shape cell = grid.largest_cell(extents_);
   const auto waves = static_cast<double>(grid.waves());
-  const auto moves = [&](Label label) {
-    const Cut* cut = grid.find(label);
-    return waves > 1 && cut != nullptr && (cut->rounds > 1 || !grid.is_aligned());
-  };
+  const auto moves = [&](Label label) { return moves_between_waves(grid, label); };
   Estimate estimate;
   double traffic = 0;  // these three are of one wave
   double copied = 0;
@@ -214,12 +219,9 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
                        static_cast<double>(std::max(size_of(target.dtype), size_of(total)));
   const bool cells_add = summed && (writes_target || keeps_sum);
   stream(target, cells_add ? 2 * bytes : bytes, in_file);
-  if (in_file && job_.ranks > 1) {
-    // These bytes are held back in scratch, and then sent to the pages' owners.
-    const double held = shared_page_share(target, cell, extents_) * bytes;
-    streaming += held / machine.rates.file_bandwidth;
-    traffic += held;
-  }
+  const double held = in_file ? held_back(job_, target, cell, extents_) : 0;
+  streaming += held / machine.rates.file_bandwidth;
+  traffic += held;
   if (cells_add && machine.is_cpu()) streaming += 3 * bytes / host_bandwidth;
   if (!writes_target) {
     const double deliveries = keeps_sum ? 1 / waves : 1;
@@ -244,17 +246,16 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
   const double busy = std::min<double>(static_cast<double>(grid.cells()), grid.active) / job_.ranks;
   estimate.cell_seconds = work;
   estimate.score = (waves * work) + exposed + (idle_penalty * (1 - busy));
-  if (phase != nullptr) {
-    phase->grid = grid;
-    phase->target = in_file ? Distribution{labels_, job_.job.work_type, Layout::shared} : target;
-    phase->is_summed = summed;
-    phase->sum_type = total;
-    phase->writes_target = writes_target;
-    phase->keeps_sum = keeps_sum;
-    phase->seconds = estimate.score;
-    phase->network_seconds = exposed;
-    phase->bytes_sent = (waves * traffic * others) + last_traffic;
-  }
+  if (phase == nullptr) return estimate;
+  phase->grid = grid;
+  phase->target = in_file ? Distribution{labels_, job_.job.work_type, Layout::shared} : target;
+  phase->is_summed = summed;
+  phase->sum_type = total;
+  phase->writes_target = writes_target;
+  phase->keeps_sum = keeps_sum;
+  phase->seconds = estimate.score;
+  phase->network_seconds = exposed;
+  phase->bytes_sent = (waves * traffic * others) + last_traffic;
   return estimate;
 }
 
