@@ -82,7 +82,9 @@ class EINFOLD_API Array {
   bool may_overlap(const Array& other) const;
 
   // The place and the device ordinal where the elements are stored, once they are computed.
+  // If they are on several GPUs, that is the first of gpus().
   std::pair<Place, int> home() const;
+  std::vector<int> gpus() const;  // the ordinals of those that hold it, or the array that it views
 
   // Views. reshape() copies where NumPy's does, and one of its extents may be -1.
   Array operator[](const std::vector<Slice>& index) const;

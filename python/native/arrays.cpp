@@ -134,6 +134,7 @@ void bind_handle(nb::module_& module) {
             return std::pair(static_cast<int>(place), ordinal);
           },
           call)
+      .def("gpus", &Array::gpus, call)
       .def("view", basic_view)
       .def("reshape", &Array::reshape, call)
       .def("transpose", &Array::transpose)

@@ -2,8 +2,10 @@
 #include "array/algebra.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "array/backlog.h"
+#include "array/placement.h"
 #include "array/shards.h"
 #include "array/usage.h"
 #include "base/errors.h"
@@ -59,6 +61,35 @@ Tensor tensor_of(const Window& window, LocalWindows& locals, std::vector<View>& 
 using Algebra = std::function<Report(const Call&, const std::vector<Tensor>& operands,
                                      const std::vector<Tensor>& results)>;
 
+// The options of a nested call, whose budget is less if arrays have borrowed from it.
+std::shared_ptr<const Settings> nested_settings(const Context& context) {
+  if (context.group || context.gpus.empty() || !context.settings.device_memory)
+    return context.nested;
+  const Index left = working_bytes(context, context.gpus.front().device);
+  if (left == context.gpu_working) return context.nested;
+  // In coarse steps, since each budget has its own plans.
+  const auto step = static_cast<Index>(std::bit_floor(static_cast<size_t>(left / 8) | 1U));
+  return resolve_settings(
+      Options(context.nested->options).set("device-memory", concat(round_down(left, step))));
+}
+
+void run_claimed(const std::vector<Window>& windows, const Context& context,
+                 const Algebra& algebra) {
+  const Claim claim(windows, context);
+  context.together([&] {
+    LocalWindows locals(context);
+    std::vector<View> kept;
+    std::array<std::vector<Tensor>, 2> tensors;  // those read, and those written
+    for (const Window& window : windows)
+      tensors.at(window.is_written ? 1 : 0).push_back(tensor_of(window, locals, kept, context));
+    await_default_queues();
+    const Report report = algebra(
+        {nested_settings(context), {.should_stop = current_should_stop()}}, tensors[0], tensors[1]);
+    locals.send_back();
+    record_pass(context, report.outline->usage, 0);
+  });
+}
+
 void run_algebra(std::vector<Array> operands, const std::vector<Array>& results,
                  const Algebra& algebra) {
   const std::shared_ptr<const Context> context = current_context();
@@ -69,21 +100,9 @@ void run_algebra(std::vector<Array> operands, const std::vector<Array>& results,
     windows.push_back({view_of(operand)});
   }
   for (const Array& result : results) windows.push_back({view_of(result), false, true});
-  const Claim claim(windows, *context);
 
   try {
-    context->together([&] {
-      LocalWindows locals(*context);
-      std::vector<View> kept;
-      std::array<std::vector<Tensor>, 2> tensors;  // those read, and those written
-      for (const Window& window : windows)
-        tensors.at(window.is_written ? 1 : 0).push_back(tensor_of(window, locals, kept, *context));
-      await_default_queues();
-      const Report report = algebra({context->nested, {.should_stop = current_should_stop()}},
-                                    tensors[0], tensors[1]);
-      locals.send_back();
-      record_pass(*context, report.outline->usage, 0);
-    });
+    with_working_share(*context, [&] { run_claimed(windows, *context, algebra); });
   } catch (const Shortage& shortage) {
     refuse_beside_arrays(shortage, *context);
   }

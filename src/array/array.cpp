@@ -57,6 +57,21 @@ std::pair<Place, int> Array::home() const {
   return {view_->base->home().place, view_->base->home().ordinal};
 }
 
+std::vector<int> Array::gpus() const {
+  if (!view_->base) return {};
+  const Claim claim({{*view_}}, *current_context());
+  const ArrayData& base = view_->base->shard ? *view_->base->shard : *view_->base;
+  std::vector<int> ordinals;
+  if (base.storage.stripes != nullptr) {
+    for (const Stripe& stripe : *base.storage.stripes) {
+      if (stripe.device.is_gpu()) ordinals.push_back(stripe.device.ordinal);
+    }
+  } else if (base.home().is_gpu()) {
+    ordinals.push_back(base.home().ordinal);
+  }
+  return ordinals;
+}
+
 Array Array::operator[](const std::vector<Slice>& index) const {
   View view = *view_;
   int axis = 0;

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "array/evaluate.h"
+#include "array/placement.h"
 #include "array/runner.h"
 #include "array/shards.h"
 #include "base/errors.h"
@@ -168,6 +169,18 @@ bool touches_shared(const Step& step) {
   return is_shared;
 }
 
+// A base that no Array holds may be one that another thread is filling, with no claim on it.
+bool evict_a_borrower(const Context& context) {
+  for (const std::shared_ptr<ArrayData>& base : borrowers()) {
+    if (base->holders == 0) continue;
+    const Claim is_alone({{base, base.get(), true}}, Claim::Steps::own_if_free);
+    if (!base->borrows || base->is_shared) continue;
+    const DType word = base->bytes % size_of(DType::uint64) == 0 ? DType::uint64 : DType::uint8;
+    return relocate(base, word, Homes::no_gpu, context);
+  }
+  return false;
+}
+
 }  // namespace
 
 // Delegating to Claim() makes the destructor run even if this constructor throws.
@@ -278,13 +291,25 @@ void make_room() {
   if (abandoned >= most_abandoned_reads) const Claim claim({}, Claim::Steps::own_if_free);
 }
 
+void with_working_share(const Context& context, const std::function<void()>& work) {
+  while (true) {
+    try {
+      return work();
+    } catch (const Shortage& shortage) {
+      if (shortage.tier != Tier::device || context.group || !evict_a_borrower(context)) throw;
+    }
+  }
+}
+
 void run_now(const Pass& pass) {
   const std::shared_ptr<const Context> context = current_context();
   check_options(context->settings, Engine::array_formula);
-  const Claim claim(pass.windows, *context);
-  const Running running;
-  stream_on_ranks(pass, *context);
-  await_default_queues();
+  with_working_share(*context, [&] {
+    const Claim claim(pass.windows, *context);
+    const Running running;
+    stream_on_ranks(pass, *context);
+    await_default_queues();
+  });
 }
 
 }  // namespace einfold::arrays

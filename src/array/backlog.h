@@ -43,6 +43,10 @@ void submit(Step step);
 // new array.
 void make_room();
 
+// Does work that needs the GPUs' working shares, and holds no Claim yet. If it lacks memory that
+// arrays have borrowed, those move off the GPUs, and the work begins again.
+void with_working_share(const Context& context, const std::function<void()>& work);
+
 // Runs this pass under the current options, after the steps before it. It is complete on return.
 void run_now(const Pass& pass);
 

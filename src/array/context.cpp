@@ -38,10 +38,14 @@ bool is_local(const std::pair<const std::string, std::shared_ptr<const Context>>
   return !entry.second->group;
 }
 
+Index working_share_of(Index budget) {
+  return std::max(std::min(budget / 2, std::max(budget / 8, ample_working_bytes)),
+                  std::min(budget, least_tiled_bytes));
+}
+
 // Default budgets differ only by what was free at the time, so they share one account.
 Share divide(DeviceId device, Index budget, const std::optional<MemoryAmount>& given) {
-  const Index working = std::max(std::min(budget / 2, std::max(budget / 8, ample_working_bytes)),
-                                 std::min(budget, least_tiled_bytes));
+  const Index working = working_share_of(budget);
   Share share{device, budget - working, working};
   const Index key = given ? given->bytes : 0;
   const std::scoped_lock lock(contexts().mutex);
@@ -75,9 +79,15 @@ Context local_context(const Settings& settings, const Demand& demand, Group* gro
   context.host = divide({}, machine.host_budget, settings.host_memory);
   if (settings.host_memory) left.host = context.host.working;
   if (!machine.is_cpu()) {
-    context.device =
-        divide(machine.devices.front(), machine.usable_device_bytes(), settings.device_memory);
-    if (settings.device_memory) left.device = context.device.working;
+    for (int i = 0; i < machine.device_count(); ++i) {
+      const DeviceId gpu = machine.devices[i];
+      if (std::ranges::count(context.gpus, gpu, &Share::device) > 0) continue;
+      const std::vector<MemoryAmount>& listed = settings.device_memories;
+      context.gpus.push_back(divide(gpu, machine.usable_device_bytes(i),
+                                    listed.empty() ? settings.device_memory : listed[i]));
+    }
+    context.gpu_working = working_share_of(machine.usable_device_bytes());
+    if (settings.device_memory) left.device = context.gpu_working;
     context.staging =
         staging_for(size_limit, staging_allowance(context.host.working, machine.device_count()),
                     machine.threads, machine.device_count());
@@ -106,11 +116,13 @@ Context make_context(const Options& given) {
   group->together([&] {
     context = local_context(with_node_share(settings, *group, demand), demand, group.get());
     const DeviceId first = context->machine.devices.front();
-    const Index room = std::min(context->share_of(first).working, context->host.working);
+    const Index room = std::min(context->first_share().working, context->host.working);
     const Index bytes = std::clamp(round_down(room / 32, 256), Index{256}, 4 * MiB);
-    for (Share* share : {&context->device, &context->host}) {
-      share->resting = std::max<Index>(share->resting - (MessageBuffers::buffer_count * bytes), 0);
-    }
+    const auto spare_buffers = [&](Share& share) {
+      share.resting = std::max<Index>(share.resting - (MessageBuffers::buffer_count * bytes), 0);
+    };
+    spare_buffers(context->host);
+    std::ranges::for_each(context->gpus, spare_buffers);
     context->rank = group->rank();
     context->ranks = group->size();
     context->alone = std::make_shared<const Context>(*context);

@@ -18,7 +18,8 @@ namespace einfold::arrays {
 struct Context {
   Settings settings;  // with this rank's shares of the budgets
   Machine machine;
-  Share device{};  // arrays rest on the first GPU only
+  std::vector<Share> gpus{};  // on which arrays rest
+  Index gpu_working = 0;      // the least of their working shares, which sizes the tiles on all
   Share host{};
   StagingShape staging{};  // for each device and direction
 
@@ -38,7 +39,8 @@ struct Context {
   // With ranks, an error on one is thrown on all.
   void together(const std::function<void()>& work) const;
 
-  const Share& share_of(DeviceId id) const { return id.is_cpu() ? host : device; }
+  // That of the device which works on small arrays.
+  const Share& first_share() const { return gpus.empty() ? host : gpus.front(); }
 };
 
 // The context for the calling thread's innermost Scope and EINFOLD_CONFIG. The first call for

@@ -2,37 +2,27 @@
 
 #include <algorithm>
 
+#include "array/placement.h"
 #include "base/errors.h"
 #include "ranks/group.h"
 
 namespace einfold::arrays {
 namespace {
 
-// Arrays up to this size get a reserve of memory, since each would otherwise open a scratch file.
-constexpr Index small_array_bytes = KiB;
-
 // A smaller array is whole on every rank.
 constexpr Index least_sharded_bytes = 32 * KiB;
 
-bool place_in(ArrayData& base, const Share& share) {
-  const Index spared = base.bytes > small_array_bytes ? std::min(share.resting / 8, MiB) : 0;
-  const BlockRequest request{.bytes = round_up(std::max<Index>(base.bytes, 1), 256),
-                             .room = share.unreserved(),
-                             .keep = BlockRequest::Keep::for_arrays};
-  std::optional<Allocation> made = Allocation::within(share, request, spared);
-  if (!made) return false;
-  base.allocation = std::move(*made);
-  base.set_storage(base.allocation.storage());
-  return true;
+Index most_in_memory(const Context& context) {
+  return std::max(capacity_of_gpus(context), context.host.resting);
 }
 
 [[noreturn]] void reject_size(Index bytes, Index free_on_disk, const Context& context) {
   throw BudgetError(
       concat("an array of ", format_bytes(bytes), " fits neither in the ",
-             format_bytes(std::max(context.device.resting, context.host.resting)),
-             " of memory that arrays share, nor in ", context.machine.scratch, ", which has ",
-             format_bytes(free_on_disk), " free.\n  Free other arrays, or use a larger --scratch."),
-      bytes, std::max({free_on_disk, context.device.resting, context.host.resting}));
+             format_bytes(most_in_memory(context)), " of memory that arrays share, nor in ",
+             context.machine.scratch, ", which has ", format_bytes(free_on_disk),
+             " free.\n  Free other arrays, or use a larger --scratch."),
+      bytes, std::max(free_on_disk, most_in_memory(context)));
 }
 
 bool try_place_on_all(ArrayData& base, const Context& context, Homes homes) {
@@ -43,6 +33,11 @@ bool try_place_on_all(ArrayData& base, const Context& context, Homes homes) {
 }
 
 }  // namespace
+
+DeviceId ArrayData::home() const {
+  if (shard) return shard->home();
+  return storage.stripes != nullptr ? storage.stripes->front().device : storage.device;
+}
 
 Span ArrayData::bytes_of_rank(int rank) const {
   const auto begin = [&](int number) {
@@ -81,13 +76,14 @@ View view_of(const Tensor& tensor) {
 bool try_shard(ArrayData& base, const Context& context, Homes homes) {
   base.group = context.group;
   const auto shard = std::make_shared<ArrayData>(base.bytes_of_rank(context.group->rank()).size());
+  shard->rows = std::max<Index>(shard->bytes / std::max<Index>(base.bytes / base.rows, 1), 1);
   if (!try_place_on_all(*shard, context, homes)) return false;
   base.shard = shard;
   base.has_home = true;
   return true;
 }
 
-bool try_place(ArrayData& base, const Context& context, Homes homes) {
+bool try_place(ArrayData& base, const Context& context, Homes homes, Index tile_bytes) {
   if (context.group) {
     if (base.bytes >= least_sharded_bytes) return try_shard(base, context, homes);
     ArrayData whole(base.bytes);
@@ -97,18 +93,21 @@ bool try_place(ArrayData& base, const Context& context, Homes homes) {
   }
   const Machine& machine = context.machine;
   const DeviceId first = machine.devices.front();
-  if (homes != Homes::host && !first.is_cpu() && place_in(base, context.device)) return true;
+  if (homes == Homes::first_gpu) return !first.is_cpu() && place_in(base, context.gpus.front());
+  const bool may_use_gpus = homes == Homes::any || homes == Homes::memory;
+  if (may_use_gpus && !first.is_cpu() && place_on_gpus(base, context, tile_bytes)) return true;
   if (place_in(base, context.host)) {
     if (!first.is_cpu()) base.allocation.block().pin(first, machine.threads);
     return true;
   }
-  if (homes != Homes::any || base.bytes > free_space_in(context.machine.scratch)) return false;
+  const bool may_use_scratch = homes == Homes::any || homes == Homes::no_gpu;
+  if (!may_use_scratch || base.bytes > free_space_in(context.machine.scratch)) return false;
   base.allocation = Allocation({Place::file}, base.bytes, machine.scratch);
   base.set_storage(base.allocation.storage());
   return true;
 }
 
-void place(ArrayData& base, const Context& context) {
+void place(ArrayData& base, const Context& context, Homes homes, Index tile_bytes) {
   if (base.failure) std::rethrow_exception(base.failure);
   const File* file = base.storage.file;
   if (file != nullptr && !file->is_scratch() &&
@@ -125,14 +124,14 @@ void place(ArrayData& base, const Context& context) {
     fail_value("this array is in a scratch file of the parent process, which fork() does not copy.",
                "\n  Save it there, and load it here.");
   }
-  if (!base.has_home && !try_place(base, context, Homes::any)) {
+  if (!base.has_home && !try_place(base, context, homes, tile_bytes)) {
     reject_size(base.bytes, free_space_in(context.machine.scratch), context);
   }
 }
 
 void check_room(Index bytes, const Context& context) {
   // Ranks could disagree here, so they skip the check and fail together in place().
-  if (context.group || bytes <= std::max(context.device.resting, context.host.resting)) return;
+  if (context.group || bytes <= most_in_memory(context)) return;
   if (const Index free = free_space_in(context.machine.scratch); bytes > free)
     reject_size(bytes, free, context);
 }
@@ -145,6 +144,8 @@ void swap_homes(ArrayData& base, ArrayData& other) {
   std::swap(base.group, other.group);
   std::swap(base.shard, other.shard);
   base.is_loaded = other.is_loaded.exchange(base.is_loaded);
+  base.borrows = other.borrows.exchange(base.borrows);
+  if (base.borrows) note_borrower(base);
 }
 
 }  // namespace einfold::arrays

@@ -10,6 +10,8 @@
 namespace einfold::arrays {
 namespace {
 
+static_assert(formula::most_operands <= most_windows);
+
 // Up to this size, copying a GPU's elements to the host is faster than setting up a GPU pass.
 constexpr Index most_fetched_bytes = 256 * KiB;
 
@@ -86,12 +88,17 @@ void launch_tile(const Pass& pass, formula::Sweep sweep, const Device& device, c
   device.check(device.table().arrays->launch(queue.handle(), &sweep), "run an array kernel");
 }
 
-// An array for partial results. Its last axis numbers the parts, and is the slowest in memory.
-View new_partials(Extents shape, DType dtype) {
-  std::ranges::rotate(shape, shape.end() - 1);
-  View view = new_view(shape, dtype);
-  std::ranges::rotate(view.shape, view.shape.begin() + 1);
-  std::ranges::rotate(view.strides, view.strides.begin() + 1);
+// An array for partial results. Its last axis numbers the parts. In memory only the `outer` axes
+// are slower.
+View new_partials(const Extents& shape, DType dtype, AxisSet outer = 0) {
+  std::vector<int> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::rotate(order, order.end() - 1);
+  std::ranges::stable_partition(order, [&](int axis) { return has_axis(outer, axis); });
+  const View stored = new_view(project(shape, order), dtype);
+  View view = stored;
+  view.shape = shape;
+  for (int i = 0; i < count_of(order); ++i) view.strides[order[i]] = stored.strides[i];
   return view;
 }
 
@@ -103,10 +110,11 @@ bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
             .body = {},
             .reduced = fusion.reduced,
             .on_host = on_host};
-  pass.block = choose_block(pass, context);
+  const std::optional<Tiling> tiling = plan_tiles(pass, context);
+  if (!tiling) return false;
 
   formula::Sweep sweep{};
-  sweep.parts = parts_of(pass, pass.block, workers_of(pass, context).front());
+  sweep.parts = tiling->parts;
   sweep.operand_count = count_of(pass.windows);
   sweep.threads = context.machine.threads;
   Extents partial_shape = fusion.shape;
@@ -114,7 +122,7 @@ bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
   bool leaves_partials = sweep.parts > 1;
   for (int axis = 0; axis < ndim; ++axis) {
     if (!has_axis(pass.reduced, axis)) continue;
-    partial_shape[axis] = ceil_div(fusion.shape[axis], pass.block[axis]);
+    partial_shape[axis] = tiling->folds_along(axis);
     leaves_partials = leaves_partials || partial_shape[axis] > 1;
   }
   for (const Accumulator& each : fusion.accumulators) {
@@ -128,8 +136,10 @@ bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
     target.shape = partial_shape;
     target.strides.push_back(0);
     if (!leaves_partials) continue;
-    const View partials = new_partials(partial_shape, each.fold.partial_type());
-    place(*partials.base, context);
+    // A peer copy needs a tile's results to lie together.
+    const View partials = new_partials(partial_shape, each.fold.partial_type(),
+                                       tiling->slabs.size() > 1 ? pass.reduced : 0);
+    place(*partials.base, context, Homes::any, tiling->arena_bytes());
     joins.push_back(
         fuse_partials(each.fold, partials, pass.reduced | (AxisSet{1} << ndim), target));
     joins.back().accumulators[0].stays_partial = each.stays_partial;
@@ -144,7 +154,7 @@ bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
   };
   pass.flops_per_position = static_cast<double>(
       std::count_if(sweep.code + sweep.body, sweep.code + sweep.results, computes));
-  stream(pass, context);
+  stream(pass, *tiling, context);
   for (Fusion& join : joins) evaluate_here(std::move(join), context, on_host);
   return true;
 }
@@ -245,8 +255,8 @@ bool relocate(const std::shared_ptr<ArrayData>& base, DType dtype, Homes homes,
               const Context& context) {
   const View target = new_view({base->bytes / size_of(dtype)}, dtype);
   target.base->rows = base->rows;
-  if (homes == Homes::any) {
-    place(*target.base, context);
+  if (homes == Homes::any || homes == Homes::no_gpu) {
+    place(*target.base, context, homes);
   } else if (!try_place(*target.base, context, homes)) {
     return false;
   }

@@ -5,8 +5,8 @@
 
 namespace einfold::arrays {
 
-// False, with nothing done, if the formula is too long for one kernel. The windows must have homes.
-// With ranks, all of this is collective.
+// False, with nothing done, if the formula is too long for one kernel, or its delayed results have
+// no room. The windows must have homes. With ranks, all of this is collective.
 bool evaluate(Fusion fusion, const Context& context, bool on_host = false);
 
 // Copies and casts now, with a GPU kernel only if a view is on a GPU. The views must not overlap.

@@ -27,6 +27,28 @@ void copy_blocks(const View& whole, const Tensor& block, bool fetches, const Con
   });
 }
 
+// Onto the GPU that Array::home() has named, since a consumer asks for that before the export.
+void gather_on_first_gpu(const View& view, const Context& context) {
+  const DeviceId gpu = view.base->home();
+  if (const Stripes& stripes = *view.base->storage.stripes; stripes.size() == 1)
+    return view.base->set_storage({stripes[0].memory, gpu});
+  const auto share = std::ranges::find(context.gpus, gpu, &Share::device);
+  if (share == context.gpus.end()) {
+    fail_value("this array rests on several GPUs, and must move to ", gpu.name(),
+               " to be shared.\n  Share it under the options that it was made with, or a copy.");
+  }
+  Context on_that = context;
+  std::swap(on_that.gpus.front(), on_that.gpus[share - context.gpus.begin()]);
+  if (relocate(view.base, real_type_of(view.dtype), Homes::first_gpu, on_that)) return;
+  const Index room = std::max<Index>(share->unreserved(), 0);
+  throw BudgetError(
+      concat(
+          "an array of ", format_bytes(view.base->bytes), " rests on several GPUs. To be shared ",
+          "it must be whole on ", gpu.name(), ", where the budget leaves ", format_bytes(room),
+          ".\n  Share copies of its parts, copy it to the host, or use a larger --device-memory."),
+      view.base->bytes, room);
+}
+
 }  // namespace
 
 void Array::read(const Tensor& target) const {
@@ -50,16 +72,15 @@ void Array::read(const Tensor& target) const {
 Array from_tensor(const Tensor& tensor) {
   make_room();
   if (store_of(tensor) != nullptr) return copy_of_stored(tensor);
-  Array array = empty(tensor.is_block() ? tensor.whole_shape : tensor.shape, tensor.dtype);
+  View view = new_view(tensor.is_block() ? tensor.whole_shape : tensor.shape, tensor.dtype);
   const std::shared_ptr<const Context> context = current_context();
-
-  place(*view_of(array).base, *context);
+  place(*view.base, *context);
   if (tensor.is_block()) {
-    copy_blocks(view_of(array), tensor, false, *context);
+    copy_blocks(view, tensor, false, *context);
   } else {
-    copy_now(view_of(tensor), view_of(array), *context);
+    copy_now(view_of(tensor), view, *context);
   }
-  return array;
+  return ArrayAccess::wrap(std::move(view));
 }
 
 void Array::check_gather() const {
@@ -92,12 +113,12 @@ Tensor Array::share() const {
   if (base.shard)
     fail_value(
         "this array is in blocks on the ranks, and has no memory to share. Read a part of it.");
+  const Context& local = context->alone ? *context->alone : *context;
   const Place place = base.storage.device.place;
   if (place == Place::file && base.is_shared)
     fail_value("an array that updates its file has no memory to share. Copy it first.");
   if ((place == Place::file || place == Place::sim) && !base.is_shared &&
-      !relocate(view_->base, real_type_of(dtype()), Homes::host,
-                context->alone ? *context->alone : *context)) {
+      !relocate(view_->base, real_type_of(dtype()), Homes::host, local)) {
     const Index room = std::max<Index>(context->host.unreserved(), 0);
     throw BudgetError(
         concat("an array of ", format_bytes(base.bytes),
@@ -105,6 +126,7 @@ Tensor Array::share() const {
                ".\n  Share a copy of a part of it, or use a larger --host-memory."),
         base.bytes, room);
   }
+  if (base.storage.stripes != nullptr) gather_on_first_gpu(*view_, local);
   await_default_queues();
   base.is_shared = true;
   return {

@@ -36,7 +36,7 @@ struct Fusion {
 };
 
 // Stores only the results for which is_wanted() holds. Any two views of a written base must be
-// aligned or disjoint.
+// aligned or disjoint, or else the reads must come first and the written window be delayed.
 Fusion fuse(std::span<const Step> steps, const std::function<bool(const ArrayData&)>& is_wanted);
 
 // Joins partial results along the reduced axes, on which `target` has the stride 0.

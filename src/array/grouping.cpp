@@ -112,6 +112,26 @@ void agree_on_holders(std::span<const Step> steps, Group& ranks) {
 
 }  // namespace
 
+bool can_share_a_delayed_pass(std::span<const Step> first, std::span<const Step> second) {
+  if (first[0].context != second[0].context || first[0].out.shape != second[0].out.shape)
+    return false;
+  for (const Step& earlier : first) {
+    for (const Step& later : second) {
+      if (earlier.reduces() && later.reduces() && earlier.reduced != later.reduced) return false;
+      if (relation_of(earlier, later) != Relation::overlapping) continue;
+      const auto crosses = [&](const View& input) {
+        return relation_of(earlier, input, false) == Relation::overlapping;
+      };
+      if (later.reduces() || later.out.base->storage.stripes == nullptr ||
+          relation_of(earlier, later.out, false) == Relation::overlapping ||
+          std::ranges::any_of(later.inputs, crosses)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 std::vector<int> group_steps(std::vector<Step>& steps) {
   std::vector<Group*> communicators;
   for (const Step& step : steps) {

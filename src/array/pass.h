@@ -6,11 +6,12 @@
 #include <functional>
 
 #include "array/data.h"
+#include "array/tiling.h"
 
 namespace einfold::arrays {
 
-// An array as a pass uses it, broadcast to the shape of the pass's whole space. No tile may read or
-// write an element that another tile writes.
+// An array as a pass uses it, broadcast to the shape of the pass's whole space. No tile may write
+// an element that another tile writes, or reads unless the written window is delayed.
 struct Window {
   View view;
   bool is_read = true;  // if not, the body must write every element of its tile
@@ -22,6 +23,10 @@ struct Window {
   // For a reduction's results. The view has one element for each tile along a reduced axis, and one
   // more axis at the end, for the parts of a tile.
   bool is_folded = false;
+
+  // For an update in place of a striped array. A tile's results are stored only after every tile
+  // that reads their old values through another window.
+  bool is_delayed = false;
 };
 
 // A window's tile, in the memory of the device that runs the body.
@@ -33,7 +38,6 @@ struct Patch {
 struct Tile {
   Box region;
   std::vector<Patch> patches;  // one for each window
-  int worker;                  // which of workers_of() runs it
 };
 
 struct Pass {
@@ -51,17 +55,12 @@ struct Pass {
   bool on_all_devices = false;  // even if the first holds all the arrays
 };
 
-// The devices that run the pass. Tiles go to them round-robin, in C order.
-std::vector<DeviceId> workers_of(const Pass& pass, const Context& context);
-
-// The largest useful tile shape that fits the budget. The windows' bases must have storage.
-Extents choose_block(const Pass& pass, const Context& context);
-
-// The number of parallel parts into which a kernel splits a tile's reduced positions.
-Index parts_of(const Pass& pass, const Extents& block, DeviceId worker);
+// Whether the window reads a base that the pass writes with a delay.
+bool reads_delayed(const Pass& pass, const Window& window);
 
 // Runs the pass. The windows' bases must have storage. If nothing had to be copied, the work may
 // still be running on return, in the device's default queue.
-void stream(const Pass& pass, const Context& context);
+void stream(const Pass& pass, const Tiling& tiling, const Context& context);
+void stream(const Pass& pass, const Context& context);  // with no delayed window
 
 }  // namespace einfold::arrays

@@ -30,8 +30,7 @@ bool suits_contraction(const Array& a, const Array& b, int summed) {
   const Index elements = std::max(a.size(), b.size());
   return !context->group && a.dtype() == b.dtype() && is_blas_type(a.dtype()) &&
          elements >= least_contracted_elements &&
-         elements * size_of(a.dtype()) <=
-             context->share_of(context->machine.devices.front()).resting;
+         elements * size_of(a.dtype()) <= context->first_share().resting;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "array/evaluate.h"
 #include "array/grouping.h"
+#include "array/placement.h"
 #include "base/errors.h"
 
 namespace einfold::arrays {
@@ -18,25 +19,72 @@ class Runner {
   ~Runner() { steps_.erase(steps_.begin(), steps_.begin() + done_); }
 
   void run(int left_waiting) {
-    for (const int end : group_steps(steps_)) {
+    const std::vector<int> ends = group_steps(steps_);
+    for (size_t group = 0; group < ends.size(); ++group) {
       if (count_of(steps_) - done_ <= left_waiting) return;
-      run_until(end);
+      const bool is_last = group + 1 == ends.size();
+      if (!is_last && update_in_place(ends[group], ends[group + 1])) {
+        ++group;
+      } else {
+        run_until(ends[group]);
+      }
     }
   }
 
  private:
+  std::span<Step> steps_until(int end) { return std::span(steps_).subspan(done_, end - done_); }
+
+  // A stencil in place is two groups, with a whole temporary between them. If the GPUs have no room
+  // for that, both run as one pass that delays its stores.
+  bool update_in_place(int middle, int end) {
+    const Context& context = *steps_[done_].context;
+    if (context.gpus.size() < 2 || context.group) return false;
+    const std::span<Step> steps = steps_until(end);
+    std::vector<const ArrayData*> counted;
+    Index new_bytes = 0;
+    bool saves_memory = false;
+    for (int number = done_; number < end; ++number) {
+      const ArrayData& base = *steps_[number].out.base;
+      if (base.has_home || !is_read_from(base, number < middle ? middle : end)) continue;
+      if (std::ranges::count(counted, &base) > 0) continue;
+      counted.push_back(&base);
+      new_bytes += base.bytes;
+      saves_memory = saves_memory || !is_read_from(base, end);
+    }
+    if (!saves_memory || fits_without_borrowing(new_bytes, context) ||
+        !can_share_a_delayed_pass(steps.first(middle - done_), steps.subspan(middle - done_)) ||
+        !attempt(steps, end, true)) {
+      return false;
+    }
+    finish(end);
+    return true;
+  }
+
+  static void delay_overwrites(std::vector<Window>& windows) {
+    for (Window& window : windows) {
+      const auto reads_it = [&](const Window& other) {
+        return &other != &window && other.is_read && window.view.may_overlap(other.view);
+      };
+      window.is_delayed = window.is_written && std::ranges::any_of(windows, reads_it);
+    }
+  }
+
+  void finish(int end) {
+    for (Step& step : steps_until(end)) step = {};  // frees the temporaries before the next group
+    done_ = end;
+  }
+
   void run_until(int end) {
-    const std::span<Step> steps = std::span(steps_).subspan(done_, end - done_);
+    const std::span<Step> steps = steps_until(end);
     if (!attempt(steps, end)) {
       if (steps.size() == 1) fail_internal("one operation does not fit a kernel");
       run_until(done_ + (count_of(steps) / 2));
       return run_until(end);
     }
-    for (Step& step : steps) step = {};  // frees the temporaries before the next group
-    done_ = end;
+    finish(end);
   }
 
-  bool attempt(std::span<Step> steps, int end) {
+  bool attempt(std::span<Step> steps, int end, bool delays = false) {
     const std::shared_ptr<const Context> context = steps[0].context;
     const auto is_wanted = [&](const ArrayData& base) { return is_read_from(base, end); };
     const auto has_no_values = [](const Step& step) { return step.out.base->failure != nullptr; };
@@ -50,8 +98,10 @@ class Runner {
       if (sound.empty()) return true;
     }
     Fusion fusion = fuse(sound.empty() ? steps : sound, is_wanted);
-    const bool may_repeat = std::ranges::none_of(
-        fusion.windows, [](const Window& window) { return window.is_read && window.is_written; });
+    if (delays) delay_overwrites(fusion.windows);
+    const bool may_repeat = std::ranges::none_of(fusion.windows, [](const Window& window) {
+      return window.is_written && (window.is_read || window.is_delayed);
+    });
     try {
       for (const Window& window : fusion.windows) {
         if (window.view.base) place(*window.view.base, *context);

@@ -17,8 +17,7 @@ constexpr Index wanted_tiles = 32;
 // The CPU finishes a tile before it looks for Ctrl-C.
 constexpr Index most_cpu_positions = Index{1} << 26;
 
-// A pass may still use all GPUs if this much must go from the first to the others via the host.
-constexpr Index most_relayed_bytes = MiB;
+constexpr Index slot_alignment = 256;
 
 // What starting a row costs, in bytes that could have been moved instead.
 constexpr double file_row_cost = 8192;
@@ -46,14 +45,16 @@ struct Load {
   double cost = 0;  // for each position
 };
 
-Load load_of(const Pass& pass, const Extents& block, std::span<const DeviceId> workers) {
+Load load_of(const Pass& pass, const Slab& slab, const Extents& block, const Tiling& tiling) {
   Load load;
-  for (const Window& window : pass.windows) {
-    const Index bytes = slot_bytes(pass, window, block, workers);
-    if (bytes == 0) continue;
+  for (int i = 0; i < count_of(pass.windows); ++i) {
+    if (!slab.buffered[i]) continue;
+    const Window& window = pass.windows[i];
+    const Index bytes = slot_bytes(pass, window, block, tiling.workers[0], tiling.parts);
     const auto elements = static_cast<double>(tile_elements(window, block));
-    const double row_cost =
-        window.view.base->storage.in_host_memory() ? memory_row_cost : file_row_cost;
+    const Storage& storage = window.view.base->storage;
+    const bool is_quick = storage.in_host_memory() || storage.stripes != nullptr;
+    const double row_cost = is_quick ? memory_row_cost : file_row_cost;
     load.bytes += bytes;
     load.cost += static_cast<double>(bytes) +
                  (row_cost * elements / static_cast<double>(row_elements(window, block)));
@@ -78,43 +79,60 @@ Index tile_elements(const Window& window, const Extents& block) {
   return elements;
 }
 
-bool is_held(const Window& window, DeviceId worker) {
-  return !window.view.base || window.view.base->storage.device == worker;
+Cut cut_with_halo(const Window& window, Box region) {
+  Extents inset(window.view.shape.size());
+  for (int axis = 0; axis < count_of(window.halo); ++axis) {
+    Index& origin = region.origin[axis];
+    const Index end =
+        std::min(origin + region.extents[axis] + window.halo[axis], window.view.shape[axis]);
+    inset[axis] = std::min(origin, window.halo[axis]);
+    origin -= inset[axis];
+    region.extents[axis] = end - origin;
+  }
+  return {window.view.cut(region), std::move(inset)};
 }
 
-Index slot_bytes(const Pass& pass, const Window& window, const Extents& block,
-                 std::span<const DeviceId> workers) {
+std::optional<std::byte*> address_on(DeviceId worker, const View& view) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a view of positions has an offset and no memory.
+  if (!view.base) return reinterpret_cast<std::byte*>(view.offset / size_of(view.dtype));
+  const Storage& storage = view.base->storage;
+  if (storage.device == worker) return storage.memory + view.offset;
+  if (storage.stripes == nullptr) return std::nullopt;
+  const Span span = view.span();
+  for (const Stripe& stripe : *storage.stripes) {
+    if (stripe.device == worker && stripe.begin <= span.begin && span.end <= stripe.end)
+      return stripe.memory + (view.offset - stripe.begin);
+  }
+  return std::nullopt;
+}
+
+Index slot_bytes(const Pass& pass, const Window& window, const Extents& block, DeviceId worker,
+                 Index parts) {
   if (window.is_folded) {  // assume the widest type: the storage depends on the tile shape
-    const Index results =
-        volume(block) / reduced_volume(pass, block) * parts_of(pass, block, workers[0]);
+    const Index results = volume(block) / reduced_volume(pass, block) *
+                          (parts > 0 ? parts : parts_of(pass, block, worker));
     return round_up(results * size_of(DType::complex128), slot_alignment);
   }
-  if (std::ranges::all_of(workers, [&](DeviceId each) { return is_held(window, each); })) return 0;
   return round_up(tile_elements(window, block) * size_of(window.view.dtype), slot_alignment);
 }
 
-void reject_tile(const Extents& block, Index needed, DeviceId worker, const Context& context) {
-  const Index available = context.share_of(worker).working;
-  throw Shortage(tier_of(worker),
-                 concat("a tile of shape ", format_shape(block), " needs ", format_bytes(needed),
-                        " on ", worker.name(), ", but the budget leaves ", format_bytes(available),
-                        " for tiles.\n  Use a larger ", option_of(tier_of(worker)), "."),
-                 needed, available);
+Index tile_bytes(const Pass& pass, const Slab& slab, const Tiling& tiling) {
+  Index bytes = 0;
+  for (int i = 0; i < count_of(pass.windows); ++i) {
+    if (slab.buffered[i] && !pass.windows[i].is_delayed)
+      bytes += slot_bytes(pass, pass.windows[i], slab.block, tiling.workers[0], tiling.parts);
+  }
+  return bytes;
 }
 
-std::vector<DeviceId> workers_of(const Pass& pass, const Context& context) {
-  const std::vector<DeviceId>& devices = context.machine.devices;
-  if (pass.on_host) return {DeviceId{}};
-  if (devices.size() == 1 || pass.on_all_devices) return devices;
-  Index held = 0;
-  Index elsewhere = 0;
-  for (const Window& window : pass.windows) {
-    if (!window.view.base || window.is_folded) continue;
-    (is_held(window, devices.front()) ? held : elsewhere) +=
-        tile_elements(window, pass.region.extents) * size_of(window.view.dtype);
-  }
-  if (elsewhere > 0 && held <= std::max(most_relayed_bytes, elsewhere / 64)) return devices;
-  return {devices.front()};
+void reject_tile(const Extents& block, Index needed, const Tiling& tiling) {
+  const DeviceId worker = tiling.workers[0];
+  throw Shortage(
+      tier_of(worker),
+      concat("a tile of shape ", format_shape(block), " needs ", format_bytes(needed), " on ",
+             worker.name(), ", but the budget leaves ", format_bytes(tiling.room),
+             " for tiles.\n  Use a larger ", option_of(tier_of(worker)), "."),
+      needed, tiling.room);
 }
 
 // The count ignores the number of threads, so that sums are rounded alike on every machine.
@@ -131,20 +149,19 @@ Index parts_of(const Pass& pass, const Extents& block, DeviceId worker) {
 }
 
 // Until the tile fits, halves the axis that leaves the lowest copying cost per position.
-Extents choose_block(const Pass& pass, const Context& context) {
-  const std::vector<DeviceId> workers = workers_of(pass, context);
-  Extents block = pass.region.extents;
+void fit_block(const Pass& pass, const Tiling& tiling, Index wanted_bytes, Slab& slab) {
+  Extents& block = slab.block;
   // A kernel has at most formula::most_axes. One reduced axis is kept, so the reduction progresses.
   int axes = 0;
   for (int axis = count_of(block) - 1; axis >= 0; --axis) {
     const bool is_first_reduced = has_axis(pass.reduced, axis) && (pass.reduced >> axis) == 1;
     if (block[axis] > 1 && !is_first_reduced && ++axes >= formula::most_axes) block[axis] = 1;
   }
-  Load load = load_of(pass, block, workers);
-  const Index room = context.share_of(workers[0]).working;
+  Load load = load_of(pass, slab, block, tiling);
   const Index most_bytes = std::min(
-      room / 2, std::clamp(load.bytes / wanted_tiles, least_useful_bytes, most_useful_bytes));
-  const Index most_positions = workers[0].is_cpu() ? most_cpu_positions : formula::most_positions;
+      wanted_bytes, std::clamp(load.bytes / wanted_tiles, least_useful_bytes, most_useful_bytes));
+  const Index most_positions =
+      tiling.workers[0].is_cpu() ? most_cpu_positions : formula::most_positions;
   while (load.bytes > most_bytes || volume(block) > most_positions) {
     std::optional<std::pair<Extents, Load>> best;
     for (int axis = 0; axis < count_of(block); ++axis) {
@@ -152,14 +169,12 @@ Extents choose_block(const Pass& pass, const Context& context) {
       half[axis] = ceil_div(block[axis], 2);
       if (half == block || (has_axis(pass.reduced, axis) && reduced_volume(pass, half) == 1))
         continue;
-      const Load lighter = load_of(pass, half, workers);
+      const Load lighter = load_of(pass, slab, half, tiling);
       if (!best || lighter.cost < 0.99 * best->second.cost) best = {std::move(half), lighter};
     }
-    if (!best && load.bytes <= room) break;
-    if (!best) reject_tile(block, load.bytes, workers[0], context);
+    if (!best) break;
     std::tie(block, load) = std::move(*best);
   }
-  return block;
 }
 
 }  // namespace einfold::arrays

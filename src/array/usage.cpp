@@ -30,8 +30,11 @@ void record(const Usage& usage) {
 }
 
 void record_pass(const Context& context, Usage usage, Index tiles) {
-  for (const Share* share : {&context.device, &context.host})
-    usage.hold(share->device, *share->reserved);
+  usage.hold(DeviceId{}, *context.host.reserved);
+  Index on_fullest_gpu = 0;
+  for (const Share& gpu : context.gpus)
+    on_fullest_gpu = std::max<Index>(on_fullest_gpu, *gpu.reserved);
+  usage.peak_device_bytes += static_cast<double>(on_fullest_gpu);
   auto& [mutex, recorded] = recorder();
   const std::scoped_lock lock(mutex);
   if (recorded.passes++ == 0) recorded.start = clock_seconds();

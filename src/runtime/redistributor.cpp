@@ -13,12 +13,15 @@ namespace {
 constexpr int sending = 0;
 constexpr int receiving = 1;
 
-bool is_on_gpu(const TensorView& part) { return part.where().place >= Place::cuda; }
-bool is_in_file(const TensorView& part) { return part.storage.file != nullptr; }
+// A file or stripes, which no kernel can reach. The host does, by a StoredTile.
+bool has_no_address(const TensorView& part) {
+  return part.storage.file != nullptr || part.storage.stripes != nullptr;
+}
+bool is_on_gpu(const TensorView& part) { return part.where().is_gpu() && !has_no_address(part); }
 Index bytes_of(const TensorView& part) { return part.box.volume() * size_of(part.dtype); }
 
 bool is_same_memory(const TensorView& first, const TensorView& second) {
-  return !is_in_file(first) && first.storage.memory == second.storage.memory &&
+  return !has_no_address(first) && first.storage.memory == second.storage.memory &&
          first.dtype == second.dtype && first.strides == second.strides;
 }
 
@@ -128,7 +131,7 @@ void Redistributor::access_file(const TensorView& part, const TensorView& packed
 
 void Redistributor::pack(const TensorView& part, const TensorView& packed, int number) {
   if (is_same_memory(part, packed)) return;
-  if (is_in_file(part)) return access_file(part, packed, number, false);
+  if (has_no_address(part)) return access_file(part, packed, number, false);
   if (is_on_gpu(part) == is_on_gpu(packed)) return run_kernel(EINFOLD_CONVERT, part, packed);
   run_kernel(EINFOLD_CONVERT, part, buffer(number, part.box, packed.dtype, true));
   buffers_.copy_across(number, bytes_of(packed), false);
@@ -139,7 +142,7 @@ void Redistributor::unpack(const TensorView& packed, const TensorView& part, int
                            Arrival arrival) {
   const einfold_operation operation = arrival == Arrival::add ? EINFOLD_SUM : EINFOLD_CONVERT;
   if (is_same_memory(part, packed)) return;
-  if (is_in_file(part)) {
+  if (has_no_address(part)) {
     if (arrival == Arrival::add) {
       const TensorView earlier = buffer(1 - number, part.box, packed.dtype, false);
       tile_of(part, earlier).read(0, part.box.volume(), earlier.storage.memory);
@@ -155,7 +158,7 @@ void Redistributor::unpack(const TensorView& packed, const TensorView& part, int
 void Redistributor::move(const TensorView& from, const TensorView& to, Arrival arrival) {
   if (to.box.empty()) return;
   const bool converts_and_adds = arrival == Arrival::add && from.dtype != to.dtype;
-  if (from.where() == to.where() && !is_in_file(to) && !converts_and_adds) {
+  if (from.where() == to.where() && !has_no_address(to) && !converts_and_adds) {
     return unpack(from, to, receiving, arrival);
   }
   TensorView source = from;
@@ -166,7 +169,7 @@ void Redistributor::move(const TensorView& from, const TensorView& to, Arrival a
 
 void Redistributor::clear(const TensorView& part) {
   if (part.box.empty()) return;
-  if (!is_in_file(part)) return run_kernel(EINFOLD_ZERO, part, part);
+  if (!has_no_address(part)) return run_kernel(EINFOLD_ZERO, part, part);
   std::memset(buffers_.host_buffer(sending), 0, std::min(buffers_.bytes(), bytes_of(part)));
   const Chunks chunks(part.box, buffers_.bytes() / size_of(part.dtype));
   for (Index i = 0; i < chunks.count(); ++i) {

@@ -65,6 +65,16 @@ void move_box(const Transfer& transfer, const GpuBox& box, QueueSet& queues, con
   const Index size = size_of(transfer.buffer_type);
   std::byte* buffer = transfer.buffer + (box.position * size);
   const GpuRoute route = route_of(transfer, box, queues.device().id());
+  if (box.device.is_cpu() && copy_directly({transfer.direction,
+                                            {box.memory},
+                                            0,
+                                            transfer.stored_type,
+                                            transfer.buffer_type,
+                                            simplify(box.axes),
+                                            buffer},
+                                           queues.device(), queue)) {
+    return;
+  }
   if (route == GpuRoute::through_host) {
     const Axes axes = box.axes.empty() ? Axes{{1, 1, 0, 1}} : box.axes;
     const StoredTile tile({box.memory, box.device}, 0, transfer.stored_type, transfer.buffer_type,
@@ -142,7 +152,7 @@ Figures traffic_of(const Transfer& transfer, DeviceId device) {
     const double stored = bytes_of(box.axes, transfer.stored_type);
     if (route == GpuRoute::peer) traffic.bytes_between_devices += stored;
     if (route != GpuRoute::through_host) continue;
-    far_link += stored;
+    if (box.device.is_gpu()) far_link += stored;
     if (!device.is_cpu()) near_link += bytes_of(box.axes, transfer.buffer_type);
   }
   return traffic;

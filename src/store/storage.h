@@ -15,6 +15,7 @@ class SparseArray;
 struct OpenStore;
 
 // The bytes [begin, end) of a tensor that rests on several GPUs. No element lies in two stripes.
+// The last stripe of an array may be in host memory, but never the first.
 struct Stripe {
   Index begin;
   Index end;

@@ -35,6 +35,15 @@ def require_gpu():
         pytest.skip(reason)
 
 
+def several(devices, monkeypatch, link="peer"):
+    """Makes the parts of a GPU foreign to each other, and gives or takes away peer access."""
+    if devices.startswith("cuda"):
+        require_gpu()
+    monkeypatch.setenv("EINFOLD_SPLIT_GPU", link)
+    monkeypatch.setenv("EINFOLD_SIM_PEERS", "1" if link == "peer" else "0")
+    return devices
+
+
 def require_memory(size):
     lines = Path("/proc/meminfo").read_text().splitlines()
     free = next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable")) * KiB

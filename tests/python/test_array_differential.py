@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy_calls import CALLS, RANGES, arguments
-from support import DTYPES, TINY, assert_same, require_gpu
+from support import DTYPES, TINY, assert_same, require_gpu, several
 
 import einfold
 import einfold.numpy as enp
@@ -155,6 +155,16 @@ def test_calls_match_numpy_in_every_range(seed):
 @pytest.mark.parametrize("machine", ["sim", "cuda"], indirect=True)
 def test_calls_match_numpy_on_devices(machine, kind):
     check_calls(kind, 1, [np.dtype(code) for code in ("c8", "i1", "f8", "f2")])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("link", "order"), [("peer", "120"), ("host", "201")])
+@pytest.mark.parametrize("devices", ["sim:3", "cuda:0,0,0"])
+def test_calls_match_numpy_on_stripes(devices, link, order, monkeypatch, nothing_kept):
+    monkeypatch.setenv("EINFOLD_SIM_ORDER", order)
+    several(devices, monkeypatch, link)
+    with einfold.options(devices=devices, device_memory="64KiB,1MiB,256KiB"):
+        check_calls("long", len(link), [np.dtype("f8" if link == "peer" else "c8")])
 
 
 def extremes(dtype):

@@ -19,12 +19,36 @@ def examples_and_programs(seeds):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "flags", ["--devices cpu", "--devices sim --device-memory 128KiB", "--devices cuda"]
+    "flags",
+    [
+        "--devices cpu",
+        "--devices sim --device-memory 128KiB",
+        "--devices sim:6 --device-memory 512KiB",
+        "--devices cuda",
+    ],
 )
 def test_examples_and_random_programs(flags):
     if "cuda" in flags:
         require_gpu()
     run_on_ranks(3, examples_and_programs, 6, EINFOLD_CONFIG=flags)
+
+
+def striped_blocks():
+    a = np.random.default_rng(0).integers(-9, 9, (300, 150)).astype(float)
+    x = enp.asarray(a)
+    assert x.device.count(",") == 1, x.device
+    for z in (x, a):
+        z[1:-1] += z[2:] - z[:-2]
+    assert_same(np.asarray(x.sum(0)), a.sum(0))
+    square = x.T @ x
+    assert_same(np.asarray(square), a.T @ a)
+    np.testing.assert_allclose(square @ enp.linalg.solve(square, x[0]), a[0], atol=1e-8)
+    np.testing.assert_allclose(enp.linalg.eigvalsh(square), np.linalg.eigvalsh(a.T @ a), 1e-9)
+    np.testing.assert_allclose(enp.matmul(*enp.linalg.qr(x)), a, atol=1e-10)
+
+
+def test_a_ranks_block_rests_on_all_of_its_devices():
+    run_on_ranks(2, striped_blocks, EINFOLD_CONFIG="--devices sim:4 --device-memory 1MiB")
 
 
 def everything_else(folder):

@@ -13,7 +13,7 @@ from support import (
     MiB,
     assert_same,
     integers,
-    require_gpu,
+    several,
     transform_operands,
     transformed,
 )
@@ -22,15 +22,6 @@ import einfold
 from einfold import linalg
 
 pytestmark = pytest.mark.usefixtures("nothing_kept")
-
-
-def several(devices, monkeypatch, link="peer"):
-    """Makes the parts of a GPU foreign to each other, and gives or takes away peer access."""
-    if devices.startswith("cuda"):
-        require_gpu()
-    monkeypatch.setenv("EINFOLD_SPLIT_GPU", link)
-    monkeypatch.setenv("EINFOLD_SIM_PEERS", "1" if link == "peer" else "0")
-    return devices
 
 
 def planned(shapes, subscripts="ij,jk", **options):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import KiB, assert_same, assert_within_budgets, budget, integers, require_gpu
+from support import KiB, assert_same, assert_within_budgets, budget, integers, require_gpu, several
 
 import einfold
 import einfold.numpy as enp
@@ -101,6 +101,22 @@ def test_a_stencil_sees_its_halo_within_the_budget(rng, load, devices, shape, ti
         launch(load(EXAMPLE / "heat.c")["diffuse"], read(old, halo=1), write(new), 0.25, tile=tile)
         assert_within_budgets(options)
         assert_same(np.asarray(new), diffused(start, 0.25) if shape else start)
+
+
+@pytest.mark.parametrize("tile", [None, (25, None), (16, 30)])
+@pytest.mark.parametrize("devices", ["sim:4", "cuda:0,0,0,0"], indirect=True)
+def test_tiles_go_to_the_devices_that_hold_them(
+    rng, load, devices, tile, monkeypatch, nothing_kept
+):
+    start = integers(rng, (800, 100), largest=99)
+    with einfold.options(devices=several(devices, monkeypatch), device_memory=1024 * KiB):
+        old, new = enp.asarray(start), enp.empty(start.shape)
+        enp.synchronize()
+        launch(load(EXAMPLE / "heat.c")["diffuse"], read(old, halo=1), write(new), 0.25, tile=tile)
+        report = einfold.last_report()
+        assert (report["bytes_to_device"], len(report["devices"])) == (0, 4)
+        assert 0 < report["bytes_between_devices"] < start.nbytes / 10
+        assert_same(np.asarray(new), diffused(start, 0.25))
 
 
 def test_a_stencil_in_place_on_a_view_reads_the_old_values(rng, load, devices):

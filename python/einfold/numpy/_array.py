@@ -123,9 +123,10 @@ class ndarray:
 
     @property
     def device(self) -> str:
-        """Where it is stored: "cpu", "file", or a GPU such as "cuda:0"."""
-        place, ordinal = self._handle.home()
-        return _HOMES[place][0] + (f":{ordinal}" if place > 1 else "")
+        """Where it is stored: "cpu", "file", or GPUs such as "cuda:0" and "cuda:0,1"."""
+        place, _ = self._handle.home()
+        gpus = ",".join(map(str, self._handle.gpus()))
+        return _HOMES[place][0] + (f":{gpus}" if gpus else "")
 
     @property
     def flat(self) -> "ndarray":

@@ -42,7 +42,9 @@ def _note_device(device: Any) -> None:
     if device is None or device == "file":
         return
     home = empty(1).device
-    if str(device) not in (home, home.partition(":")[0]):
+    kind = home.partition(":")[0]
+    is_spread = str(device).startswith(f"{kind}:") and "," in str(device)
+    if str(device) not in (home, kind) and not is_spread:
         warn(
             f"device={device!r} has no effect: new arrays go to {home}, where they fit. "
             "Choose with einfold.options(devices=...)."

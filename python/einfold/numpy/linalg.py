@@ -35,13 +35,15 @@ def __getattr__(name: str) -> Any:
 
 
 def _decompose(split: Callable[..., Any], *operands: Any) -> Any:
-    """An array in a file cannot be shared as memory, so it is read as a store."""
-    in_file = [isinstance(x, ndarray) and x.device == "file" for x in operands]
-    if not any(in_file):
+    """An array in a file or on several GPUs has no one address, so it is read as a store."""
+    are_stored = [
+        isinstance(x, ndarray) and (x.device == "file" or "," in x.device) for x in operands
+    ]
+    if not any(are_stored):
         return split(*operands)
     given = [
         Store(x, is_output=False) if is_stored else x
-        for x, is_stored in zip(operands, in_file, strict=True)
+        for x, is_stored in zip(operands, are_stored, strict=True)
     ]
     return tuple(as_array(x) if isinstance(x, np.ndarray) else x for x in split(*given))
 

@@ -26,7 +26,10 @@ class RankPlan {
   const Spread& spread() const { return spread_; }
   const RankSetup& setup() const { return setup_; }
   Index message_bytes() const { return message_bytes_; }
-  std::optional<DeviceId> gpu() const { return setup_.demand.operand_gpu; }
+  std::optional<DeviceId> gpu() const {
+    const std::optional<DeviceId>& gpu = setup_.demand.operand_gpu;
+    return gpu && gpu->ordinal == DeviceId::several ? setup_.machine.devices.front() : gpu;
+  }
 
   const Home& tensor_home(int tensor) const { return homes_[tensor]; }
   const Home& target_home(int phase) const { return targets_[phase]; }

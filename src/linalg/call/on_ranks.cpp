@@ -43,6 +43,7 @@ class RankFactorization {
     machine_ = discover_machine(settings_, demand);
     if (settings_.node_share) machine_.scratch_budget /= settings_.node_share->host_sharers;
     const DeviceId first = machine_.devices.front();
+    if (gpu_ && gpu_->ordinal == DeviceId::several) gpu_ = first;
     const bool reaches_all = machine_.device_count() == 1 || machine_.peer_bandwidth > 0;
     const bool could_send =
         reaches_all && gpu_.value_or(first) == first && claims_gpu_memory(group, first);
