@@ -118,7 +118,9 @@ MpiLibrary open_plugin(const std::string& path, int flags) {
   void* entry = plugin == nullptr ? nullptr : dlsym(plugin, "einfold_mpi_plugin");
   if (entry == nullptr) fail_setup("the MPI plug-in did not load: ", dlerror(), build_advice);
   const einfold_mpi_table* table = reinterpret_cast<decltype(&einfold_mpi_plugin)>(entry)();
-  if (table->size != sizeof(einfold_mpi_table)) {
+  // One that build-mpi made with release 0.1.0 ends before `threads`.
+  if (table->size != sizeof(einfold_mpi_table) &&
+      table->size != offsetof(einfold_mpi_table, threads)) {
     fail_setup(path, " is from another version of einfold.", build_advice);
   }
   std::string version = table->version();
@@ -177,6 +179,7 @@ void MpiLibrary::check(int status) const {
 }
 
 einfold_mpi_threads MpiLibrary::check_thread() const {
+  if (table->size < sizeof *table) return EINFOLD_MPI_MULTIPLE;  // it cannot say
   einfold_mpi_threads level = EINFOLD_MPI_SINGLE;
   int is_main = 0;
   check(table->threads(&level, &is_main));
