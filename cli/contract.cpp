@@ -3,6 +3,7 @@
 
 #include "commands.h"
 #include "launch.h"
+#include "structure.h"
 
 namespace einfold::cli {
 namespace {
@@ -18,10 +19,19 @@ Plan plan_on_files(const std::string& word, const std::vector<Tensor>& operands,
   return {word, operands, options, &out, control};
 }
 
+// The result's shape is only needed to pack it.
+Tensor output_for(const std::string& word, const std::vector<Tensor>& operands,
+                  const Structure& structure, const Tensor& file) {
+  if (!structure.packs_output()) return file;
+  const Subscripts subscripts = names_file(word) ? read_network(word).subscripts : Subscripts(word);
+  return structure.output(file, describe_result(subscripts, operands).shape);
+}
+
 }  // namespace
 
 void contract(Arguments arguments, const RunControl& control) {
   const std::optional<std::string> output = take_output(arguments);
+  const Structure structure(arguments);
   Options options;
   const std::vector<std::string> words = arguments.finish(options);
   if (words.size() < 2 || !output) {
@@ -29,8 +39,8 @@ void contract(Arguments arguments, const RunControl& control) {
         "contract needs subscripts, input files and an output:\n"
         "  einfold contract 'ij,jk->ik' a.npy b.npy -o c.npy");
   }
-  const Tensor out = output_file(*output);
-  const std::vector<Tensor> operands = input_files(std::span(words).subspan(1));
+  const std::vector<Tensor> operands = structure.operands(input_files(std::span(words).subspan(1)));
+  const Tensor out = output_for(words.front(), operands, structure, output_file(*output));
   const Report report =
       plan_on_files(words.front(), operands, options, out, control).run(operands, out, control);
   if (report.exponent) std::cout << *report.exponent << "\n";
@@ -40,7 +50,8 @@ void plan(Arguments arguments, const RunControl& control) {
   const bool as_json = arguments.take_switch("--json");
   const std::optional<std::string> page = arguments.take_value("--html");
   const std::optional<std::string> saved = arguments.take_value("--save");
-  const Tensor out = output_file(take_output(arguments).value_or(""));
+  const Tensor file = output_file(take_output(arguments).value_or(""));
+  const Structure structure(arguments);
   const auto shape_words = arguments.take_list("--shapes");
   Options options;
   const std::vector<std::string> words = arguments.finish(options);
@@ -57,13 +68,18 @@ void plan(Arguments arguments, const RunControl& control) {
     for (const std::string& word : shape_words.value_or(std::vector<std::string>{})) {
       network.shapes.push_back(parse_shape(word));
     }
-    return Plan(network.subscripts, described_files(network.shapes, options, network.dtype),
-                options, &out, control);
+    const std::vector<Tensor> operands =
+        structure.operands(described_files(network.shapes, options, network.dtype));
+    const Tensor out = output_for(words.front(), operands, structure, file);
+    return Plan(network.subscripts, operands, options, &out, control);
   };
-  const Plan made = words.size() == 1
-                        ? plan_on_shapes()
-                        : plan_on_files(words.front(), input_files(std::span(words).subspan(1)),
-                                        options, out, control);
+  const auto plan_on_inputs = [&] {
+    const std::vector<Tensor> operands =
+        structure.operands(input_files(std::span(words).subspan(1)));
+    const Tensor out = output_for(words.front(), operands, structure, file);
+    return plan_on_files(words.front(), operands, options, out, control);
+  };
+  const Plan made = words.size() == 1 ? plan_on_shapes() : plan_on_inputs();
   if (!is_printing_rank()) return;
   if (saved) made.save(*saved);
   if (page) made.save_html(*page);

@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "einfold/linalg.hpp"
+#include "structure.h"
 
 namespace einfold::cli {
 namespace {
@@ -93,6 +94,8 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
   const bool as_json = is_dry && arguments.take_switch("--json");
   const auto shapes = is_dry ? arguments.take_list("--shapes") : std::nullopt;
   const std::optional<std::string> output = take_output(arguments);
+  const Structure structure(arguments);
+  if (structure.packs_output()) fail_usage("only the result of a contraction can be packed.");
   Options options;
   const std::vector<std::string> words = arguments.finish(options);
   const std::vector<std::string>& sources = shapes ? *shapes : words;
@@ -105,8 +108,8 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
   }
   std::vector<std::vector<std::int64_t>> extents;
   for (size_t i = 0; shapes && i < sources.size(); ++i) extents.push_back(parse_shape(sources[i]));
-  const std::vector<Tensor> operands =
-      shapes ? described_files(extents, options, DType::float64) : input_files(words);
+  const std::vector<Tensor> operands = structure.operands(
+      shapes ? described_files(extents, options, DType::float64) : input_files(words));
   const std::filesystem::path target = output.value_or("");
   std::vector<Tensor> results;
   const bool is_group = names_hdf5_group(target);

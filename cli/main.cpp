@@ -27,6 +27,8 @@ constexpr std::string_view usage =
   einfold solve A.npy B.npy -o X.npy
     With --dry-run [--json], these five say what they need, of files or of --shapes.
     An output may also be an HDF5 dataset, as OUT.h5:/name, and DIR a group.
+    --symmetric 0=0,1,2 declares axes of input 0 interchangeable. With --packed 0=s8, or
+    --packed out='0,1;2,3', a file holds only the distinct elements.
   einfold doctor [--json]
   einfold build-mpi [--mpicc COMPILER] [-o PLUGIN.so]
     Under mpirun or srun, the ranks share the work.

@@ -41,13 +41,15 @@ Contracts any number of operands, in an order of its own choice and within the m
 dimensions in turn. It may also be a pair of lists of any labels: `[(1, 2), (2, 3)] => (1, 3)`.
 An operand is an array, a number, a path or an [`Einfold.Store`](@ref). Strided arrays, their views,
 permutations, transposes and adjoints are not copied. The result is an `Array`, or a number.
+With `packed = true` it is an [`Einfold.Packed`](@ref), with all the symmetry that follows.
 """
-function einsum(subscripts::Union{AbstractString,Pair}, @nospecialize(operands...); options...)
+function einsum(subscripts::Union{AbstractString,Pair}, @nospecialize(operands...); packed = false, options...)
     text, tensors = subscripts_text(subscripts), operand_tensors(operands)
     with_context(options) do context
-        out = new_array(describe_result(context, text, tensors)...)
+        T, shape = describe_result(context, text, tensors)
+        out = packed ? new_packed(T, shape, result_axes(text, tensors)) : new_array(T, shape)
         contract_into(output_tensor(out), context, text, tensors, 1, 0)
-        unwrapped(out)
+        packed ? out : unwrapped(out)
     end
 end
 

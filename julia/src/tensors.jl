@@ -26,9 +26,11 @@ struct CTensor
     origin::Ptr{Int64}
     conjugated::Int64
     store::Ptr{Cvoid}
+    symmetry::Ptr{UInt8}
+    packed::Ptr{Cvoid}
 end
 
-blank_tensor() = CTensor(sizeof(CTensor), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+blank_tensor() = CTensor(sizeof(CTensor), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 element_type(tensor::CTensor) = ELEMENT_TYPES[tensor.dtype+1]
 shape_of(tensor::CTensor) = Int[unsafe_load(tensor.shape, axis) for axis in 1:tensor.rank]
 
@@ -47,10 +49,12 @@ function CTensor(tensor::Tensor, store = nothing)
     is_file = !isnothing(tensor.path)
     CTensor(sizeof(CTensor), tensor.data, pointer(tensor.shape), pointer(tensor.strides),
             length(tensor.shape), tensor.dtype, is_file, 0, is_file ? pointer(tensor.path) : C_NULL,
-            C_NULL, C_NULL, tensor.conjugated, isnothing(store) ? C_NULL : store.user_data)
+            C_NULL, C_NULL, tensor.conjugated, isnothing(store) ? C_NULL : store.user_data,
+            C_NULL, C_NULL)
 end
 
 function with_c_tensors(use, tensors::Vector{Tensor})
+    any(x -> x.owner isa Structure, tensors) && return with_structures(use, tensors)
     stores = Union{CStore,Nothing}[x.owner isa Store ? CStore(x) : nothing for x in tensors]
     GC.@preserve tensors stores use(CTensor[CTensor(x, store) for (x, store) in zip(tensors, stores)])
 end

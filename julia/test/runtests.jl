@@ -15,5 +15,6 @@ run_julia(code) =
     include("decompose.jl")
     include("stores.jl")
     include("process.jl")
+    include("structure.jl")
     include("release.jl")
 end

@@ -16,6 +16,7 @@ from einfold._errors import BudgetError, SetupError
 from einfold._options import options
 from einfold._ranks import Ranks, Shard
 from einfold._report import last_report
+from einfold._structure import Packed, Symmetric
 from einfold._truncation import DecomposeInfo
 
 __version__: str = _core.version()
@@ -27,11 +28,13 @@ __all__ = [
     "BudgetError",
     "DecomposeInfo",
     "Optimizer",
+    "Packed",
     "PathInfo",
     "Plan",
     "Ranks",
     "SetupError",
     "Shard",
+    "Symmetric",
     "contract",
     "contract_decompose",
     "contract_path",

@@ -18,6 +18,7 @@ from einfold._blocks import Block, BlockShape
 from einfold._errors import TracedError
 from einfold._foreign import check_plain
 from einfold._stores import Store, operand_store, output_store
+from einfold._structure import Structured
 
 _HOST_DLPACK_TYPES = (1, 3, 11)
 _ROCM_DLPACK_TYPE = 10
@@ -470,7 +471,39 @@ class _Sharded(Adapter):
         return result if isinstance(result, Block) else ADAPTER_OF_TYPE[type(result)].finish(result)
 
 
+class _Structured(Adapter):
+    """Symmetric and Packed. The data's adapter acts."""
+
+    def prepare(self, array: Any) -> Any:
+        if array.data is None:
+            raise ValueError(f"{array!r} has no data, and serves only for a plan.")
+        return array._with(ADAPTER_OF_TYPE[type(array.data)].prepare_operand(array.data))
+
+    def prepare_out(self, array: Any) -> Any:
+        return array._with(ADAPTER_OF_TYPE[type(array.data)].prepare_out(array.data))
+
+    def export(self, array: Any) -> object:
+        return array._export(ADAPTER_OF_TYPE[type(array.data)].export(array.data))
+
+    def copy_back(self, prepared: Any, out: Any) -> None:
+        ADAPTER_OF_TYPE[type(out.data)].copy_back(prepared.data, out.data)
+
+    def gpu(self, array: Any) -> int | None:
+        return ADAPTER_OF_TYPE[type(array.data)].gpu(array.data)
+
+    def make_ready(self, array: Any) -> None:
+        ADAPTER_OF_TYPE[type(array.data)].make_ready(array.data)
+
+    def is_writable(self, array: Any) -> bool:
+        """False, since no result may take an operand's place. For `out`, the data is asked."""
+        return False
+
+    def mark_written(self, array: Any) -> None:
+        ADAPTER_OF_TYPE[type(array.data)].mark_written(array.data)
+
+
 NUMPY = _NumPy()
+STRUCTURED = _Structured()
 SHARDED = _Sharded()
 FILE = _File()
 STORE = _Store()
@@ -491,6 +524,8 @@ class _ByType(dict[type, Adapter]):
             adapter: Adapter = FILE
         elif issubclass(kind, Block):
             adapter = SHARDED
+        elif issubclass(kind, Structured):
+            adapter = STRUCTURED
         elif known:
             adapter = known[0]
         elif hasattr(kind, "__dlpack__"):
@@ -517,6 +552,8 @@ def conjugated(operand: Any) -> Any:
     adapter = ADAPTER_OF_TYPE[type(operand)]
     if adapter is FILE:
         return ConjugatedPath(operand)
+    if isinstance(operand, Structured):
+        return operand._with(conjugated(operand.data))
     if isinstance(operand, Block):
         return operand._replace(conjugated(operand.local), operand.shape, operand.origin)
     return (adapter.prepare(operand) if adapter in (NUMPY, STORE) else operand).conj()

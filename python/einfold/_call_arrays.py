@@ -1,14 +1,36 @@
 """The arrays of one call, exported to the core, and new results of the matching library."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from einfold import _core
 from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, SHARDED, STORE, Adapter
 from einfold._options import dtype_name
-from einfold._stores import apart_from
+from einfold._stores import Store, apart_from
+from einfold._structure import Packed, Structured, innermost
 from einfold._terms import Terms
+
+
+def _once_each(convert: Callable[[Any], Any], operands: Sequence[Any]) -> list[Any]:
+    """An operand that comes twice stays one object, which is how the core knows it."""
+    converted = {key: convert(operand) for key, operand in {id(x): x for x in operands}.items()}
+    return [converted[id(operand)] for operand in operands]
+
+
+def _prepared(operand: Any) -> Any:
+    return ADAPTER_OF_TYPE[type(operand)].prepare_operand(operand)
+
+
+def _exported(array: Any) -> object:
+    return ADAPTER_OF_TYPE[type(array)].export(array)
+
+
+def _apart_from(out: Any, array: Any) -> Any:
+    if isinstance(array, Structured):
+        return array._with(_apart_from(out, array.data))
+    return apart_from(array, out)
 
 
 class CallArrays:
@@ -23,8 +45,7 @@ class CallArrays:
         if operands and out is None and not outs and self._take_plain(operands):
             return
         self.adapters = [ADAPTER_OF_TYPE[type(operand)] for operand in operands]
-        pairs = zip(self.adapters, operands, strict=True)
-        self.arrays = [adapter.prepare_operand(operand) for adapter, operand in pairs]
+        self.arrays = _once_each(_prepared, operands)
         self.adapter = NUMPY
         self.prototype = None
         self.stream = 0
@@ -33,13 +54,16 @@ class CallArrays:
             return
         for target in (out, *outs):
             adapter = ADAPTER_OF_TYPE[type(target)]
-            if adapter is STORE or STORE in self.adapters:
+            if adapter is STORE or any(type(innermost(x)) is Store for x in self.arrays):
                 written = output_adapter(target).prepare_out(target) if adapter is STORE else target
-                self.arrays = [apart_from(array, written) for array in self.arrays]
-                self.adapters = [ADAPTER_OF_TYPE[type(array)] for array in self.arrays]
-        members = list(zip(self.adapters, self.arrays, strict=True))
-        self.operands = _core.Operands([adapter.export(array) for adapter, array in members])
-        self._choose_prototype(members if out is None else [*members, (output_adapter(out), out)])
+                apart = functools.partial(_apart_from, innermost(written))
+                self.arrays = _once_each(apart, self.arrays)
+        self.adapters = [ADAPTER_OF_TYPE[type(array)] for array in self.arrays]
+        self.operands = _core.Operands(_once_each(_exported, self.arrays))
+        members = [(ADAPTER_OF_TYPE[type(x)], x) for x in map(innermost, self.arrays)]
+        if out is not None:
+            members.append((output_adapter(out), innermost(out)))
+        self._choose_prototype(members)
 
     def _take_plain(self, operands: Sequence[Any]) -> bool:
         """False unless all are arrays of one library in one place, which need no preparation."""
@@ -121,6 +145,8 @@ class CallArrays:
 
 
 def output_adapter(out: Any) -> Adapter:
+    """That of a Packed's data."""
+    out = out.data if isinstance(out, Packed) else out
     adapter = ADAPTER_OF_TYPE[type(out)]
     if adapter not in (FILE, SHARDED, STORE) and not hasattr(out, "__dlpack__"):
         raise TypeError(f"`out` is a {type(out).__name__}, but must be an array, store or path.")
@@ -133,6 +159,8 @@ def output_adapter(out: Any) -> Adapter:
 
 def export_out(out: Any) -> object:
     """For calls that write into `out` itself, and never into a copy."""
+    if isinstance(out, Packed):
+        raise TypeError("only the result of a contraction can be packed.")
     adapter = output_adapter(out)
     target = adapter.prepare_out(out)
     if adapter is not STORE and target is not out and getattr(target, "base", None) is None:

@@ -8,6 +8,7 @@ from einfold import _core
 from einfold._blocks import Block
 from einfold._errors import to_status
 from einfold._options import options, to_core
+from einfold._structure import innermost
 
 _Result = TypeVar("_Result")
 _CONFIGURED = object()  # stands for the communicator that EINFOLD_CONFIG names
@@ -21,7 +22,7 @@ def comm_of(values: Mapping[str, Any], arrays: Iterable[Any]) -> Any:
         return None
     if "comm" in values:
         return None if values["comm"] == "none" else values["comm"]
-    for array in arrays:
+    for array in map(innermost, arrays):
         if isinstance(array, Block):
             return array.comm
     return _CONFIGURED if b"--comm" in _core.configuration() else None

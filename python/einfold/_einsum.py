@@ -1,5 +1,6 @@
 """einsum and plan."""
 
+import contextlib
 import functools
 import json
 import os
@@ -9,17 +10,27 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, NUMPY, exported
+from einfold._adapters import ADAPTER_OF_TYPE, NUMPY, SHARDED, exported
 from einfold._call_arrays import CallArrays
 from einfold._collective import collectively, comm_of, is_collective
 from einfold._dynamo import is_compiling, uncompiled
 from einfold._errors import TracedError, in_keywords, shown
 from einfold._options import dtype_name, file_name, may_overwrite, merged, to_core
 from einfold._overrides import override_of
-from einfold._paths import Path, cotengra_tree, described, follow, is_shape, linear_path, shape_of
+from einfold._paths import (
+    Path,
+    cotengra_tree,
+    described_operand,
+    follow,
+    is_described,
+    is_shape,
+    linear_path,
+    shape_of,
+)
 from einfold._plain import plain_einsum
 from einfold._repeat import Repeat, signature
 from einfold._report import latest
+from einfold._structure import Packed, Structured, axes_from_text
 from einfold._subscripts import check_numpy_range, split_arguments
 from einfold._terms import Terms
 
@@ -68,6 +79,35 @@ def _run_into_new(
     return call.adapter.finish(result)
 
 
+def _packed_result(
+    subscripts: _core.Subscripts, operands: _core.Operands, options: _core.Options
+) -> tuple[Packed, str]:
+    """With all the symmetry that follows and no data, and its type."""
+    shape, dtype = _core.describe_result(subscripts, operands, options)
+    return Packed(None, shape, axes_from_text(_core.result_symmetry(subscripts, operands))), dtype
+
+
+def _run_packed(
+    plan_for: Callable[[object], _core.Plan],
+    call: CallArrays,
+    out: Any,
+    subscripts: _core.Subscripts,
+    values: Mapping[str, Any],
+) -> Any:
+    """A Packed whose data is new, or else `out`."""
+    if call.adapter is SHARDED:
+        raise TypeError("a result of Shards is a Shard, and cannot be packed.")
+    result, dtype = _packed_result(subscripts, call.operands, to_core(values))
+    if out is not None:
+        given = out if isinstance(out, Packed) else Packed(out, result.shape, result.axes)
+        return _run_into(plan_for, call, given, subscripts, values)
+    shape = tuple(_core.packed_shape(result.shape, result._text()))
+    result.data = call.new_result(shape, dtype, "C")
+    handle = result._export(call.adapter.export(result.data))
+    latest.report = plan_for(handle).run(call.operands, handle, call.stream)
+    return result
+
+
 def _overwritten(
     call: CallArrays,
     subscripts: _core.Subscripts,
@@ -81,16 +121,34 @@ def _overwritten(
     return call.result_in_operand(shape, dtype) if shape else None
 
 
+def _traceable(operand: Any, library: str) -> Any:
+    """To torch, a structured operand is a constant. One that is traced loses its symmetry."""
+    if not isinstance(operand, Structured):
+        return operand
+    with contextlib.suppress(TracedError):
+        if library == "torch" and exported(operand):
+            return operand
+    if isinstance(operand, Packed):
+        raise TypeError(
+            "a Packed operand can have no gradient, nor be traced by JAX. Detach its data."
+        )
+    return _traceable(operand.data, library)
+
+
 def _traced(
     traced: TracedError,
     subscripts: _core.Subscripts,
     operands: Sequence[Any],
     values: Mapping[str, Any],
     out: Any,
+    packed: bool,
 ) -> Any:
     """The contraction as an operation of torch or JAX."""
     if out is not None:
         raise TypeError("`out` can have no gradient. Leave it out, or detach the operands.")
+    if packed:
+        raise TypeError("a packed result can have no gradient. Leave `packed` out, or detach.")
+    operands = [_traceable(operand, traced.library) for operand in operands]
     terms = Terms.of(subscripts, [shape_of(operand) for operand in operands], values)
     if traced.library == "jax":  # each of these two modules imports its library
         from einfold import _jax_einsum
@@ -118,6 +176,7 @@ def einsum(
     out: Any = None,
     order: str | None = "K",
     optimize: Any = True,
+    packed: bool = False,
     **options: Any,
 ) -> Any:
     """Contract tensors of any size, within memory budgets. The arguments are numpy.einsum's.
@@ -126,6 +185,9 @@ def einsum(
     `shape`, `dtype` and indexing by slices, such as h5py's datasets. The result has the arrays'
     type and device, and is never a view. With `out`, which may be a path or a store, it goes there.
     It takes part in torch's autograd, and gradients keep to the same budgets.
+
+    An operand may be Symmetric or Packed. With `packed=True` the result is a Packed with all the
+    symmetry that follows from the operands. `out` may be a Packed with that symmetry, or less.
 
     `dtype` and `casting` are as in NumPy. `optimize` may give a path, a Plan, a cotengra tree or
     an optimizer; otherwise einfold finds a path.
@@ -139,18 +201,20 @@ def einsum(
     Raises BudgetError, before anything is allocated, if the job cannot fit.
     """
     if is_compiling():
-        return uncompiled(einsum)(*arguments, out=out, order=order, optimize=optimize, **options)
+        keywords = {"out": out, "order": order, "optimize": optimize, "packed": packed}
+        return uncompiled(einsum)(*arguments, **keywords, **options)
     order = "K" if type(order) is str and order == "K" else _checked_order(order)
     values = merged(options)
-    is_plain = out is None and type(optimize) in (bool, str) and order != "F"
+    is_plain = out is None and not packed and type(optimize) in (bool, str) and order != "F"
     if is_plain and len(arguments) > 1 and type(arguments[0]) is str:
         result = plain_einsum(arguments[0], arguments[1:], order, values)
         if result is not None:
             return _with_exponent(result) if values else result
-    if override := override_of("einsum", arguments):
+    packs = packed or isinstance(out, Packed)
+    if not packs and (override := override_of("einsum", arguments)):
         return override(*arguments, out=out, order=order, optimize=optimize, **options)
     if (comm := comm_of(values, (*arguments, out))) is not None:
-        keywords = {"out": out, "order": order, "optimize": optimize} | options
+        keywords = {"out": out, "order": order, "optimize": optimize, "packed": packed} | options
         return collectively(comm, functools.partial(einsum, *arguments, **keywords))
     subscripts, operands = split_arguments(arguments)
     if optimize is False:
@@ -163,7 +227,10 @@ def einsum(
     try:
         call = CallArrays(operands, out)
     except TracedError as traced:
-        return _traced(traced, subscripts, operands, values, out)
+        return _traced(traced, subscripts, operands, values, out, packed)
+    if packed:
+        plan_for = functools.partial(_core.plan, subscripts, call.operands, core_options)
+        return _with_exponent(_run_packed(plan_for, call, out, subscripts, values))
     if out is None and "overwrite" in values:
         out = _overwritten(call, subscripts, values, core_options)
     if out is None:
@@ -173,6 +240,9 @@ def einsum(
         plan_for = functools.partial(_core.plan, subscripts, call.operands, core_options)
         result = _run_into(plan_for, call, out, subscripts, values)
     return _with_exponent(result) if values else result
+
+
+Packed._einsum = einsum
 
 
 class Plan:
@@ -187,11 +257,13 @@ class Plan:
         operands: Sequence[Any],
         values: Mapping[str, Any],
         dtypes: Sequence[Any] = (),
+        packed: bool = False,
     ) -> None:
         self._subscripts = subscripts
         self._values = values
+        self._packed = packed
         self._options = to_core(values)
-        arrays = [operand for operand in operands if not is_shape(operand)]
+        arrays = [operand for operand in operands if not is_described(operand)]
         out = None
         if len(arrays) == len(operands):
             call = CallArrays(arrays)
@@ -202,14 +274,20 @@ class Plan:
             names = [dtype_name(default if dtype is None else dtype) for dtype in dtypes]
             typed = zip(operands, names or [dtype_name(default)] * len(operands), strict=True)
             inputs = _core.Operands(
-                [described(x, dtype) if is_shape(x) else exported(x) for x, dtype in typed]
+                [
+                    described_operand(x, dtype) if is_described(x) else exported(x)
+                    for x, dtype in typed
+                ]
             )
         self._types = inputs.types()
         self._layouts = inputs.describe()
         handle = None if out is None else exported(out)
+        if packed:
+            handle = described_operand(*_packed_result(subscripts, inputs, self._options))
         self._plan = _core.plan(subscripts, inputs, self._options, handle)
         self._result = self._plan.result()
-        key = signature(operands, {}) if out is None and "strip_exponent" not in values else None
+        is_plain = out is None and not packed and "strip_exponent" not in values
+        key = signature(operands, {}) if is_plain else None
         is_repeated = key and Repeat.suits(call, operands)
         self._repeats = {key: Repeat(self._plan, call)} if is_repeated else {}
         self._repeats_into: dict[Hashable, Repeat] = {}  # by the signature with `out`
@@ -265,7 +343,11 @@ class Plan:
         try:
             call = CallArrays(operands, out)
         except TracedError as traced:
-            return _traced(traced, self._followed(operands), operands, self._values, out)
+            followed = self._followed(operands)
+            return _traced(traced, followed, operands, self._values, out, self._packed)
+        if self._packed:
+            result = _run_packed(lambda _: self._plan, call, out, self._subscripts, self._values)
+            return _with_exponent(result)
         if out is None and "overwrite" in self._values:
             out = _overwritten(call, self._subscripts, self._values, self._options)
         if out is not None:
@@ -292,10 +374,12 @@ class Plan:
     def _restricted_to(self, slices: Any) -> "Plan":
         subscripts = self._followed()
         shapes, dtypes = zip(*self._layouts, strict=True)
-        return Plan(subscripts, shapes, {**self._values, "slices": slices}, dtypes)
+        return Plan(subscripts, shapes, {**self._values, "slices": slices}, dtypes, self._packed)
 
 
-def plan(*arguments: Any, dtype: Any = None, optimize: Any = True, **options: Any) -> Plan:
+def plan(
+    *arguments: Any, dtype: Any = None, optimize: Any = True, packed: bool = False, **options: Any
+) -> Plan:
     """Plan an einsum without running it, or allocating for it. The keywords are einsum's.
 
     In place of an operand, give its shape as a tuple; its type is then `dtype`, or float64. Such a
@@ -303,17 +387,18 @@ def plan(*arguments: Any, dtype: Any = None, optimize: Any = True, **options: An
     in core. When it is called, it is made anew for this machine.
     """
     if (comm := comm_of(merged(options), arguments)) is not None:
-        keywords = {"dtype": dtype, "optimize": optimize} | options
+        keywords = {"dtype": dtype, "optimize": optimize, "packed": packed} | options
         return collectively(comm, lambda: plan(*arguments, **keywords))
     subscripts, operands = split_arguments(arguments)
     shapes = (x if is_shape(x) else shape_of(x) for x in operands)
     options = follow(subscripts, optimize, shapes) | options
     values = merged({**options, "dtype": dtype})
     try:
-        return Plan(subscripts, operands, values)
+        return Plan(subscripts, operands, values, packed=packed)
     except TracedError:
         sizes = [x if is_shape(x) else shape_of(x) for x in operands]
-        return Plan(subscripts, sizes, values, [getattr(x, "dtype", None) for x in operands])
+        dtypes = [getattr(x, "dtype", None) for x in operands]
+        return Plan(subscripts, sizes, values, dtypes, packed)
 
 
 def load_plan(file: str | os.PathLike[str], **options: Any) -> Plan:

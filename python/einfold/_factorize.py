@@ -19,7 +19,7 @@ from einfold._errors import shown
 from einfold._like_numpy import in_subclass
 from einfold._options import dtype_name, may_overwrite, merged, to_core
 from einfold._overrides import override_of
-from einfold._paths import extents_of, is_shape
+from einfold._paths import described_operand, extents_of, is_described
 from einfold._repeat import Repeat, signature
 from einfold._report import latest
 
@@ -203,7 +203,7 @@ def estimate(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Dr
     problem = _problem(name, keywords)
     values = merged(keywords)
     dtype = dtype_name(values.get("dtype", "float64"))
-    handles = [(extents_of(x), dtype) if is_shape(x) else exported(x) for x in operands]
+    handles = [described_operand(x, dtype) if is_described(x) else exported(x) for x in operands]
     return DryRun(problem.dry_run(_core.Operands(handles), to_core(values)))
 
 

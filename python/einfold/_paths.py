@@ -15,6 +15,7 @@ from einfold import _core
 from einfold._adapters import FILE
 from einfold._errors import shown
 from einfold._options import merged, to_core
+from einfold._structure import Packed, Structured, innermost
 
 Path = list[tuple[int, ...]]
 
@@ -53,6 +54,21 @@ def extents_of(shape: Sequence[Any]) -> list[int]:
 def described(shape: Sequence[Any], dtype: str) -> tuple[list[int], str]:
     """What the core takes for an operand that has only a shape."""
     return extents_of(shape), dtype
+
+
+def is_described(operand: Any) -> bool:
+    """Whether it is a shape, perhaps with a symmetry."""
+    return innermost(operand) is None if isinstance(operand, Structured) else is_shape(operand)
+
+
+def described_operand(operand: Any, dtype: str) -> object:
+    """What the core takes for such an operand."""
+    if not isinstance(operand, Structured):
+        return described(operand, dtype)
+    data = operand.shape if operand.data is None else operand.data
+    if isinstance(operand, Packed):
+        data = _core.packed_shape(operand.shape, operand._text())
+    return operand._export(described_operand(data, dtype))
 
 
 def shape_of(array: Any) -> tuple[int, ...]:

@@ -13,6 +13,7 @@
 #include "decompose.h"
 #include "doctor.h"
 #include "einfold/einfold.hpp"
+#include "einfold/structure.hpp"
 #include "gil.h"
 #include "kernels.h"
 #include "linalg.h"
@@ -168,11 +169,7 @@ void bind_inputs(nb::module_& module) {
 
   nb::class_<Tensors>(module, "Operands")
       .def("__init__",
-           [](Tensors* self, const nb::list& sources) {
-             Tensors made;
-             for (const nb::handle source : sources) made.add(source, false);
-             new (self) Tensors(std::move(made));
-           })
+           [](Tensors* self, const nb::list& sources) { new (self) Tensors(Tensors::of(sources)); })
       .def_static("of_plain", &Tensors::of_plain)
       .def("describe",
            [](const Tensors& self) {
@@ -228,6 +225,12 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
                }();
                return shape_and_type(result);
              });
+  module.def("result_symmetry", [](const Subscripts& subscripts, const Tensors& operands) {
+    return format_symmetry(result_symmetry(subscripts, operands.all()));
+  });
+  module.def("packed_shape", [](const std::vector<std::int64_t>& shape, std::string_view symmetry) {
+    return packed_shape(shape, parse_symmetry(symmetry));
+  });
   module.def("configuration", configuration);
   module.def("layouts_of", layouts_of);
   bind_linalg(module, interrupted);

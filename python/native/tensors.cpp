@@ -8,9 +8,11 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <unordered_map>
 
 #include "einfold/error.hpp"
 #include "einfold/store.hpp"
+#include "einfold/structure.hpp"
 #include "gil.h"
 
 namespace einfold::python {
@@ -205,6 +207,16 @@ void Tensors::add(nb::handle source, bool is_output) {
   if (PyCapsule_CheckExact(source.ptr())) {
     kept_.push_back(nb::borrow(source));
     tensors_.push_back(from_capsule(source));
+  } else if (nb::isinstance<nb::dict>(source) &&
+             nb::borrow<nb::dict>(source).contains("symmetry")) {
+    add(source["source"], is_output);
+    Tensor& tensor = tensors_.back();
+    const Symmetry symmetry = parse_symmetry(nb::cast<std::string>(source["symmetry"]));
+    if (const nb::object shape = source["unpacked_shape"]; !shape.is_none()) {
+      tensor = packed_tensor(tensor, nb::cast<std::vector<std::int64_t>>(shape), symmetry);
+    } else if (!tensor.is_block()) {
+      tensor.symmetry = symmetry;
+    }
   } else if (nb::isinstance<nb::list>(source) && nb::len(source) == 3) {
     add(source[0], is_output);
     tensors_.back().whole_shape = nb::cast<std::vector<std::int64_t>>(source[1]);
@@ -227,6 +239,20 @@ void Tensors::add(nb::handle source, bool is_output) {
     const int flags = is_output ? PyBUF_RECORDS : PyBUF_RECORDS_RO;
     tensors_.push_back(from_buffer(buffers_.emplace_back(source, flags).view()));
   }
+}
+
+Tensors Tensors::of(const nb::list& sources) {
+  Tensors made;
+  std::unordered_map<PyObject*, size_t> backed;
+  for (const nb::handle source : sources) {
+    if (const auto seen = backed.find(source.ptr()); seen != backed.end()) {
+      made.tensors_.push_back(made.tensors_[seen->second]);
+      continue;
+    }
+    made.add(source, false);
+    if (made.tensors_.back().backing) backed[source.ptr()] = made.tensors_.size() - 1;
+  }
+  return made;
 }
 
 std::optional<Tensors> Tensors::of_plain(const nb::sequence& sources) {

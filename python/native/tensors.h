@@ -38,7 +38,11 @@ class Tensors {
   // A store is the tuple (shape, dtype, chunks, identity, read, write).
   // Alone in a list, it stands for its complex conjugate.
   // A block is the list [source, whole shape, origin].
+  // A symmetric tensor is a dict of symmetry, source, and unpacked_shape if the source is packed.
   void add(nanobind::handle source, bool is_output);
+
+  // Operands. A source that comes twice gives one tensor, whose symmetry the planner can then use.
+  static Tensors of(const nanobind::list& sources);
 
   // Arrays that need no copy and are all in one place, as numpy.ndarray or as for add().
   // Otherwise nothing.

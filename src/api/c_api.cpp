@@ -5,6 +5,8 @@
 #include "einfold/doctor.h"
 #include "einfold/doctor.hpp"
 #include "einfold/network.h"
+#include "einfold/structure.h"
+#include "einfold/structure.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the name is C's.
 struct einfold_plan {
@@ -81,6 +83,16 @@ einfold_status einfold_einsum_describe(const einfold_context* context, const cha
         {einfold::describe_result(required(subscripts, "subscripts"),
                                   from_c(operands, operand_count), einfold::options_of(context))},
         required(result, "result"));
+  });
+}
+
+einfold_status einfold_einsum_symmetry(const char* subscripts, size_t operand_count,
+                                       const einfold_tensor* operands, const char** symmetry) {
+  return guard([&] {
+    thread_local std::string latest;
+    latest = einfold::format_symmetry(einfold::result_symmetry(required(subscripts, "subscripts"),
+                                                               from_c(operands, operand_count)));
+    *required(symmetry, "symmetry") = latest.c_str();
   });
 }
 

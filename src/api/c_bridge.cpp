@@ -5,6 +5,7 @@
 #include "contract/request.h"
 #include "einfold/ranks.hpp"
 #include "einfold/store.hpp"
+#include "einfold/structure.hpp"
 #include "machine/settings.h"
 
 namespace einfold {
@@ -75,6 +76,26 @@ Tensor with_store(const Tensor& described, const einfold_store* caller) {
   return tensor;
 }
 
+Tensor with_symmetry(einfold_tensor given, bool is_output) {
+  const Symmetry symmetry =
+      parse_symmetry(required(std::exchange(given.symmetry, nullptr), "symmetry"));
+  const einfold_tensor* packed = std::exchange(given.packed, nullptr);
+  given.size = sizeof given;
+  if (packed == nullptr) {
+    Tensor tensor = from_c(given, is_output);
+    tensor.symmetry = symmetry;
+    return tensor;
+  }
+  if (read_sized(packed, least_tensor_size, "einfold_tensor").packed != nullptr)
+    fail_value("the data of a packed einfold_tensor cannot be packed itself.");
+  einfold_tensor shaped = to_c({});
+  shaped.shape = given.shape;
+  shaped.rank = given.rank;
+  Tensor tensor = packed_tensor(from_c(*packed, is_output), from_c(shaped, false).shape, symmetry);
+  tensor.conjugated = tensor.conjugated != (given.conjugated != 0);
+  return tensor;
+}
+
 }  // namespace
 
 Options options_of(const einfold_context* context) {
@@ -140,6 +161,7 @@ void read_sized(const void* given, size_t least, void* own, size_t own_size, con
 
 Tensor from_c(const einfold_tensor& caller, bool is_output) {
   const einfold_tensor given = read_sized(&caller, least_tensor_size, "einfold_tensor");
+  if (given.symmetry != nullptr || given.packed != nullptr) return with_symmetry(given, is_output);
   if (given.place == EINFOLD_FILE && given.path != nullptr && given.store == nullptr) {
     Tensor file = is_output ? output_file(given.path) : input_file(given.path);
     file.conjugated = given.conjugated != 0;

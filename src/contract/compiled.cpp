@@ -30,6 +30,12 @@ std::optional<Tree> saved_or_given_tree(const Einsum& einsum, const std::string&
   return given_tree(einsum, job);
 }
 
+// A promised symmetry is checked when the operands are opened, which a replay leaves out.
+bool promises_symmetry(const std::vector<Tensor>& operands) {
+  return std::ranges::any_of(
+      operands, [](const Tensor& operand) { return !operand.symmetry.groups.empty(); });
+}
+
 PlanKey key_of(const Call& call, const Einsum& einsum) {
   const auto& [subscripts, operands, out, earlier, is_run] = einsum;
   PlanKey key = einfold::key_of(call.settings(), subscripts);
@@ -76,6 +82,7 @@ Compiled::Compiled(const Call& call, const Einsum& einsum)
   } else {
     use_planner(call, einsum);
   }
+  if (promises_symmetry(einsum.operands)) replay_.reset();
   layouts_.reserve(einsum.operands.size());
   std::ranges::transform(einsum.operands, std::back_inserter(layouts_), layout_of);
   footprints_.reserve(layouts_.size() + 1);
@@ -222,7 +229,8 @@ Report Compiled::run(const Call& call, const std::vector<Tensor>& operands,
                                 {.copies_operand_stores = !is_direct,
                                  .copies_result_stores = !is_direct || job.slice_range,
                                  .reads_results = job.output.update == Update::added,
-                                 .in_place = !job.overlaps.empty()}),
+                                 .in_place = !job.overlaps.empty(),
+                                 .packs_results = true}),
                    checkpoint);
   });
   if (checkpoint) checkpoint->remove();

@@ -3,15 +3,21 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "contract/packed_output.h"
 #include "contract/schedule/page.h"
 #include "expr/network.h"
+#include "runtime/packed.h"
 
 namespace einfold {
 
 Contraction::Contraction(Call call, const Einsum& einsum)
     : settings_(call.shared_settings()), subscripts_(einsum.subscripts) {
   const auto fitted = fit_text_operands(subscripts_, einsum.operands);
-  const Einsum request{subscripts_, fitted ? *fitted : einsum.operands, einsum.out, einsum.earlier};
+  const std::vector<Tensor>& operands = fitted ? *fitted : einsum.operands;
+  std::optional<Tensor> packed;
+  if (einsum.out != nullptr && packed_data_of(*einsum.out) != nullptr)
+    packed = checked_packed_output(call, subscripts_, operands, *einsum.out);
+  const Einsum request{subscripts_, operands, packed ? &*packed : einsum.out, einsum.earlier};
   if (SpreadPlan::is_wanted(call, request)) {
     spread_ = std::make_unique<const SpreadPlan>(std::move(call), request);
   } else {
@@ -57,7 +63,13 @@ std::shared_ptr<const Compiled> Contraction::compile_for(const Call& call,
   return Compiled::find_or_make(call, {subscripts_, operands, &out, earlier, true});
 }
 
-Report Contraction::run(Call call, const std::vector<Tensor>& operands, const Tensor& out) const {
+Report Contraction::run(Call call, const std::vector<Tensor>& operands, const Tensor& given) const {
+  std::optional<Tensor> packed;
+  if (packed_data_of(given) != nullptr) {
+    const auto fitted = fit_text_operands(subscripts_, operands);
+    packed = checked_packed_output(call, subscripts_, fitted ? *fitted : operands, given);
+  }
+  const Tensor& out = packed ? *packed : given;
   const bool is_as_planned =
       compiled_ && compiled_->matches(operands, out, update_of(call.control()));
   if (const auto fitted = is_as_planned ? std::nullopt : fit_text_operands(subscripts_, operands)) {
@@ -85,6 +97,12 @@ Report Contraction::run(std::span<const void* const> operands, void* out,
       if (given_.empty()) continue;
       tensors[i].path = given_[i].path;
       tensors[i].backing = given_[i].backing;
+      if (packed_data_of(given_[i]) == nullptr) continue;
+      Tensor data = data_of(given_[i]);
+      const void* address = std::exchange(tensors[i].data, nullptr);
+      if (data.place == Place::file) continue;
+      data.data = address;
+      tensors[i] = with_data(tensors[i], std::move(data));
     }
     const Tensor last = std::move(tensors.back());
     tensors.pop_back();

@@ -23,7 +23,7 @@ class Contraction {
   std::string saved_plan() const;
   std::string page() const;
 
-  Report run(Call call, const std::vector<Tensor>& operands, const Tensor& out) const;
+  Report run(Call call, const std::vector<Tensor>& operands, const Tensor& given) const;
   Report run(const std::vector<Tensor>& operands, const Tensor& out,
              const RunControl& control) const {
     return run({settings_, control}, operands, out);

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "contract/schedule/report.h"
 #include "runtime/aliasing.h"
+#include "runtime/packed.h"
 #include "store/formats.h"
 
 namespace einfold {
@@ -176,6 +177,13 @@ void check_factors(const RunControl& control, DType work_type) {
 std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Tensor& out,
                                    bool files_in_place, bool is_run) {
   std::vector<Overlap> overlaps;
+  if (packed_data_of(out) != nullptr || std::ranges::any_of(operands, packed_data_of)) {
+    std::vector<Tensor> data;
+    std::ranges::transform(operands, std::back_inserter(data), data_of);
+    overlaps = find_overlaps(data, data_of(out), false, is_run);
+    for (Overlap& overlap : overlaps) overlap.same_origin = false;
+    return overlaps;
+  }
   const Store* out_store = store_of(out);
   const bool to_file = out.place == Place::file && out_store == nullptr;
   if (to_file && !files_in_place) return overlaps;
@@ -266,6 +274,7 @@ Tensor make_result(const std::vector<Tensor>& operands, const Tensor* out, const
   result.place = where.place;
   result.device = where.ordinal;
   if (out != nullptr) result.backing = out->backing;
+  if (out != nullptr && packed_data_of(*out) != nullptr) result.symmetry = out->symmetry;
   return result;
 }
 

@@ -204,7 +204,8 @@ Report SpreadPlan::execute(const Call& call, const Einsum& einsum,
     const std::vector<Storage> storages =
         tensors.open(einsum.operands, {&result, 1}, plan.setup().machine,
                      {.copies_operand_stores = job_.durable || settings.strip_exponent,
-                      .reads_results = update_of(control) == Update::added});
+                      .reads_results = update_of(control) == Update::added,
+                      .packs_results = true});
     const SpreadOutcome outcome = run_spread(group, plan, storages, control, checkpoint);
     Report counted = spread_report(group, plan, sliced_, {outcome.figures, plan.usage().devices},
                                    outcome.is_gpu_aware);

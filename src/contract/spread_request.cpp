@@ -2,11 +2,16 @@
 
 #include "base/errors.h"
 #include "runtime/forecast.h"
+#include "runtime/packed.h"
 
 namespace einfold {
 namespace {
 
 std::string tensor_line(const Tensor& tensor, std::string_view owner, bool is_output) {
+  if (const PackedData* packed = packed_data_of(tensor)) {
+    return concat(tensor_line(packed->data, owner, is_output), ", packed by ",
+                  shown(packed->symmetry), tensor.conjugated ? ", conjugated" : "");
+  }
   if (is_named_file(tensor) && is_output) return concat(owner, " in the file ", tensor.path);
   const std::string_view form = is_named_file(tensor) ? " in a file" : "";
   return concat(owner, " of ", name_of(tensor.dtype), " with shape ",
@@ -174,7 +179,8 @@ SpreadJob gather_request(Group& group, const Call& call, const Einsum& einsum, T
   spread.output = gatherer.distribution(result, job.expression.output, "the output", job.output);
 
   job.overlaps.clear();
-  job.output.store_chunks.reset();  // the result is made in scratch, and goes to its store last
+  // The result is made in scratch, and goes to its store last. A packed one is made in place.
+  if (packed_data_of(result) == nullptr) job.output.store_chunks.reset();
   const bool overlaps =
       out != nullptr && !find_overlaps(einsum.operands, *out, false, einsum.is_run).empty();
   spread.output_waits =

@@ -335,15 +335,24 @@ class Splitter {
   OpenTensors* inputs_ = nullptr;
 };
 
+// The steps take views of the operands, for which a symmetry would not hold.
+std::vector<Tensor> without_symmetry(std::vector<Tensor> operands) {
+  for (Tensor& operand : operands) operand.symmetry = {};
+  return operands;
+}
+
 // Each file and store is opened once for all the steps, which then see any view of it.
 std::vector<Tensor> opened(const Call& call, std::vector<Tensor> operands, OpenTensors& tensors) {
-  if (std::ranges::count(operands, Place::file, &Tensor::place) == 0) return operands;
+  const auto is_ready = [](const Tensor& operand) {
+    return operand.place != Place::file && operand.symmetry.groups.empty();
+  };
+  if (std::ranges::all_of(operands, is_ready)) return operands;
   Demand demand = demand_of(operands, {});
   demand.small = true;
   const std::vector<Storage> storages =
       tensors.open(operands, {}, discover_machine(call.settings(), demand), {});
   for (size_t i = 0; i < operands.size(); ++i) operands[i] = tensor_in(storages[i], operands[i]);
-  return operands;
+  return without_symmetry(std::move(operands));
 }
 
 }  // namespace
@@ -356,7 +365,7 @@ Decomposed split(Call call, std::string_view subscripts, const std::vector<Tenso
     if (call.control().scales())
       fail_value("alpha and beta are for contractions, not for decompose.");
     if (allocate == nullptr) {
-      done = Splitter(call, subscripts, operands, how, true).dry_run();
+      done = Splitter(call, subscripts, without_symmetry(operands), how, true).dry_run();
       return;
     }
     done.report = call.run("decompose", operands, {}, [&](OpenTensors& tensors) {

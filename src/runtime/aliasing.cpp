@@ -10,6 +10,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "runtime/packed.h"
 #include "store/formats.h"
 
 namespace einfold {
@@ -49,6 +50,7 @@ ByteRegion ByteRegion::of(const Storage& storage, const Reach& span) {
 }
 
 ByteRegion ByteRegion::of(const Tensor& tensor) {
+  if (const PackedData* packed = packed_data_of(tensor)) return of(packed->data);
   if (tensor.place == Place::host) return at(tensor.data, byte_span(tensor));
   if (tensor.place != Place::file) return {};
   const Store* store = store_of(tensor);
@@ -142,6 +144,7 @@ bool Aliases::share_a_file(const ByteRegion& other) {
 }
 
 bool maps_file_of(const Tensor& result, const Tensor& other) {
+  if (const PackedData* packed = packed_data_of(other)) return maps_file_of(result, packed->data);
   if (result.place != Place::host || store_of(other) != nullptr) return false;
   const bool overlaps = other.place == Place::host &&
                         spans_overlap(result.data, byte_span(result), other.data, byte_span(other));

@@ -6,6 +6,7 @@
 #include "machine/node_share.h"
 #include "ranks/join.h"
 #include "runtime/call_trace.h"
+#include "runtime/packed.h"
 #include "store/formats.h"
 #include "store/pending_file.h"
 
@@ -21,12 +22,25 @@ void check_side_files(const Settings& settings, std::span<const Tensor> operands
       if (other.empty() || !same_place(path, split_array_name(other).file)) return;
       fail_value(option, " ", path, " is also ", owner, ". Name another file.");
     };
-    for (const Tensor& operand : operands) keep_off(operand.path, "an input");
-    for (const Tensor& result : results) keep_off(result.path, "an output");
+    for (const Tensor& operand : operands) keep_off(data_of(operand).path, "an input");
+    for (const Tensor& result : results) keep_off(data_of(result).path, "an output");
     if (option == "--report") keep_off(settings.trace_path, "the --trace");
   };
   check("--report", settings.report_path);
   check("--trace", settings.trace_path);
+}
+
+// The host reads these elements itself, outside the caller's stream.
+void await_structured(std::span<const Tensor> operands, std::span<const Tensor> results,
+                      void* stream) {
+  std::vector<Storage> storages;
+  for (const auto& tensors : {operands, results}) {
+    for (const Tensor& tensor : tensors) {
+      if (!tensor.symmetry.groups.empty())
+        storages.push_back({.device = location_of(data_of(tensor))});
+    }
+  }
+  await_stream(storages, stream);
 }
 
 }  // namespace
@@ -70,6 +84,7 @@ Report Call::run(std::string_view name, std::span<const Tensor> operands,
 
   CallTrace trace(settings.trace_path, name, group_.get());
   OpenTensors tensors(group_.get(), {scratch_folder(settings), size_limit, control_.should_stop});
+  await_structured(operands, results, control_.stream);
   Report report = work(tensors);
   tensors.prepare();
   trace.finish();
@@ -85,7 +100,7 @@ Demand demand_of(std::span<const Tensor> operands, std::span<const Tensor> resul
   Demand demand{.operand_gpu = first_gpu(operands, results), .cached_bytes = cached_bytes};
   for (const auto& tensors : {operands, results}) {
     for (const Tensor& tensor : tensors) {
-      if (const Store* store = store_of(tensor)) {
+      if (const Store* store = store_of(data_of(tensor))) {
         demand.store_chunk_bytes =
             std::max(demand.store_chunk_bytes.value_or(0), chunk_bytes_of(*store));
       }

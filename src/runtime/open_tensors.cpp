@@ -6,8 +6,11 @@
 #include "base/log.h"
 #include "expr/network.h"
 #include "runtime/aliasing.h"
+#include "runtime/packed.h"
+#include "runtime/symmetry_check.h"
 #include "store/formats.h"
 #include "store/npy.h"
+#include "store/packed_array.h"
 #include "store/text_reader.h"
 
 namespace einfold {
@@ -73,23 +76,59 @@ std::vector<Storage> OpenTensors::open(std::span<const Tensor> operands,
   }
   std::vector<Storage> storages(operands.size());
   // Decoding can take long, so an output that cannot be written is found first.
-  for (const Tensor& result : results) {
-    if (store_of(result) != nullptr) {
-      storages.push_back(
-          open_store(result, access.reads_results, true, access.copies_result_stores));
-    } else {
-      storages.push_back(is_named_file(result) ? open_output(result, access.in_place)
-                                               : storage_of(result));
-    }
+  for (const Tensor& result : results) storages.push_back(open_result(result, access));
+  for (size_t i = 0; i < operands.size(); ++i) {
+    storages[i] = open_operand(operands[i], results, machine, access);
+    if (!operands[i].symmetry.groups.empty())
+      check_symmetry(operands[i], storages[i], concat("operand ", i));
   }
-  std::ranges::transform(operands, storages.begin(), [&](const Tensor& operand) {
-    if (store_of(operand) != nullptr)
-      return open_store(operand, true, false, access.copies_operand_stores);
-    return is_named_file(operand)
-               ? open_input(operand, own_writes_to(operand, results, access.in_place))
-               : storage_of(operand);
-  });
   return storages;
+}
+
+Storage OpenTensors::open_operand(const Tensor& operand, std::span<const Tensor> results,
+                                  const Machine& machine, const Access& access) {
+  if (const PackedData* packed = packed_data_of(operand)) {
+    Access to_data = access;
+    to_data.copies_operand_stores = true;  // a tile's runs lie all over the data
+    return open_packed(operand, open_operand(packed->data, results, machine, to_data));
+  }
+  if (store_of(operand) != nullptr)
+    return open_store(operand, true, false, access.copies_operand_stores);
+  return is_named_file(operand)
+             ? open_input(operand, own_writes_to(operand, results, access.in_place))
+             : storage_of(operand);
+}
+
+Storage OpenTensors::open_result(const Tensor& result, const Access& access) {
+  if (packed_data_of(result) != nullptr) return open_packed_result(result, access);
+  if (store_of(result) != nullptr)
+    return open_store(result, access.reads_results, true, access.copies_result_stores);
+  return is_named_file(result) ? open_output(result, access.in_place) : storage_of(result);
+}
+
+Storage OpenTensors::open_packed_result(const Tensor& result, const Access& access) {
+  if (!access.packs_results) fail_value("only the result of a contraction can be packed.");
+  const Tensor& data = data_of(result);
+  check_data(data, "the output");
+  const Storage opened = open_result(data, {.reads_results = access.reads_results});
+  if (!is_named_file(data) || group_->size() == 1) return open_packed(result, opened);
+  const Index bytes = byte_span(data).high;
+  const Storage own = claim_scratch(bytes, data.path);
+  if (group_->rank() == 0) file_copies_.push_back({own, opened, bytes});
+  return open_packed(result, own);
+}
+
+Storage OpenTensors::open_packed(const Tensor& tensor, const Storage& data) {
+  const auto& [layout, symmetry] = *packed_data_of(tensor);
+  if (const Store& store = *store_of(tensor); tensor.dtype != store.dtype ||
+                                              tensor.shape != store.shape ||
+                                              strides_of(tensor) != c_order_strides(store.shape)) {
+    fail_value("a packed tensor must keep its type and shape, in C order.");
+  }
+  check_data(layout, "a packed tensor");
+  packed_.push_back(std::make_shared<const PackedArray>(tensor.shape, symmetry, data, tensor.dtype,
+                                                        strides_of(layout)));
+  return {.device = {Place::file}, .packed = packed_.back().get()};
 }
 
 Storage OpenTensors::open_store(const Tensor& tensor, bool is_read, bool is_written,
@@ -123,7 +162,7 @@ OpenTensors::OwnWrites OpenTensors::own_writes_to(const Tensor& operand,
   const ByteRegion read = ByteRegion::of(operand);
   for (const Tensor& result : results) {
     if (!Aliases(ByteRegion::of(result)).include(read)) continue;
-    if (!is_named_file(result) || in_place) return OwnWrites::anywhere;
+    if (!is_named_file(data_of(result)) || in_place) return OwnWrites::anywhere;
     writes = OwnWrites::new_array;
   }
   return writes;
@@ -202,6 +241,14 @@ void OpenTensors::finish_reading() {
 
 void OpenTensors::prepare() {
   finish_reading();
+  for (const auto& [from, to, bytes] : file_copies_) {
+    std::array<std::byte, decoding_bytes> piece;
+    for (Index done = 0; done < bytes; done += decoding_bytes) {
+      const Index length = std::min(decoding_bytes, bytes - done);
+      from.file->read(piece.data(), length, from.file_offset + done);
+      to.file->write(piece.data(), length, to.file_offset + done);
+    }
+  }
   for (SharedFile& output : outputs_) output.prepare();
   for (const auto& [open, copy] : copied_results_)
     copy_store(*open, copy, Direction::store, decoding_.should_stop);
@@ -226,7 +273,8 @@ Index bytes_of_stores(std::span<const Tensor> operands, std::span<const Tensor> 
   Index bytes = 0;
   for (const auto& tensors : {operands, results}) {
     for (const Tensor& tensor : tensors) {
-      if (store_of(tensor) != nullptr) bytes = std::min(bytes + byte_span(tensor).high, size_limit);
+      const Tensor& data = data_of(tensor);
+      if (store_of(data) != nullptr) bytes = std::min(bytes + byte_span(data).high, size_limit);
     }
   }
   return bytes;

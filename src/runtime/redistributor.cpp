@@ -15,7 +15,7 @@ constexpr int receiving = 1;
 
 // A file or stripes, which no kernel can reach. The host does, by a StoredTile.
 bool has_no_address(const TensorView& part) {
-  return part.storage.file != nullptr || part.storage.stripes != nullptr;
+  return part.where().place == Place::file || part.storage.stripes != nullptr;
 }
 bool is_on_gpu(const TensorView& part) { return part.where().is_gpu() && !has_no_address(part); }
 Index bytes_of(const TensorView& part) { return part.box.volume() * size_of(part.dtype); }

@@ -26,7 +26,7 @@ void copy_range(const Stager::Buffer& buffer, Index begin, Index end, std::byte*
   };
   const auto add_row = [&](Offsets at, Index count) {
     std::byte* row = buffer.data + (at.c * size);
-    if (rows == 1 && count * size == row_bytes) pitch = row - first;
+    if (rows == 1 && count * size == row_bytes && row > first) pitch = row - first;
     if (count * size != row_bytes || rows == 0 || row != first + (rows * pitch)) {
       flush();
       std::tie(first, row_bytes, pitch, rows) = std::tuple(row, count * size, count * size, 0);

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "base/errors.h"
+#include "runtime/packed.h"
 
 namespace einfold {
 namespace {
@@ -71,9 +72,10 @@ Tensor tensor_in(const Storage& storage, Tensor layout) {
   layout.place = storage.where().place;
   layout.device = storage.where().ordinal;
   layout.path.clear();
-  layout.backing = storage.file == nullptr && storage.stripes == nullptr
-                       ? nullptr
-                       : std::make_shared<const Tensor::Backing>(Tensor::Backing{storage});
+  layout.backing =
+      storage.file == nullptr && storage.packed == nullptr && storage.stripes == nullptr
+          ? nullptr
+          : std::make_shared<const Tensor::Backing>(Tensor::Backing{storage});
   return layout;
 }
 
@@ -131,6 +133,7 @@ std::vector<Index> strides_of(const Tensor& tensor) {
 }
 
 bool is_description(const Tensor& tensor) {
+  if (const PackedData* packed = packed_data_of(tensor)) return is_description(packed->data);
   if (tensor.place == Place::file) return tensor.path.empty() && !tensor.backing;
   return tensor.data == nullptr && !is_striped(tensor) && std::ranges::count(tensor.shape, 0) == 0;
 }
@@ -139,6 +142,8 @@ void check_layout(const Tensor& tensor, std::string_view owner) {
   if (tensor.place > Place::hip || (tensor.device < 0 && !is_striped(tensor)))
     fail_value(owner, " is in an unknown place.");
   checked_volume(tensor.shape, size_of(tensor.dtype), owner);
+  if (tensor.symmetry != Symmetry{})
+    check_axes(tensor.is_block() ? tensor.whole_shape : tensor.shape, tensor.symmetry, owner);
   if (tensor.strides.empty()) return;
   if (tensor.strides.size() != tensor.shape.size()) {
     fail_value(owner, " has shape ", format_shape(tensor.shape), ", but strides ",
@@ -170,6 +175,7 @@ Index alignment_of(const Tensor& tensor) {
 }
 
 void check_data(const Tensor& tensor, std::string_view owner) {
+  if (const PackedData* packed = packed_data_of(tensor)) return check_data(packed->data, owner);
   const Index alignment = alignment_of(tensor);
   const bool is_aligned = reinterpret_cast<Index>(tensor.data) % alignment == 0;
   if (is_description(tensor) || (!is_aligned && byte_span(tensor).high > 0)) {

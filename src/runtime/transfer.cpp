@@ -6,6 +6,7 @@
 #include "device/peers.h"
 #include "device/strided_copy.h"
 #include "runtime/store_transfer.h"
+#include "store/packed_array.h"
 #include "store/stripes.h"
 
 namespace einfold {
@@ -95,6 +96,33 @@ void move_box(const Transfer& transfer, const GpuBox& box, QueueSet& queues, con
                {loads ? box.memory : buffer, nullptr, loads ? buffer : box.memory, nullptr, 0});
 }
 
+// Returns the bytes that have crossed a GPU's link. A store leaves out most mirrored elements.
+Index move_packed(const Transfer& transfer, QueueSet& queues, const Queue& queue, int threads) {
+  const PackedArray& packed = *transfer.storage.packed;
+  const bool writes = transfer.direction == Direction::store;
+  const Index size = size_of(transfer.buffer_type);
+  const Index stored_size = size_of(transfer.stored_type);
+  const Index start = transfer.storage.file_offset;
+  const PackedArray::Tile tile{{.a = (start + transfer.byte_offset) / stored_size}, transfer.axes};
+  if (queues.device().id().is_cpu()) {
+    const TraceSpan span("copy", writes ? "pack a tile" : "unpack a tile",
+                         volume_of(tile.axes) * size);
+    packed.copy(tile, transfer.buffer_type, transfer.buffer, writes, threads);
+    return 0;
+  }
+  Index moved = 0;
+  packed.for_each_part(tile, writes, [&](const PackedArray::Tile& part) {
+    Axes axes = simplify(part.axes);
+    const StoredTile stored(transfer.storage, (part.first.a * stored_size) - start,
+                            transfer.stored_type, transfer.buffer_type, axes);
+    if (axes.empty() || axes.front().c != 1) axes.insert(axes.begin(), {1, 0, 0, 1});
+    stage(stored, {transfer.buffer + (part.first.c * size), size, axes}, transfer.direction, queues,
+          queue);
+    moved += stored.elements() * size;
+  });
+  return moved;
+}
+
 void move_tile(const Transfer& transfer, QueueSet& queues, const Queue& queue, int threads) {
   const bool on_cpu = queues.device().id().is_cpu();
   if (transfer.storage.store != nullptr)
@@ -129,6 +157,12 @@ void move_tile(const Transfer& transfer, QueueSet& queues, const Queue& queue, i
 
 Figures perform(Transfer transfer, QueueSet& queues, const Queue& queue, int threads) {
   transfer.axes = simplify(transfer.axes);
+  if (transfer.storage.packed != nullptr) {
+    Figures traffic;
+    (transfer.direction == Direction::load ? traffic.bytes_to_device : traffic.bytes_from_device) =
+        static_cast<double>(move_packed(transfer, queues, queue, threads));
+    return traffic;
+  }
   move_tile(transfer, queues, queue, threads);
   return traffic_of(transfer, queues.device().id());
 }

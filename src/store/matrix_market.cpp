@@ -15,7 +15,7 @@ namespace einfold {
 namespace {
 
 enum class Field : std::uint8_t { real, double_real, complex, integer, natural, pattern };
-enum class Symmetry : std::uint8_t { general, symmetric, skew, hermitian };
+enum class Mirroring : std::uint8_t { general, symmetric, skew, hermitian };
 
 class MarketReader {
  public:
@@ -43,7 +43,7 @@ class MarketReader {
       const Scatter::Value value = read_value();
       end_line();
       scatter.add((column * rows_) + row, value);
-      if (symmetry_ != Symmetry::general) mirror(scatter, row, column, value);
+      if (symmetry_ != Mirroring::general) mirror(scatter, row, column, value);
       if (!is_sparse_ && ++row == rows_) row = first_row(++column);
     }
     if (next_line()) {
@@ -103,9 +103,9 @@ class MarketReader {
     field_ = static_cast<Field>(
         one_of({"real", "double", "complex", "integer", "unsigned-integer", "pattern"}));
     symmetry_ =
-        static_cast<Symmetry>(one_of({"general", "symmetric", "skew-symmetric", "hermitian"}));
+        static_cast<Mirroring>(one_of({"general", "symmetric", "skew-symmetric", "hermitian"}));
     if (field_ == Field::pattern && !is_sparse_) reader_.fail(": an array cannot be a pattern.");
-    if (field_ == Field::natural && symmetry_ == Symmetry::skew) {
+    if (field_ == Field::natural && symmetry_ == Mirroring::skew) {
       reader_.fail(": unsigned integers cannot be skew-symmetric.");
     }
   }
@@ -116,13 +116,13 @@ class MarketReader {
     columns_ = whole<Index>("the number of columns", 0, size_limit);
     if (is_sparse_) entries_ = whole<Index>("the number of entries", 0, size_limit);
     end_line();
-    if (symmetry_ != Symmetry::general && rows_ != columns_) {
+    if (symmetry_ != Mirroring::general && rows_ != columns_) {
       reader_.fail(": a matrix with a symmetry must be square, not ", rows_, " by ", columns_, ".");
     }
     layout().bytes(reader_.section().name);
     if (!is_sparse_) {
-      const Index side = symmetry_ == Symmetry::skew ? rows_ - 1 : rows_;
-      entries_ = symmetry_ == Symmetry::general ? rows_ * columns_ : side * (side + 1) / 2;
+      const Index side = symmetry_ == Mirroring::skew ? rows_ - 1 : rows_;
+      entries_ = symmetry_ == Mirroring::general ? rows_ * columns_ : side * (side + 1) / 2;
     }
     // Each entry takes at least a digit and a line end.
     if (entries_ > reader_.section().most_bytes() / 2) {
@@ -132,8 +132,8 @@ class MarketReader {
 
   // An array with a symmetry lists its lower triangle.
   Index first_row(Index column) const {
-    if (symmetry_ == Symmetry::general) return 0;
-    return symmetry_ == Symmetry::skew ? column + 1 : column;
+    if (symmetry_ == Mirroring::general) return 0;
+    return symmetry_ == Mirroring::skew ? column + 1 : column;
   }
 
   // Some writers print whole numbers as reals.
@@ -182,17 +182,17 @@ class MarketReader {
       reader_.fail(": there are entries on both sides of the diagonal, but the header gives a ",
                    "symmetry.\n  List one triangle, or make the header's last word 'general'.");
     }
-    if (symmetry_ == Symmetry::skew) {
+    if (symmetry_ == Mirroring::skew) {
       value[0] = field_ == Field::integer ? -value[0] : value[0] ^ sign_bit;
     }
-    if (symmetry_ != Symmetry::symmetric) value[1] ^= sign_bit;
+    if (symmetry_ != Mirroring::symmetric) value[1] ^= sign_bit;
     scatter.add((row * rows_) + column, value);
   }
 
   TextReader reader_;
   bool is_sparse_ = false;
   Field field_ = Field::real;
-  Symmetry symmetry_ = Symmetry::general;
+  Mirroring symmetry_ = Mirroring::general;
   Index rows_ = 0;
   Index columns_ = 0;
   Index entries_ = 0;

@@ -8,6 +8,7 @@
 
 #include "base/stream_copy.h"
 #include "store/gpu_relay.h"
+#include "store/packed_array.h"
 
 namespace einfold {
 namespace {
@@ -36,6 +37,10 @@ StoredTile::StoredTile(const Storage& storage, Index byte_offset, DType stored, 
       to_stored_(cpu::row_converter(dense, stored)) {}
 
 void StoredTile::read(Index begin, Index end, std::byte* dense) const {
+  if (storage_.packed != nullptr) {
+    const Index first = (storage_.file_offset + byte_offset_) / stored_size_;
+    return storage_.packed->copy_range({{.a = first}, axes_}, {begin, end}, dense_, dense, false);
+  }
   if (storage_.where().is_gpu())
     return relay({storage_, byte_offset_, axes_, stored_, dense_}, {begin, end}, dense, false);
   for_each_row(axes_, begin, end, [&](Offsets at, Index count) {
@@ -46,11 +51,14 @@ void StoredTile::read(Index begin, Index end, std::byte* dense) const {
 }
 
 void StoredTile::write(Index begin, Index end, const std::byte* dense) const {
-  if (storage_.where().is_gpu()) {
-    // NOLINTNEXTLINE(*-const-cast): it is only read when writing.
-    auto* source = const_cast<std::byte*>(dense);
-    return relay({storage_, byte_offset_, axes_, stored_, dense_}, {begin, end}, source, true);
+  // NOLINTNEXTLINE(*-const-cast): it is only read when writing.
+  auto* source = const_cast<std::byte*>(dense);
+  if (storage_.packed != nullptr) {
+    const Index first = (storage_.file_offset + byte_offset_) / stored_size_;
+    return storage_.packed->copy_range({{.a = first}, axes_}, {begin, end}, dense_, source, true);
   }
+  if (storage_.where().is_gpu())
+    return relay({storage_, byte_offset_, axes_, stored_, dense_}, {begin, end}, source, true);
   for_each_row(axes_, begin, end, [&](Offsets at, Index count) {
     write_row(byte_offset_ + (at.a * stored_size_), count, dense);
     dense += count * dense_size_;

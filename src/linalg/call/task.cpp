@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "runtime/aliasing.h"
 #include "runtime/open_tensors.h"
+#include "runtime/packed.h"
 #include "store/formats.h"
 
 namespace einfold::linalg {
@@ -239,7 +240,7 @@ void check_addresses(const Task& task, std::span<const Tensor> operands,
     }
     for (size_t j = 0; j < operands.size() && out.place != Place::file; ++j) {
       const Tensor& in = operands[j];
-      if (!share_storage(in, out)) continue;
+      if (!share_storage(data_of(in), out)) continue;
       const bool can_replace = task.problem.operation == Operation::cholesky &&
                                origin_of(in) == origin_of(out) && in.dtype == out.dtype &&
                                strides_of(in) == strides_of(out) && !in.conjugated;
