@@ -13,7 +13,7 @@
         einsum!(out, "ijk,il,jm,kn->lmn", Einfold.Packed(distinct(T), size(T), [(1, 2, 3)]), U, U, U; place...)
         @test Array(out) == expected
     end
-    P = Einfold.Packed([2, 1im, 2], (2, 2), [(1, 2)])
+    P = Einfold.Packed([2.0, 1im, 2], (2, 2), [(1, 2)])
     @test einsum("ij->ij", conjugated(P)) == [2 -1im; -1im 2]
     @test eigvalsh(Einfold.Packed([2.0, 1, 2], (2, 2), [(1, 2)])) ≈ [1, 3]
     @test_throws "is not symmetric" einsum("ijk->i", Einfold.symmetric(raw, [(1, 2)]))
