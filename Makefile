@@ -65,7 +65,7 @@ cuda12: build/cuda12/build.ninja
 # The tests that `make test` skips for want of torch, JAX or quimb. It needs micromamba.
 test-frameworks: dev build/frameworks/ready build/cuquantum/ready
 	$(call PYTEST_WITH,build/frameworks/bin/python) -q -n $(TEST_JOBS) --dist loadfile \
-	  -k "(torch or autograd or jax or quimb or frameworks or backends) and not cuda and not gpu"
+	  -k "(torch or autograd or jax or quimb or pydata or frameworks or backends) and not cuda and not gpu"
 	PYTHONPATH=build/dev/python:build/cuquantum $(VENV)/bin/python -m pytest -q tests/python/test_cuquantum.py
 
 # These two need root: a Slurm of one node on loopback, and two network namespaces.
@@ -151,7 +151,7 @@ build/frameworks/ready: | $(VENV)/made
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/frameworks --channel conda-forge pip \
 	  python=$$($(VENV)/bin/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
 	  'pytorch=*=cpu_generic*'
-	build/frameworks/bin/python -m pip install --quiet --no-compile pytest pytest-xdist jax quimb
+	build/frameworks/bin/python -m pip install --quiet --no-compile pytest pytest-xdist jax quimb sparse
 	touch $@
 
 # Its classes of options work without a GPU, and without the gigabytes of its CUDA libraries.

@@ -16,9 +16,9 @@ set_property(SOURCE device/cpu/formula_lanes.cpp PROPERTY COMPILE_OPTIONS
   $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=cheap>)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-  expr/*.cpp path/*.cpp device/*.cpp ranks/*.cpp machine/*.cpp store/*.cpp runtime/*.cpp
-  contract/*.cpp contract/*/*.cpp linalg/*.cpp linalg/*/*.cpp decompose/*.cpp array/*.cpp
-  array/*/*.cpp doctor/*.cpp api/*.cpp)
+  expr/*.cpp path/*.cpp device/*.cpp ranks/*.cpp machine/*.cpp store/*.cpp store/*/*.cpp
+  runtime/*.cpp contract/*.cpp contract/*/*.cpp linalg/*.cpp linalg/*/*.cpp decompose/*.cpp
+  array/*.cpp array/*/*.cpp doctor/*.cpp api/*.cpp)
 add_library(einfold_core OBJECT ${core_sources})
 target_link_libraries(einfold_core PUBLIC einfold_kernels einfold_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
 set_property(SOURCE api/c_api.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_VERSION="${PROJECT_VERSION}")

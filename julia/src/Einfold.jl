@@ -16,6 +16,7 @@ export einsum, einsum!, conjugated, eigh, eigh!, eigvalsh, eigvalsh!, decompose,
 include("library.jl")
 include("tensors.jl")
 include("stores.jl")
+include("sparse.jl")
 include("options.jl")
 include("structure.jl")
 include("json.jl")

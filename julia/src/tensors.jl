@@ -28,9 +28,10 @@ struct CTensor
     store::Ptr{Cvoid}
     symmetry::Ptr{UInt8}
     packed::Ptr{Cvoid}
+    sparse::Ptr{Cvoid}
 end
 
-blank_tensor() = CTensor(sizeof(CTensor), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+blank_tensor() = CTensor(sizeof(CTensor), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 element_type(tensor::CTensor) = ELEMENT_TYPES[tensor.dtype+1]
 shape_of(tensor::CTensor) = Int[unsafe_load(tensor.shape, axis) for axis in 1:tensor.rank]
 
@@ -49,13 +50,13 @@ function CTensor(tensor::Tensor, store = nothing)
     is_file = !isnothing(tensor.path)
     CTensor(sizeof(CTensor), tensor.data, pointer(tensor.shape), pointer(tensor.strides),
             length(tensor.shape), tensor.dtype, is_file, 0, is_file ? pointer(tensor.path) : C_NULL,
-            C_NULL, C_NULL, tensor.conjugated, isnothing(store) ? C_NULL : store.user_data,
-            C_NULL, C_NULL)
+            C_NULL, C_NULL, tensor.conjugated, store isa CStore ? store.user_data : C_NULL,
+            C_NULL, C_NULL, store isa CSparse ? pointer_from_objref(store) : C_NULL)
 end
 
 function with_c_tensors(use, tensors::Vector{Tensor})
     any(x -> x.owner isa Structure, tensors) && return with_structures(use, tensors)
-    stores = Union{CStore,Nothing}[x.owner isa Store ? CStore(x) : nothing for x in tensors]
+    stores = Any[x.owner isa Store ? CStore(x) : x.owner isa Sparse ? CSparse(x) : nothing for x in tensors]
     GC.@preserve tensors stores use(CTensor[CTensor(x, store) for (x, store) in zip(tensors, stores)])
 end
 
@@ -126,7 +127,7 @@ function in_place(@nospecialize(array::SubArray))
 end
 
 function operand_tensor(@nospecialize(array::AbstractArray))
-    tensor = in_place(array)
+    tensor = @something as_sparse(array) in_place(array) Some(nothing)
     isnothing(tensor) ? by_strides(copyto!(Array{eltype(array)}(undef, size(array)), array)) : tensor
 end
 

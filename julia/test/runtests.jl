@@ -14,6 +14,7 @@ run_julia(code) =
     include("linalg.jl")
     include("decompose.jl")
     include("stores.jl")
+    include("sparse.jl")
     include("process.jl")
     include("structure.jl")
     include("release.jl")

@@ -17,6 +17,7 @@ from einfold import _core
 from einfold._blocks import Block, BlockShape
 from einfold._errors import TracedError
 from einfold._foreign import check_plain
+from einfold._sparse import entries_of, is_sparse
 from einfold._stores import Store, operand_store, output_store
 from einfold._structure import Structured
 
@@ -24,7 +25,7 @@ _HOST_DLPACK_TYPES = (1, 3, 11)
 _ROCM_DLPACK_TYPE = 10
 _LEGACY_DEFAULT_STREAM = 1
 
-# Their arrays look like stores, but are indexed by labels or are sparse.
+# Their objects look like stores, but are indexed by labels or in ways of their own.
 _NO_STORES = {"pandas", "scipy", "sparse"}
 
 
@@ -234,6 +235,15 @@ class _Store(_File):
         return hasattr(array, "__setitem__")
 
 
+class _Sparse(_File):
+    """SciPy's and pydata's."""
+
+    def export(self, array: Any) -> object:
+        values, indices, axis = entries_of(array)
+        vectors = [exported(vector) for vector in (values, *indices)]
+        return {"shape": tuple(array.shape), "vectors": vectors, "compressed_axis": axis}
+
+
 _requires_grad = operator.attrgetter("requires_grad")
 
 
@@ -265,10 +275,11 @@ class _Torch(Adapter):
 
     def prepare_operand(self, array: Any) -> Any:
         torch = sys.modules["torch"]
-        if array.layout is not torch.strided or array.is_quantized or hasattr(array, "get_mask"):
+        is_known = array.layout is torch.strided or is_sparse(array)
+        if not is_known or array.is_quantized or hasattr(array, "get_mask"):
             raise TypeError(
-                "a sparse, masked or quantized tensor is not supported. "
-                "Pass x.to_dense(), x.to_tensor(0) or x.dequantize()."
+                "a masked, quantized or opaque tensor is not supported. "
+                "Pass x.to_tensor(0), x.dequantize() or x.to_dense()."
             )
         if _is_recording(torch):
             raise TypeError(
@@ -291,7 +302,10 @@ class _Torch(Adapter):
         return array.resolve_neg() if array.is_neg() else array
 
     def export(self, array: Any) -> object:
-        to_dlpack = sys.modules["torch"].utils.dlpack.to_dlpack
+        torch = sys.modules["torch"]
+        if array.layout is not torch.strided:
+            return SPARSE.export(array)
+        to_dlpack = torch.utils.dlpack.to_dlpack
         return [to_dlpack(array.conj())] if array.is_conj() else to_dlpack(array)
 
     def layouts(self, arrays: Sequence[Any]) -> tuple[Hashable, ...]:
@@ -352,13 +366,16 @@ class _Torch(Adapter):
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
         like = like.conj() if like.is_conj() else like  # or else torch would first copy it
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+        torch = sys.modules["torch"]
+        if like.layout is not torch.strided:
+            return torch.empty(shape, dtype=getattr(torch, dtype), device=like.device)
+        return like.new_empty(shape, dtype=getattr(torch, dtype))
 
     def transposed(self, array: Any, axes: Sequence[int]) -> Any:
         return array.permute(tuple(axes))
 
     def is_contiguous(self, array: Any, order: str) -> bool:
-        if array.is_conj():
+        if array.is_conj() or array.layout is not sys.modules["torch"].strided:
             return False  # its memory does not hold its values
         if order == "F" and array.ndim > 1:
             backwards = range(array.ndim)[::-1]
@@ -507,6 +524,7 @@ STRUCTURED = _Structured()
 SHARDED = _Sharded()
 FILE = _File()
 STORE = _Store()
+SPARSE = _Sparse()
 
 
 class _ByType(dict[type, Adapter]):
@@ -526,6 +544,8 @@ class _ByType(dict[type, Adapter]):
             adapter = SHARDED
         elif issubclass(kind, Structured):
             adapter = STRUCTURED
+        elif {"scipy", "sparse"} & {*packages} and hasattr(kind, "todense"):
+            adapter = SPARSE
         elif known:
             adapter = known[0]
         elif hasattr(kind, "__dlpack__"):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from einfold._paths import shape_of
+from einfold._sparse import is_sparse
 from einfold._terms import Terms, spread
 
 
@@ -96,6 +97,8 @@ class _Einsum(torch.autograd.Function):  # type: ignore[misc]
 
 
 def record(einsum: Callable[..., Any], terms: Terms, operands: Any) -> Any:
+    if any(is_sparse(x) and getattr(x, "requires_grad", False) for x in operands):
+        raise TypeError("a sparse operand can have no gradient. Detach it, or pass x.to_dense().")
     result = _Einsum.apply(einsum, terms, None, *operands)
     if not result.is_complex() and any(torch.is_tensor(x) and x.is_complex() for x in operands):
         raise TypeError("a real dtype for complex operands has no gradient. Pass their real parts.")

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, SHARDED, STORE, Adapter
+from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, SHARDED, SPARSE, STORE, Adapter
 from einfold._options import dtype_name
+from einfold._sparse import is_sparse
 from einfold._stores import Store, apart_from
 from einfold._structure import Packed, Structured, innermost
 from einfold._terms import Terms
@@ -86,7 +87,7 @@ class CallArrays:
         foreign = (
             [member for member in members[: len(self.arrays)] if member[0] is SHARDED]
             or on_gpu
-            or [member for member in members if member[0] not in (NUMPY, FILE, STORE)]
+            or [member for member in members if member[0] not in (NUMPY, FILE, STORE, SPARSE)]
         )
         if foreign:
             self.adapter, self.prototype = foreign[0]
@@ -148,6 +149,8 @@ def output_adapter(out: Any) -> Adapter:
     """That of a Packed's data."""
     out = out.data if isinstance(out, Packed) else out
     adapter = ADAPTER_OF_TYPE[type(out)]
+    if adapter is not NUMPY and is_sparse(out):
+        raise TypeError("`out` is sparse, but results are dense. Pass an array, store or path.")
     if adapter not in (FILE, SHARDED, STORE) and not hasattr(out, "__dlpack__"):
         raise TypeError(f"`out` is a {type(out).__name__}, but must be an array, store or path.")
     if isinstance(out, str) and out.isidentifier():

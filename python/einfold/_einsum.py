@@ -182,8 +182,9 @@ def einsum(
     """Contract tensors of any size, within memory budgets. The arguments are numpy.einsum's.
 
     Operands are arrays of NumPy, torch, CuPy or JAX, paths of files, or stores: objects with
-    `shape`, `dtype` and indexing by slices, such as h5py's datasets. The result has the arrays'
-    type and device, and is never a view. With `out`, which may be a path or a store, it goes there.
+    `shape`, `dtype` and indexing by slices, such as h5py's datasets. Sparse arrays of SciPy, pydata
+    and torch are operands too. The result is dense, has the arrays' type and device, and is never a
+    view. With `out`, which may be a path or a store, it goes there.
     It takes part in torch's autograd, and gradients keep to the same budgets.
 
     An operand may be Symmetric or Packed. With `packed=True` the result is a Packed with all the

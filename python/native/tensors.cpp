@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "einfold/error.hpp"
+#include "einfold/sparse.hpp"
 #include "einfold/store.hpp"
 #include "einfold/structure.hpp"
 #include "gil.h"
@@ -224,6 +225,16 @@ void Tensors::add(nb::handle source, bool is_output) {
   } else if (nb::isinstance<nb::list>(source)) {
     add(source[0], is_output);
     tensors_.back().conjugated = true;
+  } else if (nb::isinstance<nb::dict>(source)) {
+    const auto first = std::ssize(tensors_);
+    for (const nb::handle vector : nb::object(source["vectors"])) add(vector, false);
+    Sparse sparse{nb::cast<std::vector<std::int64_t>>(source["shape"]),
+                  tensors_.at(first),
+                  {tensors_.begin() + first + 1, tensors_.end()}};
+    if (const nb::object axis = source["compressed_axis"]; !axis.is_none())
+      sparse.compressed_axis = nb::cast<int>(axis);
+    tensors_.resize(first);
+    tensors_.push_back(sparse_tensor(std::move(sparse)));
   } else if (nb::isinstance<nb::bytes>(source)) {
     const auto bytes = nb::borrow<nb::bytes>(source);
     const std::string path(bytes.c_str(), bytes.size());

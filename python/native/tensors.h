@@ -36,6 +36,7 @@ class Tensors {
 
   // `source` is a buffer, a DLPack capsule, the path of a file as bytes, or a (shape, dtype) pair.
   // A store is the tuple (shape, dtype, chunks, identity, read, write).
+  // A sparse tensor is a dict of shape, compressed_axis and vectors: its values, then its indices.
   // Alone in a list, it stands for its complex conjugate.
   // A block is the list [source, whole shape, origin].
   // A symmetric tensor is a dict of symmetry, source, and unpacked_shape if the source is packed.

@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "api/c_sparse.h"
 #include "contract/request.h"
 #include "einfold/ranks.hpp"
 #include "einfold/store.hpp"
@@ -162,7 +163,8 @@ void read_sized(const void* given, size_t least, void* own, size_t own_size, con
 Tensor from_c(const einfold_tensor& caller, bool is_output) {
   const einfold_tensor given = read_sized(&caller, least_tensor_size, "einfold_tensor");
   if (given.symmetry != nullptr || given.packed != nullptr) return with_symmetry(given, is_output);
-  if (given.place == EINFOLD_FILE && given.path != nullptr && given.store == nullptr) {
+  if (given.place == EINFOLD_FILE && given.path != nullptr && given.store == nullptr &&
+      given.sparse == nullptr) {
     Tensor file = is_output ? output_file(given.path) : input_file(given.path);
     file.conjugated = given.conjugated != 0;
     return file;
@@ -192,6 +194,9 @@ Tensor from_c(const einfold_tensor& caller, bool is_output) {
                 .whole_shape = numbers(given.whole_shape),
                 .origin = numbers(given.origin),
                 .conjugated = given.conjugated != 0};
+  if (given.store != nullptr && given.sparse != nullptr)
+    fail_value("an einfold_tensor has both `store` and `sparse`. Set one of them.");
+  if (given.sparse != nullptr) return with_entries(tensor, given.sparse);
   if (given.store != nullptr) return with_store(tensor, given.store);
   return tensor;
 }

@@ -52,7 +52,8 @@ void gather_on_first_gpu(const View& view, const Context& context) {
 }  // namespace
 
 void Array::read(const Tensor& target) const {
-  if (store_of(target) != nullptr) return copy_to_store(*this, target);
+  if (store_of(target) != nullptr || sparse_of(target) != nullptr)
+    return copy_to_store(*this, target);
   const Extents& whole_shape = target.is_block() ? target.whole_shape : target.shape;
   if (whole_shape != shape()) {
     fail_value("an array of shape ", format_shape(shape()),
@@ -71,7 +72,7 @@ void Array::read(const Tensor& target) const {
 
 Array from_tensor(const Tensor& tensor) {
   make_room();
-  if (store_of(tensor) != nullptr) return copy_of_stored(tensor);
+  if (store_of(tensor) != nullptr || sparse_of(tensor) != nullptr) return copy_of_stored(tensor);
   View view = new_view(tensor.is_block() ? tensor.whole_shape : tensor.shape, tensor.dtype);
   const std::shared_ptr<const Context> context = current_context();
   place(*view.base, *context);

@@ -95,8 +95,8 @@ class BlockGatherer {
         blocks.push_back(default_block(tensor.shape, rank, settings_.forecast_ranks));
       }
     } else if (tensor.is_block()) {
-      if (is_named_file(tensor) || store_of(tensor) != nullptr)
-        fail_value(owner, " is a file or a store, and so cannot be a block.");
+      if (is_named_file(tensor) || store_of(tensor) != nullptr || sparse_of(tensor) != nullptr)
+        fail_value(owner, " is sparse, a file or a store, and so cannot be a block.");
       blocks = gather_blocks(group_, tensor.whole_shape, {tensor.origin, tensor.shape}, owner);
     } else {
       return found;

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "decompose/randomized.h"
 #include "decompose/truncation.h"
+#include "machine/node_share.h"
 #include "runtime/aliasing.h"
 #include "runtime/option_rules.h"
 #include "store/formats.h"
@@ -63,6 +64,7 @@ class Splitter {
         extents_(checked_extents(operands)),
         steps_(call, first_gpu(operands).value_or(DeviceId{}),
                floating_type(operands, call.settings()), is_forecast) {
+    steps_.count_sparse(operands);
     operands_.reserve(operands.size());
     for (size_t i = 0; i < operands.size(); ++i)
       operands_.push_back({std::move(operands[i]), split_->inputs[i]});
@@ -349,8 +351,11 @@ std::vector<Tensor> opened(const Call& call, std::vector<Tensor> operands, OpenT
   if (std::ranges::all_of(operands, is_ready)) return operands;
   Demand demand = demand_of(operands, {});
   demand.small = true;
+  const bool shares_node = call.group() && call.group()->size() > 1;
+  const Settings own =
+      shares_node ? with_node_share(call.settings(), *call.group(), demand) : call.settings();
   const std::vector<Storage> storages =
-      tensors.open(operands, {}, discover_machine(call.settings(), demand), {});
+      tensors.open(operands, {}, discover_machine(own, demand), {});
   for (size_t i = 0; i < operands.size(); ++i) operands[i] = tensor_in(storages[i], operands[i]);
   return without_symmetry(std::move(operands));
 }

@@ -9,6 +9,7 @@
 #include "linalg/call/factorize.h"
 #include "machine/node_share.h"
 #include "machine/recent_machine.h"
+#include "store/sparse/sparse_array.h"
 
 namespace einfold::splitting {
 namespace {
@@ -58,6 +59,13 @@ void Steps::find_budgets() {
   machine_ = discover_machine(*local_, demand);
   shares_[0].resting = resting_part_of(machine_.usable_device_bytes());
   shares_[1].resting = resting_part_of(machine_.host_budget);
+}
+
+void Steps::count_sparse(std::span<const Tensor> operands) {
+  for (const Tensor& operand : operands) {
+    if (const SparseArray* sparse = storage_of(operand).sparse)
+      *shares_[1].reserved += sparse->host_bytes();
+  }
 }
 
 Tensor Steps::describe(const Shape& shape, bool column_major) const {

@@ -41,6 +41,9 @@ class Steps {
   const Settings& settings() const { return call_.settings(); }
   DType dtype() const { return dtype_; }
 
+  // Reserves the host memory that the entries of these opened operands take.
+  void count_sparse(std::span<const Tensor> operands);
+
   // A tensor at home, in C order or with the first dimension fastest.
   Tensor describe(const Shape& shape, bool column_major = false) const;
   // Room for a dense description, where it says or in a slower tier.

@@ -13,8 +13,8 @@ bool Matrix::is_column_major() const {
 bool Matrix::is_same_view(const Matrix& other) const {
   const auto identity = [](const Matrix& m) {
     return std::tie(m.storage.memory, m.storage.file_offset, m.storage.file, m.storage.device,
-                    m.storage.stripes, m.storage.packed, m.shards, m.dtype, m.box.extents,
-                    m.strides[0], m.strides[1], m.conjugated);
+                    m.storage.stripes, m.storage.packed, m.storage.sparse, m.shards, m.dtype,
+                    m.box.extents, m.strides[0], m.strides[1], m.conjugated);
   };
   return identity(*this) == identity(other);
 }

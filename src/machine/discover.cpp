@@ -209,6 +209,7 @@ Machine discover_machine(const Settings& settings, const Demand& demand) {
   machine.threads = settings.threads > 0 ? settings.threads : default_threads(node_share);
   machine.warn_on_pin_failure = settings.warn_on_pin_failure;
   machine.store_chunk_bytes = demand.store_chunk_bytes;
+  machine.sparse_bytes = demand.sparse_bytes;
   machine.rates = cpu_rates(machine.threads);
   Index taken_by_gpus = 0;
   if (!machine.is_cpu()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "machine/sparse_room.h"
 
 namespace einfold {
 namespace {
@@ -35,21 +36,25 @@ Index usable_part_of(Index budget, DeviceId device) {
   return budget - std::min(excess / 4, runtime_reserve);
 }
 
+Index room_for_stores(const Machine& machine) {
+  if (!machine.store_chunk_bytes) return 0;
+  const Index budget = machine.host_budget - sparse_room(machine);
+  const Index chunk = std::min(*machine.store_chunk_bytes, size_limit / copies_of_a_chunk);
+  const Index box = std::min(budget / (chunk > 0 ? 64 : 16), 8 * MiB);
+  const Index wanted = std::max(copies_of_a_chunk * chunk, box_copies(chunk) * box);
+  return std::clamp<Index>(budget - (32 * KiB), 0, std::min(wanted, budget / 4 * 3));
+}
+
 }  // namespace
 
-Index Machine::store_bytes() const {
-  if (!store_chunk_bytes) return 0;
-  const Index chunk = std::min(*store_chunk_bytes, size_limit / copies_of_a_chunk);
-  const Index box = std::min(host_budget / (chunk > 0 ? 64 : 16), 8 * MiB);
-  const Index wanted = std::max(copies_of_a_chunk * chunk, box_copies(chunk) * box);
-  return std::clamp<Index>(host_budget - (32 * KiB), 0, std::min(wanted, host_budget / 4 * 3));
-}
+Index Machine::store_bytes() const { return room_for_stores(*this) + sparse_room(*this); }
 
 Index Machine::store_box_bytes() const {
   // A box holds a whole chunk if possible, since a store unpacks a chunk again for every partial
   // read.
   const Index chunk = store_chunk_bytes.value_or(0);
-  return std::max({store_bytes() / box_copies(chunk), chunk <= store_bytes() ? chunk : 0, KiB});
+  const Index room = room_for_stores(*this);
+  return std::max({room / box_copies(chunk), chunk <= room ? chunk : 0, KiB});
 }
 
 std::string Machine::or_more_scratch() const {

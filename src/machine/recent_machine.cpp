@@ -32,7 +32,8 @@ constexpr auto recent_machines = process_wide<RecentMachines>;
 }  // namespace
 
 std::shared_ptr<const Machine> recent_machine(const Settings& settings, const Demand& demand) {
-  const bool is_shared = !demand.forecast && !demand.store_chunk_bytes && !settings.node_share &&
+  const bool is_shared = !demand.forecast && !demand.store_chunk_bytes &&
+                         demand.sparse_bytes == 0 && !settings.node_share &&
                          settings.checkpoint.empty();
   const auto now = std::chrono::steady_clock::now();
   auto& [mutex, entries] = recent_machines();

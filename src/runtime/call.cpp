@@ -7,6 +7,7 @@
 #include "ranks/join.h"
 #include "runtime/call_trace.h"
 #include "runtime/packed.h"
+#include "runtime/sparse_tensors.h"
 #include "store/formats.h"
 #include "store/pending_file.h"
 
@@ -98,6 +99,7 @@ Report Call::run(std::string_view name, std::span<const Tensor> operands,
 
 Demand demand_of(std::span<const Tensor> operands, std::span<const Tensor> results) {
   Demand demand{.operand_gpu = first_gpu(operands, results), .cached_bytes = cached_bytes};
+  demand.sparse_bytes = bytes_of_sparse(operands);
   for (const auto& tensors : {operands, results}) {
     for (const Tensor& tensor : tensors) {
       if (const Store* store = store_of(data_of(tensor))) {

@@ -7,6 +7,7 @@
 #include "expr/network.h"
 #include "runtime/aliasing.h"
 #include "runtime/packed.h"
+#include "runtime/sparse_tensors.h"
 #include "runtime/symmetry_check.h"
 #include "store/formats.h"
 #include "store/npy.h"
@@ -20,7 +21,9 @@ FoundArray describe_file(const std::string& path) {
   const ArrayName name = split_array_name(path);
   FoundArray found = find_array(File::open(name.file), name.member);
   for (const std::string& doubt : found.doubts) warn(doubt);
-  return {.layout = std::move(found.layout), .text_shape = std::move(found.text_shape)};
+  return {.layout = std::move(found.layout),
+          .text_shape = std::move(found.text_shape),
+          .sparse = std::move(found.sparse)};
 }
 
 // 128 KiB of samples tripled the time of a sum over a file of 80 KB.
@@ -92,6 +95,7 @@ Storage OpenTensors::open_operand(const Tensor& operand, std::span<const Tensor>
     to_data.copies_operand_stores = true;  // a tile's runs lie all over the data
     return open_packed(operand, open_operand(packed->data, results, machine, to_data));
   }
+  if (sparse_of(operand) != nullptr) return open_sparse(operand, machine);
   if (store_of(operand) != nullptr)
     return open_store(operand, true, false, access.copies_operand_stores);
   return is_named_file(operand)
@@ -179,7 +183,7 @@ Storage OpenTensors::open_input(const Tensor& operand, OwnWrites own_writes) {
   File& file = files_.at(name.file);
   const ArrayLayout expected{operand.dtype, operand.shape};
   FoundArray array = find_array(file, name.member, &expected);
-  if (!is_as_planned(array, operand)) refuse_changed(operand.path, array.layout);
+  if (array.sparse || !is_as_planned(array, operand)) refuse_changed(operand.path, array.layout);
   if (array.file_may_grow) file.forget_changes();  // finding a dataset flushes its file
   if (array.verify) array.verify();
   Storage storage = Storage::in(file, array.layout.data_offset);
@@ -281,7 +285,9 @@ Index bytes_of_stores(std::span<const Tensor> operands, std::span<const Tensor> 
 }
 
 Tensor input_file(const std::string& path) {
-  const ArrayLayout layout = describe_file(path).layout;
+  const FoundArray found = describe_file(path);
+  if (found.sparse) return sparse_file(path, *found.sparse);
+  const ArrayLayout& layout = found.layout;
   return {nullptr, layout.dtype, layout.shape, layout.strides(), Place::file, 0, path};
 }
 

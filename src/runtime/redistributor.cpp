@@ -13,7 +13,7 @@ namespace {
 constexpr int sending = 0;
 constexpr int receiving = 1;
 
-// A file or stripes, which no kernel can reach. The host does, by a StoredTile.
+// A file, a sparse array or stripes, which no kernel can reach. The host does, by a StoredTile.
 bool has_no_address(const TensorView& part) {
   return part.where().place == Place::file || part.storage.stripes != nullptr;
 }

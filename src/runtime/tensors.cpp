@@ -9,6 +9,7 @@
 
 #include "base/errors.h"
 #include "runtime/packed.h"
+#include "store/sparse/source.h"
 
 namespace einfold {
 namespace {
@@ -72,15 +73,16 @@ Tensor tensor_in(const Storage& storage, Tensor layout) {
   layout.place = storage.where().place;
   layout.device = storage.where().ordinal;
   layout.path.clear();
-  layout.backing =
-      storage.file == nullptr && storage.packed == nullptr && storage.stripes == nullptr
-          ? nullptr
-          : std::make_shared<const Tensor::Backing>(Tensor::Backing{storage});
+  layout.backing = storage.file == nullptr && storage.packed == nullptr &&
+                           storage.stripes == nullptr && storage.sparse == nullptr
+                       ? nullptr
+                       : std::make_shared<const Tensor::Backing>(Tensor::Backing{storage});
   return layout;
 }
 
 Shape backing_key(const Tensor& tensor) {
   if (!tensor.backing) return {};
+  if (const SparseSource* sparse = sparse_of(tensor)) return {-1, sparse->entries};
   Shape key = tensor.backing->store ? tensor.backing->store->chunks : Shape{0};
   key.push_back(1);
   return key;
@@ -190,6 +192,8 @@ void reject_address(const void* data, Index alignment, std::string_view owner) {
 }
 
 void check_output(const Tensor& out, const Shape& shape, std::string_view owner) {
+  if (sparse_of(out) != nullptr)
+    fail_type(owner, " is sparse, but results are dense. Give it an array, a store or a path.");
   check_layout(out, owner);
   if (out.shape != shape) {
     fail_value(owner, " has shape ", format_shape(out.shape), ", but the result has shape ",

@@ -11,6 +11,7 @@
 #include "store/matrix_market.h"
 #include "store/npy.h"
 #include "store/npz.h"
+#include "store/sparse/frostt.h"
 #include "store/text_matrix.h"
 #include "store/text_reader.h"
 
@@ -130,8 +131,10 @@ FoundArray find_array(const File& file, const std::optional<std::string>& member
     fail_value(file.name(), " holds one array, which has no name. Leave out ':", *member, "'.");
   }
   if (is_npy) return find_npy(section);
-  return is_matrix_market(section) ? find_matrix_market(section)
-                                   : find_text_matrix(section, expected);
+  if (is_matrix_market(section)) return find_matrix_market(section);
+  // Only the name tells a list of entries from a matrix.
+  return has_suffix(file.name(), {".tns", ".tns.gz"}) ? find_frostt(section, expected)
+                                                      : find_text_matrix(section, expected);
 }
 
 bool is_native_npy(const std::string& path) {
@@ -153,7 +156,8 @@ void check_output_name(const std::string& path) {
   if (names_hdf5(file)) {
     fail_value("cannot write ", path, ": the dataset needs a name, as in ", file, ":/result.");
   }
-  if (names_container(file) || has_suffix(path, {".mtx", ".mat", ".csv", ".tsv", ".txt", ".gz"})) {
+  if (names_container(file) ||
+      has_suffix(path, {".mtx", ".tns", ".mat", ".csv", ".tsv", ".txt", ".gz"})) {
     fail_value("cannot write ", path,
                ": results are written only as .npy files and HDF5 datasets. ",
                "Give a name such as a.npy or a.h5:/result.");

@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
-#include <cmath>
 
-#include "base/scan.h"
 #include "store/scatter.h"
-#include "store/text_number.h"
-#include "store/text_reader.h"
+#include "store/sparse/source.h"
+#include "store/word_reader.h"
 
 namespace einfold {
 namespace {
@@ -19,7 +16,7 @@ enum class Mirroring : std::uint8_t { general, symmetric, skew, hermitian };
 
 class MarketReader {
  public:
-  explicit MarketReader(const Section& section) : reader_(section) {
+  explicit MarketReader(const Section& section) : reader_(section, "%") {
     read_banner();
     read_sizes();
   }
@@ -30,26 +27,33 @@ class MarketReader {
     return {types.at(static_cast<size_t>(field_)), {rows_, columns_}, true};
   }
 
-  void decode(const DecodedFile& target) {
-    Scatter scatter(target, layout().dtype);
+  // The most entries that it gives, or nothing for an array.
+  std::optional<Index> sparse_entries() const {
+    if (!is_sparse_) return std::nullopt;
+    return symmetry_ == Mirroring::general ? entries_ : 2 * entries_;
+  }
+
+  // Calls add(row, column, value) for the entries of both triangles.
+  template <class Add>
+  void read(const Add& add) {
     Index row = first_row(0);
     Index column = 0;
     for (Index entry = 0; entry < entries_; ++entry) {
-      if (!next_line()) truncated(concat("it has only ", entry));
+      if (!reader_.next_line()) truncated(concat("it has only ", entry));
       if (is_sparse_) {
-        row = whole<Index>("a row's number", 1, rows_) - 1;
-        column = whole<Index>("a column's number", 1, columns_) - 1;
+        row = reader_.whole<Index>("a row's number", 1, rows_) - 1;
+        column = reader_.whole<Index>("a column's number", 1, columns_) - 1;
       }
       const Scatter::Value value = read_value();
-      end_line();
-      scatter.add((column * rows_) + row, value);
-      if (symmetry_ != Mirroring::general) mirror(scatter, row, column, value);
+      reader_.end_line();
+      add(row, column, value);
+      if (symmetry_ != Mirroring::general && row != column)
+        add(column, row, mirrored(row, column, value));  // NOLINT(*-call-argument)
       if (!is_sparse_ && ++row == rows_) row = first_row(++column);
     }
-    if (next_line()) {
+    if (reader_.next_line()) {
       reader_.fail(": there is more than the ", entries_, " entries that the header promises.");
     }
-    scatter.flush();
   }
 
  private:
@@ -58,45 +62,15 @@ class MarketReader {
                " entries, but ", finding, ". Copy or write it again.");
   }
 
-  [[noreturn]] void expected(std::string_view what, std::string_view word) const {
-    const bool has_hard_space = word.find(no_break_space) != std::string::npos;
-    reader_.fail(": expected ", what, ", found ", word.empty() ? "nothing" : excerpt(word),
-                 has_hard_space ? ", which has a no-break space." : ".");
-  }
-
-  bool next_line(bool skip_comments = true) {
-    while (reader_.next_line()) {
-      reader_.skip_blanks();
-      const std::string_view line = reader_.ahead();
-      if (!line.empty() && !(skip_comments && line.starts_with('%'))) return true;
-    }
-    return false;
-  }
-
-  std::string_view word() {
-    reader_.skip_blanks();
-    const std::string_view line = reader_.ahead();
-    const size_t length =
-        std::ranges::find_if(line, [](char c) { return c == ' ' || c == '\t'; }) - line.begin();
-    if (length == TextReader::lookahead) expected("a shorter word", line);
-    reader_.skip(length);
-    return line.substr(0, length);
-  }
-
-  void end_line() {
-    const std::string_view rest = word();
-    if (!rest.empty() && !rest.starts_with('%')) expected("the end of the line", rest);
-  }
-
   int one_of(std::initializer_list<std::string_view> words) {
-    const std::string_view given = word();
+    const std::string_view given = reader_.word();
     const auto* found = std::ranges::find(words, lowercase(given));
-    if (found == words.end()) expected(join(words, " or "), given);
+    if (found == words.end()) reader_.expected(join(words, " or "), given);
     return static_cast<int>(found - words.begin());
   }
 
   void read_banner() {
-    if (!next_line(false)) fail_value(reader_.section().name, " is empty.");
+    if (!reader_.next_line(false)) fail_value(reader_.section().name, " is empty.");
     one_of({"%%matrixmarket", "%matrixmarket"});
     one_of({"matrix"});
     is_sparse_ = one_of({"array", "coordinate"}) == 1;
@@ -111,11 +85,12 @@ class MarketReader {
   }
 
   void read_sizes() {
-    if (!next_line()) reader_.fail(": the file ends before the line with the matrix's size.");
-    rows_ = whole<Index>("the number of rows", 0, size_limit);
-    columns_ = whole<Index>("the number of columns", 0, size_limit);
-    if (is_sparse_) entries_ = whole<Index>("the number of entries", 0, size_limit);
-    end_line();
+    if (!reader_.next_line())
+      reader_.fail(": the file ends before the line with the matrix's size.");
+    rows_ = reader_.whole<Index>("the number of rows", 0, size_limit);
+    columns_ = reader_.whole<Index>("the number of columns", 0, size_limit);
+    if (is_sparse_) entries_ = reader_.whole<Index>("the number of entries", 0, size_limit);
+    reader_.end_line();
     if (symmetry_ != Mirroring::general && rows_ != columns_) {
       reader_.fail(": a matrix with a symmetry must be square, not ", rows_, " by ", columns_, ".");
     }
@@ -136,47 +111,23 @@ class MarketReader {
     return symmetry_ == Mirroring::skew ? column + 1 : column;
   }
 
-  // Some writers print whole numbers as reals.
-  template <class Whole>
-  Whole whole(std::string_view what, Whole least, Whole most) {
-    const std::string_view given = word();
-    Whole value = 0;
-    const auto [end, error] = std::from_chars(given.begin(), given.end(), value);
-    if (error != std::errc{} || end != given.end()) {
-      const double real = as_real(given, what);
-      const bool exact = real == std::floor(real) && std::abs(real) <= 0x1p53;
-      if (!exact || real < static_cast<double>(least)) expected(what, given);
-      value = static_cast<Whole>(real);
-    }
-    if (value < least || value > most)
-      expected(concat(what, ", from ", least, " to ", most), given);
-    return value;
-  }
-
-  double as_real(std::string_view given, std::string_view what) const {
-    std::string_view rest = given;
-    const std::optional<TextNumber> number = take_text_number(rest, false);
-    if (!number || number->is_complex || !rest.empty()) expected(what, given);
-    return number->real;
-  }
-
   Scatter::Value read_value() {
     const auto part = [&](std::string_view what) {
-      return std::bit_cast<std::uint64_t>(as_real(word(), what));
+      return std::bit_cast<std::uint64_t>(reader_.real(what));
     };
     switch (field_) {
       case Field::pattern: return {std::bit_cast<std::uint64_t>(1.0)};
-      case Field::natural: return {whole<std::uint64_t>("a whole number", 0, UINT64_MAX)};
+      case Field::natural: return {reader_.whole<std::uint64_t>("a whole number", 0, UINT64_MAX)};
       case Field::integer:
-        return {static_cast<std::uint64_t>(whole<Index>("a whole number", INT64_MIN, INT64_MAX))};
+        return {static_cast<std::uint64_t>(
+            reader_.whole<Index>("a whole number", INT64_MIN, INT64_MAX))};
       case Field::complex: return {part("a real part"), part("an imaginary part")};
       default: return {part("a number")};
     }
   }
 
-  void mirror(Scatter& scatter, Index row, Index column, Scatter::Value value) {
+  Scatter::Value mirrored(Index row, Index column, Scatter::Value value) {
     constexpr std::uint64_t sign_bit = std::uint64_t{1} << 63;
-    if (row == column) return;
     // Mirroring both would double a matrix that was listed in full.
     if (std::exchange(triangle_, row > column ? 1 : -1) == (row > column ? -1 : 1)) {
       reader_.fail(": there are entries on both sides of the diagonal, but the header gives a ",
@@ -186,10 +137,10 @@ class MarketReader {
       value[0] = field_ == Field::integer ? -value[0] : value[0] ^ sign_bit;
     }
     if (symmetry_ != Mirroring::symmetric) value[1] ^= sign_bit;
-    scatter.add((row * rows_) + column, value);
+    return value;
   }
 
-  TextReader reader_;
+  WordReader reader_;
   bool is_sparse_ = false;
   Field field_ = Field::real;
   Mirroring symmetry_ = Mirroring::general;
@@ -207,14 +158,33 @@ bool is_matrix_market_banner(std::string_view line) {
 }
 
 FoundArray find_matrix_market(const Section& section) {
-  const ArrayLayout layout = MarketReader(section).layout();
-  const auto decode = [=](const DecodedFile& target) {
+  const MarketReader header(section);
+  const ArrayLayout layout = header.layout();
+  const auto read = [=](const auto& add) {
     MarketReader reader(section);
     const ArrayLayout now = reader.layout();
     if (now.dtype != layout.dtype || now.shape != layout.shape) refuse_changed(section.name, now);
-    reader.decode(target);
+    reader.read(add);
   };
-  return {.layout = layout, .decode = decode, .text_shape = layout.shape};
+  FoundArray found{layout};
+  if (const std::optional<Index> entries = header.sparse_entries()) {
+    const auto list = [=](const AddEntry& add) {
+      read([&](Index row, Index column, const Scatter::Value& value) {
+        add(std::array{row, column}, value.data());
+      });
+    };
+    found = found_sparse({layout, *entries, section.name, 0, list});
+  } else {
+    found.decode = [=](const DecodedFile& target) {
+      Scatter scatter(target, layout.dtype);
+      read([&](Index row, Index column, const Scatter::Value& value) {
+        scatter.add((column * layout.shape[0]) + row, value);
+      });
+      scatter.flush();
+    };
+  }
+  found.text_shape = layout.shape;
+  return found;
 }
 
 }  // namespace einfold

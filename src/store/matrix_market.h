@@ -1,4 +1,5 @@
-// The Matrix Market format. A matrix is decoded as a dense one, with both of its triangles.
+// The Matrix Market format. An array is decoded, and coordinates are sparse. A symmetry is filled
+// in.
 #pragma once
 
 #include "store/array.h"

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "store/choices.h"
 #include "store/npy.h"
+#include "store/sparse/sparse_npz.h"
 
 namespace einfold {
 namespace {
@@ -146,15 +147,23 @@ FoundArray find_npz_member(const File& file, const std::optional<std::string>& n
   ZipArchive archive(file);
   Choices arrays;
   std::optional<ZipEntry> chosen;
+  NpzMembers parts;
   while (std::optional<ZipEntry> entry = archive.next()) {
     const std::string_view full = entry->name;
     const bool is_array = full.ends_with(".npy") && !full.starts_with("__MACOSX/");
     const std::string_view key = full.substr(0, full.size() - (is_array ? 4 : 0));
     if (is_array) arrays.add(key);
     if (!name) refuse_other_archives(file, full);
+    if (!name && is_array && is_sparse_member(key)) {
+      parts.insert_or_assign(
+          std::string(key),
+          NpzMember{archive.section_of(*entry, concat(file.name(), ":", key)), entry->size});
+    }
     // Of two with one name the later counts, as it does for NumPy.
     if (name ? key == *name || full == *name : is_array) chosen = std::move(entry);
   }
+  if (std::optional<FoundArray> sparse = find_sparse_npz(file.name(), std::move(parts)))
+    return std::move(*sparse);
   if (!chosen && arrays.count() == 0)
     fail_value(file.name(),
                " holds no array: it is a zip archive without a .npy file. If it holds text, unzip "

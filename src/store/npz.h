@@ -7,7 +7,7 @@
 
 namespace einfold {
 
-// Without a name, the archive must have one array.
+// Without a name, the archive must have one array, or be a sparse one.
 FoundArray find_npz_member(const File& file, const std::optional<std::string>& name);
 
 }  // namespace einfold

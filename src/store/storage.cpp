@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/stream_copy.h"
 #include "store/gpu_relay.h"
 #include "store/packed_array.h"
+#include "store/sparse/sparse_array.h"
 
 namespace einfold {
 namespace {
@@ -43,6 +45,17 @@ void StoredTile::read(Index begin, Index end, std::byte* dense) const {
   }
   if (storage_.where().is_gpu())
     return relay({storage_, byte_offset_, axes_, stored_, dense_}, {begin, end}, dense, false);
+  if (storage_.sparse != nullptr) {
+    std::memset(dense, 0, (end - begin) * dense_size_);
+    SparseArray::Cursor cursor(*storage_.sparse);
+    const Index first = (storage_.file_offset + byte_offset_) / stored_size_;
+    return for_each_row(axes_, begin, end, [&](Offsets at, Index count) {
+      cursor.for_each_in_row(first + at.a, axes_.front().a, count, [&](Index i, auto* value) {
+        to_dense_(value, 1, dense + (i * dense_size_), 1, 1);
+      });
+      dense += count * dense_size_;
+    });
+  }
   for_each_row(axes_, begin, end, [&](Offsets at, Index count) {
     read_row(byte_offset_ + (at.a * stored_size_), count, dense);
     dense += count * dense_size_;

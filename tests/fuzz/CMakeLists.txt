@@ -21,7 +21,8 @@ set(parsers
   src/contract/checkpoint/state_file src/contract/schedule/piece src/path/tree
   src/store/array src/store/byte_stream src/store/file src/store/formats src/store/inflater
   src/store/matrix_market src/store/npy src/store/npz src/store/scatter src/store/text_cells
-  src/store/text_dialect src/store/text_matrix src/store/text_number src/store/text_reader)
+  src/store/text_dialect src/store/text_matrix src/store/text_number src/store/text_reader
+  src/store/sparse/frostt src/store/sparse/sparse_array src/store/sparse/sparse_npz)
 list(TRANSFORM parsers REPLACE "(.+)" "${root}/\\1.cpp")
 add_library(parsers OBJECT ${parsers} harness.cpp)
 set_target_properties(parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -11,6 +11,7 @@
 #include "base/errors.h"
 #include "store/formats.h"
 #include "store/hdf5_dataset.h"
+#include "store/sparse/sparse_array.h"
 
 // That parser is the library's, and not ours to fuzz.
 einfold::FoundArray einfold::find_hdf5_dataset(const File&, const std::optional<std::string>&) {
@@ -40,12 +41,24 @@ std::string write_file(std::string_view name, std::string_view content) {
   return path;
 }
 
+void sort_entries(const SparseSource& source) {
+  std::array<SparseArray::Word, 48> memory{};
+  const SparseArray array(source, source.layout.strides(), memory, {folder()});
+  const Index elements = source.layout.bytes(source.name) / size_of(source.layout.dtype);
+  SparseArray::Cursor cursor(array);
+  Index count = 0;
+  for (const Index* entry = cursor.seek(0); entry != nullptr; entry = cursor.seek(*entry + 1))
+    require(*entry < elements && ++count <= source.entries);
+  require(count == array.size());
+}
+
 void read_array(std::string_view name, std::string_view content, const char* member) {
   const File file = File::open(write_file(name, content));
   const FoundArray array =
       find_array(file, member == nullptr ? std::nullopt : std::optional<std::string>(member));
   const Index bytes = array.layout.bytes(name);
   require(array.layout.strides().size() == array.layout.shape.size());
+  if (array.sparse) return sort_entries(*array.sparse);
   if (array.verify) array.verify();
   if (!array.decode) return require(array.layout.data_offset + bytes <= count_of(content));
   if (bytes > MiB) return;

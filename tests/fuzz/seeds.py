@@ -37,6 +37,12 @@ def checkpoint_seeds():
         yield kind[:1] + version + members.partition(b",")[2] + b"\n"
 
 
+def sparse_members(**arrays):
+    """As sparse_npz_fuzz takes them."""
+    return b"~".join(f"{key}:".encode() + saved(np.save, x) for key, x in arrays.items())
+
+
+ROWS = {"indices": [1, 0], "indptr": [0, 1, 2]}
 BANNER = "%%MatrixMarket matrix "
 SEEDS = {
     "subscripts": [
@@ -81,6 +87,21 @@ SEEDS = {
         '\ufeff"",a,b\n"r ""1""",1,"2,5"\n#N/A,3,4\n',
         "0,1,2\n0.5,1.5,2.5\n",
         gzip.compress(b"1|2\n3|4\n"),
+    ],
+    "frostt": [
+        "# note\n1 1 2 1.5\n2 3 1 -2D0\r\n1 1 2.0 1\n",
+        "2 2\n3 4\n1 1 1\n3 4 2 # note\n",
+        "1\n90\n" + "".join(f"{i * 7 % 31 + 1} {i}\n" for i in range(90)),
+        gzip.compress(b"2 5\n"),
+    ],
+    "sparse_npz": [
+        sparse_members(format=b"csr", shape=[2, 2], data=[1.0, 2], **ROWS),
+        sparse_members(format="csc", shape=[2, 2], data=[1j, 2], **ROWS),
+        sparse_members(format=b"bsr", shape=[4, 6], data=np.ones((2, 2, 3), "f2", "F"), **ROWS),
+        sparse_members(format=b"dia", shape=[4, 3], data=REAL, offsets=[-2, 1]),
+        sparse_members(format=b"coo", shape=[2, 3], data=[True], row=[1], col=np.ones(1, ">u2")),
+        sparse_members(fill_value=0, shape=[2, 3, 4], data=[1, 2], coords=np.ones((3, 2), "i4")),
+        sparse_members(fill_value=0, shape=[3, 2, 4], data=[1, 2], compressed_axes=[1], **ROWS),
     ],
     "matrix_market": [
         BANNER + "coordinate real general\n% note\n2 3 3\n1 1 1.5\n2 3 -1D2\n1 1 2\n",

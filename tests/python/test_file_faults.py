@@ -57,8 +57,9 @@ def test_a_header_past_the_limits_is_refused_while_planning(content, message, tm
         einfold.plan("...->...", tmp_path / "a")
 
 
-def test_a_sparse_matrix_that_no_disk_holds_is_refused(tmp_path):
-    (tmp_path / "a").write_text(f"%%MatrixMarket matrix coordinate real general\n{2**26} {2**26} 0")
+def test_a_dataset_that_no_disk_holds_is_refused(tmp_path):
+    with pytest.importorskip("h5py").File(tmp_path / "a", "w") as file:
+        file.create_dataset("empty", (2**26, 2**26), "f8", chunks=(64, 64))
     with pytest.raises(einfold.SetupError, match=r"decodes to 32 PiB, but .* free"):
         einfold.einsum("ij->", tmp_path / "a")
 

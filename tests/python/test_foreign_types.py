@@ -64,8 +64,6 @@ REFUSED = {
     "pint in xarray": (lambda: in_xarray(with_pint("km")), "unit 'kilometer'"),
     "astropy": (lambda: with_astropy("km/m"), "unit 'km / m'"),
     "astropy's rows": (lambda: list(with_astropy("deg")), "unit 'deg'"),
-    "sparse": (lambda: pytest.importorskip("scipy.sparse").csr_array(A), "sparse"),
-    "sparse matrix": (lambda: pytest.importorskip("scipy.sparse").dok_matrix(A), "sparse"),
 }
 PLAIN = {
     "nothing masked": lambda: masked(False),
@@ -159,13 +157,12 @@ def test_a_matrix_is_refused_where_it_is_no_array():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_torchs_sparse_and_masked_tensors_are_refused():
+def test_torchs_masked_tensors_are_refused():
     torch = pytest.importorskip("torch")
     x = torch.tensor(A)
-    for each in (x.to_sparse(), x.to_sparse_csr(), torch.masked.masked_tensor(x, x > 1)):
-        for name in ("einsum", "inv", "asarray"):
-            with pytest.raises(TypeError, match="sparse, masked"):
-                ENTRIES[name](each)
+    for name in ("einsum", "inv", "asarray"):
+        with pytest.raises(TypeError, match="masked, quantized"):
+            ENTRIES[name](torch.masked.masked_tensor(x, x > 1))
 
 
 def test_jax_strips_no_mask():

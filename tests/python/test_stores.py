@@ -300,12 +300,6 @@ def test_dask_xarray_and_pandas_give_what_numpy_makes_of_them(rng):
         assert_same(einfold.einsum("...", array), np.asarray(array))
 
 
-def test_sparse_matrices_are_no_stores():
-    sparse = pytest.importorskip("scipy.sparse")
-    with pytest.raises(TypeError, match="not supported"):
-        einfold.einsum("ij", sparse.eye_array(3, format="csr"))
-
-
 def test_netcdf_is_scaled_and_no_mask_is_lost(tmp_path):
     netcdf = pytest.importorskip("netCDF4")
     with netcdf.Dataset(tmp_path / "a.nc", "w") as file:

@@ -11,6 +11,7 @@ from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, STORE, exported
 from einfold._foreign import check_plain
 from einfold._options import _in_force, to_core
 from einfold._report import latest
+from einfold._sparse import is_sparse
 from einfold._stores import Store, operand_store
 from einfold.numpy._arguments import (
     DTYPES,
@@ -373,7 +374,7 @@ def export(source: Any) -> object:
     return exported(source)
 
 
-def as_array(source: Any, dtype: Any = None) -> ndarray:
+def as_array(source: Any, dtype: Any = None, takes_sparse: bool = False) -> ndarray:
     """The array itself if it is one of that type, and otherwise a copy."""
     if isinstance(source, ndarray):
         array = source
@@ -391,6 +392,11 @@ def as_array(source: Any, dtype: Any = None) -> ndarray:
         values = np.asarray(source, dtype)
         number_of(values.dtype.newbyteorder("="))
         return ndarray(native.copy_of(export(values)))
+    elif is_sparse(source) and not takes_sparse:
+        raise TypeError(
+            f"a sparse {type(source).__name__} is not supported with einfold.numpy's arrays, which "
+            "are dense. For a dense copy within the budgets, use einfold.numpy.asarray(x)."
+        )
     else:
         handle = native.copy_of(export(source))
         array = ndarray(handle if handle.dtype in DTYPES else handle.astype(number_of("f4")))

@@ -13,6 +13,7 @@ from einfold._adapters import ADAPTER_OF_TYPE, ConjugatedPath
 from einfold._log import warn
 from einfold._options import file_name, merged
 from einfold._ranks import Ranks, Shard
+from einfold._sparse import is_sparse
 from einfold.numpy._arguments import checked_order, number_of, shape_of
 from einfold.numpy._array import as_array, export, native, ndarray, note_report
 from einfold.numpy._coverage import not_covered
@@ -56,7 +57,7 @@ def asarray(
 ) -> ndarray:
     """Another library's array is copied, unless `copy` is False."""
     _note_device(device)
-    result = from_dlpack(a) if copy is False else as_array(a, dtype)
+    result = from_dlpack(a) if copy is False else as_array(a, dtype, takes_sparse=True)
     if copy is False and dtype is not None and result.dtype != dtype:
         raise ValueError(f"a change from {result.dtype} to {np.dtype(dtype)} takes a copy.")
     letter = "K" if order is None else checked_order(order, result)
@@ -111,7 +112,8 @@ def from_dlpack(x: Any, *, copy: bool | None = None, device: Any = None) -> ndar
     if copy or isinstance(x, ndarray):
         return asarray(x, copy=copy)
     adapter = ADAPTER_OF_TYPE[type(x)]
-    if not hasattr(x, "__dlpack__") or (adapter.prepare(x) is not x and type(x) is np.ndarray):
+    is_dense = hasattr(x, "__dlpack__") and not is_sparse(x)
+    if not is_dense or (adapter.prepare(x) is not x and type(x) is np.ndarray):
         raise ValueError(f"this {type(x).__name__} cannot be shared, only copied.")
     return ndarray(native.borrow(export(x), adapter.is_writable(x)))
 

@@ -11,11 +11,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from einfold._foreign import PLAIN_TYPES, check_plain, is_labelled, packages_of
+from einfold._sparse import is_sparse
 from einfold.numpy._array import ndarray
 
 ORDINARY_TYPES = PLAIN_TYPES | {ndarray, list, tuple, type}
 
 # NumPy leaves these to the operand's own method, which in pandas and xarray passes over NaN.
+_COPYING = {"array", "asarray", "ascontiguousarray"}  # which are asked to make a sparse array dense
 _SKIPPING_NAN = frozenset(
     "all amax amin any argmax argmin cumprod cumsum max mean min prod std sum var".split()  # noqa: SIM905
 )
@@ -58,7 +60,8 @@ def check_arguments(name: str, arguments: Iterable[Any]) -> None:
     """For a call of the function `name`. Lists are checked later, as they become arrays."""
     foreign = [x for x in arguments if type(x) not in ORDINARY_TYPES]
     for each in foreign:
-        check_plain(each)
+        if not (name in _COPYING and is_sparse(each)):
+            check_plain(each)
     labelled = list(filter(is_labelled, foreign))
     if len(labelled) > 1 and (name == "clip" or isinstance(getattr(np, name, None), np.ufunc)):
         _check_aligned(name, labelled)

@@ -9,6 +9,7 @@
 #include "contract/run/executor.h"
 #include "contract/schedule/assemble.h"
 #include "contract/schedule/compile.h"
+#include "machine/sparse_room.h"
 #include "runtime/queues.h"
 
 namespace einfold {
@@ -93,7 +94,8 @@ bool StageCheckpoint::resume(const std::function<bool()>& should_stop) {
     return false;
   }
   check_budget(program->device_bytes(), now.usable_device_bytes(), "--device-memory", file_.folder);
-  check_budget(program->host_bytes(), now.host_budget, "--host-memory", file_.folder);
+  check_budget(program->host_bytes(), now.host_budget - sparse_room(now), "--host-memory",
+               file_.folder);
   if (!reserve(program->rest(Tier::scratch), &state_)) return false;
   schedule_ = std::make_shared<const Schedule>(
       Schedule{std::move(job), state_.tree, now, std::move(*program)});

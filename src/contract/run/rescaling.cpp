@@ -174,7 +174,9 @@ Outcome execute_schedule(const Schedule& schedule, const std::vector<Storage>& s
     return {execute(schedule.program, schedule.machine, storages, control, checkpoint)};
   check_iterations(schedule.stepwise->slices);
   await_stream(storages, control.stream);
-  return Rescaling(schedule.job, *schedule.stepwise, storages, control).run();
+  Outcome outcome = Rescaling(schedule.job, *schedule.stepwise, storages, control).run();
+  outcome.figures.hold(DeviceId{}, schedule.machine.store_bytes());
+  return outcome;
 }
 
 }  // namespace einfold

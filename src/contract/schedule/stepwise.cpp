@@ -114,6 +114,7 @@ void compile_steps(const Job& job, Stepwise& stepwise, const Deadline& deadline)
   Machine& machine = stepwise.machine;
   machine.host_budget = machine.usable_host_bytes() - stepwise.arena_bytes;
   machine.store_chunk_bytes.reset();
+  machine.sparse_bytes = 0;
   for (Stepwise::Entry& entry : stepwise.entries) {
     deadline.poll();
     if (!entry.value.is_input()) entry.program = compile_step(job, stepwise, entry, deadline);

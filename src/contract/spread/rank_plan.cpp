@@ -1,6 +1,7 @@
 #include "contract/spread/rank_plan.h"
 
 #include "base/errors.h"
+#include "machine/sparse_room.h"
 #include "runtime/allowance.h"
 #include "runtime/message_buffers.h"
 #include "runtime/shared_part.h"
@@ -83,6 +84,8 @@ void RankPlan::place_results() {
   const Machine& machine = setup_.machine;
   const auto messages = static_cast<double>(MessageBuffers::buffer_count * message_bytes_);
   Figures live{.peak_device_bytes = gpu() ? messages : 0, .peak_host_bytes = messages};
+  const Index entries = sparse_room(machine);
+  live.hold(DeviceId{}, entries);
   std::vector<Index> bytes(homes_.size());  // held by each tensor until it has been read
   const auto charge = [&](const Home& home, Index amount) {
     (home.is_file() ? live.scratch_bytes : live.peak_host_bytes) += static_cast<double>(amount);
@@ -93,7 +96,7 @@ void RankPlan::place_results() {
     bytes.push_back(is_own ? checked_volume(shape, size_of(distribution.dtype), "an intermediate")
                            : 0);
     const bool fits = static_cast<Index>(live.peak_host_bytes - messages) + bytes.back() <=
-                      machine.host_budget / intermediate_parts;
+                      entries + ((machine.host_budget - entries) / intermediate_parts);
     homes_.emplace_back(DeviceId{is_own && fits ? Place::host : Place::file}, distribution.dtype,
                         -1, 0, c_order_strides(shape));
     charge(homes_.back(), bytes.back());
@@ -192,6 +195,7 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
   }
   Demand demand = setup_.demand;
   demand.unallocated_result = 0;
+  demand.sparse_bytes = 0;  // which are among the held ones
   try {
     return std::make_shared<const Schedule>(
         plan_job(std::move(local), {settings, demand, std::move(tree), {}}));

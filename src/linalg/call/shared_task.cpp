@@ -42,8 +42,8 @@ std::string text_of(const Task& own, const Settings& settings) {
 
 void adopt_block(Role& role, const Tensor& given) {
   if (!given.is_block()) return;
-  if (is_named_file(given) || store_of(given) != nullptr)
-    fail_value(role.name, " is a file or a store, and so cannot be a block.");
+  if (is_named_file(given) || store_of(given) != nullptr || sparse_of(given) != nullptr)
+    fail_value(role.name, " is sparse, a file or a store, and so cannot be a block.");
   check_layout(given, role.name);
   role.tensor = given;
   role.tensor.strides = strides_of(given);
