@@ -1,4 +1,4 @@
-"""Operands that are the same tensor: only the distinct blocks of a symmetric product are computed."""
+"""Operands that are one tensor: only the distinct blocks of a symmetric product are computed."""
 
 import numpy as np
 import pytest
