@@ -80,7 +80,8 @@ class SparseArchive {
     } else {
       format_ = read_format();
     }
-    const size_t data_axes = format_ == "bsr" ? 3 : (format_ == "dia" ? 2 : 1);
+    size_t data_axes = format_ == "dia" ? 2 : 1;
+    if (format_ == "bsr") data_axes = 3;
     require(data_.shape.size() == data_axes, "data");
     if (format_ == "bsr" || format_ == "dia" || format_ == "csc")
       require(shape_.size() == 2, "shape");
