@@ -15,7 +15,7 @@ add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--gc-sections LINKER
 include(${root}/cmake/dependencies.cmake)
 set(parsers
   src/base/dtype src/base/json src/base/sizes src/base/text
-  src/expr/expression src/expr/network src/expr/subscripts
+  src/expr/expression src/expr/network src/expr/subscripts src/expr/symmetry
   src/machine/option_values src/machine/settings cli/arguments
   src/contract/checkpoint/digest src/contract/spread/grid
   src/contract/checkpoint/state_file src/contract/schedule/piece src/path/tree

@@ -27,7 +27,7 @@ def matrix(rng):
         (ENTRIES, TENSOR),
         ("# a note\r\n\r\n 1\t1\t2.0\t2.5 # more\r\n2 3 1 -2D0 ", TENSOR),
         (ENTRIES.encode("utf-16"), TENSOR),
-        (gzip.compress(ENTRIES.encode()), TENSOR),
+        (gzip.compress(ENTRIES.encode(), mtime=0), TENSOR),
         ("# extended\n3 3\n2 3 3\n" + ENTRIES, np.pad(TENSOR, [(0, 0), (0, 0), (0, 1)])),
         ("3\n2 3 2\n" + ENTRIES, TENSOR),
         ("2 1\n2 2\n1 2 7\n", [[0, 7.0], [0, 0]]),
