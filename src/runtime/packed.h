@@ -12,6 +12,7 @@ struct PackedData {
 };
 
 // The tensor that holds the elements: a packed tensor's data, or else the tensor itself.
+const Tensor& data_of(const Tensor&& tensor) = delete;
 inline const Tensor& data_of(const Tensor& tensor) {
   const PackedData* packed = packed_data_of(tensor);
   return packed != nullptr ? packed->data : tensor;

@@ -167,7 +167,7 @@ class SymmetryCheck {
     if (is_exact_) return whole_number(std::uint64_t{}, DType::uint64);
     const Number number = number_at(element);
     const int digits = real_type_of(tensor_.dtype) == DType::float64 ? 15 : 7;
-    const std::string real = format_number(number.real(), digits);
+    std::string real = format_number(number.real(), digits);
     if (kind_of(tensor_.dtype) == Kind::real) return real;
     return concat(real, std::signbit(number.imag()) ? "" : "+",
                   format_number(number.imag(), digits), "i");

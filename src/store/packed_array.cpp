@@ -268,9 +268,8 @@ void PackedArray::for_each_box(Tile tile, const VisitBlock& visit) const {
       tile.axes.push_back({axis.extent / room, axis.a * room, 0, axis.c * room});
       return for_each_box(std::move(tile), visit);
     }
-    const Index count = is_fused      ? round_down(axis.extent, room)
-                        : is_straight ? room
-                                      : axis.extent / 2;
+    Index count = is_straight ? room : axis.extent / 2;
+    if (is_fused) count = round_down(axis.extent, room);
     Tile rest = tile;
     rest.first = {tile.first.a + (count * axis.a), 0, tile.first.c + (count * axis.c)};
     rest.axes[i].extent -= count;

@@ -44,8 +44,8 @@ class OnGpus {
 
  private:
   std::byte* lowest() const {
-    return static_cast<std::byte*>(const_cast<void*>(host_.data)) +
-           span_.low;  // NOLINT(*-const-cast)
+    void* origin = const_cast<void*>(host_.data);  // NOLINT(*-const-cast)
+    return static_cast<std::byte*>(origin) + span_.low;
   }
 
   Tensor host_;

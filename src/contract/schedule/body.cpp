@@ -199,7 +199,7 @@ SymmetricSplit Body::split_of(int value) const {
   if (split.empty()) return split;
 
   const Rates& rates = problem_.machine.rates;
-  const double size = static_cast<double>(size_of(placements_[value].dtype));
+  const auto size = static_cast<double>(size_of(placements_[value].dtype));
   const double written = placements_[value].elements * size;
   double positions = placements_[value].elements;
   for (const Label label : problem_.piece[step.left].labels) {
