@@ -47,10 +47,6 @@ typedef struct einfold_mpi_table {
   int (*finalize)(void);    /* unless the program has */
   int (*claims_cuda)(void); /* 1 if it says that it takes addresses on NVIDIA GPUs */
 
-  /* The level that MPI provides, and whether the calling thread initialized it. Before that, and
-   * after MPI is finalized, it gives EINFOLD_MPI_MULTIPLE. */
-  int (*threads)(einfold_mpi_threads* level, int* is_main);
-
   /* A pointer that is kept with the caller's communicator, and given to `freed` when that goes. */
   int (*find_attached)(int64_t callers, void** attached);
   int (*attach)(int64_t callers, void* attached, void (*freed)(void*));
@@ -72,6 +68,10 @@ typedef struct einfold_mpi_table {
 
   int (*test)(einfold_mpi_handle request, int* done); /* a request that is done is gone */
   int (*probe)(einfold_mpi_handle comm, int tag, int* found);
+
+  /* The level that MPI provides, and whether the calling thread initialized it. Before that, and
+   * after MPI is finalized, it gives EINFOLD_MPI_MULTIPLE. */
+  int (*threads)(einfold_mpi_threads* level, int* is_main);
 } einfold_mpi_table;
 
 /* The one symbol that the plug-in exports. */

@@ -242,7 +242,6 @@ const einfold_mpi_table* einfold_mpi_plugin(void) {
                                           .start = start,
                                           .finalize = finalize,
                                           .claims_cuda = claims_cuda,
-                                          .threads = threads,
                                           .find_attached = find_attached,
                                           .attach = attach,
                                           .duplicate = duplicate,
@@ -253,6 +252,7 @@ const einfold_mpi_table* einfold_mpi_plugin(void) {
                                           .send = send_to,
                                           .receive = receive_from,
                                           .test = test,
-                                          .probe = probe};
+                                          .probe = probe,
+                                          .threads = threads};
   return &table;
 }

@@ -114,6 +114,10 @@ def test_a_run_killed_at_random_moments_gives_the_same_bits(kind, flags, tmp_pat
             time.sleep(moments.uniform(0, whole["seconds"] / 10))
             child.kill()
         if progress_of(folder) is None:
+            if (
+                child.returncode != 0
+            ):  # killed while it removed its files, of which the state is first
+                run_command(*words)
             break
         assert child.returncode == -signal.SIGKILL
         reached.add(progress_of(folder))
