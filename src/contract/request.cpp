@@ -179,7 +179,7 @@ std::vector<Overlap> find_overlaps(const std::vector<Tensor>& operands, const Te
   std::vector<Overlap> overlaps;
   if (packed_data_of(out) != nullptr || std::ranges::any_of(operands, packed_data_of)) {
     std::vector<Tensor> data;
-    std::ranges::transform(operands, std::back_inserter(data), data_of);
+    for (const Tensor& operand : operands) data.push_back(data_of(operand));
     overlaps = find_overlaps(data, data_of(out), false, is_run);
     for (Overlap& overlap : overlaps) overlap.same_origin = false;
     return overlaps;
