@@ -189,6 +189,7 @@ void Body::size_value(int index, const Tiling& tiling) {
 SymmetricSplit Body::split_of(int value) const {
   const Value& step = problem_.piece[value];
   SymmetricSplit split;
+  if (step.operation != EINFOLD_PRODUCT) return split;  // the sum of a product's parts
   const auto is_looped = [&](Label label) { return loop_of_[label] >= 0; };
   for (LabelGroup group : step.symmetry) {
     std::erase_if(group.labels, is_looped);
