@@ -113,6 +113,9 @@ typedef struct einfold_probe_table einfold_probe_table;
 /* Fused elementwise work and reductions. src/base/formula.h defines it. */
 typedef struct einfold_array_table einfold_array_table;
 
+/* Products that follow the fibres of a sparse tensor. src/base/fibres.h defines it. */
+typedef struct einfold_fibre_table einfold_fibre_table;
+
 typedef struct einfold_device_table {
   size_t size;
   const char* (*last_error)(void); /* of the calling thread */
@@ -156,6 +159,8 @@ typedef struct einfold_device_table {
   /* As `copy`, with the memory of GPU `peer` for the host's. NULL for the CPU. The probe's
    * can_access_peer must allow it, unless `peer` is the queue's own GPU. */
   int (*copy_peer)(void* queue, const einfold_copy* copy, int peer);
+
+  const einfold_fibre_table* fibres;
 } einfold_device_table;
 
 /* The one symbol that a device plug-in exports. */

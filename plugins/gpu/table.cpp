@@ -249,6 +249,7 @@ constexpr einfold_device_table table{
     .probe = &probe_table,
     .arrays = &arrays,
     .copy_peer = copy_peer,
+    .fibres = nullptr,
 };
 
 }  // namespace

@@ -343,6 +343,7 @@ constexpr einfold_device_table table{
     .probe = &probe,
     .arrays = &arrays,
     .copy_peer = copy_peer,
+    .fibres = nullptr,
 };
 
 }  // namespace

@@ -102,6 +102,7 @@ const einfold_device_table& table() {
       .probe = nullptr,
       .arrays = &array_table,
       .copy_peer = nullptr,
+      .fibres = nullptr,
   };
   return functions;
 }
