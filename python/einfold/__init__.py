@@ -8,6 +8,7 @@ import numpy as _numpy  # noqa: F401
 from einfold import _core, linalg
 from einfold._backend import for_autoray as _for_autoray
 from einfold._backend import tensordot, transpose
+from einfold._conjugated import conjugated
 from einfold._contract import Optimizer, PathInfo, contract, contract_path
 from einfold._decompose import contract_decompose, decompose
 from einfold._doctor import doctor
@@ -35,6 +36,7 @@ __all__ = [
     "SetupError",
     "Shard",
     "Symmetric",
+    "conjugated",
     "contract",
     "contract_decompose",
     "contract_path",

@@ -9,7 +9,8 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, conjugated
+from einfold._adapters import ADAPTER_OF_TYPE
+from einfold._conjugated import conjugated
 from einfold._einsum import Plan, einsum
 from einfold._errors import shown
 from einfold._options import merged, to_core

@@ -13,6 +13,7 @@ from einfold import _core
 from einfold._adapters import ADAPTER_OF_TYPE, NUMPY, SHARDED, exported
 from einfold._call_arrays import CallArrays
 from einfold._collective import collectively, comm_of, is_collective
+from einfold._conjugated import Conjugated
 from einfold._dynamo import is_compiling, uncompiled
 from einfold._errors import TracedError, in_keywords, shown
 from einfold._options import dtype_name, file_name, may_overwrite, merged, to_core
@@ -33,6 +34,7 @@ from einfold._report import latest
 from einfold._structure import Packed, Structured, axes_from_text
 from einfold._subscripts import check_numpy_range, split_arguments
 from einfold._terms import Terms
+from einfold._update import PLAIN, Update, update_of
 
 
 def _checked_order(order: str | None) -> str:
@@ -49,6 +51,7 @@ def _run_into(
     out: Any,
     subscripts: _core.Subscripts,
     values: Mapping[str, Any],
+    update: Update,
 ) -> Any:
     """`plan_for` gets the exported output."""
     adapter = ADAPTER_OF_TYPE[type(out)]
@@ -57,11 +60,11 @@ def _run_into(
         # The cast of one number goes by its value, which copy_back checks.
         dtype = _core.describe_result(subscripts, call.operands, to_core(values))[1]
         if dtype != "bfloat16" and not np.can_cast(dtype, target.dtype):
-            target = np.empty((), dtype)
+            target = target.astype(dtype) if update.beta else np.empty((), dtype)
     handle = adapter.export(target)
     planned = plan_for(handle)
     adapter.mark_written(out)
-    latest.report = planned.run(call.operands, handle, call.stream)
+    latest.report = planned.run(call.operands, handle, call.stream, *update)
     if target is not out:
         adapter.copy_back(target, out)
     return out
@@ -72,10 +75,11 @@ def _run_into_new(
     call: CallArrays,
     description: tuple[tuple[int, ...], str],
     order: str,
+    update: Update,
     subscripts: _core.Subscripts | None = None,
 ) -> Any:
     result = call.new_result(*description, order, subscripts)
-    latest.report = planned.run(call.operands, call.adapter.export(result), call.stream)
+    latest.report = planned.run(call.operands, call.adapter.export(result), call.stream, *update)
     return call.adapter.finish(result)
 
 
@@ -93,6 +97,7 @@ def _run_packed(
     out: Any,
     subscripts: _core.Subscripts,
     values: Mapping[str, Any],
+    update: Update,
 ) -> Any:
     """A Packed whose data is new, or else `out`."""
     if call.adapter is SHARDED:
@@ -100,11 +105,11 @@ def _run_packed(
     result, dtype = _packed_result(subscripts, call.operands, to_core(values))
     if out is not None:
         given = out if isinstance(out, Packed) else Packed(out, result.shape, result.axes)
-        return _run_into(plan_for, call, given, subscripts, values)
+        return _run_into(plan_for, call, given, subscripts, values, update)
     shape = tuple(_core.packed_shape(result.shape, result._text()))
     result.data = call.new_result(shape, dtype, "C")
     handle = result._export(call.adapter.export(result.data))
-    latest.report = plan_for(handle).run(call.operands, handle, call.stream)
+    latest.report = plan_for(handle).run(call.operands, handle, call.stream, *update)
     return result
 
 
@@ -132,7 +137,10 @@ def _traceable(operand: Any, library: str) -> Any:
         raise TypeError(
             "a Packed operand can have no gradient, nor be traced by JAX. Detach its data."
         )
-    return _traceable(operand.data, library)
+    data = _traceable(operand.data, library)
+    if not isinstance(operand, Conjugated):
+        return data
+    return data.conj() if hasattr(data, "conj") else np.conj(data)
 
 
 def _traced(
@@ -159,6 +167,10 @@ def _traced(
     return _autograd.record(einsum, terms, operands)
 
 
+def _scaled(traced: Any, update: Update) -> Any:
+    return traced if update is PLAIN else update.alpha * traced
+
+
 def _castable(operand: Any, values: Mapping[str, Any]) -> Any:
     """Objects and long doubles are converted here, if `dtype` and `casting` ask for that."""
     if not isinstance(operand, np.ndarray) or operand.dtype.char not in "OgG":
@@ -177,6 +189,8 @@ def einsum(
     order: str | None = "K",
     optimize: Any = True,
     packed: bool = False,
+    alpha: complex = 1,
+    beta: complex = 0,
     **options: Any,
 ) -> Any:
     """Contract tensors of any size, within memory budgets. The arguments are numpy.einsum's.
@@ -185,6 +199,7 @@ def einsum(
     `shape`, `dtype` and indexing by slices, such as h5py's datasets. Sparse arrays of SciPy, pydata
     and torch are operands too. The result is dense, has the arrays' type and device, and is never a
     view. With `out`, which may be a path or a store, it goes there.
+    With `alpha` and `beta`, `out = alpha * result + beta * out`. A beta of 0 leaves `out` unread.
     It takes part in torch's autograd, and gradients keep to the same budgets.
 
     An operand may be Symmetric or Packed. With `packed=True` the result is a Packed with all the
@@ -203,20 +218,24 @@ def einsum(
     """
     if is_compiling():
         keywords = {"out": out, "order": order, "optimize": optimize, "packed": packed}
-        return uncompiled(einsum)(*arguments, **keywords, **options)
+        return uncompiled(einsum)(*arguments, alpha=alpha, beta=beta, **keywords, **options)
     order = "K" if type(order) is str and order == "K" else _checked_order(order)
     values = merged(options)
     is_plain = out is None and not packed and type(optimize) in (bool, str) and order != "F"
-    if is_plain and len(arguments) > 1 and type(arguments[0]) is str:
+    update = update_of(alpha, beta, out)
+    if is_plain and update is PLAIN and len(arguments) > 1 and type(arguments[0]) is str:
         result = plain_einsum(arguments[0], arguments[1:], order, values)
         if result is not None:
             return _with_exponent(result) if values else result
     packs = packed or isinstance(out, Packed)
     if not packs and (override := override_of("einsum", arguments)):
-        return override(*arguments, out=out, order=order, optimize=optimize, **options)
+        keywords = {"out": out, "order": order, "optimize": optimize} | options
+        return override(*arguments, **keywords, **update._asdict())
     if (comm := comm_of(values, (*arguments, out))) is not None:
         keywords = {"out": out, "order": order, "optimize": optimize, "packed": packed} | options
-        return collectively(comm, functools.partial(einsum, *arguments, **keywords))
+        return collectively(
+            comm, functools.partial(einsum, *arguments, **keywords, **update._asdict())
+        )
     subscripts, operands = split_arguments(arguments)
     if optimize is False:
         check_numpy_range(arguments, subscripts)
@@ -228,18 +247,20 @@ def einsum(
     try:
         call = CallArrays(operands, out)
     except TracedError as traced:
-        return _traced(traced, subscripts, operands, values, out, packed)
+        return _scaled(_traced(traced, subscripts, operands, values, out, packed), update)
+
+    def plan_for(target: object) -> _core.Plan:
+        return _core.plan(subscripts, call.operands, core_options, target, *update)
+
     if packed:
-        plan_for = functools.partial(_core.plan, subscripts, call.operands, core_options)
-        return _with_exponent(_run_packed(plan_for, call, out, subscripts, values))
+        return _with_exponent(_run_packed(plan_for, call, out, subscripts, values, update))
     if out is None and "overwrite" in values:
         out = _overwritten(call, subscripts, values, core_options)
     if out is None:
-        planned = _core.plan(subscripts, call.operands, core_options, None)
-        result = _run_into_new(planned, call, planned.result(), order, subscripts)
+        planned = plan_for(None)
+        result = _run_into_new(planned, call, planned.result(), order, update, subscripts)
     else:
-        plan_for = functools.partial(_core.plan, subscripts, call.operands, core_options)
-        result = _run_into(plan_for, call, out, subscripts, values)
+        result = _run_into(plan_for, call, out, subscripts, values, update)
     return _with_exponent(result) if values else result
 
 
@@ -326,33 +347,53 @@ class Plan:
     def __repr__(self) -> str:
         return f"<einfold.Plan for {self._result[1]} of shape {self._result[0]}>"
 
-    def __call__(self, *operands: Any, out: Any = None, slices: Any = None) -> Any:
-        """With `slices`, such as `range(4, 8)`, the sum of only those of `report["slices"]`."""
+    def __call__(
+        self,
+        *operands: Any,
+        out: Any = None,
+        slices: Any = None,
+        alpha: complex = 1,
+        beta: complex = 0,
+    ) -> Any:
+        """With `slices`, such as `range(4, 8)`, the sum of only those of `report["slices"]`.
+
+        `out`, `alpha` and `beta` are einsum's.
+        """
         if is_compiling():
-            return uncompiled(Plan.__call__)(self, *operands, out=out, slices=slices)
+            return uncompiled(Plan.__call__)(
+                self, *operands, out=out, slices=slices, alpha=alpha, beta=beta
+            )
+        update = update_of(alpha, beta, out)
         if slices is not None:
-            return self._restricted_to(slices)(*operands, out=out)
-        if out is None and self._repeats and (repeat := self._repeats.get(signature(operands, {}))):
+            return self._restricted_to(slices)(*operands, out=out, alpha=alpha, beta=beta)
+        may_repeat = self._repeats and update is PLAIN
+        if out is None and may_repeat and (repeat := self._repeats.get(signature(operands, {}))):
             made, latest.report = repeat(operands)
             return made
-        key = signature((*operands, out), {}) if out is not None and self._repeats else None
+        key = signature((*operands, out), {}) if out is not None and may_repeat else None
         if (repeat := self._repeats_into.get(key)) and ADAPTER_OF_TYPE[type(out)].is_writable(out):
             latest.report = repeat.fill((*operands, out))
             return out
         if (comm := comm_of(self._values, (*operands, out))) is not None:
-            return collectively(comm, lambda: self(*operands, out=out))
+            return collectively(comm, lambda: self(*operands, out=out, alpha=alpha, beta=beta))
         try:
             call = CallArrays(operands, out)
         except TracedError as traced:
             followed = self._followed(operands)
-            return _traced(traced, followed, operands, self._values, out, self._packed)
+            return _scaled(
+                _traced(traced, followed, operands, self._values, out, self._packed), update
+            )
         if self._packed:
-            result = _run_packed(lambda _: self._plan, call, out, self._subscripts, self._values)
+            result = _run_packed(
+                lambda _: self._plan, call, out, self._subscripts, self._values, update
+            )
             return _with_exponent(result)
         if out is None and "overwrite" in self._values:
             out = _overwritten(call, self._subscripts, self._values, self._options)
         if out is not None:
-            result = _run_into(lambda _: self._plan, call, out, self._subscripts, self._values)
+            result = _run_into(
+                lambda _: self._plan, call, out, self._subscripts, self._values, update
+            )
             repeat = self._repeats.get(signature(operands, {})) if key else None
             if repeat and repeat.can_fill(out):
                 self._repeats_into = {key: repeat}
@@ -360,7 +401,7 @@ class Plan:
             kind = self._result
             if call.operands.types() != self._types or is_collective():
                 kind = _core.describe_result(self._subscripts, call.operands, self._options)
-            result = _run_into_new(self._plan, call, kind, "C")
+            result = _run_into_new(self._plan, call, kind, "C", update)
         return _with_exponent(result) if self._values else result
 
     def _followed(self, operands: Sequence[Any] = ()) -> _core.Subscripts:

@@ -75,7 +75,6 @@ class Store:
             )
         except (AttributeError, TypeError) as error:
             raise TypeError(f"{self.name} needs a shape and a dtype to be a store.") from error
-        self.is_conjugated = False
         self.chunks = _chunks_of(source, self.shape, is_output)
         self.identity = _identity_of(source)
         self.memory: Array | None = None  # the NumPy array whose views its boxes are, if any
@@ -121,11 +120,7 @@ class Store:
                 f"{self.name} gave {box.dtype} for {_shown(origin, extents)}, "
                 f"but its dtype is {self.dtype}."
             )
-        return np.ascontiguousarray(box.conj() if self.is_conjugated else box, self.dtype)
-
-    def conj(self) -> "Store":
-        self.is_conjugated = not self.is_conjugated
-        return self
+        return np.ascontiguousarray(box, self.dtype)
 
     def write(self, origin: Sequence[int], extents: Sequence[int], data: bytearray) -> None:
         self.source[slices_of(origin, extents)] = np.frombuffer(data, self.dtype).reshape(extents)

@@ -40,7 +40,7 @@ def _described_file(path: str | os.PathLike[str]) -> tuple[tuple[int, ...], str]
 
 
 class Structured:
-    """What Symmetric and Packed share."""
+    """An operand that wraps another: Symmetric, Packed or Conjugated."""
 
     data: Any
     shape: tuple[int, ...]
@@ -131,7 +131,7 @@ class Packed(Structured):
     _einsum: ClassVar[Callable[..., Any]]  # set by its module, which imports this one
 
     def __init__(self, data: Any, shape: Sequence[int], axes: Any) -> None:
-        if isinstance(data, Structured):
+        if isinstance(data, Symmetric | Packed):
             raise TypeError(f"data is {data!r}, but must be an array, a path or a store.")
         is_named = data is None or isinstance(data, str | os.PathLike)
         data = data if is_named or hasattr(data, "shape") else np.asarray(data)

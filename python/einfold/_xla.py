@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from einfold import _core
+from einfold._conjugated import Conjugated
 from einfold._errors import SetupError
 from einfold._foreign import check_plain
 from einfold._options import as_text
@@ -40,8 +41,11 @@ def _joined(words: Iterable[Any]) -> bytes:
 
 
 def arrays_of(operands: Sequence[Any]) -> list[Any]:
+    def array_of(x: Any) -> Any:
+        return array_of(x.data).conj() if isinstance(x, Conjugated) else jax.numpy.asarray(x)
+
     check_plain(list(operands))
-    return [jax.numpy.asarray(operand) for operand in operands]
+    return [array_of(operand) for operand in operands]
 
 
 def shapes_of(operands: Sequence[Any]) -> _core.Operands:

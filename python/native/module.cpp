@@ -1,5 +1,6 @@
 // einfold._core: the C++ interface as it is. The Python package makes it pleasant.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/complex.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -64,28 +65,29 @@ nb::tuple shape_and_type(const Tensor& tensor) {
   return nb::make_tuple(shape_in_python(tensor), name_of(tensor.dtype));
 }
 
+using Factor = std::complex<double>;
+
+RunControl control_in(std::uintptr_t stream, Factor alpha = 1, Factor beta = 0) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
+  void* const handle = reinterpret_cast<void*>(stream);
+  return {handle, interrupted, {alpha.real(), alpha.imag()}, {beta.real(), beta.imag()}};
+}
+
 Plan make_plan(const Subscripts& subscripts, const Tensors& operands, const Options& options,
-               nb::handle out) {
+               nb::handle out, Factor alpha = 1, Factor beta = 0) {
   Tensors output;
   if (!out.is_none()) output.add(out, true);
   const WithoutGil unlocked;
-  return {subscripts,
-          operands.all(),
-          options,
-          output.all().empty() ? nullptr : output.all().data(),
-          {.should_stop = interrupted}};
+  return {subscripts, operands.all(), options, output.all().empty() ? nullptr : output.all().data(),
+          control_in(0, alpha, beta)};
 }
 
-RunControl control_in(std::uintptr_t stream) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks hand out streams as integers.
-  return {reinterpret_cast<void*>(stream), interrupted};
-}
-
-Report run_plan(const Plan& plan, const Tensors& operands, nb::handle out, std::uintptr_t stream) {
+Report run_plan(const Plan& plan, const Tensors& operands, nb::handle out, std::uintptr_t stream,
+                Factor alpha, Factor beta) {
   Tensors output;
   output.add(out, true);
   const WithoutGil unlocked;
-  return plan.run(operands.all(), output.all().front(), control_in(stream));
+  return plan.run(operands.all(), output.all().front(), control_in(stream, alpha, beta));
 }
 
 // The output comes last.
@@ -212,11 +214,12 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
       .def("save", [](const Plan& plan, const nb::bytes& path) { plan.save(path.c_str()); })
       .def("save_html",
            [](const Plan& plan, const nb::bytes& path) { plan.save_html(path.c_str()); })
-      .def("run", run_plan)
+      .def("run", run_plan, "operands"_a, "out"_a, "stream"_a, "alpha"_a = 1, "beta"_a = 0)
       .def("run_at", run_at);
 
   module.def("einsum_plain", einsum_plain);
-  module.def("plan", make_plan, "subscripts"_a, "operands"_a, "options"_a, "out"_a.none());
+  module.def("plan", make_plan, "subscripts"_a, "operands"_a, "options"_a, "out"_a.none(),
+             "alpha"_a = 1, "beta"_a = 0);
   module.def("describe_result",
              [](const Subscripts& subscripts, const Tensors& operands, const Options& options) {
                const Tensor result = [&] {

@@ -8,6 +8,7 @@ import numpy as np
 
 from einfold import _core
 from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, STORE, exported
+from einfold._conjugated import Conjugated
 from einfold._foreign import check_plain
 from einfold._options import _in_force, to_core
 from einfold._report import latest
@@ -378,6 +379,8 @@ def as_array(source: Any, dtype: Any = None, takes_sparse: bool = False) -> ndar
     """The array itself if it is one of that type, and otherwise a copy."""
     if isinstance(source, ndarray):
         array = source
+    elif isinstance(source, Conjugated):
+        array = as_array(source.data, takes_sparse=takes_sparse).conj()
     elif _holds_arrays(source):
         rows = [as_array(row, dtype)[None]._handle for row in source]
         array = ndarray(native.concatenate(rows, 0))

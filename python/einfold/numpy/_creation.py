@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from einfold._adapters import ADAPTER_OF_TYPE, ConjugatedPath
+from einfold._adapters import ADAPTER_OF_TYPE
+from einfold._conjugated import Conjugated
 from einfold._log import warn
 from einfold._options import file_name, merged
 from einfold._ranks import Ranks, Shard
@@ -389,10 +390,11 @@ def load(file: Any, mmap_mode: str | None = None, allow_pickle: bool = False) ->
 
 def as_operand(source: Any) -> ndarray:
     """Contractions and factorizations also take the paths of files."""
+    if isinstance(source, Conjugated):
+        return as_operand(source.data).conj()  # type: ignore[no-any-return]
     if not isinstance(source, str | os.PathLike):
         return as_array(source)
-    loaded: Any = ndarray(native.load(file_name(source), _FILE_MODES[None]))
-    return loaded.conj() if isinstance(source, ConjugatedPath) else loaded  # type: ignore[no-any-return]
+    return ndarray(native.load(file_name(source), _FILE_MODES[None]))
 
 
 def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import os
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from einfold._options import merged
 from einfold._options import options as with_options
 from einfold._paths import follow
 from einfold._subscripts import split_arguments
+from einfold._update import PLAIN, Update, update_of
 from einfold.numpy._arguments import checked_order, shape_of
 from einfold.numpy._array import as_array, native, ndarray, note_report
 from einfold.numpy._creation import as_operand
@@ -32,10 +34,31 @@ __all__ = [
 ]
 
 
+def _updated(result: Any, update: Update, out: Any) -> Any:
+    """A deferred formula, which `deliver` computes in one pass."""
+    if not update.beta:
+        return update.alpha * result
+    if isinstance(out, str | os.PathLike):
+        raise ValueError(
+            "beta must be 0 for an output that is a file, since that is written anew. "
+            "To add to a file, map it into memory."
+        )
+    if (earlier := as_array(out)).shape != result.shape:
+        return result  # for `deliver` to refuse
+    return update.alpha * result + earlier * update.beta
+
+
 def einsum(
-    *arguments: Any, out: Any = None, order: Any = "K", optimize: Any = True, **options: Any
+    *arguments: Any,
+    out: Any = None,
+    order: Any = "K",
+    optimize: Any = True,
+    alpha: complex = 1,
+    beta: complex = 0,
+    **options: Any,
 ) -> Any:
     """As einfold.einsum. The result is never a view."""
+    update = update_of(alpha, beta, out)
     subscripts, operands = split_arguments(arguments)
     arrays = [as_operand(x) for x in operands]
     if not isinstance(optimize, bool):
@@ -47,6 +70,8 @@ def einsum(
         if checked_order(order) == "F" and out is None:
             result = result.copy("F")
     note_report()
+    if update is not PLAIN:
+        result = _updated(result, update, out)
     return deliver(result, out, options.get("casting", "safe"))
 
 
