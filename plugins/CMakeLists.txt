@@ -14,8 +14,8 @@ function(einfold_add_plugin name)
   install(TARGETS einfold_${name} LIBRARY DESTINATION lib/einfold)
 endfunction()
 
-einfold_add_plugin(sim sim/dense.cpp sim/modules.cpp sim/short_floats.cpp sim/simulator.cpp
-  sim/sweep.cpp sim/table.cpp)
+einfold_add_plugin(sim sim/dense.cpp sim/fibres.cpp sim/modules.cpp sim/short_floats.cpp
+  sim/simulator.cpp sim/sweep.cpp sim/table.cpp)
 
 add_subdirectory(mpi)
 

@@ -9,6 +9,7 @@
 #include "device/gpu/card.h"
 #include "device/gpu/short_floats.h"
 #include "sim/dense.h"
+#include "sim/fibres.h"
 #include "sim/modules.h"
 #include "sim/short_floats.h"
 #include "sim/simulator.h"
@@ -301,6 +302,13 @@ int sweep_launch(void* handle, const formula::Sweep* sweep) {
 
 constexpr einfold_array_table arrays{.launch = sweep_launch};
 
+int multiply_fibres(void* handle, const FibreProduct* product) {
+  return enqueue(handle, "launch",
+                 [&](int device) { return fibre_work(simulator().memories.at(device), *product); });
+}
+
+constexpr einfold_fibre_table fibres{.multiply = multiply_fibres};
+
 constexpr einfold_device_table table{
     .size = sizeof(einfold_device_table),
     .last_error = last_table_error,
@@ -343,7 +351,7 @@ constexpr einfold_device_table table{
     .probe = &probe,
     .arrays = &arrays,
     .copy_peer = copy_peer,
-    .fibres = nullptr,
+    .fibres = &fibres,
 };
 
 }  // namespace

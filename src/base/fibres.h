@@ -50,7 +50,7 @@ struct FibreProduct {
   Addressing in_b{};        // of children
   void* c = nullptr;
   Addressing in_c{};  // of parents, which share no element
-  Axes axes{};
+  Axes axes{};        // none that is summed is empty
 
   bool accumulate = false;  // or else a parent without children gets zeros
   bool allow_tf32 = false;
@@ -58,6 +58,9 @@ struct FibreProduct {
   void* workspace = nullptr;  // aligned to 256 bytes
   Index workspace_bytes = 0;  // any amount will do, 0 too; more may be faster
 };
+
+// What a device does first: it simplifies the axes. False if c has no elements.
+bool normalize(FibreProduct& product);
 
 }  // namespace einfold
 

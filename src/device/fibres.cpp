@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/errors.h"
+#include "device/cpu/fibre_product.h"
 #include "device/queue_span.h"
 
 namespace einfold {
@@ -23,7 +24,8 @@ void multiply_fibres(const Queue& queue, const FibreProduct& product) {
 
 // It holds partial sums of the parents that are shared out.
 Index wanted_workspace(Place place, const FibreProduct& product) {
-  const Index parts = place == Place::host ? 8 * Index{product.threads} : product.children / 64;
+  if (place == Place::host) return cpu::wanted_workspace(product);
+  const Index parts = product.children / 1024;
   const Index sums = elements_of(product.axes, &Axis::c) * size_of(product.dtype);
   return std::min(parts, 8 * MiB / std::max<Index>(sums, 1)) * sums;
 }

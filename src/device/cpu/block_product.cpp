@@ -81,7 +81,7 @@ BlockProduct::BlockProduct(const Blocking& blocking)
   }
 }
 
-void BlockProduct::operator()(const Block& block, Lookahead next) const {
+void BlockProduct::operator()(const Block& block, Index terms, Lookahead next) const {
   const std::span<const RowPanel> rows = rows_[block.m_shape];
   const std::span<const Move> columns = columns_[block.n_shape];
   const Index row_panels = count_of(rows);
@@ -95,8 +95,8 @@ void BlockProduct::operator()(const Block& block, Lookahead next) const {
     const std::byte* b = block.b + (j * most_depth_ * b_step_);
     for (const Move& matrix : matrices_[block.batch_shape]) {
       next.request(share);
-      multiply_tile({depths_[block.k_shape], a, a_step_, b, b_step_, block.c + matrix.to,
-                     rows[i].vectors.data(), some.data(), block.accumulate},
+      multiply_tile({terms, a, a_step_, b, b_step_, block.c + matrix.to, rows[i].vectors.data(),
+                     some.data(), block.accumulate},
                     rows[i], some);
       a += a_bytes_;
       b += b_bytes_;

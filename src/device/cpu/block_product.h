@@ -29,7 +29,10 @@ class BlockProduct {
   explicit BlockProduct(const Blocking& blocking);
 
   // Multiplies one block, and prefetches the cache lines of `next` along the way.
-  void operator()(const Block& block, Lookahead next) const;
+  void operator()(const Block& block, Lookahead next) const {
+    (*this)(block, depths_[block.k_shape], next);
+  }
+  void operator()(const Block& block, Index terms, Lookahead next) const;  // only its first terms
 
  private:
   void multiply_tile(Tile tile, const RowPanel& rows, std::span<const Move> columns) const;

@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/sizes.h"
+#include "base/axes.h"
 
 namespace einfold::cpu {
 
@@ -52,6 +52,20 @@ struct Rows {
 };
 using RowFunction = void (*)(const Rows& rows);
 
+// Such rows for the children of some parents, summed for each parent. Offsets are in elements.
+struct Fibres {
+  std::span<const Index> ends{};  // of each parent's children
+  const Index* in_a = nullptr;    // for each child
+  const Index* in_b = nullptr;
+  const Index* in_c = nullptr;  // for each parent
+  Axis row{};
+  const std::byte* a = nullptr;
+  const std::byte* b = nullptr;
+  std::byte* c = nullptr;
+  bool overwrite = false;
+};
+using FibreFunction = void (*)(const Fibres& fibres);
+
 // What multiplies a row of a: a row of b, one element of b, or nothing.
 enum class Factor : std::uint8_t { row, element, none };
 
@@ -70,6 +84,7 @@ struct TileKernels {
   MovesBySize add{};
   // Indexed by Factor. add_rows adds a row of products to a row of sums, and sum_rows to one sum.
   std::array<RowFunction, 3> add_rows{}, sum_rows{};
+  std::array<FibreFunction, 3> add_fibres{}, sum_fibres{};
 };
 
 struct Isa {

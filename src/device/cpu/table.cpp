@@ -7,6 +7,7 @@
 
 #include "base/table_guard.h"
 #include "device/cpu/dense.h"
+#include "device/cpu/fibre_product.h"
 #include "device/cpu/formula_sweep.h"
 #include "device/cpu/host_limits.h"
 #include "device/cpu/kernels.h"
@@ -102,7 +103,7 @@ const einfold_device_table& table() {
       .probe = nullptr,
       .arrays = &array_table,
       .copy_peer = nullptr,
-      .fibres = nullptr,
+      .fibres = &fibre_table,
   };
   return functions;
 }

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "device/cpu/arithmetic.h"
-#include "device/cpu/vector_rows.h"
+#include "device/cpu/vector_fibres.h"
 
 namespace einfold::cpu {
 namespace {
@@ -42,6 +42,7 @@ struct PlainTiles {
     TileKernels kernels{rows, 1, {{{multiply<1>}, {multiply<2>}, {multiply<3>}}}};
     kernels.add[std::countr_zero(sizeof(T))] = add_elements;
     set_row_functions<PlainTiles, T>(kernels);
+    set_fibre_functions<PlainTiles, T>(kernels);
     return kernels;
   }
 };

@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "device/cpu/vector_fibres.h"
 #include "device/cpu/vector_moves.h"
 #include "device/cpu/vector_rows.h"
 #include "device/cpu/vector_tiles.h"
@@ -30,7 +31,9 @@ constexpr TileKernels make_tile_kernels() {
   for_each_constant<std::bit_width(lanes)>([&]<size_t I>() {
     kernels.add[std::countr_zero(sizeof(Real)) + I] = add_pieces<Set, Real, size_t{1} << I>;
   });
-  set_row_functions<Set, std::conditional_t<Parts == 2, std::complex<Real>, Real>>(kernels);
+  using Element = std::conditional_t<Parts == 2, std::complex<Real>, Real>;
+  set_row_functions<Set, Element>(kernels);
+  set_fibre_functions<Set, Element>(kernels);
   return kernels;
 }
 
