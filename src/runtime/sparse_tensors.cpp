@@ -7,6 +7,7 @@
 #include "einfold/sparse.hpp"
 #include "machine/sparse_room.h"
 #include "runtime/open_tensors.h"
+#include "runtime/strided.h"
 #include "store/formats.h"
 #include "store/sparse/sparse_array.h"
 
@@ -20,7 +21,7 @@ constexpr std::string_view sparse_name = "a sparse operand";
 
 Tensor tensor_over(SparseSource source) {
   const ArrayLayout& layout = source.layout;
-  Tensor tensor{nullptr, layout.dtype, layout.shape, layout.strides(), Place::file};
+  Tensor tensor{nullptr, layout.dtype, layout.shape, source.strides(), Place::file};
   tensor.backing = std::make_shared<const Tensor::Backing>(
       Tensor::Backing{.sparse = std::make_shared<const SparseSource>(std::move(source))});
   return tensor;
@@ -39,43 +40,73 @@ void check_vector(Tensor& vector, std::string_view role, Index length) {
   vector.strides = strides_of(vector);
 }
 
-const void* element_of(const Tensor& vector, Index at) {
+const std::byte* element_of(const Tensor& vector, Index at) {
   return static_cast<const std::byte*>(vector.data) +
          (at * vector.strides[0] * size_of(vector.dtype));
 }
 
-Index index_in(const Tensor& vector, Index at) {
-  return visit_dtype(vector.dtype, [&]<class T>(T index) -> Index {
+void read_indices(const Tensor& vector, Span range, Index* indices) {
+  const std::byte* first = element_of(vector, range.begin);
+  const Index step = vector.strides[0] * size_of(vector.dtype);
+  visit_dtype(vector.dtype, [&]<class T>(T index) {
     if constexpr (std::is_integral_v<T>) {
-      std::memcpy(&index, element_of(vector, at), sizeof index);
-      if (std::in_range<Index>(+index)) return static_cast<Index>(index);
+      for (Index i = 0, count = range.size(); i < count; ++i) {
+        std::memcpy(&index, first + (i * step), sizeof index);
+        indices[i] = std::in_range<Index>(+index) ? static_cast<Index>(index) : INT64_MAX;
+      }
     }
-    return INT64_MAX;
   });
 }
 
-void list_vectors(const Sparse& sparse, const AddEntry& add) {
-  const Index count = sparse.values.shape[0];
-  const int compressed = sparse.compressed_axis.value_or(-1);
-  Shape indices(sparse.shape.size());
-  Index entry = 0;
-  const auto add_next = [&](Index group) {
-    for (int axis = 0; axis < count_of(indices); ++axis) {
-      indices[axis] =
-          axis == compressed ? group + sparse.first_index : index_in(sparse.indices[axis], entry);
-    }
-    add(indices, element_of(sparse.values, entry++));
-  };
-  if (compressed < 0) {
-    while (entry < count) add_next(0);
-    return;
-  }
+// The number of entries before this row or column of the compressed axis.
+Index start_of(const Sparse& sparse, Index group) {
+  Index start = 0;
+  read_indices(sparse.indices[sparse.compressed_axis.value()], {group, group + 1}, &start);
+  return std::max(start, -size_limit) - sparse.first_index;
+}
+
+Index count_entries(const Sparse& sparse) {
+  if (!sparse.compressed_axis) return sparse.values.shape[0];
   Index group = 0;
-  const auto next_start = [&] {
-    return std::max(index_in(sparse.indices[compressed], group++), -size_limit) -
-           sparse.first_index;
-  };
-  expand_starts(sparse_name, sparse.shape[compressed], count, next_start, add_next);
+  expand_starts(
+      sparse_name, sparse.shape[*sparse.compressed_axis], sparse.values.shape[0],
+      [&] { return start_of(sparse, group++); }, [](Index) {});
+  return start_of(sparse, group - 1);
+}
+
+void read_entries(const Sparse& sparse, EntryBlock& block) {
+  const Span range = block.range;
+  const int compressed = sparse.compressed_axis.value_or(-1);
+  for (int axis = 0; axis < count_of(sparse.shape); ++axis) {
+    if (axis != compressed) read_indices(sparse.indices[axis], range, block.along(axis));
+  }
+  const Tensor& values = sparse.values;
+  const Index size = size_of(values.dtype);
+  const Index run = values.strides[0] == 1 ? range.size() : 1;
+  for (Index i = 0; i < range.size(); i += run)
+    std::memcpy(&block.values[i * size], element_of(values, range.begin + i), run * size);
+  if (compressed < 0) return;
+  Index group = 0;
+  for (Index last = sparse.shape[compressed] - 1; group < last;) {
+    const Index middle = (group + last) / 2;
+    start_of(sparse, middle + 1) <= range.begin ? group = middle + 1 : last = middle;
+  }
+  for (Index done = range.begin; done < range.end; ++group) {
+    const Index end = std::min(start_of(sparse, group + 1), range.end);
+    std::fill_n(block.along(compressed) + (done - range.begin), end - done,
+                group + sparse.first_index);
+    done = end;
+  }
+}
+
+void list_blocks(const SparseSource& source, const AddEntry& add) {
+  Shape indices(source.layout.shape.size());
+  for_each_block(source, {0, source.count()}, [&](const EntryBlock& block) {
+    for (Index i = 0; i < block.size(); ++i) {
+      for (int axis = 0; axis < count_of(indices); ++axis) indices[axis] = block.along(axis)[i];
+      add(indices, &block.values[i * size_of(source.layout.dtype)]);
+    }
+  });
 }
 
 }  // namespace
@@ -84,7 +115,7 @@ Tensor sparse_tensor(Sparse sparse) {
   const int axes = count_of(sparse.shape);
   const int compressed = sparse.compressed_axis.value_or(-1);
   const ArrayLayout layout{sparse.values.dtype, sparse.shape, axes > 1 && compressed == axes - 1};
-  layout.bytes(sparse_name);
+  check_sparse_size(layout, sparse_name);
   if (count_of(sparse.indices) != axes) {
     fail_value(sparse_name, " of shape ", format_shape(sparse.shape), " has ",
                counted(count_of(sparse.indices), "vector"), " of indices. Give one for each axis.");
@@ -106,8 +137,26 @@ Tensor sparse_tensor(Sparse sparse) {
     axis == compressed ? check_vector(indices, "index pointers", sparse.shape[axis] + 1)
                        : check_vector(indices, "indices", count);
   }
-  return tensor_over({layout, count, std::string(sparse_name), sparse.first_index,
-                      [sparse](const AddEntry& add) { list_vectors(sparse, add); }});
+  SparseSource source{layout, count, std::string(sparse_name), sparse.first_index};
+  const auto vectors = std::make_shared<const Sparse>(std::move(sparse));
+  source.count = [vectors] { return count_entries(*vectors); };
+  source.read = [vectors](EntryBlock& block) { read_entries(*vectors, block); };
+  source.list = [source](const AddEntry& add) { list_blocks(source, add); };
+  return tensor_over(std::move(source));
+}
+
+bool is_whole_sparse(const Tensor& tensor) {
+  const SparseSource* source = sparse_of(tensor);
+  return source != nullptr && tensor.shape == source->layout.shape &&
+         strides_agree(tensor.shape, strides_of(tensor), source->strides());
+}
+
+Tensor sorted_by(Tensor tensor, const std::vector<Index>& strides) {
+  if (strides_agree(tensor.shape, strides_of(tensor), strides)) return tensor;
+  SparseSource source = *sparse_of(tensor);
+  tensor.strides = source.sorted_by = strides;
+  tensor.backing = tensor_over(std::move(source)).backing;
+  return tensor;
 }
 
 Tensor sparse_file(const std::string& path, const SparseSource& found) {
@@ -159,8 +208,8 @@ Storage OpenTensors::open_sparse(const Tensor& operand, const Machine& machine) 
     const auto held = std::make_shared<Held>(
         Held{Block({}, {.bytes = bytes / 3 * 2, .room = machine.host_budget - (bytes / 3)})});
     auto* memory = reinterpret_cast<SparseArray::Word*>(held->memory.data());
-    array = {held, &held->array.emplace(source, source.layout.strides(), std::span(memory, words),
-                                        decoding_)};
+    array = {held, &held->array.emplace(source, source.strides(), std::span(memory, words),
+                                        decoding_, machine.threads)};
   }
   return {.device = {Place::file}, .sparse = array.get()};
 }

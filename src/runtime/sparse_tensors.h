@@ -8,6 +8,12 @@ namespace einfold {
 // `found` is what the file at `path` lists now. Each run opens the file anew.
 Tensor sparse_file(const std::string& path, const SparseSource& found);
 
+// Whether the tensor is sparse, and no other view of its entries than the one that it was made as.
+bool is_whole_sparse(const Tensor& tensor);
+
+// That tensor, with the strides of another order of its axes. A run sorts its entries by them.
+Tensor sorted_by(Tensor tensor, const std::vector<Index>& strides);
+
 // What the sorted entries of these tensors take in memory.
 Index bytes_of_sparse(std::span<const Tensor> tensors);
 

@@ -191,6 +191,18 @@ def test_duplicates_add_in_the_order_of_the_list(rng):
         assert_same(einfold.einsum("i", x, **budget("cpu", size)), expected)
 
 
+@pytest.mark.parametrize("dtype", ["i1", "f4", "f8", "c16"])
+@pytest.mark.parametrize("spread", [1, 6])
+def test_long_lists_are_sorted_by_several_threads(dtype, spread, rng):
+    rows, columns = (400 * rng.random((2, 70000)) ** spread).astype("i4")
+    x = sp.coo_array((integers(rng, 70000, dtype), (rows, columns)), shape=(400, 400))
+    for each in (x, x.tocsr(), x.tocsc(), x.tocsr().tocoo()):
+        assert_same(einfold.einsum("ij", each, threads=2), x.toarray())
+    x.coords[0][69000] = 400
+    with pytest.raises(ValueError, match="index 400 must be from 0 to 399"):
+        einfold.einsum("ij", x)
+
+
 def test_faults_are_named():
     x = sp.coo_array(np.eye(3))
     for index in (3, -1):

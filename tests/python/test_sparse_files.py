@@ -56,7 +56,7 @@ def test_frostt_is_read(content, expected, tmp_path):
         ("i j value\n1 1 2\n", "line 1: expected an index, found 'i'"),
         ("3 3\n2 2 2\n" + ENTRIES, "line 4: expected an index, from 1 to 2, found '3'"),
         ("3 4\n2 3 2\n" + ENTRIES, "has 3 entries, but its header promises 4"),
-        (f"{2**40} {2**40} 1\n", r"larger than 2\^61"),
+        (f"{2**40} {2**40} 1\n", r"2\^63 bytes or more"),
         ("1 " * 66, "65 dimensions"),
     ],
 )

@@ -107,7 +107,7 @@ FoundArray find_frostt(const Section& section, const ArrayLayout* expected) {
   if (!first.entries() && !is_trusted) first.read([](auto /*indices*/, const void* /*value*/) {});
   const ArrayLayout layout{DType::float64,
                            is_trusted && !first.entries() ? expected->shape : first.shape()};
-  layout.bytes(section.name);
+  check_sparse_size(layout, section.name);
   const auto list = [section, layout](const AddEntry& add) {
     FrosttReader reader(section);
     const auto check = [&](bool is_same) {

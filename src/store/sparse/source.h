@@ -1,16 +1,32 @@
 // A sparse tensor as the caller's memory or a file lists it: entries in any order, with duplicates.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "base/errors.h"
+#include "base/span.h"
 #include "store/array.h"
 
 namespace einfold {
 
 // Takes one entry: an index for each axis, and an element of the source's type.
 using AddEntry = std::function<void(std::span<const Index> indices, const void* value)>;
+
+// Consecutive entries of a list.
+struct EntryBlock {
+  static constexpr Index most_entries = 256;
+
+  Span range{};
+  std::vector<Index> indices{};  // `most_entries` for each axis
+  std::vector<std::byte> values{};
+
+  Index size() const { return range.size(); }
+  Index* along(int axis) { return &indices[axis * most_entries]; }
+  const Index* along(int axis) const { return &indices[axis * most_entries]; }
+};
 
 // It holds no entries, so a plan may keep it.
 struct SparseSource {
@@ -19,7 +35,40 @@ struct SparseSource {
   std::string name{};     // for errors
   Index first_index = 0;  // of each axis
   std::function<void(const AddEntry&)> list{};
+
+  // Only for entries in memory. count() checks any index pointers. After that, several threads at
+  // once may read() the indices and values of a block's range.
+  std::function<Index()> count{};
+  std::function<void(EntryBlock&)> read{};
+
+  // The strides by which a run sorts the entries, if not the layout's.
+  std::vector<Index> sorted_by{};
+
+  std::vector<Index> strides() const { return sorted_by.empty() ? layout.strides() : sorted_by; }
 };
+
+template <class Visit>
+void for_each_block(const SparseSource& source, Span range, const Visit& visit) {
+  EntryBlock block{{},
+                   std::vector<Index>(source.layout.shape.size() * EntryBlock::most_entries),
+                   std::vector<std::byte>(size_of(source.layout.dtype) * EntryBlock::most_entries)};
+  for (Index begin = range.begin; begin < range.end; begin = block.range.end) {
+    block.range = {begin, std::min(begin + EntryBlock::most_entries, range.end)};
+    source.read(block);
+    visit(block);
+  }
+}
+
+// An entry's offset, in elements and in bytes, must fit in 64 bits.
+inline void check_sparse_size(ArrayLayout layout, std::string_view name) {
+  double bytes = static_cast<double>(size_of(std::exchange(layout.dtype, DType::uint8)));
+  for (const Index extent : layout.shape) bytes *= static_cast<double>(std::max<Index>(extent, 1));
+  if (bytes >= 0x1p63) {
+    fail_value(name, " of shape ", format_shape(layout.shape),
+               " would take 2^63 bytes or more if it were dense. Renumber its indices.");
+  }
+  layout.bytes(name);
+}
 
 inline FoundArray found_sparse(SparseSource source) {
   FoundArray found{source.layout};

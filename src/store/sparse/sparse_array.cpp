@@ -1,10 +1,13 @@
 #include "store/sparse/sparse_array.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <filesystem>
 
+#include "base/parallel.h"
 #include "base/scalars.h"
+#include "store/sparse/entry_sort.h"
 
 namespace einfold {
 namespace {
@@ -15,6 +18,9 @@ constexpr Index entries_between_polls = Index{1} << 18;
 
 // A closer spacing would save no read, since a Cursor loads 256 entries or more.
 constexpr Index least_spacing = 128;
+
+// A thread takes at least this many entries, beside which its counts of their digits are small.
+constexpr Index least_shared_entries = Index{1} << 14;
 
 Index words_of_entry(DType dtype) { return 1 + ceil_div(size_of(dtype), word_bytes); }
 
@@ -65,6 +71,29 @@ Index offset_of_entry(const SparseSource& source, std::span<const Index> strides
   return offset;
 }
 
+// Throws for an index out of range.
+void find_offsets(const SparseSource& source, std::span<const Index> strides,
+                  const EntryBlock& block, std::span<Index> offsets) {
+  std::ranges::fill(offsets, 0);
+  bool is_outside = false;
+  for (int axis = 0; axis < count_of(strides); ++axis) {
+    const auto extent = static_cast<std::uint64_t>(source.layout.shape[axis]);
+    const Index* indices = block.along(axis);
+    const Index first = source.first_index;
+    const Index stride = strides[axis];
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      const std::uint64_t index = static_cast<std::uint64_t>(indices[i]) - first;
+      is_outside |= index >= extent;
+      offsets[i] = static_cast<Index>(offsets[i] + (index * stride));
+    }
+  }
+  std::vector<Index> indices(is_outside ? strides.size() : 0);
+  for (Index i = 0; i < block.size() && is_outside; ++i) {
+    for (int axis = 0; axis < count_of(strides); ++axis) indices[axis] = block.along(axis)[i];
+    offset_of_entry(source, strides, indices);
+  }
+}
+
 // Reads the entries [next, end) of a file in turn.
 template <class Entry>
 class RunReader {
@@ -93,7 +122,8 @@ class RunReader {
 
 }  // namespace
 
-// A stable merge sort, whose runs go to a file once they fill the memory.
+// A stable sort: by radix if the list is in memory and fits, and otherwise by merging runs, which
+// go to a file once they fill the memory.
 template <size_t Words>
 class SparseArray::Sorter {
  public:
@@ -102,7 +132,11 @@ class SparseArray::Sorter {
         decoding_(decoding),
         buffer_(reinterpret_cast<Entry*>(array.memory_.data()), array.memory_.size() / Words) {}
 
-  void sort(const SparseSource& source, std::span<const Index> strides) {
+  void sort(const SparseSource& source, std::span<const Index> strides, int threads) {
+    if (source.read && source.entries >= least_shared_entries &&
+        source.entries <= std::ssize(buffer_)) {
+      return sort_in_parallel(source, strides, threads);
+    }
     const Index size = size_of(array_.dtype_);
     source.list([&](std::span<const Index> indices, const void* value) {
       if (held_ == std::ssize(buffer_)) spill();
@@ -110,12 +144,15 @@ class SparseArray::Sorter {
       std::memcpy(&entry[1], value, size);
       poll();
     });
-    array_.file_ ? finish_in_file() : finish_in_memory();
+    if (array_.file_) return finish_in_file();
+    sort_held();
+    add_duplicates();
   }
 
  private:
   using Entry = std::array<Word, Words>;
   static constexpr Index entry_bytes = sizeof(Entry);
+  static constexpr auto offset_of = [](const Entry& entry) { return entry[0]; };
 
   void poll() {
     if (++steps_ % entries_between_polls == 0) check_stop(decoding_.should_stop);
@@ -128,10 +165,8 @@ class SparseArray::Sorter {
   }
 
   void sort_held() {
-    const auto is_before = [](const Entry& one, const Entry& other) { return one[0] < other[0]; };
-    const auto end = buffer_.begin() + held_;
-    if (!std::is_sorted(buffer_.begin(), end, is_before))
-      std::stable_sort(buffer_.begin(), end, is_before);
+    const std::span<Entry> held = buffer_.first(held_);
+    if (!std::ranges::is_sorted(held, {}, offset_of)) std::ranges::stable_sort(held, {}, offset_of);
   }
 
   void flush(const File& file) {
@@ -152,8 +187,113 @@ class SparseArray::Sorter {
     return true;
   }
 
-  void finish_in_memory() {
-    sort_held();
+  // Calls visit(entry) for each of a range of the list.
+  template <class Visit>
+  static void for_each_entry(const SparseSource& source, std::span<const Index> strides, Span range,
+                             const Visit& visit) {
+    std::array<Index, EntryBlock::most_entries> offsets{};
+    for_each_block(source, range, [&](const EntryBlock& block) {
+      find_offsets(source, strides, block, std::span(offsets).first(block.size()));
+      const auto with_size = [&](auto size) {
+        for (Index i = 0, count = block.size(); i < count; ++i) {
+          Entry entry{offsets[i]};
+          std::memcpy(&entry[1], &block.values[i * size], size);
+          visit(entry);
+        }
+      };
+      constexpr size_t widest = (Words - 1) * word_bytes;
+      const size_t size = size_of(source.layout.dtype);
+      if (size == widest) return with_size(std::integral_constant<size_t, widest>{});
+      size == 4 ? with_size(std::integral_constant<size_t, 4>{}) : with_size(size);
+    });
+  }
+
+  // Calls work(task) for each, and heeds the caller's stop between waves of them.
+  template <class Work>
+  void in_waves(Index tasks, Index wave, int threads, const Work& work) {
+    for (Index first = 0; first < tasks; first += wave) {
+      check_stop(decoding_.should_stop);
+      parallel_for(std::min(wave, tasks - first), threads,
+                   [&](Index task, int) { work(first + task); });
+    }
+  }
+
+  // One pass copies the list. If that was not sorted, a second deals it by its leading digit.
+  void sort_in_parallel(const SparseSource& source, std::span<const Index> strides, int threads) {
+    held_ = source.count();
+    const Index tasks =
+        std::clamp<Index>(held_ / least_shared_entries, 1,
+                          std::max<Index>(2 * Index{threads}, held_ / entries_between_polls));
+    const auto range_of = [&](Index task) {
+      return Span{share_begin(held_, tasks, task), share_begin(held_, tasks, task + 1)};
+    };
+    const Index volume = checked_volume(source.layout.shape, 1, source.name);
+    const int shift = digit_shift(volume, most_digit_bits);
+    std::vector places(tasks, std::vector<Index>((volume >> shift) + 1));
+    std::atomic<bool> is_ascending = true;
+    in_waves(tasks, 4 * Index{threads}, threads, [&](Index task) {
+      Entry* next = &buffer_[range_of(task).begin];
+      Index* counts = places[task].data();
+      Index before = -1;
+      bool ascends = true;
+      for_each_entry(source, strides, range_of(task), [&](const Entry& entry) {
+        ascends &= std::exchange(before, entry[0]) < entry[0];
+        ++counts[entry[0] >> shift];
+        *next++ = entry;
+      });
+      if (!ascends) is_ascending = false;
+    });
+    for (Index task = 1; task < tasks; ++task) {
+      const Index first = range_of(task).begin;
+      if (buffer_[first - 1][0] >= buffer_[first][0]) is_ascending = false;
+    }
+    array_.size_ = held_;
+    if (is_ascending) return;
+
+    std::vector<Span> buckets;
+    for (Index digit = 0, end = 0; digit <= volume >> shift; ++digit) {
+      const Index begin = end;
+      for (std::vector<Index>& own : places) end += std::exchange(own[digit], end);
+      if (end - begin > 1) buckets.push_back({begin, end});
+    }
+    in_waves(tasks, 4 * Index{threads}, threads, [&](Index task) {
+      Index* next = places[task].data();
+      for_each_entry(source, strides, range_of(task), [&](const Entry& entry) {
+        // The caller may have changed the list meanwhile.
+        buffer_[std::min(next[entry[0] >> shift]++, held_ - 1)] = entry;
+      });
+    });
+    places.clear();
+    sort_buckets(buckets, threads);
+  }
+
+  // All threads together may take half the entries' size from the heap.
+  void sort_buckets(std::span<const Span> buckets, int threads) {
+    const auto entries_of = [&](Span bucket) {
+      return buffer_.subspan(bucket.begin, bucket.size());
+    };
+    std::atomic<bool> has_duplicates = false;
+    const auto sort = [&](std::span<Entry> entries) {
+      if (2 * std::ssize(entries) > held_) {
+        std::ranges::stable_sort(entries, {}, offset_of);
+      } else {
+        const auto spare = std::make_unique_for_overwrite<Entry[]>(entries.size());
+        radix_sort(entries, std::span(spare.get(), entries.size()));
+      }
+      if (std::ranges::adjacent_find(entries, {}, offset_of) != entries.end())
+        has_duplicates = true;
+    };
+    const auto is_large = [&](Span bucket) { return 2 * bucket.size() * threads > held_; };
+    in_waves(std::ssize(buckets), 64 * Index{threads}, threads, [&](Index i) {
+      if (!is_large(buckets[i])) sort(entries_of(buckets[i]));
+    });
+    for (const Span bucket : buckets) {
+      if (is_large(bucket)) sort(entries_of(bucket));
+    }
+    if (has_duplicates) add_duplicates();
+  }
+
+  void add_duplicates() {
     for (const Entry& entry : buffer_.first(std::exchange(held_, 0))) {
       if (!absorbs(entry)) buffer_[held_++] = entry;
     }
@@ -210,12 +350,12 @@ Index SparseArray::bytes_for(const SparseSource& source) {
 }
 
 SparseArray::SparseArray(const SparseSource& source, std::span<const Index> strides,
-                         std::span<Word> memory, const Decoding& decoding)
+                         std::span<Word> memory, const Decoding& decoding, int threads)
     : dtype_(source.layout.dtype), words_(words_of_entry(dtype_)), memory_(memory) {
   if (words_ == 2) {
-    Sorter<2>(*this, decoding).sort(source, strides);
+    Sorter<2>(*this, decoding).sort(source, strides, threads);
   } else {
-    Sorter<3>(*this, decoding).sort(source, strides);
+    Sorter<3>(*this, decoding).sort(source, strides, threads);
   }
 }
 

@@ -23,11 +23,13 @@ class SparseArray {
   // Duplicates are added in the order of the list. If `memory` is too small, the entries are sorted
   // and kept in the scratch folder. It must outlive this, and then have room for three entries.
   SparseArray(const SparseSource& source, std::span<const Index> strides, std::span<Word> memory,
-              const Decoding& decoding);
+              const Decoding& decoding, int threads = 1);
 
   DType dtype() const { return dtype_; }
   Index size() const { return size_; }
+  Index entry_words() const { return words_; }
   Index host_bytes() const { return static_cast<Index>(memory_.size_bytes()) / 2 * 3; }
+  Index spare_bytes() const { return host_bytes() / 3; }  // of those, what only the sort took
 
   // Finds entries by offset. A search costs the logarithm of its distance from the one before, if
   // that was for a lower offset. Each thread needs a cursor of its own.
@@ -40,6 +42,13 @@ class SparseArray {
 
     // The first entry at this offset or beyond, or null. It is valid until the next call.
     const Word* seek(Index offset);
+
+    // The same, and as many of the entries that follow as are at hand.
+    std::span<const Word> seek_run(Index offset) {
+      const Word* first = seek(offset);
+      if (first == nullptr) return {};
+      return {first, window_ + (count_ * array_.words_)};
+    }
 
     // Calls visit(i, value) for each entry at first + i * stride, for i below `count`. It never
     // looks at more than `count` entries.

@@ -73,7 +73,7 @@ class SparseArchive {
   SparseArchive(std::string name, NpzMembers members)
       : name_(std::move(name)), members_(std::move(members)), data_(layout("data")) {
     shape_ = integers("shape", max_dimensions);
-    ArrayLayout{data_.dtype, shape_}.bytes(name_);
+    check_sparse_size({data_.dtype, shape_}, name_);
     if (has("fill_value")) {
       check_fill_value();
       format_ = has("coords") ? "coo" : "gcxs";
