@@ -240,11 +240,13 @@ def test_products_and_factorizations_leave_their_results_on_the_devices(machine,
     assert factor.device == x.device
     np.testing.assert_allclose(factor @ factor.T, square, atol=1e-10)
     np.testing.assert_allclose(square @ enp.linalg.solve(square, x), a, atol=1e-9)
-    np.testing.assert_allclose(enp.matmul(*enp.linalg.qr(x)), a, atol=1e-11)
-    w, v = enp.linalg.eigh(square)
-    np.testing.assert_allclose(v * w @ v.T, square, atol=1e-9)
-    u, s, vh = enp.linalg.svd(x)
-    np.testing.assert_allclose(u * s @ vh, a, atol=1e-10)
+    # cuSOLVER's workspace for these is 6 MiB at the least.
+    with einfold.options(**{"device_memory": 16 * MiB} if "cuda" in machine[0] else {}):
+        np.testing.assert_allclose(enp.matmul(*enp.linalg.qr(x)), a, atol=1e-11)
+        w, v = enp.linalg.eigh(square)
+        np.testing.assert_allclose(v * w @ v.T, square, atol=1e-9)
+        u, s, vh = enp.linalg.svd(x)
+        np.testing.assert_allclose(u * s @ vh, a, atol=1e-10)
 
 
 def test_decompose_reads_stripes_where_they_are(rng):

@@ -34,9 +34,11 @@ def n(devices):
 def test_half_the_matrix_is_budget_enough(rng, devices, n, kind, dtype, order):
     a = np.array(hermitian(rng, kind, n, dtype, definite=True), order=order)
     options = half_of(a, devices)
+    # Two halves hold a large triangle, with room for their panels.
+    cholesky = "Cholesky over GPUs" if devices == "cuda:0,0" else "streamed Cholesky"
     for upper in (False, True):
         matrices.check_cholesky(a, upper=upper, **options)
-        assert methods() == ["streamed Cholesky"] or devices == "cpu"
+        assert methods() == [cholesky] or devices == "cpu"
     a = np.array(
         general(rng, "random" if kind == "deficient" else kind, (n, n), dtype), order=order
     )

@@ -181,10 +181,11 @@ def matrix_for(name, rng, shape, dtype=np.float64):
 @pytest.mark.parametrize("name", ["cholesky", "qr", "inv"])
 @pytest.mark.parametrize(
     ("devices", "budgets"),
-    [("sim:4", "1536k"), ("sim:3", "1m,4m,1m"), ("cuda:0,0,0,0", "1536k"), ("cuda:0,0", "1m,5m")],
+    [("sim:4", "1536k"), ("sim:3", "1m,4m,1m"), ("cuda:0,0,0,0", "24m"), ("cuda:0,0", "16m,80m")],
 )
 def test_a_working_copy_rests_on_all_gpus(name, devices, budgets, rng, monkeypatch):
-    a = matrix_for(name, rng, (700, 700))
+    n = 2800 if "cuda" in devices else 700  # cuSOLVER's QR needs a workspace of 6 MiB
+    a = matrix_for(name, rng, (n, n))
     options = {"devices": several(devices, monkeypatch), "device_memory": budgets}
     planned = linalg.dry_run(name, a, **options)
     assert factor(name, a, **options) < len(a)
@@ -203,7 +204,8 @@ def test_random_factorizations_on_unequal_gpus(devices, link, monkeypatch):
     resting = 0
     for seed in range(24):
         rng = np.random.default_rng(seed)
-        name = ["cholesky", "qr", "inv"][seed % 3]
+        # These budgets are below the workspace of cuSOLVER's QR.
+        name = ["cholesky", "inv"][seed % 2] if "cuda" in devices else ["cholesky", "qr", "inv"][seed % 3]
         rows = int(rng.integers(130, 260))
         shape = (rows, int(rng.integers(100, 300)) if name == "qr" else rows)
         a = matrix_for(name, rng, shape, pick(rng, ["f8", "f4", "c8"]))
