@@ -37,6 +37,13 @@ Home home_of(const Tensor& tensor, const Term& term, int storage) {
       if (store->chunks[axis] > 1) chunks.emplace_back(strides[axis], store->chunks[axis]);
     }
   }
+  const PackedData* packed = packed_data_of(tensor);
+  if (packed == nullptr || term.labels.size() != term.axes.size()) return home;
+  home.packing = {{}, packed->data.place != Place::host, packed->symmetry.exchanges_groups};
+  for (const std::vector<int>& axes : packed->symmetry.groups) {
+    Labels& labels = home.packing->groups.emplace_back().labels;
+    for (const int axis : axes) labels.push_back(term.axes[axis]);
+  }
   return home;
 }
 

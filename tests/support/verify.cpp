@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "base/text.h"
 #include "contract/schedule/walker.h"
@@ -39,6 +40,10 @@ std::vector<Span> storage_bounds(const Program& program, const Job& job) {
   for (const auto& places : program.stripes.tensors) {
     Span& bound = bounds.emplace_back();
     for (const StripeLayout::Place& place : places) bound.end += place.bytes;
+  }
+  for (const PackedIntermediate& packed : program.packed) {
+    const double elements = std::reduce(packed.shape.begin(), packed.shape.end(), 1.0, std::multiplies{});
+    bounds.push_back({0, static_cast<Index>(elements) * size_of(packed.dtype)});
   }
   return bounds;
 }

@@ -9,9 +9,11 @@
 #include "contract/checkpoint/stage_checkpoint.h"
 #include "contract/run/lane.h"
 #include "contract/run/result_tile.h"
+#include "einfold/structure.hpp"
 #include "runtime/allocation.h"
 #include "runtime/progress.h"
 #include "runtime/task_group.h"
+#include "store/packed_array.h"
 
 namespace einfold {
 namespace {
@@ -60,6 +62,12 @@ class Execution {
       }
     }
     allocate_stripes();
+    for (const auto& [shape, symmetry, dtype, storage, offset] : program_.packed) {
+      const PackedArray& array =
+          packed_.emplace_back(shape, symmetry, storages_[storage].advanced(offset), dtype,
+                               c_order_strides(packed_shape(shape, symmetry)));
+      storages_.push_back({.device = {Place::file}, .packed = &array});
+    }
   }
 
   Figures run() {
@@ -184,6 +192,7 @@ class Execution {
   std::vector<Block> arenas_;
   std::vector<Allocation> rests_;
   std::list<Stripes> stripes_;
+  std::list<PackedArray> packed_;
   Figures figures_;
 };
 

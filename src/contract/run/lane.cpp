@@ -1,6 +1,7 @@
 #include "contract/run/lane.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/transfer.h"
 
@@ -40,9 +41,9 @@ bool Lane::step() {
 }
 
 bool Lane::keep_pace() {
-  if (walker_.done() == iterations_issued_) return true;
+  if (walker_.done() == iterations_done_) return true;
   ++iterations_issued_;
-  ++context_.iterations_done;
+  context_.iterations_done += walker_.done() - std::exchange(iterations_done_, walker_.done());
   queues_.pace().signal(queues_.queue(QueueKind::compute));
   return iterations_issued_ < iterations_in_flight ||
          queues_.pace().wait_on_host(iterations_issued_ - iterations_in_flight + 1);

@@ -58,6 +58,7 @@ class Lane {
   std::optional<QueueKind> only_;
   Walker walker_;
   Index iterations_issued_ = 0;
+  Index iterations_done_ = 0;  // with those that ordered loops pass over
   std::vector<Index> extents_;
   std::vector<std::vector<Variant>> kernels_;  // for each operation: whole and ragged tiles
   Figures figures_;

@@ -190,6 +190,8 @@ class Assembler {
     stage.profile = model.profile(stage.tiling);
     stage.paces = model.paces();
     stage.result_home = result.home ? result.home->where : DeviceId{};
+    if (result.home && result.home->packing && !result.home->packing->in_file)
+      stage.result_home = {};
     stage.result_in_output = in_output(result);
     stage.result_labels = result.labels;
     clobbered_ = clobbered_ || stage.result_in_output;
@@ -230,7 +232,9 @@ std::optional<Program> assemble(const CutRequest& request, const Homes& homes,
     if (!assembler.add(homes.pieces[i], effort, i == 0 ? kept_slices : Labels{}))
       return std::nullopt;
   }
-  return assembler.finish();
+  Program program = assembler.finish();
+  program.packed = homes.packed;
+  return program;
 }
 
 std::optional<Program> reassemble(const Job& job, Machine machine, const ProgramChoices& choices) {

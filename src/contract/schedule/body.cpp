@@ -30,6 +30,9 @@ constexpr double least_real_side = 64;
 constexpr Index least_split_extent = 12;
 constexpr double least_halving_gain = 0.98;
 
+// Each image of a tile is one more copy in the body, and may need a buffer.
+constexpr double most_images = 23;
+
 double aligned_bytes(double elements, DType dtype) {
   const double bytes = elements * static_cast<double>(size_of(dtype));
   const auto alignment = static_cast<double>(buffer_alignment(bytes));
@@ -37,6 +40,19 @@ double aligned_bytes(double elements, DType dtype) {
 }
 
 }  // namespace
+
+// An image would overwrite an input that is still to be read, or miss its update. A checkpoint
+// counts on every tile.
+std::span<const LabelGroup> orderable_groups(const Problem& problem) {
+  const Value& result = problem.piece.back();
+  if (!result.home || problem.limits.in_place || !problem.limits.sliced.empty() ||
+      problem.machine.durable) {
+    return {};
+  }
+  if (result.home->packing) return result.home->packing->groups;
+  if (result.home->update != Update::plain) return {};
+  return result.symmetry;
+}
 
 Body::Body(const Problem& problem)
     : problem_(problem),
@@ -138,7 +154,13 @@ void Body::deal(const Tiling& tiling) {
       std::min({available / units, tiling.iterations() / units,
                 static_cast<double>(problem_.limits.partial_bytes) / result_bytes});
   parts_ = parts >= 2 ? static_cast<int>(parts) : 1;
-  devices_ = static_cast<int>(std::min(available, units * parts_));
+  ordered_ = parts_ > 1 ? OrderedLoops() : OrderedLoops(orderable_groups(problem_), tiling);
+  if (stores_images() && ordered_.image_count() > most_images) ordered_ = {};
+  devices_ = static_cast<int>(std::min(available, ordered_.visited_units(tiling) * parts_));
+}
+
+bool Body::stores_images() const {
+  return !ordered_.empty() && !problem_.piece.back().home.value().packing;
 }
 
 void Body::size_value(int index, const Tiling& tiling) {
@@ -177,9 +199,10 @@ void Body::size_value(int index, const Tiling& tiling) {
   if (is_result && parts_ == 1 && value.home && value.home->update != Update::plain) {
     placement.paired = placement.route == Route::copied || value.home->dtype != problem_.work_type;
   }
+  if (is_result && placement.route == Route::copied && stores_images())
+    placement.images = static_cast<int>(ordered_.image_count());
   if (placement.route != Route::direct) {
-    placement.slot_bytes =
-        aligned_bytes(placement.elements, placement.dtype) * (placement.paired ? 2 : 1);
+    placement.slot_bytes = aligned_bytes(placement.elements, placement.dtype) * placement.tiles();
   }
   placements_[index] = placement;
 }

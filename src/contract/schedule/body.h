@@ -2,6 +2,7 @@
 // The cost model and the lowering both read Body, so the two cannot disagree.
 #pragma once
 
+#include "contract/schedule/ordered_loops.h"
 #include "contract/schedule/piece.h"
 #include "contract/schedule/symmetric_split.h"
 #include "contract/schedule/tiling.h"
@@ -17,6 +18,9 @@ struct Problem {
   DType work_type;
   Limits limits;
 };
+
+// The groups of the result's labels whose loops may be ordered.
+std::span<const LabelGroup> orderable_groups(const Problem& problem);
 
 // How a value gets from or to its home.
 enum class Route : std::uint8_t {
@@ -38,6 +42,9 @@ struct Placement {
   // sum, and half the home's old tile.
   bool paired = false;
 
+  // Of the result: each slot also holds this many images of the tile, on their way to the home.
+  int images = 0;
+
   double elements = 0;    // of the largest tile
   double slot_bytes = 0;  // 0 without a buffer
   int slots = 1;
@@ -45,6 +52,7 @@ struct Placement {
   int first = 0;     // the first position of the body at which the buffer is live
   int last = 0;      // the last such position
 
+  int tiles() const { return 1 + images + (paired ? 1 : 0); }  // in each slot
   int made_at() const { return whole ? 0 : depth; }
 };
 
@@ -65,6 +73,9 @@ class Body {
   // If this type is wider than the work type, the result's tiles are added in a buffer of it.
   DType total_type() const { return total_type_; }
   double total_bytes() const { return total_bytes_; }  // 0 without that buffer
+
+  const OrderedLoops& ordered() const { return ordered_; }
+  bool stores_images() const;  // of the result's tiles, in place of those that are not visited
 
   // How a step computes only the distinct blocks of its tile. It has no groups if that cannot pay.
   SymmetricSplit split_of(int value) const;
@@ -98,6 +109,7 @@ class Body {
   std::vector<Index> blocks_;  // of the loops
   std::vector<int> depth_starts_;
   std::vector<double> live_;  // bytes, at each position of the body
+  OrderedLoops ordered_;
   int parts_ = 1;
   int devices_ = 1;
   DType total_type_{};

@@ -56,9 +56,17 @@ std::optional<Program> cut_and_assemble(CutRequest request) {
   return best;
 }
 
-// Stripes save traffic over the host link, but leave less room for tiles. So both are tried.
+// Packing saves memory and traffic, but takes the host's time. Stripes save traffic over the host
+// link, but leave less room for tiles. So each is tried.
 std::optional<Program> compile_in_stages(CutRequest request) {
   std::optional<Program> best = cut_and_assemble(request);
+  request.packs = !request.machine.durable &&
+                  std::ranges::any_of(request.whole, [](const Value& value) {
+                    return !value.home && !packable_groups(value).empty();
+                  });
+  if (request.packs && !(best && request.deadline.has_passed()))
+    keep_better(best, cut_and_assemble(request));
+  request.packs = false;
   const auto steps = std::ranges::count_if(request.whole, std::not_fn(&Value::is_input));
   request.stripes = request.machine.device_count() > 1 && !request.machine.durable && steps > 1;
   if (request.stripes && !(best && request.deadline.has_passed()))

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "contract/schedule/packing.h"
+
 namespace einfold {
 namespace {
 
@@ -147,6 +149,8 @@ void TilingModel::add_step(int index, Totals& totals) const {
     const int loop = body_.loop_of(label);
     if (loop >= 0 && loop < depth) tiles *= std::round(extent / mean_blocks_[loop]);
   }
+  if (const OrderedLoops& ordered = body_.ordered(); !ordered.empty())
+    share *= ordered.share(*tiling_, depth, step_labels_[index]) / ordered.share(*tiling_, depth);
   totals.cost.flops += positions * share * each * (on_all_[depth] / tiles);
 }
 
@@ -170,6 +174,32 @@ double TilingModel::store_seconds(int index, double bytes, double run_cost) cons
   if (touched > 1 && !value.is_input()) touched *= 2;
   return store_call_seconds +
          (bytes * touched * ((1 / store_bandwidth) + (store_chunk_seconds / chunk_bytes)));
+}
+
+// The host unpacks all of a tile, but packs only its distinct elements.
+double TilingModel::packed_seconds(int index, int depth) const {
+  const Value& value = problem_.piece[index];
+  std::vector<double> blocks;
+  for (const Label label : value.labels) blocks.push_back(mean_elements({label}, depth));
+  const double tile = mean_elements(value.labels, depth);
+  const auto& groups = value.home.value().packing.value().groups;
+  const double copied =
+      value.is_input() ? tile
+                       : distinct_elements(value.labels, groups, problem_.extents) / on_all_[depth];
+  const Machine& machine = problem_.machine;
+  const double on_link =
+      machine.is_cpu() ? 0 : tile * element_bytes(index) / machine.rates.link_bandwidth;
+  return std::max(packing_seconds(value, blocks, copied, problem_.extents, machine), on_link) +
+         (1 / machine.rates.launches);
+}
+
+// A kernel makes each image, in the home or in a buffer.
+void TilingModel::add_images(Totals& totals) const {
+  const int index = count_of(problem_.piece) - 1;
+  const int depth = tiling_->output_loops;
+  const double images = on_one_[depth] * ((1 / body_.ordered().share(*tiling_, depth)) - 1);
+  totals.compute +=
+      images * problem_.machine.rates.step_seconds(0, 2 * traffic_of(index), body_[index].dtype);
 }
 
 // How much of the tiles of a value on the GPUs lies on another than the one that works on them.
@@ -230,18 +260,25 @@ void TilingModel::add_transfer(int index, Totals& totals) const {
   const bool is_on_gpus = value.home && value.home->where.is_gpu() && !problem_.machine.is_cpu() &&
                           (value.is_input() || body_.parts() == 1);
   const bool reads_too = placement.paired && value.home->update == Update::added;
+  // With its images, every tile of the result is stored.
+  const double copies = placement.images > 0 ? 1 / body_.ordered().share(*tiling_, depth) : 1;
   double seconds = 0;
   if (is_on_gpus) {
-    seconds = add_gpu_transfer(index, bytes, on_all_[depth] * (reads_too ? 2 : 1), totals.cost);
+    seconds =
+        add_gpu_transfer(index, bytes, on_all_[depth] * (reads_too ? 2 : copies), totals.cost);
   } else {
     const double run_cost = (is_file ? file_run_cost : link_run_cost) / run_bytes(index);
     const double bandwidth = is_file ? rates.file_bandwidth : rates.link_bandwidth;
-    seconds = is_file && value.home->store_chunks
-                  ? store_seconds(index, bytes, run_cost)
-                  : (bytes * (1 + run_cost) / bandwidth) + (1 / rates.launches);
+    seconds = (bytes * (1 + run_cost) / bandwidth) + (1 / rates.launches);
+    if (is_file && value.home->packing) {
+      seconds = packed_seconds(index, depth);
+    } else if (is_file && value.home->store_chunks) {
+      seconds = store_seconds(index, bytes, run_cost);
+    }
     if (value.is_input() || reads_too) totals.cost.bytes_in += bytes * on_all_[depth];
-    if (!value.is_input()) totals.cost.bytes_out += bytes * on_all_[depth];
+    if (!value.is_input()) totals.cost.bytes_out += bytes * on_all_[depth] * copies;
   }
+  seconds *= copies;
   if (reads_too) (placement.slots == 1 ? totals.serial : totals.in) += seconds * on_one_[depth];
   if (value.is_input() && depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
   if (placement.slots == 1) {
@@ -280,7 +317,10 @@ void TilingModel::deal_by_pace(double units, Cost& cost) {
 Cost TilingModel::evaluate(const Tiling& tiling) {
   body_.arrange(tiling);
   const double devices = body_.devices();
-  const double portions = tiling.units() * body_.parts();
+  tiling_ = &tiling;
+  const OrderedLoops& ordered = body_.ordered();
+  const double units = ordered.visited_units(tiling);
+  const double portions = units * body_.parts();
   const double busiest_share = std::ceil(portions / devices) / portions;
   on_one_.assign(1, 1);
   on_all_.assign(1, devices);
@@ -291,8 +331,9 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
   for (const Loop& loop : tiling.loops) {
     positions *= static_cast<double>(loop.count());
     blocks_.push_back(loop.block);
-    on_one_.push_back(std::ceil(positions * busiest_share * (1 - 1e-12)));
-    on_all_.push_back(std::max(positions, devices));
+    const double visited = std::round(positions * ordered.share(tiling, count_of(blocks_)));
+    on_one_.push_back(std::ceil(visited * busiest_share * (1 - 1e-12)));
+    on_all_.push_back(std::max(visited, devices));
     mean_blocks_.push_back(static_cast<double>(loop.extent) / static_cast<double>(loop.count()));
   }
 
@@ -304,6 +345,7 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
     if (placement.route >= Route::converted) add_transfer(value, totals);
     totals.cost.pressure += placement.slot_bytes * placement.slot_bytes;
   }
+  if (body_.stores_images()) add_images(totals);
   totals.cost.pressure += body_.total_bytes() * body_.total_bytes();
 
   const Rates& rates = problem_.machine.rates;
@@ -320,7 +362,7 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
     const double bytes = body_.full_elements(result) * element_bytes(result);
     cost.seconds += (cost.parts + 1) * bytes / rates.link_bandwidth / devices;
   }
-  deal_by_pace(tiling.units(), cost);
+  deal_by_pace(units, cost);
   // Idle devices are penalized, since the user expects every selected device to get work.
   cost.score =
       cost.seconds * std::sqrt(problem_.machine.device_count() / devices) *

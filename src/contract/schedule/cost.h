@@ -59,6 +59,8 @@ class TilingModel {
   double traffic_of(int value) const;
   double store_seconds(int index, double bytes, double run_cost) const;
   void add_step(int index, Totals& totals) const;
+  double packed_seconds(int index, int depth) const;
+  void add_images(Totals& totals) const;
   double foreign_share(int index) const;
   double add_gpu_transfer(int index, double bytes, double times, Cost& cost) const;
   void add_transfer(int index, Totals& totals) const;
@@ -71,6 +73,7 @@ class TilingModel {
   // For each depth: how often work at that depth is done on the busiest device, and on all.
   std::vector<double> on_one_;
   std::vector<double> on_all_;
+  const Tiling* tiling_ = nullptr;  // while it is evaluated
   std::vector<Index> blocks_;
   std::vector<double> mean_blocks_;
   bool sums_in_loops_ = false;

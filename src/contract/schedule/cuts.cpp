@@ -91,11 +91,20 @@ class Cutter {
   std::optional<Home> likely_home(const Value& value) const {
     const Job& job = request_.job;
     const double bytes = bytes_of(value);
+    const auto groups = request_.packs ? packable_groups(value) : std::vector<LabelGroup>{};
+    const double packed_bytes = distinct_elements(value.labels, groups, job.expression.extents) *
+                                static_cast<double>(size_of(job.work_type));
     const bool reuses_output = job.output.can_hold_intermediates() && request_.optimistic &&
                                !request_.machine.durable && bytes <= bytes_of(whole_.back());
     for (const Tier place : {Tier::device, Tier::host, Tier::scratch}) {
       const double company =
           request_.optimistic && (place != Tier::device || request_.stripes) ? 1 : 3;
+      if (place != Tier::device && !groups.empty()) {
+        if (packed_bytes * company > static_cast<double>(allowance_.of(place))) continue;
+        Home home{{Place::file}, job.work_type};
+        home.packing = {groups, place == Tier::scratch};
+        return home;
+      }
       if (place == Tier::scratch && reuses_output) return Home{job.output.where, job.work_type};
       if (bytes * company > static_cast<double>(allowance_.of(place))) continue;
       Home home{location_of(place, request_.machine), job.work_type};

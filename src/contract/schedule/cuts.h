@@ -30,6 +30,7 @@ struct CutRequest {
   bool keeps_layouts = false;
 
   bool stripes = false;  // intermediates may rest on all of several GPUs together
+  bool packs = false;    // symmetric intermediates rest packed, unless they are on a GPU
 
   Allowance allowance() const;
 };

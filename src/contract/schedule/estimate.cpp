@@ -17,8 +17,10 @@ constexpr double store_drain_seconds = 4.5e-4;
 constexpr double blocking_touch_share = 0.6;
 
 // How many of the operation's largest tiles make up its work in the whole stage.
-double tiles_of(const Op& op, const Tiling& tiling) {
-  double tiles = op.at_unit_end ? tiling.units() : tiling.positions(0, op.depth);
+double tiles_of(const Op& op, const Stage& stage) {
+  const Tiling& tiling = stage.tiling;
+  const int depth = op.at_unit_end ? tiling.output_loops : op.depth;
+  double tiles = tiling.positions(0, depth) * stage.ordered.share(tiling, depth);
   for (const Dimension& dimension : op.dimensions) {
     if (dimension.loop < 0) continue;
     const Loop& loop = tiling.loops[dimension.loop];
@@ -72,7 +74,7 @@ class Estimator {
       if (positions_of(op) > static_cast<double>(size_limit) || !op.split.empty())
         return stage.cost.kernel_seconds;
       const KernelSpec spec = kernel_spec(op, full_extents(op), 1, job_.allow_tf32);
-      seconds += tiles_of(op, stage.tiling) * seconds_on_hopper(spec);
+      seconds += tiles_of(op, stage) * seconds_on_hopper(spec);
     }
     return seconds / stage.cost.devices;
   }
@@ -91,7 +93,7 @@ class Estimator {
       const Pages pages = pages_of(home.storage);
       if (pages == Pages::elsewhere) link_gain = 1;
       if (pages <= Pages::pinned) continue;
-      const double tiles = tiles_of(op, stage.tiling);
+      const double tiles = tiles_of(op, stage);
       const double bytes = tiles * positions_of(op) * static_cast<double>(size_of(home.dtype));
       staged += bytes / host_.staging;
       if (op.kind == OpKind::load) continue;

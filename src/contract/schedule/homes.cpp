@@ -1,6 +1,7 @@
 #include "contract/schedule/homes.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "contract/schedule/arena.h"
 #include "contract/schedule/in_place.h"
@@ -49,6 +50,11 @@ class HomeChooser {
     std::array arenas{empty, empty, empty};
     for (const Intermediate& intermediate : intermediates_) {
       if (!place_elsewhere(intermediate, arenas)) return std::nullopt;
+    }
+    for (int i = 0; i < count_of(packed_); ++i) {
+      Value& value = value_of(packed_[i]);
+      value.home.value().storage = job_.striped_storage(count_of(striped_) + i);
+      homes_.pieces[packed_[i].producer].back().home = value.home;
     }
     std::ranges::transform(arenas, homes_.tier_bytes.begin(), &ArenaLayout::size);
     if (!striped_.empty()) {
@@ -110,13 +116,43 @@ class HomeChooser {
     }
   }
 
+  // Its storage is numbered once the striped ones are known.
+  void pack(const Intermediate& intermediate, const std::vector<LabelGroup>& groups, Tier place,
+            Index offset) {
+    const Labels labels = with_groups_adjacent(layout_of(intermediate), groups);
+    const Shape shape = project(job_.expression.extents, labels);
+    Symmetry symmetry;
+    for (const LabelGroup& group : groups) {
+      std::vector<int>& axes = symmetry.groups.emplace_back(group.labels.size());
+      std::iota(axes.begin(), axes.end(),
+                static_cast<int>(std::ranges::find(labels, group.labels[0]) - labels.begin()));
+    }
+    Home home{{Place::file}, job_.work_type, -1, 0, c_order_strides(shape)};
+    home.packing = {groups, place == Tier::scratch};
+    assign(intermediate, labels, home);
+    homes_.packed.push_back({shape, symmetry, job_.work_type, job_.tier_storage(place), offset});
+    packed_.push_back(intermediate);
+  }
+
   bool place_elsewhere(const Intermediate& intermediate,
                        std::array<ArenaLayout, tier_count>& arenas) {
     for (const Tier place : {Tier::device, Tier::host, Tier::scratch}) {
+      const Value& value = value_of(intermediate);
+      const auto groups = request_.packs && place != Tier::device ? packable_groups(value)
+                                                                  : std::vector<LabelGroup>{};
+      const Index bytes =
+          groups.empty()
+              ? intermediate.bytes
+              : std::llround(distinct_elements(value.labels, groups, job_.expression.extents)) *
+                    size_of(job_.work_type);
       const auto offset = arenas[static_cast<size_t>(place)].place(
-          intermediate.bytes, buffer_alignment(static_cast<double>(intermediate.bytes)),
-          intermediate.producer, intermediate.consumer, allowance_.of(place));
+          bytes, buffer_alignment(static_cast<double>(bytes)), intermediate.producer,
+          intermediate.consumer, allowance_.of(place));
       if (!offset) continue;
+      if (!groups.empty()) {
+        pack(intermediate, groups, place, *offset);
+        return true;
+      }
       const Labels labels = layout_of(intermediate, place == Tier::device && request_.stripes);
       Home home{location_of(place, request_.machine), job_.work_type, job_.tier_storage(place),
                 *offset, c_order_strides(project(job_.expression.extents, labels))};
@@ -139,6 +175,7 @@ class HomeChooser {
   Allowance allowance_;
   std::vector<Intermediate> intermediates_;
   std::vector<StripedTensor> striped_;
+  std::vector<Intermediate> packed_;
   Homes homes_;
 };
 

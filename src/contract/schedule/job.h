@@ -27,6 +27,13 @@ struct InNumberedStorage {
   Index offset = 0;  // in bytes
 };
 
+// How a home holds only the distinct elements. It counts as a file, since no kernel can address it.
+struct Packing {
+  std::vector<LabelGroup> groups;  // the indices of an element that is kept do not rise along one
+  bool in_file;
+  bool exchanges_groups = false;
+};
+
 // Where a tensor is stored between stages. It has a stride for each of the tensor's labels, or none
 // while that is undecided.
 struct Home : Strided<InNumberedStorage> {
@@ -39,6 +46,8 @@ struct Home : Strided<InNumberedStorage> {
 
   // Set for a caller's store, which counts as a file: (stride, chunk extent) of each chunked axis.
   std::optional<std::vector<std::pair<Index, Index>>> store_chunks{};
+
+  std::optional<Packing> packing{};
 
   bool is_file() const { return where.place == Place::file; }
   // A store may be write-only, or round what it is given.
@@ -93,7 +102,7 @@ struct Job {
   }
 
   // Storages are numbered: the operands, the output, one for each Tier of intermediates, and then
-  // one for each intermediate that is striped over the GPUs.
+  // one for each intermediate that is striped over the GPUs, and for each that is packed.
   int output_storage() const { return count_of(operands); }
   int tier_storage(Tier tier) const { return output_storage() + 1 + static_cast<int>(tier); }
   int striped_storage(int tensor) const { return output_storage() + 1 + tier_count + tensor; }

@@ -21,6 +21,7 @@ class Lowering {
         stage_{.tiling = tiled.tiling, .cost = tiled.cost},
         buffer_of_(piece_.size(), no_buffer) {
     body_.arrange(tiled.tiling);
+    stage_.ordered = body_.ordered();
   }
 
   Stage run(Index working, bool allow_tf32) {
@@ -34,6 +35,7 @@ class Lowering {
     }
     if (total_ != no_buffer) add_to_total();
     if (body_[result()].route != Route::direct) add_store();
+    if (body_.stores_images()) add_images();
     place_workspace(working, allow_tf32);
     derive_waits(stage_);
     return std::move(stage_);
@@ -77,12 +79,12 @@ class Lowering {
           {offset.value_or(size_limit), slot_bytes, placement.slots,
            value == result() ? stage_.tiling.output_loops : placement.made_at()});
       stage_.arena_bytes = std::max(stage_.arena_bytes, stage_.buffers.back().end());
-      if (!placement.paired) continue;
-      Buffer& first_half = stage_.buffers.back();
-      first_half.slot_bytes /= 2;
-      Buffer second_half = first_half;
-      second_half.offset = first_half.end();
-      stage_.buffers.push_back(second_half);
+      stage_.buffers.back().slot_bytes /= placement.tiles();
+      for (int tile = 1; tile < placement.tiles(); ++tile) {
+        Buffer next = stage_.buffers.back();
+        next.offset = next.end();
+        stage_.buffers.push_back(next);
+      }
     }
   }
 
@@ -192,6 +194,33 @@ class Lowering {
     if (value.home->update == Update::added) add_move(index, home, tile);
     stage_.ops.push_back(op_on(index, EINFOLD_UPDATE, sum, tile));
     add_move(index, tile, home);
+  }
+
+  // An image that has to be copied to its home is first laid out as the home is.
+  void add_images() {
+    const int index = result();
+    const Labels& labels = piece_[index].labels;
+    const Access home = access(index, labels, true);
+    const Access tile = body_[index].images > 0 ? access(index, labels, false) : home;
+    Access copy = tile;
+    for (const TileImage& image : stage_.ordered.images()) {
+      Access target = home;
+      for (const auto& [label, place] : image.moves) {
+        target.dimensions[std::ranges::find(labels, place) - labels.begin()] =
+            static_cast<int>(std::ranges::find(labels, label) - labels.begin());
+      }
+      const size_t first = stage_.ops.size();
+      const einfold_operation operation = image.conjugates ? EINFOLD_CONJUGATE : EINFOLD_CONVERT;
+      if (body_[index].images == 0) {
+        stage_.ops.push_back(op_on(index, operation, tile, target));
+      } else {
+        ++copy.buffer;
+        copy.dimensions = target.dimensions;
+        stage_.ops.push_back(op_on(index, operation, tile, copy));
+        add_move(index, copy, target);
+      }
+      for (Op& op : std::span(stage_.ops).subspan(first)) op.unequal = image.reversed;
+    }
   }
 
   // Kernels run one after another, so all share one workspace.

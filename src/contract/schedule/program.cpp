@@ -3,8 +3,8 @@
 namespace einfold {
 
 bool Program::uses_symmetry() const {
-  return std::ranges::any_of(stages, [](const Stage& stage) {
-    return std::ranges::any_of(stage.ops, [](const Op& op) { return !op.split.empty(); });
+  return !packed.empty() || std::ranges::any_of(stages, [](const Stage& stage) {
+    return !stage.ordered.empty() || std::ranges::any_of(stage.ops, [](const Op& op) { return !op.split.empty(); });
   });
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "contract/schedule/cost.h"
+#include "contract/schedule/packing.h"
 #include "contract/schedule/stripe_layout.h"
 #include "runtime/allowance.h"
 
@@ -62,6 +63,9 @@ struct Op {
   std::vector<Wait> waits{};
   SymmetricSplit split{};  // its labels are places in `dimensions`
 
+  // The operation is left out while two of these loops are at the same block.
+  std::vector<LoopPair> unequal{};
+
   // Whether this is the product of a real tensor and a complex one.
   bool has_real_factor() const { return operation == EINFOLD_PRODUCT && a.dtype != b.dtype; }
 };
@@ -74,6 +78,7 @@ struct Stage {
   Index workspace_offset = 0;
   Index arena_bytes = 0;        // the workspace included
   std::vector<double> paces{};  // see TilingModel::paces()
+  OrderedLoops ordered{};
 
   // For the report.
   int steps = 0;
@@ -113,6 +118,7 @@ struct Program {
   Index arena_bytes = 0;                       // on each device
   std::array<Index, tier_count> tier_bytes{};  // for the GPUs, the most on any one
   StripeLayout stripes{};
+  std::vector<PackedIntermediate> packed{};
   StagingShape staging_in{};
   StagingShape staging_out{};
   std::string scratch{};

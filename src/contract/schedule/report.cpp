@@ -24,6 +24,12 @@ double stage_bytes(const Stage& stage) {
   return stage.ops.empty() ? stage.cost.memory : static_cast<double>(stage.arena_bytes);
 }
 
+double visited_iterations(const Stage& stage) {
+  const Tiling& tiling = stage.tiling;
+  return stage.ordered.visited_units(tiling) *
+         tiling.positions(tiling.output_loops, count_of(tiling.loops));
+}
+
 std::string result_home(const Stage& stage) {
   if (stage.result_in_output) return "output";
   if (stage.result_home.place == Place::file) return "scratch";
@@ -41,7 +47,7 @@ JsonMembers stage_json(const Schedule& schedule, const Stage& stage) {
   }
   return {{"steps", stage.steps},
           {"loops", loops},
-          {"iterations", stage.tiling.iterations()},
+          {"iterations", visited_iterations(stage)},
           {"devices", stage.cost.devices},
           {"result_labels", label_names(schedule, stage.result_labels)},
           {"result_home", result_home(stage)},
@@ -59,6 +65,10 @@ std::string stage_text(const Schedule& schedule, const Stage& stage, int number)
     text += concat(position++ < stage.tiling.output_loops ? "  for each " : "  sum over ",
                    label_name(schedule, loop.label), ": ", loop.count(), " blocks of ", loop.block,
                    " (extent ", loop.extent, ")\n");
+  }
+  if (!stage.ordered.empty()) {
+    text += concat("  only the ", format_number(stage.ordered.visited_units(stage.tiling), 15),
+                   " distinct tiles of ", format_number(stage.tiling.units(), 15), "\n");
   }
   return concat(text, "  ", format_bytes(stage_bytes(stage)), " of working memory, ",
                 format_number(stage.cost.flops), " flops, ", format_bytes(stage.cost.bytes_in),

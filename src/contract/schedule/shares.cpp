@@ -19,6 +19,15 @@ Span full_share(const Stage& stage, int device) {
     const Index begin = device / parts * length;
     return share_of({begin, begin + length}, parts, device % parts);
   }
+  if (!stage.ordered.empty()) {
+    const std::vector<double> paces =
+        stage.paces.empty() ? std::vector(stage.cost.devices, 1.0) : stage.paces;
+    const double units = stage.ordered.visited_units(stage.tiling);
+    const auto start = [&](int first) {
+      return stage.ordered.unit_after(stage.tiling, static_cast<Index>(first_unit(units, paces, first)));
+    };
+    return {start(device) * length, start(device + 1) * length};
+  }
   const auto paced = [&](int first) {
     return static_cast<Index>(first_unit(stage.tiling.units(), stage.paces, first));
   };

@@ -52,7 +52,8 @@ class Tiler {
         deadline_(deadline),
         model_(problem),
         may_loop_(problem.extents.size()),
-        in_result_(problem.extents.size()) {
+        in_result_(problem.extents.size()),
+        groups_(orderable_groups(problem)) {
     for (const Value& value : problem.piece) {
       for (const Label label : value.labels) may_loop_[label] = true;
       evaluation_work_ += 1 + count_of(value.labels);
@@ -80,6 +81,7 @@ class Tiler {
       Labels lone = candidates(untiled.tiling);
       lone.resize(std::min(count_of(lone), max_lone_starts));
       offer(shrink(untiled));
+      loop_over_groups();
       for (const Label label : lone) {
         if (best_ ? exhausted() : spent()) break;
         offer(shrink(loop_alone(untiled, label)));
@@ -111,6 +113,21 @@ class Tiler {
       if (best_) break;
     }
     return best_;
+  }
+
+  // No single loop shows the gain of ordered ones, and their order decides which steps are hoisted.
+  void loop_over_groups() {
+    for (const LabelGroup& group : groups_) {
+      Labels order = group.labels;
+      std::ranges::sort(order);
+      int tried = 0;
+      do {
+        Tiling tiling;
+        for (const Label label : order) tiling = with_count(std::move(tiling), label, 2);
+        offer(shrink(loop_alone(evaluate(std::move(tiling)), order.front())));
+      } while (++tried < max_lone_starts && !deadline_.has_passed() &&
+               std::ranges::next_permutation(order).found);
+    }
   }
 
   // Makes a nest fit by adding loops, or by recomputing large hoisted values.
@@ -154,7 +171,14 @@ class Tiler {
     return ceil_div(problem_.extents[label], block_of(tiling, label));
   }
 
-  // Cuts a label into about `count` even blocks. A new loop is the innermost of its kind.
+  bool are_in_one_group(Label first, Label second) const {
+    return std::ranges::any_of(groups_, [&](const LabelGroup& group) {
+      return has(group.labels, first) && has(group.labels, second);
+    });
+  }
+
+  // Cuts a label into about `count` even blocks. A new loop is the innermost of its kind. The loops
+  // of a group keep one block, since they could not be ordered otherwise.
   Tiling with_count(Tiling tiling, Label label, Index count) const {
     const Index extent = problem_.extents[label];
     const Index even = ceil_div(extent, std::clamp<Index>(count, 1, extent));
@@ -165,6 +189,11 @@ class Tiler {
     const int output = in_result_[label] ? 1 : 0;
     auto& loops = tiling.loops;
     const auto loop = std::ranges::find(loops, label, &Loop::label);
+    for (Loop& other : loops) {
+      if (block == extent || !are_in_one_group(label, other.label)) continue;
+      if (loop == loops.end()) block = std::min(block, other.block);
+      other.block = block;
+    }
     if (loop != loops.end() && block < extent) {
       loop->block = block;
     } else if (loop != loops.end()) {
@@ -306,6 +335,7 @@ class Tiler {
   TilingModel model_;
   std::vector<bool> may_loop_;  // for each label
   std::vector<bool> in_result_;
+  std::span<const LabelGroup> groups_;  // of the result
   std::vector<Index> chunks_;  // for each label, if the piece reads or writes a store
   std::optional<Tiled> best_;
   double evaluation_work_ = 0;

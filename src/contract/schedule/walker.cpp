@@ -16,7 +16,6 @@ Walker::Walker(const Stage& stage, int device, Span iterations)
       end_(iterations.end),
       iteration_(begin_),
       digits_(stage.tiling.loops.size()),
-      ends_unit_((begin_ + 1) % unit_length_ == 0 || total() == 1),
       slots_(stage.buffers.size()),
       waits_for_(stage.ops.size()) {
   Index rest = begin_;
@@ -24,6 +23,9 @@ Walker::Walker(const Stage& stage, int device, Span iterations)
     digits_[loop] = rest % stage.tiling.loops[loop].count();
     rest /= stage.tiling.loops[loop].count();
   }
+  find_visited();
+  moved_ = -1;
+  ends_unit_ = (iteration_ + 1) % unit_length_ == 0 || iteration_ + 1 == end_;
 
   for (const Op& op : stage.ops) {
     first_state_.push_back(count_of(states_));
@@ -34,10 +36,25 @@ Walker::Walker(const Stage& stage, int device, Span iterations)
   }
 }
 
+// Moves the innermost loop on, unless the share ends.
+void Walker::advance() {
+  if (++iteration_ == end_) return;
+  int loop = count_of(digits_) - 1;
+  while (++digits_[loop] == stage_.tiling.loops[loop].count()) digits_[loop--] = 0;
+  moved_ = std::min(moved_, loop);
+}
+
+bool Walker::find_visited() {
+  while (iteration_ < end_ && !stage_.ordered.visits(digits_)) advance();
+  return iteration_ < end_;
+}
+
+bool Walker::is_left_out() const {
+  return std::ranges::any_of(
+      op().unequal, [&](const LoopPair& loops) { return digits_[loops[0]] == digits_[loops[1]]; });
+}
+
 void Walker::begin_iteration() {
-  for (moved_ = count_of(digits_) - 1; ++digits_[moved_] == stage_.tiling.loops[moved_].count();) {
-    digits_[moved_--] = 0;
-  }
   starts_unit_ = ends_unit_;
   ends_unit_ = (iteration_ + 1) % unit_length_ == 0 || iteration_ + 1 == end_;
   for (int i = 0; i < count_of(slots_); ++i) {
@@ -53,9 +70,13 @@ Ticket& Walker::ticket(WaitState& state) const {
 }
 
 bool Walker::next() {
+  if (iteration_ == end_) return false;
   ++op_;
+  while (op_ < count_of(stage_.ops) && is_left_out()) ++op_;
   while (op_ == count_of(stage_.ops) || (op().at_unit_end && !ends_unit_)) {
-    if (++iteration_ == end_) return false;
+    moved_ = count_of(digits_);
+    advance();
+    if (!find_visited()) return false;
     begin_iteration();
   }
   waits_.clear();

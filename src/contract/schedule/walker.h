@@ -28,7 +28,7 @@ class Walker {
   bool signals() const { return !waits_for_[op_].empty(); }
   bool accumulates() const { return op().accumulates && !starts_unit_; }
 
-  // Iterations of this share: the number finished, and the total.
+  // Iterations of this share: the number finished or passed over, and the total.
   Index done() const { return iteration_ - begin_; }
   Index total() const { return end_ - begin_; }
 
@@ -44,7 +44,10 @@ class Walker {
     std::array<Ticket, 2> by_slot{};
   };
 
+  void advance();
+  bool find_visited();
   void begin_iteration();
+  bool is_left_out() const;
   Ticket& ticket(WaitState& state) const;
 
   const Stage& stage_;
@@ -57,7 +60,7 @@ class Walker {
   std::vector<Index> digits_;
   int moved_ = -1;  // the outermost loop that moved to reach this iteration
   bool starts_unit_ = true;
-  bool ends_unit_;
+  bool ends_unit_ = false;
   int op_ = -1;
   std::vector<int> slots_;
 

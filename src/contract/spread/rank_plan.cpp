@@ -153,6 +153,7 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
     home.storage = count_of(local.operands);
     home.offset = 0;
     home.strides.clear();
+    home.packing.reset();  // the groups are not those of a box
     for (int axis = 0; axis < count_of(side.labels); ++axis) {
       const Label label = side.labels[axis];
       if (extents[label] == 1) continue;

@@ -1,0 +1,55 @@
+// Loops that visit only the distinct tiles of a symmetric result.
+//
+// Labels of a group that are cut into the same blocks form a chain of loops. A tile is visited if
+// the numbers of its blocks do not rise along any chain. Every other tile is an image of such a one.
+#pragma once
+
+#include <array>
+
+#include "contract/schedule/tiling.h"
+#include "expr/symmetry.h"
+
+namespace einfold {
+
+using LoopPair = std::array<int, 2>;
+
+// Where a visited tile is stored once more, if the result's home is not packed.
+struct TileImage {
+  std::vector<std::array<Label, 2>> moves{};  // the first label takes the place of the second
+  bool conjugates = false;
+
+  // If two of these loops are at the same block, the tile or another image already covers this one.
+  std::vector<LoopPair> reversed{};
+};
+
+class OrderedLoops {
+ public:
+  OrderedLoops() = default;
+  OrderedLoops(std::span<const LabelGroup> groups, const Tiling& tiling);
+
+  bool empty() const { return chains_.empty(); }
+  bool visits(std::span<const Index> blocks) const;  // the number of each loop's block
+
+  // The visited share of the positions of the outermost `depth` loops. Each counts by its volume in
+  // `labels`, since a last block may be short.
+  double share(const Tiling& tiling, int depth, const Labels& labels = {}) const;
+
+  double visited_units(const Tiling& tiling) const {
+    return std::round(tiling.units() * share(tiling, tiling.output_loops));
+  }
+
+  // The first unit before which this many are visited.
+  Index unit_after(const Tiling& tiling, Index visited) const;
+
+  double image_count() const;
+  std::vector<TileImage> images() const;
+
+ private:
+  struct Chain {
+    LabelGroup group;        // only its ordered labels
+    std::vector<int> loops;  // of those
+  };
+  std::vector<Chain> chains_;
+};
+
+}  // namespace einfold

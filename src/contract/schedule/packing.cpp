@@ -1,0 +1,84 @@
+#include "contract/schedule/packing.h"
+
+#include <algorithm>
+
+namespace einfold {
+namespace {
+
+// For one core of Zen 4: bytes a second in long runs, the start of a run, and a system call with the
+// gaps that it reads.
+constexpr double packing_bandwidth = 6e9;
+constexpr double run_seconds = 2e-8;
+constexpr double call_seconds = 2e-6;
+
+// More threads only wait for the memory.
+constexpr int most_packing_threads = 8;
+
+}  // namespace
+
+std::vector<LabelGroup> packable_groups(const Value& value) {
+  std::vector<LabelGroup> groups = value.symmetry;
+  std::erase_if(groups, [](const LabelGroup& group) {
+    return group.conjugates || !group.companions.empty();
+  });
+  return groups;
+}
+
+double distinct_elements(const Labels& labels, std::span<const LabelGroup> groups,
+                         std::span<const Index> extents) {
+  double elements = 1;
+  for (const Label label : labels) {
+    double place = 0;  // in its group
+    for (const LabelGroup& group : groups) {
+      if (has(group.labels, label))
+        place = static_cast<double>(std::ranges::find(group.labels, label) - group.labels.begin());
+    }
+    elements *= (static_cast<double>(extents[label]) + place) / (place + 1);
+  }
+  return elements;
+}
+
+Labels with_groups_adjacent(const Labels& labels, std::span<const LabelGroup> groups) {
+  Labels adjacent;
+  for (const Label label : labels) {
+    const auto group = std::ranges::find_if(
+        groups, [&](const LabelGroup& each) { return has(each.labels, label); });
+    add_labels(adjacent, group == groups.end() ? Labels{label} : group->labels);
+  }
+  return adjacent;
+}
+
+double packing_seconds(const Value& value, std::span<const double> blocks, double elements,
+                       std::span<const Index> extents, const Machine& machine) {
+  const Home& home = value.home.value();
+  const Packing& packing = home.packing.value();
+  const auto is_whole = [&](int axis) {
+    return blocks[axis] == static_cast<double>(extents[value.labels[axis]]);
+  };
+  // Of the runs and calls for one element, if the data's last axis is the group that ends at `last`.
+  const auto overhead = [&](int last) {
+    const auto group = std::ranges::find_if(packing.groups, [&](const LabelGroup& each) {
+      return has(each.labels, value.labels[last]);
+    });
+    const int size = group == packing.groups.end() ? 1 : count_of(group->labels);
+    const double run = is_whole(last) ? std::max(1.0, blocks[last] / size) : blocks[last];
+    // A read takes in the gaps between the runs of one group.
+    double call = 1;
+    for (int axis = last; axis >= 0; --axis) {
+      call *= blocks[axis];
+      if (!is_whole(axis) && (!value.is_input() || axis <= last + 1 - size)) break;
+    }
+    return (run_seconds / run) + (packing.in_file ? call_seconds / call : 0);
+  };
+  const int last = count_of(value.labels) - 1;
+  double each = home.strides.empty() || last < 0 ? 0 : overhead(last);
+  if (packing.exchanges_groups && value.is_input())
+    each = (each + overhead(last - count_of(packing.groups.back().labels))) / 2;
+  const auto size = static_cast<double>(size_of(home.dtype));
+  const int threads =
+      packing.in_file && !value.is_input() ? 1 : std::min(machine.threads, most_packing_threads);
+  return elements * (((each + (size / packing_bandwidth)) / threads) +
+                     (packing.in_file ? size / machine.rates.file_bandwidth : 0));
+}
+
+}  // namespace einfold
