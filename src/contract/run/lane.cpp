@@ -69,23 +69,13 @@ std::byte* Lane::address(const Access& access) const {
 Lane::Variant Lane::prepare() const {
   const Op& op = walker_.op();
   const Program& program = context_.program;
-  const Axes whole = axes_of(op, extents_);
-  Variant variant{extents_};
-  for (const SplitStep& step : steps_of(op.split, extents_)) {
-    const bool is_copy = !step.image.empty();
-    Axes axes;
-    Offsets first;
-    for (size_t i = 0; i < whole.size(); ++i) {
-      Axis axis = is_copy ? Axis{0, whole[i].c, 0, whole[step.image[i]].c} : whole[i];
-      if (is_copy && !has(op.c.dimensions, static_cast<int>(i))) continue;
-      axis.extent = step.box[i].size();
-      axes.push_back(axis);
-      const Index begin = step.box[i].begin;
-      first = {first.a + (begin * axis.a), first.b + (begin * axis.b), first.c + (begin * axis.c)};
-    }
+  Variant variant{extents_, walker_.diagonal()};
+  const SymmetricSplit split = op.splits.empty() ? SymmetricSplit{} : op.splits[variant.diagonal];
+  for (const auto& [axes, first, is_copy, conjugates] :
+       split_kernels(split, axes_of(op, extents_), op.c.dimensions)) {
     const DType dtype = op.c.dtype;
     const KernelSpec spec = is_copy
-                                ? KernelSpec{step.conjugates ? EINFOLD_CONJUGATE : EINFOLD_CONVERT,
+                                ? KernelSpec{conjugates ? EINFOLD_CONJUGATE : EINFOLD_CONVERT,
                                              dtype,
                                              dtype,
                                              simplify(axes),
@@ -104,7 +94,9 @@ Lane::Variant Lane::prepare() const {
 void Lane::launch(const Queue& queue) {
   const Op& op = walker_.op();
   std::vector<Variant>& variants = kernels_[walker_.op_index()];
-  auto variant = std::ranges::find(variants, extents_, &Variant::extents);
+  auto variant = std::ranges::find_if(variants, [&, diagonal = walker_.diagonal()](const Variant& each) {
+    return each.diagonal == diagonal && each.extents == extents_;
+  });
   if (variant == variants.end()) variant = variants.insert(variant, prepare());
   std::byte* workspace =
       op.workspace_bytes > 0 ? arena_ + context_.stage.workspace_offset : nullptr;

@@ -41,6 +41,7 @@ class Lane {
       bool is_copy;   // within c
     };
     std::vector<Index> extents;
+    int diagonal;
     std::vector<Launch> launches{};
     double positions = 0;  // that are computed
   };

@@ -59,7 +59,8 @@ Body::Body(const Problem& problem)
       types_(problem.piece.size(), problem.work_type),
       placements_(problem.piece.size()),
       order_(problem.piece.size()),
-      loop_of_(problem.extents.size(), -1) {
+      loop_of_(problem.extents.size(), -1),
+      tile_extents_(problem.extents) {
   for (const Value& value : problem.piece) {
     full_elements_.push_back(volume_in(problem.extents, value.labels));
     for (const int child : {value.left, value.right}) {
@@ -129,13 +130,15 @@ Route Body::route_of(const Value& value, DType dtype) const {
 }
 
 void Body::arrange(const Tiling& tiling) {
-  for (const Label label : looped_) loop_of_[label] = -1;
+  for (const Label label : looped_) {
+    loop_of_[label] = -1;
+    tile_extents_[label] = problem_.extents[label];
+  }
   looped_.clear();
-  blocks_.clear();
   for (const Loop& loop : tiling.loops) {
     loop_of_[loop.label] = count_of(looped_);
     looped_.push_back(loop.label);
-    blocks_.push_back(loop.block);
+    tile_extents_[loop.label] = loop.block;
   }
   deal(tiling);
   for (int value = 0; value < count_of(placements_); ++value) size_value(value, tiling);
@@ -209,16 +212,22 @@ void Body::size_value(int index, const Tiling& tiling) {
 
 // A tile may hold only a part of a sum, which need not be symmetric. That does no harm: copying
 // blocks is linear, so it comes out right once the parts are added.
-SymmetricSplit Body::split_of(int value) const {
+SymmetricSplit Body::split_of(int value, const Diagonal& diagonal) const {
   const Value& step = problem_.piece[value];
   SymmetricSplit split;
   if (step.operation != EINFOLD_PRODUCT) return split;  // the sum of a product's parts
   const auto is_looped = [&](Label label) { return loop_of_[label] >= 0; };
-  for (LabelGroup group : step.symmetry) {
-    std::erase_if(group.labels, is_looped);
+  const auto add_part = [&](LabelGroup group, const auto& is_left_out) {
+    std::erase_if(group.labels, is_left_out);
+    if (group.labels.size() > 1) split.groups.push_back(std::move(group));
+  };
+  for (const LabelGroup& group : step.symmetry) {
     const bool moves = std::ranges::any_of(
         group.companions, [&](const auto& pair) { return std::ranges::any_of(pair, is_looped); });
-    if (group.labels.size() > 1 && !moves) split.groups.push_back(std::move(group));
+    if (moves) continue;
+    add_part(group, is_looped);
+    for (const Labels& run : diagonal.runs)
+      add_part(group, [&](Label label) { return !has(run, label); });
   }
   if (split.empty()) return split;
 
@@ -227,18 +236,17 @@ SymmetricSplit Body::split_of(int value) const {
   const double written = placements_[value].elements * size;
   double positions = placements_[value].elements;
   for (const Label label : problem_.piece[step.left].labels) {
-    if (has(step.labels, label)) continue;
-    positions *=
-        static_cast<double>(is_looped(label) ? blocks_[loop_of_[label]] : problem_.extents[label]);
+    if (!has(step.labels, label)) positions *= static_cast<double>(tile_extents_[label]);
   }
   const double flops = positions * (kind_of(problem_.work_type) == Kind::complex ? 8 : 2);
-  const double read = (placements_[step.left].elements + placements_[step.right].elements) * size;
+  const auto operand = [&](int index) {
+    return ProductWork::Operand{&problem_.piece[index].labels, placements_[index].elements * size};
+  };
+  const ProductWork work{flops, types_[step.left], {operand(step.left), operand(step.right)}, written};
   Index narrowest = size_limit;
   for (const LabelGroup& group : split.groups)
-    narrowest = std::min(narrowest, problem_.extents[group.labels[0]]);
-  const auto seconds = [&] {
-    return split_seconds(split, problem_.extents, flops, read, written, rates, types_[step.left]);
-  };
+    narrowest = std::min(narrowest, tile_extents_[group.labels[0]]);
+  const auto seconds = [&] { return split_seconds(split, tile_extents_, work, rates); };
   for (double least = seconds(); narrowest >> (split.halvings + 1) >= least_split_extent;) {
     ++split.halvings;
     const double now = seconds();

@@ -78,7 +78,8 @@ class Body {
   bool stores_images() const;  // of the result's tiles, in place of those that are not visited
 
   // How a step computes only the distinct blocks of its tile. It has no groups if that cannot pay.
-  SymmetricSplit split_of(int value) const;
+  SymmetricSplit split_of(int value, const Diagonal& diagonal = {}) const;
+  std::span<const Index> tile_extents() const { return tile_extents_; }  // of each label
 
   double peak_bytes() const { return peak_bytes_; }
   double live_bytes(int value) const { return live_[placements_[value].position]; }
@@ -106,7 +107,7 @@ class Body {
   std::vector<int> order_;
   std::vector<int> loop_of_;
   Labels looped_;
-  std::vector<Index> blocks_;  // of the loops
+  std::vector<Index> tile_extents_;
   std::vector<int> depth_starts_;
   std::vector<double> live_;  // bytes, at each position of the body
   OrderedLoops ordered_;

@@ -129,12 +129,22 @@ void TilingModel::add_step(int index, Totals& totals) const {
   }
   double seconds = rates.step_seconds(flops, bytes, operands);
   double share = 1;
-  if (const SymmetricSplit split = step.symmetry.empty() ? SymmetricSplit{} : body_.split_of(index);
-      !split.empty()) {
-    const double written = traffic_of(index);
-    seconds =
-        split_seconds(split, problem_.extents, flops, bytes - written, written, rates, operands);
-    share = count_blocks(split, problem_.extents).share;
+  if (!step.symmetry.empty() && step.right != no_value) {
+    const auto operand = [&](int child) {
+      return ProductWork::Operand{&problem_.piece[child].labels, traffic_of(child)};
+    };
+    const ProductWork work{flops,
+                           operands,
+                           {operand(step.left), operand(step.right)},
+                           bytes - traffic_of(step.left) - traffic_of(step.right)};
+    const double whole_seconds = seconds;
+    for (const Diagonal& diagonal : body_.ordered().diagonals(*tiling_, depth)) {
+      const SymmetricSplit split = body_.split_of(index, diagonal);
+      if (split.empty()) continue;
+      const std::span<const Index> extents = body_.tile_extents();
+      seconds += diagonal.share * (split_seconds(split, extents, work, rates) - whole_seconds);
+      share += diagonal.share * (count_blocks(split, extents).share - 1);
+    }
   }
   if (widens) seconds += 1 / rates.launches;
   totals.compute += seconds * on_one_[depth];

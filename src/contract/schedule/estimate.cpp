@@ -71,7 +71,7 @@ class Estimator {
     double seconds = 0;
     for (const Op& op : stage.ops) {
       if (op.kind != OpKind::kernel) continue;
-      if (positions_of(op) > static_cast<double>(size_limit) || !op.split.empty())
+      if (positions_of(op) > static_cast<double>(size_limit) || !op.splits.empty())
         return stage.cost.kernel_seconds;
       const KernelSpec spec = kernel_spec(op, full_extents(op), 1, job_.allow_tf32);
       seconds += tiles_of(op, stage) * seconds_on_hopper(spec);

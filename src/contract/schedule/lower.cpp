@@ -119,6 +119,21 @@ class Lowering {
     return access;
   }
 
+  std::vector<SymmetricSplit> splits_of(int index, const Labels& op_labels) const {
+    const auto renumber = [&](Label& label) {
+      label = static_cast<int>(std::ranges::find(op_labels, label) - op_labels.begin());
+    };
+    std::vector<SymmetricSplit> splits;
+    for (const Diagonal& diagonal : stage_.ordered.diagonals(stage_.tiling, body_[index].depth)) {
+      for (LabelGroup& group : splits.emplace_back(body_.split_of(index, diagonal)).groups) {
+        std::ranges::for_each(group.labels, renumber);
+        for (auto& pair : group.companions) std::ranges::for_each(pair, renumber);
+      }
+    }
+    if (std::ranges::all_of(splits, &SymmetricSplit::empty)) splits.clear();
+    return splits;
+  }
+
   void add_step(int index) {
     const Value& step = piece_[index];
     const Labels labels = labels_in_step(piece_, step);
@@ -128,14 +143,7 @@ class Lowering {
     if (step.left != no_value) op.a = access(step.left, labels, false);
     if (step.right != no_value) op.b = access(step.right, labels, false);
     op.c = access(index, labels, false);
-    op.split = body_.split_of(index);
-    const auto renumber = [&](Label& label) {
-      label = static_cast<int>(std::ranges::find(labels, label) - labels.begin());
-    };
-    for (LabelGroup& group : op.split.groups) {
-      std::ranges::for_each(group.labels, renumber);
-      for (auto& pair : group.companions) std::ranges::for_each(pair, renumber);
-    }
+    if (!step.symmetry.empty()) op.splits = splits_of(index, labels);
     stage_.ops.push_back(std::move(op));
     ++stage_.steps;
   }
@@ -223,9 +231,27 @@ class Lowering {
     }
   }
 
+  // The blocks of a split product may go to other kernels than the whole would.
+  Index workspace_for(const Op& op, const Axes& whole, bool allow_tf32) const {
+    const Machine& machine = problem_.machine;
+    Index bytes = 0;
+    const auto provide_for = [&](const Axes& axes) {
+      const KernelSpec spec = kernel_spec_over(op, axes, machine.threads, allow_tf32);
+      const Index to_emulate =
+          may_emulate(machine, spec.input_type) ? gpu::wanted_emulation_workspace(spec) : 0;
+      bytes = std::max({bytes, wanted_workspace(machine.devices.front().place, spec), to_emulate});
+    };
+    if (op.splits.empty()) provide_for(whole);
+    for (const SymmetricSplit& split : op.splits) {
+      for (const SplitKernel& kernel : split_kernels(split, whole, op.c.dimensions)) {
+        if (!kernel.is_copy) provide_for(kernel.axes);
+      }
+    }
+    return bytes;
+  }
+
   // Kernels run one after another, so all share one workspace.
   void place_workspace(Index working, bool allow_tf32) {
-    const Machine& machine = problem_.machine;
     stage_.workspace_offset = round_up(stage_.arena_bytes, workspace_alignment);
     const Index room = std::max<Index>(working - stage_.workspace_offset, 0);
     for (Op& op : stage_.ops) {
@@ -233,11 +259,7 @@ class Lowering {
       const std::vector<Index> extents = full_extents(op);
       const double volume = std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies{});
       if (volume > static_cast<double>(size_limit)) continue;  // only a forecast has such steps
-      const KernelSpec spec = kernel_spec(op, extents, machine.threads, allow_tf32);
-      const Index to_emulate =
-          may_emulate(machine, spec.input_type) ? gpu::wanted_emulation_workspace(spec) : 0;
-      op.workspace_bytes = std::min(
-          room, std::max(wanted_workspace(machine.devices.front().place, spec), to_emulate));
+      op.workspace_bytes = std::min(room, workspace_for(op, axes_of(op, extents), allow_tf32));
       if (op.workspace_bytes == 0) continue;
       stage_.arena_bytes =
           std::max(stage_.arena_bytes, stage_.workspace_offset + op.workspace_bytes);

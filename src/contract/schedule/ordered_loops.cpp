@@ -6,6 +6,9 @@
 namespace einfold {
 namespace {
 
+// Each neighbour in a chain doubles the kinds of tile, which the model has to judge one by one.
+constexpr size_t most_diagonals = 8;
+
 // The number of ways to give `count` loops blocks that do not rise, out of `blocks`.
 double descents(double blocks, int count) {
   double ways = 1;
@@ -71,6 +74,56 @@ Index OrderedLoops::unit_after(const Tiling& tiling, Index visited) const {
     }
   }
   return unit;
+}
+
+std::vector<Diagonal> OrderedLoops::diagonals(const Tiling& tiling, int depth) const {
+  std::vector<Diagonal> kinds(1);
+  for (const Chain& chain : chains_) {
+    const auto blocks = static_cast<double>(tiling.loops[chain.loops[0]].count());
+    int seen = 0;
+    for (const int loop : chain.loops) {
+      if (loop >= depth) continue;
+      const Label label = tiling.loops[loop].label;
+      const size_t count = kinds.size();
+      for (size_t kind = 0; kind < count; ++kind) {
+        if (seen > 0 && 2 * count <= most_diagonals) {
+          kinds.push_back(kinds[kind]);
+          kinds.back().runs.back().push_back(label);
+        }
+        // The runs of a chain choose distinct blocks, in one order.
+        Diagonal& apart = kinds[kind];
+        const auto taken = static_cast<double>(std::ranges::count_if(
+            apart.runs, [&](const Labels& run) { return has(chain.group.labels, run[0]); }));
+        apart.share *= std::max(0.0, blocks - taken) / (taken + 1);
+        apart.runs.push_back({label});
+      }
+      ++seen;
+    }
+  }
+  double total = 0;
+  for (const Diagonal& kind : kinds) total += kind.share;
+  for (Diagonal& kind : kinds) {
+    kind.share = total > 0 ? kind.share / total : 1.0 / count_of(kinds);
+    std::erase_if(kind.runs, [](const Labels& run) { return run.size() < 2; });
+  }
+  return kinds;
+}
+
+int OrderedLoops::diagonal_at(std::span<const Index> blocks, int depth) const {
+  size_t kind = 0;
+  size_t count = 1;
+  for (const Chain& chain : chains_) {
+    int previous = -1;
+    for (const int loop : chain.loops) {
+      if (loop >= depth) continue;
+      if (previous >= 0 && 2 * count <= most_diagonals) {
+        if (blocks[loop] == blocks[previous]) kind += count;
+        count *= 2;
+      }
+      previous = loop;
+    }
+  }
+  return static_cast<int>(kind);
 }
 
 double OrderedLoops::image_count() const {

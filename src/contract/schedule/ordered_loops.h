@@ -22,6 +22,13 @@ struct TileImage {
   std::vector<LoopPair> reversed{};
 };
 
+// The visited tiles in which certain ordered loops are at the same block. Such a tile is itself
+// symmetric in their labels.
+struct Diagonal {
+  std::vector<Labels> runs{};  // of labels at one block
+  double share = 1;            // of the visited tiles
+};
+
 class OrderedLoops {
  public:
   OrderedLoops() = default;
@@ -40,6 +47,11 @@ class OrderedLoops {
 
   // The first unit before which this many are visited.
   Index unit_after(const Tiling& tiling, Index visited) const;
+
+  // The kinds of tile of the outermost `depth` loops, and the number of the kind at these blocks.
+  // The first kind has no runs.
+  std::vector<Diagonal> diagonals(const Tiling& tiling, int depth) const;
+  int diagonal_at(std::span<const Index> blocks, int depth) const;
 
   double image_count() const;
   std::vector<TileImage> images() const;

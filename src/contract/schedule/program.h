@@ -61,7 +61,9 @@ struct Op {
   Access a{}, b{}, c{};
   Index workspace_bytes = 0;
   std::vector<Wait> waits{};
-  SymmetricSplit split{};  // its labels are places in `dimensions`
+
+  // For each of the ordered loops' diagonals, or none. Their labels are places in `dimensions`.
+  std::vector<SymmetricSplit> splits{};
 
   // The operation is left out while two of these loops are at the same block.
   std::vector<LoopPair> unequal{};

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/span.h"
+
 namespace einfold {
 namespace {
 
@@ -12,15 +14,18 @@ constexpr Index aligned_extent = 16;
 // A block's kernel has to be prepared too, and takes a while to fill the device.
 constexpr double launches_for_a_block = 4;
 
-Index lower_half(Index extent) {
-  const Index half = extent / 2;
-  return half < 2 * aligned_extent ? half : round_down(half + (aligned_extent / 2), aligned_extent);
+// All blocks but the last get one extent in the end, so that one kernel can serve many.
+Index lower_half(Index extent, int halvings) {
+  Index least = ceil_div(extent, Index{1} << halvings);
+  if (least >= 2 * aligned_extent)
+    least = round_up(least, least >= 4 * aligned_extent ? aligned_extent : aligned_extent / 2);
+  return std::min(least << (halvings - 1), extent - 1);
 }
 
 // Of a group of `size` labels. `share` here is a number of positions.
 SplitCounts count_group(int size, Index extent, int halvings) {
   if (size < 2 || extent < 2 || halvings == 0) return {std::pow(extent, size)};
-  const Index lower = lower_half(extent);
+  const Index lower = lower_half(extent, halvings);
   SplitCounts all{0, 0, 0};
   double places = 1;
   for (int high = 0; high <= size; ++high) {
@@ -33,6 +38,14 @@ SplitCounts count_group(int size, Index extent, int halvings) {
   }
   return all;
 }
+
+struct SplitStep {
+  std::vector<Span> box;  // a range for each label
+
+  // Empty if the box is computed. Otherwise it is copied, with each label taking this one's place.
+  Labels image{};
+  bool conjugates = false;
+};
 
 struct Splitter {
   struct Pending {
@@ -51,7 +64,7 @@ struct Splitter {
     if (size < 2 || halvings == 0 || box[group.labels[0]].size() < 2) return fill(pending);
 
     const Span whole = box[group.labels[0]];
-    const Index middle = whole.begin + lower_half(whole.size());
+    const Index middle = whole.begin + lower_half(whole.size(), halvings);
     for (int high = 0; high <= size; ++high) {
       std::vector<Pending> rest = pending;
       for (const Span part : {Span{high, size}, Span{0, high}}) {
@@ -82,6 +95,35 @@ struct Splitter {
   }
 };
 
+SplitKernel kernel_of(const SplitStep& step, const Axes& whole, const Labels& kept) {
+  SplitKernel kernel{{}, {}, !step.image.empty(), step.conjugates};
+  for (int i = 0; i < count_of(whole); ++i) {
+    if (kernel.is_copy && !has(kept, i)) continue;
+    Axis axis = kernel.is_copy ? Axis{0, whole[i].c, 0, whole[step.image[i]].c} : whole[i];
+    axis.extent = step.box[i].size();
+    kernel.axes.push_back(axis);
+    const Index begin = step.box[i].begin;
+    const auto [a, b, c] = kernel.first;
+    kernel.first = {a + (begin * axis.a), b + (begin * axis.b), c + (begin * axis.c)};
+  }
+  return kernel;
+}
+
+// Equal blocks at equal distances become a batch, which fills a device better. That is its last axis.
+bool join_batch(SplitKernel& batch, const SplitKernel& next) {
+  const auto equal = [](const Axis& x, const Axis& y) { return x.extent == y.extent; };
+  Axis& members = batch.axes.back();
+  if (!std::equal(next.axes.begin(), next.axes.end(), batch.axes.begin(), equal)) return false;
+  const Axis way{1, next.first.a - batch.first.a, next.first.b - batch.first.b,
+                 next.first.c - batch.first.c};
+  if (members.extent == 1 && way.a > 0 && way.b >= 0 && way.c > 0) members = way;
+  const Index count = members.extent;
+  if (way.a != count * members.a || way.b != count * members.b || way.c != count * members.c)
+    return false;
+  ++members.extent;
+  return true;
+}
+
 }  // namespace
 
 SplitCounts count_blocks(const SymmetricSplit& split, std::span<const Index> extents) {
@@ -96,22 +138,45 @@ SplitCounts count_blocks(const SymmetricSplit& split, std::span<const Index> ext
   return all;
 }
 
-double split_seconds(const SymmetricSplit& split, std::span<const Index> extents, double flops,
-                     double bytes_read, double bytes_written, const Rates& rates, DType dtype) {
+double split_seconds(const SymmetricSplit& split, std::span<const Index> extents,
+                     const ProductWork& work, const Rates& rates) {
   const auto [share, products, copies] = count_blocks(split, extents);
-  // Each halving reads the operands about half again, and a copy reads what it writes.
-  const double bytes = (bytes_read * (1 + (split.halvings / 2.0))) + (bytes_written * (2 - share));
-  return rates.step_seconds(share * flops, bytes, dtype) +
+  double bytes = work.bytes_written * (2 - share);  // a copy reads what it writes
+  for (const auto& [labels, read] : work.operands) {
+    // Of an operand with all the split labels only the distinct blocks are read. Each halving reads
+    // any other about half again.
+    const bool has_all = std::ranges::all_of(split.groups, [&](const LabelGroup& group) {
+      return std::ranges::all_of(group.labels, [&](Label label) { return has(*labels, label); });
+    });
+    bytes += read * (has_all ? share : 1 + (split.halvings / 2.0));
+  }
+  return rates.step_seconds(share * work.flops, bytes, work.dtype) +
          (launches_for_a_block * (products - 1 + copies) / rates.launches);
 }
 
-std::vector<SplitStep> steps_of(const SymmetricSplit& split, std::span<const Index> extents) {
+std::vector<SplitKernel> split_kernels(const SymmetricSplit& split, const Axes& whole,
+                                       const Labels& kept) {
   Splitter splitter;
-  for (const Index extent : extents) splitter.box.push_back({0, extent});
+  for (const Axis& axis : whole) splitter.box.push_back({0, axis.extent});
   std::vector<Splitter::Pending> pending;
   for (const LabelGroup& group : split.groups) pending.push_back({group, split.halvings});
   splitter.fill(std::move(pending));
-  return std::move(splitter.steps);
+
+  // No product waits for a copy, so all of them come first.
+  std::vector<SplitKernel> products;
+  std::vector<SplitKernel> copies;
+  for (const SplitStep& step : splitter.steps) {
+    SplitKernel kernel = kernel_of(step, whole, kept);
+    if (kernel.is_copy) {
+      copies.push_back(std::move(kernel));
+    } else if (std::ranges::none_of(products,
+                                    [&](SplitKernel& batch) { return join_batch(batch, kernel); })) {
+      kernel.axes.push_back({1, 0, 0, 0});
+      products.push_back(std::move(kernel));
+    }
+  }
+  products.insert(products.end(), copies.begin(), copies.end());
+  return products;
 }
 
 }  // namespace einfold

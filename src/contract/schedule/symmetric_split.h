@@ -4,7 +4,7 @@
 // and copied to the other blocks with k there. The labels within each half are a group again.
 #pragma once
 
-#include "base/span.h"
+#include "base/axes.h"
 #include "expr/symmetry.h"
 #include "machine/machine.h"
 
@@ -26,19 +26,31 @@ struct SplitCounts {
 // `extents` is indexed by the groups' labels.
 SplitCounts count_blocks(const SymmetricSplit& split, std::span<const Index> extents);
 
-// The time of a product that, if it were not split, would take these flops and bytes.
-double split_seconds(const SymmetricSplit& split, std::span<const Index> extents, double flops,
-                     double bytes_read, double bytes_written, const Rates& rates, DType dtype);
+// What a product would take if it were not split.
+struct ProductWork {
+  struct Operand {
+    const Labels* labels;
+    double bytes;
+  };
+  double flops;
+  DType dtype;
+  std::array<Operand, 2> operands;
+  double bytes_written;
+};
 
-struct SplitStep {
-  std::vector<Span> box;  // a range for each label
+double split_seconds(const SymmetricSplit& split, std::span<const Index> extents,
+                     const ProductWork& work, const Rates& rates);
 
-  // Empty if the box is computed. Otherwise it is copied, with each label taking this one's place.
-  Labels image{};
+// A product of some blocks, or a copy of some within the result.
+struct SplitKernel {
+  Axes axes;
+  Offsets first;  // in elements; a copy reads at `a`
+  bool is_copy = false;
   bool conjugates = false;
 };
 
-// In the order in which they must run.
-std::vector<SplitStep> steps_of(const SymmetricSplit& split, std::span<const Index> extents);
+// In the order in which they must run. `whole` has the axis of each label, and the result has `kept`.
+std::vector<SplitKernel> split_kernels(const SymmetricSplit& split, const Axes& whole,
+                                       const Labels& kept);
 
 }  // namespace einfold

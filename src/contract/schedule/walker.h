@@ -32,6 +32,11 @@ class Walker {
   Index done() const { return iteration_ - begin_; }
   Index total() const { return end_ - begin_; }
 
+  // Which of the operation's splits applies to this tile.
+  int diagonal() const {
+    return op().splits.empty() ? 0 : stage_.ordered.diagonal_at(digits_, op().depth);
+  }
+
   void extents(std::vector<Index>& result) const;
   int slot(int buffer) const { return slots_[buffer]; }
 
