@@ -205,7 +205,11 @@ def test_random_factorizations_on_unequal_gpus(devices, link, monkeypatch):
     for seed in range(24):
         rng = np.random.default_rng(seed)
         # These budgets are below the workspace of cuSOLVER's QR.
-        name = ["cholesky", "inv"][seed % 2] if "cuda" in devices else ["cholesky", "qr", "inv"][seed % 3]
+        name = (
+            ["cholesky", "inv"][seed % 2]
+            if "cuda" in devices
+            else ["cholesky", "qr", "inv"][seed % 3]
+        )
         rows = int(rng.integers(130, 260))
         shape = (rows, int(rng.integers(100, 300)) if name == "qr" else rows)
         a = matrix_for(name, rng, shape, pick(rng, ["f8", "f4", "c8"]))

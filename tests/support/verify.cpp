@@ -42,7 +42,8 @@ std::vector<Span> storage_bounds(const Program& program, const Job& job) {
     for (const StripeLayout::Place& place : places) bound.end += place.bytes;
   }
   for (const PackedIntermediate& packed : program.packed) {
-    const double elements = std::reduce(packed.shape.begin(), packed.shape.end(), 1.0, std::multiplies{});
+    const double elements =
+        std::reduce(packed.shape.begin(), packed.shape.end(), 1.0, std::multiplies{});
     bounds.push_back({0, static_cast<Index>(elements) * size_of(packed.dtype)});
   }
   return bounds;

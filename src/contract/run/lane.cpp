@@ -94,9 +94,10 @@ Lane::Variant Lane::prepare() const {
 void Lane::launch(const Queue& queue) {
   const Op& op = walker_.op();
   std::vector<Variant>& variants = kernels_[walker_.op_index()];
-  auto variant = std::ranges::find_if(variants, [&, diagonal = walker_.diagonal()](const Variant& each) {
-    return each.diagonal == diagonal && each.extents == extents_;
-  });
+  auto variant =
+      std::ranges::find_if(variants, [&, diagonal = walker_.diagonal()](const Variant& each) {
+        return each.diagonal == diagonal && each.extents == extents_;
+      });
   if (variant == variants.end()) variant = variants.insert(variant, prepare());
   std::byte* workspace =
       op.workspace_bytes > 0 ? arena_ + context_.stage.workspace_offset : nullptr;

@@ -242,7 +242,8 @@ SymmetricSplit Body::split_of(int value, const Diagonal& diagonal) const {
   const auto operand = [&](int index) {
     return ProductWork::Operand{&problem_.piece[index].labels, placements_[index].elements * size};
   };
-  const ProductWork work{flops, types_[step.left], {operand(step.left), operand(step.right)}, written};
+  const ProductWork work{
+      flops, types_[step.left], {operand(step.left), operand(step.right)}, written};
   Index narrowest = size_limit;
   for (const LabelGroup& group : split.groups)
     narrowest = std::min(narrowest, tile_extents_[group.labels[0]]);

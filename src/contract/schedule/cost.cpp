@@ -110,6 +110,31 @@ double TilingModel::traffic_of(int value) const {
   return body_[value].route == Route::direct ? strided_traffic(bytes, run_bytes(value)) : bytes;
 }
 
+// The positions that a step computes in a tile of this kind, over those of a mean tile.
+double TilingModel::computed_share(int index, const Diagonal& diagonal,
+                                   const SymmetricSplit& split) const {
+  std::vector<Index> extents(body_.tile_extents().begin(), body_.tile_extents().end());
+  const auto computed = [&] {
+    double share = count_blocks(split, extents).share;
+    for (const Labels& run : diagonal.runs) {
+      for (const Label label : run) {
+        if (has(step_labels_[index], label))
+          share *= static_cast<double>(extents[label]) / mean_blocks_[body_.loop_of(label)];
+      }
+    }
+    return share;
+  };
+  const double full = computed();
+  double share = full;
+  for (const auto& [run, chance] : diagonal.at_last) {
+    const Loop& cut = tiling_->loops[body_.loop_of(run.front())];
+    for (const Label label : run) extents[label] = ((cut.extent - 1) % cut.block) + 1;
+    share *= 1 + (chance * ((computed() / full) - 1));
+    for (const Label label : run) extents[label] = cut.block;
+  }
+  return share;
+}
+
 void TilingModel::add_step(int index, Totals& totals) const {
   const Value& step = problem_.piece[index];
   const Rates& rates = problem_.machine.rates;
@@ -129,21 +154,22 @@ void TilingModel::add_step(int index, Totals& totals) const {
   }
   double seconds = rates.step_seconds(flops, bytes, operands);
   double share = 1;
-  if (!step.symmetry.empty() && step.right != no_value) {
-    const auto operand = [&](int child) {
-      return ProductWork::Operand{&problem_.piece[child].labels, traffic_of(child)};
-    };
-    const ProductWork work{flops,
-                           operands,
-                           {operand(step.left), operand(step.right)},
-                           bytes - traffic_of(step.left) - traffic_of(step.right)};
+  if (!step.symmetry.empty() || !body_.ordered().empty()) {
     const double whole_seconds = seconds;
+    share = 0;
     for (const Diagonal& diagonal : body_.ordered().diagonals(*tiling_, depth)) {
       const SymmetricSplit split = body_.split_of(index, diagonal);
+      share += diagonal.share * computed_share(index, diagonal, split);
       if (split.empty()) continue;
-      const std::span<const Index> extents = body_.tile_extents();
-      seconds += diagonal.share * (split_seconds(split, extents, work, rates) - whole_seconds);
-      share += diagonal.share * (count_blocks(split, extents).share - 1);
+      const auto operand = [&](int child) {
+        return ProductWork::Operand{&problem_.piece[child].labels, traffic_of(child)};
+      };
+      const ProductWork work{flops,
+                             operands,
+                             {operand(step.left), operand(step.right)},
+                             bytes - traffic_of(step.left) - traffic_of(step.right)};
+      seconds += diagonal.share *
+                 (split_seconds(split, body_.tile_extents(), work, rates) - whole_seconds);
     }
   }
   if (widens) seconds += 1 / rates.launches;
@@ -159,8 +185,6 @@ void TilingModel::add_step(int index, Totals& totals) const {
     const int loop = body_.loop_of(label);
     if (loop >= 0 && loop < depth) tiles *= std::round(extent / mean_blocks_[loop]);
   }
-  if (const OrderedLoops& ordered = body_.ordered(); !ordered.empty())
-    share *= ordered.share(*tiling_, depth, step_labels_[index]) / ordered.share(*tiling_, depth);
   totals.cost.flops += positions * share * each * (on_all_[depth] / tiles);
 }
 

@@ -58,6 +58,7 @@ class TilingModel {
   double run_bytes(int index) const;
   double traffic_of(int value) const;
   double store_seconds(int index, double bytes, double run_cost) const;
+  double computed_share(int index, const Diagonal& diagonal, const SymmetricSplit& split) const;
   void add_step(int index, Totals& totals) const;
   double packed_seconds(int index, int depth) const;
   void add_images(Totals& totals) const;

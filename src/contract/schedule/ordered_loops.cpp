@@ -9,13 +9,6 @@ namespace {
 // Each neighbour in a chain doubles the kinds of tile, which the model has to judge one by one.
 constexpr size_t most_diagonals = 8;
 
-// The number of ways to give `count` loops blocks that do not rise, out of `blocks`.
-double descents(double blocks, int count) {
-  double ways = 1;
-  for (int i = 0; i < count; ++i) ways = ways * (blocks + i) / (i + 1);
-  return ways;
-}
-
 }  // namespace
 
 OrderedLoops::OrderedLoops(std::span<const LabelGroup> groups, const Tiling& tiling) {
@@ -39,26 +32,16 @@ bool OrderedLoops::visits(std::span<const Index> blocks) const {
   });
 }
 
-double OrderedLoops::share(const Tiling& tiling, int depth, const Labels& labels) const {
+double OrderedLoops::share(const Tiling& tiling, int depth) const {
   double share = 1;
   for (const Chain& chain : chains_) {
-    const Loop& cut = tiling.loops[chain.loops[0]];
-    const auto full_blocks = static_cast<double>(cut.count() - 1);
-    const auto last_size =
-        (static_cast<double>(cut.extent) / static_cast<double>(cut.block)) - full_blocks;
-    auto left =
-        static_cast<int>(std::ranges::count_if(chain.loops, [&](int loop) { return loop < depth; }));
-    // Some of the chain's first loops are at the last block, and the rest at full ones.
-    double visited = descents(full_blocks, left);
-    double at_last = 1;
+    const auto blocks = static_cast<double>(tiling.loops[chain.loops[0]].count());
+    double outer = 0;
     for (const int loop : chain.loops) {
       if (loop >= depth) continue;
-      const double weight = has(labels, tiling.loops[loop].label) ? last_size : 1;
-      at_last *= weight;
-      visited += at_last * descents(full_blocks, --left);
-      share /= full_blocks + weight;
+      share *= (blocks + outer) / (outer + 1) / blocks;
+      ++outer;
     }
-    share *= visited;
   }
   return share;
 }
@@ -80,6 +63,7 @@ std::vector<Diagonal> OrderedLoops::diagonals(const Tiling& tiling, int depth) c
   std::vector<Diagonal> kinds(1);
   for (const Chain& chain : chains_) {
     const auto blocks = static_cast<double>(tiling.loops[chain.loops[0]].count());
+    const auto is_own = [&](const Labels& run) { return has(chain.group.labels, run[0]); };
     int seen = 0;
     for (const int loop : chain.loops) {
       if (loop >= depth) continue;
@@ -92,20 +76,21 @@ std::vector<Diagonal> OrderedLoops::diagonals(const Tiling& tiling, int depth) c
         }
         // The runs of a chain choose distinct blocks, in one order.
         Diagonal& apart = kinds[kind];
-        const auto taken = static_cast<double>(std::ranges::count_if(
-            apart.runs, [&](const Labels& run) { return has(chain.group.labels, run[0]); }));
+        const auto taken = static_cast<double>(std::ranges::count_if(apart.runs, is_own));
         apart.share *= std::max(0.0, blocks - taken) / (taken + 1);
         apart.runs.push_back({label});
       }
       ++seen;
     }
+    for (Diagonal& kind : kinds) {
+      const auto runs = static_cast<double>(std::ranges::count_if(kind.runs, is_own));
+      if (runs > 0)
+        kind.at_last.emplace_back(*std::ranges::find_if(kind.runs, is_own), runs / blocks);
+    }
   }
   double total = 0;
   for (const Diagonal& kind : kinds) total += kind.share;
-  for (Diagonal& kind : kinds) {
-    kind.share = total > 0 ? kind.share / total : 1.0 / count_of(kinds);
-    std::erase_if(kind.runs, [](const Labels& run) { return run.size() < 2; });
-  }
+  for (Diagonal& kind : kinds) kind.share = total > 0 ? kind.share / total : 1.0 / count_of(kinds);
   return kinds;
 }
 

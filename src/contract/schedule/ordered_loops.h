@@ -1,7 +1,8 @@
 // Loops that visit only the distinct tiles of a symmetric result.
 //
 // Labels of a group that are cut into the same blocks form a chain of loops. A tile is visited if
-// the numbers of its blocks do not rise along any chain. Every other tile is an image of such a one.
+// the numbers of its blocks do not rise along any chain. Every other tile is an image of such a
+// one.
 #pragma once
 
 #include <array>
@@ -27,6 +28,10 @@ struct TileImage {
 struct Diagonal {
   std::vector<Labels> runs{};  // of labels at one block
   double share = 1;            // of the visited tiles
+
+  // Only the first run of a chain can be at the last block, which may be short. For each chain,
+  // that run and the share of the tiles in which it is there.
+  std::vector<std::pair<Labels, double>> at_last{};
 };
 
 class OrderedLoops {
@@ -37,9 +42,8 @@ class OrderedLoops {
   bool empty() const { return chains_.empty(); }
   bool visits(std::span<const Index> blocks) const;  // the number of each loop's block
 
-  // The visited share of the positions of the outermost `depth` loops. Each counts by its volume in
-  // `labels`, since a last block may be short.
-  double share(const Tiling& tiling, int depth, const Labels& labels = {}) const;
+  // The visited share of the positions of the outermost `depth` loops.
+  double share(const Tiling& tiling, int depth) const;
 
   double visited_units(const Tiling& tiling) const {
     return std::round(tiling.units() * share(tiling, tiling.output_loops));
@@ -49,7 +53,7 @@ class OrderedLoops {
   Index unit_after(const Tiling& tiling, Index visited) const;
 
   // The kinds of tile of the outermost `depth` loops, and the number of the kind at these blocks.
-  // The first kind has no runs.
+  // In the first kind each run is one label.
   std::vector<Diagonal> diagonals(const Tiling& tiling, int depth) const;
   int diagonal_at(std::span<const Index> blocks, int depth) const;
 

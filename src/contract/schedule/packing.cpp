@@ -1,12 +1,13 @@
 #include "contract/schedule/packing.h"
 
 #include <algorithm>
+#include <climits>
 
 namespace einfold {
 namespace {
 
-// For one core of Zen 4: bytes a second in long runs, the start of a run, and a system call with the
-// gaps that it reads.
+// For one core of Zen 4: bytes a second in long runs, the start of a run, and a system call with
+// the gaps that it reads.
 constexpr double packing_bandwidth = 6e9;
 constexpr double run_seconds = 2e-8;
 constexpr double call_seconds = 2e-6;
@@ -55,7 +56,8 @@ double packing_seconds(const Value& value, std::span<const double> blocks, doubl
   const auto is_whole = [&](int axis) {
     return blocks[axis] == static_cast<double>(extents[value.labels[axis]]);
   };
-  // Of the runs and calls for one element, if the data's last axis is the group that ends at `last`.
+  // Of the runs and calls for one element, if the data's last axis is the group that ends at
+  // `last`.
   const auto overhead = [&](int last) {
     const auto group = std::ranges::find_if(packing.groups, [&](const LabelGroup& each) {
       return has(each.labels, value.labels[last]);
@@ -75,8 +77,9 @@ double packing_seconds(const Value& value, std::span<const double> blocks, doubl
   if (packing.exchanges_groups && value.is_input())
     each = (each + overhead(last - count_of(packing.groups.back().labels))) / 2;
   const auto size = static_cast<double>(size_of(home.dtype));
-  const int threads =
-      packing.in_file && !value.is_input() ? 1 : std::min(machine.threads, most_packing_threads);
+  // Beside GPUs the host is taken to be ample, as it is for dense tiles. A file takes one writer.
+  int threads = std::min(machine.is_cpu() ? machine.threads : INT_MAX, most_packing_threads);
+  if (packing.in_file && !value.is_input()) threads = 1;
   return elements * (((each + (size / packing_bandwidth)) / threads) +
                      (packing.in_file ? size / machine.rates.file_bandwidth : 0));
 }

@@ -24,8 +24,8 @@ double distinct_elements(const Labels& labels, std::span<const LabelGroup> group
 // Moves each group's labels next to its first one.
 Labels with_groups_adjacent(const Labels& labels, std::span<const LabelGroup> groups);
 
-// The host's time to copy `elements` of a value whose home is packed. `blocks` has the tile's extent
-// along each of the value's labels.
+// The host's time to copy `elements` of a value whose home is packed. `blocks` has the tile's
+// extent along each of the value's labels.
 double packing_seconds(const Value& value, std::span<const double> blocks, double elements,
                        std::span<const Index> extents, const Machine& machine);
 

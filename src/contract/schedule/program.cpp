@@ -4,7 +4,8 @@ namespace einfold {
 
 bool Program::uses_symmetry() const {
   return !packed.empty() || std::ranges::any_of(stages, [](const Stage& stage) {
-    return !stage.ordered.empty() || std::ranges::any_of(stage.ops, [](const Op& op) { return !op.splits.empty(); });
+    return !stage.ordered.empty() ||
+           std::ranges::any_of(stage.ops, [](const Op& op) { return !op.splits.empty(); });
   });
 }
 

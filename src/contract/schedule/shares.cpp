@@ -24,7 +24,8 @@ Span full_share(const Stage& stage, int device) {
         stage.paces.empty() ? std::vector(stage.cost.devices, 1.0) : stage.paces;
     const double units = stage.ordered.visited_units(stage.tiling);
     const auto start = [&](int first) {
-      return stage.ordered.unit_after(stage.tiling, static_cast<Index>(first_unit(units, paces, first)));
+      return stage.ordered.unit_after(stage.tiling,
+                                      static_cast<Index>(first_unit(units, paces, first)));
     };
     return {start(device) * length, start(device + 1) * length};
   }

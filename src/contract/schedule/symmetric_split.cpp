@@ -109,7 +109,8 @@ SplitKernel kernel_of(const SplitStep& step, const Axes& whole, const Labels& ke
   return kernel;
 }
 
-// Equal blocks at equal distances become a batch, which fills a device better. That is its last axis.
+// Equal blocks at equal distances become a batch, which fills a device better. That is its last
+// axis.
 bool join_batch(SplitKernel& batch, const SplitKernel& next) {
   const auto equal = [](const Axis& x, const Axis& y) { return x.extent == y.extent; };
   Axis& members = batch.axes.back();
@@ -169,8 +170,8 @@ std::vector<SplitKernel> split_kernels(const SymmetricSplit& split, const Axes& 
     SplitKernel kernel = kernel_of(step, whole, kept);
     if (kernel.is_copy) {
       copies.push_back(std::move(kernel));
-    } else if (std::ranges::none_of(products,
-                                    [&](SplitKernel& batch) { return join_batch(batch, kernel); })) {
+    } else if (std::ranges::none_of(
+                   products, [&](SplitKernel& batch) { return join_batch(batch, kernel); })) {
       kernel.axes.push_back({1, 0, 0, 0});
       products.push_back(std::move(kernel));
     }

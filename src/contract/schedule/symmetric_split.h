@@ -49,7 +49,8 @@ struct SplitKernel {
   bool conjugates = false;
 };
 
-// In the order in which they must run. `whole` has the axis of each label, and the result has `kept`.
+// In the order in which they must run. `whole` has the axis of each label, and the result has
+// `kept`.
 std::vector<SplitKernel> split_kernels(const SymmetricSplit& split, const Axes& whole,
                                        const Labels& kept);
 

@@ -336,7 +336,7 @@ class Tiler {
   std::vector<bool> may_loop_;  // for each label
   std::vector<bool> in_result_;
   std::span<const LabelGroup> groups_;  // of the result
-  std::vector<Index> chunks_;  // for each label, if the piece reads or writes a store
+  std::vector<Index> chunks_;           // for each label, if the piece reads or writes a store
   std::optional<Tiled> best_;
   double evaluation_work_ = 0;
   double work_ = 0;
