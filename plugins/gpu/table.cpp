@@ -5,6 +5,7 @@
 
 #include "gpu/dense.h"
 #include "gpu/entry.h"
+#include "gpu/fibres.h"
 #include "gpu/modules.h"
 #include "gpu/portable/dense.h"
 #include "gpu/probe.h"
@@ -249,7 +250,7 @@ constexpr einfold_device_table table{
     .probe = &probe_table,
     .arrays = &arrays,
     .copy_peer = copy_peer,
-    .fibres = nullptr,
+    .fibres = &fibre_table,
 };
 
 }  // namespace

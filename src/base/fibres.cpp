@@ -18,4 +18,15 @@ bool normalize(FibreProduct& product) {
   return true;
 }
 
+FibreProduct slice(FibreProduct product, size_t axis, Index first, Index count) {
+  Axis& cut = product.axes[axis];
+  const Index bytes = first * size_of(product.dtype);
+  product.a = static_cast<const std::byte*>(product.a) + (cut.a * bytes);
+  product.b = static_cast<const std::byte*>(product.b) + (cut.b * bytes);
+  product.c = static_cast<std::byte*>(product.c) + (cut.c * bytes);
+  cut.extent = count;
+  product.axes = simplify(product.axes);
+  return product;
+}
+
 }  // namespace einfold

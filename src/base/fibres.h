@@ -62,6 +62,9 @@ struct FibreProduct {
 // What a device does first: it simplifies the axes. False if c has no elements.
 bool normalize(FibreProduct& product);
 
+// The part of a product in which axis number `axis` has `count` positions from `first` on.
+FibreProduct slice(FibreProduct product, size_t axis, Index first, Index count);
+
 }  // namespace einfold
 
 // NOLINTNEXTLINE(readability-identifier-naming)

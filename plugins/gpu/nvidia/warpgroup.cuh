@@ -61,13 +61,18 @@ __device__ __forceinline__ std::uint64_t matrix_descriptor(SharedAddress address
 
 inline constexpr int warpgroup_sums = 96;
 
-// Keeps the compiler from moving uses of the sums across the asynchronous products.
-__device__ __forceinline__ void pin(float (&sums)[warpgroup_sums]) {
+// Keeps the compiler from moving uses of registers across the asynchronous products.
+__device__ __forceinline__ void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+__device__ __forceinline__ void pin(unsigned& pair) { asm volatile("" : "+r"(pair)::"memory"); }
+
+template <class T, int Count>
+__device__ __forceinline__ void pin(T (&registers)[Count]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (T& one : registers) pin(one);
 }
 
-__device__ __forceinline__ void begin_products(float (&sums)[warpgroup_sums]) {
+template <int Count>
+__device__ __forceinline__ void begin_products(float (&sums)[Count]) {
   pin(sums);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
@@ -76,7 +81,8 @@ __device__ __forceinline__ void commit_products() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-__device__ __forceinline__ void await_products(float (&sums)[warpgroup_sums]) {
+template <int Count>
+__device__ __forceinline__ void await_products(float (&sums)[Count]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   pin(sums);
 }
@@ -102,6 +108,22 @@ __device__ __forceinline__ void warpgroup_product(float (&sums)[warpgroup_sums],
       : EINFOLD_SIXTEEN(0), EINFOLD_SIXTEEN(16), EINFOLD_SIXTEEN(32), EINFOLD_SIXTEEN(48),
         EINFOLD_SIXTEEN(64), EINFOLD_SIXTEEN(80)
       : "l"(a), "l"(b), "r"(static_cast<int>(accumulate)));
+}
+
+// 64 x 128 x 16, with the rows in registers: a[2 q + h] has the terms 8 q + 2 t and the next, of
+// the row 16 warp + g + 8 h.
+__device__ __forceinline__ void warpgroup_product(float (&sums)[64], const unsigned (&a)[4],
+                                                  std::uint64_t b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred keep; setp.ne.b32 keep, %69, 0; "
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 { "
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63 "
+      "}, {%64, %65, %66, %67}, %68, keep, 1, 1, 0; }"
+      : EINFOLD_SIXTEEN(0), EINFOLD_SIXTEEN(16), EINFOLD_SIXTEEN(32), EINFOLD_SIXTEEN(48)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(static_cast<int>(accumulate)));
 }
 
 #undef EINFOLD_SIXTEEN

@@ -24,12 +24,6 @@ constexpr Index most_partial_bytes = 8 * MiB;
 constexpr double panel_grain = 1 << 23;
 constexpr double row_grain = 1 << 17;
 
-template <class Pointer>
-Pointer advanced(Pointer address, Index bytes) {
-  using Byte = std::conditional_t<std::is_same_v<Pointer, void*>, std::byte, const std::byte>;
-  return address == nullptr ? address : static_cast<Byte*>(address) + bytes;
-}
-
 Index bytes_of_sums(const FibreProduct& product) {
   return elements_of(product.axes, &Axis::c) * size_of(product.dtype);
 }
@@ -89,9 +83,10 @@ class FibreTasks {
                                  .output_type = product_.dtype,
                                  .axes = simplify(joined),
                                  .threads = product_.threads},
-                      einfold_kernel_args{room_.data(), nullptr,
-                                          advanced(product_.c, offset * size_of(product_.dtype)),
-                                          nullptr, product_.accumulate ? 1 : 0});
+                      einfold_kernel_args{
+                          room_.data(), nullptr,
+                          static_cast<std::byte*>(product_.c) + (offset * size_of(product_.dtype)),
+                          nullptr, product_.accumulate ? 1 : 0});
     for (Index piece = 0; piece < pieces; ++piece) {
       part.first_child = start_of(product_, parent) + share_begin(children, pieces, piece);
       part.end_child = start_of(product_, parent) + share_begin(children, pieces, piece + 1);
@@ -112,12 +107,8 @@ class FibreTasks {
     const Index length =
         round_up(ceil_div(axis->extent, pieces), std::abs(axis->c) == 1 ? line_bytes / bytes : 1);
     for (Index first = 0; first < axis->extent; first += length) {
-      FibreProduct& slice = parts.emplace_back(FibrePart{product_, parent, parent + 1}).product;
-      slice.axes[axis - axes.begin()].extent = std::min(length, axis->extent - first);
-      slice.axes = simplify(slice.axes);
-      slice.a = advanced(slice.a, first * axis->a * bytes);
-      slice.b = advanced(slice.b, first * axis->b * bytes);
-      slice.c = advanced(slice.c, first * axis->c * bytes);
+      const Index count = std::min(length, axis->extent - first);
+      parts.push_back({slice(product_, axis - axes.begin(), first, count), parent, parent + 1});
     }
   }
 
