@@ -1,4 +1,4 @@
-"""The product of a matrix with its own transpose, which needs half the flops of a general one.
+"""Symmetric work beside general: a matrix times its transpose, and on a GPU the transform.
 
 python bench/symmetric.py [ORDER]
 """
@@ -13,6 +13,7 @@ from measure import SPIN_SECONDS, gpu_seconds, has_gpu, require_close, table, wa
 import einfold
 
 GRAM = "ip,jp->ij"
+TRANSFORM = "ijk,il,jm,kn->lmn"
 
 
 def on_cpu(n: int) -> list[object]:
@@ -41,10 +42,33 @@ def on_gpu(n: int) -> list[object]:
     return ["cuBLAS's gemm", n, einfold.last_report()["flops"] / (2 * n**3), ours, theirs / ours]
 
 
+def transform_on_gpu(n: int, dtype: str) -> list[object]:
+    import torch
+
+    kind = {"dtype": getattr(torch, dtype), "device": "cuda"}
+    terms, u = torch.randn(n, 32, **kind), torch.randn(n, n, **kind)
+    tensor, out = torch.empty(n, n, n, **kind), torch.empty(n, n, n, **kind)
+    for i in range(n):
+        torch.mm(terms * terms[i], terms.T, out=tensor[i])
+    plain = gpu_seconds(lambda: einfold.einsum(TRANSFORM, tensor, u, u.clone(), u.clone(), out=out))
+    expected = out[::7, ::5, ::3].clone()
+    out.fill_(np.nan)
+    symmetric = einfold.Symmetric(tensor, [(0, 1, 2)])
+    ours = gpu_seconds(lambda: einfold.einsum(TRANSFORM, symmetric, u, u, u, out=out))
+    error = float((out[::7, ::5, ::3] - expected).norm() / expected.norm())
+    require_close(TRANSFORM, error, 100 * float(np.finfo(dtype).eps))
+    share = einfold.last_report()["flops"] / (6 * n**4)
+    return [f"our plain transform, {dtype}", n, share, ours, plain / ours]
+
+
 def main() -> None:
     order = int(sys.argv[1]) if len(sys.argv) > 1 else None
-    rows = [on_cpu(order or 3000), *([on_gpu(order or 16384)] if has_gpu() else [])]
+    rows = [on_cpu(order or 3000)]
+    if has_gpu():
+        rows.append(on_gpu(order or 16384))
+        rows += [transform_on_gpu(order or 1500, dtype) for dtype in ("float64", "float32")]
     print(table(["beside", "n", "share of the flops", "seconds", "speed-up"], rows))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/parallel.h"
 
@@ -48,6 +49,51 @@ class RunCopier {
   std::byte* buffer_;
   Index dense_size_;
   bool writing_;
+};
+
+// Copies runs between data in memory and a buffer of the same type. A short run is mostly a wait
+// for its cache line, so each is fetched some runs before it is copied.
+template <size_t Bytes>
+class RunQueue {
+ public:
+  RunQueue(std::byte* data, std::byte* buffer, bool writing)
+      : data_(reinterpret_cast<Element*>(data)),
+        buffer_(reinterpret_cast<Element*>(buffer)),
+        writing_(writing) {}
+
+  void operator()(const DataRun& run) {
+    __builtin_prefetch(data_ + run.offset);
+    __builtin_prefetch(data_ + run.offset + run.count - 1);
+    DataRun& oldest = runs_[next_++ % runs_.size()];
+    copy(oldest);
+    oldest = run;
+  }
+
+  void flush() {
+    for (DataRun& run : runs_) copy(std::exchange(run, {}));
+  }
+
+ private:
+  using Element = std::array<std::byte, Bytes>;
+
+  void copy(const DataRun& run) const {
+    Element* data = data_ + run.offset;
+    Element* dense = buffer_ + run.position;
+    const auto [offset, count, position, stride] = run;
+    if (stride == 1 && count > line_elements) {
+      std::memcpy(writing_ ? data : dense, writing_ ? dense : data, count * Bytes);
+    } else if (writing_) {
+      for (Index i = 0; i < count; ++i) data[i] = dense[i * stride];
+    } else {
+      for (Index i = 0; i < count; ++i) dense[i * stride] = data[i];
+    }
+  }
+
+  Element* data_;
+  Element* buffer_;
+  bool writing_;
+  size_t next_ = 0;
+  std::array<DataRun, 32> runs_{};
 };
 
 // Gathers neighbouring runs into one access to a file or a GPU. It lives on the stack, which no
@@ -170,6 +216,27 @@ class PackedArray::Runs {
                 count, state.position + ((indices.begin - block_.begin[axis]) * stride), stride});
   }
 
+  // The last two levels at once, if they are in one group. Most of the time goes here.
+  void emit_rows(int axis, Span rows, const State& state, std::uint64_t taken) {
+    const Level& at = array_.levels_.back();
+    int last = at.group_end - 1;
+    while ((taken >> last & 1U) != 0) --last;
+    const Index begin = block_.begin[last];
+    const Index end = block_.end[last];
+    const Index stride = block_.strides[last];
+    const Index row_stride = block_.strides[axis];
+    const Index diagonal = last > axis ? 1 : 0;
+    Index number = state.number + sorted_tuples(rows.begin, 2);
+    Index position = state.position + ((rows.begin - block_.begin[axis]) * row_stride);
+    for (Index row = rows.begin; row < rows.end && number <= state.most; ++row) {
+      const Index count = std::min({end, row + diagonal, state.most - number + 1}) - begin;
+      if (count > 0)
+        sink_(DataRun{state.offset + ((number + begin) * at.data_stride), count, position, stride});
+      number += row + 1;
+      position += row_stride;
+    }
+  }
+
   void choose(int level, int axis, Span indices, const State& state) {
     const Level& at = array_.levels_[level];
     const std::uint64_t taken = state.taken | (std::uint64_t{1} << axis);
@@ -177,6 +244,8 @@ class PackedArray::Runs {
       if ((taken >> later & 1U) == 0)
         indices.begin = std::max(indices.begin, block_.begin[later] + (later < axis ? 1 : 0));
     }
+    if (level + 2 == array_.rank() && level + 2 == at.group_end)
+      return emit_rows(axis, indices, state, taken);
     for (Index index = indices.begin; index < indices.end; ++index) {
       const Index number = state.number + sorted_tuples(index, at.group_end - level);
       if (number > state.most) return;
@@ -352,10 +421,53 @@ void PackedArray::copy_in_memory(const Block& box, DType dense, std::byte* buffe
   std::vector<Block> shares;
   for_each_block(box, std::max(cached_elements, box.volume() / (Index{8} * threads)), writing,
                  [&](const Block& share) { shares.push_back(share); });
+  const Index verbatim_size =
+      dense == dtype_ && levels_.back().data_stride == 1 ? size_of(dtype_) : 0;
   parallel_for(std::ssize(shares), threads, [&](Index share, int) {
-    for_each_block(shares[share], cached_elements, writing,
-                   [&](const Block& block) { Runs(*this, block, writing, sink).visit(); });
+    const auto copy_by = [&](auto copy_run) {
+      for_each_block(shares[share], cached_elements, writing,
+                     [&](const Block& block) { Runs(*this, block, writing, copy_run).visit(); });
+      if constexpr (requires { copy_run.flush(); }) copy_run.flush();
+    };
+    switch (verbatim_size) {
+      case 4: return copy_by(RunQueue<4>(data_.memory, buffer, writing));
+      case 8: return copy_by(RunQueue<8>(data_.memory, buffer, writing));
+      case 16: return copy_by(RunQueue<16>(data_.memory, buffer, writing));
+      default: return copy_by(sink);
+    }
   });
+}
+
+// Where a box has the same range along two axes of a group, its upper half along the later one
+// mirrors a part of the rest. To copy that within the buffer spares the data a second visit.
+void PackedArray::unpack(const Block& box, DType dense, std::byte* buffer, int threads) const {
+  for (int axis = 1; axis < rank() && box.volume() > cached_elements; ++axis) {
+    const int other = axis - 1;
+    if (levels_[axis].bound != other || box.begin[axis] != box.begin[other] ||
+        box.end[axis] != box.end[other] || box.extent(axis) < 2 * line_elements) {
+      continue;
+    }
+    const Index middle = box.begin[axis] + round_up(box.extent(axis) / 2, line_elements / 2);
+    const Block source = box.from(other, middle).until(axis, middle);
+    const Block image = box.until(other, middle).from(axis, middle);
+    unpack(box.until(other, middle).until(axis, middle), dense, buffer, threads);
+    unpack(box.from(other, middle).from(axis, middle), dense, buffer, threads);
+    unpack(source, dense, buffer, threads);
+    Axes axes;
+    for (int d = 0; d < rank(); ++d)
+      axes.push_back({source.extent(d), box.strides[d], 0, box.strides[d]});
+    std::swap(axes[axis].c, axes[other].c);
+    const Index size = size_of(dense);
+    return cpu::make_convert({EINFOLD_CONVERT, dense, dense, simplify(axes), 0, threads})(
+        {buffer + (source.position * size), nullptr, buffer + (image.position * size), nullptr, 0});
+  }
+  copy_box(box, dense, buffer, false, threads);
+}
+
+void PackedArray::copy_box(const Block& box, DType dense, std::byte* buffer, bool writing,
+                           int threads) const {
+  data_.in_host_memory() ? copy_in_memory(box, dense, buffer, writing, threads)
+                         : copy_through_windows(box, dense, buffer, writing, threads);
 }
 
 // Blocks would cut the runs short. So threads share the data's outermost indices instead.
@@ -382,8 +494,7 @@ void PackedArray::copy(const Tile& tile, DType dense, std::byte* buffer, bool wr
                        int threads) const {
   if (volume_of(tile.axes) == 0) return;
   for_each_box(tile, [&](const Block& box) {
-    data_.in_host_memory() ? copy_in_memory(box, dense, buffer, writing, threads)
-                           : copy_through_windows(box, dense, buffer, writing, threads);
+    writing ? copy_box(box, dense, buffer, true, threads) : unpack(box, dense, buffer, threads);
   });
 }
 

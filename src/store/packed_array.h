@@ -76,6 +76,8 @@ class PackedArray {
   void for_each_block(Block block, Index most, bool writing, const VisitBlock& visit) const;
   void for_each_distinct_part(Block block, const VisitBlock& visit) const;
 
+  void unpack(const Block& box, DType dense, std::byte* buffer, int threads) const;
+  void copy_box(const Block& box, DType dense, std::byte* buffer, bool writing, int threads) const;
   void copy_in_memory(const Block& box, DType dense, std::byte* buffer, bool writing,
                       int threads) const;
   void copy_through_windows(const Block& box, DType dense, std::byte* buffer, bool writing,
