@@ -12,6 +12,9 @@ constexpr double packing_bandwidth = 6e9;
 constexpr double run_seconds = 2e-8;
 constexpr double call_seconds = 2e-6;
 
+// A GPU's copies drain after each tile, while the host packs the last chunks. Measured on an H200.
+constexpr double drain_seconds = 1.2e-3;
+
 // More threads only wait for the memory.
 constexpr int most_packing_threads = 8;
 
@@ -80,8 +83,9 @@ double packing_seconds(const Value& value, std::span<const double> blocks, doubl
   // Beside GPUs the host is taken to be ample, as it is for dense tiles. A file takes one writer.
   int threads = std::min(machine.is_cpu() ? machine.threads : INT_MAX, most_packing_threads);
   if (packing.in_file && !value.is_input()) threads = 1;
-  return elements * (((each + (size / packing_bandwidth)) / threads) +
-                     (packing.in_file ? size / machine.rates.file_bandwidth : 0));
+  const double in_file = packing.in_file ? size / machine.rates.file_bandwidth : 0;
+  return (elements * (((each + (size / packing_bandwidth)) / threads) + in_file)) +
+         (machine.is_cpu() ? 0 : drain_seconds);
 }
 
 }  // namespace einfold
