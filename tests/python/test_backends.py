@@ -7,6 +7,7 @@ import pytest
 from support import TINY, assert_same, assert_within_budgets, integers
 
 import einfold
+import einfold.numpy as enp
 
 RING = "abx,bc,cdx,de,eaz->zx"
 
@@ -75,3 +76,19 @@ def test_quimb():
     with tensor.contract_backend("einfold"):
         assert state.H @ state == pytest.approx(1)
         assert np.linalg.norm(state.to_dense()) == pytest.approx(1)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("quimb"), reason="needs quimb")
+def test_quimb_works_on_einfolds_arrays(rng):
+    tensor = importlib.import_module("quimb.tensor")
+    theirs = tensor.MPS_rand_state(5, 4, seed=0, dtype="complex128")
+    ours, gate = theirs.copy(), rng.normal(size=(4, 4))
+    ours.apply_to_arrays(enp.asarray)
+    for state in (theirs, ours):
+        state.gate_split_(gate, (1, 2), max_bond=3)
+        state.canonicalize_(3)
+        state.compress(max_bond=2)
+    assert {type(site.data) for site in ours} == {enp.ndarray}
+    np.testing.assert_allclose(np.asarray(ours.to_dense()), theirs.to_dense(), atol=1e-12)
+    assert complex(ours.norm()) == pytest.approx(theirs.norm())

@@ -15,6 +15,7 @@ import numpy as _numpy
 
 from einfold._overrides import OVERRIDES
 from einfold.numpy import (
+    _autoray,
     _creation,
     _elementwise,
     _errstate,
@@ -134,6 +135,7 @@ def _add_methods() -> None:
 
 
 _add_methods()
+_autoray.register()
 OVERRIDES[ndarray] = {
     "einsum": _products.einsum,
     "factorize": linalg._factorize,
