@@ -5,7 +5,7 @@ import typing as _typing
 # Before the core, so that under conda both get conda's libstdc++, which its torch needs.
 import numpy as _numpy  # noqa: F401
 
-from einfold import _core, linalg
+from einfold import _core, _tracing, linalg  # noqa: F401
 from einfold._backend import for_autoray as _for_autoray
 from einfold._backend import tensordot, transpose
 from einfold._conjugated import conjugated

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from einfold._dynamo import fits_graph, in_graph, is_compiling
 from einfold._einsum import einsum
 from einfold._foreign import packages_of
 from einfold._paths import shape_of
@@ -25,6 +26,8 @@ def _axes(axes: Any, rank: int, owner: str) -> list[int]:
 
 def tensordot(a: Any, b: Any, axes: Any = 2, **keywords: Any) -> Any:
     """Sum products over pairs of axes, as numpy.tensordot does. The keywords are einsum's."""
+    if is_compiling() and fits_graph([a, b], {"axes": axes, **keywords}):
+        return in_graph("tensordot", a, b, axes, **keywords)
     left, right = shape_of(a), shape_of(b)
     if not isinstance(axes, Iterable) or getattr(axes, "ndim", 1) == 0:
         count = operator.index(axes)

@@ -11,6 +11,7 @@ from typing import Any, cast
 from einfold import _core
 from einfold._adapters import ADAPTER_OF_TYPE
 from einfold._conjugated import conjugated
+from einfold._dynamo import compiled_contraction, is_compiling
 from einfold._einsum import Plan, einsum
 from einfold._errors import shown
 from einfold._options import merged, to_core
@@ -131,6 +132,12 @@ def contract(
     and `memory_limit`, which is in bytes there. `use_blas` and `backend` change nothing. With
     `return_info`, the result comes as `(result, (path, info))`.
     """
+    if is_compiling():
+        own = {"memory_limit": memory_limit, "options": options, "qualifiers": qualifiers}
+        own = {**own, "stream": stream, "return_info": return_info}
+        return compiled_contraction(
+            contract, arguments, keywords.pop("out", None), {**own, **keywords}
+        )
     ours = _network_options(options, keywords.pop("execution", None))
     if keywords.get("optimize") is False:
         del keywords["optimize"]  # which limits the labels in NumPy, but not in opt_einsum

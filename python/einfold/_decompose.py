@@ -6,10 +6,11 @@ from typing import Any
 
 from einfold import _core
 from einfold._call_arrays import CallArrays, export_out
-from einfold._dynamo import is_compiling, uncompiled
+from einfold._dynamo import fits_graph, in_graph, is_compiling, uncompiled
+from einfold._errors import TracedError
 from einfold._factorize import DryRun, listed
 from einfold._options import dtype_name, merged, to_core
-from einfold._overrides import override_of
+from einfold._overrides import TRACING, override_of
 from einfold._paths import extents_of, is_shape
 from einfold._report import latest
 from einfold._truncation import DecomposeInfo
@@ -23,7 +24,7 @@ def _count(value: Any) -> int:
     return max(min(operator.index(value), 2**62), -(2**62))
 
 
-_FIELDS: dict[str, Callable[[Any], object]] = {
+FIELDS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("method", "normalization", "partition"), str),
     **dict.fromkeys(("max_extent", "iterations"), _count),
     **dict.fromkeys(("abs_cutoff", "rel_cutoff", "discarded_weight_cutoff"), float),
@@ -36,8 +37,8 @@ def _decomposition(subscripts: Any, keywords: dict[str, Any]) -> _core.Decomposi
         raise TypeError("the subscripts come first, as a string such as 'ijk->ix,xjk'.")
     how = _core.Decomposition()
     for name in tuple(keywords):
-        if name in _FIELDS and (value := keywords.pop(name)) is not None:
-            setattr(how, name, _FIELDS[name](value))
+        if name in FIELDS and (value := keywords.pop(name)) is not None:
+            setattr(how, name, FIELDS[name](value))
     return how
 
 
@@ -50,17 +51,33 @@ def _new_factor(call: CallArrays, shape: Shape, strides: list[int] | None, dtype
     return call.adapter.transposed(stored, [axes.index(axis) for axis in range(len(shape))])
 
 
-def _run(
+def _compiled(
+    subscripts: str, operands: Sequence[Any], keywords: dict[str, Any], contracts: bool
+) -> Any:
+    own = {name: value for name, value in keywords.items() if name != "return_info"}
+    if keywords.get("out") is not None or not fits_graph(operands, own):
+        return uncompiled(factor)(subscripts, operands, keywords, contracts)
+    results = in_graph("decompose", subscripts, contracts, *operands, **own)
+    if not keywords.get("return_info"):
+        return results[:-3]
+    return *results[:-3], DecomposeInfo(*[field.item() for field in results[-3:]])
+
+
+def factor(
     subscripts: str, operands: Sequence[Any], keywords: dict[str, Any], contracts: bool
 ) -> Any:
     if is_compiling():
-        return uncompiled(_run)(subscripts, operands, keywords, contracts)
+        return _compiled(subscripts, operands, keywords, contracts)
     if override := override_of("decompose", operands):
-        return override(lambda *given: _split(subscripts, given, keywords, contracts), *operands)
-    return _split(subscripts, operands, keywords, contracts)
+        return override(lambda *given: split(subscripts, given, keywords, contracts), *operands)
+    try:
+        return split(subscripts, operands, dict(keywords), contracts)
+    except TracedError as traced:
+        library = traced.library
+    return TRACING["decompose"](library, subscripts, operands, keywords, contracts)
 
 
-def _split(
+def split(
     subscripts: str, operands: Sequence[Any], keywords: dict[str, Any], contracts: bool
 ) -> Any:
     how = _decomposition(subscripts, keywords)
@@ -111,7 +128,7 @@ def decompose(subscripts: str, operand: Any, /, **keywords: Any) -> Any:
     In place of the operand, give its shape as a tuple for a dry run, as of `linalg.dry_run`.
     """
     if not (isinstance(operand, tuple) and is_shape(operand)):
-        return _run(subscripts, [operand], keywords, contracts=False)
+        return factor(subscripts, [operand], keywords, contracts=False)
     how = _decomposition(subscripts, keywords)
     keywords.pop("return_info", None)
     values = merged(keywords)
@@ -126,4 +143,4 @@ def contract_decompose(subscripts: str, /, *operands: Any, **keywords: Any) -> A
     is contracted. Where QR can shrink an operand first, it does, so the new extent is often below
     what the results' shapes alone would allow.
     """
-    return _run(subscripts, operands, keywords, contracts=True)
+    return factor(subscripts, operands, keywords, contracts=True)

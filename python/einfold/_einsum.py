@@ -2,22 +2,32 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import os
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, NUMPY, SHARDED, exported
+from einfold._adapters import ADAPTER_OF_TYPE, NUMPY, SHARDED, TORCH, exported
+from einfold._adapters.torch import example_of
 from einfold._call_arrays import CallArrays
 from einfold._collective import collectively, comm_of, is_collective
 from einfold._conjugated import Conjugated
-from einfold._dynamo import is_compiling, uncompiled
+from einfold._dynamo import (
+    compiled_contraction,
+    fits_graph,
+    in_graph,
+    is_beyond_graphs,
+    is_compiling,
+    uncompiled,
+)
 from einfold._errors import TracedError, in_keywords, shown
 from einfold._options import dtype_name, file_name, may_overwrite, merged, to_core
-from einfold._overrides import override_of
+from einfold._overrides import TRACING, override_of
 from einfold._paths import (
     Path,
     cotengra_tree,
@@ -150,21 +160,25 @@ def _traced(
     values: Mapping[str, Any],
     out: Any,
     packed: bool,
+    update: Update,
 ) -> Any:
     """The contraction as an operation of torch or JAX."""
-    if out is not None:
+    is_operator = traced.library == "torch" and TORCH.need_only_operator([*operands, out])
+    if out is not None and not is_operator:
         raise TypeError("`out` can have no gradient. Leave it out, or detach the operands.")
     if packed:
         raise TypeError("a packed result can have no gradient. Leave `packed` out, or detach.")
     operands = [_traceable(operand, traced.library) for operand in operands]
-    terms = Terms.of(subscripts, [shape_of(operand) for operand in operands], values)
+    terms = Terms.of(subscripts, [example_of(shape_of(x)) for x in operands], values)
+    if is_operator:
+        return TRACING["einsum_operator"](terms, operands, out, update)
     if traced.library == "jax":  # each of these two modules imports its library
         from einfold import _jax_einsum
 
-        return _jax_einsum.record(terms, operands)
+        return _scaled(_jax_einsum.record(terms, operands), update)
     from einfold import _autograd
 
-    return _autograd.record(einsum, terms, operands)
+    return _scaled(_autograd.record(einsum, terms, operands), update)
 
 
 def _scaled(traced: Any, update: Update) -> Any:
@@ -217,8 +231,10 @@ def einsum(
     Raises BudgetError, before anything is allocated, if the job cannot fit.
     """
     if is_compiling():
-        keywords = {"out": out, "order": order, "optimize": optimize, "packed": packed}
-        return uncompiled(einsum)(*arguments, alpha=alpha, beta=beta, **keywords, **options)
+        keywords = {"order": order, "optimize": optimize, "packed": packed, **options}
+        return compiled_contraction(
+            einsum, arguments, out, {"alpha": alpha, "beta": beta, **keywords}
+        )
     order = "K" if type(order) is str and order == "K" else _checked_order(order)
     values = merged(options)
     is_plain = out is None and not packed and type(optimize) in (bool, str) and order != "F"
@@ -247,7 +263,7 @@ def einsum(
     try:
         call = CallArrays(operands, out)
     except TracedError as traced:
-        return _scaled(_traced(traced, subscripts, operands, values, out, packed), update)
+        return _traced(traced, subscripts, operands, values, out, packed, update)
 
     def plan_for(target: object) -> _core.Plan:
         return _core.plan(subscripts, call.operands, core_options, target, *update)
@@ -265,6 +281,11 @@ def einsum(
 
 
 Packed._einsum = einsum
+
+
+# By their keys, since a graph of torch.compile holds only tensors and constants.
+PLANS: weakref.WeakValueDictionary[str, "Plan"] = weakref.WeakValueDictionary()
+_plan_numbers = itertools.count()
 
 
 class Plan:
@@ -313,6 +334,8 @@ class Plan:
         is_repeated = key and Repeat.suits(call, operands)
         self._repeats = {key: Repeat(self._plan, call)} if is_repeated else {}
         self._repeats_into: dict[Hashable, Repeat] = {}  # by the signature with `out`
+        self._key = "" if packed or is_beyond_graphs(values) else f"plan {next(_plan_numbers)}"
+        PLANS[self._key] = self
 
     @property
     def report(self) -> dict[str, Any]:
@@ -360,9 +383,10 @@ class Plan:
         `out`, `alpha` and `beta` are einsum's.
         """
         if is_compiling():
-            return uncompiled(Plan.__call__)(
-                self, *operands, out=out, slices=slices, alpha=alpha, beta=beta
-            )
+            keywords = {"slices": slices, "alpha": alpha, "beta": beta}
+            if self._key and fits_graph([*operands, *([] if out is None else [out])], keywords):
+                return in_graph("plan", self._key, *operands, out=out, **keywords)
+            return uncompiled(Plan.__call__)(self, *operands, out=out, **keywords)
         update = update_of(alpha, beta, out)
         if slices is not None:
             return self._restricted_to(slices)(*operands, out=out, alpha=alpha, beta=beta)
@@ -380,9 +404,7 @@ class Plan:
             call = CallArrays(operands, out)
         except TracedError as traced:
             followed = self._followed(operands)
-            return _scaled(
-                _traced(traced, followed, operands, self._values, out, self._packed), update
-            )
+            return _traced(traced, followed, operands, self._values, out, self._packed, update)
         if self._packed:
             result = _run_packed(
                 lambda _: self._plan, call, out, self._subscripts, self._values, update

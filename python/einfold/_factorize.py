@@ -14,11 +14,11 @@ from einfold import _core
 from einfold._adapters import FILE, exported
 from einfold._call_arrays import CallArrays, export_out
 from einfold._collective import collectively, comm_of
-from einfold._dynamo import is_compiling, uncompiled
-from einfold._errors import shown
-from einfold._like_numpy import in_subclass
+from einfold._dynamo import fits_graph, in_graph, is_compiling, uncompiled
+from einfold._errors import TracedError, shown
+from einfold._like_numpy import in_subclass, reflectors
 from einfold._options import dtype_name, may_overwrite, merged, to_core
-from einfold._overrides import override_of
+from einfold._overrides import TRACING, override_of
 from einfold._paths import described_operand, extents_of, is_described
 from einfold._repeat import Repeat, signature
 from einfold._report import latest
@@ -207,12 +207,21 @@ def estimate(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Dr
     return DryRun(problem.dry_run(_core.Operands(handles), to_core(values)))
 
 
+def _compiled(
+    name: str, operands: Sequence[Any], out: Any, finish: Callable[..., Any], keywords: Any
+) -> Any:
+    if out is not None or finish is reflectors or not fits_graph(operands, keywords):
+        return uncompiled(factorize)(name, operands, out, finish, **keywords)
+    found = in_graph("factorize", name, *operands, **keywords)
+    return (finish(*found[0]), found[1]) if keywords.get("on_failure") == "nan" else finish(*found)
+
+
 def factorize(
     name: str, operands: Sequence[Any], out: Any, finish: Callable[..., Any], **keywords: Any
 ) -> Any:
     """Runs the factorization `name`. `finish` packs its results, which any status then follows."""
     if is_compiling():
-        return uncompiled(factorize)(name, operands, out, finish, **keywords)
+        return _compiled(name, operands, out, finish, keywords)
     with_status = keywords.get("on_failure") == "nan"
     key, repeated = _find_repeated(name, operands, keywords) if out is None else (None, None)
     if repeated:
@@ -222,7 +231,10 @@ def factorize(
     elif (comm := _comm_for(operands, out, keywords)) is not None:
         return collectively(comm, lambda: factorize(name, operands, out, finish, **keywords))
     else:
-        results = _run(name, operands, out, keywords, key)
+        try:
+            results = _run(name, operands, out, dict(keywords), key)
+        except TracedError as traced:
+            results = TRACING["factorize"](traced.library, name, operands, out, keywords)
     return (finish(*results[:-1]), results[-1]) if with_status else finish(*results)
 
 

@@ -1,6 +1,7 @@
 """Options from keywords and from `with einfold.options(...)`."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,6 +14,15 @@ from einfold._errors import shown
 
 _in_force: ContextVar[Mapping[str, Any] | None] = ContextVar("einfold_options", default=None)
 _DEFAULTS = _core.Options()
+
+
+class _Entered(threading.local):
+    """The options in force as a text, for torch.compile, which cannot read a ContextVar."""
+
+    text = ""
+
+
+entered = _Entered()
 
 
 def dtype_name(dtype: Any) -> str:
@@ -76,7 +86,9 @@ def options(**values: Any) -> Iterator[None]:
     combined = merged(values)
     to_core(combined)  # a bad option fails here, not at some later call
     token = _in_force.set(combined)
+    outer, entered.text = entered.text, repr(combined)
     try:
         yield
     finally:
         _in_force.reset(token)
+        entered.text = outer

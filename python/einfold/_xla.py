@@ -80,6 +80,12 @@ def varying_like(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
     return [marked(array) for array in arrays]
 
 
+def sharded_like(gradient: Any, like: Any) -> Any:
+    """On an explicit mesh, a gradient's type must have its operand's sharding."""
+    is_alike = jax.typeof(gradient).sharding.spec == like.sharding.spec
+    return gradient if is_alike else jax.sharding.reshard(gradient, like.sharding)
+
+
 def call(
     results: Any, operands: Sequence[Any], values: Mapping[str, Any], **attributes: Iterable[Any]
 ) -> Any:

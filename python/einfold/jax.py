@@ -2,22 +2,22 @@
 
 They run on XLA's own buffers and in its stream. The arguments are those of jax.numpy, with
 einfold's options as further keywords. Options are read when a function is traced. A factorization
-that fails gives NaN. Only einsum has derivatives.
+that fails gives NaN. All have derivatives, and keep the sharding of their operands.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
-from einfold import _core, _xla
-from einfold._factorize import _check_matrices, _problem
+from einfold import _xla
 from einfold._jax_einsum import record
-from einfold._options import dtype_name, merged, to_core
+from einfold._options import merged
 from einfold._paths import follow, shape_of
 from einfold._subscripts import split_arguments
 from einfold._terms import Terms
+from einfold._tracing import jax_linalg
+from einfold._tracing.step import Step
 from einfold.linalg import EighResult, QRResult, SVDResult
 
 __all__ = ["cholesky", "eigh", "einsum", "qr", "solve", "svd"]
@@ -48,28 +48,8 @@ def einsum(
 
 
 def _factorize(name: str, operands: Sequence[Any], **keywords: Any) -> Any:
-    arrays = _xla.arrays_of(operands)
-    _check_matrices(name, arrays[0])
-    keywords["on_failure"] = "nan"
-    problem = _problem(name, keywords)
-    values = dict(merged(keywords))
-    dtype = jax.dtypes.canonicalize_dtype(values.get("dtype", jnp.result_type(float, *arrays)))
-    values |= {"dtype": dtype_name(dtype), "casting": values.get("casting", "same_kind")}
-    shapes, options = _xla.shapes_of(arrays), to_core(values)
-    results = [jax.ShapeDtypeStruct(*each[:2]) for each in problem.describe(shapes, options)]
-    if _xla.can_foresee(values):
-        problem.dry_run(shapes, options)
-
-    def run(*arrays: Any) -> Any:
-        return _xla.call(results, arrays, values, problem=_core.xla_words(problem))[:-1]
-
-    def refuse(*_: Any) -> Any:
-        raise TypeError(f"einfold.jax.{name} has no derivative. Use jax.lax.stop_gradient.")
-
-    guarded = jax.custom_jvp(run)
-    guarded.defjvp(refuse)
-    _xla.follow_reports()
-    return _xla.varying_like(guarded(*arrays), arrays)
+    step = Step.of(name, keywords | {"on_failure": "nan"})
+    return jax_linalg.factorize(step, operands)[:-1]
 
 
 def _symmetrized(a: Any, is_wanted: bool) -> Any:
@@ -108,9 +88,4 @@ def cholesky(a: Any, *, upper: bool = False, symmetrize_input: bool = False, **o
 
 def solve(a: Any, b: Any, **options: Any) -> Any:
     """x with a x = b. Only a `b` of one dimension is a vector. The two batches broadcast."""
-    a, b = _xla.arrays_of([a, b])
-    if b.ndim == 1:
-        return solve(a, b[:, None], **options)[..., 0]
-    if min(a.ndim, b.ndim) >= 2:  # with equal ranks, the axis that vmap adds lines up
-        a, b = (jax.lax.broadcast_to_rank(x, max(a.ndim, b.ndim)) for x in (a, b))
     return _factorize("solve", [a, b], **options)[0]

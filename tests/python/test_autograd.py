@@ -116,8 +116,10 @@ def test_what_has_no_gradient_is_refused(leaf):
     ):
         with pytest.raises(TypeError, match=message):
             einfold.einsum("ij,jk", x, x, **keywords)
-    with pytest.raises(TypeError, match="gradients only for the operands of einsum"):
-        einfold.linalg.inv(x)
+    with pytest.raises(TypeError, match="no derivative of pinv"):
+        einfold.linalg.pinv(x)
+    with pytest.raises(TypeError, match="`out` can have no gradient"):
+        einfold.linalg.inv(x, out=x.detach().clone())
     before = x.detach().clone()
     einfold.einsum("ij,jk", x, x, overwrite=True)
     assert torch.equal(x, before)
@@ -140,25 +142,48 @@ def test_no_graph_is_recorded_without_the_work(leaf):
     x = leaf((2, 2)).detach()
     for function in (lambda x: einfold.einsum("ij,jk", x, x), lambda x: einfold.linalg.inv(x)):
         function(x)  # which is then remembered
-        for record in (torch.jit.trace, torch.func.linearize, lambda f, x: make_fx(f)(x)):
-            with pytest.raises(TypeError, match=r"graph that torch records|only for the operands"):
-                record(function, x)
+        torch.testing.assert_close(make_fx(function)(x)(x + 1), function(x + 1))
+        with pytest.raises(TypeError, match=r"torch\.jit\.trace records"):
+            torch.jit.trace(function, x)
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_a_compiled_function_calls_it(leaf):
-    plan = einfold.plan("ij,jk", *[leaf((2, 2)).detach()] * 2)
+@pytest.mark.parametrize("has_gradient", [False, True])
+def test_a_compiled_function_is_one_graph(leaf, has_gradient):
+    plan = einfold.plan("ij,jk", (2, 2), (2, 2))
 
-    def both(x):
-        q, r = einfold.decompose("ij->ix,xj", x + 1)
-        product = einfold.einsum("ij,jk", plan(q, r), x) + einfold.contract("ij,jk", x + 1, x)
-        return product + einfold.linalg.inv(einfold.tensordot(x, x, 1)) @ x
+    def all_kinds(x):
+        u, _, v = einfold.decompose("ij->ix,xj", x + 1, rel_cutoff=0.3, partition="V")
+        product = einfold.einsum("ij,jk,kl", u, v, x) + einfold.contract("ij,jk", x + 1, x)
+        total = x.detach() + 1
+        einfold.einsum("ij->ji", x.detach(), out=total, alpha=0.5, beta=2)
+        solved = einfold.linalg.solve(einfold.tensordot(x, x, 1) + total, product)
+        return plan(solved[:2, :2], x[:2, :2])
 
-    compiled = torch.compile(both, backend="eager")
-    for _ in range(3):
-        x = leaf((2, 2)).detach()
-        torch.testing.assert_close(compiled(x), (x + 1) @ x * 2 + x.inverse())
+    torch._dynamo.reset()
+    compiled = torch.compile(all_kinds, backend="aot_eager", fullgraph=True, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for extent in (4, 5):
+            x = leaf((extent, extent)).detach().requires_grad_(has_gradient)
+            results = [[function(x)] for function in (compiled, all_kinds)]
+            for result in results if has_gradient else ():
+                result += torch.autograd.grad(result[0].sum(), x)
+            torch.testing.assert_close(*results)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_compiled_function_follows_the_options_and_takes_files(tmp_path):
+    x = torch.eye(3, dtype=torch.float64)
+    np.save(path := str(tmp_path / "x.npy"), x.numpy())
+    square = torch.compile(lambda x: einfold.einsum("ij,jk", x, x), backend="aot_eager")
+    for devices in ("sim:1", "cpu"):
+        with einfold.options(devices=devices):
+            assert torch.equal(square(x), x)
+        assert einfold.last_report()["devices"][0].startswith(devices[:3])
+    with_file = torch.compile(lambda x: einfold.einsum("ij,jk", x + x, path), backend="eager")
+    assert torch.equal(with_file(x), 2 * x)
 
 
 def test_autograd_notices_a_write_to_a_tensor_that_it_saved(leaf):

@@ -186,8 +186,12 @@ def test_errors_come_while_tracing_or_else_from_xla(tiny):
         (ValueError, "has extent 300", lambda x: ours.einsum("ij,jk", x, x[:5])),
         (ValueError, "Did you mean", lambda x: ours.einsum("ij", x, devics="cpu")),
         (np.linalg.LinAlgError, "square", lambda x: ours.eigh(x[:5])),
-        (TypeError, "no derivative", jax.grad(lambda x: ours.cholesky(x).sum())),
-        (TypeError, r"use einfold\.jax", einfold.linalg.inv),
+        (TypeError, "no derivative", jax.grad(lambda x: einfold.linalg.pinv(x).sum())),
+        (
+            TypeError,
+            "max_extent alone",
+            lambda x: einfold.decompose("ij->ix,xj", x, rel_cutoff=0.1),
+        ),
     ):
         with pytest.raises(kind, match=message):
             jax.jit(function)(a)

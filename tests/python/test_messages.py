@@ -1,11 +1,8 @@
 """Errors are short, and speak of keywords where the command's speak of flags."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
-from support import KiB, assert_same, environment
+from support import KiB, assert_same
 
 import einfold
 import einfold.numpy as enp
@@ -62,22 +59,6 @@ def test_qualifiers_conjugate_any_operand(rng, tmp_path, options):
     for pair in ((path, path), (str(path), enp.asarray(a)), (store, store), (a.tolist(), a)):
         found = einfold.contract("ij,ik", *pair, qualifiers=qualifiers, **options)
         assert_same(np.asarray(found), a.conj().T @ a)
-
-
-@pytest.mark.slow
-def test_a_sharded_jax_array_is_named():
-    pytest.importorskip("jax")
-    script = """if True:
-        import jax, pytest, einfold
-        mesh = jax.make_mesh((2,), ("rows",), devices=jax.devices("cpu"))
-        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("rows"))
-        x = jax.device_put(jax.numpy.eye(4), sharding)
-        for call in (lambda: einfold.einsum("ij->", x), lambda: einfold.linalg.inv(x)):
-            with pytest.raises(TypeError, match="sharded over 2 devices. Use einfold.jax"):
-                call()
-    """
-    variables = environment(XLA_FLAGS="--xla_force_host_platform_device_count=2")
-    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
 
 
 @pytest.mark.filterwarnings("error")

@@ -12,14 +12,15 @@ class _Jax(Adapter):
     def prepare(self, array: Any) -> Any:
         if isinstance(array, sys.modules["jax"].core.Tracer):
             raise TracedError(
-                "this needs values. Under jax.jit, grad and vmap, use einfold.jax.",
+                "this needs values, so call it outside jax.jit, grad and vmap.",
                 "jax",
             )
         check_plain(array)
         if (count := len(array.devices())) > 1:
-            raise TypeError(
-                f"a JAX array is sharded over {count} devices. Use einfold.jax, or gather it with "
-                "numpy.asarray(x) or jax.device_put(x, device)."
+            raise TracedError(
+                f"a JAX array is sharded over {count} devices, which this does not support. Gather "
+                "it with numpy.asarray(x) or jax.device_put(x, device).",
+                "jax",
             )
         return array.block_until_ready()
 

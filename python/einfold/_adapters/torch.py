@@ -19,6 +19,13 @@ def _may_transform(torch: Any) -> bool:
     return bool(is_dual or torch._C._are_functorch_transforms_active())
 
 
+def _is_transformed(torch: Any, tensor: Any) -> bool:
+    return _may_transform(torch) and bool(
+        torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    )
+
+
 def _is_recording(torch: Any) -> bool:
     """Whether torch is noting its operations to replay them. It would miss einfold's."""
     core = torch._C
@@ -31,6 +38,21 @@ def _plain_tensor_types(torch: Any) -> tuple[type, ...]:
     """The types whose tensors hold nothing but their values. While torch traces, there are none."""
     is_traced = _may_transform(torch) or _is_recording(torch)
     return () if is_traced else (torch.Tensor, torch.nn.Parameter)
+
+
+def _example(extent: Any) -> int:
+    if (node := getattr(extent, "node", None)) is None:
+        return int(extent)
+    unknown = {x: 2 for x in node.expr.free_symbols if node.shape_env.is_unbacked_symint(x)}
+    return int(node.shape_env.size_hint(node.expr.subs(unknown)))
+
+
+def example_of(shape: Sequence[Any]) -> tuple[int, ...]:
+    """The extents at which torch traces. Unlike int(), this lets later calls have others.
+
+    An extent that depends on the data counts as 2.
+    """
+    return tuple(map(_example, shape))
 
 
 class _Torch(Adapter):
@@ -47,25 +69,54 @@ class _Torch(Adapter):
                 "a masked, quantized or opaque tensor is not supported. "
                 "Pass x.to_tensor(0), x.dequantize() or x.to_dense()."
             )
-        if _is_recording(torch):
+        if torch._C._is_tracing():
             raise TypeError(
-                "einfold cannot be a part of a graph that torch records, as in jit.trace, make_fx "
-                "and func.linearize. Call it outside, or use torch.compile or func.jvp."
+                "einfold cannot be a part of a graph that torch.jit.trace records. "
+                "Call it outside, or use torch.compile."
             )
-        if (array.requires_grad and torch.is_grad_enabled()) or (
-            _may_transform(torch)
-            and (
-                torch._C._functorch.is_functorch_wrapped_tensor(array)
-                or torch.autograd.forward_ad.unpack_dual(array).tangent is not None
-            )
-        ):
+        if not self.has_values(array) or (array.requires_grad and torch.is_grad_enabled()):
             raise TracedError(
-                "einfold records gradients only for the operands of einsum. "
+                "this records no gradient, and needs values. "
                 "Detach the tensor, or call it under torch.no_grad().",
                 "torch",
             )
         # DLPack would drop the flags of work that torch has put off. The core can conjugate.
         return array.resolve_neg() if array.is_neg() else array
+
+    def is_symbolic(self, array: Any) -> bool:
+        """Whether torch is recording a graph with it, or following only its shape."""
+        torch = sys.modules["torch"]
+        return (
+            _is_recording(torch)
+            or type(array).__name__ in ("FakeTensor", "FunctionalTensor")
+            or torch._is_functional_tensor(array)
+        )
+
+    def has_values(self, array: Any) -> bool:
+        """Whether they are all that torch follows of it, but for plain autograd."""
+        return not (self.is_symbolic(array) or _is_transformed(sys.modules["torch"], array))
+
+    def may_differentiate(self, arrays: Sequence[Any]) -> bool:
+        torch = sys.modules["torch"]
+        functorch = torch._C._functorch
+        return (
+            (torch.is_grad_enabled() and any(map(_requires_grad, arrays)))
+            or torch.autograd.forward_ad._current_level >= 0
+            or any(
+                x.key() == functorch.TransformType.Grad
+                for x in functorch.get_interpreter_stack() or ()
+            )
+        )
+
+    def need_only_operator(self, operands: Sequence[Any]) -> bool:
+        """Whether a call on them is to be recorded, with nothing for autograd or vmap to do."""
+        torch = sys.modules["torch"]
+        tensors = list(filter(torch.is_tensor, operands))
+        return (
+            any(map(self.is_symbolic, tensors))
+            and not (torch.is_grad_enabled() and any(map(_requires_grad, tensors)))
+            and not any(_is_transformed(torch, x) for x in tensors)
+        )
 
     def export(self, array: Any) -> object:
         torch = sys.modules["torch"]
