@@ -2,8 +2,9 @@
 #
 #     julia lennard_jones.jl [CELLS [HOST_MEMORY]]
 #
-# For N atoms the third-order force constants and the coupling have (3 N)^3 entries each: 7 MB for
-# two cells a side, and 27 GB for five. Both stay in mapped files. Masses, epsilon and sigma are 1.
+# For N atoms the third-order force constants and the coupling have (3 N)^3 elements each: 27 GB
+# for five cells a side. Both are symmetric. So the constants are given as their nonzeros, and a sixth
+# of the coupling is computed, into a mapped file. Masses, epsilon and sigma are 1.
 
 using Einfold, LinearAlgebra, Mmap, Printf, Random
 
@@ -46,6 +47,25 @@ function bond_derivatives(d)
     second, third
 end
 
+"Each bond gives a block to each of the eight triples of its two atoms."
+function force_constants(incidence, third)
+    indices, values = ntuple(_ -> Int[], 3), Float64[]
+    for (bond, signs) in enumerate(eachcol(incidence))
+        ends = findall(!iszero, signs)
+        for atoms in Iterators.product(ends, ends, ends), axes in CartesianIndices((3, 3, 3))
+            foreach(push!, indices, 3 .* (atoms .- 1) .+ Tuple(axes))
+            push!(values, prod(atom -> signs[atom], atoms) * third[axes, bond])
+        end
+    end
+    n = 3size(incidence, 1)
+    Einfold.symmetric(Einfold.Sparse(indices, values, (n, n, n)), [(1, 2, 3)])
+end
+
+function packed_place(indices)
+    k, j, i = sort(indices)
+    binomial(i + 1, 3) + binomial(j, 2) + k
+end
+
 "The derivative of the energy along the columns of `directions`, by central differences."
 function derivative_along(crystal, directions)
     order = size(directions, 2)
@@ -68,25 +88,24 @@ function main(cells, host_memory, folder)
     # The first three modes move the whole crystal.
     @printf("%d atoms, frequencies from %.3f to %.3f\n", atoms, √squares[4], √squares[end])
 
-    mapped(name) = open(io -> mmap(io, Array{Float64,3}, (n, n, n)), joinpath(folder, name), "w+")
-    constants, coupling = mapped("third.bin"), mapped("coupling.bin")
+    constants = force_constants(bonds, third)
+    coupling = open(io -> mmap(io, Vector{Float64}, binomial(n + 2, 3)), joinpath(folder, "coupling.bin"), "w+")
     Einfold.with_options(; host_memory, scratch = folder) do
-        by_atom = reshape(constants, 3, atoms, 3, atoms, 3, atoms)
-        einsum!(by_atom, "ip,jp,kp,abcp->aibjck", bonds, bonds, bonds, third)
-        einsum!(coupling, "ijk,il,jm,kn->lmn", constants, modes, modes, modes)
+        packed = Einfold.Packed(coupling, (n, n, n), [(1, 2, 3)])
+        einsum!(packed, "ijk,il,jm,kn->lmn", constants, modes, modes, modes)
     end
     used = Einfold.last_report()["peak_host_bytes"]
     @printf("%.1f MiB of coupling, computed in %.1f MiB\n", sizeof(coupling) / 2^20, used / 2^20)
 
     # Symmetry makes most entries vanish, so each pair of modes gets its strongest partner.
     chosen = rand(Xoshiro(0), 4:n, 8, 2)
-    triples = [[argmax(abs.(coupling[:, i, j])), i, j] for (i, j) in eachrow(chosen)]
+    triples = [[argmax(k -> abs(coupling[packed_place([k, i, j])]), 1:n), i, j] for (i, j) in eachrow(chosen)]
     curvatures = [derivative_along(crystal, modes[:, [i, i]]) for i in chosen[:, 1]]
     @printf("curvature: relative error %.1e\n",
             relative_error(squares[chosen[:, 1]], curvatures))
     expected = [derivative_along(crystal, modes[:, triple]) for triple in triples]
     @printf("coupling: relative error %.1e\n",
-            relative_error([coupling[triple...] for triple in triples], expected))
+            relative_error(coupling[packed_place.(triples)], expected))
 end
 
 mktempdir(folder -> main(parse(Int, get(ARGS, 1, "2")), get(ARGS, 2, "2MiB"), folder))

@@ -1,7 +1,8 @@
 """The coupling of a Lennard-Jones crystal's normal modes, checked against the energy itself.
 
-For N atoms the third-order force constants and the coupling have (3 N)^3 entries each: 7 MB for two
-cells a side, and 27 GB for five. Both stay in files. Masses, epsilon and sigma are 1.
+For N atoms the third-order force constants and the coupling have (3 N)^3 elements each: 27 GB for
+five cells a side. Both are symmetric. So the constants are given as their nonzeros, and a sixth of
+the coupling is computed, into a file. Masses, epsilon and sigma are 1.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 
 import einfold
 
@@ -52,6 +54,22 @@ def bond_derivatives(d):
     return second, third
 
 
+def force_constants(incidence, third):
+    """Each bond gives a block to each of the eight triples of its two atoms."""
+    ends = np.array([incidence.argmin(axis=1), incidence.argmax(axis=1)])
+    corners = np.array(list(itertools.product((0, 1), repeat=3))).T
+    coords = 3 * ends[corners][..., None] + np.indices((3, 3, 3)).reshape(3, 1, 1, 27)
+    values = np.multiply.outer((2 * corners - 1).prod(axis=0), third)
+    shape = (3 * incidence.shape[1],) * 3
+    constants = scipy.sparse.coo_array((values.ravel(), coords.reshape(3, -1)), shape)
+    return einfold.Symmetric(constants, [(0, 1, 2)])
+
+
+def packed_place(*indices):
+    k, j, i = np.sort(np.broadcast_arrays(*indices), axis=0)
+    return i * (i + 1) * (i + 2) // 6 + j * (j + 1) // 2 + k
+
+
 def derivative_along(crystal, *directions):
     """Of the energy, by central differences."""
     total = 0
@@ -75,23 +93,19 @@ def main(cells, host_memory, folder):
     frequencies = np.sqrt(squares[3:])  # the first three modes move the whole crystal
     print(f"{atoms} atoms, frequencies from {frequencies[0]:.3f} to {frequencies[-1]:.3f}")
 
+    constants, result = force_constants(bonds, third), folder / "coupling.npy"
     with einfold.options(host_memory=host_memory, scratch=folder):
-        constants = np.lib.format.open_memmap(folder / "third.npy", "w+", float, (n, n, n))
-        by_atom = constants.reshape((atoms, 3) * 3)
-        einfold.einsum("pi,pj,pk,pabc->iajbkc", bonds, bonds, bonds, third, out=by_atom)
-        constants.flush()
-        result = folder / "coupling.npy"
-        einfold.einsum("ijk,il,jm,kn->lmn", folder / "third.npy", modes, modes, modes, out=result)
+        einfold.einsum("ijk,il,jm,kn->lmn", constants, modes, modes, modes, packed=True, out=result)
     used = einfold.last_report()["peak_host_bytes"]
     coupling = np.load(result, mmap_mode="r")
     print(f"{coupling.nbytes / 2**20:.1f} MiB of coupling, computed in {used / 2**20:.1f} MiB")
 
     # Symmetry makes most entries vanish, so each pair of modes gets its strongest partner.
     pairs = np.random.default_rng(0).integers(3, n, (8, 2))
-    triples = [(i, j, np.abs(coupling[i, j]).argmax()) for i, j in pairs]
+    triples = [(i, j, np.abs(coupling[packed_place(i, j, range(n))]).argmax()) for i, j in pairs]
     curvatures = [derivative_along(crystal, modes[:, i], modes[:, i]) for i in pairs[:, 0]]
     print(f"curvature: relative error {relative_error(squares[pairs[:, 0]], curvatures):.1e}")
-    found = [coupling[triple] for triple in triples]
+    found = [coupling[packed_place(*triple)] for triple in triples]
     expected = [derivative_along(crystal, *modes[:, triple].T) for triple in triples]
     print(f"coupling: relative error {relative_error(found, expected):.1e}")
 

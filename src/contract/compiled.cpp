@@ -10,6 +10,7 @@
 #include "contract/run/rescaling.h"
 #include "contract/schedule/planner.h"
 #include "contract/small_plan.h"
+#include "contract/sparse_operands.h"
 #include "runtime/aliasing.h"
 
 namespace einfold {
@@ -99,6 +100,7 @@ void Compiled::use_planner(const Call& call, const Einsum& einsum) {
   const Settings& settings = call.settings();
   Request request = make_request(einsum.subscripts, einsum.operands, einsum.out, settings, update_,
                                  einsum.is_run);
+  describe_sparse(request.job, einsum.operands, settings);
   result_ = layout_of(request.result);
   overlaps_ = request.job.overlaps;
   if (einsum.out == nullptr) unallocated_result_ = byte_span(result_).high;
@@ -219,13 +221,14 @@ Report Compiled::run(const Call& call, const std::vector<Tensor>& operands,
 
   Tensor result = is_named_file(out) ? result_ : out;
   result.path = out.path;
+  const std::vector<Tensor> sorted = in_planned_order(schedule().job, operands);
   std::optional<StageCheckpoint> checkpoint;
   report = call.run("einsum", operands, {&result, 1}, [&](OpenTensors& tensors) {
     // Stepwise runs and checkpoints cannot access a store directly, and work on a copy.
     const Job& job = schedule().job;
     const bool is_direct = !schedule().stepwise && !schedule().machine.durable;
     return execute(call,
-                   tensors.open(operands, {&result, 1}, schedule().machine,
+                   tensors.open(sorted, {&result, 1}, schedule().machine,
                                 {.copies_operand_stores = !is_direct,
                                  .copies_result_stores = !is_direct || job.slice_range,
                                  .reads_results = job.output.update == Update::added,

@@ -154,6 +154,14 @@ void read_slices(const Subscripts& subscripts, const Settings& settings, Job& jo
 
 }  // namespace
 
+void check_operand_layout(const Tensor& operand, int number) {
+  const std::string owner = concat("operand ", number);
+  if (sparse_of(operand) == nullptr) return check_layout(operand, owner);
+  Tensor elements = operand;
+  elements.dtype = DType::uint8;
+  check_layout(elements, owner);
+}
+
 void check_operands(std::span<const Tensor> given, std::span<const Tensor> planned) {
   if (given.size() != planned.size()) {
     fail_value("the plan is for ", counted(count_of(planned), "operand"), ", not ", given.size(),
@@ -289,7 +297,7 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
                      const Tensor* out, const Settings& settings, Update update, bool is_run) {
   std::vector<Shape> shapes;
   for (const Tensor& operand : operands) {
-    check_layout(operand, concat("operand ", shapes.size()));
+    check_operand_layout(operand, count_of(shapes));
     shapes.push_back(operand.shape);
   }
   Job job{.expression = make_expression(subscripts, shapes),

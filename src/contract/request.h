@@ -55,6 +55,9 @@ inline Update update_of(const RunControl& control) {
   return control.scales() ? Update::scaled : Update::plain;
 }
 
+// As check_layout(), but the limits count a sparse operand's elements, and not their bytes.
+void check_operand_layout(const Tensor& operand, int number);
+
 // Throws unless the operands have data, and the shapes that were planned for.
 void check_operands(std::span<const Tensor> given, std::span<const Tensor> planned);
 

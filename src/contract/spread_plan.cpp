@@ -3,6 +3,8 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "contract/checkpoint/digest.h"
+#include "contract/schedule/sparse_job.h"
+#include "contract/sparse_operands.h"
 #include "contract/spread/shared_tree.h"
 #include "contract/spread/spread_report.h"
 #include "contract/spread/spread_run.h"
@@ -58,6 +60,8 @@ void SpreadPlan::make(Group& group, const Call& call, const Einsum& einsum,
   const Settings& settings = call.settings();
   job_ = gather_request(group, call, einsum, result_);
   const TraceSpan span("plan", "plan over ranks");
+  describe_sparse(job_.job, einsum.operands, settings);
+  job_.sparse = share_sparsities(group, job_.job.sparse);
   std::ranges::transform(einsum.operands, std::back_inserter(layouts_), layout_of);
   RankSetup setup = setup_for(group, einsum, settings, result_);
   job_.ranks = settings.forecast_ranks > 0 ? settings.forecast_ranks : group.size();
@@ -80,6 +84,7 @@ void SpreadPlan::make(Group& group, const Call& call, const Einsum& einsum,
       }
       spread_ = plan_spread(job_, tree.value());
     }
+    order_entries(job_.job, spread_.tree);
     plan_.emplace(job_, spread_, setup);
   });
   sliced_ = spread_sliced_labels(group, *plan_);
@@ -199,10 +204,11 @@ Report SpreadPlan::execute(const Call& call, const Einsum& einsum,
 
   Tensor result = is_named_file(out) ? result_ : out;
   result.path = out.path;
+  const std::vector<Tensor> sorted = in_planned_order(job_.job, einsum.operands);
   Report report = call.run("einsum", einsum.operands, {&result, 1}, [&](OpenTensors& tensors) {
     const RankPlan& plan = plan_.value();
     const std::vector<Storage> storages =
-        tensors.open(einsum.operands, {&result, 1}, plan.setup().machine,
+        tensors.open(sorted, {&result, 1}, plan.setup().machine,
                      {.copies_operand_stores = job_.durable || settings.strip_exponent,
                       .reads_results = update_of(control) == Update::added,
                       .packs_results = true});

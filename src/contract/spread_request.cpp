@@ -148,7 +148,7 @@ SpreadJob gather_request(Group& group, const Call& call, const Einsum& einsum, T
   const Settings& settings = call.settings();
   std::vector<Tensor> wholes;
   for (const Tensor& operand : einsum.operands) {
-    check_layout(operand, concat("operand ", wholes.size()));
+    check_operand_layout(operand, count_of(wholes));
     wholes.push_back(whole_of(operand));
   }
   const Tensor* out = einsum.out;

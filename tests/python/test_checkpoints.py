@@ -245,8 +245,8 @@ def test_a_damaged_checkpoint_of_version_1_is_redone(earlier, name, damage, mess
 
 def test_a_checkpoint_of_a_later_version_is_refused_and_kept(earlier):
     file = earlier.folder / "einfold.state"
-    file.write_bytes(later := file.read_bytes().replace(b"point 1", b"point 3"))
-    with pytest.raises(ValueError, match="has version 3, and this einfold reads up to 2"):
+    file.write_bytes(later := file.read_bytes().replace(b"point 1", b"point 4"))
+    with pytest.raises(ValueError, match="has version 4, and this einfold reads up to 3"):
         earlier.resume()
     assert file.read_bytes() == later
 

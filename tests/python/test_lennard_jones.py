@@ -11,6 +11,7 @@ from support import environment
 
 @pytest.mark.slow
 def test_the_modes_and_their_coupling_match_finite_differences():
+    pytest.importorskip("scipy", minversion="1.15")
     example = Path(__file__).parents[2] / "examples" / "lennard_jones.py"
     output = subprocess.check_output([sys.executable, example], env=environment(), text=True)
     errors = [float(x) for x in re.findall(r"relative error (\S+)", output)]

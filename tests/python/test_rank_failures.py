@@ -299,8 +299,8 @@ def test_a_checkpoint_of_version_1_resumes(tmp_path):
     subscripts, operands = fixture_job()
     state = folder / "einfold.ranks.state"
     text = state.read_text()
-    state.write_text(text.replace("ranks 1", "ranks 3"))
-    with pytest.raises(ValueError, match="has version 3"):
+    state.write_text(text.replace("ranks 1", "ranks 4"))
+    with pytest.raises(ValueError, match="has version 4"):
         einfold.einsum(subscripts, *operands, checkpoint=folder, devices="cpu")
     state.write_text(text)
     found = einfold.einsum(subscripts, *operands, checkpoint=folder, devices="cpu")

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "einfold/sparse.hpp"
 #include "runtime/memory.h"
 #include "runtime/queues.h"
 #include "store/npy.h"
@@ -17,19 +18,26 @@ constexpr int seeds = 120;
 // One random contraction, with each tensor in memory of some layout or in a file.
 class Trial {
  public:
-  Trial(int seed, const std::string& devices) : random_(seed) {
+  Trial(int seed, const std::string& devices, bool has_sparse = false) : random_(seed) {
     contraction_ = random_contraction(random_);
     // A result as large as an operand is what calls for scratch space, and for work in place.
     if (seed % 8 == 0) contraction_ = {{"abc", "cd"}, "dba", {23, 29, 11, 11}};
     if (seed % 16 == 0) std::ranges::shuffle(contraction_.output, random_);
     dtype_ = pick(
         random_, {DType::float64, DType::float64, DType::float32, DType::complex128, DType::int32});
-    for (const std::string& term : contraction_.inputs) add_operand(contraction_.shape_of(term));
+    for (const std::string& term : contraction_.inputs) {
+      const Shape shape = contraction_.shape_of(term);
+      has_sparse && (operands_.empty() || random_() % 4 == 0) ? add_sparse(shape)
+                                                              : add_operand(shape);
+    }
     choose_output();
-    const std::string budget = pick(random_, {"32k", "32k", "32k", "45001", "200k", "8m"});
+    const std::string budget = has_sparse
+                                   ? pick(random_, {"48k", "48k", "64k", "8m"})
+                                   : pick(random_, {"32k", "32k", "32k", "45001", "200k", "8m"});
     options_ = {{"devices", devices},
                 {"device-memory", budget},
-                {"host-memory", devices == "cpu" ? budget : pick(random_, {"32k", "32k", "8m"})},
+                {"host-memory",
+                 devices == "cpu" || has_sparse ? budget : pick(random_, {"32k", "32k", "8m"})},
                 {"threads", pick(random_, {"1", "3"})},
                 {"scratch", folder_.path().string()},
                 {"dtype", name_of(dtype_)},
@@ -60,6 +68,28 @@ class Trial {
     operands_.push_back(tensor);
   }
 
+  void add_sparse(const Shape& shape) {
+    std::vector<double>& dense = values_.emplace_back(random_values(random_, shape));
+    const unsigned one_in = pick(random_, {5U, 30U, 200U});
+    const Shape strides = c_order_strides(shape);
+    std::vector<std::vector<double>> columns(shape.size() + 1);  // the indices, and the values
+    for (Index at = 0; at < std::ssize(dense); ++at) {
+      if (random_() % one_in != 0) dense[at] = 0;
+      if (dense[at] == 0) continue;
+      for (size_t axis = 0; axis < shape.size(); ++axis)
+        columns[axis].push_back(static_cast<double>(at / strides[axis] % shape[axis]));
+      columns.back().push_back(dense[at]);
+    }
+    Sparse sparse{shape};
+    for (const std::vector<double>& column : columns) {
+      const bool is_values = &column == &columns.back();
+      Tensor& vector = is_values ? sparse.values : sparse.indices.emplace_back();
+      vector = store_.dense(is_values ? dtype_ : DType::int32, {std::ssize(column)});
+      scatter(column, vector);
+    }
+    operands_.push_back(sparse_tensor(sparse));
+  }
+
   void choose_output() {
     const Shape shape = contraction_.shape_of(contraction_.output);
     out_ = store_.scrambled(random_, dtype_, shape);
@@ -67,7 +97,7 @@ class Trial {
     if (random_() % 2 == 0) return;
     for (int i = 0; i < count_of(operands_); ++i) {
       const Tensor& host = operands_[i];
-      if (host.dtype != dtype_ || host.strides != c_order_strides(host.shape) ||
+      if (host.backing || host.dtype != dtype_ || host.strides != c_order_strides(host.shape) ||
           count_of(values_[i]) < checked_volume(shape, 1, "the output")) {
         continue;
       }
@@ -120,6 +150,24 @@ TEST_P(RandomJobs, AreVerifiedAndMatchTheOracle) {
     seen["all devices"] += count_of(program.devices) >= GetParam() ? 1 : 0;
   }
   for (const auto& [feature, count] : seen) EXPECT_GT(count, 0) << "no job had: " << feature;
+}
+
+TEST_P(RandomJobs, WithSparseOperandsAreVerifiedAndMatchTheOracle) {
+  const std::string devices = GetParam() == 0 ? "cpu" : concat("sim:", GetParam());
+  std::map<std::string, int> seen{{"levels", 0}, {"kept trees", 0}, {"summed loops", 0}};
+  for (int seed = GetParam() * seeds; seed < (GetParam() + 1) * seeds && !HasFailure(); ++seed) {
+    SCOPED_TRACE(concat("seed ", seed));
+    const Report report = Trial(seed, devices, true).run();
+    for (const Stage& stage : schedule_of(report).program.stages) {
+      for (const Op& op : stage.ops) {
+        if (op.kind != OpKind::chain) continue;
+        seen["levels"] += op.chain.levels.size() > 1 ? 1 : 0;
+        seen["kept trees"] += stage.buffers[op.b.buffer].slot_bytes > op.chain.chunk_bytes ? 1 : 0;
+        seen["summed loops"] += stage.tiling.unit_length() > 1 ? 1 : 0;
+      }
+    }
+  }
+  for (const auto& [feature, count] : seen) EXPECT_GT(count, 0) << "no chain had: " << feature;
 }
 
 INSTANTIATE_TEST_SUITE_P(CpuOrSimulatedGpus, RandomJobs, testing::Range(0, 5));

@@ -88,9 +88,44 @@ class ShareVerifier {
     if (!fault && walker_.accumulates())
       fault = check_access(op.c, reach_of(axes, &Axis::c), false);
     if (!fault) fault = check_access(op.c, reach_of(axes, &Axis::c), true);
+    if (!fault && op.kind == OpKind::chain) fault = check_chain(op, extents);
     if (!fault) fault = check_access(op.a, reach_of(axes, &Axis::a), false);
     if (!fault) fault = check_access(op.b, reach_of(axes, &Axis::b), false);
     return fault;
+  }
+
+  // Its own buffers are written first, and must leave each other and all that it reads intact.
+  Fault check_chain(const Op& op, const std::vector<Index>& extents) {
+    const auto reach = [&](const Access& access) {
+      return reach_of(axes_of({.a = access}, extents), &Axis::a);
+    };
+    const int labels = count_of(op.a.dimensions);
+    const bool keeps_trees = stage_.buffers[op.b.buffer].slot_bytes > op.chain.chunk_bytes;
+    if (keeps_trees && regions_.contains({op.b.buffer, 0})) {
+      if (Fault fault = check_access(op.b, {}, false)) return fault;
+    }
+    Fault fault = check_access(op.b, {0, op.chain.chunk_bytes - 1}, true);
+    int sparse = labels;
+    for (const Level& level : op.chain.levels) {
+      const auto is_summed = [&](int dimension) {
+        return dimension >= sparse && dimension < labels;
+      };
+      if (std::ranges::any_of(level.factor.dimensions, is_summed) || level.sparse_labels > sparse)
+        return "uses a sparse label that it has summed";
+      sparse = level.sparse_labels;
+      if (fault || !level.result.used()) continue;
+      const Index row = reach(level.result).high + 1;
+      fault = check_access(level.result, {0, (level.most_fibres * row) - 1}, true);
+    }
+    for (int dimension = 0; dimension < labels; ++dimension) {
+      if (has(op.c.dimensions, dimension) != (dimension < sparse))
+        return "has other sparse labels than its result";
+    }
+    for (const Level& level : op.chain.levels) {
+      if (!fault) fault = check_access(level.factor, reach(level.factor), false);
+      if (!fault) fault = check_access(level.result, reach(level.result), false);
+    }
+    return fault ? fault : check_access(op.c, reach(op.c), false);
   }
 
   Fault check_access(const Access& access, const Reach& reach, bool writes) {

@@ -8,6 +8,7 @@
 
 #include "base/errors.h"
 #include "base/parallel.h"
+#include "store/sparse/sparse_array.h"
 
 namespace einfold {
 namespace {
@@ -73,6 +74,20 @@ std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
   return sum;
 }
 
+std::uint64_t digest_of_entries(const SparseArray& array,
+                                const std::function<bool()>& should_stop) {
+  const Index words = array.entry_words();
+  const Index most_words = pieces_between_polls * KiB * words;
+  Digest digest;
+  SparseArray::Cursor cursor(array);
+  for (auto run = cursor.seek_run(0); !run.empty(); run = cursor.seek_run(run.end()[-words] + 1)) {
+    check_stop(should_stop);
+    run = run.first(std::min(std::ssize(run), most_words));
+    for (const Index word : run) digest.add(word);
+  }
+  return digest.value();
+}
+
 std::string digest_of_text(std::string_view text) {
   Digest digest;
   digest.add_bytes(text.data(), count_of(text));
@@ -109,6 +124,10 @@ std::string digest_of_data(const Job& job, std::span<const Storage> storages, in
       const Index stride = home.strides[axis];
       axes.push_back({stride == 0 ? 1 : job.expression.extents[value.labels[axis]], stride, 0, 0});
       digest.add(stride == 0 ? -1 - value.labels[axis] : value.labels[axis]);
+    }
+    if (job.is_sparse(i)) {
+      digest.add(digest_of_entries(*storages[i].sparse, should_stop));
+      continue;
     }
     const StoredTile tile(storages[i], 0, home.dtype, home.dtype, simplify(axes));
     digest.add(digest_of_tile(tile, size_of(home.dtype), threads, should_stop));

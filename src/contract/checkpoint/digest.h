@@ -15,6 +15,9 @@ std::string digest_of_text(std::string_view text);
 std::uint64_t digest_of_tile(const StoredTile& tile, Index size, int threads,
                              const std::function<bool()>& should_stop);
 
+// Covers the offsets and the values of all entries.
+std::uint64_t digest_of_entries(const SparseArray& array, const std::function<bool()>& should_stop);
+
 // The labels, extents and types, and which slices are to be summed.
 std::string digest_of_job(const Job& job);
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "contract/checkpoint/digest.h"
 #include "runtime/shared_part.h"
 
 namespace einfold {
@@ -67,8 +68,12 @@ void RankCheckpoint::begin(const SpreadJob& job, const Spread& spread,
                         ? operands[i].box
                         : default_block(shape, group_.rank(), group_.size());
     const std::uint64_t odd_weight = scrambled(i + 1) | 1U;
-    digest +=
-        odd_weight * digest_of_part(operands[i].window(own), shape, redistributor, should_stop);
+    if (!job.job.is_sparse(i)) {
+      digest +=
+          odd_weight * digest_of_part(operands[i].window(own), shape, redistributor, should_stop);
+    } else if (group_.rank() == 0) {
+      digest += odd_weight * digest_of_entries(*operands[i].storage.sparse, should_stop);
+    }
   }
   group_.sum(&digest, 1, DType::uint64);
 

@@ -7,11 +7,14 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "contract/checkpoint/digest.h"
+#include "contract/schedule/sparse_job.h"
 
 namespace einfold {
 namespace {
 
-constexpr int state_version = 2;
+// Version 3 adds chains. A state without one is written as version 2, which more releases read.
+constexpr int state_version = 3;
+constexpr int chainless_version = 2;
 constexpr Index longest_state_lines = 256 * MiB;
 constexpr Index most_saved_devices = 4096;
 constexpr Index most_saved_threads = std::numeric_limits<int>::max();
@@ -85,10 +88,13 @@ void read_version_1_machine(const Json& members, Machine& machine) {
 // Operands and the output are saved by storage number only, and get their layouts from the job.
 class ChoicesReader {
  public:
-  ChoicesReader(const Job& job, const Tree& tree)
-      : job_(job),
-        extents_(job.expression.extents),
-        values_(count_of(whole_piece_unarranged(job, tree, true))) {}
+  ChoicesReader(Job job, const Tree& tree)
+      : job_(std::move(job)), extents_(job_.expression.extents) {
+    order_entries(job_, tree);
+    // Each step of a chain may have another, which transposes its factor.
+    values_ = count_of(whole_piece_unarranged(job_, tree, true)) +
+              (job_.sparse.empty() ? 0 : count_of(tree.pairs));
+  }
 
   ProgramChoices read(const Json& members) {
     choices_ = {static_cast<int>(number_in(members.at("threads"), 1, most_saved_threads)),
@@ -114,7 +120,8 @@ class ChoicesReader {
     std::vector<int> readers(values.size());
     for (const Json& item : values) {
       const bool is_result = &item == &values.back();
-      const Value value = read_value(item, piece, is_result ? stage.parts : 1);
+      Value value = read_value(item, piece, is_result ? stage.parts : 1);
+      read_fibres(item, piece, value);
       const bool is_output = value.home && value.home->storage == job_.output_storage();
       const bool is_operand = value.home && value.home->storage < job_.output_storage();
       require_sound(value.is_input() ? value.home && !is_result
@@ -137,6 +144,27 @@ class ChoicesReader {
       tiling.loops.push_back({label, extents_[label], number_in(loop.at(1), 1, extents_[label])});
     }
     if (stage.parts > 1) extents_.push_back(stage.parts);  // the next stage sums over this label
+  }
+
+  // A step keeps the leading sparse labels of its operand, and sums the others.
+  void read_fibres(const Json& item, const Piece& earlier, Value& value) const {
+    require_sound(value.right == no_value || !earlier[value.right].is_sparse());
+    if (!item.contains("fibres")) return require_sound(!is_level(earlier, value));
+    value.fibres = real_in(item.at("fibres"));
+    value.sparse_labels =
+        static_cast<int>(number_in(item.at("sparse_labels"), 0, count_of(value.labels)));
+    if (value.is_input()) {
+      return require_sound(value.sparse_labels == count_of(value.labels) && value.home &&
+                           value.home->storage < job_.output_storage());
+    }
+    require_sound(is_level(earlier, value) && !(value.is_sparse() && value.home));
+    const Value& child = earlier[value.left];
+    const auto kept =
+        std::ranges::count_if(value.labels, [&](Label label) { return child.is_sparse_in(label); });
+    require_sound(!value.is_sparse() || value.sparse_labels == kept);
+    // Where the operand is dense now, the digest of the data refuses the checkpoint.
+    for (int i = 0; i < kept && !job_.sparse.empty(); ++i)
+      require_sound(has(value.labels, child.labels[i]));
   }
 
   Value read_value(const Json& item, const Piece& earlier, int parts) const {
@@ -168,9 +196,9 @@ class ChoicesReader {
     return value;
   }
 
-  const Job& job_;
+  Job job_;
   Shape extents_;
-  int values_;
+  int values_ = 0;
   ProgramChoices choices_;
 };
 
@@ -183,6 +211,8 @@ Json json_of(const StageChoices& stage, const Job& job) {
     } else if (value.home) {
       item["storage"] = value.home->storage;
     }
+    if (value.is_sparse() || is_level(stage.piece, value))
+      item.update({{"fibres", value.fibres}, {"sparse_labels", value.sparse_labels}});
     if (!value.operation) continue;
     item.update({{"operation", *value.operation}, {"number", value.number}});
     for (const int child : {value.left, value.right}) {
@@ -323,7 +353,13 @@ std::string StateFile::format(const CheckpointState& state, const Job& job) cons
                {"sliced", state.tree.sliced},  {"pairs", pairs}};
   members.update(of_ranks ? phases_json(state) : stages_json(state, job));
   const std::string line = format_json(members);
-  return concat(signature_of(*this), state_version, " ", digest_of_text(line), "\n", line, "\n");
+  const auto has_chain = [](const StageChoices& stage) {
+    return std::ranges::any_of(stage.piece, &Value::is_sparse);
+  };
+  const int version = !of_ranks && std::ranges::any_of(state.choices->stages, has_chain)
+                          ? state_version
+                          : chainless_version;
+  return concat(signature_of(*this), version, " ", digest_of_text(line), "\n", line, "\n");
 }
 
 std::optional<CheckpointState> StateFile::parse(const std::string& lines, const Job& job) const {

@@ -33,6 +33,8 @@ bool Lane::step() {
   walker_.extents(extents_);
   if (op.kind == OpKind::kernel) {
     launch(queue);
+  } else if (op.kind == OpKind::chain) {
+    run_chain();
   } else {
     transfer(queue);
   }
@@ -52,7 +54,7 @@ bool Lane::keep_pace() {
 bool Lane::wait() {
   const Op& op = walker_.op();
   // A transfer's workers are shared with the other lanes, and must not idle behind a kernel.
-  const bool on_host = only_ && op.kind != OpKind::kernel;
+  const bool on_host = only_ && op.is_transfer();
   return std::ranges::all_of(walker_.waits(), [&](const Ticket& ticket) {
     Timeline& timeline = queues_.timeline(ticket.queue);
     return on_host ? timeline.wait_on_host(ticket.number)
@@ -99,8 +101,6 @@ void Lane::launch(const Queue& queue) {
         return each.diagonal == diagonal && each.extents == extents_;
       });
   if (variant == variants.end()) variant = variants.insert(variant, prepare());
-  std::byte* workspace =
-      op.workspace_bytes > 0 ? arena_ + context_.stage.workspace_offset : nullptr;
   std::byte* result = address(op.c);
   for (const auto& [kernel, bytes, is_copy] : variant->launches) {
     if (is_copy) {
@@ -109,11 +109,29 @@ void Lane::launch(const Queue& queue) {
     }
     const void* second = address(op.b) + bytes.b;
     if (op.operation == EINFOLD_UPDATE) second = &context_.factors;
-    queue.launch(kernel, {address(op.a) + bytes.a, second, result + bytes.c, workspace,
+    queue.launch(kernel, {address(op.a) + bytes.a, second, result + bytes.c, workspace(),
                           walker_.accumulates() ? 1 : 0});
   }
   figures_.flops += variant->positions * flops_per_position(op.operation, op.c.dtype) /
                     (op.has_real_factor() ? 2 : 1);
+}
+
+std::byte* Lane::workspace() const {
+  return walker_.op().workspace_bytes > 0 ? arena_ + context_.stage.workspace_offset : nullptr;
+}
+
+void Lane::run_chain() {
+  const Op& op = walker_.op();
+  const Storage& operand = context_.storages[op.a.storage];
+  if (operand.sparse == nullptr) fail_internal("a chain begins at a dense operand");
+  const std::span<std::byte> trees(address(op.b), context_.stage.buffers[op.b.buffer].slot_bytes);
+  ChainRunner& runner =
+      chains_.try_emplace(walker_.op_index(), op, context_.program, *operand.sparse, queues_, trees)
+          .first->second;
+  figures_.add(
+      runner.run({extents_, (operand.file_offset + walker_.byte_offset(op.a)) / size_of(op.a.dtype),
+                  walker_.position(op.chain.lasting_loops), walker_.accumulates(),
+                  [&](const Access& access) { return address(access); }, workspace()}));
 }
 
 void Lane::transfer(const Queue& queue) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/factors.h"
+#include "contract/run/chain_runner.h"
 #include "contract/schedule/walker.h"
 #include "runtime/queues.h"
 #include "runtime/usage.h"
@@ -50,6 +51,8 @@ class Lane {
   bool wait();
   void launch(const Queue& queue);
   void transfer(const Queue& queue);
+  void run_chain();
+  std::byte* workspace() const;
   std::byte* address(const Access& access) const;
   Variant prepare() const;
 
@@ -62,6 +65,7 @@ class Lane {
   Index iterations_done_ = 0;  // with those that ordered loops pass over
   std::vector<Index> extents_;
   std::vector<std::vector<Variant>> kernels_;  // for each operation: whole and ragged tiles
+  std::map<int, ChainRunner> chains_;          // by operation
   Figures figures_;
 };
 

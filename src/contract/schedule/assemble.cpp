@@ -18,6 +18,7 @@ StagingShape staging_of(const Program& program, OpKind kind, Index allowance) {
   Index largest = 0;
   for (const Stage& stage : program.stages) {
     for (const Op& op : stage.ops) {
+      if (kind == OpKind::load) largest = std::max(largest, op.chain.chunk_bytes);
       if (op.kind != kind) continue;
       const int buffer = kind == OpKind::load ? op.c.buffer : op.a.buffer;
       largest = std::max(largest, stage.buffers[buffer].slot_bytes);

@@ -57,6 +57,7 @@ std::span<const LabelGroup> orderable_groups(const Problem& problem) {
 Body::Body(const Problem& problem)
     : problem_(problem),
       types_(problem.piece.size(), problem.work_type),
+      chains_(Chain::all_in(problem)),
       placements_(problem.piece.size()),
       order_(problem.piece.size()),
       loop_of_(problem.extents.size(), -1),
@@ -87,7 +88,7 @@ double Body::volume_outside(int value, const Labels& labels) const {
 
 DType Body::operand_type(const Value& step, int operand) const {
   const DType work_type = problem_.work_type;
-  if (!problem_.limits.keeps_operand_types) return work_type;
+  if (!problem_.limits.keeps_operand_types || is_level(problem_.piece, step)) return work_type;
   const auto stored_type = [&](int index) {
     const std::optional<Home>& home = problem_.piece[index].home;
     return home ? home->dtype : work_type;
@@ -123,6 +124,7 @@ bool Body::rounds_at_once(const Tiling& tiling) const {
 
 Route Body::route_of(const Value& value, DType dtype) const {
   if (!value.home) return Route::none;
+  if (value.is_sparse()) return Route::listed;
   if (!problem_.machine.addresses(value.home->where)) return Route::copied;
   const bool in_place = !value.is_input() && problem_.limits.in_place;
   const bool as_it_is = !value.home->conjugated && value.home->update == Update::plain;
@@ -144,6 +146,7 @@ void Body::arrange(const Tiling& tiling) {
   for (int value = 0; value < count_of(placements_); ++value) size_value(value, tiling);
   size_total(tiling);
   if (std::isfinite(tiling.max_hoisted_bytes)) sink_large_values(tiling.max_hoisted_bytes);
+  size_chains(tiling);
   sort_by_depth(count_of(tiling.loops));
   find_lifetimes();
 }
@@ -215,7 +218,8 @@ void Body::size_value(int index, const Tiling& tiling) {
 SymmetricSplit Body::split_of(int value, const Diagonal& diagonal) const {
   const Value& step = problem_.piece[value];
   SymmetricSplit split;
-  if (step.operation != EINFOLD_PRODUCT) return split;  // the sum of a product's parts
+  if (step.operation != EINFOLD_PRODUCT || is_level(problem_.piece, step))
+    return split;  // the sum of a product's parts
   const auto is_looped = [&](Label label) { return loop_of_[label] >= 0; };
   const auto add_part = [&](LabelGroup group, const auto& is_left_out) {
     std::erase_if(group.labels, is_left_out);
@@ -291,8 +295,23 @@ void Body::sink_large_values(double max_bytes) {
     const Value& value = problem_.piece[index];
     for (const int child : {value.left, value.right}) {
       if (child == no_value || problem_.piece[child].is_input()) continue;
-      if (placements_[child].slot_bytes > max_bytes)
+      if (placements_[child].slot_bytes > max_bytes || problem_.piece[child].is_sparse())
         placements_[child].depth = placements_[index].depth;
+    }
+  }
+}
+
+// All steps of a chain run as often as its top, and have only a chunk of their fibres at a time.
+void Body::size_chains(const Tiling& tiling) {
+  for (Chain& chain : chains_) {
+    const int depth = placements_[chain.top()].depth;
+    chain.arrange(tiling, depth);
+    for (int tier = 0; chain.values()[tier] != chain.top(); ++tier) {
+      Placement& placement = placements_[chain.values()[tier]];
+      placement.depth = depth;
+      placement.elements = chain.most_fibres(tier) * chain.row(tier);
+      placement.slot_bytes = tier == 0 ? chain.chunk_bytes() + chain.kept_bytes()
+                                       : aligned_bytes(placement.elements, placement.dtype);
     }
   }
 }
@@ -309,6 +328,20 @@ void Body::sort_by_depth(int loops) {
   }
 }
 
+// The chain is one operation, at the position of its top.
+void Body::extend_lifetimes(const Chain& chain) {
+  const int position = placements_[chain.top()].position;
+  for (const int index : chain.values()) {
+    if (index != chain.top()) placements_[index].first = placements_[index].last = position;
+    const int factor = problem_.piece[index].right;
+    if (factor != no_value) placements_[factor].last = std::max(placements_[factor].last, position);
+  }
+  if (chain.kept_bytes() == 0) return;
+  Placement& trees = placements_[chain.values().front()];
+  trees.first = depth_starts_[0];
+  trees.last = count_of(placements_) - 1;
+}
+
 void Body::find_lifetimes() {
   const int end = count_of(placements_) - 1;
   const int first_in_loops = depth_starts_[0];
@@ -321,6 +354,7 @@ void Body::find_lifetimes() {
     }
   }
   placements_[end].last = end;
+  for (const Chain& chain : chains_) extend_lifetimes(chain);
 
   live_.assign(end + 2, 0);
   live_[0] += total_bytes_;

@@ -2,6 +2,7 @@
 // The cost model and the lowering both read Body, so the two cannot disagree.
 #pragma once
 
+#include "contract/schedule/chain.h"
 #include "contract/schedule/ordered_loops.h"
 #include "contract/schedule/piece.h"
 #include "contract/schedule/symmetric_split.h"
@@ -28,6 +29,7 @@ enum class Route : std::uint8_t {
   direct,     // kernels access the home itself
   converted,  // a kernel copies between the home and a buffer
   copied,     // a load or a store copies between the home and a buffer
+  listed,     // a chain puts the entries of a sparse operand into a buffer, as trees of fibres
 };
 
 struct Placement {
@@ -81,6 +83,8 @@ class Body {
   SymmetricSplit split_of(int value, const Diagonal& diagonal = {}) const;
   std::span<const Index> tile_extents() const { return tile_extents_; }  // of each label
 
+  const std::vector<Chain>& chains() const { return chains_; }
+
   double peak_bytes() const { return peak_bytes_; }
   double live_bytes(int value) const { return live_[placements_[value].position]; }
 
@@ -94,13 +98,16 @@ class Body {
   bool is_deep_product(double tiles) const;
   void size_total(const Tiling& tiling);
   void sink_large_values(double max_bytes);
+  void size_chains(const Tiling& tiling);
   void sort_by_depth(int loops);
   void find_lifetimes();
+  void extend_lifetimes(const Chain& chain);
 
   const Problem& problem_;
   std::vector<double> full_elements_;
   std::vector<DType> types_;  // of the values, if the result is kept in the work type
   std::vector<Route> routes_;
+  std::vector<Chain> chains_;
   double whole_elements_ = 0;
 
   std::vector<Placement> placements_;

@@ -24,6 +24,13 @@ void add_tiles(const Job& job, const Stage& stage, int number, std::vector<Named
   Index workspace = 0;
   for (const Op& op : stage.ops) {
     workspace = std::max(workspace, op.workspace_bytes);
+    if (op.kind == OpKind::chain) {
+      Index bytes = stage.buffers[op.b.buffer].slot_bytes;
+      for (const Level& level : op.chain.levels)
+        bytes += level.result.used() ? stage.buffers[level.result.buffer].slot_bytes : 0;
+      all.push_back({bytes, concat("fibres of ", owner_of_storage(job, op.a.storage), ", in stage ",
+                                   number)});
+    }
     if (op.c.buffer == no_buffer || is_listed[op.c.buffer]) continue;
     is_listed[op.c.buffer] = true;
     const Buffer& buffer = stage.buffers[op.c.buffer];

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "contract/schedule/packing.h"
+#include "contract/schedule/sparse_job.h"
 
 namespace einfold {
 namespace {
@@ -135,8 +136,49 @@ double TilingModel::computed_share(int index, const Diagonal& diagonal,
   return share;
 }
 
+void TilingModel::add_level(int index, Totals& totals) const {
+  const Value& step = problem_.piece[index];
+  const Rates& rates = problem_.machine.rates;
+  const int depth = body_[index].depth;
+  const Chain& chain = *std::ranges::find_if(
+      body_.chains(), [&](const Chain& other) { return has(other.values(), index); });
+  const LevelWork work = chain.work(
+      static_cast<int>(std::ranges::find(chain.values(), index) - chain.values().begin()));
+  CostModel model = cost_model(rates, problem_.work_type);
+  model.per_step *= chain.chunks();
+  double seconds = cost_of(work, model);
+  if (index == chain.top()) {
+    // The tile is written whole, unless the fibres are added to a running sum.
+    const bool widens = step.home && body_.total_bytes() > 0;
+    const double terms = step.home && !widens ? tiling_->iterations() / tiling_->units() : 1;
+    const double added = terms > 1 ? work.parents * work.parent_row * element_bytes(index) : 0;
+    const double bytes =
+        (traffic_of(index) / terms) + added + (widens ? 2 * body_.total_bytes() : 0);
+    seconds += bytes / rates.memory_bandwidth;
+  }
+  totals.compute += seconds * on_one_[depth];
+  if (depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
+  totals.longest_kernel = std::max(totals.longest_kernel, seconds);
+  double share = 0;
+  for (const Diagonal& diagonal : body_.ordered().diagonals(*tiling_, depth))
+    share += diagonal.share * computed_share(index, diagonal, {});
+  totals.cost.flops += work.children * work.positions * share * on_all_[depth] *
+                       flops_per_position(step.operation.value_or(EINFOLD_SUM), problem_.work_type);
+}
+
+// The thread that launches the kernels builds the trees, and copies them in the same queue.
+void TilingModel::add_trees(const Chain& chain, Totals& totals) const {
+  const int depth = body_[chain.top()].depth;
+  const double builds = chain.builds(on_one_[depth]);
+  const double bytes = problem_.machine.is_cpu() ? 0 : chain.tree_bytes();
+  const double seconds = chain.tree_seconds() + (bytes / problem_.machine.rates.link_bandwidth);
+  totals.compute += builds * seconds;
+  totals.cost.bytes_in += builds * bytes * on_all_[depth] / on_one_[depth];
+}
+
 void TilingModel::add_step(int index, Totals& totals) const {
   const Value& step = problem_.piece[index];
+  if (is_level(problem_.piece, step)) return add_level(index, totals);
   const Rates& rates = problem_.machine.rates;
   const int depth = body_[index].depth;
   const DType operands = body_[step.left == no_value ? index : step.left].dtype;
@@ -376,9 +418,12 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
   for (int value = 0; value < count_of(problem_.piece); ++value) {
     const Placement& placement = body_[value];
     if (!problem_.piece[value].is_input()) add_step(value, totals);
-    if (placement.route >= Route::converted) add_transfer(value, totals);
+    if (placement.route == Route::converted || placement.route == Route::copied)
+      add_transfer(value, totals);
+    if (placement.route == Route::listed) continue;  // its buffer is a share of the memory
     totals.cost.pressure += placement.slot_bytes * placement.slot_bytes;
   }
+  for (const Chain& chain : body_.chains()) add_trees(chain, totals);
   if (body_.stores_images()) add_images(totals);
   totals.cost.pressure += body_.total_bytes() * body_.total_bytes();
 

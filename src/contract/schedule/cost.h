@@ -60,6 +60,8 @@ class TilingModel {
   double store_seconds(int index, double bytes, double run_cost) const;
   double computed_share(int index, const Diagonal& diagonal, const SymmetricSplit& split) const;
   void add_step(int index, Totals& totals) const;
+  void add_level(int index, Totals& totals) const;
+  void add_trees(const Chain& chain, Totals& totals) const;
   double packed_seconds(int index, int depth) const;
   void add_images(Totals& totals) const;
   double foreign_share(int index) const;

@@ -46,7 +46,7 @@ class Cutter {
         thorough_(std::ranges::count_if(whole_, std::not_fn(&Value::is_input)) <= few_steps),
         beams_(whole_.size()) {
     for (const Value& value : whole_) {
-      homes_.push_back(value.home ? value.home : likely_home(value));
+      homes_.push_back(value.home || value.is_sparse() ? value.home : likely_home(value));
       double weight = bytes_of(value);
       for (const int child : {value.left, value.right}) {
         if (child != no_value) weight += weights_[child];
@@ -85,7 +85,9 @@ class Cutter {
  private:
   bool keeps_slices() const { return request_.job.keeps_slices && !request_.sliced.empty(); }
 
-  double bytes_of(const Value& value) const { return request_.job.bytes_of(value.labels); }
+  double bytes_of(const Value& value) const {
+    return value.is_sparse() ? 0 : request_.job.bytes_of(value.labels);
+  }
 
   // Where the value would be stored after a cut. `company` leaves room for other intermediates.
   std::optional<Home> likely_home(const Value& value) const {
@@ -238,7 +240,9 @@ class Cutter {
         if (!homes_[value] || (!is_top && is_light(value) && joined.steps.size() < many_steps)) {
           // No stage ends here, so skip the tiling and keep the candidate with the fewest cuts.
           joined.tiling = hints[hints[0].loops.size() < hints[1].loops.size() ? 1 : 0];
-          beam.assign(1, std::make_shared<const Candidate>(std::move(joined)));
+          // A chain's factors may be cut off, which is weighed at the chain's top.
+          if (!thorough_ || !whole_[value].is_sparse()) beam.clear();
+          beam.push_back(std::make_shared<const Candidate>(std::move(joined)));
           continue;
         }
         TilerEffort effort{.hints = hints,
@@ -249,6 +253,8 @@ class Cutter {
         std::ranges::stable_sort(beam, {}, &Candidate::score);
       }
     }
+    // Of a chain's candidates, the last has the fewest cuts.
+    if (whole_[value].is_sparse() && count_of(beam) > wide_beam) beam[wide_beam - 1] = beam.back();
     beam.resize(std::min(count_of(beam), thorough_ ? wide_beam : 1));
   }
 

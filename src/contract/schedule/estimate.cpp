@@ -70,7 +70,8 @@ class Estimator {
     if (!machine_.is_hopper) return stage.cost.kernel_seconds;
     double seconds = 0;
     for (const Op& op : stage.ops) {
-      if (op.kind != OpKind::kernel) continue;
+      if (op.is_transfer()) continue;
+      if (op.kind == OpKind::chain) return stage.cost.kernel_seconds;
       if (positions_of(op) > static_cast<double>(size_limit) || !op.splits.empty())
         return stage.cost.kernel_seconds;
       const KernelSpec spec = kernel_spec(op, full_extents(op), 1, job_.allow_tf32);
@@ -88,7 +89,7 @@ class Estimator {
     const double store_rate =
         std::min(host_.staging, link_gain * machine_.rates.link_bandwidth * stage.cost.devices);
     for (const Op& op : stage.ops) {
-      if (op.kind == OpKind::kernel) continue;
+      if (!op.is_transfer()) continue;
       const Access& home = op.kind == OpKind::load ? op.a : op.c;
       const Pages pages = pages_of(home.storage);
       if (pages == Pages::elsewhere) link_gain = 1;

@@ -8,6 +8,7 @@
 #include "base/shortage.h"
 #include "contract/schedule/slice_range.h"
 #include "device/device.h"
+#include "expr/sparsity.h"
 #include "expr/symmetry.h"
 #include "runtime/strided.h"
 
@@ -95,7 +96,15 @@ struct Job {
   // For each operand, or empty if nothing is known that could make a value symmetric.
   std::vector<OperandSymmetry> symmetries{};
 
+  // The sparse operands, and once the tree is known, how many of its steps follow their fibres.
+  std::vector<Sparsity> sparse{};
+  std::vector<int> chain_steps{};
+
   std::shared_ptr<const ProgramChoices> choices{};  // from a checkpoint; replaces the search
+
+  bool is_sparse(int operand) const {
+    return std::ranges::find(sparse, operand, &Sparsity::operand) != sparse.end();
+  }
 
   double bytes_of(const Labels& labels) const {  // of an intermediate
     return expression.volume(labels) * static_cast<double>(size_of(work_type));

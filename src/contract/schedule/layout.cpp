@@ -37,19 +37,25 @@ class LayoutChooser {
 
   void run(const Deadline& deadline) {
     for (int i = 0; i < count_of(whole_); ++i) {
-      if (!whole_[i].home) choose(i, deadline);
+      if (is_free(i)) choose(i, deadline);
     }
   }
 
   void inherit() {
-    for (Value& value : whole_) {
-      if (value.home) continue;
-      const Parts parts = parts_of(value);
-      value.labels = parts.with_fresh_at(parts.gap);
+    for (int i = 0; i < count_of(whole_); ++i) {
+      if (!is_free(i)) continue;
+      const Parts parts = parts_of(whole_[i]);
+      whole_[i].labels = parts.with_fresh_at(parts.gap);
     }
   }
 
  private:
+  // A chain has laid out its values and its factors.
+  bool is_free(int index) const {
+    return !whole_[index].home && !is_level(whole_, whole_[index]) &&
+           !is_level(whole_, whole_[consumers_[index]]);
+  }
+
   double volume(const Labels& labels) const { return volume_in(extents_, labels); }
 
   // A result's labels: `old` from the larger operand, in that operand's order, and `fresh` from the

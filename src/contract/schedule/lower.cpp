@@ -4,7 +4,9 @@
 #include <numeric>
 
 #include "contract/schedule/arena.h"
+#include "contract/schedule/levels.h"
 #include "contract/schedule/waits.h"
+#include "device/fibres.h"
 #include "device/gpu/card.h"
 #include "device/gpu/portable.h"
 #include "device/gpu/route.h"
@@ -27,7 +29,10 @@ class Lowering {
   Stage run(Index working, bool allow_tf32) {
     place_buffers(working);
     for (const int value : body_.order()) {
-      if (!piece_[value].is_input()) {
+      if (piece_[value].is_sparse()) continue;
+      if (is_level(piece_, piece_[value])) {
+        add_chain(*std::ranges::find(body_.chains(), value, &Chain::top));
+      } else if (!piece_[value].is_input()) {
         add_step(value);
       } else if (body_[value].route != Route::direct) {
         add_load(value);
@@ -148,6 +153,37 @@ class Lowering {
     ++stage_.steps;
   }
 
+  void add_chain(const Chain& chain) {
+    const std::vector<int>& values = chain.values();
+    const Value& operand = piece_[values.front()];
+    Labels labels = operand.labels;
+    for (const int step : std::span(values).subspan(1))
+      add_labels(labels, labels_in_step(piece_, piece_[step]));
+    Op op = op_over(labels, body_[chain.top()].depth);
+    op.kind = OpKind::chain;
+    op.operation = EINFOLD_PRODUCT;
+    op.accumulates = chain.top() == result() && total_ == no_buffer;
+    op.a = access(values.front(), labels, true);
+    op.b = {{{}, DType::uint8}, buffer_of_[values.front()]};
+    op.c = access(chain.top(), labels, false);
+    op.chain = {{},
+                static_cast<Index>(chain.chunk_bytes()),
+                chain.lasting_loops(),
+                operand.home.value().conjugated};
+    for (int tier = 1; tier < count_of(values); ++tier) {
+      const Value& step = piece_[values[tier]];
+      Level& level =
+          op.chain.levels.emplace_back(Level{.sparse_labels = chain.sparse_labels(tier)});
+      if (step.right != no_value) level.factor = access(step.right, labels, false);
+      ++stage_.steps;
+      if (!step.is_sparse()) break;
+      level.result = access(values[tier], labels, false);
+      std::erase_if(level.result.dimensions, [&](int i) { return i < operand.sparse_labels; });
+      level.most_fibres = static_cast<Index>(chain.most_fibres(tier));
+    }
+    stage_.ops.push_back(std::move(op));
+  }
+
   // A kernel on all of a value's tile.
   Op op_on(int index, einfold_operation operation, const Access& from, const Access& to) const {
     Op op = op_over(piece_[index].labels, body_[index].made_at());
@@ -250,16 +286,33 @@ class Lowering {
     return bytes;
   }
 
+  Index wanted_by(const Op& op, bool allow_tf32) const {
+    const Machine& machine = problem_.machine;
+    const Place place = machine.devices.front().place;
+    const std::vector<Index> extents = full_extents(op);
+    const auto dense =
+        std::span(extents).subspan(op.kind == OpKind::chain ? op.a.strides.size() : 0);
+    const double volume = std::accumulate(dense.begin(), dense.end(), 1.0, std::multiplies{});
+    if (volume > static_cast<double>(size_limit)) return 0;  // only a forecast has such steps
+    if (op.kind == OpKind::chain) {
+      Index most = 0;
+      for (const LevelProduct& level : level_products(op, extents, machine.threads, allow_tf32))
+        most = std::max(most, wanted_workspace(place, level.product));
+      return most;
+    }
+    const KernelSpec spec = kernel_spec(op, extents, machine.threads, allow_tf32);
+    const Index to_emulate =
+        may_emulate(machine, spec.input_type) ? gpu::wanted_emulation_workspace(spec) : 0;
+    return std::max(wanted_workspace(place, spec), to_emulate);
+  }
+
   // Kernels run one after another, so all share one workspace.
   void place_workspace(Index working, bool allow_tf32) {
     stage_.workspace_offset = round_up(stage_.arena_bytes, workspace_alignment);
     const Index room = std::max<Index>(working - stage_.workspace_offset, 0);
     for (Op& op : stage_.ops) {
-      if (op.kind != OpKind::kernel) continue;
-      const std::vector<Index> extents = full_extents(op);
-      const double volume = std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies{});
-      if (volume > static_cast<double>(size_limit)) continue;  // only a forecast has such steps
-      op.workspace_bytes = std::min(room, workspace_for(op, axes_of(op, extents), allow_tf32));
+      if (op.is_transfer()) continue;
+      op.workspace_bytes = std::min(room, wanted_by(op, allow_tf32));
       if (op.workspace_bytes == 0) continue;
       stage_.arena_bytes =
           std::max(stage_.arena_bytes, stage_.workspace_offset + op.workspace_bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "contract/schedule/layout.h"
+#include "contract/schedule/sparse_job.h"
 
 namespace einfold {
 namespace {
@@ -60,7 +61,7 @@ std::vector<int> evaluation_order(const Piece& values, const Expression& express
       highest = std::max(highest, held + subtrees[child].peak);
       held += subtrees[child].size;
     }
-    const double size = expression.volume(value.labels);
+    const double size = value.is_sparse() ? 0 : expression.volume(value.labels);
     subtrees.push_back({size, std::max(highest, held + size), {first, second}});
   }
   std::vector<int> order;
@@ -119,6 +120,7 @@ Piece whole_piece_unarranged(const Job& job, const Tree& tree, bool final_copy) 
     return {output};
   }
   Piece values = values_of(job, tree);
+  if (!job.chain_steps.empty()) values = with_chains(std::move(values), job);
   const auto append_copy = [&] {
     values.push_back(
         {.labels = output.labels, .operation = EINFOLD_CONVERT, .left = count_of(values) - 1});

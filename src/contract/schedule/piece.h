@@ -22,11 +22,25 @@ struct Value {
   int number = no_value;               // the value's index in the whole tree
   std::vector<LabelGroup> symmetry{};  // of a product
 
+  // A chain's operand and semi-sparse values exist only at `fibres` positions of their first
+  // `sparse_labels`. The chain's top is dense, and counts the fibres that it is given.
+  int sparse_labels = 0;
+  double fibres = 0;
+
   bool is_input() const { return !operation; }
+  bool is_sparse() const { return sparse_labels > 0; }
+  bool is_sparse_in(Label label) const {
+    return std::ranges::find(labels, label) - labels.begin() < sparse_labels;
+  }
 };
 
 // In the order of evaluation. Each value but the last has one consumer.
 using Piece = std::vector<Value>;
+
+// Whether a step is part of a chain, which always comes through the left operand.
+inline bool is_level(const Piece& piece, const Value& step) {
+  return step.left != no_value && piece[step.left].is_sparse();
+}
 
 // A tensor at its home, with its labels put in the order of its strides.
 Value value_at(const Labels& labels, const Home& home);

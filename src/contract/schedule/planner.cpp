@@ -6,6 +6,7 @@
 #include "contract/schedule/compile.h"
 #include "contract/schedule/contest.h"
 #include "contract/schedule/sketch.h"
+#include "contract/schedule/sparse_job.h"
 #include "machine/recent_machine.h"
 #include "path/budget.h"
 #include "path/centre.h"
@@ -55,15 +56,19 @@ constexpr double finishing_passes = 3;
 // If one trial of the search leaves this many multiplications, more will not make a job feasible.
 constexpr double hopeless_multiplications = 1e36;
 
+// Finding the symmetry of one subset of the operands is worth it beside this much work.
+constexpr double multiplications_of_a_subset = 5e6;
+
 class Planner {
  public:
   Planner(Job job, PlanRequest request)
       : job_(std::move(job)),
         request_(std::move(request)),
         search_(request_.settings.search),
-        first_(request_.tree ? *request_.tree : quick_tree(job_.expression)),
+        first_(request_.tree ? *request_.tree : first_tree(job_)),
         first_found_(elapsed()),
-        first_multiplications_(multiplications_of(job_.expression, first_)),
+        first_multiplications_(job_.sparse.empty() ? multiplications_of(job_.expression, first_)
+                                                   : equivalent_multiplications(job_, first_)),
         pass_seconds_(elapsed() - first_found_),
         machine_(is_negligible() ? *recent_machine(request_.settings, demand())
                                  : discover_machine(request_.settings, demand())),
@@ -72,10 +77,13 @@ class Planner {
   Schedule run() {
     refuse_if_hopeless();
     if (request_.settings.strip_exponent && !is_empty()) return step_by_step();
+    if (!job_.sparse.empty()) return along_fibres();
     if (budgeted_ && !is_few() && !is_empty() && !job_.keeps_slices) return in_slices_or_stages();
     std::optional<Schedule> best;
     std::exception_ptr refusal;
-    for (Tree& tree : plain_trees()) {
+    std::vector<Tree> trees = plain_trees();
+    if (std::optional<Tree> other = tree_by_symmetry()) trees.push_back(std::move(*other));
+    for (Tree& tree : trees) {
       try {
         Program program = program_for(tree);
         if (best && score_of(program) * least_speedup > score_of(best->program)) continue;
@@ -141,6 +149,36 @@ class Planner {
     const double seconds = is_few() ? HUGE_VAL : search_.seconds.value_or(HUGE_VAL);
     const double left = std::max(seconds + grace_seconds - elapsed(), least_compiling_seconds);
     return Deadline(request_.should_stop, left - (operands() * hurried_seconds));
+  }
+
+  // A tree that is better than the first once only distinct elements count.
+  std::optional<Tree> tree_by_symmetry() const {
+    if (job_.symmetries.empty() || request_.tree || job_.keeps_slices || is_empty() ||
+        operands() > most_weighed_operands ||
+        first_multiplications_ < std::ldexp(multiplications_of_a_subset, operands())) {
+      return std::nullopt;
+    }
+    const Structure structure = structure_of(job_, machine_.rates);
+    Tree tree = structured_tree(structure, first_);
+    if (price_of(structure, tree).seconds * least_speedup > price_of(structure, first_).seconds)
+      return std::nullopt;
+    return tree;
+  }
+
+  // Slices would repeat the walk over the entries, so a tree with chains runs in stages.
+  Schedule along_fibres() {
+    if (!request_.tree && operands() > most_weighed_operands) {
+      const Structure structure = structure_of(job_, machine_.rates);
+      Tree other =
+          structured_tree(structure, find_tree(shrunk_to_entries(job_), goal(std::nullopt)));
+      if (price_of(structure, other).seconds < price_of(structure, first_).seconds)
+        first_ = std::move(other);
+    }
+    request_.tree = first_;
+    Tree tree = job_.keeps_slices ? with_kept_slices(goal(search_.max_intermediate)) : first_;
+    choose_chains(job_, tree, machine_.rates);
+    Program program = program_for(tree);
+    return {job_, std::move(tree), machine_, std::move(program), budgeted_};
   }
 
   double compiling_seconds() const { return operands() * tiled_seconds; }
@@ -217,10 +255,7 @@ class Planner {
       goal.seconds = share * std::max(*search_.seconds - elapsed() - kept, 0.0);
     }
     if (!budgeted_) return goal;
-    const Rates& rates = machine_.rates;
-    goal.model = {flops_per_position(EINFOLD_PRODUCT, job_.work_type) / rates.flops(job_.work_type),
-                  static_cast<double>(size_of(job_.work_type)) / rates.memory_bandwidth,
-                  1 / rates.launches};
+    goal.model = cost_model(machine_.rates, job_.work_type);
     goal.cost_per_second = machine_.device_count() * request_.ranks;
     goal.seconds_to_beat = seconds_to_beat / request_.ranks;
     return goal;
@@ -284,6 +319,7 @@ class Planner {
     } else {
       search_by_work(contest);
     }
+    if (const std::optional<Tree> other = tree_by_symmetry()) contest.enter(*other);
     const Deadline last_call(
         {}, search_.seconds.value_or(HUGE_VAL) - elapsed() - (operands() * hurried_seconds));
     return contest.winner(deadline(), last_call, search_.trials ? 0 : compiling_seconds());

@@ -9,20 +9,22 @@ bool Program::uses_symmetry() const {
   });
 }
 
+std::vector<Index> strides_in(const Access& access, std::span<const Index> extents) {
+  std::vector<Index> strides(extents.size());
+  Index dense = 1;
+  for (int i = count_of(access.dimensions) - 1; i >= 0; --i) {
+    const int dimension = access.dimensions[i];
+    strides[dimension] = access.strides.empty() ? dense : access.strides[i];
+    dense *= extents[dimension];
+  }
+  return strides;
+}
+
 Axes axes_of(const Op& op, std::span<const Index> extents) {
+  const auto [a, b, c] =
+      std::array{strides_in(op.a, extents), strides_in(op.b, extents), strides_in(op.c, extents)};
   Axes axes;
-  for (const Index extent : extents) axes.push_back({extent, 0, 0, 0});
-  const auto fill = [&](const Access& access, StrideOf tensor) {
-    Index dense = 1;
-    for (int i = count_of(access.dimensions) - 1; i >= 0; --i) {
-      Axis& axis = axes[access.dimensions[i]];
-      axis.*tensor = access.strides.empty() ? dense : access.strides[i];
-      dense *= axis.extent;
-    }
-  };
-  fill(op.a, &Axis::a);
-  fill(op.b, &Axis::b);
-  fill(op.c, &Axis::c);
+  for (size_t i = 0; i < extents.size(); ++i) axes.push_back({extents[i], a[i], b[i], c[i]});
   return axes;
 }
 

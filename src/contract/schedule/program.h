@@ -47,7 +47,25 @@ struct Wait {
   int buffer = no_buffer;
 };
 
-enum class OpKind : std::uint8_t { load, store, kernel };
+enum class OpKind : std::uint8_t { load, store, kernel, chain };
+
+// One step of a chain. It multiplies the fibres of the step before by rows of a dense tile, if it
+// has one, and sums those that agree in the operation's first `sparse_labels` dimensions.
+struct Level {
+  Access factor{};
+  Access result{};  // the row of the first fibre; unused in the last level, which writes c
+  int sparse_labels = 0;
+  Index most_fibres = size_limit;  // of the result, in one chunk
+};
+
+// In a chain's operation, a is the sparse operand, whose labels are the first dimensions. The
+// buffer b holds one chunk's tree of fibres, and then the trees that are kept.
+struct ChainLevels {
+  std::vector<Level> levels{};
+  Index chunk_bytes = 0;
+  int lasting_loops = 0;  // trees are kept until one of so many outermost loops moves
+  bool conjugates = false;
+};
 
 // c = operation(a, b). A load or a store copies a to c.
 struct Op {
@@ -67,6 +85,22 @@ struct Op {
 
   // The operation is left out while two of these loops are at the same block.
   std::vector<LoopPair> unequal{};
+
+  ChainLevels chain{};
+
+  bool is_transfer() const { return kind == OpKind::load || kind == OpKind::store; }
+
+  // Calls visit(access, is_written) for each tile, used or not.
+  template <class Visit>
+  void for_each_access(const Visit& visit) const {
+    visit(a, false);
+    visit(b, kind == OpKind::chain);
+    visit(c, true);
+    for (const Level& level : chain.levels) {
+      visit(level.factor, false);
+      visit(level.result, true);
+    }
+  }
 
   // Whether this is the product of a real tensor and a complex one.
   bool has_real_factor() const { return operation == EINFOLD_PRODUCT && a.dtype != b.dtype; }
@@ -140,6 +174,9 @@ struct Program {
     return rest(Tier::host) + (on_cpu() ? arena_bytes : staging);
   }
 };
+
+// The stride of each of the operation's dimensions in a tile of these extents, or 0.
+std::vector<Index> strides_in(const Access& access, std::span<const Index> extents);
 
 // The axes of an operation on tiles of these extents, one for each dimension.
 Axes axes_of(const Op& op, std::span<const Index> extents);

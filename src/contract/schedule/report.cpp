@@ -20,6 +20,20 @@ std::vector<std::string> label_names(const Schedule& schedule, const Labels& lab
   return names;
 }
 
+// As largest_result(), but a semi-sparse value has only its fibres.
+double largest_with_chains(const Job& job, const Tree& tree) {
+  Shape slice = job.expression.extents;
+  for (const Label label : tree.sliced) slice[label] = 1;
+  double largest = 0;
+  for (const Value& value : whole_piece_unarranged(job, tree, false)) {
+    if (value.operation != EINFOLD_PRODUCT) continue;
+    const double row = volume_in(slice, std::span(value.labels).subspan(value.sparse_labels));
+    largest = std::max(largest, std::min(volume_in(slice, value.labels),
+                                         value.is_sparse() ? value.fibres * row : row));
+  }
+  return largest;
+}
+
 double stage_bytes(const Stage& stage) {
   return stage.ops.empty() ? stage.cost.memory : static_cast<double>(stage.arena_bytes);
 }
@@ -70,6 +84,11 @@ std::string stage_text(const Schedule& schedule, const Stage& stage, int number)
     text += concat("  only the ", format_number(stage.ordered.visited_units(stage.tiling), 15),
                    " distinct tiles of ", format_number(stage.tiling.units(), 15), "\n");
   }
+  for (const Op& op : stage.ops) {
+    if (op.kind != OpKind::chain) continue;
+    text += concat("  ", counted(count_of(op.chain.levels), "step"),
+                   " along the fibres of operand ", op.a.storage, "\n");
+  }
   return concat(text, "  ", format_bytes(stage_bytes(stage)), " of working memory, ",
                 format_number(stage.cost.flops), " flops, ", format_bytes(stage.cost.bytes_in),
                 " loaded, ", format_bytes(stage.cost.bytes_out), " stored, ",
@@ -96,8 +115,7 @@ class ScheduleDetails : public ReportDetails {
     const Schedule& planned = schedule();
     std::vector<JsonMembers> stages;
     for (const Stage& stage : planned.program.stages) stages.push_back(stage_json(planned, stage));
-    JsonMembers all =
-        slice_members(planned.job.expression, {planned.tree.pairs, sliced_labels(planned)});
+    JsonMembers all = slice_members(planned.job, {planned.tree.pairs, sliced_labels(planned)});
     all.emplace_back("stages", stages);
     return all;
   }
@@ -190,9 +208,10 @@ std::string title_of(const Job& job) {
   return title_of(count_of(job.operands), job.output.dtype, job.expression.output_shape());
 }
 
-JsonMembers slice_members(const Expression& expression, const Tree& tree) {
-  return {{"slices", expression.volume(tree.sliced)},
-          {"largest_intermediate", largest_result(expression, tree)}};
+JsonMembers slice_members(const Job& job, const Tree& tree) {
+  return {{"slices", job.expression.volume(tree.sliced)},
+          {"largest_intermediate", job.chain_steps.empty() ? largest_result(job.expression, tree)
+                                                           : largest_with_chains(job, tree)}};
 }
 
 }  // namespace einfold

@@ -32,6 +32,6 @@ const Schedule& schedule_of(const Report& report);
 std::string title_of(int operands, DType dtype, const Shape& shape);
 std::string title_of(const Job& job);
 // Adds the keys "slices" and "largest_intermediate".
-JsonMembers slice_members(const Expression& expression, const Tree& tree);
+JsonMembers slice_members(const Job& job, const Tree& tree);
 
 }  // namespace einfold

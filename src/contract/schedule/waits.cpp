@@ -9,18 +9,17 @@ namespace {
 std::optional<Wait> hazard(const Stage& stage, const Op& waiter, int other) {
   const Op& op = stage.ops[other];
   std::optional<Wait> wait;
-  for (const Access* mine : {&waiter.a, &waiter.b, &waiter.c}) {
-    for (const Access* theirs : {&op.a, &op.b, &op.c}) {
-      if (mine->buffer == no_buffer || theirs->buffer == no_buffer) continue;
-      if (mine != &waiter.c && theirs != &op.c) continue;
-      const Buffer& first = stage.buffers[mine->buffer];
-      const Buffer& second = stage.buffers[theirs->buffer];
-      if (first.end() <= second.offset || second.end() <= first.offset) continue;
+  waiter.for_each_access([&](const Access& mine, bool i_write) {
+    if (mine.buffer == no_buffer) return;
+    op.for_each_access([&](const Access& theirs, bool they_write) {
+      if (theirs.buffer == no_buffer || (!i_write && !they_write)) return;
+      const Buffer& first = stage.buffers[mine.buffer];
+      const Buffer& second = stage.buffers[theirs.buffer];
+      if (first.end() <= second.offset || second.end() <= first.offset) return;
       // Slots separate uses of the same buffer, but not of two buffers that share memory.
-      if (mine->buffer != theirs->buffer || wait) return Wait{other};
-      wait = Wait{other, mine->buffer};
-    }
-  }
+      wait = mine.buffer != theirs.buffer || wait ? Wait{other} : Wait{other, mine.buffer};
+    });
+  });
   return wait;
 }
 

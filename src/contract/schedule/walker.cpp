@@ -101,6 +101,10 @@ void Walker::extents(std::vector<Index>& result) const {
   }
 }
 
+Index Walker::position(int loops) const {
+  return iteration_ / stage_.tiling.exact_positions(loops, count_of(digits_));
+}
+
 Index Walker::byte_offset(const Access& access) const {
   Index elements = 0;
   for (int i = 0; i < count_of(access.strides); ++i) {

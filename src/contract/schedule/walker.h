@@ -38,6 +38,7 @@ class Walker {
   }
 
   void extents(std::vector<Index>& result) const;
+  Index position(int loops) const;  // numbers the positions of so many outermost loops
   int slot(int buffer) const { return slots_[buffer]; }
 
   // From the start of the arena or the storage.

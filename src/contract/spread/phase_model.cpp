@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "contract/schedule/cost.h"
+#include "contract/schedule/sparse_job.h"
 #include "runtime/fragments.h"
 
 namespace einfold {
@@ -75,12 +76,18 @@ PhaseModel::PhaseModel(const SpreadJob& job, std::span<const Distribution> tenso
       extents_(job.extents()),
       labels_(std::move(labels)),
       output_(output),
-      sliced_(phase.tree.sliced) {
+      tree_(phase.tree) {
   for (const int input : phase.inputs) inputs_.push_back(&tensors[input]);
+  for (const Sparsity& sparsity : job.sparse) {
+    const auto input = std::ranges::find(phase.inputs, sparsity.operand);
+    if (input != phase.inputs.end())
+      sparse_.emplace_back(sparsity).operand = static_cast<int>(input - phase.inputs.begin());
+  }
   choose_steps(phase);
   if (job.job.slice_range) candidates_.push_back(job.slice_label());
-  add_labels(candidates_,
-             std::span(sliced_).first(std::min(count_of(sliced_), most_sliced_candidates)));
+  add_labels(
+      candidates_,
+      std::span(tree_.sliced).first(std::min(count_of(tree_.sliced), most_sliced_candidates)));
   add_labels(candidates_, labels_);
   for (const Distribution* input : inputs_) {
     if (input->layout == Layout::blocks) add_labels(candidates_, input->labels);
@@ -108,17 +115,33 @@ void PhaseModel::choose_steps(const Phase& phase) {
     }
   }
   Shape slice = extents_;
-  for (const Label label : sliced_) slice[label] = 1;
+  for (const Label label : tree_.sliced) slice[label] = 1;
   std::ranges::stable_sort(steps_, std::greater{},
                            [&](const Step& step) { return volume_in(slice, step.all); });
   other_steps_ = std::max(count_of(steps_) - most_steps, 0);
   steps_.resize(steps_.size() - other_steps_);
 }
 
+double PhaseModel::sparse_cell_seconds(const Shape& cell) const {
+  const auto term_of = [&](Labels labels) {
+    std::erase_if(labels, [&](Label label) { return cell[label] == 1; });
+    return Term{std::move(labels), {}};
+  };
+  Job local{{{}, term_of(labels_), cell, {}}, job_.job.work_type};
+  for (const Distribution* input : inputs_)
+    local.expression.inputs.push_back(term_of(input->labels));
+  for (const Sparsity& sparsity : sparse_) local.sparse.push_back(sparsity.in_box(extents_, cell));
+  const double share = static_cast<double>(cell[job_.slice_label()]) /
+                       static_cast<double>(extents_[job_.slice_label()]);
+  return price_of(structure_of(local, job_.machine.rates), tree_).seconds * share /
+         job_.machine.device_count();
+}
+
 double PhaseModel::cell_seconds(Shape cell) const {
+  if (!sparse_.empty()) return sparse_cell_seconds(cell);
   const Job& job = job_.job;
   auto slices = static_cast<double>(cell[job_.slice_label()]);
-  for (const Label label : sliced_) {
+  for (const Label label : tree_.sliced) {
     if (!job.slice_range || !has(job.given_slices, label)) {
       slices *= static_cast<double>(cell[label]);
     }
@@ -134,7 +157,7 @@ double PhaseModel::cell_seconds(Shape cell) const {
         elements * static_cast<double>(size_of(job.work_type)), job.work_type);
   }
   // Each cell repeats the work that is hoisted out of the slices, which is taken as half a slice.
-  return seconds * (slices + (sliced_.empty() ? 0 : 0.5)) / job_.machine.device_count();
+  return seconds * (slices + (tree_.sliced.empty() ? 0 : 0.5)) / job_.machine.device_count();
 }
 
 bool PhaseModel::is_summed(const Grid& grid, bool over_ways) const {
@@ -194,6 +217,10 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
     streaming += bytes / machine.rates.link_bandwidth / machine.device_count();
   };
   for (int i = 0; i < count_of(inputs_); ++i) {
+    if (std::ranges::count(sparse_, i, &Sparsity::operand) > 0) {
+      if (phase != nullptr) phase->input_slots.push_back(0);
+      continue;  // each rank has it, and the cell's seconds count its entries
+    }
     const double bytes = inputs_[i]->bytes_in(cell);
     stream(*inputs_[i], bytes, inputs_[i]->layout == Layout::shared);
     const bool changes = locality.remote[i] > 0 && std::ranges::any_of(inputs_[i]->labels, moves);

@@ -45,6 +45,7 @@ class PhaseModel {
 
   void choose_steps(const Phase& phase);
   double cell_seconds(Shape cell) const;
+  double sparse_cell_seconds(const Shape& cell) const;
   DType sum_type_of(const Grid& grid, const Distribution& target) const;
   bool is_summed(const Grid& grid, bool over_ways) const;
 
@@ -53,7 +54,8 @@ class PhaseModel {
   std::vector<const Distribution*> inputs_;
   Labels labels_;
   const Distribution* output_;
-  Labels sliced_;
+  Tree tree_;
+  std::vector<Sparsity> sparse_;  // each names its place among the inputs
   std::vector<Step> steps_;
   int other_steps_ = 0;
   Labels candidates_;

@@ -177,6 +177,16 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
     std::erase(labels, no_label);
     return labels;
   };
+  for (int i = 0; is_cell && i < count_of(inputs); ++i) {
+    const std::vector<Sparsity>& all = job_.job.sparse;
+    const auto whole = std::ranges::find(all, spread_.phases[phase].inputs[i], &Sparsity::operand);
+    if (whole == all.end()) continue;
+    Sparsity part = whole->in_box(extents_, extents);
+    part.operand = i;
+    part.labels = renumber(part.labels);
+    for (Sparsity::Count& count : part.counts) count.labels = renumber(count.labels);
+    if (!part.labels.empty()) local.sparse.push_back(std::move(part));
+  }
   tree.sliced = renumber(tree.sliced);
   local.keeps_slices = is_cell && job_.job.keeps_slices;
   if (is_cell) local.given_slices = renumber(job_.job.given_slices);

@@ -1,6 +1,7 @@
 #include "contract/spread/shared_tree.h"
 
 #include "contract/schedule/compile.h"
+#include "contract/schedule/sparse_job.h"
 #include "path/search.h"
 
 namespace einfold {
@@ -14,11 +15,31 @@ void share_list(Group& group, std::vector<T>& list, int root) {
 
 }  // namespace
 
+std::vector<Sparsity> share_sparsities(Group& group, const std::vector<Sparsity>& own) {
+  std::vector<Sparsity> all = own;
+  all.resize(group.gather(own.size()).front());
+  for (Sparsity& sparsity : all) {
+    std::vector<double> numbers{static_cast<double>(sparsity.operand), sparsity.entries};
+    for (const Sparsity::Count& count : sparsity.counts) numbers.push_back(count.fibres);
+    share_list(group, numbers, 0);
+    share_list(group, sparsity.labels, 0);
+    sparsity.operand = static_cast<int>(numbers[0]);
+    sparsity.entries = numbers[1];
+    sparsity.counts.resize(numbers.size() - 2);
+    for (size_t i = 0; i < sparsity.counts.size(); ++i) {
+      sparsity.counts[i].fibres = numbers[i + 2];
+      share_list(group, sparsity.counts[i].labels, 0);
+    }
+  }
+  return all;
+}
+
 Tree find_shared_tree(Group& group, const SpreadJob& job, const Machine& machine,
                       PlanRequest request) {
   Job whole = job.job;
   if (count_of(whole.operands) <= few_operands && !whole.keeps_slices) {
-    return request.tree ? *request.tree : quick_tree(whole.expression);
+    whole.sparse = job.sparse;
+    return request.tree ? *request.tree : first_tree(whole);
   }
   // The whole job is planned as if one rank ran it. If no rank could hold it, the plan is only a
   // forecast under this rank's budgets.

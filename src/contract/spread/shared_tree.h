@@ -11,4 +11,7 @@ namespace einfold {
 Tree find_shared_tree(Group& group, const SpreadJob& job, const Machine& machine,
                       PlanRequest request);
 
+// Rank 0's, on every rank.
+std::vector<Sparsity> share_sparsities(Group& group, const std::vector<Sparsity>& own);
+
 }  // namespace einfold

@@ -46,6 +46,9 @@ struct SpreadJob {
   int ranks = 1;
   Machine machine;  // rank 0's devices and rates, with the smallest budgets of any rank
 
+  // As rank 0 has them. Other ranks may hold the same tensors in other forms.
+  std::vector<Sparsity> sparse{};
+
   // Two labels follow the expression's: one of extent 1, and one that numbers --slices.
   Label unit_label() const { return count_of(job.expression.extents); }
   Label slice_label() const { return unit_label() + 1; }

@@ -84,7 +84,7 @@ Report spread_report(Group& group, const RankPlan& plan, const Labels& sliced, c
     phases.push_back(phase_json(job, phase));
     text += phase_text(job, phase, count_of(phases));
   }
-  JsonMembers members = slice_members(job.job.expression, {spread.tree.pairs, sliced});
+  JsonMembers members = slice_members(job.job, {spread.tree.pairs, sliced});
   members.emplace_back("passes", phases);
   if (is_gpu_aware) members.emplace_back("gpu_aware_mpi", *is_gpu_aware);
   Report::Outline outline{
