@@ -1,4 +1,4 @@
-// einfold eigh, svd, qr, cholesky and solve.
+// The subcommands that factor a matrix.
 #include <algorithm>
 #include <filesystem>
 #include <iostream>
@@ -22,7 +22,14 @@ struct Command {
 
 const Command* find_command(std::string_view name) {
   static const std::vector<Command> commands{
-      {"eigh", Operation::eigh, 1, {"w", "v"}, "a.npy -o DIR"},
+      {"eigh", Operation::eigh, 1, {"w", "v"}, "a.npy [b.npy] -o DIR"},
+      {"eigh-apply",
+       Operation::eigh_apply,
+       2,
+       {"x", "w"},
+       "a.npy b.npy --function power:-1 -o DIR"},
+      {"det", Operation::det, 1, {}, "a.npy -o det.npy"},
+      {"slogdet", Operation::slogdet, 1, {"sign", "logabsdet"}, "a.npy -o DIR"},
       {"svd", Operation::svd, 1, {"u", "s", "vh"}, "a.npy -o DIR"},
       {"qr", Operation::qr, 1, {"q", "r"}, "a.npy -o DIR"},
       {"cholesky", Operation::cholesky, 1, {}, "a.npy -o l.npy"},
@@ -76,6 +83,23 @@ std::pair<std::int64_t, std::int64_t> parse_subset(const std::string& text) {
   return {ends[0], ends[1]};
 }
 
+// The flags of `solve`.
+void take_assumption(Arguments& arguments, linalg::Problem& problem) {
+  const std::string kind = arguments.take_value("--assume").value_or("general");
+  if (kind == "general") return;
+  if (kind != "pos" && kind != "lower" && kind != "upper")
+    fail_usage("--assume is '" + kind + "', but must be general, pos, lower or upper.");
+  problem.operation = kind == "pos" ? Operation::solve_positive : Operation::solve_triangular;
+  if (kind == "pos") return;
+  problem.upper = kind == "upper";
+  problem.unit_diagonal = arguments.take_switch("--unit-diagonal");
+  const std::string form = arguments.take_value("--trans").value_or("N");
+  const size_t number = std::string_view("NTC").find(form);
+  if (form.size() != 1 || number == std::string_view::npos)
+    fail_usage("--trans is '" + form + "', but must be N, T or C.");
+  problem.transpose = static_cast<linalg::Transpose>(number);
+}
+
 }  // namespace
 
 bool is_factorization(std::string_view name) { return find_command(name) != nullptr; }
@@ -90,6 +114,9 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
     files = {is_eigh ? "w" : "s"};
   }
   if (const auto subset = arguments.take_value("--subset")) problem.subset = parse_subset(*subset);
+  if (command.operation == Operation::solve) take_assumption(arguments, problem);
+  if (const auto function = arguments.take_value("--function"))
+    problem.function = linalg::spectral_function(*function);
   const bool is_dry = arguments.take_switch("--dry-run");
   const bool as_json = is_dry && arguments.take_switch("--json");
   const auto shapes = is_dry ? arguments.take_list("--shapes") : std::nullopt;
@@ -99,8 +126,10 @@ void factorize(std::string_view name, Arguments arguments, const RunControl& con
   Options options;
   const std::vector<std::string> words = arguments.finish(options);
   const std::vector<std::string>& sources = shapes ? *shapes : words;
-  if (sources.size() != command.operands || (shapes && !words.empty()) ||
-      (!is_dry && output.value_or("").empty())) {
+  const bool has_operands = sources.size() == command.operands || (is_eigh && sources.size() == 2);
+  const bool lacks_function = command.operation == Operation::eigh_apply && !problem.function;
+  if (!has_operands || (shapes && !words.empty()) ||
+      (!is_dry && (output.value_or("").empty() || lacks_function))) {
     const std::string start = "\n  einfold " + std::string(name) + " ";
     fail_usage(std::string(name) + " needs its input and an output, or is a dry run:" + start +
                std::string(command.example) + start + "--dry-run --shapes 5000x5000" +

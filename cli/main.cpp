@@ -20,12 +20,15 @@ constexpr std::string_view usage =
   einfold plan SUBSCRIPTS --shapes 500x400 400x300 ... [--json]
   einfold plan NETWORK.json [--json] [--html PAGE.html] [--save PLAN.json]
   einfold contract PLAN.json A.npy B.npy ... -o OUT.npy
-  einfold eigh A.npy -o DIR [--values-only] [--subset FIRST,LAST]
+  einfold eigh A.npy [B.npy] -o DIR [--values-only] [--subset FIRST,LAST]
+  einfold eigh-apply A.npy B.npy -o DIR --function power:P|exp:T[,U]|pinv:CUT,SMOOTH
   einfold svd A.npy -o DIR [--values-only]
   einfold qr A.npy -o DIR
   einfold cholesky A.npy -o L.npy
-  einfold solve A.npy B.npy -o X.npy
-    With --dry-run [--json], these five say what they need, of files or of --shapes.
+  einfold solve A.npy B.npy -o X.npy [--assume pos|lower|upper] [--trans T|C] [--unit-diagonal]
+  einfold det A.npy -o DET.npy
+  einfold slogdet A.npy -o DIR
+    With --dry-run [--json], these eight say what they need, of files or of --shapes.
     An output may also be an HDF5 dataset, as OUT.h5:/name, and DIR a group.
     --symmetric 0=0,1,2 declares axes of input 0 interchangeable. With --packed 0=s8, or
     --packed out='0,1;2,3', a file holds only the distinct elements.
@@ -86,7 +89,8 @@ void dispatch(const std::vector<std::string>& words) {
     if (name == "demo") return demo(arguments, control);
     if (is_factorization(name)) return factorize(name, arguments, control);
     fail_usage("there is no command '" + name +
-               "'. Use demo, contract, plan, eigh, svd, qr, cholesky, solve, doctor or --help.");
+               "'. Use demo, contract, plan, eigh, eigh-apply, svd, qr, cholesky, solve, det, "
+               "slogdet, doctor or --help.");
   });
 }
 

@@ -12,8 +12,8 @@ extern "C" {
 /* Operands, then results, with the shapes of their last dimensions. `a` is m x n, and k is
  * min(m, n). Any dimensions before those are a batch. */
 typedef enum einfold_linalg_operation {
-  EINFOLD_EIGH = 0,     /* a -> w (count), v (n, count) */
-  EINFOLD_EIGVALSH = 1, /* a -> w (count) */
+  EINFOLD_EIGH = 0,     /* a, and perhaps b (n, n) -> w (count), v (n, count) */
+  EINFOLD_EIGVALSH = 1, /* a, and perhaps b (n, n) -> w (count) */
   EINFOLD_SVD = 2,      /* a -> u (m, k), s (k), vh (k, n) */
   EINFOLD_SVDVALS = 3,  /* a -> s (k) */
   EINFOLD_QR = 4,       /* a -> q (m, k), r (k, n) */
@@ -22,11 +22,22 @@ typedef enum einfold_linalg_operation {
   EINFOLD_SOLVE = 7,    /* a, b (n, p) -> x (n, p) */
   EINFOLD_LSTSQ = 8,    /* a, b (m, p) -> x (n, p), residuals (p), rank (), s (k) */
   EINFOLD_INV = 9,      /* a -> x (n, n) */
-  EINFOLD_PINV = 10     /* a -> x (n, m) */
+  EINFOLD_PINV = 10,    /* a -> x (n, m) */
+
+  EINFOLD_SOLVE_POSITIVE = 11,   /* a, b (n, p) -> x (n, p), for a positive-definite a */
+  EINFOLD_SOLVE_TRIANGULAR = 12, /* a, b (n, p) -> x (n, p) */
+  EINFOLD_DET = 13,              /* a -> det () */
+  EINFOLD_SLOGDET = 14,          /* a -> sign (), logabsdet () */
+  EINFOLD_EIGH_APPLY = 15        /* a, b (n, p) -> x (n, p), w (n), where x = f(a) b */
 } einfold_linalg_operation;
 
 /* A member's status is 0, or the pivot that failed, counted from 1, or one of these. */
-enum { EINFOLD_NOT_FINITE = -1, EINFOLD_NOT_CONVERGED = -2 };
+enum { EINFOLD_NOT_FINITE = -1, EINFOLD_NOT_CONVERGED = -2, EINFOLD_FUNCTION_NOT_FINITE = -4 };
+
+/* Sets values[i] to f(w[i]), for all of one matrix's ascending eigenvalues. `values` start as
+ * zeros. Any result but 0 fails the call. */
+typedef int (*einfold_spectral_function)(void* user_data, size_t count, const double* w,
+                                         einfold_scalar* values);
 
 /* Start from zeros and set `size` to sizeof(einfold_linalg_problem). The fields are those of
  * einfold::linalg::Problem in linalg.hpp. */
@@ -38,6 +49,10 @@ typedef struct einfold_linalg_problem {
   int32_t with_status;
   const int64_t* subset; /* NULL, or the first and the last eigenvalue wanted */
   const double* rcond;   /* NULL for the default */
+  int32_t transpose;     /* 0, 1 for the transpose, or 2 for the adjoint */
+  int32_t unit_diagonal;
+  einfold_spectral_function function;
+  void* user_data;
 } einfold_linalg_problem;
 
 /* Returns when the results are complete. */

@@ -5,6 +5,7 @@
 // linalg.h lists each operation's operands and results. Failures throw einfold::Error.
 #pragma once
 
+#include <complex>
 #include <optional>
 #include <utility>
 
@@ -25,12 +26,31 @@ enum class Operation : std::uint8_t {
   lstsq = EINFOLD_LSTSQ,
   inv = EINFOLD_INV,
   pinv = EINFOLD_PINV,
+  solve_positive = EINFOLD_SOLVE_POSITIVE,
+  solve_triangular = EINFOLD_SOLVE_TRIANGULAR,
+  det = EINFOLD_DET,
+  slogdet = EINFOLD_SLOGDET,
+  eigh_apply = EINFOLD_EIGH_APPLY,
 };
+
+enum class Transpose : std::uint8_t { none, transpose, adjoint };
+
+// Sets values[i] to f(w[i]), for all of one matrix's ascending eigenvalues. It is called on the
+// caller's thread, and may throw. Complex values need a complex result.
+using SpectralFunction =
+    std::function<void(std::span<const double> w, std::span<std::complex<double>> values)>;
+
+// A function by its name and numbers. With r = |w / w[last]|:
+//
+//   power:P          w^P
+//   exp:T, exp:T,U   exp(T w), or exp((T + iU) w)
+//   pinv:CUT,SMOOTH  1 / w / (1 + (SMOOTH / r)^6) where r > CUT, and 0 elsewhere
+EINFOLD_API SpectralFunction spectral_function(std::string_view text);
 
 struct Problem {
   Operation operation = Operation::eigh;
 
-  // eigh, eigvalsh and cholesky read the upper triangle and not the lower, and cholesky gives U.
+  // Of a Hermitian or triangular operand, the upper triangle is read. cholesky then gives U.
   bool upper = false;
 
   // svd gives square u and vh, and qr a square q with an r of m rows.
@@ -46,6 +66,13 @@ struct Problem {
   // lstsq and pinv drop singular values up to this times the largest. By default they drop those
   // that rounding explains. A negative value means half of float64's epsilon.
   std::optional<double> rcond{};
+
+  // solve_triangular solves with that form of a, and may take its diagonal for ones.
+  Transpose transpose = Transpose::none;
+  bool unit_diagonal = false;
+
+  // For eigh_apply. Only a run needs it.
+  SpectralFunction function{};
 };
 
 // The results' types and shapes, on the GPU of the operands if they have one, with no data. Any

@@ -9,9 +9,10 @@ module Einfold
 
 import Libdl
 import LinearAlgebra
-using LinearAlgebra: Adjoint, Hermitian, Symmetric, Transpose
+using LinearAlgebra: Adjoint, Hermitian, LowerTriangular, Symmetric, Transpose, UnitLowerTriangular,
+                     UnitUpperTriangular, UpperTriangular
 
-export einsum, einsum!, conjugated, eigh, eigh!, eigvalsh, eigvalsh!, decompose, contract_decompose
+export einsum, einsum!, conjugated, eigh, eigh!, eigh_apply, eigvalsh, eigvalsh!, decompose, contract_decompose
 
 include("library.jl")
 include("tensors.jl")

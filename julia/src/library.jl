@@ -58,11 +58,12 @@ end
 # By the numbers of einfold_status. The message belongs to the thread, so no task switch may come first.
 function exception_for(status)
     message = in_keywords(unsafe_string(@ccall libeinfold.einfold_last_error()::Cstring))
+    kept = pop!(task_local_storage(), :einfold_callback_failure, nothing)
+    status in (2, 8) && !isnothing(kept) && return kept
     status in (2, 6) && return ArgumentError(message)
     status == 4 && return SetupError(message)
     status == 5 && return NumericalError(message)
     status == 7 && return InterruptException()
-    status == 8 && return pop!(task_local_storage(), :einfold_store_failure, ErrorException(message))
     status == 3 || return ErrorException(message)
     needed, available = Ref{Int64}(), Ref{Int64}()
     @ccall libeinfold.einfold_last_budget(needed::Ref{Int64}, available::Ref{Int64})::Cvoid

@@ -44,24 +44,29 @@ mutable struct CStore
     permuted_chunks::Vector{Int64}
 end
 
-# Calls `use` with the array, the box's ranges in it, and a view of the library's buffer of that size.
-function with_box(use, store::CStore, origin, extents, data)::Cint
+# Runs `work` for the library, and keeps what it throws for the caller.
+function as_callback(work)::Cint
     task = current_task()
-    was_sticky, task.sticky = task.sticky, true  # `use` may yield, and C++ must not change threads
+    was_sticky, task.sticky = task.sticky, true  # `work` may yield, and C++ must not change threads
     try
-        array, dimensions = store.tensor.owner.array, store.tensor.strides
-        firsts = [array isa AbstractArray ? first(axes(array, d)) : 1 for d in dimensions]
-        ranges = [range(firsts[i] + unsafe_load(origin, i); length = unsafe_load(extents, i))
-                  for i in eachindex(dimensions)]
-        buffer = unsafe_wrap(Array, Ptr{eltype(array)}(data), Tuple(reverse(length.(ranges))))
-        use(array, ranges[invperm(dimensions)], PermutedDimsArray(buffer, invperm(reverse(dimensions))))
+        work()
         0
     catch failure
-        task_local_storage(:einfold_store_failure, failure)
+        task_local_storage(:einfold_callback_failure, failure)
         1
     finally
         task.sticky = was_sticky
     end
+end
+
+# Calls `use` with the array, the box's ranges in it, and a view of the library's buffer of that size.
+with_box(use, store::CStore, origin, extents, data) = as_callback() do
+    array, dimensions = store.tensor.owner.array, store.tensor.strides
+    firsts = [array isa AbstractArray ? first(axes(array, d)) : 1 for d in dimensions]
+    ranges = [range(firsts[i] + unsafe_load(origin, i); length = unsafe_load(extents, i))
+              for i in eachindex(dimensions)]
+    buffer = unsafe_wrap(Array, Ptr{eltype(array)}(data), Tuple(reverse(length.(ranges))))
+    use(array, ranges[invperm(dimensions)], PermutedDimsArray(buffer, invperm(reverse(dimensions))))
 end
 
 read_box(store, origin, extents, data) = with_box(store, origin, extents, data) do array, ranges, box

@@ -49,3 +49,18 @@ end
     years = Float32.(2000:2020)
     @test Einfold.lstsq([one.(years) years], 2years .- 4000).X ≈ [-4000, 2]
 end
+
+@testset "solvers" begin
+    X, b = randn(ComplexF64, 7, 7), randn(ComplexF64, 7, 2)
+    A, S = Hermitian(X, :U), Hermitian(X' * X + I, :L)
+    values, vectors = eigh(A, S)
+    @test A * vectors ≈ S * vectors * Diagonal(values)
+    @test eigvalsh(Matrix(A), S) ≈ values
+    @test Einfold.solve(S, b; posdef = true) ≈ S \ b
+    @test Einfold.solve(UnitUpperTriangular(X), b) ≈ UnitUpperTriangular(X) \ b
+    @test Einfold.solve_triangular(X, b; trans = :C) ≈ LowerTriangular(X)' \ b
+    @test Einfold.det(X) ≈ det(X)
+    @test all(Einfold.logabsdet(X) .≈ logabsdet(X))
+    @test eigh_apply(w -> cis.(w), A, b).X ≈ exp(im * Matrix(A)) * b
+    @test_throws DomainError eigh_apply(w -> sqrt.(w .- 99), A, b)
+end

@@ -2,6 +2,7 @@
 // which costs nothing beside the memory's time.
 #include <algorithm>
 
+#include "base/safe_range.h"
 #include "gpu/dense.h"
 #include "gpu/elements.cuh"
 
@@ -149,6 +150,7 @@ __global__ void __launch_bounds__(threads)
     admit(const __grid_constant__ Sweep sweep, const __grid_constant__ Admission admission) {
   for (Index member = blockIdx.y; member < sweep.members; member += gridDim.y) {
     bool is_flawed = false;
+    int largest = 0;
     for (Index tile = blockIdx.x; tile < sweep.tiles_per_member; tile += gridDim.x) {
       visit_tile(sweep, sweep.c, tile, [&](Index i, Index j) {
         const auto source = [&](const int* sources, Index count, Index at) -> Index {
@@ -160,10 +162,16 @@ __global__ void __launch_bounds__(threads)
           value.re = value.im = 0;
           is_flawed = true;
         }
+        const double size = fmax(fabs(value.re), fabs(value.im));
+        if (size > 0) largest = max(largest, __double2hiint(size) | exponent_only);
         put(place<T>(sweep.c, member, i, j), value);
       });
     }
-    if (is_flawed) atomicCAS(place<int>(admission.flaws, member, 0, 0), 0, admission.mark);
+    if (admission.flaws.rows == 0) continue;
+    int* marks = place<int>(admission.flaws, member, 0, 0);
+    if (is_flawed) atomicCAS(marks, 0, admission.mark);
+    int* known = marks + (admission.mark == a_not_finite ? 1 : 2);
+    if (largest > *static_cast<volatile int*>(known)) atomicMax(known, largest);
   }
 }
 
@@ -233,8 +241,8 @@ Admission prepare_admission(const DenseCall& call, const Sweep& sweep, cudaStrea
   const bool is_first = call.integers[0] == 0;
   Admission admission{nullptr, nullptr, call.operands[2], is_first ? a_not_finite : b_not_finite};
   if (is_first && admission.flaws.rows > 0) {
-    check(cudaMemsetAsync(admission.flaws.data, 0, call.members * sizeof(int), stream),
-          "cudaMemsetAsync");
+    const size_t bytes = call.members * admission.flaws.rows * sizeof(int);
+    check(cudaMemsetAsync(admission.flaws.data, 0, bytes, stream), "cudaMemsetAsync");
   }
   const DenseOperand& pivots = call.operands[3];
   if (pivots.rows == 0) return admission;

@@ -59,7 +59,7 @@ void solve_table(const SecularTable& table, double rho, cudaStream_t stream) {
   solve_in_teams<Alone>(table, rho, 64, stream);
 }
 
-// In these two, a block has one column.
+// In these three, a block has one column.
 template <class Real>
 __global__ void write_vectors(SecularTable table, Index first_row, const double* numbers,
                               Operand<Real> out) {
@@ -78,9 +78,17 @@ __global__ void gather_rows(SecularTable table, Operand<Real> in, Operand<Real> 
 }
 
 template <class Real>
-__global__ void rotate_rows(SecularTable table, Index count, Operand<Real> x) {
+__global__ void scatter_rows(SecularTable table, Operand<Real> in, Operand<Real> out) {
+#pragma unroll 4
+  for (int row = threadIdx.x; row < out.rows; row += threads) {
+    out(table.index(SecularTable::source, row), blockIdx.x) = in(row, blockIdx.x);
+  }
+}
+
+template <class Real>
+__global__ void rotate_rows(SecularTable table, Index count, bool undoes, Operand<Real> x) {
   const int column = blockIdx.x * blockDim.x + threadIdx.x;
-  if (column < x.columns) undo_rotations(table, count, &x(0, column));
+  if (column < x.columns) rotate_column(table, count, undoes, &x(0, column));
 }
 
 template <class Real>
@@ -94,9 +102,12 @@ void make_columns(const DenseCall& call, cudaStream_t stream) {
     write_vectors<<<out.columns, threads, 0, stream>>>(table, number, numbers, out);
     return;
   }
-  gather_rows<<<out.columns, threads, 0, stream>>>(table, Operand<Real>(third), out);
+  const Operand<Real> in(third);
   const auto blocks = static_cast<unsigned>(ceil_div(out.columns, 32));
-  if (number > 0) rotate_rows<<<blocks, 32, 0, stream>>>(table, number, out);
+  const bool undoes = call.integers[1] == 0;
+  if (undoes) gather_rows<<<out.columns, threads, 0, stream>>>(table, in, out);
+  if (number > 0) rotate_rows<<<blocks, 32, 0, stream>>>(table, number, undoes, undoes ? out : in);
+  if (!undoes) scatter_rows<<<out.columns, threads, 0, stream>>>(table, in, out);
 }
 
 }  // namespace

@@ -71,6 +71,9 @@ class Problem:
         with_status: bool = False,
         subset: tuple[int, int] | None = None,
         rcond: float | None = None,
+        transpose: int = 0,
+        unit_diagonal: bool = False,
+        function: Callable[[bytes], bytes | None] | None = None,
     ) -> None: ...
     def describe(
         self, operands: Operands, options: Options, /

@@ -27,9 +27,12 @@ from einfold._report import latest
 _OPERATIONS = (
     *("eigh", "eigvalsh", "svd", "svdvals", "qr", "qr_r"),
     *("cholesky", "solve", "lstsq", "inv", "pinv"),
+    *("solve_positive", "solve_triangular", "det", "slogdet", "eigh_apply"),
 )
 _MOST_REPEATED = 256
-_SQUARE = ("eigh", "eigvalsh", "cholesky", "solve", "inv")
+_OF_ANY_SHAPE = ("svd", "svdvals", "qr", "lstsq", "pinv")
+_GENERAL, _POSITIVE = ("gen", "general"), ("pos", "positive definite")
+_TRANSPOSES = (0, 1, 2, "N", "T", "C")
 
 
 class DryRun:
@@ -54,11 +57,6 @@ def _single(name: str, value: Any) -> Any:
 
 
 def _by_triangle(uplo: Any) -> bool:
-    if getattr(uplo, "ndim", 0) >= 2 or isinstance(uplo, list):
-        raise ValueError(
-            "eigh takes one matrix, and its second argument is UPLO. For SciPy's eigh(a, b), take "
-            "x = inv(cholesky(b)).conj().T and w, y = eigh(x.conj().T @ a @ x). Then v = x @ y."
-        )
     if not isinstance(uplo, str) or uplo.upper() not in ("L", "U"):
         raise ValueError(f"UPLO is {shown(uplo)}, but must be 'L' or 'U'.")
     return uplo.upper() == "U"
@@ -80,6 +78,24 @@ def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
             if not hasattr(subset, "__len__") or len(subset) != 2:
                 raise ValueError(f"subset_by_index is {shown(subset)}, but must be (first, last).")
             fields["subset"] = tuple(extents_of(subset))
+    elif name == "eigh_apply":
+        fields["upper"] = _by_triangle(keywords.pop("UPLO", "L"))
+        fields["function"] = keywords.pop("f", None)
+    elif name == "solve":
+        kind, lower = keywords.pop("assume_a", None), take("lower", False)
+        if not isinstance(kind, str | None) or kind not in (None, *_GENERAL, *_POSITIVE):
+            raise ValueError(
+                f"assume_a is {shown(kind)}, but must be 'gen' or 'pos'. For a triangular matrix, "
+                "use solve_triangular."
+            )
+        if kind in _POSITIVE:
+            name, fields["upper"] = "solve_positive", not lower
+    elif name == "solve_triangular":
+        if (trans := take("trans", 0)) not in _TRANSPOSES:
+            raise ValueError(f"trans is {shown(trans)}, but must be 0, 1, 2, 'N', 'T' or 'C'.")
+        fields["transpose"] = _TRANSPOSES.index(trans) % 3
+        fields["upper"] = not take("lower", False)
+        fields["unit_diagonal"] = bool(take("unit_diagonal", False))
     elif name == "cholesky":
         fields["upper"] = bool(take("upper", False))
     elif name == "svd":
@@ -100,8 +116,8 @@ def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
 def _check_matrices(name: str, a: Any, b: Any = None) -> None:
     """The core checks the same, but NumPy has this class of error for it."""
     shape = tuple(getattr(a, "shape", (0, 0)))
-    if len(shape) < 2 or (name in _SQUARE and shape[-1] != shape[-2]):
-        kind = "square matrices" if name in _SQUARE else "matrices"
+    if len(shape) < 2 or (name not in _OF_ANY_SHAPE and shape[-1] != shape[-2]):
+        kind = "matrices" if name in _OF_ANY_SHAPE else "square matrices"
         raise np.linalg.LinAlgError(f"{name} needs {kind}, but a has shape {shape}.")
     if name == "lstsq" and hasattr(a, "shape") and len(getattr(b, "shape", ())) > 0:
         rows = b.shape[-min(len(b.shape), 2)]
@@ -184,7 +200,7 @@ def _find_repeated(
     name: str, operands: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Hashable, _Repeated | None]:
     """The call's key in the cache, or None if it cannot have one, and the cached call."""
-    if (layouts := signature(operands, merged({}))) is None:
+    if "f" in keywords or (layouts := signature(operands, merged({}))) is None:
         return None, None
     key = name, layouts, *keywords.items(), *map(type, keywords.values())
     try:
@@ -196,7 +212,7 @@ def _find_repeated(
 def estimate(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> DryRun:
     if (comm := _comm_for(operands, None, keywords)) is not None:
         return collectively(comm, lambda: estimate(name, operands, keywords))
-    for without_cost in ("out", "hermitian", "rtol"):
+    for without_cost in ("out", "hermitian", "rtol", "f"):
         keywords.pop(without_cost, None)
     if name == "qr" and keywords.get("mode") == "raw":
         del keywords["mode"]
@@ -242,7 +258,7 @@ def _run(
     name: str, operands: Sequence[Any], out: Any, keywords: dict[str, Any], key: Hashable
 ) -> list[Any]:
     with_status = keywords.get("on_failure") == "nan"
-    like = operands[-1]
+    like, function = operands[-1], keywords.get("f")
     problem = _problem(name, keywords)
     values = merged(keywords)
     core_options = to_core(values)
@@ -252,6 +268,8 @@ def _run(
     results = _outs(name, out, len(described) - with_status) + [None] * with_status
     if name == "cholesky" and out is None and _may_replace(call, described[0][1], values):
         results[0] = call.arrays[0]
+    if function is not None:
+        function.prepare(call.prototype, described[0][1], described[1][1])
 
     handles = []
     for number, given in enumerate(results):

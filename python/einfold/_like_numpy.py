@@ -21,7 +21,7 @@ def check_hermitian(a: Any) -> None:
 
 def in_subclass(name: str, results: list[Any], like: Any) -> list[Any]:
     """Matrices and solutions take the class of the last operand."""
-    solutions = {"solve": 1, "lstsq": 2}.get(name, 0)
+    solutions = {"solve": 1, "solve_triangular": 1, "eigh_apply": 1, "lstsq": 2}.get(name, 0)
     return [
         like.__array_wrap__(x)
         if isinstance(x, np.ndarray) and (number < solutions or x.ndim == like.ndim)

@@ -14,13 +14,14 @@ from einfold import _xla
 from einfold._jax_einsum import record
 from einfold._options import merged
 from einfold._paths import follow, shape_of
+from einfold._pinv_smooth import pinv_smooth
 from einfold._subscripts import split_arguments
 from einfold._terms import Terms
 from einfold._tracing import jax_linalg
 from einfold._tracing.step import Step
 from einfold.linalg import EighResult, QRResult, SVDResult
 
-__all__ = ["cholesky", "eigh", "einsum", "qr", "solve", "svd"]
+__all__ = ["cholesky", "eigh", "einsum", "pinv_smooth", "qr", "solve", "svd"]
 
 
 def einsum(

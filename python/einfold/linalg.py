@@ -1,4 +1,4 @@
-"""Dense factorizations of any size, within memory budgets. The arguments are numpy.linalg's.
+"""Dense factorizations of any size, within memory budgets. The arguments are NumPy's or SciPy's.
 
 Operands are arrays of NumPy, torch, CuPy or JAX, stores, or paths, and any dimensions before
 the last two are a batch. Results have the operands' array type and device. All also take:
@@ -11,28 +11,35 @@ the last two are a batch. Results have the operands' array type and device. All 
 """
 
 import inspect
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from einfold._errors import shown
 from einfold._factorize import DryRun, estimate, factorize
 from einfold._like_numpy import check_hermitian, reflectors
 from einfold._paths import shape_of
+from einfold._spectral import ComplexValuesError, SpectralFunction
 
 __all__ = [
     "DryRun",
     "EighResult",
     "QRResult",
     "SVDResult",
+    "SlogdetResult",
     "cholesky",
+    "det",
     "dry_run",
     "eigh",
+    "eigh_apply",
     "eigvalsh",
     "inv",
     "lstsq",
     "pinv",
     "qr",
+    "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
 ]
@@ -60,39 +67,84 @@ class QRResult(NamedTuple):
     R: Any
 
 
+class SlogdetResult(NamedTuple):
+    """The determinant is sign * exp(logabsdet)."""
+
+    sign: Any
+    logabsdet: Any
+
+
 def _only(result: Any) -> Any:
     return result
 
 
+def _pencil(a: Any, uplo: Any, b: Any) -> tuple[list[Any], Any]:
+    """The operands and UPLO. NumPy's second argument is UPLO, and SciPy's is b."""
+    is_matrix = isinstance(uplo, list | tuple | os.PathLike) or len(getattr(uplo, "shape", ())) > 1
+    if b is None and is_matrix:
+        return [a, uplo], "L"
+    return [a] if b is None else [a, b], uplo
+
+
 def eigh(
     a: Any,
-    UPLO: str = "L",
+    UPLO: Any = "L",
     *,
+    b: Any = None,
     subset_by_index: Sequence[int] | None = None,
     out: Any = None,
     **options: Any,
 ) -> Any:
     """Ascending eigenvalues and the eigenvectors of a Hermitian matrix, from one triangle.
 
-    `subset_by_index=(first, last)` gives only those, both included and counted from 0.
+    `subset_by_index=(first, last)` gives only those, both included and counted from 0. With a
+    positive-definite `b`, they are those of a v = w b v, and V^H b V is the identity.
     """
+    operands, uplo = _pencil(a, UPLO, b)
     return factorize(
-        "eigh", [a], out, EighResult, UPLO=UPLO, subset_by_index=subset_by_index, **options
+        "eigh", operands, out, EighResult, UPLO=uplo, subset_by_index=subset_by_index, **options
     )
 
 
 def eigvalsh(
     a: Any,
-    UPLO: str = "L",
+    UPLO: Any = "L",
     *,
+    b: Any = None,
     subset_by_index: Sequence[int] | None = None,
     out: Any = None,
     **options: Any,
 ) -> Any:
     """The eigenvalues of `eigh` alone."""
+    operands, uplo = _pencil(a, UPLO, b)
     return factorize(
-        "eigvalsh", [a], out, _only, UPLO=UPLO, subset_by_index=subset_by_index, **options
+        "eigvalsh", operands, out, _only, UPLO=uplo, subset_by_index=subset_by_index, **options
     )
+
+
+def eigh_apply(
+    a: Any, b: Any, f: Callable[[Any], Any], *, UPLO: str = "L", out: Any = None, **options: Any
+) -> Any:
+    """x = V f(w) V^H b, and the eigenvalues w of a Hermitian matrix, at about the cost of w alone.
+
+    `f` is given all of one matrix's ascending eigenvalues, and returns a number for each. If those
+    are complex and both operands real, the work starts again; a complex `b` or `dtype` saves that.
+    """
+    if not callable(f):
+        raise TypeError(f"f is {shown(f)}, but must be a function of the eigenvalues.")
+    function = SpectralFunction(f)
+    try:
+        return factorize(
+            "eigh_apply", [a, b], out, lambda *both: both, UPLO=UPLO, f=function, **options
+        )
+    except Exception:
+        if function.failure is None:
+            raise
+    if not isinstance(function.failure, ComplexValuesError):
+        raise function.failure
+    if out is not None or "dtype" in options:
+        raise TypeError("f has complex values, but the result is real. Give a complex b or dtype.")
+    return eigh_apply(a, b, f, UPLO=UPLO, dtype=function.failure.args[0], **options)
 
 
 def svd(
@@ -138,9 +190,47 @@ def cholesky(a: Any, *, upper: bool = False, out: Any = None, **options: Any) ->
     return factorize("cholesky", [a], out, _only, upper=upper, **options)
 
 
-def solve(a: Any, b: Any, *, out: Any = None, **options: Any) -> Any:
-    """x with a x = b. Only a `b` of one dimension is a vector. The two batches broadcast."""
+def solve(
+    a: Any,
+    b: Any,
+    *,
+    assume_a: str | None = None,
+    lower: bool = False,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """x with a x = b. Only a `b` of one dimension is a vector. The two batches broadcast.
+
+    `assume_a="pos"` solves by Cholesky, from the upper triangle or with `lower` from the lower.
+    """
+    if assume_a is not None:
+        options |= {"assume_a": assume_a, "lower": lower}
     return factorize("solve", [a, b], out, _only, **options)
+
+
+def solve_triangular(
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    trans: int | str = 0,
+    unit_diagonal: bool = False,
+    *,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """As `solve`, with one triangle of `a`: itself, or with `trans` 1 transposed, or 2 adjoint."""
+    form = {"lower": lower, "trans": trans, "unit_diagonal": unit_diagonal}
+    return factorize("solve_triangular", [a, b], out, _only, **form, **options)
+
+
+def det(a: Any, *, out: Any = None, **options: Any) -> Any:
+    """The determinant. `slogdet` gives one that would overflow or underflow."""
+    return factorize("det", [a], out, _only, **options)
+
+
+def slogdet(a: Any, *, out: Any = None, **options: Any) -> Any:
+    """The determinant's sign and the logarithm of its size: 0 and -inf for a singular matrix."""
+    return factorize("slogdet", [a], out, SlogdetResult, **options)
 
 
 def inv(a: Any, *, out: Any = None, **options: Any) -> Any:
@@ -193,7 +283,11 @@ def dry_run(name: str, *operands: Any, **keywords: Any) -> DryRun:
     function = globals().get(name) if name in __all__ and name != "dry_run" else None
     if not inspect.isfunction(function):
         raise ValueError(f"einfold.linalg has no factorization {name!r}.")
+    if name == "eigh_apply" and len(operands) < 3:
+        keywords.setdefault("f", None)
     given = inspect.signature(function).bind(*operands, **keywords).arguments
     keywords = given.pop("options", {})
     matrices = [given.pop(each) for each in ("a", "b") if each in given]
+    if name in ("eigh", "eigvalsh"):
+        matrices, given["UPLO"] = _pencil(matrices[0], given.get("UPLO", "L"), (*matrices, None)[1])
     return estimate(name, matrices, given | keywords)

@@ -5,6 +5,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
+
 #include "einfold/linalg.hpp"
 #include "gil.h"
 #include "tensors.h"
@@ -27,6 +29,26 @@ nb::list describe(const Problem& problem, const Tensors& operands, const Options
     described.append(nb::make_tuple(shape_in_python(result), name_of(result.dtype), by_columns));
   }
   return described;
+}
+
+// `function` is given the eigenvalues' bytes. It returns those of the complex values, or None once
+// it has kept an exception for the caller. The Problem keeps it alive.
+linalg::SpectralFunction function_from(nb::handle function) {
+  if (function.is_none()) return {};
+  return [function](std::span<const double> w, std::span<std::complex<double>> values) {
+    const WithGil locked;
+    try {
+      const nb::object found = function(nb::bytes(w.data(), w.size_bytes()));
+      if (nb::isinstance<nb::bytes>(found) && nb::len(found) == values.size_bytes()) {
+        const auto bytes = std::as_writable_bytes(values);
+        std::memcpy(bytes.data(), nb::borrow<nb::bytes>(found).data(), bytes.size());
+        return;
+      }
+    } catch (const nb::python_error&) {  // only Ctrl-C can pass the function's own handler
+      throw Error(EINFOLD_ERROR_INTERRUPTED, "interrupted.");
+    }
+    throw Error(EINFOLD_ERROR_VALUE, "the function of the eigenvalues failed.");
+  };
 }
 
 // A cached call. Each run supplies the addresses of its tensors.
@@ -57,12 +79,21 @@ void bind_linalg(nb::module_& module, bool (*interrupted)()) {
       .def(
           "__init__",
           [](Problem* self, int operation, bool upper, bool full, bool with_status,
-             decltype(Problem::subset) subset, std::optional<double> rcond) {
-            new (self) Problem{
-                static_cast<linalg::Operation>(operation), upper, full, with_status, subset, rcond};
+             decltype(Problem::subset) subset, std::optional<double> rcond, int transpose,
+             bool unit_diagonal, nb::handle function) {
+            new (self) Problem{static_cast<linalg::Operation>(operation),
+                               upper,
+                               full,
+                               with_status,
+                               subset,
+                               rcond,
+                               static_cast<linalg::Transpose>(transpose),
+                               unit_diagonal,
+                               function_from(function)};
           },
           "operation"_a, "upper"_a = false, "full"_a = false, "with_status"_a = false,
-          "subset"_a = nb::none(), "rcond"_a = nb::none())
+          "subset"_a = nb::none(), "rcond"_a = nb::none(), "transpose"_a = 0,
+          "unit_diagonal"_a = false, "function"_a = nb::none(), nb::keep_alive<1, 10>())
       .def("describe", describe)
       .def(
           "dry_run",

@@ -123,14 +123,19 @@ Report contract(const Frame& frame) {
                 frame.control());
 }
 
-// The words are the operation, upper, full, and perhaps the two ends of a subset.
+// The words are the operation, upper, full, transpose and unit_diagonal, and perhaps the two ends
+// of a subset. A function comes by its name.
 Report factorize(const Frame& frame) {
   const std::vector<std::string> words = frame.words("problem");
   linalg::Problem problem{.operation = static_cast<linalg::Operation>(std::stoi(words.at(0))),
                           .upper = words.at(1) == "1",
                           .full = words.at(2) == "1",
-                          .with_status = true};
-  if (words.size() > 3) problem.subset = {std::stoll(words.at(3)), std::stoll(words.at(4))};
+                          .with_status = true,
+                          .transpose = static_cast<linalg::Transpose>(std::stoi(words.at(3))),
+                          .unit_diagonal = words.at(4) == "1"};
+  if (words.size() > 5) problem.subset = {std::stoll(words.at(5)), std::stoll(words.at(6))};
+  for (const std::string& name : frame.words("function"))
+    problem.function = linalg::spectral_function(name);
   return linalg::run(problem, frame.operands(), frame.results(), frame.options(), frame.control());
 }
 
@@ -138,6 +143,8 @@ nb::list words_of(const linalg::Problem& problem) {
   nb::list words;
   words.append(static_cast<int>(problem.operation));
   for (const bool flag : {problem.upper, problem.full}) words.append(flag ? 1 : 0);
+  words.append(static_cast<int>(problem.transpose));
+  words.append(problem.unit_diagonal ? 1 : 0);
   if (problem.subset) words.extend(nb::make_tuple(problem.subset->first, problem.subset->second));
   return words;
 }

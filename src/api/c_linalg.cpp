@@ -15,16 +15,31 @@ constexpr size_t least_decomposition_size =
 constexpr size_t least_info_size =
     offsetof(einfold_decompose_info, discarded_weight) + sizeof(double);
 
+linalg::SpectralFunction function_from(einfold_spectral_function function, void* user_data) {
+  if (function == nullptr) return {};
+  return [=](std::span<const double> w, std::span<std::complex<double>> values) {
+    const int code =
+        function(user_data, w.size(), w.data(), reinterpret_cast<einfold_scalar*>(values.data()));
+    if (code != 0)
+      fail_value("the function of the eigenvalues failed, with the result ", code, ".");
+  };
+}
+
 linalg::Problem problem_from(const einfold_linalg_problem* caller) {
   const auto given =
       read_sized(required(caller, "problem"), least_problem_size, "einfold_linalg_problem");
-  if (given.operation < 0 || given.operation > EINFOLD_PINV) {
+  if (given.operation < 0 || given.operation > EINFOLD_EIGH_APPLY) {
     fail_value("the operation ", given.operation, " is no einfold_linalg_operation.");
   }
   linalg::Problem problem{static_cast<linalg::Operation>(given.operation), given.upper != 0,
                           given.full != 0, given.with_status != 0};
   if (given.subset != nullptr) problem.subset = {given.subset[0], given.subset[1]};
   if (given.rcond != nullptr) problem.rcond = *given.rcond;
+  if (given.transpose < 0 || given.transpose > 2)
+    fail_value("transpose is ", given.transpose, ", but must be 0, 1 or 2.");
+  problem.transpose = static_cast<linalg::Transpose>(given.transpose);
+  problem.unit_diagonal = given.unit_diagonal != 0;
+  problem.function = function_from(given.function, given.user_data);
   return problem;
 }
 

@@ -23,7 +23,7 @@ enum class Dense : std::uint8_t {
   combine,  // c a b: c = alpha a * b + beta c by elements, in `part`; a and b may be absent or real
   measure,  // sizes a: two float64s take in `part` of alpha a: max(|re|, |im|), sum of squares
   // `flaws` is one int32 for each member. If it is given, entries that are not finite become 0 and
-  // set it to a_not_finite; or with integers[0], to b_not_finite if it is still 0.
+  // set it to a_not_finite, or with integers[0] to b_not_finite; more is in base/safe_range.h.
   admit,  // c a flaws pivots: c = P a in `part`, or a P if `right`, with getrf's P if it is given
   swap_rows,  // a pivots: exchanges row i with row pivots[i] - 1, for i = 0, 1, ...
 
@@ -43,10 +43,10 @@ enum class Dense : std::uint8_t {
                // of its QR, Q = I - a t a^H, while the square and R move to the band's columns
   chase,       // band v work: makes integers[0] columns tridiagonal and real. Column s of v, if
                // given, gets that sweep's reflectors end to end from row s + 1, with tau for each 1
-  unchase,     // x v work: x = Q x for the sweeps in v; integers[0] is the half-width
+  unchase,     // x v work: x = Q x, or with integers[2] Q^H x, for v of half-width integers[0]
   secular,     // table: solves a SecularTable, with alpha for rho
   secular_vectors,  // out table numbers: its eigenvectors, or those listed, from row integers[0] on
-  undeflate,        // out table in: puts the rows back, and undoes integers[0] rotations
+  undeflate,        // out table in: undoes the moves and integers[0] rotations; integers[1] inverts
 
   // Whole factorizations of small matrices in any strides, on GPUs only. They take any entries, and
   // do not change `a`. Only the SVD can be run where it asks for a workspace. A sixth operand is

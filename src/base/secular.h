@@ -185,12 +185,14 @@ EINFOLD_ON_ANY_DEVICE void find_scale_and_ends(const SecularTable& table, Index 
 
 // On one column. Rotation r moved all of the weight of one row into another.
 template <class Real>
-EINFOLD_ON_ANY_DEVICE void undo_rotations(const SecularTable& table, Index count, Real* column) {
-  for (Index r = count - 1; r >= 0; --r) {
+EINFOLD_ON_ANY_DEVICE void rotate_column(const SecularTable& table, Index count, bool undoes,
+                                         Real* column) {
+  for (Index step = 0; step < count; ++step) {
+    const Index r = undoes ? count - 1 - step : step;
     Real& out = column[table.index(SecularTable::rotated_out, r)];
     Real& in = column[table.index(SecularTable::rotated_in, r)];
     const double c = table[SecularTable::cosine][r];
-    const double s = table[SecularTable::sine][r];
+    const double s = (undoes ? 1 : -1) * table[SecularTable::sine][r];
     const double old_out = out;
     out = static_cast<Real>((c * old_out) + (s * in));
     in = static_cast<Real>((c * in) - (s * old_out));

@@ -2,7 +2,8 @@
 //
 // Screening for NaN and infinity takes a pass over the data and a wait for the device, which a
 // factorization of a millisecond cannot afford. So an unscreened Input is checked by the copy that
-// loads it, and a bad entry is reported together with the routine's status.
+// loads it, and a bad entry is reported together with the routine's status. If that copy finds
+// that the entries need scaling, the work is done again.
 #pragma once
 
 #include "linalg/input.h"
@@ -11,6 +12,21 @@ namespace einfold::linalg {
 
 // Whether the operands are on the session's only GPU, and small enough to check while loading.
 bool checks_while_loading(Session& session, DType dtype, std::initializer_list<Matrix> operands);
+
+// A matrix and any right side, whose entries may not have been scanned yet.
+struct Operands {
+  Matrix a, b;
+  std::function<std::array<Input, 2>()> screen;  // scans both, once
+  bool is_screened = false;
+
+  static Operands screened(const Input& a);
+};
+
+// As in_chunks(), with the operands screened first or checked while loading. `status` is the
+// host's.
+using Admitted = std::function<void(Worker&, const Input& a, const Input& b, const Chunk&)>;
+bool admit_in_chunks(Session& session, const Operands& operands, const Matrix& result,
+                     const Matrix& status, const Admitted& body);
 
 class Admission {
  public:
@@ -22,8 +38,8 @@ class Admission {
   // Copies `part` of a into `target`. The other elements may be copied too.
   void load(const Matrix& target, Part part = Part::full) const;
 
-  // target = P b, where P is the permutation of getrf's pivots. The worker holds `b`.
-  void load_permuted(const Matrix& b, const Matrix& pivots, const Matrix& target) const;
+  // target = b. With getrf's pivots it is P b, and the worker must hold `b`.
+  void load_side(const Input& b, const Matrix& target, const Matrix& pivots = {}) const;
 
   void finish(const Matrix& status) const;
 
@@ -32,7 +48,7 @@ class Admission {
 
   Worker& worker_;
   Input a_;
-  Matrix marks_;  // the routine's statuses; if unscreened, also the not-finite flags
+  Matrix marks_;  // the routine's statuses; if unscreened, then the marks of Dense::admit
 };
 
 }  // namespace einfold::linalg

@@ -18,6 +18,11 @@ constexpr Index best_block = 1024;
 // On an H100, applying this many finished blocks to a new block takes as long as loading it.
 constexpr size_t early_blocks = 4;
 
+// What undoes a member's scale factor in L.
+double root_factor(const Input& a, Index member = 0) {
+  return a.stays_scaled || std::isnan(a.factor(member)) ? 1 : 1 / std::sqrt(a.factor(member));
+}
+
 void cholesky_in_core(Worker& worker, const Input& a, const Matrix& l, const Matrix& status) {
   // cuSOLVER is slower on the upper triangle, which is what a row-major matrix would give it.
   const bool in_place =
@@ -27,6 +32,9 @@ void cholesky_in_core(Worker& worker, const Input& a, const Matrix& l, const Mat
   admission.load(factor, Part::lower);
   potrf(worker, factor, admission.info());
   fill(worker, factor, 0, Part::above);
+  for (Index member = 0; member < std::ssize(a.factors); ++member) {
+    if (a.factor(member) != 1) scale(worker, factor.member_range(member), root_factor(a, member));
+  }
   worker.copy(factor, l);
   admission.finish(status);
 }
@@ -39,7 +47,7 @@ Matrix rows_for(const Matrix& block, const Matrix& other) {
 
 class BlockedCholesky : public Elimination {
  public:
-  BlockedCholesky(Session& session, const Matrix& a, const Matrix& l, Blocks blocks)
+  BlockedCholesky(Session& session, const Input& a, const Matrix& l, Blocks blocks)
       : Elimination(session, a, l.dtype, Dense::potrf, blocks),
         result_(l),
         l_(streams() ? l.at(0, 0) : dealt_),
@@ -238,28 +246,35 @@ class BlockedCholesky : public Elimination {
   Slab resident_;  // the delivered panel, if a worker still has it as a block
 };
 
+// The corner finds a bad entry itself, so a lone matrix is scanned only if it may be tiny. A batch
+// reports a bad entry before it factors any member.
+Input screened_for_blocks(Session& session, const Operands& operands, DType dtype) {
+  const Matrix& a = operands.a;
+  if (operands.is_screened || a.members() > 1 || a.is_sharded()) return operands.screen()[0];
+  const Scalar first =
+      worker_near(session, a).fetch<Scalar>(a.block(0, 0, 1, 1), DType::complex128).front();
+  Input input = a;
+  session.rarely(safe_factor_for(std::abs(first), dtype) > 1,
+                 [&] { input = operands.screen()[0]; });
+  return input;
+}
+
 }  // namespace
 
-void cholesky(Session& session, const Matrix& a, const std::function<Input()>& screen,
-              const Matrix& l, const Matrix& status) {
-  const auto in_core = [&](const Input& input) {
-    return [&, input](Worker& worker, const Chunk& chunk) {
-      session.note("Cholesky");
-      cholesky_in_core(worker, input.of(chunk), chunk(l), chunk(status));
-    };
+void cholesky(Session& session, const Operands& operands, const Matrix& l, const Matrix& status) {
+  const auto in_core = [&](Worker& worker, const Input& a, const Input&, const Chunk& chunk) {
+    session.note("Cholesky");
+    cholesky_in_core(worker, a, chunk(l), chunk(status));
   };
-  const bool defers = checks_while_loading(session, l.dtype, {a});
-  const Input given = defers ? unscreened(a) : Input(a);
-  if (!a.is_sharded() && session.fits([&] { in_core(given)(session.worker(), {0, 1}); })) {
-    in_chunks(session, l, in_core(defers ? given : screen()));
-    return;
-  }
-  // The corner finds a bad entry itself, but a batch reports one before it factors any member.
-  one_by_one(session, a.members() > 1 || a.is_sharded() ? screen() : a, [&](const Chunk& one) {
-    with_best_blocks(session, a, [&](Blocks blocks) {
-      const Index pivot = BlockedCholesky(session, one(a), one(l), blocks).run();
+  if (admit_in_chunks(session, operands, l, status, in_core)) return;
+  const Input a = screened_for_blocks(session, operands, l.dtype);
+  one_by_one(session, a, [&](const Chunk& one) {
+    with_best_blocks(session, a.matrix, [&](Blocks blocks) {
+      const Index pivot = BlockedCholesky(session, a.of(one), one(l), blocks).run();
       session.host().send(&pivot, DType::int64, one(status));
     });
+    const double factor = root_factor(a, one.first);
+    session.rarely(factor != 1, [&] { scale_home(session, one(l), factor); });
   });
 }
 

@@ -8,19 +8,29 @@
 // matrices, such as `status`, are then sharded too, or the same on every rank.
 #pragma once
 
+#include "linalg/admission.h"
 #include "linalg/cutoff.h"
-#include "linalg/input.h"
+#include "linalg/routines.h"
 
 namespace einfold::linalg {
 
-// Reads the lower triangle; `l` may be `a` itself. `screen` scans `a` for non-finite entries. It is
-// skipped where loading checks the entries instead, and `status` then reports a bad entry.
-void cholesky(Session& session, const Matrix& a, const std::function<Input()>& screen,
-              const Matrix& l, const Matrix& status);
+// These three screen their operands only if loading does not check the entries instead. `status`
+// then reports a bad entry. cholesky() reads the lower triangle, and `l` may be `a` itself.
+void cholesky(Session& session, const Operands& operands, const Matrix& l, const Matrix& status);
 
 // x = a^-1 b. With no columns in `b`, x = a^-1.
-void solve(Session& session, const Matrix& a, const std::function<Input()>& screen, const Matrix& b,
-           const Matrix& x, const Matrix& status);
+void solve(Session& session, const Operands& operands, const Matrix& x, const Matrix& status);
+
+// x = a^-1 b, from the lower triangle of a positive-definite `a`.
+void solve_positive(Session& session, const Operands& operands, const Matrix& x,
+                    const Matrix& status);
+
+// x = a^-1 b, where `a` is this part of its matrix, as in a Triangle.
+void solve_triangular(Session& session, const Input& a, Part part, const Matrix& b, const Matrix& x,
+                      const Matrix& status);
+
+// `value` gets the determinant. If `logarithm` is not empty, the two get its sign and log |det|.
+void determinant(Session& session, const Input& a, const Matrix& value, const Matrix& logarithm);
 
 // `q` has as many columns as `r` has rows, min(m, n) or m; or none, if only `r` is wanted.
 void qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);
@@ -30,6 +40,21 @@ void qr_in_core(Worker& worker, const Input& a, const Matrix& q, const Matrix& r
 // `w` holds, and their vectors unless `v` is empty.
 void eigh(Session& session, const Input& a, Index first, const Matrix& w, const Matrix& v,
           const Matrix& status);
+
+// The same within one worker's memory, or else it throws Shortage.
+void eigh_on(Worker& worker, const Input& a, Index first, const Matrix& w, const Matrix& v,
+             const Matrix& status);
+
+// The same for a v = b v diag(w), with v^H b v = I. A status above 0 is a pivot of `b`.
+void generalized_eigh(Session& session, const Input& a, const Input& b, Index first,
+                      const Matrix& w, const Matrix& v, const Matrix& status);
+
+// Gives f of all the eigenvalues of one member.
+using Spectral = std::function<std::vector<Scalar>(Index member, std::span<const double> w)>;
+
+// x = f(a) b, from the lower triangle, and w gets the eigenvalues. A real `a` stays real.
+void eigh_apply(Session& session, const Input& a, const Input& b, const Spectral& f,
+                const Matrix& x, const Matrix& w, const Matrix& status);
 
 // `u` and `vh` are reduced, or square, or both empty.
 struct SvdResults {

@@ -27,17 +27,27 @@ void eigh_in_core(Worker& worker, const Input& a, Index first, const Matrix& w, 
 
 void eigh_in_two_stages(Session& session, const Input& a, Index first, const Matrix& w,
                         const Matrix& v) {
-  const auto load = [&](Worker& worker, Index at, const Matrix& block) {
-    a.with(a.matrix.block(at, at, block.rows(), block.columns())).load(worker, block);
-  };
-  const Hermitian hermitian{a.matrix.rows(), v.dtype, a.matrix.storage.device, load,
-                            &session.team_of(a.matrix)};
-  std::vector<double> values = two_stage_eigh(session, hermitian, first, v);
+  std::vector<double> values = two_stage_eigh(session, hermitian_of(session, a, v.dtype), first, v);
   for (double& value : values) value /= a.factor();
   session.worker().send(values.data() + first, DType::float64, w);
 }
 
 }  // namespace
+
+void eigh_on(Worker& worker, const Input& a, Index first, const Matrix& w, const Matrix& v,
+             const Matrix& status) {
+  Session& session = worker.session();
+  const Scope scope(session);
+  const Index n = a.matrix.rows();
+  if (!two_stage_wins(session.machine(), v.dtype, n))
+    return eigh_in_core(worker, a, first, w, v, status);
+  // With less, the two stages would stream, and had better have the whole worker for that.
+  if (worker.available() / size_of(v.dtype) / n < (v.empty() ? 2 * n / 3 : 3 * n / 2))
+    throw Shortage(tier_of(worker.id()), "the two stages have no room.", 0, 0);
+  one_by_one(session, a, [&](const Chunk& one) {
+    eigh_in_two_stages(session, a.of(one), first, one(w), one(v));
+  });
+}
 
 void eigh(Session& session, const Input& a, Index first, const Matrix& w, const Matrix& v,
           const Matrix& status) {

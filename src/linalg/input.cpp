@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/safe_range.h"
 #include "linalg/routines.h"
 #include "linalg/tiles.h"
 
@@ -31,6 +32,10 @@ Input Input::of(const Chunk& chunk) const {
 void Input::load(Worker& worker, const Matrix& target) const {
   worker.copy(matrix, target);
   if (target.is_sharded()) return scale_home(worker.session(), target, factor());
+  apply_factors(worker, target);
+}
+
+void Input::apply_factors(Worker& worker, const Matrix& target) const {
   for (Index member = 0; member < std::ssize(factors); ++member) {
     if (std::isnan(factors[member])) {
       set_identity(worker, target.member_range(member));
@@ -59,6 +64,19 @@ double factor_for(double largest, DType dtype) {
   const int range = real_type_of(dtype) == DType::float32 ? 120 : 1000;
   const int exponent = largest == 0 ? 0 : std::ilogb(largest);
   return std::abs(exponent) <= range / 8 ? 1 : std::ldexp(1, -std::clamp(exponent, -range, range));
+}
+
+double safe_factor_for(double largest, DType dtype) {
+  if (std::isinf(largest)) return std::nan("");
+  if (largest == 0) return 1;
+  return std::ldexp(1, safe_shift(std::ilogb(largest), real_type_of(dtype) == DType::float32));
+}
+
+void restore_solution(Worker& worker, const Matrix& x, const Input& a, const Input& b) {
+  for (Index member = 0; member < std::ssize(a.factors); ++member) {
+    const double ratio = a.factor(member) / b.factor(member);
+    if (ratio != 1 && !std::isnan(ratio)) scale(worker, x.member_range(member), ratio);
+  }
 }
 
 bool in_chunks(Session& session, const Matrix& batch, const InCore& body) {

@@ -45,6 +45,9 @@ struct Input {
   void load(Worker& worker, const Matrix& target) const;
   Matrix loaded(Worker& worker, DType dtype) const;  // into new memory
 
+  // What load() does after its copy.
+  void apply_factors(Worker& worker, const Matrix& target) const;
+
   // Undoes the factors in `part` of a result that the worker holds.
   void restore(Worker& worker, const Matrix& result, Part part = Part::full) const;
 };
@@ -57,6 +60,12 @@ inline Input unscreened(const Matrix& matrix) {
 
 // The entry of Input::factors for a matrix with this largest entry.
 double factor_for(double largest, DType dtype);
+
+// The same for elimination, which squares nothing: an even power of two, by base/safe_range.h.
+double safe_factor_for(double largest, DType dtype);
+
+// Multiplies each member of a solution that the worker holds by a.factor() / b.factor().
+void restore_solution(Worker& worker, const Matrix& x, const Input& a, const Input& b);
 
 using InCore = std::function<void(Worker&, const Chunk&)>;
 

@@ -129,6 +129,13 @@ void measure(Worker& worker, const Matrix& a, const Matrix& sizes, Part part, do
              {written(sizes), read(a)});
 }
 
+void send_scalars(Worker& worker, std::span<const Scalar> values, const Matrix& to) {
+  if (to.is_complex()) return worker.send(values.data(), DType::complex128, to);
+  std::vector<double> reals(values.size());
+  std::ranges::transform(values, reals.begin(), [](Scalar x) { return x.real(); });
+  worker.send(reals.data(), DType::float64, to);
+}
+
 void swap_rows(Worker& worker, const Matrix& a, const Matrix& pivots) {
   if (!pivots.empty()) worker.run({Dense::swap_rows}, {written(a), read(pivots)});
 }

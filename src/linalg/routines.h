@@ -47,6 +47,9 @@ void mirror_lower(Worker& worker, const Matrix& c);  // makes c Hermitian, with 
 void measure(Worker& worker, const Matrix& a, const Matrix& sizes, Part part = Part::full,
              double factor = 1);
 
+// As Worker::send(), to a real or a complex matrix.
+void send_scalars(Worker& worker, std::span<const Scalar> values, const Matrix& to);
+
 void swap_rows(Worker& worker, const Matrix& a, const Matrix& pivots);
 
 // The flops of a factorization that eliminates each of min(m, n) columns from the rest.

@@ -108,6 +108,11 @@ class Session {
   // Runs `safe` if `fast` returns false. The dry run makes room for both, and counts only `fast`.
   void with_fallback(const std::function<bool()>& fast, const Driver& safe);
 
+  // Runs `route` if the data calls for it. The dry run makes room for it, and does not count it.
+  void rarely(bool is_needed, const Driver& route) {
+    with_fallback([&] { return !is_needed; }, route);
+  }
+
   // Waits for the work that reads or writes `matrix`, or for all work.
   void wait(const Matrix& matrix);
   void wait();

@@ -7,6 +7,7 @@
 #include "linalg/admission.h"
 #include "linalg/drivers.h"
 #include "linalg/elimination.h"
+#include "linalg/lu.h"
 #include "linalg/no_solver.h"
 #include "linalg/routines.h"
 
@@ -27,11 +28,11 @@ void invert_lower(Worker& worker, const Matrix& lu, const Matrix& x) {
 
 // A GPU's getrs swaps rows one at a time, so on a GPU the permutation is folded into a copy that is
 // needed anyway.
-void solve_in_core(Worker& worker, const Input& a, const Matrix& b, const Matrix& x,
+void solve_in_core(Worker& worker, const Input& a, const Input& b, const Matrix& x,
                    const Matrix& status) {
-  const bool inverts = b.columns() == 0;
+  const bool inverts = b.matrix.columns() == 0;
   const bool permutes =
-      has_gpu_solver(worker) && (inverts || (worker.holds(b) && b.dtype == x.dtype));
+      has_gpu_solver(worker) && (inverts || (worker.holds(b.matrix) && b.matrix.dtype == x.dtype));
   const Admission admission(worker, a);
   const Matrix solution = room_for(worker, x);
   const Matrix square = worker.allocate(x.dtype, x.rows(), x.rows(), x.members());
@@ -40,7 +41,7 @@ void solve_in_core(Worker& worker, const Input& a, const Matrix& b, const Matrix
   admission.load(lu);
   getrf(worker, lu, pivots, admission.info());
   if (!permutes) {
-    inverts ? set_identity(worker, solution) : worker.copy(b, solution);
+    inverts ? set_identity(worker, solution) : admission.load_side(b, solution);
     getrs(worker, lu, pivots, solution);
   } else if (inverts) {  // A^-1 = U^-1 L^-1 P
     set_identity(worker, square);
@@ -49,10 +50,11 @@ void solve_in_core(Worker& worker, const Input& a, const Matrix& b, const Matrix
     worker.run({.routine = Dense::admit, .right = true},
                {written(solution), read(square), read({}), read(pivots)});
   } else {
-    admission.load_permuted(b, pivots, solution);
+    admission.load_side(b, solution, pivots);
     trsm(worker, {lu, Part::below}, solution);
     trsm(worker, {lu, Part::upper}, solution);
   }
+  restore_solution(worker, solution, a, b);
   worker.copy(solution, x);
   admission.finish(status);
 }
@@ -88,11 +90,12 @@ std::vector<Index> swaps_on_grid(const Grid& grid, Index top, std::span<const In
 // to the matrices that L acts on, so L is written only once.
 class BlockedLu : public Elimination {
  public:
-  BlockedLu(Session& session, const Matrix& a, DType dtype, Blocks blocks)
+  BlockedLu(Session& session, const Input& a, DType dtype, Blocks blocks, bool keeps_diagonal)
       : Elimination(session, a, dtype, Dense::getrf, blocks),
-        n_(a.rows()),
+        n_(a.matrix.rows()),
         factors_(dealt_),
-        pivots_(session.allocate_home(DType::int64, n_, 1)) {
+        pivots_(session.allocate_home(DType::int64, n_, 1)),
+        diagonal_(session.allocate_home(dtype, keeps_diagonal ? n_ : 0, 1)) {
     note("LU");
     if (streams()) {
       Worker& first = session.worker();
@@ -106,12 +109,13 @@ class BlockedLu : public Elimination {
   }
 
   // Returns the pivot that is zero, or 0.
-  Index solve(const Matrix& b, const Matrix& x) {
+  Index solve(const Input& b, const Matrix& x) {
     eliminate();
     if (const Index pivot = log_->failure_before(n_)) return pivot;
     SlabPlan plan = slabs_for(x);
-    plan.from_identity = b.empty();
-    by_slabs(team_, b, x, plan, [&](std::span<const Slab> slabs, Index) {
+    plan.from_identity = b.matrix.empty();
+    by_slabs(team_, b.matrix, x, plan, [&](std::span<const Slab> slabs, Index) {
+      for (const auto& [worker, c] : slabs) b.apply_factors(*worker, c);
       open_feeds(slabs, 0);
       feed_->serve_only(ceil_div(x.columns(), plan.width));
       for (Index k = 0; k < n_; k += panel_) {
@@ -119,8 +123,24 @@ class BlockedLu : public Elimination {
         for (const Slab& slab : slabs) apply(slab);
       }
       for (Index k = round_down(n_ - 1, panel_); k >= 0; k -= panel_) substitute(k, slabs);
+      for (const auto& [worker, c] : slabs) restore_solution(*worker, c, a_, b);
     });
     return 0;
+  }
+
+  std::vector<Scalar> signed_diagonal() {
+    eliminate();
+    std::vector<Scalar> values(n_);
+    for (Index j = 0; j < n_; j += block_) {
+      if (grid_.owner(j / block_) != team_.rank()) continue;
+      Worker& host = session_.host();
+      const auto own = host.fetch<Scalar>(diagonal_.row_range(j, block_), DType::complex128);
+      const auto pivots = host.fetch<Index>(pivots_.row_range(j, block_), DType::int64);
+      for (Index i = 0; i < std::ssize(own); ++i)
+        values[j + i] = pivots[i] == i + 1 ? own[i] : -own[i];
+    }
+    team_.sum(host_matrix(values.data(), DType::float64, 2 * n_));  // exactly, with zeros
+    return values;
   }
 
  private:
@@ -238,6 +258,7 @@ class BlockedLu : public Elimination {
     getrf(worker, panel, pivots, log_->status(worker, j));
     log_->record(worker, j);
     worker.copy(pivots, pivots_.row_range(j, block_));
+    if (!diagonal_.empty()) worker.copy(panel.diagonal(), diagonal_.row_range(j, block_));
   }
 
   // Collective. The tiles from the diagonal down go to the block's owner, and come back factored.
@@ -261,7 +282,8 @@ class BlockedLu : public Elimination {
 
   Index n_;
   Matrix factors_;
-  Matrix pivots_;  // each counts from its block's first row
+  Matrix pivots_;    // each counts from its block's first row
+  Matrix diagonal_;  // of U, for the blocks that this rank owns
   std::optional<PivotLog> log_;
   std::optional<Feed> feed_, pivot_feed_, triangle_feed_;
   bool starts_block_ = false;  // whether the delivered panel is its block's first
@@ -269,22 +291,31 @@ class BlockedLu : public Elimination {
 
 }  // namespace
 
-void solve(Session& session, const Matrix& a, const std::function<Input()>& screen, const Matrix& b,
-           const Matrix& x, const Matrix& status) {
-  const Index n = x.rows();
-  const auto in_core = [&](const Input& input) {
-    return [&, input](Worker& worker, const Chunk& chunk) {
-      if (!worker.is_cpu() && n * n > most_getrf_elements)
-        throw Shortage(tier_of(worker.id()), "the matrix is too large for the routine.", 0, 0);
-      session.note("LU");
-      solve_in_core(worker, input.of(chunk), chunk(b), chunk(x), chunk(status));
-    };
+void require_getrf(const Worker& worker, Index order) {
+  if (!worker.is_cpu() && order * order > most_getrf_elements)
+    throw Shortage(tier_of(worker.id()), "the matrix is too large for the routine.", 0, 0);
+}
+
+std::vector<Scalar> signed_diagonal_of_lu(Session& session, const Input& a, DType dtype) {
+  std::vector<Scalar> values;
+  with_best_blocks(session, a.matrix, [&](Blocks blocks) {
+    values = BlockedLu(session, a, dtype, blocks, true).signed_diagonal();
+  });
+  return values;
+}
+
+void solve(Session& session, const Operands& operands, const Matrix& x, const Matrix& status) {
+  const auto in_core = [&](Worker& worker, const Input& a, const Input& b, const Chunk& chunk) {
+    require_getrf(worker, x.rows());
+    session.note("LU");
+    solve_in_core(worker, a, b, chunk(x), chunk(status));
   };
-  const bool defers = checks_while_loading(session, x.dtype, {a, b});
-  if (in_chunks(session, a, in_core(defers ? unscreened(a) : screen()))) return;
-  one_by_one(session, screen(), [&](const Chunk& one) {
-    with_best_blocks(session, a, [&](Blocks blocks) {
-      const Index pivot = BlockedLu(session, one(a), x.dtype, blocks).solve(one(b), one(x));
+  if (admit_in_chunks(session, operands, x, status, in_core)) return;
+  const std::array<Input, 2> inputs = operands.screen();
+  one_by_one(session, inputs[0], [&](const Chunk& one) {
+    with_best_blocks(session, operands.a, [&](Blocks blocks) {
+      BlockedLu lu(session, inputs[0].of(one), x.dtype, blocks, false);
+      const Index pivot = lu.solve(inputs[1].of(one), one(x));
       session.host().send(&pivot, DType::int64, one(status));
     });
   });

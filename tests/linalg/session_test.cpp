@@ -185,12 +185,13 @@ TEST(Session, OperandsOnTheDeviceAreCheckedAsTheyAreLoaded) {
     const Matrix status = host_matrix(&code, DType::int32, 1);
     run(machine_of(Place::sim, 1, MiB), [&](Session& session) {
       const Matrix held = copy_of(session.worker(), a.view, a.view.dtype);
+      const Matrix side = copy_of(session.worker(), b.view, b.view.dtype);
       const auto screen = [&] {
-        ADD_FAILURE() << "it was screened";
-        return Input(held);
+        EXPECT_TRUE(session.dry()) << "it was screened";
+        return std::array<Input, 2>{held, side};
       };
-      if (by_cholesky) return cholesky(session, held, screen, held, status);
-      solve(session, held, screen, copy_of(session.worker(), b.view, b.view.dtype), x.view, status);
+      if (!by_cholesky) return solve(session, {held, side, screen}, x.view, status);
+      cholesky(session, {held, {}, screen}, session.worker().allocate(held.dtype, n, n), status);
     });
     return code;
   };

@@ -102,8 +102,7 @@ def check_cholesky(a, **keywords):
 def check_solve(a, b, **keywords):
     x = call("solve", a, b, **keywords)
     assert (x.dtype, x.shape) == (a.dtype, np.linalg.solve(a, b).shape)
-    x, b = (x[..., None], b[..., None]) if b.ndim == 1 else (x, b)
-    assert_small(wide(a) @ x - b, _norm(a) * _norm(x), a)
+    assert_solves(a, x, b)
 
 
 def check_least_squares_at_any_scale(rng, shape, dtype, **keywords):
@@ -157,3 +156,104 @@ def check_svd(a, full_matrices=False, **keywords):
     assert_orthonormal(u)
     assert_orthonormal(adjoint(vh))
     assert_small(wide(u[..., :k]) * s[..., None, :] @ vh[..., :k, :] - a, _norm(a), a)
+
+
+def one_triangle(a, lower, diagonal=True):
+    """With NaN in what is not to be read."""
+    kept = np.tri(a.shape[-1], k=0 if diagonal else -1, dtype=bool)
+    half = a.copy("K")
+    half[..., ~(kept if lower else kept.T)] = np.nan
+    return half
+
+
+def assert_solves(a, x, b):
+    assert x.dtype == a.dtype
+    x, b = (x[..., None], b[..., None]) if b.ndim == 1 else (x, b)
+    assert_small(wide(a) @ x - b, _norm(a) * _norm(x), a)
+
+
+def check_solve_positive(a, b, lower, **keywords):
+    x = call("solve", one_triangle(a, lower), b, assume_a="pos", lower=lower, **keywords)
+    assert_solves(a, x, b)
+
+
+def check_solve_triangular(a, b, lower, trans, unit_diagonal, **keywords):
+    half = one_triangle(a, lower, not unit_diagonal)
+    form = {"lower": lower, "trans": trans, "unit_diagonal": unit_diagonal}
+    x = call("solve_triangular", half, b, **form, **keywords)
+    t = np.nan_to_num(half) + unit_diagonal * np.eye(a.shape[-1], dtype=a.dtype)
+    assert_solves({0: t, 1: t.swapaxes(-1, -2)}.get(trans, adjoint(t)), x, b)
+
+
+def check_determinants(rng, n, dtype, **keywords):
+    close = {"rtol": 0, "atol": 300 * n * np.finfo(dtype).eps}
+    a = general(rng, "random", (n, n), dtype)
+    for each in (a, a[[1, 0, *range(2, n)]] * 1e20):
+        sign, logarithm = np.linalg.slogdet(wide(each))
+        found = call("slogdet", each, **keywords)
+        assert (found[0].dtype, found[1].dtype) == (a.dtype, a.real.dtype)
+        np.testing.assert_allclose(found, (sign, logarithm), **close)
+    # The product of the first pivots overflows, and the determinant does not.
+    sizes = np.repeat([2.0**40, 1, 2.0**-40], [n // 2, n % 2, n // 2])
+    exchange = np.eye(n)[rng.permutation(n)]
+    found = call("det", (exchange * sizes).astype(dtype), **keywords)
+    assert found == np.linalg.det(exchange)
+    a[:, n // 2] = 0
+    assert call("det", a, **keywords) == 0
+    assert tuple(call("slogdet", a, **keywords)) == (0, -np.inf)
+
+
+def check_generalized_eigh(a, b, uplo, **keywords):
+    """Its errors grow with the inverse of b."""
+    of_a, of_b = (one_triangle(each, uplo == "L") for each in (a, b))
+    operands = [of_a, of_b] if uplo == "L" else [of_a]
+    keywords |= {} if uplo == "L" else {"b": of_b, "UPLO": uplo}
+    n, inverse = a.shape[-1], _norm(np.linalg.inv(wide(b)))
+    some = {"subset_by_index": (n // 3, n // 2)}
+    every, part = (call("eigh", *operands, **keywords, **each) for each in ({}, some))
+    for w, v in (every, part):
+        assert (w.dtype, v.dtype) == (a.real.dtype, a.dtype)
+        assert np.all(np.diff(w) >= 0)
+        one = np.eye(w.shape[-1])
+        assert_small(adjoint(wide(v)) @ b @ v - one, _norm(b) * inverse, a)
+        assert_small(adjoint(wide(v)) @ a @ v - w[..., None] * one, _norm(a) * inverse, a)
+    for found in (part[0], call("eigvalsh", *operands, **keywords, **some)):
+        error = found - every[0][..., n // 3 : n // 2 + 1]
+        assert_small(error[..., None, :], _norm(a) * inverse, a)
+
+
+def check_eigh_apply(a, b, f, uplo="L", **keywords):
+    """For a function whose slope and size are at most about 1."""
+    x, w = call("eigh_apply", one_triangle(a, uplo == "L"), b, f=f, UPLO=uplo, **keywords)
+    assert (x.dtype, w.dtype) == (b.dtype, a.real.dtype)
+    values, v = np.linalg.eigh(wide(a))
+    x, b = (x[..., None], b[..., None]) if b.ndim == 1 else (x, b)
+    assert_small((w - values)[..., None, :], _norm(a), a)
+    weights = np.apply_along_axis(f, -1, values)[..., None]
+    assert_small(x - v @ (weights * (adjoint(v) @ b)), _norm(b), a)
+
+
+def check_elimination_at_any_scale(rng, n, dtype, **keywords):
+    """Small integers stay exact among the subnormal numbers."""
+    limits = np.finfo(dtype)
+    close = {"rtol": 0, "atol": 30 * n * limits.eps}
+    half = np.tril(np.round(normal(rng, (n, n), dtype)), -1)
+    a = half + adjoint(half) + 2 ** int(np.log2(8 * n)) * np.eye(n, dtype=dtype)
+    b = np.round(normal(rng, (n, 2), dtype) * a[0, 0].real / 8)
+    x, factor = np.linalg.solve(wide(a), b), np.linalg.cholesky(wide(a))
+    top = limits.maxexp - 2 - int(np.log2(8 * n)) // 2 * 2
+    for exponent in (top, limits.minexp - limits.nmant // 2 * 2):
+        root = 2.0 ** (exponent // 2)
+        of_a, of_b = a * root * root, b * root * root
+        np.testing.assert_allclose(call("solve", of_a, of_b, **keywords), x, **close)
+        found = call("solve", of_a, of_b, assume_a="pos", **keywords)
+        np.testing.assert_allclose(found, x, **close)
+        np.testing.assert_allclose(wide(call("cholesky", of_a, **keywords)) / root, factor, **close)
+        expected = np.linalg.slogdet(wide(a))[1] + n * exponent * np.log(2)
+        found = call("slogdet", of_a, **keywords)[1]
+        np.testing.assert_allclose(found, expected, rtol=30 * limits.eps)
+        found = call("eigvalsh", of_a, of_a, **keywords)
+        np.testing.assert_allclose(found, np.ones(n), **close)
+    tiny = 2.0**limits.minexp / 2
+    found = call("inv", a * tiny, **keywords)
+    np.testing.assert_allclose(wide(found) * tiny, np.linalg.inv(wide(a)), **close)

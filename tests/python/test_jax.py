@@ -200,3 +200,20 @@ def test_errors_come_while_tracing_or_else_from_xla(tiny):
     with pytest.raises(jax.errors.JaxRuntimeError, match="is not a folder"):
         jax.jit(lambda x: ours.einsum("ij", x, scratch=__file__))(a).block_until_ready()
     assert ours.einsum("ij->", a) == 90000
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_pinv_smooth_filters_a_singular_system(rng, tiny, is_complex):
+    half = normal(rng, (70, 60), is_complex) * np.geomspace(1, 1e-3, 60)
+    a, b = half @ half.conj().T, normal(rng, (70,), True)
+    w, v = np.linalg.eigh(a)
+    weights = np.where(w > 1e-8 * w[-1], 1 / w / (1 + (1e-4 * w[-1] / w) ** 6), 0)
+    expected = v @ (weights * (v.conj().T @ b))
+    parts = {"first": jnp.array(b[:10].reshape(2, 5)), "rest": jnp.array(b[10:])}
+    solver = ours.pinv_smooth(rtol=1e-8, rtol_smooth=1e-4, **tiny)
+    for x, info in (jax.jit(solver)(a, parts), jax.jit(ours.pinv_smooth)(a, parts, 1e-8, 1e-4)):
+        assert_close(x, {"first": expected[:10].reshape(2, 5), "rest": expected[10:]})
+        assert int(info["rank"]) == 60
+        assert_close(info["eval_max"], w[-1])
+    both = jax.vmap(solver, (0, None))(jnp.stack([a, 2 * a]), b)[0]
+    assert_close(both, np.stack([expected, expected / 2]))

@@ -256,7 +256,7 @@ def test_bad_arguments_get_clear_errors():
         (ValueError, "x overlaps a", lambda: linalg.inv(a, out=a)),
         (ValueError, "set the option overwrite", lambda: linalg.cholesky(a, out=a)),
         (ValueError, "q and r overlap", lambda: linalg.qr(a, out=(a.copy(),) * 2)),
-        (ValueError, "no factorization 'det'", lambda: linalg.dry_run("det", a)),
+        (ValueError, "no factorization 'eig'", lambda: linalg.dry_run("eig", a)),
     ):
         with pytest.raises(error, match=message):
             action()

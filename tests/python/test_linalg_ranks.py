@@ -126,9 +126,23 @@ def check_every_operation(call, rng, n, dtype, **on):
             np.testing.assert_allclose(ours, theirs, **close)
 
 
+def check_solvers(rng, n, dtype, **on):
+    a, s = hermitian(rng, "graded", n, dtype), hermitian(rng, "random", n, dtype, True)
+    b = normal(rng, (n, n + 3), dtype)
+    for lower, sides in ((False, b), (True, b[:, 0])):
+        matrices.check_solve_positive(s, sides, lower, **on)
+        matrices.check_solve_triangular(s, sides, lower, 2 * lower, lower, **on)
+        matrices.check_solve_triangular(s, sides, lower, 1, False, **on)
+        matrices.check_eigh_apply(a, sides, np.cos, "UL"[lower], **on)
+    matrices.check_eigh_apply(a.real, b[:, :2] * 1j, lambda w: np.exp(1j * w), **on)
+    matrices.check_generalized_eigh(a, s, "L", **on)
+    matrices.check_determinants(rng, n, dtype, **on)
+
+
 def every_operation(folder, kind, n, dtype, share):
     rng, call = np.random.default_rng(0), Caller(folder)
     check_every_operation(call, rng, n, np.dtype(dtype), **small_options(kind, share))
+    check_solvers(rng, n, np.dtype(dtype), **small_options(kind, share))
     if einfold.Ranks().size > 1:
         assert any("over ranks" in method for method in call.report["methods"])
 
@@ -166,6 +180,7 @@ def check_edges(call, rng):
         )
         q = call("qr", a * 2.0**1022, **on)[0]
         np.testing.assert_allclose(q @ (q.T @ a), a)
+    matrices.check_elimination_at_any_scale(rng, 12, np.complex64, **on)
     integers = rng.integers(-9, 9, (20, 20))
     np.testing.assert_allclose(call("inv", integers, **on), np.linalg.inv(integers), atol=1e-10)
 
@@ -187,6 +202,8 @@ def check_batches(call, rng):
         matrices.check_solve(a[0], normal(rng, (*batch, 9, 1), a.dtype), **on)
         matrices.check_solve(a, normal(rng, 9, a.dtype), **on)
         matrices.check_eigh(a + adjoint(a), **on)
+        matrices.check_eigh_apply(a + adjoint(a), a, np.cos, **on)
+        np.testing.assert_allclose(call("det", a, **on), np.linalg.det(a))
         matrices.check_svd(a[..., :4], **on)
     assert all(own["flops"] > 0 for own in call.report["per_rank"])
 

@@ -9,7 +9,7 @@
 #include "device/gpu/card.h"
 #include "gpu/instructions.cuh"
 #include "gpu/nvidia/eigh_math.cuh"
-#include "gpu/portable/kernels.h"
+#include "gpu/nvidia/eigh_waves.h"
 
 namespace einfold::gpu::eigh {
 namespace {
@@ -229,9 +229,11 @@ __global__ __launch_bounds__(32 * most_warps) void slide(const Fragments<T>* pre
 }  // namespace
 
 cudaError_t unchase(const DenseCall& call, cudaStream_t stream) {
-  if (call.integers[0] != full_band) {  // under a very small budget
-    portable::unchase_singly(stream, call.operands[1], call.integers[0], call.operands[0]);
-    return cudaSuccess;
+  // One warp takes as long to slide over the matrix as all the others do beside it.
+  constexpr Index least_columns = 256;
+  if (call.integers[0] != full_band || call.integers[2] != 0 ||
+      call.operands[0].columns < least_columns) {
+    return unchase_in_waves(call, stream);
   }
   return visit_floating(call.dtype(), [&]<class T>(T) {
     const Operand<T> reflectors(call.operands[1]);

@@ -87,15 +87,17 @@ __global__ void __launch_bounds__(block_threads)
 
 // A block has a column, and a thread a reflector.
 template <class T>
-__global__ void reflect_singly(Operand<T> reflectors, int width, Operand<T> x) {
+__global__ void reflect_singly(Operand<T> reflectors, int width, bool is_adjoint, Operand<T> x) {
   T* column = &x(0, blockIdx.x);
-  for (int s = reflectors.columns - 1; s >= 0; --s) {
+  for (int step = 0; step < reflectors.columns; ++step) {
+    const int s = is_adjoint ? step : reflectors.columns - 1 - step;
     const T* v = &reflectors(0, s);
     for (int first = s + 1 + threadIdx.x * width; first < x.rows; first += blockDim.x * width) {
       const int end = min(first + width, x.rows);
       Wide<T> sum = widen(column[first]);
       for (int r = first + 1; r < end; ++r) sum = fused(conj(widen(v[r])), widen(column[r]), sum);
-      const Wide<T> change = -widen(v[first]) * sum;
+      const Wide<T> tau = widen(v[first]);
+      const Wide<T> change = -(is_adjoint ? conj(tau) : tau) * sum;
       column[first] = narrow<T>(widen(column[first]) + change);
       for (int r = first + 1; r < end; ++r) {
         column[r] = narrow<T>(fused(widen(v[r]), change, widen(column[r])));
@@ -147,10 +149,12 @@ void chase_band(const Batch& batch, const Matrix& band, const Matrix& reflectors
   });
 }
 
-void unchase_singly(cudaStream_t stream, const Matrix& reflectors, Index width, const Matrix& x) {
+void unchase_singly(cudaStream_t stream, const DenseCall& call) {
+  const Matrix& x = call.operands[0];
   launch_as(x.dtype, [&]<class T>(T) {
     reflect_singly<T><<<static_cast<unsigned>(x.columns), 128, 0, stream>>>(
-        Operand<T>(reflectors), static_cast<int>(width), Operand<T>(x));
+        Operand<T>(call.operands[1]), static_cast<int>(call.integers[0]), call.integers[2] != 0,
+        Operand<T>(x));
   });
 }
 

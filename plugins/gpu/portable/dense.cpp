@@ -80,7 +80,7 @@ void undo_chase(Queue& queue, const DenseCall& call, RunGemm gemm) {
   const Matrix& reflectors = call.operands[1];
   const Index room = unchase_workspace(x.rows, call.integers[0], kind_of(x.dtype) == Kind::complex);
   const Index at_once = room / size_of(x.dtype) / (((2 * height) + full_band) * full_band);
-  if (at_once == 0) return unchase_singly(queue.stream, reflectors, call.integers[0], x);
+  if (at_once == 0 || call.integers[2] != 0) return unchase_singly(queue.stream, call);
   const Matrix v = matrix_at(call.operands[2].data, x.dtype, height, full_band);
   const Matrix u = matrix_at(end_of(v, at_once), x.dtype, height, full_band);
   const Matrix gram = matrix_at(end_of(u, at_once), x.dtype, full_band, full_band);

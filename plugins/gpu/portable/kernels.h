@@ -48,7 +48,7 @@ void panel_qr(const Batch& batch, const Matrix& a, const Matrix& tau);
 
 // As Dense::chase and Dense::unchase. The second is slow, and takes any width.
 void chase_band(const Batch& batch, const Matrix& band, const Matrix& reflectors, Index sweeps);
-void unchase_singly(cudaStream_t stream, const Matrix& reflectors, Index width, const Matrix& x);
+void unchase_singly(cudaStream_t stream, const DenseCall& call);
 
 // The reflectors of the sweeps from `sweep` on, one member for each step from `step` on: whole in
 // `v`, and times their taus in `scaled`. Both have two full bands' rows, and one's columns.

@@ -25,7 +25,7 @@ from einfold.numpy._shapes import broadcast_to, expand_dims, matrix_transpose, m
 __all__ = ["cross", "matmul", "matrix_transpose", "outer", "tensordot", "vecdot"]
 __all__ += ["LinAlgError", "cholesky", "cond", "eigh", "eigvalsh", "inv", "lstsq", "matrix_norm"]
 __all__ += ["matrix_power", "matrix_rank", "norm", "pinv", "qr", "solve", "svd", "svdvals"]
-__all__ += ["vector_norm"]
+__all__ += ["det", "slogdet", "vector_norm"]
 
 LinAlgError = np.linalg.LinAlgError
 
@@ -71,11 +71,13 @@ def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 cholesky = _on_arrays(einfold.linalg.cholesky)
+det = _on_arrays(einfold.linalg.det)
 eigh = _on_arrays(einfold.linalg.eigh)
 eigvalsh = _on_arrays(einfold.linalg.eigvalsh)
 inv = _on_arrays(einfold.linalg.inv)
 lstsq = _on_arrays(einfold.linalg.lstsq)
 qr = _on_arrays(einfold.linalg.qr)
+slogdet = _on_arrays(einfold.linalg.slogdet)
 solve = _on_arrays(einfold.linalg.solve)
 svdvals = _on_arrays(einfold.linalg.svdvals)
 

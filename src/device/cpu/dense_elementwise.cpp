@@ -1,9 +1,11 @@
 // The helpers of base/dense.h that touch each element once.
 #include <algorithm>
+#include <bit>
 #include <mutex>
 #include <span>
 
 #include "base/parallel.h"
+#include "base/safe_range.h"
 #include "device/cpu/dense.h"
 
 namespace einfold::cpu {
@@ -147,6 +149,7 @@ void admit(const DenseCall& call, Index member) {
     return c.member<T>(member)[(i * c.row_stride) + (j * c.column_stride)];
   };
   bool is_flawed = false;
+  double largest = 0;
   for_each_run(c, call.part, 0, 1, c.rows, [&](Index j, Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
       const T value = element<T>(call.operands[1], member, i, j);
@@ -154,12 +157,17 @@ void admit(const DenseCall& call, Index member) {
           flaws.rows == 0 || (std::isfinite(std::real(value)) && std::isfinite(std::imag(value)));
       at(i, j) = passes ? value : T{};
       is_flawed = is_flawed || !passes;
+      largest =
+          std::max<double>({largest, std::abs(std::real(at(i, j))), std::abs(std::imag(at(i, j)))});
     }
   });
   if (flaws.rows > 0) {
-    std::int32_t& flaw = *flaws.member<std::int32_t>(member);
-    if (call.integers[0] == 0) flaw = is_flawed ? a_not_finite : 0;
-    if (flaw == 0 && is_flawed) flaw = b_not_finite;
+    auto* marks = flaws.member<std::int32_t>(member);
+    const bool is_a = call.integers[0] == 0;
+    if (is_a) std::fill_n(marks, flaws.rows, 0);
+    if (marks[0] == 0 && is_flawed) marks[0] = is_a ? a_not_finite : b_not_finite;
+    const auto upper_half = static_cast<std::int32_t>(std::bit_cast<Index>(largest) >> 32);
+    marks[is_a ? 1 : 2] = largest > 0 ? upper_half | exponent_only : 0;
   }
   for (Index step = 0; step < pivots.rows; ++step) {
     const Index k = call.right ? pivots.rows - 1 - step : step;

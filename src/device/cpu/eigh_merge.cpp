@@ -44,9 +44,14 @@ void fill_column(const DenseCall& call, Index j) {
     }
     return;
   }
-  const Real* source = third.member<Real>(0) + (j * third.column_stride);
+  Real* source = third.member<Real>(0) + (j * third.column_stride);
+  if (call.integers[1] != 0) {
+    rotate_column(table, call.integers[0], false, source);
+    for (Index i = 0; i < out.rows; ++i) column[table.index(SecularTable::source, i)] = source[i];
+    return;
+  }
   for (Index i = 0; i < out.rows; ++i) column[i] = source[table.index(SecularTable::source, i)];
-  undo_rotations(table, call.integers[0], column);
+  rotate_column(table, call.integers[0], true, column);
 }
 
 }  // namespace

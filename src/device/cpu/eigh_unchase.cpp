@@ -6,12 +6,15 @@
 #include <cblas.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "base/eigh_sizes.h"
 #include "base/parallel.h"
 #include "device/cpu/blas_library.h"
 #include "device/cpu/block_copy.h"
 #include "device/cpu/dense.h"
 #include "device/cpu/eigh.h"
+#include "device/cpu/lapack.h"
 #include "device/cpu/tile_kernels.h"
 
 namespace einfold::cpu {
@@ -180,11 +183,45 @@ class Unchaser {
   std::vector<T> strips_;  // for each thread, V^H x and then its strip
 };
 
+// Making a block costs as much as applying its reflectors to this many columns, one at a time.
+constexpr Index least_columns_for_blocks = 8;
+
+// One reflector at a time, to strips of the columns.
+template <class T>
+void reflect_singly(const DenseCall& call, int threads) {
+  const DenseOperand& x = call.operands[0];
+  const DenseOperand& reflectors = call.operands[1];
+  const Index width = call.integers[0];
+  const bool is_adjoint = call.integers[2] != 0;
+  const Index strip = std::min<Index>(ceil_div(x.columns, threads), full_band);
+  parallel_for(ceil_div(x.columns, strip), threads, [&](Index number, int) {
+    T* columns = x.member<T>(0) + (number * strip * x.column_stride);
+    std::array<T, full_band> v{};
+    std::array<T, full_band> work{};
+    for (Index step = 0; step < reflectors.columns; ++step) {
+      const Index sweep = is_adjoint ? step : reflectors.columns - 1 - step;
+      for (Index row = sweep + 1; row < x.rows; row += width) {
+        const Index rows = std::min(width, x.rows - row);
+        std::copy_n(reflectors.member<T>(0) + row + (sweep * reflectors.column_stride), rows,
+                    v.begin());
+        const T tau = std::exchange(v[0], T{1});
+        EINFOLD_LAPACK(larfx)(
+            LAPACK_COL_MAJOR, 'L', rows, std::min(strip, x.columns - (number * strip)), v.data(),
+            is_adjoint ? conjugate(tau) : tau, columns + row, blas_form(x).leading, work.data());
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void run_unchase(const DenseCall& call) {
   const BlasLease lease(call.threads);
-  visit_blas_type(call.dtype(), [&]<class T>(T) { Unchaser<T>(call, lease.threads()).run(); });
+  visit_blas_type(call.dtype(), [&]<class T>(T) {
+    if (call.integers[2] != 0 || call.operands[0].columns < least_columns_for_blocks)
+      return reflect_singly<T>(call, lease.threads());
+    Unchaser<T>(call, lease.threads()).run();
+  });
 }
 
 }  // namespace einfold::cpu

@@ -16,6 +16,9 @@ constexpr double small_multiplications = 1e8;
 // The limit for a whole batch, per CPU thread: about one second, the time to start a GPU.
 constexpr double small_batch_multiplications = 4e9;
 
+// With fewer right sides, the CPU solves with a triangle faster than it sends that to a GPU.
+constexpr Index least_sides_for_gpu = 32;
+
 // How many times more eigh and the SVD cost than a matrix product of the same size.
 constexpr double iteration_factor = 30;
 
@@ -24,11 +27,17 @@ constexpr double working_factor = 4;
 
 bool suits_cpu(const Task& task, const Settings& settings) {
   using enum Operation;
-  const Index p = task.operands.size() == 2 ? task.results[0].tensor.shape.back() : 0;
-  const auto order = static_cast<double>(std::min(task.m, task.n));
-  const double multiplications = order * order * static_cast<double>(std::max(task.m, task.n) + p);
+  const Index p = task.has_right_side() && task.operands[1].core_ndim == 2
+                      ? task.operands[1].tensor.shape.back()
+                      : 0;
   const Operation operation = task.problem.operation;
-  const bool iterates = operation <= svdvals || operation == lstsq || operation == pinv;
+  const auto order = static_cast<double>(std::min(task.m, task.n));
+  if (operation == solve_triangular) {
+    return p < least_sides_for_gpu ||
+           order * order * static_cast<double>(p) < small_multiplications;
+  }
+  const double multiplications = order * order * static_cast<double>(std::max(task.m, task.n) + p);
+  const bool iterates = operation <= svdvals || task.finds_rank() || operation == eigh_apply;
   if (!iterates || task.members() == 1) return multiplications < small_multiplications;
   const double threads = settings.threads > 0 ? settings.threads : available_threads();
   const double each =

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "linalg/admission.h"
+#include "base/errors.h"
 #include "linalg/call/refusal.h"
 #include "linalg/drivers.h"
 #include "linalg/small.h"
@@ -91,20 +91,92 @@ class MemberRun {
     fail_member(task_, first_ + (member * step_), status, operand);
   }
 
+  // An operand's Hermitian matrix, or its transpose, with the triangle that is read as the lower.
+  Matrix as_lower(size_t operand) const {
+    return task_.problem.upper ? tensors_[operand].h() : tensors_[operand];
+  }
+
+  Matrix second_operand() const {
+    if (task_.is_generalized()) return as_lower(1);
+    return task_.has_right_side() ? tensors_[1] : tensors_[0].block(0, 0, 0, 0);
+  }
+
   // Scans the operands for non-finite entries and scale factors. Later calls reuse the result.
-  Input screen(const Matrix& a, Part part, bool rescales) {
-    if (!factors_.empty()) return {a, factors_};
-    factors_.assign(a.members(), 1);
-    for (size_t i = 0; i < task_.operands.size(); ++i) {
-      const std::vector<Sizes> sizes = sizes_of(session_, i == 0 ? a : tensors_[i], dtype_, part);
-      for (Index member = 0; member < a.members(); ++member) {
-        const double factor = factor_for(sizes[member].largest, dtype_);
-        if (std::isnan(factor) && !task_.problem.with_status) fail(member, EINFOLD_NOT_FINITE, i);
-        if (std::isnan(factor) || (i == 0 && rescales)) factors_[member] = factor;
-        if (i == 1 && rescales) b_factors_.push_back(factor);
-      }
+  using Scaling = double (*)(double largest, DType dtype);
+  std::array<Input, 2> screen(const Matrix& a, Part part, Scaling scaling) {
+    const Matrix b = second_operand();
+    if (!factors_.empty()) return {Input(a, factors_), Input(b, b_factors_)};
+    std::vector<double> of_a = factors_of(0, a, part, scaling);
+    std::vector<double> of_b;
+    if (task_.is_generalized()) of_b = factors_of(1, b, Part::lower, safe_factor_for);
+    if (task_.has_right_side()) of_b = factors_of(1, b, Part::full, scaling);
+    for (size_t member = 0; member < of_b.size(); ++member) {
+      if (std::isnan(of_b[member])) of_a[member] = of_b[member];
     }
-    return {a, factors_};
+    factors_ = std::move(of_a);
+    b_factors_ = std::move(of_b);
+    return screen(a, part, scaling);
+  }
+
+  std::vector<double> factors_of(size_t operand, const Matrix& matrix, Part part, Scaling scaling) {
+    std::vector<double> factors;
+    for (const Sizes& sizes : sizes_of(session_, matrix, dtype_, part)) {
+      const double factor = scaling(sizes.largest, dtype_);
+      if (std::isnan(factor) && !task_.problem.with_status)
+        fail(std::ssize(factors), EINFOLD_NOT_FINITE, operand);
+      factors.push_back(factor);
+    }
+    return factors;
+  }
+
+  // For the drivers that may check their operands as they load them.
+  Operands for_elimination(const Matrix& a, Part part) {
+    return {a, second_operand(), [this, a, part] { return screen(a, part, safe_factor_for); }};
+  }
+
+  void factor_eigh(const Matrix& v, const Matrix& status) {
+    const auto [a, b] = screen(as_lower(0), Part::lower, factor_for);
+    const Index first = task_.problem.subset ? task_.problem.subset->first : 0;
+    if (task_.is_generalized())
+      return generalized_eigh(session_, a, b, first, result(0), v, status);
+    eigh(session_, a, first, result(0), v, status);
+  }
+
+  // Substitution has nothing to scale for.
+  void substitute(const Matrix& status) {
+    const Problem& problem = task_.problem;
+    Triangle t{tensors_[0], problem.unit_diagonal ? Part::below : Part::lower};
+    if (problem.upper) t.part = transposed(t.part);
+    if (problem.transpose != Transpose::none)
+      t = problem.transpose == Transpose::adjoint ? t.h() : t.t();
+    const auto [a, b] = screen(t.matrix, t.part, [](double largest, DType) {
+      return std::isinf(largest) ? std::nan("") : 1.0;
+    });
+    solve_triangular(session_, a, t.part, b.matrix, result(0), status);
+  }
+
+  // The caller's function, of the eigenvalues as the result will have them.
+  std::vector<Scalar> call_function(Index member, std::span<const double> given) {
+    std::vector w(given.begin(), given.end());
+    if (real_type_of(task_.dtype) == DType::float32) {
+      for (double& value : w) value = static_cast<float>(value);
+    }
+    std::vector<Scalar> values(w.size());
+    task_.problem.function(w, values);
+    const auto is_finite = [](Scalar x) {
+      return std::isfinite(x.real()) && std::isfinite(x.imag());
+    };
+    if (!std::ranges::all_of(values, is_finite)) {
+      if (!task_.problem.with_status) fail(member, EINFOLD_FUNCTION_NOT_FINITE);
+      undefined_.push_back(member);
+      return std::vector<Scalar>(w.size());
+    }
+    if (kind_of(dtype_) == Kind::real &&
+        std::ranges::any_of(values, [](Scalar x) { return x.imag() != 0; })) {
+      fail_type("the function has complex values, but the result is ", name_of(task_.dtype),
+                ". Give a complex b, or a complex --dtype.");
+    }
+    return values;
   }
 
   // The task as a SmallProblem, if its operation has a kernel for small matrices.
@@ -117,7 +189,8 @@ class MemberRun {
     switch (operation()) {
       case Operation::eigh:
       case Operation::eigvalsh:
-        return of(Dense::small_eigh, problem.upper ? a.h() : a, result(0),
+        if (task_.is_generalized()) return std::nullopt;
+        return of(Dense::small_eigh, as_lower(0), result(0),
                   operation() == Operation::eigh ? result(1) : Matrix{}, Matrix{},
                   problem.subset ? problem.subset->first : 0);
       case Operation::svd: return of(Dense::small_svd, a, result(1), result(0), result(2));
@@ -138,7 +211,7 @@ class MemberRun {
   void factor_qr(const Matrix& q, const Matrix& r) {
     constexpr Index most_elements = Index{1} << 18;
     const Matrix& a = tensors_.front();
-    const auto screened = [&] { return screen(a, Part::full, true); };
+    const auto screened = [&] { return screen(a, Part::full, factor_for)[0]; };
     const auto after_screening = [&] { qr(session_, screened(), q, r); };
     if (a.elements() > most_elements || !checks_while_loading(session_, dtype_, {a})) {
       return after_screening();
@@ -157,41 +230,50 @@ class MemberRun {
     if (const auto small = as_small(); small && factor_small(session_, *small, status)) return;
     Matrix none = result(0).block(0, 0, 0, 0);
     none.dtype = dtype_;
-    const auto whole = [&](bool rescales) { return screen(a, Part::full, rescales); };
+    const auto whole = [&] { return screen(a, Part::full, factor_for)[0]; };
     switch (operation()) {
       case Operation::eigh:
       case Operation::eigvalsh:
         if (a.empty()) return;
-        return eigh(session_, screen(problem.upper ? a.h() : a, Part::lower, true),
-                    problem.subset ? problem.subset->first : 0, result(0),
-                    operation() == Operation::eigh ? result(1) : none, status);
+        return factor_eigh(operation() == Operation::eigh ? result(1) : none, status);
+      case Operation::eigh_apply: {
+        if (a.empty()) return;
+        const auto [screened, b] = screen(as_lower(0), Part::lower, factor_for);
+        return eigh_apply(session_, screened, b, std::bind_front(&MemberRun::call_function, this),
+                          result(0), result(1), status);
+      }
       case Operation::svd:
-        return svd(session_, whole(true), {dtype_, result(0), result(1), result(2), status});
+        return svd(session_, whole(), {dtype_, result(0), result(1), result(2), status});
       case Operation::svdvals:
-        return svd(session_, whole(true), {dtype_, none, result(0), none, status});
+        return svd(session_, whole(), {dtype_, none, result(0), none, status});
       case Operation::qr: return factor_qr(result(0), result(1));
       case Operation::qr_r: return factor_qr(none, result(0));
-      case Operation::cholesky: {
+      case Operation::cholesky:
         if (a.empty()) return;
         // A = U^H U is conj(A) = U^T conj(U), so the transposes make the same problem.
-        const Matrix lower = problem.upper ? a.t() : a;
-        return cholesky(
-            session_, lower, [&] { return screen(lower, Part::lower, false); },
-            problem.upper ? result(0).t() : result(0), status);
-      }
+        return cholesky(session_, for_elimination(problem.upper ? a.t() : a, Part::lower),
+                        problem.upper ? result(0).t() : result(0), status);
       case Operation::solve:
       case Operation::inv:
         if (result(0).empty()) return;
-        return solve(
-            session_, a, [&] { return whole(false); },
-            operation() == Operation::inv ? none : tensors_[1], result(0), status);
+        return solve(session_, for_elimination(a, Part::full), result(0), status);
+      case Operation::solve_positive:
+        if (result(0).empty()) return;
+        return solve_positive(session_, for_elimination(as_lower(0), Part::lower), result(0),
+                              status);
+      case Operation::solve_triangular:
+        if (result(0).empty()) return;
+        return substitute(status);
+      case Operation::det:
+      case Operation::slogdet:
+        return determinant(session_, screen(a, Part::full, safe_factor_for)[0], result(0),
+                           operation() == Operation::slogdet ? result(1) : none);
       case Operation::lstsq: {
-        const Input screened = whole(true);
-        return lstsq(session_, screened, {tensors_[1], b_factors_}, tolerance_of(task_),
+        const auto [screened, b] = screen(a, Part::full, factor_for);
+        return lstsq(session_, screened, b, tolerance_of(task_),
                      {result(0), result(1), result(2), result(3), status});
       }
-      case Operation::pinv:
-        return pinv(session_, whole(true), tolerance_of(task_), result(0), status);
+      case Operation::pinv: return pinv(session_, whole(), tolerance_of(task_), result(0), status);
     }
   }
 
@@ -216,8 +298,6 @@ class MemberRun {
   }
 
   void conclude() {
-    const bool has_pivots = operation() == Operation::cholesky || operation() == Operation::solve ||
-                            operation() == Operation::inv;
     const bool with_status = task_.problem.with_status;
     const bool all_passed = std::reduce(codes_.begin(), codes_.end(), 0, std::bit_or{}) == 0;
     if (all_passed && !with_status) return;
@@ -230,8 +310,9 @@ class MemberRun {
       std::int32_t& code = codes_[member];
       const bool is_flawed = code == a_not_finite || code == b_not_finite ||
                              (!factors_.empty() && std::isnan(factors_[member]));
-      if (code != 0 && !has_pivots) code = EINFOLD_NOT_CONVERGED;
+      if (code != 0 && !task_.has_pivots()) code = EINFOLD_NOT_CONVERGED;
       if (is_flawed) code = EINFOLD_NOT_FINITE;
+      if (std::ranges::binary_search(undefined_, member)) code = EINFOLD_FUNCTION_NOT_FINITE;
       if (code != 0 && !with_status) fail(member, code);
       if (code != 0 || (with_status && session_.dry() && member == 0)) void_results(member);
     }
@@ -257,6 +338,7 @@ class MemberRun {
   Index step_;
   std::vector<std::int32_t> codes_;
   std::vector<double> factors_, b_factors_;
+  std::vector<Index> undefined_;  // the members at which the function was not finite, ascending
 };
 
 }  // namespace

@@ -118,7 +118,8 @@ std::shared_ptr<const Factorization> find_or_plan(const Call& call, const Proble
   PlanKey key(settings.key);
   key.add(problem.operation, problem.upper, problem.full, problem.with_status,
           problem.subset.has_value(), first, last, problem.rcond.has_value(),
-          problem.rcond.value_or(0), is_cached && operands[0].data == results[0].data,
+          problem.rcond.value_or(0), problem.transpose, problem.unit_diagonal,
+          problem.function != nullptr, is_cached && operands[0].data == results[0].data,
           available_threads());
   key.add(operands);
   key.add(results);
@@ -131,15 +132,18 @@ std::shared_ptr<const Factorization> find_or_plan(const Call& call, const Proble
   }
   Task task = make_task(problem, operands, results, settings);
   check_addresses(task, operands, results, settings);
+  task.problem.function = nullptr;  // the plan outlives it, and serves any other
   planned = std::make_shared<const Factorization>(std::move(task), call, false, true);
   if (is_cached) cache.insert(key, planned);
   return planned;
 }
 
 // If the vendor refuses a routine at its launch, the task is planned anew and starts over.
-Report run_planned(const Factorization& planned, const Call& call,
+Report run_planned(const Factorization& planned, const Call& call, const SpectralFunction& function,
                    std::span<const Storage> storages, std::optional<DeviceId> gpu, bool in_place) {
-  const Task& task = planned.task;
+  std::optional<Task> with_function;
+  if (function) with_function.emplace(planned.task).problem.function = function;
+  const Task& task = with_function ? *with_function : planned.task;
   try {
     Session session(planned.machine, call.control());
     session.adopt(planned.dry_run);
@@ -159,7 +163,7 @@ Report run_planned(const Factorization& planned, const Call& call,
   }
   Factorization again = planned;
   again.plan(call, false, true);
-  return run_planned(again, call, storages, gpu, in_place);
+  return run_planned(again, call, function, storages, gpu, in_place);
 }
 
 void check_options_of(const Call& call) {
@@ -203,6 +207,8 @@ Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& o
     if (call.control().scales())
       fail_value("alpha and beta are for contractions, not for factorizations.");
     if (results.empty()) fail_value("a factorization needs tensors for its results.");
+    if (problem.operation == Operation::eigh_apply && !problem.function)
+      fail_value("eigh_apply needs a function.");
   };
   if (call.wants_ranks(operands, results)) {
     call.together([&](Group& /*group*/) { check(); });
@@ -228,7 +234,8 @@ Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& o
     };
     if (std::ranges::any_of(storages, is_foreign)) await_stream(storages, call.control().stream);
     const bool in_place = operands[0].data != nullptr && operands[0].data == results[0].data;
-    return run_planned(*planned, call, storages, first_gpu(operands, results), in_place);
+    return run_planned(*planned, call, problem.function, storages, first_gpu(operands, results),
+                       in_place);
   });
 }
 

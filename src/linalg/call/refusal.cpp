@@ -12,9 +12,19 @@ std::string describe_status(const Task& task, Index status) {
   if (status == EINFOLD_NOT_FINITE) {
     return concat("has an entry that is not finite in ", name_of(task.dtype), ".");
   }
+  if (status == EINFOLD_FUNCTION_NOT_FINITE) {
+    return "has an eigenvalue at which the function is not finite. Let it give 0 for those to "
+           "drop.";
+  }
+  if (status < 0 && task.is_generalized()) {
+    return concat("is too near to singular for ", name_of(task.dtype),
+                  ", or the iteration failed to converge.");
+  }
   if (status < 0) return "made the iteration fail to converge. Try another --devices or --dtype.";
   const std::string pivot = concat("pivot ", status, " of ", task.n);
-  if (task.problem.operation == Operation::cholesky) {
+  const Operation operation = task.problem.operation;
+  if (operation == Operation::cholesky || operation == Operation::solve_positive ||
+      task.is_generalized()) {
     return concat("is not positive definite: ", pivot, " is not positive.");
   }
   return concat("is singular: ", pivot, " is zero. lstsq and pinv take such matrices.");
@@ -85,6 +95,7 @@ Shape member_index(const Shape& batch, Index position) {
 
 void fail_member(const Task& task, Index position, Index status, size_t operand) {
   const Shape index = member_index(task.batch, position);
+  if (task.is_generalized() && status != EINFOLD_NOT_FINITE) operand = 1;
   throw Error(EINFOLD_ERROR_NUMERICAL,
               concat(task.name(), ": ", task.operands[operand].name,
                      index.empty() ? "" : concat(" of batch member ", format_shape(index)), " ",

@@ -21,6 +21,9 @@ std::string text_of(const Task& own, const Settings& settings) {
   std::vector<std::string> lines{
       concat(own.name(), " with ", counted(count_of(own.results), "result")),
       problem.upper ? "the upper triangle" : "no upper triangle",
+      problem.operation == Operation::solve_positive ? "a positive-definite a" : "any a",
+      concat("transpose ", static_cast<int>(problem.transpose)),
+      problem.unit_diagonal ? "a unit diagonal" : "no unit diagonal",
       problem.full ? "full matrices" : "reduced matrices",
       problem.with_status ? "a status" : "no status",
       problem.subset ? concat("the subset ", problem.subset->first, ",", problem.subset->second)

@@ -25,12 +25,17 @@ void check_problem(const Task& task) {
     if (given && !is_one_of(problem.operation, set))
       fail_value(task.name(), " takes no '", what, "'.");
   };
-  require(problem.upper, "upper", {eigh, eigvalsh, cholesky});
+  require(problem.upper, "upper",
+          {eigh, eigvalsh, cholesky, solve_positive, solve_triangular, eigh_apply});
+  require(problem.transpose != Transpose::none, "transpose", {solve_triangular});
+  require(problem.unit_diagonal, "unit_diagonal", {solve_triangular});
+  require(problem.function != nullptr, "function", {eigh_apply});
+  if (problem.transpose > Transpose::adjoint) fail_value("there is no such transpose.");
   require(problem.full, "full", {svd, qr});
   require(problem.subset.has_value(), "subset", {eigh, eigvalsh});
   require(problem.rcond.has_value(), "rcond", {lstsq, pinv});
   if (problem.rcond && std::isnan(*problem.rcond)) fail_value("rcond is not a number.");
-  if (task.m != task.n && is_one_of(problem.operation, {eigh, eigvalsh, cholesky, solve, inv})) {
+  if (task.m != task.n && !is_one_of(problem.operation, {svd, svdvals, qr, qr_r, lstsq, pinv})) {
     fail_value(task.name(), " needs square matrices, but a has shape ",
                format_shape(task.operands[0].tensor.shape), ".");
   }
@@ -40,6 +45,27 @@ void check_problem(const Task& task) {
                " were asked for, but they count from 0 to ", task.n - 1,
                ", and the first comes first.");
   }
+}
+
+void check_operand_count(const Task& task, size_t count) {
+  using enum Operation;
+  const Operation operation = task.problem.operation;
+  const bool needs_b =
+      is_one_of(operation, {solve, lstsq, solve_positive, solve_triangular, eigh_apply});
+  const bool takes_b = needs_b || is_one_of(operation, {eigh, eigvalsh});
+  if ((count == 1 && !needs_b) || (count == 2 && takes_b)) return;
+  fail_value(task.name(), " takes ", takes_b && !needs_b ? "1 or " : "",
+             counted(takes_b ? 2 : 1, "operand"), ", not ", count, ".");
+}
+
+void check_second_operand(const Task& task) {
+  const Shape& a = task.operands[0].tensor.shape;
+  const Shape& b = task.operands[1].tensor.shape;
+  const bool has_columns = !task.is_generalized() || b.back() == task.n;
+  if (b.end()[-task.operands[1].core_ndim] == task.m && has_columns) return;
+  fail_value("a has shape ", format_shape(a), ", so b needs ", counted(task.m, "row"),
+             task.is_generalized() ? " and as many columns" : "", ", but it has shape ",
+             format_shape(b), ".");
 }
 
 // As in NumPy, integers and booleans count as float64.
@@ -113,10 +139,13 @@ std::vector<Role> described_results(const Task& task) {
     add("l", dtype, {n, n}, where.is_cpu() ? std::abs(a.strides.back()) == 1 : problem.upper);
   }
   if (operation == inv || operation == pinv) add("x", dtype, {n, m});
-  if (operands.size() == 2) {
+  if (operation == det || operation == slogdet) add(operation == det ? "det" : "sign", dtype, {});
+  if (operation == slogdet) add("logabsdet", real, {});
+  if (task.has_right_side()) {
     const Shape columns =
         operands[1].core_ndim == 1 ? Shape{} : Shape{operands[1].tensor.shape.back()};
     add("x", dtype, columns.empty() ? Shape{n} : Shape{n, columns[0]});
+    if (operation == eigh_apply) add("w", real, {n});
     if (operation == lstsq) {
       add("residuals", real, columns.empty() ? Shape{1} : columns);
       add("rank", DType::int32, {});
@@ -165,8 +194,22 @@ bool share_storage(const Tensor& first, const Tensor& second) {
 }  // namespace
 
 std::string_view Task::name() const {
-  constexpr std::array names{"eigh",     "eigvalsh", "svd",   "svdvals", "qr",  "qr",
-                             "cholesky", "solve",    "lstsq", "inv",     "pinv"};
+  constexpr std::array names{"eigh",
+                             "eigvalsh",
+                             "svd",
+                             "svdvals",
+                             "qr",
+                             "qr",
+                             "cholesky",
+                             "solve",
+                             "lstsq",
+                             "inv",
+                             "pinv",
+                             "solve",
+                             "solve_triangular",
+                             "det",
+                             "slogdet",
+                             "eigh_apply"};
   return names.at(static_cast<size_t>(problem.operation));
 }
 
@@ -176,6 +219,12 @@ std::string Task::title() const {
 }
 
 Index Task::members() const { return checked_volume(batch, 1, "the batch"); }
+
+bool Task::has_pivots() const {
+  using enum Operation;
+  return is_generalized() ||
+         is_one_of(problem.operation, {cholesky, solve, inv, solve_positive, solve_triangular});
+}
 
 bool Task::is_tiny_single() const {
   const auto is_tiny = [&](const Role& operand) {
@@ -187,21 +236,17 @@ bool Task::is_tiny_single() const {
 
 Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
                const std::vector<Tensor>& results, const Settings& settings) {
-  if (problem.operation > Operation::pinv) fail_value("there is no such operation.");
+  if (problem.operation > Operation::eigh_apply) fail_value("there is no such operation.");
   Task task{problem, {}, {}, 0, 0, {}, {}};
-  const size_t wanted = is_one_of(problem.operation, {Operation::solve, Operation::lstsq}) ? 2 : 1;
-  if (operands.size() != wanted) {
-    fail_value(task.name(), " takes ", counted(wanted, "operand"), ", not ", operands.size(), ".");
-  }
+  check_operand_count(task, operands.size());
   if (operands.front().shape.size() < 2 || operands.back().shape.empty()) {
     const Subscripts least_ndims(operands.back().shape.empty() ? "ij,i" : "ij,...");
     const auto fitted = fit_text_operands(least_ndims, operands);
     if (fitted) return make_task(problem, *fitted, results, settings);
   }
   for (const Tensor& given : operands) {
-    const bool is_first = task.operands.empty();
-    Role& role = task.operands.emplace_back(
-        Role{is_first ? "a" : "b", !is_first && given.shape.size() <= 1 ? 1 : 2, given});
+    Role& role = task.operands.emplace_back(Role{task.operands.empty() ? "a" : "b", 2, given});
+    if (task.has_right_side() && given.shape.size() <= 1) role.core_ndim = 1;
     check_layout(given, role.name);
     role.tensor.strides = strides_of(given);
     if (count_of(given.shape) < role.core_ndim) {
@@ -212,10 +257,7 @@ Task make_task(const Problem& problem, const std::vector<Tensor>& operands,
   task.m = operands[0].shape.end()[-2];
   task.n = operands[0].shape.back();
   check_problem(task);
-  if (wanted == 2 && operands[1].shape.end()[-task.operands[1].core_ndim] != task.m) {
-    fail_value("a has shape ", format_shape(operands[0].shape), ", so b needs ",
-               counted(task.m, "row"), ", but it has shape ", format_shape(operands[1].shape), ".");
-  }
+  if (operands.size() == 2) check_second_operand(task);
   task.dtype = work_type(task, settings);
   task.batch = broadcast_batch(task);
   task.results = described_results(task);

@@ -36,6 +36,16 @@ struct Task {
     return problem.operation == Operation::lstsq || problem.operation == Operation::pinv;
   }
 
+  bool is_generalized() const {
+    return problem.operation <= Operation::eigvalsh && operands.size() == 2;
+  }
+
+  // Whether the second operand is a right side, whose shape the first result has too.
+  bool has_right_side() const { return operands.size() == 2 && !is_generalized(); }
+
+  // Whether a status above 0 is a pivot.
+  bool has_pivots() const;
+
   // NumPy computes single precision in double. On tiny operands that costs next to nothing.
   bool is_tiny_single() const;
 };

@@ -1,5 +1,7 @@
 #include "linalg/eigh/band.h"
 
+#include <cmath>
+
 #include "base/eigh_sizes.h"
 #include "linalg/routines.h"
 #include "linalg/tiles.h"
@@ -17,7 +19,98 @@ double swept_area(Index rows, Index sweeps) {
   return static_cast<double>(sweeps) * static_cast<double>((2 * rows) - sweeps) / 2;
 }
 
+// Runs the sweeps from `first` on. `made` may be empty.
+void chase(const Plan& plan, const Matrix& band, Index first, Index sweeps, const Matrix& made) {
+  Worker& worker = plan.lead();
+  const Scope scope(worker);
+  const Matrix workspace = worker.allocate(DType::uint8, chase_workspace(plan.order));
+  worker.run({.routine = Dense::chase, .integers = {sweeps}},
+             {written(band.column_range(first)), written(made), written(workspace)},
+             12 * static_cast<double>(plan.band) * swept_area(plan.order - first, sweeps));
+}
+
+// Applies the reflectors of some sweeps to the last rows of a slab.
+void apply_sweeps(const Plan& plan, const Matrix& sweeps, const Slab& slab, Way way) {
+  Worker& worker = *slab.worker;
+  const Scope scope(worker);
+  const Matrix x = slab.matrix.row_range(plan.order - sweeps.rows());
+  const Matrix workspace =
+      worker.allocate(DType::uint8, unchase_workspace(plan.order, plan.band, plan.is_complex()));
+  worker.run(way == Way::back ? unchase_call(worker, plan.dtype, plan.band)
+                              : DenseCall{.routine = Dense::unchase, .integers = {plan.band, 0, 1}},
+             {written(x), read(sweeps), written(workspace)},
+             4 * static_cast<double>(x.columns()) * swept_area(sweeps.rows(), sweeps.columns()));
+}
+
+// Of a band whose chase is done. Only the first rank gets the numbers.
+Tridiagonal tridiagonal_of(const Plan& plan, const Matrix& band) {
+  const bool is_dry = plan.lead().session().dry();
+  std::vector<Scalar> both(is_dry ? 0 : 2 * plan.order);
+  const Matrix finished = host_matrix(both.data(), DType::complex128, 2, plan.order);
+  if (plan.team.rank() == 0) plan.lead().fetch(band.row_range(0, 2), finished);
+  Tridiagonal result;
+  for (Index i = 0; i < plan.order && !is_dry; ++i) {
+    result.diagonal.push_back(both[2 * i].real());
+    result.beside.push_back(both[(2 * i) + 1].real());
+  }
+  return result;
+}
+
+// The band passes from the owner of one block of sweeps to the next.
+void chase_bulges(const Plan& plan, const Matrix& band, const Reflectors& reflectors) {
+  Worker& worker = plan.lead();
+  Team& team = plan.team;
+  const Scope scope(worker);
+  if (reflectors.to_tridiagonal.empty()) {
+    if (team.owns(0)) chase(plan, band, 0, plan.order, {});
+    return;
+  }
+  Slots slots(worker, plan.dtype, buffer_elements(plan, plan.block_columns(0)));
+  for (Index number = 0; number < plan.block_count(); ++number) {
+    const Matrix& home = reflectors.to_tridiagonal[number];
+    const Matrix rest = band.column_range(number * plan.block);
+    if (number > 0 && !team.is_alone())
+      team.broadcast({&rest, 1}, std::array{team.owner(number - 1), team.owner(number)});
+    if (!team.owns(number)) continue;
+    const Matrix made = worker.holds(home) ? home : slots.next(home.rows(), home.columns());
+    chase(plan, band, number * plan.block, home.columns(), made);
+    worker.copy(made, home);
+  }
+  gather_on_first_rank(plan, band.row_range(0, 2));
+}
+
+Index in_order(Way way, Index step, Index count) {
+  return way == Way::there ? step : count - 1 - step;
+}
+
 }  // namespace
+
+// Ranks load the matrix here, into the blocks that will hold the first stage's reflectors.
+Reflectors make_room_for_reflectors(const Plan& plan, const Hermitian& a, int stages) {
+  Team& team = plan.team;
+  if (team.is_alone() && stages == 0) return {};
+  const Index n = plan.order;
+  const auto allocate = [&](Index rows, Index columns) {
+    return plan.keeps_reflectors ? plan.allocate(plan.lead(), rows, columns)
+                                 : team.session().allocate_home(plan.dtype, rows, columns);
+  };
+  const auto add_triangle = [&](std::vector<Matrix>& blocks) {
+    const Matrix dealt = team.is_alone() ? Matrix{}
+                                         : team.deal_blocks(plan.dtype, n, n, plan.block,
+                                                            BlockRows::from_diagonal, team.line());
+    for (Index j = 0; j < n; j += plan.block) {
+      const Matrix block = team.is_alone() ? allocate(n - j, std::min(plan.block, n - j))
+                                           : dealt.block(j, j, n, plan.block);
+      blocks.push_back(team.owns(j / plan.block) ? own(block) : block);
+    }
+    return dealt;
+  };
+  Reflectors reflectors{{}, allocate(plan.panel, round_up(n, plan.panel)), {}};
+  const Matrix lower = add_triangle(reflectors.to_band);
+  if (!team.is_alone()) a.load(plan.lead(), 0, lower);
+  if (stages == 2) add_triangle(reflectors.to_tridiagonal);
+  return reflectors;
+}
 
 void gather_on_first_rank(const Plan& plan, const Matrix& columns) {
   Team& team = plan.team;
@@ -32,84 +125,77 @@ void gather_on_first_rank(const Plan& plan, const Matrix& columns) {
   team.exchange(sends, receives);
 }
 
-// The band passes from the owner of one block of sweeps to the next.
-Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors& reflectors) {
-  Worker& worker = plan.lead();
-  const Scope scope(worker);
-  const Matrix workspace = worker.allocate(DType::uint8, chase_workspace(plan.order));
-  const auto chase = [&](Index first, Index sweeps, const Matrix& made) {
-    worker.run({.routine = Dense::chase, .integers = {sweeps}},
-               {written(band.column_range(first)), written(made), written(workspace)},
-               12 * static_cast<double>(plan.band) * swept_area(plan.order - first, sweeps));
-  };
-  Team& team = plan.team;
-  const bool is_dry = worker.session().dry();
-  std::vector<Scalar> both(is_dry ? 0 : 2 * plan.order);
-  const Matrix finished = host_matrix(both.data(), DType::complex128, 2, plan.order);
-  if (reflectors.to_tridiagonal.empty()) {
-    if (team.owns(0)) chase(0, plan.order, {});
-  } else {
-    Slots slots(worker, plan.dtype, buffer_elements(plan, plan.block_columns(0)));
-    for (Index number = 0; number < plan.block_count(); ++number) {
-      const Matrix& home = reflectors.to_tridiagonal[number];
-      const Matrix rest = band.column_range(number * plan.block);
-      if (number > 0 && !team.is_alone())
-        team.broadcast({&rest, 1}, std::array{team.owner(number - 1), team.owner(number)});
-      if (!team.owns(number)) continue;
-      const Matrix made = worker.holds(home) ? home : slots.next(home.rows(), home.columns());
-      chase(number * plan.block, home.columns(), made);
-      worker.copy(made, home);
-    }
-    gather_on_first_rank(plan, band.row_range(0, 2));
-  }
-  if (team.rank() == 0) worker.fetch(band.row_range(0, 2), finished);
-  Tridiagonal result;
-  for (Index i = 0; i < plan.order && !is_dry; ++i) {
-    result.diagonal.push_back(both[2 * i].real());
-    result.beside.push_back(both[(2 * i) + 1].real());
-  }
-  return result;
+Tridiagonal tridiagonalize(const Plan& plan, const Hermitian& a, const Reflectors& reflectors) {
+  const Scope scope(plan.lead());
+  const Matrix band = plan.lead().allocate(plan.dtype, 2 * plan.band, plan.order);
+  reduce_to_band(plan, a, band, reflectors);
+  chase_bulges(plan, band, reflectors);
+  return tridiagonal_of(plan, band);
 }
 
-// Both undo functions give every slab its work at each step, so that no device is left idle.
-void undo_chase(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs) {
+// Both of these give every slab its work at each step, so that no device is left idle.
+void apply_chase(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs,
+                 Way way) {
   const Scope scope(plan.lead());
   Feed feed(plan.team, slabs, plan.dtype, buffer_elements(plan, plan.block_columns(0)));
-  std::vector<Matrix> workspaces;
-  for (const Slab& slab : slabs) {
-    workspaces.push_back(slab.worker->allocate(
-        DType::uint8, unchase_workspace(plan.order, plan.band, plan.is_complex())));
-  }
-  for (Index number = plan.block_count() - 1; number >= 0; --number) {
-    const Matrix& home = reflectors.to_tridiagonal[number];
-    feed.deliver(home, number);
-    for (size_t i = 0; i < slabs.size(); ++i) {
-      const Matrix x = slabs[i].matrix.row_range(number * plan.block);
-      slabs[i].worker->run(
-          unchase_call(*slabs[i].worker, plan.dtype, plan.band),
-          {written(x), read(feed.at(*slabs[i].worker)), written(workspaces[i])},
-          4 * static_cast<double>(x.columns()) * swept_area(home.rows(), home.columns()));
-    }
+  for (Index step = 0; step < plan.block_count(); ++step) {
+    const Index number = in_order(way, step, plan.block_count());
+    feed.deliver(reflectors.to_tridiagonal[number], number);
+    for (const Slab& slab : slabs) apply_sweeps(plan, feed.at(*slab.worker), slab, way);
   }
 }
 
-void undo_reduction(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs) {
+void apply_reduction(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs,
+                     Way way) {
   const Scope scope(plan.lead());
   Feed feed(plan.team, slabs, plan.dtype, buffer_elements(plan, plan.panel));
-  plan.lead().session().repeat(ceil_div(plan.order, plan.panel), [&](Index step) {
-    const Index first = round_down(plan.order - 1, plan.panel) - (step * plan.panel);
+  const Index panels = ceil_div(plan.order, plan.panel);
+  plan.lead().session().repeat(panels, [&](Index step) {
+    const Index first = in_order(way, step, panels) * plan.panel;
     if (first + plan.band >= plan.order) return;
     const Index at = first % plan.block;
     const Index number = first / plan.block;
     const Matrix v = reflectors.to_band[number].block(at + plan.band, at, plan.order, plan.panel);
     feed.deliver(v, number);
-    const Matrix t = reflectors.factors.block(0, first, v.columns(), v.columns());
+    const Matrix home = reflectors.factors.block(0, first, v.columns(), v.columns());
     for (const auto& [worker, x] : slabs) {
       const Scope for_slab(*worker);
-      larfb(*worker, feed.at(*worker), bring(*worker, t, plan.dtype),
+      const Matrix t = bring(*worker, home, plan.dtype);
+      larfb(*worker, feed.at(*worker), way == Way::there ? t.h() : t,
             x.row_range(first + plan.band));
     }
   });
+}
+
+// The saved bands and one segment's reflectors take the least room where they take the same.
+RepeatedChase::RepeatedChase(const Plan& plan, const Matrix& band)
+    : plan_(plan),
+      band_(band),
+      segment_(round_up(static_cast<Index>(std::sqrt(plan.order * plan.band)), 2 * plan.band)) {
+  for (Index first = 0; first < plan.order; first += segment_)
+    saved_.push_back(plan.lead().allocate(plan.dtype, band.rows(), plan.order - first));
+}
+
+Tridiagonal RepeatedChase::there(const Matrix& x) const {
+  run(x, Way::there);
+  return tridiagonal_of(plan_, band_);
+}
+
+void RepeatedChase::back(const Matrix& x) const { run(x, Way::back); }
+
+void RepeatedChase::run(const Matrix& x, Way way) const {
+  Worker& worker = plan_.lead();
+  const Scope scope(worker);
+  const Matrix room = plan_.allocate(worker, plan_.order, std::min(segment_, plan_.order));
+  for (Index step = 0; step < std::ssize(saved_); ++step) {
+    const Index number = in_order(way, step, std::ssize(saved_));
+    const Index first = number * segment_;
+    const Matrix rest = band_.column_range(first);
+    way == Way::there ? worker.copy(rest, saved_[number]) : worker.copy(saved_[number], rest);
+    const Matrix made = room.block(0, 0, rest.columns(), rest.columns());
+    chase(plan_, band_, first, made.columns(), made);
+    apply_sweeps(plan_, made, {&worker, x}, way);
+  }
 }
 
 }  // namespace einfold::linalg::two_stage

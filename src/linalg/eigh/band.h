@@ -19,6 +19,12 @@ struct Tridiagonal {
   std::vector<double> beside;  // the off-diagonal, with a 0 at its end
 };
 
+// From the matrix's own basis towards that of its eigenvectors, or back.
+enum class Way : std::uint8_t { there, back };
+
+// With room for the reflectors of the first `stages` stages.
+Reflectors make_room_for_reflectors(const Plan& plan, const Hermitian& a, int stages);
+
 // Fills `band`, which plan.lead() holds, with the band form of `a`. Of several ranks, the first
 // gets the band, and later the tridiagonal matrix.
 void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
@@ -27,10 +33,31 @@ void reduce_to_band(const Plan& plan, const Hermitian& a, const Matrix& band,
 // Collective. Fills the first rank's `columns` with each block's, as its owner has them.
 void gather_on_first_rank(const Plan& plan, const Matrix& columns);
 
-Tridiagonal chase_bulges(const Plan& plan, const Matrix& band, const Reflectors& reflectors);
+// Both stages.
+Tridiagonal tridiagonalize(const Plan& plan, const Hermitian& a, const Reflectors& reflectors);
 
-// undo_chase() multiplies the slabs by Q2, and undo_reduction() by Q1 (see two_stage.h).
-void undo_chase(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs);
-void undo_reduction(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs);
+// These multiply the slabs by Q2 and by Q1 (see two_stage.h), or on the way there by the adjoints.
+void apply_chase(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs,
+                 Way way);
+void apply_reduction(const Plan& plan, const Reflectors& reflectors, std::span<const Slab> slabs,
+                     Way way);
+
+// A chase that keeps the band as it was before each segment of sweeps, in a fraction of the room of
+// their reflectors. The way back makes those again, so the lead's chase must repeat to the bit.
+class RepeatedChase {
+ public:
+  RepeatedChase(const Plan& plan, const Matrix& band);
+
+  Tridiagonal there(const Matrix& x) const;  // x = Q2^H x
+  void back(const Matrix& x) const;          // x = Q2 x
+
+ private:
+  void run(const Matrix& x, Way way) const;
+
+  const Plan& plan_;
+  Matrix band_;
+  Index segment_;
+  std::vector<Matrix> saved_;
+};
 
 }  // namespace einfold::linalg::two_stage

@@ -1,4 +1,4 @@
-// Computes eigenvectors from a MergeTree, by multiplying the root's vectors by each lower node's.
+// Multiplies by the nodes of a MergeTree: the root's vectors to expand them, or any columns.
 #include <algorithm>
 #include <ranges>
 
@@ -10,25 +10,75 @@
 namespace einfold::linalg::two_stage {
 namespace {
 
+void write_vectors(Worker& worker, const Matrix& out, const Matrix& table, Index first_row,
+                   const Matrix& numbers) {
+  worker.run({.routine = Dense::secular_vectors, .integers = {first_row}},
+             {written(out), read(table), read(numbers)});
+}
+
+// Multiplies x by a merge's eigenvectors, or on the way there by their transpose. They are built in
+// `room`, a tile of rows at a time. `spare` has the shape of x.
+void apply_merge(Worker& worker, const Node& node, const Matrix& table, const Matrix& room,
+                 const Matrix& x, const Matrix& spare, Way way) {
+  const Index kept = node.kept;
+  if (way == Way::there) {
+    worker.run({.routine = Dense::undeflate, .integers = {node.rotations, 1}},
+               {written(spare), read(table), written(x)});
+    worker.copy(spare.row_range(kept), x.row_range(kept));
+  }
+  for (Index row = 0; row < kept; row += room.rows()) {
+    const Matrix tile = room.block(0, 0, kept - row, kept);
+    const Matrix part = spare.row_range(row, tile.rows());
+    write_vectors(worker, tile, table.row_range(0, kept), row, {});
+    way == Way::there ? gemm(worker, 1, tile.t(), part, row == 0 ? 0 : 1, x.row_range(0, kept))
+                      : gemm(worker, 1, tile, x.row_range(0, kept), 0, part);
+  }
+  if (way == Way::there) return;
+  worker.copy(x.row_range(kept), spare.row_range(kept));
+  worker.run({.routine = Dense::undeflate, .integers = {node.rotations}},
+             {written(x), read(table), read(spare)});
+}
+
+// A tree's leaves and tables for one worker, which keeps them if they are small.
+class TreeReader {
+ public:
+  TreeReader(Worker& worker, const MergeTree& tree)
+      : worker_(&worker), leaves_(tree.leaves), tables_(tree.tables) {
+    if (leaves_.bytes() + tables_.bytes() > worker.available() / 8) return;
+    leaves_ = bring(worker, leaves_, leaves_.dtype);
+    tables_ = bring(worker, tables_, DType::float64);
+  }
+
+  Matrix leaf(const Node& node) const { return leaves_.block(node.first, 0, node.size, node.size); }
+  Matrix table(const Node& node) const {
+    return bring(*worker_, tables_.row_range(node.table).reshaped(node.size, SecularTable::columns),
+                 DType::float64);
+  }
+
+  // What the worker has beside one node's numbers.
+  Index room(const Plan& plan) const {
+    const Index for_table = plan.order * SecularTable::columns * size_of(DType::float64);
+    return worker_->available() - (8 * Stack::alignment) -
+           std::max(for_table, plan.leaf * plan.leaf * size_of(leaves_.dtype));
+  }
+
+ private:
+  Worker* worker_;
+  Matrix leaves_, tables_;
+};
+
 // One worker's real-valued buffers, which hold width() columns of its slab at a time.
 class Expansion {
  public:
   Expansion(const Plan& plan, const MergeTree& tree, const Slab& slab)
-      : tree_(&tree), slab_(slab), leaves_(tree.leaves), tables_(tree.tables) {
+      : tree_(&tree), slab_(slab), reader_(*slab.worker, tree) {
     Worker& worker = *slab.worker;
     const DType real = tree.leaves.dtype;
-    if (leaves_.bytes() + tables_.bytes() <= worker.available() / 8) {
-      leaves_ = bring(worker, leaves_, real);
-      tables_ = bring(worker, tables_, DType::float64);
-    }
     // Each column costs a column in x_ and in product_, a row of tile_, and a float64 index.
     const Index rows = round_up(plan.order, plan.padding);
     const Index half = ceil_div(plan.order, 2);
-    const Index for_node = plan.order * SecularTable::columns * size_of(DType::float64);
-    const Index room = worker.available() - (8 * Stack::alignment) -
-                       std::max(for_node, plan.leaf * plan.leaf * size_of(real));
     const Index most = std::min(merge_columns, std::max(plan.order / 8, merge_columns / 4));
-    const Index fitting = room / (((2 * rows) + half + 2) * size_of(real));
+    const Index fitting = reader_.room(plan) / (((2 * rows) + half + 2) * size_of(real));
     const Index width = std::max(std::min(fitting, most), ceil_div(plan.least_slab(), 2));
     width_ = ceil_div(slab.matrix.columns(), ceil_div(slab.matrix.columns(), width));
     for (Matrix* buffer : {&x_, &product_}) {
@@ -49,47 +99,26 @@ class Expansion {
     const Matrix product = product_.block(node.first, 0, node.size, target.columns());
     const bool is_root = &node == &tree_->nodes.back();
     if (node.is_leaf()) {
-      const Matrix vectors = leaves_.block(node.first, 0, node.size, node.size);
+      const Matrix vectors = reader_.leaf(node);
       if (is_root)
         return worker.copy(vectors.column_range(slab_.first() + first, x.columns()), target);
       const Matrix result = target.is_complex() ? product : target;
       gemm(worker, 1, bring(worker, vectors, x.dtype), x, 0, result);
       return worker.copy(result, target);
     }
-    const Matrix home = tables_.row_range(node.table).reshaped(node.size, SecularTable::columns);
-    const Matrix table = bring(worker, home, DType::float64);
-    if (is_root) {
-      const Matrix numbers = worker.allocate(DType::float64, x.columns());
-      worker.send(&tree_->numbers[slab_.first() + first], DType::float64, numbers);
-      write_vectors(product, table.row_range(0, node.kept), 0, numbers);
-    } else {
-      multiply(table.row_range(0, node.kept), x, product);
-    }
+    const Matrix table = reader_.table(node);
+    if (!is_root) return apply_merge(worker, node, table, tile_, x, product, Way::back);
+    const Matrix numbers = worker.allocate(DType::float64, x.columns());
+    worker.send(&tree_->numbers[slab_.first() + first], DType::float64, numbers);
+    write_vectors(worker, product, table.row_range(0, node.kept), 0, numbers);
     worker.run({.routine = Dense::undeflate, .integers = {node.rotations}},
                {written(x), read(table), read(product)});
   }
 
  private:
-  void write_vectors(const Matrix& out, const Matrix& table, Index first_row,
-                     const Matrix& numbers) const {
-    slab_.worker->run({.routine = Dense::secular_vectors, .integers = {first_row}},
-                      {written(out), read(table), read(numbers)});
-  }
-
-  // product = (the merge's eigenvectors) x. The eigenvectors are built a tile of rows at a time.
-  void multiply(const Matrix& table, const Matrix& x, const Matrix& product) const {
-    const Index kept = table.rows();
-    for (Index row = 0; row < kept; row += tile_.rows()) {
-      const Matrix tile = tile_.block(0, 0, kept - row, kept);
-      write_vectors(tile, table, row, {});
-      gemm(*slab_.worker, 1, tile, x.row_range(0, kept), 0, product.row_range(row, tile.rows()));
-    }
-    slab_.worker->copy(x.row_range(kept), product.row_range(kept));
-  }
-
   const MergeTree* tree_;
   Slab slab_;
-  Matrix leaves_, tables_;
+  TreeReader reader_;
   Matrix x_, product_, tile_;
   Index width_ = 0;
 };
@@ -112,6 +141,33 @@ void expand(const Plan& plan, const MergeTree& tree, std::span<const Slab> slabs
         }
       },
       true);
+}
+
+void apply_tree(const Plan& plan, const MergeTree& tree, std::span<const Slab> slabs, Way way) {
+  // Taller tiles gain nothing, since making them takes the time.
+  constexpr Index most_height = 512;
+  for (const auto& [worker, whole] : slabs) {
+    const Scope scope(*worker);
+    const Matrix spare = worker->allocate(whole.dtype, plan.order, whole.columns());
+    const TreeReader reader(*worker, tree);
+    const Index fitting = reader.room(plan) / plan.order / size_of(whole.dtype);
+    const Index most = std::min(most_height, ceil_div(plan.order, 16));
+    const Matrix room =
+        worker->allocate(whole.dtype, std::max(std::min(fitting, most), plan.band), plan.order);
+    for (size_t step = 0; step < tree.nodes.size(); ++step) {
+      const Scope for_node(*worker);
+      const Node& node = tree.nodes[way == Way::there ? step : tree.nodes.size() - 1 - step];
+      const Matrix x = whole.row_range(node.first, node.size);
+      const Matrix other = spare.row_range(node.first, node.size);
+      if (!node.is_leaf()) {
+        apply_merge(*worker, node, reader.table(node), room, x, other, way);
+        continue;
+      }
+      const Matrix vectors = bring(*worker, reader.leaf(node), x.dtype);
+      gemm(*worker, 1, way == Way::there ? vectors.t() : vectors, x, 0, other);
+      worker->copy(other, x);
+    }
+  }
 }
 
 }  // namespace einfold::linalg::two_stage

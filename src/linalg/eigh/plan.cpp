@@ -103,6 +103,20 @@ SlabPlan Plan::slabs_for(const Matrix& vectors) const {
   return {ceil_div(vectors.columns(), slabs), false, only, in_place, padding};
 }
 
+// A column also has its real parts, and a spare copy of those.
+SlabPlan Plan::slabs_to_apply(const Matrix& x) const {
+  Worker* only = team.is_alone() && workers.size() == 1 ? &lead() : nullptr;
+  const Index room = team.is_alone() ? lead().available() : team.terms().room;
+  const Index each = ((3 * round_up(order, padding)) + (2 * panel)) * size_of(x.dtype);
+  const Index most =
+      std::max((room - scratch_bytes(*this, room)) / each, ceil_div(x.columns(), most_slabs));
+  const Index slabs =
+      round_up(ceil_div(x.columns(), most), only != nullptr ? 1 : team.worker_count());
+  // Each slab reads all the reflectors, so a few columns stay together.
+  const Index width = std::max(ceil_div(x.columns(), slabs), std::min<Index>(most, full_band));
+  return {width, false, only, false, padding};
+}
+
 Plan make_plan(Team& team, Index order, DType dtype, DeviceId device, const Matrix& vectors) {
   Plan plan{team, order, dtype, workers_for(team.session(), device, vectors), 0, 0, 0, 0, 1, false};
   if (!team.is_alone()) {

@@ -34,6 +34,7 @@ struct Plan {
   Index triangle_bytes() const;
 
   SlabPlan slabs_for(const Matrix& vectors) const;
+  SlabPlan slabs_to_apply(const Matrix& x) const;  // of right sides, for two_stage_apply()
   Index least_slab() const;
 };
 

@@ -142,4 +142,17 @@ MergeTree divide_and_conquer(const Plan& plan, Tridiagonal matrix, bool for_vect
   return tree;
 }
 
+// The other ranks solve a zero matrix, only to get the tree's shape.
+MergeTree agreed_tree(const Plan& plan, Tridiagonal matrix, bool for_vectors) {
+  Team& team = plan.team;
+  MergeTree tree = divide_and_conquer(plan, std::move(matrix), for_vectors);
+  team.broadcast(tree.values, 0);
+  if (!for_vectors) return tree;
+  team.broadcast(tree.numbers, 0);
+  team.broadcast(tree.nodes, 0);
+  team.broadcast(tree.leaves, 0);
+  team.broadcast(tree.tables, 0);
+  return tree;
+}
+
 }  // namespace einfold::linalg::two_stage

@@ -29,7 +29,14 @@ struct MergeTree {
 // `leaves` and `tables` come from allocate_home(), and are empty without `for_vectors`.
 MergeTree divide_and_conquer(const Plan& plan, Tridiagonal matrix, bool for_vectors);
 
+// The same, collectively: all ranks get the tree of the first rank's matrix.
+MergeTree agreed_tree(const Plan& plan, Tridiagonal matrix, bool for_vectors);
+
 // Fills the slabs with their columns of the tridiagonal matrix's eigenvectors.
 void expand(const Plan& plan, const MergeTree& tree, std::span<const Slab> slabs);
+
+// Multiplies real slabs by Z^T on the way there, and by Z on the way back. Z's columns are in the
+// order of MergeTree::numbers.
+void apply_tree(const Plan& plan, const MergeTree& tree, std::span<const Slab> slabs, Way way);
 
 }  // namespace einfold::linalg::two_stage

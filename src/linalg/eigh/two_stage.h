@@ -11,7 +11,8 @@
 // rounding is made on one rank, and broadcast.
 #pragma once
 
-#include "linalg/session.h"
+#include "linalg/input.h"
+#include "linalg/routines.h"
 
 namespace einfold::linalg {
 
@@ -28,6 +29,9 @@ struct Hermitian {
   Team* team = nullptr;
 };
 
+// Of the lower triangle of one matrix, whose factors must outlive the result.
+Hermitian hermitian_of(Session& session, const Input& a, DType dtype);
+
 // Whether two_stage_eigh() is faster than the vendor's routine, where both fit.
 bool two_stage_wins(const Machine& machine, DType dtype, Index order);
 
@@ -35,5 +39,17 @@ bool two_stage_wins(const Machine& machine, DType dtype, Index order);
 // on, as many as it has columns. It may be empty, and may overlap what `load` reads.
 std::vector<double> two_stage_eigh(Session& session, const Hermitian& a, Index first,
                                    const Matrix& vectors);
+
+// One for each eigenvalue, and two factors for the whole result.
+struct Weights {
+  std::vector<Scalar> values;
+  std::array<double, 2> steps{1, 1};
+};
+
+// x = V diag(weights) V^H b, where weigh() is given the ascending eigenvalues. The eigenvectors V
+// are never formed. `b` and `x` are at any homes, and may be complex where `a` is real.
+using Weigh = std::function<Weights(std::vector<double>)>;
+void two_stage_apply(Session& session, const Hermitian& a, const Input& b, const Matrix& x,
+                     const Weigh& weigh);
 
 }  // namespace einfold::linalg

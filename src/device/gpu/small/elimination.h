@@ -1,9 +1,21 @@
 // Cholesky and LU of a small matrix.
 #pragma once
 
+#include "base/safe_range.h"
 #include "device/gpu/small/member.h"
 
 namespace einfold::gpu::small {
+
+template <class Real>
+EINFOLD_ON_CHIP int shift_for(Real largest) {
+  const bool is_usable = std::isfinite(largest) && largest > 0;
+  return is_usable ? safe_shift(std::ilogb(largest), sizeof(Real) == sizeof(float)) : 0;
+}
+
+template <class Real>
+EINFOLD_ON_CHIP Real two_to(int exponent) {
+  return exponent == 0 ? 1 : std::ldexp(Real{1}, exponent);
+}
 
 // Left-looking. Row i of L is column i of the tile, and the diagonal is kept apart.
 template <class T, class Team>
@@ -14,6 +26,8 @@ EINFOLD_ON_CHIP void cholesky(const Member<T, Team>& member) {
   Real* roots = member.template vector<Real>(0);
   const Real largest = member.load(member.job.a, true, [&](int i, int j, T x) { rows[i][j] = x; });
   int code = std::isfinite(largest) ? 0 : a_not_finite;
+  const int shift = shift_for(largest);
+  const Real factor = two_to<Real>(shift);
   for (int k = 0; k < n; ++k) {
     const T* pivot_row = rows[k];
     member.for_columns(k, n, [&](int i, bool exists) {
@@ -25,7 +39,7 @@ EINFOLD_ON_CHIP void cholesky(const Member<T, Team>& member) {
         squares = plus_square(pivot_row[j], squares);
       });
       member.sum_in_crew(product, squares);
-      const Real pivot = real(pivot_row[k]) - squares;
+      const Real pivot = (factor * real(pivot_row[k])) - squares;
       const bool is_positive = pivot > 0;
       if (code == 0 && !is_positive) code = k + 1;
       if (!exists || member.team.lane > 0) return;
@@ -33,12 +47,14 @@ EINFOLD_ON_CHIP void cholesky(const Member<T, Team>& member) {
       const Real root = pivot * inverse;
       if (i == k)
         roots[k] = root + (std::fma(-root, root, pivot) * (inverse / 2));  // Newton's step
-      if (i > k) row[k] = inverse * (row[k] - product);
+      if (i > k) row[k] = inverse * ((factor * row[k]) - product);
     });
     member.team.sync();
   }
-  member.store(member.job.first,
-               [&](int i, int j) { return i > j ? rows[i][j] : number<T>(i == j ? roots[i] : 0); });
+  const Real undo = two_to<Real>(-shift / 2);
+  member.store(member.job.first, [&](int i, int j) {
+    return undo * (i > j ? rows[i][j] : number<T>(i == j ? roots[i] : 0));
+  });
   member.conclude(code);
 }
 
@@ -135,12 +151,22 @@ EINFOLD_ON_CHIP void solve(const Member<T, Team>& member) {
   if (job.second.columns == 0) member.set_identity(x, n, n);
   const auto of_a = member.load(job.a, false, [&](int i, int j, T value) { tile[j][i] = value; });
   const auto of_b = member.load(job.second, false, [&](int i, int j, T value) { x[j][i] = value; });
+  const int a_shift = shift_for(of_a);
+  const int b_shift = shift_for(of_b);
+  if (member.team.anyone(a_shift != 0 || b_shift != 0)) {
+    member.for_columns(0, n + job.first.columns, [&](int j, bool exists) {
+      const auto factor = two_to<RealPart<T>>(j < n ? a_shift : b_shift);
+      member.for_rows(0, exists ? n : 0, [&](int i) { tile[j][i] = factor * tile[j][i]; });
+    });
+    member.team.sync();
+  }
   T* inverses = member.template vector<T>(0);
   int code = eliminate(member, n + job.first.columns, inverses);
   if (!std::isfinite(of_b)) code = b_not_finite;
   if (!std::isfinite(of_a)) code = a_not_finite;
   substitute(member, x, inverses);
-  member.store(job.first, [&](int i, int j) { return x[j][i] * inverses[i]; });
+  const auto undo = two_to<RealPart<T>>(a_shift - b_shift);
+  member.store(job.first, [&](int i, int j) { return undo * (x[j][i] * inverses[i]); });
   member.conclude(code);
 }
 
