@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 from measure import require_close, table, wall_seconds
 from pyscf import ao2mo
+from pyscf.ao2mo import semi_incore
 
 import einfold
 
@@ -35,6 +36,12 @@ def main() -> None:
             FOUR_INDEX, operand, c, c, c, c, out=out, devices="cpu", **options
         ).data
 
+    def semi_in_core(folder: str) -> str:
+        """PySCF's only way from stored integrals to a file. It holds all of the input."""
+        with h5py.File(f"{folder}/ao.h5") as file:
+            semi_incore.general(file["eri"][...], [c] * 4, f"{folder}/mo.h5", "eri")
+        return f"{folder}/mo.h5"
+
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         with h5py.File(f"{folder}/ao.h5", "w") as file:
@@ -42,6 +49,7 @@ def main() -> None:
         contenders: dict[str, Callable[[], Any]] = {
             "ao2mo, in core": lambda: ao2mo.incore.full(integrals, c),
             "einfold, in core": lambda: transform(integrals, np.empty((pairs, pairs))),
+            "ao2mo, HDF5 to HDF5": lambda: semi_in_core(folder),
             "einfold, HDF5 to HDF5 in a tenth of the input": lambda: transform(
                 f"{folder}/ao.h5:eri", f"{folder}/mo.h5:eri", host_memory=integrals.nbytes // 10
             ),

@@ -15,6 +15,9 @@ constexpr double call_seconds = 2e-6;
 // A GPU's copies drain after each tile, while the host packs the last chunks. Measured on an H200.
 constexpr double drain_seconds = 1.2e-3;
 
+// Of a mirrored tile, with the blocks on its diagonal.
+constexpr double visited_share = 0.6;
+
 // More threads only wait for the memory.
 constexpr int most_packing_threads = 8;
 
@@ -79,6 +82,15 @@ double packing_seconds(const Value& value, std::span<const double> blocks, doubl
   double each = home.strides.empty() || last < 0 ? 0 : overhead(last);
   if (packing.exchanges_groups && value.is_input())
     each = (each + overhead(last - count_of(packing.groups.back().labels))) / 2;
+  // On the CPU, the upper half of a tile that has two labels of a group whole is copied from the
+  // lower.
+  for (const LabelGroup& group : packing.groups) {
+    const auto whole = std::ranges::count_if(group.labels, [&](Label label) {
+      return is_whole(
+          static_cast<int>(std::ranges::find(value.labels, label) - value.labels.begin()));
+    });
+    if (whole > 1 && value.is_input() && machine.is_cpu()) elements *= visited_share;
+  }
   const auto size = static_cast<double>(size_of(home.dtype));
   // Beside GPUs the host is taken to be ample, as it is for dense tiles. A file takes one writer.
   int threads = std::min(machine.is_cpu() ? machine.threads : INT_MAX, most_packing_threads);
