@@ -29,7 +29,7 @@ struct InNumberedStorage {
 };
 
 // How a home holds only the distinct elements. It counts as a file, since no kernel can address it.
-struct Packing {
+struct PackedLayout {
   std::vector<LabelGroup> groups;  // the indices of an element that is kept do not rise along one
   bool in_file;
   bool exchanges_groups = false;
@@ -48,7 +48,7 @@ struct Home : Strided<InNumberedStorage> {
   // Set for a caller's store, which counts as a file: (stride, chunk extent) of each chunked axis.
   std::optional<std::vector<std::pair<Index, Index>>> store_chunks{};
 
-  std::optional<Packing> packing{};
+  std::optional<PackedLayout> packing{};
 
   bool is_file() const { return where.place == Place::file; }
   // A store may be write-only, or round what it is given.

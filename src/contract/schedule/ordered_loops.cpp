@@ -6,38 +6,38 @@
 namespace einfold {
 namespace {
 
-// Each neighbour in a chain doubles the kinds of tile, which the model has to judge one by one.
+// Each neighbour in an order doubles the kinds of tile, which the model has to judge one by one.
 constexpr size_t most_diagonals = 8;
 
 }  // namespace
 
 OrderedLoops::OrderedLoops(std::span<const LabelGroup> groups, const Tiling& tiling) {
   for (const LabelGroup& group : groups) {
-    Chain chain{{{}, group.conjugates, group.companions}, {}};
+    Order order{{{}, group.conjugates, group.companions}, {}};
     for (const Label label : group.labels) {
       const auto loop = std::ranges::find(tiling.loops, label, &Loop::label);
       if (loop == tiling.loops.end()) continue;
-      if (!chain.loops.empty() && loop->block != tiling.loops[chain.loops[0]].block) continue;
-      chain.group.labels.push_back(label);
-      chain.loops.push_back(static_cast<int>(loop - tiling.loops.begin()));
+      if (!order.loops.empty() && loop->block != tiling.loops[order.loops[0]].block) continue;
+      order.group.labels.push_back(label);
+      order.loops.push_back(static_cast<int>(loop - tiling.loops.begin()));
     }
-    if (chain.loops.size() > 1) chains_.push_back(std::move(chain));
+    if (order.loops.size() > 1) orders_.push_back(std::move(order));
   }
 }
 
 bool OrderedLoops::visits(std::span<const Index> blocks) const {
-  return std::ranges::all_of(chains_, [&](const Chain& chain) {
-    return std::ranges::is_sorted(chain.loops, std::greater{},
+  return std::ranges::all_of(orders_, [&](const Order& order) {
+    return std::ranges::is_sorted(order.loops, std::greater{},
                                   [&](int loop) { return blocks[loop]; });
   });
 }
 
 double OrderedLoops::share(const Tiling& tiling, int depth) const {
   double share = 1;
-  for (const Chain& chain : chains_) {
-    const auto blocks = static_cast<double>(tiling.loops[chain.loops[0]].count());
+  for (const Order& order : orders_) {
+    const auto blocks = static_cast<double>(tiling.loops[order.loops[0]].count());
     double outer = 0;
-    for (const int loop : chain.loops) {
+    for (const int loop : order.loops) {
       if (loop >= depth) continue;
       share *= (blocks + outer) / (outer + 1) / blocks;
       ++outer;
@@ -61,11 +61,11 @@ Index OrderedLoops::unit_after(const Tiling& tiling, Index visited) const {
 
 std::vector<Diagonal> OrderedLoops::diagonals(const Tiling& tiling, int depth) const {
   std::vector<Diagonal> kinds(1);
-  for (const Chain& chain : chains_) {
-    const auto blocks = static_cast<double>(tiling.loops[chain.loops[0]].count());
-    const auto is_own = [&](const Labels& run) { return has(chain.group.labels, run[0]); };
+  for (const Order& order : orders_) {
+    const auto blocks = static_cast<double>(tiling.loops[order.loops[0]].count());
+    const auto is_own = [&](const Labels& run) { return has(order.group.labels, run[0]); };
     int seen = 0;
-    for (const int loop : chain.loops) {
+    for (const int loop : order.loops) {
       if (loop >= depth) continue;
       const Label label = tiling.loops[loop].label;
       const size_t count = kinds.size();
@@ -74,7 +74,7 @@ std::vector<Diagonal> OrderedLoops::diagonals(const Tiling& tiling, int depth) c
           kinds.push_back(kinds[kind]);
           kinds.back().runs.back().push_back(label);
         }
-        // The runs of a chain choose distinct blocks, in one order.
+        // The runs of an order choose distinct blocks, which then fall.
         Diagonal& apart = kinds[kind];
         const auto taken = static_cast<double>(std::ranges::count_if(apart.runs, is_own));
         apart.share *= std::max(0.0, blocks - taken) / (taken + 1);
@@ -97,9 +97,9 @@ std::vector<Diagonal> OrderedLoops::diagonals(const Tiling& tiling, int depth) c
 int OrderedLoops::diagonal_at(std::span<const Index> blocks, int depth) const {
   size_t kind = 0;
   size_t count = 1;
-  for (const Chain& chain : chains_) {
+  for (const Order& order : orders_) {
     int previous = -1;
-    for (const int loop : chain.loops) {
+    for (const int loop : order.loops) {
       if (loop >= depth) continue;
       if (previous >= 0 && 2 * count <= most_diagonals) {
         if (blocks[loop] == blocks[previous]) kind += count;
@@ -112,14 +112,14 @@ int OrderedLoops::diagonal_at(std::span<const Index> blocks, int depth) const {
 }
 
 double OrderedLoops::image_count() const {
-  double orders = 1;
-  for (const Chain& chain : chains_) orders *= std::tgamma(count_of(chain.loops) + 1);
-  return std::round(orders) - 1;
+  double images = 1;
+  for (const Order& order : orders_) images *= std::tgamma(count_of(order.loops) + 1);
+  return std::round(images) - 1;
 }
 
 std::vector<TileImage> OrderedLoops::images() const {
   std::vector<TileImage> images(1);  // the first is the tile itself
-  for (const auto& [group, loops] : chains_) {
+  for (const auto& [group, loops] : orders_) {
     const size_t earlier = images.size();
     std::vector<int> places(loops.size());
     std::iota(places.begin(), places.end(), 0);

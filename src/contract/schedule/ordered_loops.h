@@ -1,7 +1,7 @@
 // Loops that visit only the distinct tiles of a symmetric result.
 //
-// Labels of a group that are cut into the same blocks form a chain of loops. A tile is visited if
-// the numbers of its blocks do not rise along any chain. Every other tile is an image of such a
+// Labels of a group that are cut into the same blocks put their loops in order. A tile is visited
+// if the numbers of its blocks do not rise along any order. Every other tile is an image of such a
 // one.
 #pragma once
 
@@ -29,7 +29,7 @@ struct Diagonal {
   std::vector<Labels> runs{};  // of labels at one block
   double share = 1;            // of the visited tiles
 
-  // Only the first run of a chain can be at the last block, which may be short. For each chain,
+  // Only the first run of an order can be at the last block, which may be short. For each order,
   // that run and the share of the tiles in which it is there.
   std::vector<std::pair<Labels, double>> at_last{};
 };
@@ -39,7 +39,7 @@ class OrderedLoops {
   OrderedLoops() = default;
   OrderedLoops(std::span<const LabelGroup> groups, const Tiling& tiling);
 
-  bool empty() const { return chains_.empty(); }
+  bool empty() const { return orders_.empty(); }
   bool visits(std::span<const Index> blocks) const;  // the number of each loop's block
 
   // The visited share of the positions of the outermost `depth` loops.
@@ -61,11 +61,11 @@ class OrderedLoops {
   std::vector<TileImage> images() const;
 
  private:
-  struct Chain {
+  struct Order {
     LabelGroup group;        // only its ordered labels
     std::vector<int> loops;  // of those
   };
-  std::vector<Chain> chains_;
+  std::vector<Order> orders_;
 };
 
 }  // namespace einfold

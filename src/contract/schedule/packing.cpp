@@ -58,7 +58,7 @@ Labels with_groups_adjacent(const Labels& labels, std::span<const LabelGroup> gr
 double packing_seconds(const Value& value, std::span<const double> blocks, double elements,
                        std::span<const Index> extents, const Machine& machine) {
   const Home& home = value.home.value();
-  const Packing& packing = home.packing.value();
+  const PackedLayout& packing = home.packing.value();
   const auto is_whole = [&](int axis) {
     return blocks[axis] == static_cast<double>(extents[value.labels[axis]]);
   };
