@@ -86,21 +86,6 @@ bool is_same_tensor(const Tensor& first, const Tensor& second) {
          (first.strides == second.strides || strides_of(first) == strides_of(second));
 }
 
-std::vector<OperandSymmetry> symmetries_of(const std::vector<Tensor>& operands) {
-  const std::vector<int> twins = find_twins(operands);
-  const auto is_plain = [](const Tensor& operand) { return operand.symmetry.groups.empty(); };
-  std::vector<OperandSymmetry> symmetries;
-  if (count_of(operands) > most_symmetric_operands ||
-      (twins.empty() && std::ranges::all_of(operands, is_plain)))
-    return symmetries;
-  for (int i = 0; i < count_of(operands); ++i) {
-    const bool is_complex = kind_of(operands[i].dtype) == Kind::complex;
-    symmetries.push_back({twins.empty() ? i : twins[i], is_complex,
-                          is_complex && operands[i].conjugated, operands[i].symmetry});
-  }
-  return symmetries;
-}
-
 void check_strip_exponent(const Job& job, const Settings& settings) {
   for (const DType dtype : {job.work_type, job.output.dtype}) {
     if (kind_of(dtype) >= Kind::real) continue;
@@ -243,6 +228,21 @@ std::vector<int> find_twins(const std::vector<Tensor>& operands) {
   return twins;
 }
 
+std::vector<OperandSymmetry> symmetries_of(const std::vector<Tensor>& operands) {
+  const std::vector<int> twins = find_twins(operands);
+  const auto is_plain = [](const Tensor& operand) { return operand.symmetry.groups.empty(); };
+  std::vector<OperandSymmetry> symmetries;
+  if (count_of(operands) > most_symmetric_operands ||
+      (twins.empty() && std::ranges::all_of(operands, is_plain)))
+    return symmetries;
+  for (int i = 0; i < count_of(operands); ++i) {
+    const bool is_complex = kind_of(operands[i].dtype) == Kind::complex;
+    symmetries.push_back({twins.empty() ? i : twins[i], is_complex,
+                          is_complex && operands[i].conjugated, operands[i].symmetry});
+  }
+  return symmetries;
+}
+
 Symmetry symmetry_of_result(const Subscripts& subscripts, const std::vector<Tensor>& operands) {
   std::vector<Shape> shapes;
   for (const Tensor& operand : operands) shapes.push_back(whole_of(operand).shape);
@@ -327,10 +327,9 @@ Request make_request(const Subscripts& subscripts, const std::vector<Tensor>& op
   }
   if (settings.strip_exponent) check_strip_exponent(job, settings);
   if (std::ranges::count(job.expression.extents, 0) == 0) read_slices(subscripts, settings, job);
-  // A range of slices lacks the symmetry of the whole sum. A checkpoint and a stepwise run keep
-  // their steps in forms that have none.
-  if (!job.slice_range && settings.checkpoint.empty() && !settings.strip_exponent)
-    job.symmetries = symmetries_of(operands);
+  // A range of slices lacks the symmetry of the whole sum. A stepwise run keeps its steps in a
+  // form that has none.
+  if (!job.slice_range && !settings.strip_exponent) job.symmetries = symmetries_of(operands);
   return {std::move(job), std::move(result)};
 }
 

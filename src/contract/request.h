@@ -31,6 +31,9 @@ Symmetry symmetry_of_result(const Subscripts& subscripts, const std::vector<Tens
 // For each operand, the first that is the same tensor but for conjugation. Empty if all differ.
 std::vector<int> find_twins(const std::vector<Tensor>& operands);
 
+// As in Job::symmetries.
+std::vector<OperandSymmetry> symmetries_of(const std::vector<Tensor>& operands);
+
 // The start of the key of a plan: all but the tensors.
 PlanKey key_of(const Settings& settings, const Subscripts& subscripts);
 

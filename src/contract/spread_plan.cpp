@@ -63,6 +63,7 @@ void SpreadPlan::make(Group& group, const Call& call, const Einsum& einsum,
   describe_sparse(job_.job, einsum.operands, settings);
   job_.sparse = share_sparsities(group, job_.job.sparse);
   std::ranges::transform(einsum.operands, std::back_inserter(layouts_), layout_of);
+  twins_ = find_twins(einsum.operands);
   RankSetup setup = setup_for(group, einsum, settings, result_);
   job_.ranks = settings.forecast_ranks > 0 ? settings.forecast_ranks : group.size();
   job_.machine = common_machine(group, setup);
@@ -101,6 +102,7 @@ bool SpreadPlan::matches(const Call& call, const Einsum& einsum) const {
   return !plan_.value().setup().demand.forecast && !job_.durable &&
          update_of(call.control()) == job_.job.output.update &&
          std::ranges::equal(einsum.operands, layouts_, has_layout) &&
+         (job_.job.symmetries.empty() || find_twins(einsum.operands) == twins_) &&
          (to_file || has_layout(out, result_)) &&
          (job_.output_waits || find_overlaps(einsum.operands, out, false, true).empty());
 }

@@ -41,6 +41,7 @@ class SpreadPlan {
   SpreadJob job_{};
   Tensor result_;
   std::vector<Tensor> layouts_;
+  std::vector<int> twins_;  // of those operands
   Spread spread_;
   std::optional<RankPlan> plan_;  // refers to `job_` and `spread_`
   Labels sliced_;

@@ -1,6 +1,7 @@
 #include "contract/spread_request.h"
 
 #include "base/errors.h"
+#include "path/structure.h"
 #include "runtime/forecast.h"
 #include "runtime/packed.h"
 
@@ -75,6 +76,23 @@ Box in_labels(const Box& block, const Term& term) {
     box = box.intersect(slab);
   }
   return box;
+}
+
+// None unless all ranks know the same. Blocks are one tensor if they are one on every rank, but a
+// block cannot show the symmetry that is promised for the whole.
+std::vector<OperandSymmetry> shared_symmetries(Group& group, std::vector<Tensor> operands,
+                                               const Job& job, const Settings& settings) {
+  if (job.slice_range || settings.strip_exponent || count_of(operands) > most_weighed_operands)
+    return {};
+  for (Tensor& operand : operands) {
+    if (operand.is_block()) operand.symmetry = {};
+  }
+  std::vector<OperandSymmetry> symmetries = symmetries_of(operands);
+  std::string text;
+  for (const OperandSymmetry& each : symmetries) text += concat(each.twin, shown(each.declared));
+  const std::vector<std::string> all = group.gather_text(text);
+  if (std::ranges::count(all, text) < std::ssize(all)) symmetries.clear();
+  return symmetries;
 }
 
 class BlockGatherer {
@@ -158,7 +176,7 @@ SpreadJob gather_request(Group& group, const Call& call, const Einsum& einsum, T
   const Tensor whole_out = out == nullptr ? Tensor{} : whole_of(*out);
   Request whole = make_request(einsum.subscripts, wholes, out == nullptr ? nullptr : &whole_out,
                                settings, update_of(call.control()));
-  whole.job.symmetries.clear();  // cells have none, and ranks may differ in what they know
+  whole.job.symmetries = shared_symmetries(group, einsum.operands, whole.job, settings);
   SpreadJob spread{std::move(whole.job), {}, {}, false, false, false, 1, {}};
   Job& job = spread.job;
   const BlockGatherer gatherer(group, settings, spread);

@@ -177,6 +177,12 @@ PackedArray::PackedArray(std::vector<Index> shape, const Symmetry& symmetry, con
   }
 }
 
+PackedArray PackedArray::without_mirrors() const {
+  PackedArray view = *this;
+  view.reads_mirrors_ = false;
+  return view;
+}
+
 // A tile's axis may be several of the tensor's fused into one, or a diagonal.
 void PackedArray::for_each_box(Tile tile, const VisitBlock& visit) const {
   Block box{{}, {}, std::vector<Index>(rank()), tile.first.c};
@@ -288,8 +294,9 @@ void PackedArray::copy_in_memory(const Block& box, DType dense, std::byte* buffe
       dense == dtype_ && levels_.back().data_stride == 1 ? size_of(dtype_) : 0;
   parallel_for(std::ssize(shares), threads, [&](Index share, int) {
     const auto copy_by = [&](auto copy_run) {
-      for_each_block(shares[share], cached_elements, writing,
-                     [&](const Block& block) { Runs(*this, block, writing, copy_run).visit(); });
+      for_each_block(shares[share], cached_elements, writing, [&](const Block& block) {
+        Runs(*this, block, writing || !reads_mirrors_, copy_run).visit();
+      });
       if constexpr (requires { copy_run.flush(); }) copy_run.flush();
     };
     switch (verbatim_size) {
@@ -346,7 +353,7 @@ void PackedArray::copy_through_windows(const Block& box, DType dense, std::byte*
   parallel_for(shares, threads, [&](Index share, int) {
     RunWindow window(data_, dtype_, levels_.back().data_stride, {dtype_, dense, buffer, writing},
                      writing);
-    Runs(*this, box, writing, window)
+    Runs(*this, box, writing || !reads_mirrors_, window)
         .visit({begin + share_begin(indices, shares, share),
                 begin + share_begin(indices, shares, share + 1)});
     window.flush();
@@ -357,12 +364,15 @@ void PackedArray::copy(const Tile& tile, DType dense, std::byte* buffer, bool wr
                        int threads) const {
   if (volume_of(tile.axes) == 0) return;
   for_each_box(tile, [&](const Block& box) {
-    writing ? copy_box(box, dense, buffer, true, threads) : unpack(box, dense, buffer, threads);
+    writing || !reads_mirrors_ ? copy_box(box, dense, buffer, writing, threads)
+                               : unpack(box, dense, buffer, threads);
   });
 }
 
 void PackedArray::copy_range(Tile tile, Span elements, DType dense, std::byte* buffer,
                              bool writing) const {
+  if (!writing && !reads_mirrors_)
+    std::fill_n(buffer, elements.size() * size_of(dense), std::byte{});
   Index stride = 1;
   for (Axis& axis : tile.axes) axis.c = std::exchange(stride, stride * axis.extent);
   for (Index at = elements.begin; at < elements.end;) {

@@ -28,6 +28,10 @@ class PackedArray {
   PackedArray(std::vector<Index> shape, const Symmetry& symmetry, const Storage& data, DType dtype,
               std::span<const Index> data_strides);
 
+  // A view whose copy_range() reads zeros in place of mirrored elements, which other tiles may yet
+  // write.
+  PackedArray without_mirrors() const;
+
   // Copies a tile to or from host memory of the type `dense`. Several threads may do so at once.
   void copy(const Tile& tile, DType dense, std::byte* buffer, bool writing, int threads) const;
 
@@ -89,6 +93,7 @@ class PackedArray {
   int second_group_ = -1;  // the first axis of the later of two groups that are exchanged
   Storage data_;
   DType dtype_;
+  bool reads_mirrors_ = true;
 };
 
 }  // namespace einfold

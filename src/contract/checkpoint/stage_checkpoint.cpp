@@ -41,9 +41,7 @@ bool reads_result(const StageChoices& reader, const StageChoices& producer) {
 
 StageCheckpoint::StageCheckpoint(std::shared_ptr<const Schedule> planned,
                                  std::span<const Storage> storages, const RunControl& control)
-    : Checkpoint(nullptr, planned->machine.scratch),
-      schedule_(std::move(planned)),
-      storages_(schedule_->job.tier_storage(Tier::scratch) + 1, {.file = &data_}) {
+    : Checkpoint(nullptr, planned->machine.scratch), schedule_(std::move(planned)) {
   await_stream(storages, control.stream);
   const std::string data_digest =
       digest_of_data(schedule_->job, storages, schedule_->machine.threads, control.should_stop);
@@ -54,11 +52,20 @@ StageCheckpoint::StageCheckpoint(std::shared_ptr<const Schedule> planned,
   const Program& program = schedule_->program;
   for (const Stage& stage : program.stages) check_iterations(stage.tiling);
   data_.reserve(program.rest(Tier::scratch));
+  open_storages();
   state_ = CheckpointState::initial(schedule_->job, schedule_->tree, program.stages.size());
   state_.data_digest = data_digest;
   state_.choices = std::make_shared<const ProgramChoices>(program.choices);
   state_.machine = schedule_->machine;
   commit(schedule_->job);
+}
+
+void StageCheckpoint::open_storages() {
+  storages_.assign(schedule_->job.tier_storage(Tier::scratch) + 1, {.file = &data_});
+  for (const PackedIntermediate& packed : schedule_->program.packed) {
+    const PackedArray& array = packed_.emplace_back(packed.array_in(storages_).without_mirrors());
+    storages_.push_back({.device = {Place::file}, .packed = &array});
+  }
 }
 
 std::optional<Program> StageCheckpoint::saved_program(const Job& job) const {
@@ -70,6 +77,7 @@ std::optional<Program> StageCheckpoint::saved_program(const Job& job) const {
   try {
     Job as_released = job;
     as_released.widens_sums = as_released.keeps_operand_types = false;
+    as_released.symmetries.clear();
     const Program program = compile(as_released, state_.tree, machine);
     if (digest_of_program(program) != state_.program_digest) return std::nullopt;
     return reassemble(job, now, program.choices);
@@ -99,6 +107,7 @@ bool StageCheckpoint::resume(const std::function<bool()>& should_stop) {
   if (!reserve(program->rest(Tier::scratch), &state_)) return false;
   schedule_ = std::make_shared<const Schedule>(
       Schedule{std::move(job), state_.tree, now, std::move(*program)});
+  open_storages();
   for (auto* list : {&state_.done, &state_.sum_bytes})
     list->resize(schedule_->program.devices.size());
   state_.sum_checksums.resize(state_.done.size());
@@ -182,8 +191,7 @@ Index StageCheckpoint::portion_limit(const Shares& shares) const {
   return static_cast<Index>(std::clamp<double>(seconds / each, 1, size_limit));
 }
 
-void StageCheckpoint::save(const Shares& shares, std::span<const Portion> portions,
-                           std::span<const Storage> storages) {
+void StageCheckpoint::save(const Shares& shares, std::span<const Portion> portions) {
   const Stage& current = schedule_->program.stages[stage()];
   const File saved = File::open(file_.path());
   state_.sum_bytes.resize(portions.size());
@@ -195,7 +203,7 @@ void StageCheckpoint::save(const Shares& shares, std::span<const Portion> portio
     const Index carried = std::exchange(state_.sum_bytes[device], 0);
     offset += carried;
     if (portion.span.empty()) continue;
-    const ResultTile tile(current, device, portion.span.end - 1, storages);
+    const ResultTile tile(current, device, portion.span.end - 1, storages_);
     if (portion.continues) tile.add_from(saved, offset - carried);
     if (!portion.unfinished) {
       state_.checksums[stage()] += checksum(stage(), device, portion.span);

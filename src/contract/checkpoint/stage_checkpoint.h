@@ -2,6 +2,8 @@
 // run twice. The exception is a sum that spans portions, which is kept in the state file.
 #pragma once
 
+#include <list>
+
 #include "contract/checkpoint/checkpoint.h"
 #include "contract/schedule/report.h"
 #include "contract/schedule/shares.h"
@@ -26,10 +28,10 @@ class StageCheckpoint : public Checkpoint {
   Index portion_limit(const Shares& shares) const;
 
   // Records that these portions of the current stage have been run.
-  void save(const Shares& shares, std::span<const Portion> portions,
-            std::span<const Storage> storages);
+  void save(const Shares& shares, std::span<const Portion> portions);
 
  private:
+  void open_storages();
   std::optional<Program> saved_program(const Job& job) const;
   bool resume(const std::function<bool()>& should_stop);
   std::uint64_t saved_checksum(int stage, const std::function<bool()>& should_stop);
@@ -40,7 +42,8 @@ class StageCheckpoint : public Checkpoint {
 
   std::shared_ptr<const Schedule> schedule_;
 
-  std::vector<Storage> storages_;  // by storage number; every entry is the data file
+  std::vector<Storage> storages_;  // by storage number; all are in the data file
+  std::list<PackedArray> packed_;
   bool has_lost_sum_ = false;
 };
 

@@ -7,14 +7,14 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "contract/checkpoint/digest.h"
+#include "contract/schedule/packing.h"
 #include "contract/schedule/sparse_job.h"
 
 namespace einfold {
 namespace {
 
-// Version 3 adds chains. A state without one is written as version 2, which more releases read.
+// Version 3 adds chains and packed intermediates.
 constexpr int state_version = 3;
-constexpr int chainless_version = 2;
 constexpr Index longest_state_lines = 256 * MiB;
 constexpr Index most_saved_devices = 4096;
 constexpr Index most_saved_threads = std::numeric_limits<int>::max();
@@ -92,8 +92,8 @@ class ChoicesReader {
       : job_(std::move(job)), extents_(job_.expression.extents) {
     order_entries(job_, tree);
     // Each step of a chain may have another, which transposes its factor.
-    values_ = count_of(whole_piece_unarranged(job_, tree, true)) +
-              (job_.sparse.empty() ? 0 : count_of(tree.pairs));
+    whole_ = whole_piece_unarranged(job_, tree, true);
+    values_ = count_of(whole_) + (job_.sparse.empty() ? 0 : count_of(tree.pairs));
   }
 
   ProgramChoices read(const Json& members) {
@@ -167,6 +167,37 @@ class ChoicesReader {
       require_sound(has(value.labels, child.labels[i]));
   }
 
+  // A stage's result gets the next storage, and an input that of the latest result at its offset.
+  Home read_packed_home(const Json& item, const Labels& labels) const {
+    PackedLayout layout{{}, true, false, number_in(item.at("offset"))};
+    Labels grouped;
+    for (const Json& group : item.at("packed")) {
+      const Labels& own = layout.groups.emplace_back(numbers_in<Label>(group)).labels;
+      require_sound(own.size() > 1 && !std::ranges::search(labels, own).empty());
+      for (const Label label : own) {
+        require_sound(!has(grouped, label) && extents_[label] == extents_[own.front()]);
+        grouped.push_back(label);
+      }
+    }
+    const Shape& extents = job_.expression.extents;
+    require_sound(!grouped.empty() && std::ranges::max(labels) < count_of(extents) &&
+                  volume_in(extents, labels) <= static_cast<double>(size_limit / 16));
+    require_sound(std::llround(distinct_elements(labels, layout.groups, extents)) <=
+                  (choices_.data_bytes - layout.tier_offset) / size_of(job_.work_type));
+    int storage = job_.striped_storage(0);
+    std::optional<Home> written;
+    for (const StageChoices& stage : std::span(choices_.stages).first(choices_.stages.size() - 1)) {
+      const Value& result = stage.piece.back();
+      if (!result.home || !result.home->packing) continue;
+      ++storage;
+      if (result.home->packing->tier_offset == layout.tier_offset && result.labels == labels)
+        written = result.home;
+    }
+    if (item.contains("operation")) return packed_home(job_, labels, std::move(layout), storage);
+    if (!written) throw DamagedState();
+    return *written;
+  }
+
   Value read_value(const Json& item, const Piece& earlier, int parts) const {
     Value value{numbers_in<Label>(item.at("labels"), count_of(extents_) - 1)};
     for (const Label label : value.labels)
@@ -174,7 +205,10 @@ class ChoicesReader {
     const double bytes =
         static_cast<double>(parts * size_of(job_.work_type)) * volume_in(extents_, value.labels);
     const Expression& expression = job_.expression;
-    if (item.contains("offset")) {
+    if (item.contains("packed")) {
+      require_sound(parts == 1);
+      value.home = read_packed_home(item, value.labels);
+    } else if (item.contains("offset")) {
       const Index offset = number_in(item.at("offset"));
       require_sound(bytes <= static_cast<double>(choices_.data_bytes - offset));
       value.home = {DeviceId{Place::file}, job_.work_type, job_.tier_storage(Tier::scratch), offset,
@@ -193,11 +227,16 @@ class ChoicesReader {
     require_sound(count_of(from) == (value.operation == EINFOLD_PRODUCT ? 2 : 1));
     value.left = from.front();
     if (from.size() > 1) value.right = from.back();
+    // A step's symmetry is derived again. Chains number their values otherwise, and go without.
+    if (job_.sparse.empty() &&
+        std::ranges::is_permutation(value.labels, whole_[value.number].labels))
+      value.symmetry = whole_[value.number].symmetry;
     return value;
   }
 
   Job job_;
   Shape extents_;
+  Piece whole_;
   int values_ = 0;
   ProgramChoices choices_;
 };
@@ -206,7 +245,11 @@ Json json_of(const StageChoices& stage, const Job& job) {
   Json values = Json::array();
   for (const Value& value : stage.piece) {
     Json& item = values.emplace_back(Json{{"labels", value.labels}});
-    if (value.home && value.home->storage > job.output_storage()) {
+    if (value.home && value.home->storage > job.output_storage() && value.home->packing) {
+      item["offset"] = value.home->packing->tier_offset;
+      for (const LabelGroup& group : value.home->packing->groups)
+        item["packed"].push_back(group.labels);
+    } else if (value.home && value.home->storage > job.output_storage()) {
       item["offset"] = value.home->offset;
     } else if (value.home) {
       item["storage"] = value.home->storage;
@@ -353,13 +396,7 @@ std::string StateFile::format(const CheckpointState& state, const Job& job) cons
                {"sliced", state.tree.sliced},  {"pairs", pairs}};
   members.update(of_ranks ? phases_json(state) : stages_json(state, job));
   const std::string line = format_json(members);
-  const auto has_chain = [](const StageChoices& stage) {
-    return std::ranges::any_of(stage.piece, &Value::is_sparse);
-  };
-  const int version = !of_ranks && std::ranges::any_of(state.choices->stages, has_chain)
-                          ? state_version
-                          : chainless_version;
-  return concat(signature_of(*this), version, " ", digest_of_text(line), "\n", line, "\n");
+  return concat(signature_of(*this), state_version, " ", digest_of_text(line), "\n", line, "\n");
 }
 
 std::optional<CheckpointState> StateFile::parse(const std::string& lines, const Job& job) const {

@@ -9,11 +9,9 @@
 #include "contract/checkpoint/stage_checkpoint.h"
 #include "contract/run/lane.h"
 #include "contract/run/result_tile.h"
-#include "einfold/structure.hpp"
 #include "runtime/allocation.h"
 #include "runtime/progress.h"
 #include "runtime/task_group.h"
-#include "store/packed_array.h"
 
 namespace einfold {
 namespace {
@@ -62,10 +60,8 @@ class Execution {
       }
     }
     allocate_stripes();
-    for (const auto& [shape, symmetry, dtype, storage, offset] : program_.packed) {
-      const PackedArray& array =
-          packed_.emplace_back(shape, symmetry, storages_[storage].advanced(offset), dtype,
-                               c_order_strides(packed_shape(shape, symmetry)));
+    for (const PackedIntermediate& packed : program_.packed) {
+      const PackedArray& array = packed_.emplace_back(packed.array_in(storages_));
       storages_.push_back({.device = {Place::file}, .packed = &array});
     }
   }
@@ -141,7 +137,7 @@ class Execution {
           tick(index, 1);
         });
       }
-      if (saves) checkpoint_->save(shares, portions, storages_);
+      if (saves) checkpoint_->save(shares, portions);
     }
   }
 

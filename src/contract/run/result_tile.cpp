@@ -18,7 +18,8 @@ struct alignas(64) Bytes {
 StoredTile find_tile(const Stage& stage, int device, Index iteration,
                      std::span<const Storage> storages) {
   Walker walker(stage, device, {iteration, iteration + 1});
-  while (walker.next() && walker.op_index() + 1 < count_of(stage.ops)) {
+  if (!walker.next()) return {{}, 0, DType::uint8, DType::uint8, {{0, 1, 0, 1}}};  // not visited
+  while (walker.op_index() + 1 < count_of(stage.ops) && walker.next()) {
   }
   std::vector<Index> extents;
   walker.extents(extents);

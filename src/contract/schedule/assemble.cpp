@@ -191,8 +191,14 @@ class Assembler {
     stage.profile = model.profile(stage.tiling);
     stage.paces = model.paces();
     stage.result_home = result.home ? result.home->where : DeviceId{};
-    if (result.home && result.home->packing && !result.home->packing->in_file)
-      stage.result_home = {};
+    if (result.home && result.home->packing && !in_output(result)) {
+      const PackedLayout& layout = *result.home->packing;
+      const Tier tier = layout.in_file ? Tier::scratch : Tier::host;
+      stage.result_home = location_of(tier, machine_);
+      program_.packed.push_back({project(extents_, result.labels),
+                                 symmetry_on_axes(result.labels, layout.groups), job_.work_type,
+                                 job_.tier_storage(tier), layout.tier_offset});
+    }
     stage.result_in_output = in_output(result);
     stage.result_labels = result.labels;
     clobbered_ = clobbered_ || stage.result_in_output;
@@ -233,9 +239,7 @@ std::optional<Program> assemble(const CutRequest& request, const Homes& homes,
     if (!assembler.add(homes.pieces[i], effort, i == 0 ? kept_slices : Labels{}))
       return std::nullopt;
   }
-  Program program = assembler.finish();
-  program.packed = homes.packed;
-  return program;
+  return assembler.finish();
 }
 
 std::optional<Program> reassemble(const Job& job, Machine machine, const ProgramChoices& choices) {

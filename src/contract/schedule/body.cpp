@@ -42,15 +42,12 @@ double aligned_bytes(double elements, DType dtype) {
 }  // namespace
 
 // An image would overwrite an input that is still to be read, or miss its update. A checkpoint
-// counts on every tile.
+// takes a tile's checksum when its own unit ends, so it cannot have images either.
 std::span<const LabelGroup> orderable_groups(const Problem& problem) {
   const Value& result = problem.piece.back();
-  if (!result.home || problem.limits.in_place || !problem.limits.sliced.empty() ||
-      problem.machine.durable) {
-    return {};
-  }
+  if (!result.home || problem.limits.in_place || !problem.limits.sliced.empty()) return {};
   if (result.home->packing) return result.home->packing->groups;
-  if (result.home->update != Update::plain) return {};
+  if (result.home->update != Update::plain || problem.machine.durable) return {};
   return result.symmetry;
 }
 
@@ -221,6 +218,9 @@ SymmetricSplit Body::split_of(int value, const Diagonal& diagonal) const {
   if (step.operation != EINFOLD_PRODUCT || is_level(problem_.piece, step))
     return split;  // the sum of a product's parts
   const auto is_looped = [&](Label label) { return loop_of_[label] >= 0; };
+  // The rest of a saved sum may run on another machine, which would split it otherwise.
+  const auto is_summed = [&](Label label) { return !has(problem_.piece.back().labels, label); };
+  if (problem_.machine.durable && std::ranges::any_of(looped_, is_summed)) return split;
   const auto add_part = [&](LabelGroup group, const auto& is_left_out) {
     std::erase_if(group.labels, is_left_out);
     if (group.labels.size() > 1) split.groups.push_back(std::move(group));

@@ -60,10 +60,9 @@ std::optional<Program> cut_and_assemble(CutRequest request) {
 // link, but leave less room for tiles. So each is tried.
 std::optional<Program> compile_in_stages(CutRequest request) {
   std::optional<Program> best = cut_and_assemble(request);
-  request.packs =
-      !request.machine.durable && std::ranges::any_of(request.whole, [](const Value& value) {
-        return !value.home && !packable_groups(value).empty();
-      });
+  request.packs = std::ranges::any_of(request.whole, [](const Value& value) {
+    return !value.home && !packable_groups(value).empty();
+  });
   if (request.packs && !(best && request.deadline.has_passed()))
     keep_better(best, cut_and_assemble(request));
   request.packs = false;

@@ -1,10 +1,10 @@
 #include "contract/schedule/homes.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "contract/schedule/arena.h"
 #include "contract/schedule/in_place.h"
+#include "contract/schedule/packing.h"
 
 namespace einfold {
 namespace {
@@ -51,6 +51,8 @@ class HomeChooser {
     for (const Intermediate& intermediate : intermediates_) {
       if (!place_elsewhere(intermediate, arenas)) return std::nullopt;
     }
+    // Packed storages follow the striped ones, in the order of their stages.
+    std::ranges::sort(packed_, {}, &Intermediate::producer);
     for (int i = 0; i < count_of(packed_); ++i) {
       Value& value = value_of(packed_[i]);
       value.home.value().storage = job_.striped_storage(count_of(striped_) + i);
@@ -116,24 +118,6 @@ class HomeChooser {
     }
   }
 
-  // Its storage is numbered once the striped ones are known.
-  void pack(const Intermediate& intermediate, const std::vector<LabelGroup>& groups, Tier place,
-            Index offset) {
-    const Labels labels = with_groups_adjacent(layout_of(intermediate), groups);
-    const Shape shape = project(job_.expression.extents, labels);
-    Symmetry symmetry;
-    for (const LabelGroup& group : groups) {
-      std::vector<int>& axes = symmetry.groups.emplace_back(group.labels.size());
-      std::iota(axes.begin(), axes.end(),
-                static_cast<int>(std::ranges::find(labels, group.labels[0]) - labels.begin()));
-    }
-    Home home{{Place::file}, job_.work_type, -1, 0, c_order_strides(shape)};
-    home.packing = {groups, place == Tier::scratch};
-    assign(intermediate, labels, home);
-    homes_.packed.push_back({shape, symmetry, job_.work_type, job_.tier_storage(place), offset});
-    packed_.push_back(intermediate);
-  }
-
   bool place_elsewhere(const Intermediate& intermediate,
                        std::array<ArenaLayout, tier_count>& arenas) {
     for (const Tier place : {Tier::device, Tier::host, Tier::scratch}) {
@@ -150,7 +134,10 @@ class HomeChooser {
           intermediate.consumer, allowance_.of(place));
       if (!offset) continue;
       if (!groups.empty()) {
-        pack(intermediate, groups, place, *offset);
+        const Labels labels = with_groups_adjacent(layout_of(intermediate), groups);
+        assign(intermediate, labels,
+               packed_home(job_, labels, {groups, place == Tier::scratch, false, *offset}, -1));
+        packed_.push_back(intermediate);
         return true;
       }
       const Labels labels = layout_of(intermediate, place == Tier::device && request_.stripes);

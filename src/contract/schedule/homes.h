@@ -2,7 +2,6 @@
 #pragma once
 
 #include "contract/schedule/cuts.h"
-#include "contract/schedule/packing.h"
 #include "contract/schedule/stripe_layout.h"
 
 namespace einfold {
@@ -15,7 +14,6 @@ struct Homes {
   std::vector<Piece> pieces;                   // one for each group, with every home decided
   std::array<Index, tier_count> tier_bytes{};  // for the GPUs, the most on any one
   StripeLayout stripes{};
-  std::vector<PackedIntermediate> packed{};
 };
 
 // Nothing if an intermediate fits nowhere, or if `reuse` is asked for and none fits the output.

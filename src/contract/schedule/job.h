@@ -33,6 +33,7 @@ struct PackedLayout {
   std::vector<LabelGroup> groups;  // the indices of an element that is kept do not rise along one
   bool in_file;
   bool exchanges_groups = false;
+  Index tier_offset = 0;  // of an intermediate's data, in bytes
 };
 
 // Where a tensor is stored between stages. It has a stride for each of the tensor's labels, or none

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <climits>
 
+#include "einfold/structure.hpp"
+
 namespace einfold {
 namespace {
 
@@ -22,6 +24,11 @@ constexpr double visited_share = 0.6;
 constexpr int most_packing_threads = 8;
 
 }  // namespace
+
+PackedArray PackedIntermediate::array_in(std::span<const Storage> storages) const {
+  return {shape, symmetry, storages[storage].advanced(offset), dtype,
+          c_order_strides(packed_shape(shape, symmetry))};
+}
 
 std::vector<LabelGroup> packable_groups(const Value& value) {
   std::vector<LabelGroup> groups = value.symmetry;
@@ -53,6 +60,26 @@ Labels with_groups_adjacent(const Labels& labels, std::span<const LabelGroup> gr
     add_labels(adjacent, group == groups.end() ? Labels{label} : group->labels);
   }
   return adjacent;
+}
+
+Symmetry symmetry_on_axes(const Labels& labels, std::span<const LabelGroup> groups) {
+  Symmetry symmetry;
+  for (const LabelGroup& group : groups) {
+    std::vector<int>& axes = symmetry.groups.emplace_back();
+    for (const Label label : group.labels)
+      axes.push_back(static_cast<int>(std::ranges::find(labels, label) - labels.begin()));
+  }
+  return symmetry;
+}
+
+Home packed_home(const Job& job, const Labels& labels, PackedLayout layout, int storage) {
+  Home home{{Place::file},
+            job.work_type,
+            storage,
+            0,
+            c_order_strides(project(job.expression.extents, labels))};
+  home.packing = std::move(layout);
+  return home;
 }
 
 double packing_seconds(const Value& value, std::span<const double> blocks, double elements,

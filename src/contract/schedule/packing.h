@@ -3,6 +3,7 @@
 
 #include "contract/schedule/piece.h"
 #include "machine/machine.h"
+#include "store/packed_array.h"
 
 namespace einfold {
 
@@ -13,6 +14,8 @@ struct PackedIntermediate {
   DType dtype;
   int storage;   // of the tier
   Index offset;  // there, in bytes
+
+  PackedArray array_in(std::span<const Storage> storages) const;
 };
 
 // By which an intermediate can be packed. A packed tensor has no conjugation or companions.
@@ -23,6 +26,12 @@ double distinct_elements(const Labels& labels, std::span<const LabelGroup> group
 
 // Moves each group's labels next to its first one.
 Labels with_groups_adjacent(const Labels& labels, std::span<const LabelGroup> groups);
+
+// The groups as places in `labels`, where they are adjacent.
+Symmetry symmetry_on_axes(const Labels& labels, std::span<const LabelGroup> groups);
+
+// The home of an intermediate that has these labels, with its groups adjacent.
+Home packed_home(const Job& job, const Labels& labels, PackedLayout layout, int storage);
 
 // The host's time to copy `elements` of a value whose home is packed. `blocks` has the tile's
 // extent along each of the value's labels.

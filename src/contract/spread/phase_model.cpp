@@ -5,6 +5,7 @@
 
 #include "contract/schedule/cost.h"
 #include "contract/schedule/sparse_job.h"
+#include "contract/spread/cell_symmetry.h"
 #include "runtime/fragments.h"
 
 namespace einfold {
@@ -74,6 +75,8 @@ PhaseModel::PhaseModel(const SpreadJob& job, std::span<const Distribution> tenso
                        const Phase& phase, Labels labels, const Distribution* output)
     : job_(job),
       extents_(job.extents()),
+      tensors_(tensors),
+      input_places_(phase.inputs),
       labels_(std::move(labels)),
       output_(output),
       tree_(phase.tree) {
@@ -122,7 +125,7 @@ void PhaseModel::choose_steps(const Phase& phase) {
   steps_.resize(steps_.size() - other_steps_);
 }
 
-double PhaseModel::sparse_cell_seconds(const Shape& cell) const {
+double PhaseModel::structured_cell_seconds(const Shape& cell) const {
   const auto term_of = [&](Labels labels) {
     std::erase_if(labels, [&](Label label) { return cell[label] == 1; });
     return Term{std::move(labels), {}};
@@ -131,6 +134,10 @@ double PhaseModel::sparse_cell_seconds(const Shape& cell) const {
   for (const Distribution* input : inputs_)
     local.expression.inputs.push_back(term_of(input->labels));
   for (const Sparsity& sparsity : sparse_) local.sparse.push_back(sparsity.in_box(extents_, cell));
+  CellSymmetry symmetry = symmetry_in_cell(job_, tensors_, input_places_, cell);
+  local.symmetries = std::move(symmetry.inputs);
+  for (size_t i = 0; i < symmetry.axes.size(); ++i)
+    local.expression.inputs[i].axes = symmetry.axes[i];
   const double share = static_cast<double>(cell[job_.slice_label()]) /
                        static_cast<double>(extents_[job_.slice_label()]);
   return price_of(structure_of(local, job_.machine.rates), tree_).seconds * share /
@@ -138,7 +145,8 @@ double PhaseModel::sparse_cell_seconds(const Shape& cell) const {
 }
 
 double PhaseModel::cell_seconds(Shape cell) const {
-  if (!sparse_.empty()) return sparse_cell_seconds(cell);
+  if (!sparse_.empty() || (!job_.job.symmetries.empty() && tree_.sliced.empty()))
+    return structured_cell_seconds(cell);
   const Job& job = job_.job;
   auto slices = static_cast<double>(cell[job_.slice_label()]);
   for (const Label label : tree_.sliced) {

@@ -45,12 +45,14 @@ class PhaseModel {
 
   void choose_steps(const Phase& phase);
   double cell_seconds(Shape cell) const;
-  double sparse_cell_seconds(const Shape& cell) const;
+  double structured_cell_seconds(const Shape& cell) const;
   DType sum_type_of(const Grid& grid, const Distribution& target) const;
   bool is_summed(const Grid& grid, bool over_ways) const;
 
   const SpreadJob& job_;
   Shape extents_;
+  std::span<const Distribution> tensors_;
+  std::vector<int> input_places_;  // in those
   std::vector<const Distribution*> inputs_;
   Labels labels_;
   const Distribution* output_;

@@ -1,6 +1,7 @@
 #include "contract/spread/rank_plan.h"
 
 #include "base/errors.h"
+#include "contract/spread/cell_symmetry.h"
 #include "machine/sparse_room.h"
 #include "runtime/allowance.h"
 #include "runtime/message_buffers.h"
@@ -153,7 +154,6 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
     home.storage = count_of(local.operands);
     home.offset = 0;
     home.strides.clear();
-    home.packing.reset();  // the groups are not those of a box
     for (int axis = 0; axis < count_of(side.labels); ++axis) {
       const Label label = side.labels[axis];
       if (extents[label] == 1) continue;
@@ -166,6 +166,13 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
       home.strides.push_back(side.home.strides[axis]);
     }
     term.axes = term.labels;
+    if (!home.packing) return home;
+    std::vector<LabelGroup>& groups = home.packing->groups;
+    groups = uncut_groups(job_, std::move(groups), extents);
+    for (LabelGroup& group : groups) {
+      for (Label& label : group.labels) label = numbers[label];
+    }
+    home.packing->exchanges_groups = home.packing->exchanges_groups && groups.size() == 2;
     return home;
   };
   for (const Side& input : inputs) {
@@ -186,6 +193,15 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
     part.labels = renumber(part.labels);
     for (Sparsity::Count& count : part.counts) count.labels = renumber(count.labels);
     if (!part.labels.empty()) local.sparse.push_back(std::move(part));
+  }
+  if (is_cell) {
+    CellSymmetry symmetry =
+        symmetry_in_cell(job_, spread_.tensors, spread_.phases[phase].inputs, extents);
+    local.symmetries = std::move(symmetry.inputs);
+    for (size_t i = 0; i < symmetry.axes.size(); ++i) {
+      for (Label& label : symmetry.axes[i]) label = label == no_label ? no_label : numbers[label];
+      local.expression.inputs[i].axes = std::move(symmetry.axes[i]);
+    }
   }
   tree.sliced = renumber(tree.sliced);
   local.keeps_slices = is_cell && job_.job.keeps_slices;
@@ -231,6 +247,7 @@ std::shared_ptr<const Schedule> RankPlan::cell_plan(int phase, const Box& cell) 
     if (is_buffered) {
       home.where = {};
       home.store_chunks.reset();
+      home.packing.reset();
       home.strides = c_order_strides(project(cell, distribution.labels).extents);
     }
     return Side{distribution.labels, std::move(home)};

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "contract/schedule/packing.h"
 #include "contract/spread/phase_model.h"
 
 namespace einfold {
@@ -57,6 +58,7 @@ class PhaseBuilder {
       }
       const Distribution in_file{phase.target.labels, phase.target.dtype, Layout::shared};
       spread.tensors.push_back(job_.durable ? in_file : phase.target);
+      if (!is_last) spread.tensors.back().symmetry = symmetry_at(end);
       spread.phases.push_back(std::move(phase));
     }
     return spread;
@@ -95,6 +97,15 @@ class PhaseBuilder {
   double bytes_at(int node) const {
     return job_.job.expression.volume(std::span(labels_[node]).subspan(1)) *
            static_cast<double>(size_of(job_.job.work_type));
+  }
+
+  std::vector<LabelGroup> symmetry_at(int node) const {
+    const Job& job = job_.job;
+    if (job.symmetries.empty()) return {};
+    Value value{{labels_[node].begin() + 1, labels_[node].end()}};
+    value.symmetry =
+        Subnetwork(job.expression, job.symmetries, piece(node, {}).inputs, value.labels).groups();
+    return packable_groups(value);
   }
 
   Labels with_unit(Labels labels) const {

@@ -25,6 +25,7 @@ struct Distribution {
   Layout layout;
   std::vector<Box> blocks{};  // of each rank
   bool on_gpu = false;
+  std::vector<LabelGroup> symmetry{};  // of a phase's result
 
   Box box_of(int rank, const Shape& extents) const {
     return layout == Layout::blocks ? blocks[rank] : project(Box::whole(extents), labels);
