@@ -8,7 +8,7 @@
 /* For the `sparse` of an einfold_tensor, which gives the type and the shape.
  *
  * Start from zeros and set `size` to sizeof(einfold_sparse). It is copied, with the list `indices`.
- * The numbers stay in the caller's host memory, and each run reads them. Entries may come in any
+ * The numbers stay in the caller's memory, and each run reads them. Entries may come in any
  * order, and those with the same indices add up. */
 typedef struct einfold_sparse {
   size_t size;
@@ -22,6 +22,11 @@ typedef struct einfold_sparse {
    * CSC. These extent + 1 integers say where each group starts, and where the last one ends. They
    * have `index_dtype`, and count from `first_index`. */
   const void* starts;
+
+  /* Where the numbers are: an einfold_place, and a GPU's ordinal. The list `indices` itself is
+   * always on the host. */
+  int32_t place;
+  int32_t device;
 } einfold_sparse;
 /* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */
 

@@ -10,8 +10,8 @@
 
 namespace einfold {
 
-// The vectors are in host memory, with any stride. They are not copied, and each run reads them.
-// Entries may come in any order, and those with the same indices add up.
+// The vectors are all in host memory, or all on one GPU, with any stride. They are not copied, and
+// each run reads them. Entries may come in any order, and those with the same indices add up.
 struct Sparse {
   std::vector<std::int64_t> shape{};
   Tensor values{};                // one for each entry, of the tensor's type

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "device/cpu/fibre_check.h"
 #include "device/cpu/fibre_part.h"
 #include "device/cpu/fibre_product.h"
 
@@ -54,6 +55,17 @@ std::function<void()> fibre_work(const Allocations& memory, FibreProduct product
     if (product.workspace_bytes > 0) std::memset(product.workspace, -1, product.workspace_bytes);
     cpu::multiply_fibres(product);
   };
+}
+
+bool are_fibres_sound(const Allocations& memory, FibreCheck check) {
+  const auto require = [&](const void* list, Index count) {
+    memory.require(list, {0, count - 1}, check.index_type, fibre_device);
+  };
+  require(check.indices, check.children);
+  if (check.starts == nullptr) require(check.parent_indices, check.children);
+  require(check.starts == nullptr ? check.room_for_starts : check.starts, check.parents + 1);
+  check.threads = 1;
+  return cpu::is_sound(check);
 }
 
 }  // namespace einfold::sim

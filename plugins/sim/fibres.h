@@ -7,5 +7,6 @@
 namespace einfold::sim {
 
 std::function<void()> fibre_work(const Allocations& memory, FibreProduct product);
+bool are_fibres_sound(const Allocations& memory, FibreCheck check);
 
 }  // namespace einfold::sim

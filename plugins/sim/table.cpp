@@ -307,7 +307,16 @@ int multiply_fibres(void* handle, const FibreProduct* product) {
                  [&](int device) { return fibre_work(simulator().memories.at(device), *product); });
 }
 
-constexpr einfold_fibre_table fibres{.multiply = multiply_fibres};
+int check_fibres(void* handle, const FibreCheck* check, bool* is_sound) {
+  return locked([&] {
+    simulator().fail_if_due("launch");
+    const Mark end = end_of(handle);
+    simulator().run_until(end);
+    *is_sound = are_fibres_sound(simulator().memories.at(end.queue->device), *check);
+  });
+}
+
+constexpr einfold_fibre_table fibres{.multiply = multiply_fibres, .check = check_fibres};
 
 constexpr einfold_device_table table{
     .size = sizeof(einfold_device_table),

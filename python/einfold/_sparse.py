@@ -1,6 +1,7 @@
-"""The entries of sparse arrays of SciPy, pydata's sparse and torch. No library is imported here.
+"""The entries of sparse arrays of SciPy, CuPy, pydata's sparse and torch.
 
-COO, CSR and CSC are read where they are. Any other format is first made COO by its own library.
+No library is imported here. COO, CSR and CSC are read where they are. Any other format is first
+made COO by its own library.
 """
 
 import sys
@@ -17,7 +18,7 @@ class Entries(NamedTuple):
 
 def is_sparse(source: Any) -> bool:
     if hasattr(type(source), "todense"):
-        return bool(packages_of(source) & {"scipy", "sparse"})
+        return bool(packages_of(source) & {"scipy", "cupyx", "sparse"})
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(source, torch.Tensor):
         return False
@@ -54,7 +55,9 @@ def _of_torch(tensor: Any) -> Entries:
             "a hybrid sparse tensor, whose values have axes of their own, is not supported. "
             "Make all of its axes sparse, or pass x.to_dense()."
         )
-    x = tensor.detach().cpu()
+    x = tensor.detach() if tensor.requires_grad else tensor
+    if x.ndim > 2 or not (x.is_cpu or x.is_cuda):
+        x = x.cpu()  # where the planner can count its fibres
     if x.layout is torch.sparse_csr and x.ndim == 2:
         return _compressed(x.values(), x.crow_indices(), x.col_indices(), 0)
     if x.layout is torch.sparse_csc and x.ndim == 2:
@@ -67,4 +70,4 @@ def entries_of(array: Any) -> Entries:
     packages = packages_of(array)
     if "torch" in packages:
         return _of_torch(array)
-    return _of_scipy(array) if "scipy" in packages else _of_pydata(array)
+    return _of_scipy(array) if packages & {"scipy", "cupyx"} else _of_pydata(array)

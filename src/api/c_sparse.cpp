@@ -1,5 +1,7 @@
 #include "api/c_sparse.h"
 
+#include <algorithm>
+
 #include "api/c_bridge.h"
 #include "einfold/sparse.hpp"
 
@@ -13,6 +15,8 @@ Tensor with_entries(const Tensor& described, const einfold_sparse* caller) {
     fail_type("an einfold_sparse has index_dtype ", given.index_dtype,
               ". Set it to a type of integers, such as EINFOLD_INT64.");
   }
+  if (given.place < EINFOLD_HOST || given.place > EINFOLD_HIP)
+    fail_value("an einfold_sparse has place ", given.place, ". Set it to an einfold_place.");
   checked_volume(described.shape, 1, "a sparse tensor");
   Sparse sparse{.shape = described.shape,
                 .values = {given.values, described.dtype, {given.count}},
@@ -27,6 +31,12 @@ Tensor with_entries(const Tensor& described, const einfold_sparse* caller) {
     }
     sparse.indices.push_back(std::move(indices));
   }
+  const auto put = [&](Tensor& vector) {
+    vector.place = static_cast<Place>(given.place);
+    vector.device = given.device;
+  };
+  put(sparse.values);
+  std::ranges::for_each(sparse.indices, put);
   if (starts != nullptr && !sparse.compressed_axis)
     fail_value("an einfold_sparse has `starts`, so the `indices` of one axis must be NULL.");
   Tensor tensor = sparse_tensor(std::move(sparse));

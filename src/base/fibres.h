@@ -59,6 +59,25 @@ struct FibreProduct {
   Index workspace_bytes = 0;  // any amount will do, 0 too; more may be faster
 };
 
+// The indices of a caller's sparse matrix, which a product may use once they are known to be sound:
+// each is in its range, and the children are in the order of their parents.
+struct FibreCheck {
+  DType index_type = DType::int32;
+  Index origin = 0;
+  Index parents = 0;
+  Index children = 0;  // at least 1; `starts` may leave the last ones unused
+
+  const void* indices = nullptr;  // of each child
+  Index extent = 0;               // and their range
+
+  // Either the starts, or each child's parent. The check then writes the starts.
+  const void* starts = nullptr;
+  const void* parent_indices = nullptr;
+  void* room_for_starts = nullptr;
+
+  int threads = 1;
+};
+
 // What a device does first: it simplifies the axes. False if c has no elements.
 bool normalize(FibreProduct& product);
 
@@ -71,4 +90,7 @@ FibreProduct slice(FibreProduct product, size_t axis, Index first, Index count);
 struct einfold_fibre_table {
   // The product is read before this returns, and what it points to in the queue's order.
   int (*multiply)(void* queue, const einfold::FibreProduct* product);
+
+  // Waits for the queue.
+  int (*check)(void* queue, const einfold::FibreCheck* check, bool* is_sound);
 };

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "contract/checkpoint/stage_checkpoint.h"
+#include "contract/compressed_product.h"
 #include "contract/pages.h"
 #include "contract/run/rescaling.h"
 #include "contract/schedule/planner.h"
@@ -72,11 +73,17 @@ std::shared_ptr<const Compiled> Compiled::find_or_make(const Call& call, const E
   return compiled;
 }
 
-Compiled::Compiled(const Call& call, const Einsum& einsum)
+Compiled::Compiled(const Call& call, const Einsum& einsum, bool sorts_entries)
     : forecast_(std::ranges::any_of(einsum.operands, is_description)),
       update_(update_of(call.control())) {
   const TraceSpan span("plan", "plan");
-  if (std::optional<SmallPlan> small = plan_small(call, einsum)) {
+  if (!sorts_entries) compressed_ = CompressedProduct::plan(call, einsum);
+  if (compressed_ && !compressed_->may_be_unsorted()) {
+    result_ = compressed_->result();
+    if (einsum.out == nullptr) unallocated_result_ = byte_span(result_).high;
+    schedule_ = compressed_->schedule();
+    report_ = compressed_->report();
+  } else if (std::optional<SmallPlan> small = plan_small(call, einsum)) {
     result_ = std::move(small->result);
     report_ = std::move(small->report);
     replay_.emplace(small->program, *small->machine);
@@ -217,6 +224,13 @@ Report Compiled::run(const Call& call, const std::vector<Tensor>& operands,
   }
   for (int i = 0; i < count_of(operands); ++i) check_address(i, addresses[i]);
   check_address(count_of(operands), out_data);
+  if (compressed_) {
+    if (std::optional<Report> done = compressed_->run(call, operands, out)) return std::move(*done);
+    if (!compressed_->may_be_unsorted()) {
+      const Einsum einsum{compressed_->subscripts(), operands, &out, nullptr, true};
+      return Compiled(call, einsum, true).run(call, operands, out);
+    }
+  }
   check_factors(control, schedule().job.work_type);
 
   Tensor result = is_named_file(out) ? result_ : out;

@@ -8,13 +8,14 @@
 
 namespace einfold {
 
+class CompressedProduct;
 class StageCheckpoint;
 
 class Compiled {
  public:
   // Reuses a cached plan if the memory that the plan needs is still available.
   static std::shared_ptr<const Compiled> find_or_make(const Call& call, const Einsum& einsum);
-  Compiled(const Call& call, const Einsum& einsum);
+  Compiled(const Call& call, const Einsum& einsum, bool sorts_entries = false);
 
   const Tensor& result() const { return result_; }
   const Report& report() const { return report_; }
@@ -71,6 +72,9 @@ class Compiled {
   std::vector<Footprint> footprints_;  // of each operand, and last of the output
 
   std::optional<Replay> replay_;
+
+  // A run tries this first. Unless `schedule_` is the planner's, it plans anew if this declines.
+  std::shared_ptr<const CompressedProduct> compressed_;
 };
 
 }  // namespace einfold

@@ -8,6 +8,9 @@ namespace einfold {
 
 void multiply_fibres(const Queue& queue, const FibreProduct& product);
 
+// Waits for the queue.
+bool are_fibres_sound(const Queue& queue, const FibreCheck& check);
+
 // The workspace with which a product runs fastest on this kind of device. It reads no address and
 // touches no GPU, and does not shrink as `parents` and `children` grow.
 Index wanted_workspace(Place place, const FibreProduct& product);

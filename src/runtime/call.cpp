@@ -39,6 +39,8 @@ void await_structured(std::span<const Tensor> operands, std::span<const Tensor> 
     for (const Tensor& tensor : tensors) {
       if (!tensor.symmetry.groups.empty())
         storages.push_back({.device = location_of(data_of(tensor))});
+      if (const SparseSource* source = sparse_of(tensor))
+        storages.push_back({.device = location_of_entries(*source)});
     }
   }
   await_stream(storages, stream);

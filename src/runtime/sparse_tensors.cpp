@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "base/scalars.h"
-#include "einfold/sparse.hpp"
 #include "machine/sparse_room.h"
 #include "runtime/open_tensors.h"
 #include "runtime/strided.h"
@@ -27,16 +26,21 @@ Tensor tensor_over(SparseSource source) {
   return tensor;
 }
 
-void check_vector(Tensor& vector, std::string_view role, Index length) {
+void check_vector(Tensor& vector, std::string_view role, Index length, DeviceId place) {
   const std::string owner = concat("the ", role, " of ", sparse_name);
   check_layout(vector, owner);
-  if (vector.place != Place::host || vector.conjugated || vector.is_block())
-    fail_value(owner, " must be plain numbers in host memory.");
+  if (vector.place == Place::file || vector.backing || vector.conjugated || vector.is_block())
+    fail_value(owner, " must be plain numbers in the memory of the host or of a GPU.");
+  if (location_of(vector) != place) {
+    fail_value(owner, " are on ", location_of(vector).name(), ", but its values on ", place.name(),
+               ". Put them in one place.");
+  }
   if (vector.shape != Shape{length}) {
     fail_value(owner, " have shape ", format_shape(vector.shape), ", but must be a vector of ",
                length, ".");
   }
   if (is_description(vector)) fail_value(owner, " have no data.");
+  if (place.is_gpu()) check_data(vector, owner);
   vector.strides = strides_of(vector);
 }
 
@@ -109,6 +113,61 @@ void list_blocks(const SparseSource& source, const AddEntry& add) {
   });
 }
 
+// Brings a GPU's vector to the host a piece at a time, for reading in order.
+class VectorReader {
+ public:
+  VectorReader(const Tensor& vector, DType dtype)
+      // NOLINTNEXTLINE(*-const-cast): it is only read.
+      : tile_({static_cast<std::byte*>(const_cast<void*>(vector.data)), location_of(vector)}, 0,
+              vector.dtype, dtype, {{vector.shape[0], vector.strides[0], 0, 1}}),
+        size_(size_of(dtype)),
+        piece_(std::min(vector.shape[0], piece_elements) * size_) {}
+
+  const std::byte* next() {
+    const Index place = next_ % piece_elements;
+    if (place == 0)
+      tile_.read(next_, std::min(next_ + piece_elements, tile_.elements()), piece_.data());
+    ++next_;
+    return &piece_[place * size_];
+  }
+
+  Index next_index() {
+    Index index = 0;
+    std::memcpy(&index, next(), sizeof index);
+    return index;
+  }
+
+ private:
+  static constexpr Index piece_elements = 16384;
+
+  StoredTile tile_;
+  Index size_;
+  std::vector<std::byte> piece_;
+  Index next_ = 0;
+};
+
+void list_from_gpu(const Sparse& sparse, const AddEntry& add) {
+  VectorReader values(sparse.values, sparse.values.dtype);
+  std::vector<VectorReader> readers;
+  for (const Tensor& vector : sparse.indices) readers.emplace_back(vector, DType::int64);
+  const int compressed = sparse.compressed_axis.value_or(-1);
+  Shape indices(sparse.shape.size());
+  const auto add_next = [&](Index group) {
+    for (int axis = 0; axis < count_of(indices); ++axis)
+      indices[axis] = axis == compressed ? group + sparse.first_index : readers[axis].next_index();
+    add(indices, values.next());
+  };
+  const Index count = sparse.values.shape[0];
+  if (compressed < 0) {
+    for (Index entry = 0; entry < count; ++entry) add_next(0);
+    return;
+  }
+  const auto next_start = [&] {
+    return std::max(readers[compressed].next_index(), -size_limit) - sparse.first_index;
+  };
+  expand_starts(sparse_name, sparse.shape[compressed], count, next_start, add_next);
+}
+
 }  // namespace
 
 Tensor sparse_tensor(Sparse sparse) {
@@ -126,7 +185,8 @@ Tensor sparse_tensor(Sparse sparse) {
   if (sparse.first_index != 0 && sparse.first_index != 1)
     fail_value("the first index of ", sparse_name, " is ", sparse.first_index, ", not 0 or 1.");
   const Index count = checked_volume(sparse.values.shape, 1, sparse_name);
-  check_vector(sparse.values, "values", count);
+  const DeviceId place = location_of(sparse.values);
+  check_vector(sparse.values, "values", count, place);
   for (int axis = 0; axis < axes; ++axis) {
     Tensor& indices = sparse.indices[axis];
     const Kind kind = kind_of(indices.dtype);
@@ -134,14 +194,19 @@ Tensor sparse_tensor(Sparse sparse) {
       fail_type("the indices of ", sparse_name, " are ", name_of(indices.dtype),
                 ", but must be integers.");
     }
-    axis == compressed ? check_vector(indices, "index pointers", sparse.shape[axis] + 1)
-                       : check_vector(indices, "indices", count);
+    axis == compressed ? check_vector(indices, "index pointers", sparse.shape[axis] + 1, place)
+                       : check_vector(indices, "indices", count, place);
   }
   SparseSource source{layout, count, std::string(sparse_name), sparse.first_index};
   const auto vectors = std::make_shared<const Sparse>(std::move(sparse));
-  source.count = [vectors] { return count_entries(*vectors); };
-  source.read = [vectors](EntryBlock& block) { read_entries(*vectors, block); };
-  source.list = [source](const AddEntry& add) { list_blocks(source, add); };
+  source.vectors = vectors;
+  if (place.is_gpu()) {
+    source.list = [vectors](const AddEntry& add) { list_from_gpu(*vectors, add); };
+  } else {
+    source.count = [vectors] { return count_entries(*vectors); };
+    source.read = [vectors](EntryBlock& block) { read_entries(*vectors, block); };
+    source.list = [source](const AddEntry& add) { list_blocks(source, add); };
+  }
   return tensor_over(std::move(source));
 }
 
@@ -149,6 +214,43 @@ bool is_whole_sparse(const Tensor& tensor) {
   const SparseSource* source = sparse_of(tensor);
   return source != nullptr && tensor.shape == source->layout.shape &&
          strides_agree(tensor.shape, strides_of(tensor), source->strides());
+}
+
+const Sparse* plain_matrix_of(const Tensor& tensor) {
+  const SparseSource* source = sparse_of(tensor);
+  if (source == nullptr || !source->vectors || count_of(tensor.shape) != 2 || tensor.conjugated ||
+      !tensor.symmetry.groups.empty() || tensor.dtype != source->layout.dtype ||
+      !is_whole_sparse(tensor)) {
+    return nullptr;
+  }
+  const Sparse& sparse = *source->vectors;
+  const auto is_plain = [](const Tensor& vector) {
+    return vector.strides[0] == 1 &&
+           reinterpret_cast<std::uintptr_t>(vector.data) % alignment_of(vector) == 0;
+  };
+  const DType type = sparse.indices[0].dtype;
+  const bool has_plain_type =
+      type == DType::int64 || (type == DType::int32 && source->entries < INT32_MAX);
+  return source->entries > 0 && std::ranges::min(sparse.shape) > 0 && has_plain_type &&
+                 sparse.indices[1].dtype == type && is_plain(sparse.values) &&
+                 std::ranges::all_of(sparse.indices, is_plain)
+             ? &sparse
+             : nullptr;
+}
+
+Shape sparse_key(const Tensor& tensor) {
+  Shape key{-1, sparse_of(tensor)->entries};
+  if (const Sparse* matrix = plain_matrix_of(tensor)) {
+    const DeviceId place = location_of(matrix->values);
+    key.insert(key.end(),
+               {matrix->compressed_axis.value_or(-1), matrix->first_index,
+                size_of(matrix->indices[0].dtype), static_cast<Index>(place.place), place.ordinal});
+  }
+  return key;
+}
+
+DeviceId location_of_entries(const SparseSource& source) {
+  return source.vectors ? location_of(source.vectors->values) : DeviceId{};
 }
 
 Tensor sorted_by(Tensor tensor, const std::vector<Index>& strides) {

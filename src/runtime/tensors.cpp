@@ -9,7 +9,7 @@
 
 #include "base/errors.h"
 #include "runtime/packed.h"
-#include "store/sparse/source.h"
+#include "runtime/sparse_tensors.h"
 
 namespace einfold {
 namespace {
@@ -82,7 +82,7 @@ Tensor tensor_in(const Storage& storage, Tensor layout) {
 
 Shape backing_key(const Tensor& tensor) {
   if (!tensor.backing) return {};
-  if (const SparseSource* sparse = sparse_of(tensor)) return {-1, sparse->entries};
+  if (sparse_of(tensor) != nullptr) return sparse_key(tensor);
   Shape key = tensor.backing->store ? tensor.backing->store->chunks : Shape{0};
   key.push_back(1);
   return key;

@@ -62,42 +62,71 @@ struct Gatherer {
   float of_rows[16], of_column[16];
   Magnitudes magnitudes{};
 
-  __device__ __forceinline__ void load(const TermTable& table, unsigned first, unsigned count) {
-    const unsigned row_term = first + threadIdx.x % 4 * 2;
-    const unsigned column_term = first + threadIdx.x / side * 16;
+  // The table repeats its last term, so a step may be loaded whole.
+  __device__ __forceinline__ void load_rows(const TermTable& table, unsigned first, int half) {
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      const unsigned term = row_term + i / 4 * 8 + i % 2;
-      of_rows[i] = term < count ? rows[i / 2 % 2][table.rows[term]] : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < 16; ++i)
-      of_column[i] = column_term + i < count ? column[table.columns[column_term + i]] : 0;
+    for (int i = 8 * half; i < 8 * half + 8; ++i)
+      of_rows[i] = rows[i / 2 % 2][table.rows[first + row_term(i)]];
   }
 
-  // A stage holds the columns by piece, group of 8 terms, column and term.
-  __device__ __forceinline__ void split(RowPieces& pieces, std::byte* stage) {
+  __device__ __forceinline__ void load_column(const TermTable& table, unsigned first, int half) {
 #pragma unroll
-    for (int i = 0; i < 16; i += 2) {
-      magnitudes.add(of_rows[i], of_rows[i + 1]);
-      magnitudes.add(of_column[i], of_column[i + 1]);
+    for (int i = 8 * half; i < 8 * half + 8; ++i)
+      of_column[i] = column[table.columns[first + column_term(i)]];
+  }
+
+  __device__ __forceinline__ void load(const TermTable& table, unsigned first) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      load_column(table, first, half);
+      load_rows(table, first, half);
     }
+  }
+
+  // Splits the step that was loaded, and loads the next into each register as soon as that is free.
+  // A stage holds the columns by piece, group of 8 terms, column and term.
+  __device__ __forceinline__ void advance(const TermTable& table, unsigned first, unsigned count,
+                                          RowPieces& pieces, std::byte* stage) {
+    if (count - first < split_step) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        if (first + row_term(i) >= count) of_rows[i] = 0;
+        if (first + column_term(i) >= count) of_column[i] = 0;
+      }
+    }
+    const bool has_next = first + split_step < count;
     auto* target =
         reinterpret_cast<uint4*>(stage) + threadIdx.x / side * 2 * side + threadIdx.x % side;
 #pragma unroll
-    for (int piece = 0; piece < 3; ++piece) {
+    for (int half = 0; half < 2; ++half) {
+      float* x = of_column + 8 * half;
 #pragma unroll
-      for (int group = 0; group < 2; ++group) {
-        float* x = of_column + 8 * group;
-        target[(4 * piece + group) * side] = {take_pieces(x[0], x[1]), take_pieces(x[2], x[3]),
-                                              take_pieces(x[4], x[5]), take_pieces(x[6], x[7])};
+      for (int i = 0; i < 8; i += 2) magnitudes.add(x[i], x[i + 1]);
+#pragma unroll
+      for (int piece = 0; piece < 3; ++piece) {
+        target[(4 * piece + half) * side] = {take_pieces(x[0], x[1]), take_pieces(x[2], x[3]),
+                                             take_pieces(x[4], x[5]), take_pieces(x[6], x[7])};
       }
     }
     fence_bulk_copies();
+    if (has_next) {
+      load_column(table, first + split_step, 0);
+      load_column(table, first + split_step, 1);
+    }
 #pragma unroll
-    for (int i = 0; i < 24; ++i)
-      pieces.at[i / 8][i / 4 % 2][i % 4] = take_pieces(of_rows[i % 8 * 2], of_rows[i % 8 * 2 + 1]);
+    for (int half = 0; half < 2; ++half) {
+      float* x = of_rows + 8 * half;
+#pragma unroll
+      for (int i = 0; i < 8; i += 2) magnitudes.add(x[i], x[i + 1]);
+#pragma unroll
+      for (int i = 0; i < 12; ++i)
+        pieces.at[i / 4][half][i % 4] = take_pieces(x[i % 4 * 2], x[i % 4 * 2 + 1]);
+      if (has_next) load_rows(table, first + split_step, half);
+    }
   }
+
+  __device__ static unsigned row_term(int i) { return threadIdx.x % 4 * 2 + i / 4 * 8 + i % 2; }
+  __device__ static unsigned column_term(int i) { return threadIdx.x / side * 16 + i; }
 };
 
 __device__ __forceinline__ void start_gathered_step(float (&sums)[tile_sums], RowPieces& rows,
@@ -148,8 +177,7 @@ __global__ void __launch_bounds__(block_threads, 1)
     };
     const auto step = [&](unsigned term, RowPieces& pieces, RowPieces& next) {
       start_gathered_step(sums, pieces, stage_of(term));
-      if (term + split_step < count) gatherer.split(next, stage_of(term + split_step));
-      if (term + 2 * split_step < count) gatherer.load(table, term + 2 * split_step, count);
+      if (term + split_step < count) gatherer.advance(table, term + split_step, count, next, stage_of(term + split_step));
       __syncthreads();
       await_products(sums);
       pin(pieces.at);
@@ -157,9 +185,8 @@ __global__ void __launch_bounds__(block_threads, 1)
       for (int i = 0; i < tile_sums; ++i) totals[i] += sums[i];
     };
     RowPieces even, odd;
-    gatherer.load(table, 0, count);
-    gatherer.split(even, stage_of(0));
-    gatherer.load(table, split_step, count);
+    gatherer.load(table, 0);
+    gatherer.advance(table, 0, count, even, stage_of(0));
     __syncthreads();
 #pragma unroll 1
     for (unsigned term = 0; term < count; term += 2 * split_step) {

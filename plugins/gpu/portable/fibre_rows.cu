@@ -7,10 +7,9 @@ namespace {
 constexpr int terms_in_flight = 4;
 
 // A thread's results: `Count` vectors of `Width` elements.
-template <class T, int Width, int Count>
+template <class T, int Width, int Count, bool IsScaled>
 struct RowSums {
   using V = Vector<T, Width>;
-  static constexpr bool is_scaled = Count > 1;
 
   const FibreParams& params;
   unsigned position;  // of the first, in the results
@@ -20,8 +19,8 @@ struct RowSums {
   __device__ RowSums(const FibreParams& given, unsigned tile)
       : params(given),
         position(((tile * Count << given.lanes_log2) + lane()) * Width),
-        at(is_scaled ? Offsets{0, position, position}
-                     : locate(given.digits, given.results, has(0) ? position : 0)) {}
+        at(IsScaled ? Offsets{0, position, position}
+                    : locate(given.digits, given.results, has(0) ? position : 0)) {}
 
   __device__ unsigned lane() const { return threadIdx.x & ((1U << params.lanes_log2) - 1); }
   __device__ unsigned offset(int vector) const { return vector * Width << params.lanes_log2; }
@@ -37,7 +36,7 @@ struct RowSums {
 #pragma unroll
     for (V& one : sums) one = V{};
     if (has(0)) {
-      if constexpr (is_scaled) {
+      if constexpr (IsScaled) {
         params.has_wide_indices ? add_scaled<Index>(children, member, team)
                                 : add_scaled<std::int32_t>(children, member, team);
       } else {
@@ -172,15 +171,15 @@ struct RowSums {
 
 // First each team takes a parent. Then the whole block takes, in turn, those that were too long for
 // a team, or else its segment.
-template <class T, int Width, int Count>
-__global__ void __launch_bounds__(fibre_row_threads, Count > 1 ? 8 : 6)
+template <class T, int Width, int Count, bool IsScaled>
+__global__ void __launch_bounds__(fibre_row_threads, IsScaled ? 8 : 6)
     fibre_rows(const __grid_constant__ FibreParams params, Index first_task) {
   constexpr unsigned threads_log2 = 7;
   static_assert(fibre_row_threads == 1 << threads_log2);
   __shared__ Vector<T, Width> room[Count * fibre_row_threads];
   __shared__ bool is_long[fibre_row_threads];
   const TaskPlace task(params, first_task);
-  RowSums<T, Width, Count> sums(params, task.tile);
+  RowSums<T, Width, Count, IsScaled> sums(params, task.tile);
   const unsigned own_log2 = params.lanes_log2 + params.team_log2;
   const unsigned teams = fibre_row_threads >> own_log2;
 
@@ -216,24 +215,27 @@ __global__ void __launch_bounds__(fibre_row_threads, Count > 1 ? 8 : 6)
   }
 }
 
-// Groups of a block's threads share the segments of one parent, for `lanes` of its results.
+// The blocks of a parent's segments deal its results among them, `lanes` at a time. For each
+// result, groups of a block's threads share those segments.
 template <class T>
 __global__ void __launch_bounds__(block_threads)
     add_segments(const __grid_constant__ FibreParams params, unsigned lanes) {
   __shared__ T room[block_threads];
-  const Index parent = params.heads[blockIdx.x];
+  const Index parent = params.owners[blockIdx.x];
   if (parent < 0) return;
-  const Index end = (start_of(params, parent + 1) - 1 - start_of(params, 0)) >> params.segment_log2;
+  const Index origin = start_of(params, 0);
+  const Index begin = (start_of(params, parent) - origin) >> params.segment_log2;
+  const Index end = (start_of(params, parent + 1) - 1 - origin) >> params.segment_log2;
   T* c = static_cast<T*>(params.c) + offset_of(params, params.in_c, parent);
   const unsigned groups = block_threads / lanes;
-  for (Index first = blockIdx.y * lanes; first < params.results.volume;
-       first += gridDim.y * lanes) {
+  for (Index first = ((blockIdx.x - begin) * gridDim.y + blockIdx.y) * lanes;
+       first < params.results.volume; first += (end - begin) * gridDim.y * lanes) {
     const auto position = static_cast<unsigned>(first + threadIdx.x % lanes);
     const bool exists = position < params.results.volume;
     const T* partials = static_cast<const T*>(params.partials) + (exists ? position : 0);
     T sum{};
 #pragma unroll 8
-    for (Index segment = blockIdx.x + threadIdx.x / lanes; segment < end; segment += groups)
+    for (Index segment = begin + threadIdx.x / lanes; segment < end; segment += groups)
       sum = add(sum, partials[segment * params.results.volume]);
     room[threadIdx.x] = sum;
     __syncthreads();
@@ -247,10 +249,10 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-template <class T, int Width, int Count>
+template <class T, int Width, int Count, bool IsScaled>
 cudaError_t launch_rows(const FibreParams& params, cudaStream_t stream) {
   return launch_tasks(params.tasks, [&](Index first, unsigned blocks) {
-    fibre_rows<T, Width, Count><<<blocks, fibre_row_threads, 0, stream>>>(params, first);
+    fibre_rows<T, Width, Count, IsScaled><<<blocks, fibre_row_threads, 0, stream>>>(params, first);
   });
 }
 
@@ -258,20 +260,27 @@ cudaError_t launch_rows(const FibreParams& params, cudaStream_t stream) {
 
 cudaError_t launch_fibre_rows(const FibreParams& params, DType dtype, cudaStream_t stream) {
   if (params.kernel == FibreKernel::rows)
-    return visit_arithmetic(dtype,
-                            [&]<class T>(T) { return launch_rows<T, 1, 1>(params, stream); });
+    return visit_arithmetic(
+        dtype, [&]<class T>(T) { return launch_rows<T, 1, 1, false>(params, stream); });
   return visit_floating(dtype, [&]<class T>(T) {
     constexpr int width = 16 / sizeof(T);
-    return params.kernel == FibreKernel::scaled_rows
-               ? launch_rows<T, width, scaled_row_vectors>(params, stream)
-               : launch_rows<T, width, 1>(params, stream);
+    switch (params.kernel) {
+      case FibreKernel::scaled_elements: return launch_rows<T, 1, 1, true>(params, stream);
+      case FibreKernel::scaled_rows:
+        // Four of complex128 would not fit the registers, and it always has vectors.
+        return launch_rows < T, 1, width == 1 ? scaled_row_vectors : scaled_row_elements,
+               true > (params, stream);
+      case FibreKernel::scaled_vectors:
+        return launch_rows<T, width, scaled_row_vectors, true>(params, stream);
+      default: return launch_rows<T, width, 1, false>(params, stream);
+    }
   });
 }
 
 cudaError_t launch_segment_sums(const FibreParams& params, DType dtype, cudaStream_t stream) {
   // Most blocks find nothing to do, so there are few more of them than segments.
-  constexpr Index most_blocks = 4096;
-  const unsigned lanes = params.results.volume > 1024 ? 128 : params.results.volume > 8 ? 32 : 8;
+  constexpr Index most_blocks = 1024;
+  const unsigned lanes = params.results.volume > 1024 ? 128 : params.results.volume > 32 ? 16 : 8;
   const Index parts =
       std::clamp<Index>(most_blocks / params.segments, 1, blocks_for(params.results.volume, lanes));
   const dim3 blocks(static_cast<unsigned>(params.segments), static_cast<unsigned>(parts));

@@ -46,12 +46,12 @@ __global__ void __launch_bounds__(block_threads, 2)
   };
   constexpr int b_place = tile_depth * Product::a_line;
   const auto load = [&](unsigned term, unsigned count) {
-    gather<Product::rows, Product::a_line, ForNvidia>(stage_at(term) + Product::row_place(row),
-                                                      task.row_operand + at_row.a,
-                                                      table.rows + term, count - term);
+    gather<Product::rows, Product::a_line, ForNvidia>(
+        stage_at(term) + Product::row_place(row), task.row_operand + at_row.a, table.rows + term,
+        at_row.c == outside ? 0 : count - term);
     gather<Product::columns, Product::b_line, ForNvidia>(
         stage_at(term) + b_place + Product::column_place(column), task.column_operand + at_column.b,
-        table.columns + term, count - term);
+        table.columns + term, at_column.c == outside ? 0 : count - term);
     end_copy_group();
   };
 

@@ -32,8 +32,19 @@ int multiply_fibres(void* handle, const FibreProduct* product) {
   });
 }
 
+int check_fibres(void* handle, const FibreCheck* given, bool* is_sound) {
+  Queue& queue = queue_of(handle);
+  return on_device(queue.ordinal, [&] {
+    int* fault = queue.scratch.verdict();
+    *fault = 0;
+    check(launch_fibre_check(*given, fault, queue.stream), "launching a check of indices");
+    check(cudaStreamSynchronize(queue.stream), "cudaStreamSynchronize");
+    *is_sound = *fault == 0;
+  });
+}
+
 }  // namespace
 
-const einfold_fibre_table fibre_table{.multiply = multiply_fibres};
+const einfold_fibre_table fibre_table{.multiply = multiply_fibres, .check = check_fibres};
 
 }  // namespace einfold::gpu

@@ -62,7 +62,7 @@ __device__ __forceinline__ Children children_of_segment(const FibreParams& param
   }
   const Children all{start_of(params, parent), start_of(params, parent + 1)};
   const bool helps = all.count() > length && all.first < first && first < all.end;
-  if (threadIdx.x == 0) params.heads[segment] = helps && first - length <= all.first ? parent : -1;
+  if (threadIdx.x == 0) params.owners[segment] = helps ? parent : -1;
   return helps ? Children{first, min(all.end, first + length)} : Children{};
 }
 
@@ -135,7 +135,7 @@ struct TileTask : TaskPlace {
     return line(params.columns, number, params.rows.volume);
   }
 
-  // All of a block's threads call it. Returns the number of terms listed.
+  // All of a block's threads call it. Returns the number of terms listed. The last one fills the table.
   __device__ unsigned list_terms(Index first, TermTable& table) const {
     const auto count = static_cast<unsigned>(min(terms - first, Index{TermTable::size}));
     Index child = first + min(threadIdx.x, count - 1);

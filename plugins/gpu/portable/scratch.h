@@ -17,7 +17,20 @@ class Scratch {
   void* for_products() { return part(0); }
   void* for_routines() { return part(1); }
 
+  // A word in pinned host memory, to which a kernel can write its verdict.
+  int* verdict() {
+    if (!verdict_) {
+      void* memory = nullptr;
+      check(cudaHostAlloc(&memory, sizeof(int), cudaHostAllocPortable), "pinning a word of memory");
+      verdict_.reset(static_cast<int*>(memory));
+    }
+    return verdict_.get();
+  }
+
  private:
+  struct ReleasePinned {
+    void operator()(int* memory) const { static_cast<void>(cudaFreeHost(memory)); }
+  };
   struct Release {
     void operator()(void* memory) const { static_cast<void>(cudaFree(memory)); }
   };
@@ -32,6 +45,7 @@ class Scratch {
   }
 
   std::unique_ptr<void, Release> memory_;
+  std::unique_ptr<int, ReleasePinned> verdict_;
 };
 
 }  // namespace einfold::gpu::portable

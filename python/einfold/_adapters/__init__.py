@@ -125,6 +125,8 @@ class _ByType(dict[type, Adapter]):
             adapter = STRUCTURED
         elif {"scipy", "sparse"} & {*packages} and hasattr(kind, "todense"):
             adapter = SPARSE
+        elif "cupyx" in packages and hasattr(kind, "todense"):
+            adapter = CUPY
         elif known:
             adapter = known[0]
         elif hasattr(kind, "__dlpack__"):

@@ -5,6 +5,7 @@
 
 #include "base/table_guard.h"
 #include "device/cpu/arithmetic.h"
+#include "device/cpu/fibre_check.h"
 #include "device/cpu/fibre_part.h"
 #include "device/cpu/isa.h"
 #include "device/cpu/kernels.h"
@@ -162,6 +163,8 @@ const einfold_fibre_table fibre_table{
         [](void*, const FibreProduct* product) {
           return guard_table([&] { multiply_fibres(*product); });
         },
+    .check = [](void*, const FibreCheck* check,
+                bool* result) { return guard_table([&] { *result = is_sound(*check); }); },
 };
 
 }  // namespace einfold::cpu

@@ -47,9 +47,9 @@ class FibreRows {
   void multiply(Index first_parent, Index first, std::span<const Index> ends, bool overwrite) {
     const auto children = static_cast<size_t>(ends.back());
     const DType type = product_.index_type;
-    find_offsets({product_.a_stride}, type, first, {in_a_.data(), children});
-    find_offsets(product_.b == nullptr ? Addressing{} : product_.in_b, type, first,
-                 {in_b_.data(), children});
+    for (; listed_ < children; ++listed_)
+      in_a_[listed_] = static_cast<Index>(listed_) * product_.a_stride;
+    find_offsets(product_.in_b, type, first, {in_b_.data(), children});
     find_offsets(product_.in_c, type, first_parent, {in_c_.data(), ends.size()});
     Fibres fibres{.ends = ends,
                   .in_a = swapped_ ? in_b_.data() : in_a_.data(),
@@ -63,7 +63,8 @@ class FibreRows {
       Odometer summed(summed_);
       for (Index terms = volume_of(summed_); terms > 0; --terms, summed.advance()) {
         for (Index i = 0; i < row_.extent; i += piece) {
-          aim(fibres, {kept->a + summed->a, kept->b + summed->b, kept->c}, i);
+          aim(fibres,
+              {(first * product_.a_stride) + kept->a + summed->a, kept->b + summed->b, kept->c}, i);
           fibres.row.extent = std::min(piece, row_.extent - i);
           function_(fibres);
           fibres.overwrite = false;
@@ -89,15 +90,19 @@ class FibreRows {
   bool swapped_;
   FibreFunction function_;
   std::array<Index, batch_children> in_a_, in_b_;
+  size_t listed_ = 0;  // of in_a_, which is the same for every batch
   std::array<Index, batch_parents> in_c_;
 };
 
-template <class I>
-void add_offsets(const Coordinate& coordinate, Index first, std::span<Index> offsets) {
+template <class I, bool Adds>
+void list_offsets(const Coordinate& coordinate, Index first, std::span<Index> offsets) {
   const I* indices = static_cast<const I*>(coordinate.indices) + first;
   const Index origin = coordinate.origin;
   const Index stride = coordinate.stride;
-  for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += (indices[i] - origin) * stride;
+  const size_t count = offsets.size();
+#pragma GCC unroll 4
+  for (size_t i = 0; i < count; ++i)
+    offsets[i] = (Adds ? offsets[i] : 0) + ((indices[i] - origin) * stride);
 }
 
 }  // namespace
@@ -105,14 +110,13 @@ void add_offsets(const Coordinate& coordinate, Index first, std::span<Index> off
 void find_offsets(const Addressing& addressing, DType index_type, Index first,
                   std::span<Index> offsets) {
   const Index stride = addressing.stride;
-  if (stride == 0) {
-    std::ranges::fill(offsets, 0);
-  } else {
-    for (Index i = 0; i < std::ssize(offsets); ++i) offsets[i] = (first + i) * stride;
-  }
+  bool adds = stride != 0 || addressing.count == 0;
+  for (Index i = 0; adds && i < std::ssize(offsets); ++i) offsets[i] = (first + i) * stride;
   for (const Coordinate& coordinate : std::span(addressing.coordinates.data(), addressing.count)) {
-    index_type == DType::int32 ? add_offsets<std::int32_t>(coordinate, first, offsets)
-                               : add_offsets<Index>(coordinate, first, offsets);
+    const auto narrow = adds ? list_offsets<std::int32_t, true> : list_offsets<std::int32_t, false>;
+    const auto wide = adds ? list_offsets<Index, true> : list_offsets<Index, false>;
+    (index_type == DType::int32 ? narrow : wide)(coordinate, first, offsets);
+    adds = true;
   }
 }
 

@@ -18,14 +18,18 @@ struct FibreAddressing {
 enum class FibreKernel : std::uint8_t {
   rows,         // each thread sums some results of one parent, and reads a and b where they are
   vector_rows,  // in vectors of 16 bytes
-  scaled_rows,  // the same for a sparse matrix times a dense one
+  // The same for a sparse matrix times a dense one, with 1 or 4 elements or 2 vectors a thread.
+  scaled_elements,
+  scaled_rows,
+  scaled_vectors,
   small_tiles,  // a matrix product for each parent, through shared memory
   large_tiles,
   split_tiles,  // float32 on Hopper's tensor cores
 };
 
 inline constexpr int fibre_row_threads = 128;
-inline constexpr int scaled_row_vectors = 2;  // of each thread
+inline constexpr int scaled_row_elements = 4;
+inline constexpr int scaled_row_vectors = 2;
 inline constexpr int fibre_split_side = 128;
 
 constexpr TileShape fibre_tile(DType dtype, bool is_large) {
@@ -53,8 +57,8 @@ struct FibreParams {
 
   std::int64_t segments;  // after the first; 0 if no parent is shared out
   std::uint32_t segment_log2;
-  std::int64_t* heads;  // for each of them, the parent whose second segment it is, or -1
-  void* partials;       // and its sums, in the order of `results`
+  std::int64_t* owners;  // for each of them, the parent that it helps, or -1
+  void* partials;        // and its sums, in the order of `results`
 
   Space results;               // all of c's axes
   Space rows, columns, batch;  // its three parts, for tiles

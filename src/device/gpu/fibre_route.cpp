@@ -65,6 +65,22 @@ bool has_vectors(const FibreProduct& product, const Axis& row, Index count) {
          });
 }
 
+// And the results of each thread.
+std::pair<FibreKernel, Index> row_kernel(const FibreProduct& product, const Axes& kept) {
+  using enum FibreKernel;
+  if (!is_blas_type(product.dtype)) return {rows, 1};
+  const Axis row = kept.empty() ? Axis{1, 0, 1, 1} : kept[0];
+  const Index count = row_vector_bytes / size_of(product.dtype);
+  const bool in_vectors = !kept.empty() && has_vectors(product, row, count);
+  if (product.axes.size() > kept.size() || kept.size() > 1 || row.a != 0 || row.b != 1 ||
+      row.c != 1 || product.in_b.count != 1 || product.in_b.stride != 0) {
+    return in_vectors ? std::pair(vector_rows, count) : std::pair(rows, Index{1});
+  }
+  if (in_vectors && row.extent >= 4 * count) return {scaled_vectors, scaled_row_vectors * count};
+  if (row.extent > 16 && count > 1) return {scaled_rows, scaled_row_elements};
+  return {scaled_elements, 1};
+}
+
 void plan_rows(const FibreProduct& product, FibreParams& params) {
   Axes kept;
   Axes summed;
@@ -79,17 +95,9 @@ void plan_rows(const FibreProduct& product, FibreParams& params) {
   const bool follows_terms = run == kept.end() && !summed.empty() && is_run(summed[0]);
   if (run != kept.end()) std::rotate(kept.begin(), run, run + 1);
 
-  Index per_thread = 1;
-  const Index count = row_vector_bytes / size_of(product.dtype);
-  params.kernel = FibreKernel::rows;
-  if (is_blas_type(product.dtype) && !follows_terms && !kept.empty() &&
-      has_vectors(product, kept[0], count)) {
-    const bool is_scaled = count_of(product.axes) == 1 && kept[0].a == 0 && kept[0].b == 1 &&
-                           product.in_b.count == 1 && product.in_b.stride == 0 &&
-                           kept[0].extent >= 8 * count;
-    params.kernel = is_scaled ? FibreKernel::scaled_rows : FibreKernel::vector_rows;
-    per_thread = count * (is_scaled ? scaled_row_vectors : 1);
-  }
+  const auto [kernel, per_thread] =
+      follows_terms ? std::pair(FibreKernel::rows, Index{1}) : row_kernel(product, kept);
+  params.kernel = kernel;
   SpaceWriter spaces(params.digits);
   params.results = spaces.add(kept);
   params.terms = spaces.add(summed);
@@ -157,7 +165,7 @@ Index segment_bytes(const FibreProduct& product) {
   return (elements_of(product.axes, &Axis::c) * size_of(product.dtype)) + Index{sizeof(Index)};
 }
 
-// The heads lie behind the sums, and are aligned.
+// The owners lie behind the sums, and are aligned.
 constexpr Index segment_slack = 8;
 
 void plan_segments(const FibreProduct& product, Index most_tasks, FibreParams& params) {
@@ -169,7 +177,7 @@ void plan_segments(const FibreProduct& product, Index most_tasks, FibreParams& p
   params.segments = std::max<Index>(product.children - 1, 0) >> params.segment_log2;
   params.partials = product.workspace;
   const Index sums = params.segments * params.results.volume * size_of(product.dtype);
-  params.heads = static_cast<Index*>(product.workspace) + ceil_div(sums, sizeof(Index));
+  params.owners = static_cast<Index*>(product.workspace) + ceil_div(sums, sizeof(Index));
 }
 
 FibreParams plan_fibres(const FibreProduct& product, const FibreCard& card) {

@@ -12,6 +12,8 @@
 
 namespace einfold {
 
+struct Sparse;
+
 // Takes one entry: an index for each axis, and an element of the source's type.
 using AddEntry = std::function<void(std::span<const Index> indices, const void* value)>;
 
@@ -36,10 +38,12 @@ struct SparseSource {
   Index first_index = 0;  // of each axis
   std::function<void(const AddEntry&)> list{};
 
-  // Only for entries in memory. count() checks any index pointers. After that, several threads at
-  // once may read() the indices and values of a block's range.
+  // Only for entries in host memory. count() checks any index pointers. After that, several threads
+  // at once may read() the indices and values of a block's range.
   std::function<Index()> count{};
   std::function<void(EntryBlock&)> read{};
+
+  std::shared_ptr<const Sparse> vectors{};  // if they are the caller's, on the host or a GPU
 
   // The strides by which a run sorts the entries, if not the layout's.
   std::vector<Index> sorted_by{};
