@@ -7,15 +7,16 @@ namespace einfold {
 namespace {
 
 // A level's share of the rate of dense products, if it is a matrix product for each parent and if
-// it is not. A matrix has at least `least_side` rows and columns.
-constexpr double matrix_efficiency = 0.7;
-constexpr double row_efficiency = 0.25;
+// it is not. A matrix has at least `least_side` rows and columns. Measured on Zen 4, like the
+// figures below.
+constexpr double matrix_efficiency = 0.9;
+constexpr double row_efficiency = 0.5;
 constexpr double least_side = 4;
 
 // What an element counts for in a level: of a row that stays in the cache, and of a gathered one.
 // Finding a gathered row costs as much as `gather_elements` more.
 constexpr double cached_weight = 0.25;
-constexpr double gathered_weight = 0.5;
+constexpr double gathered_weight = 0.3;
 constexpr double gather_elements = 4;
 
 constexpr double sorting_seconds = 1.5e-8;  // for each entry

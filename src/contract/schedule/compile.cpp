@@ -12,9 +12,6 @@
 namespace einfold {
 namespace {
 
-// Obtaining and first touching host memory for an intermediate, in bytes a second.
-constexpr double fresh_host_memory = 4e9;
-
 // Planning a tree with more pairs than this can take a second.
 constexpr int many_pairs = 100;
 

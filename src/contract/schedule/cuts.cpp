@@ -168,13 +168,23 @@ class Cutter {
     return finished_.emplace_back(stage).get();
   }
 
+  // Chains are so cheap to repeat that obtaining host memory for a cut can cost more.
+  double first_touch_seconds(int value) const {
+    const bool counts =
+        !request_.job.chain_steps.empty() && homes_[value] && homes_[value]->where.is_cpu();
+    return counts ? bytes_of(whole_[value]) / fresh_host_memory : 0;
+  }
+
   // The parent's options: extend one of the child's candidate stages, or cut and read its result.
   std::vector<Candidate> choices(int child) {
     if (child == no_value || whole_[child].is_input()) return {Candidate{}};
     const std::vector<CandidatePtr> beam = std::move(beams_[child]);
     std::vector<Candidate> options;
     const bool can_end = !beam.empty() && std::isfinite(beam.front()->score);
-    if (can_end) options.push_back({{}, {finished(beam.front())}, beam.front()->score});
+    if (can_end) {
+      options.push_back(
+          {{}, {finished(beam.front())}, beam.front()->score + first_touch_seconds(child)});
+    }
     for (const CandidatePtr& open : beam) {
       if (!can_end || count_of(open->steps) < many_steps) options.push_back(*open);
     }

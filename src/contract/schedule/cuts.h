@@ -7,6 +7,9 @@
 
 namespace einfold {
 
+// Obtaining and first touching host memory for an intermediate, in bytes a second.
+inline constexpr double fresh_host_memory = 4e9;
+
 // The steps of a stage, ascending, and the tiling with which the stage was scored.
 struct StepGroup {
   std::vector<int> steps;
