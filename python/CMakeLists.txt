@@ -16,7 +16,8 @@ nanobind_add_module(_core ${keep_symbols} ${stable_abi} NOMINSIZE NB_SUPPRESS_WA
   native/linalg.cpp native/module.cpp native/decompose.cpp native/doctor.cpp native/ranks.cpp native/tensors.cpp native/xla.cpp)
 include(${PROJECT_SOURCE_DIR}/cmake/xla.cmake)
 einfold_use_xla(native/xla.cpp)
-target_sources(_core PRIVATE native/arrays.cpp native/array_dlpack.cpp native/kernels.cpp)
+target_sources(_core PRIVATE native/arrays.cpp native/array_dlpack.cpp native/kernels.cpp
+  native/gradient.cpp)
 target_compile_options(${nanobind_library} PRIVATE -w)
 target_link_libraries(_core PRIVATE einfold::einfold)
 if(SKBUILD)

@@ -135,12 +135,13 @@ function einsum!(@nospecialize(out), plan::Plan, @nospecialize(operands...); alp
     out
 end
 
-function (plan::Plan)(@nospecialize(operands...))
+function planned_result(plan::Plan)
     result = Ref(blank_tensor())
     @checked einfold_plan_result(plan::Ptr{Cvoid}, result::Ref{CTensor})
-    out = GC.@preserve plan new_array(element_type(result[]), shape_of(result[]))
-    unwrapped(einsum!(out, plan, operands...))
+    GC.@preserve plan (element_type(result[]), shape_of(result[]))
 end
+
+(plan::Plan)(@nospecialize(operands...)) = unwrapped(einsum!(new_array(planned_result(plan)...), plan, operands...))
 
 "A plan's figures, with the keys of [`Einfold.last_report`](@ref)."
 report(plan::Plan) = GC.@preserve plan parse_json(

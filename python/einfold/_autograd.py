@@ -1,105 +1,210 @@
 """einsum as an operation of torch's autograd. It is imported for the first tensor that needs it.
 
-A gradient is another einsum under the same budgets, so nothing is kept but the operands.
+Nothing is kept but the operands. The backward pass is one sweep of the core for all gradients, and
+since that is linear in each of its inputs, its own derivatives are sweeps too.
 """
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 
-from einfold._paths import shape_of
+from einfold import _core
+from einfold._adapters import TORCH
+from einfold._call_arrays import CallArrays
+from einfold._collective import collectively, comm_of
+from einfold._gradient import firsts, numbered
+from einfold._report import latest
 from einfold._sparse import is_sparse
-from einfold._terms import Terms, spread
+from einfold._terms import Terms
+
+Places = tuple[int, ...]  # of each operand's gradient among all, or -1
 
 
-class _Layout(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any
-    device: Any
+def _plain(operands: Sequence[Any]) -> list[Any]:
+    return [x.detach() if isinstance(x, torch.Tensor) else x for x in operands]
 
 
-def _gradient(context: Any, operands: list[Any], number: int, incoming: Any) -> Any:
-    terms, like = context.terms, context.layouts[number]
-    # Conjugating the two ends spares conjugating the others, which need not be torch's.
-    transposed = terms.transposed(number)
-    factors = [*operands[:number], incoming.conj(), *operands[number + 1 :]]
-    gradient = _Einsum.apply(context.einsum, transposed, like, *factors)
-    if gradient.is_complex():
-        gradient.imag.neg_()
-    arange = functools.partial(torch.arange, device=like.device)
-    return spread(torch, arange, gradient, transposed.output, terms.inputs[number], like.shape)
+def _value(einsum: Callable[..., Any], terms: Terms, operands: Sequence[Any]) -> Any:
+    if terms.plan is not None:
+        return terms.plan(*operands)
+    return einsum(str(terms), *operands, order="C", **terms.keywords())
+
+
+def _gradients(terms: Terms, places: Places, cotangent: Any, operands: Sequence[Any]) -> list[Any]:
+    """By torch's convention, which conjugates the cotangent and the gradients."""
+    if (comm := comm_of(dict(terms.options), ())) is not None:
+        return collectively(comm, lambda: _gradients(terms, places, cotangent, operands))
+    call = CallArrays(operands)
+    likes = [operands[first] for first in firsts(places)]
+    gradients = [torch.empty(x.shape, dtype=x.dtype, device=x.device) for x in likes]
+    handles = [
+        handle if x.is_conj() else [handle]
+        for handle, x in zip(map(torch.utils.dlpack.to_dlpack, gradients), likes, strict=True)
+    ]
+    incoming = TORCH.export(TORCH.prepare_operand(cotangent.conj()))
+    derivatives = _core.Derivatives(incoming, None, handles, places)
+    if cotangent.is_cuda and not call.stream:
+        TORCH.make_ready(cotangent)
+    if terms.plan is not None:
+        latest.report = _core.value_and_grad(
+            terms.plan._plan, call.operands, derivatives, call.stream
+        )
+    else:
+        latest.report = _core.differentiate(
+            *terms.in_core(), call.operands, derivatives, call.stream
+        )
+    return gradients
+
+
+def _save(context: Any, inputs: Sequence[Any], unread: int | None = None) -> None:
+    """The input that is `unread` is not kept alive."""
+    tensors = [x if isinstance(x, torch.Tensor) else None for x in inputs]
+    context.constants = [None if isinstance(x, torch.Tensor) else x for x in inputs]
+    context.identities = numbered(map(id, inputs))
+    if unread is not None:
+        like, tensors[unread] = inputs[unread], None
+        context.constants[unread] = torch.zeros((), dtype=like.dtype, device=like.device).expand(
+            like.shape
+        )
+    context.set_materialize_grads(False)
+    context.save_for_backward(*tensors)
+    context.save_for_forward(*tensors)
+
+
+def _saved(context: Any) -> list[Any]:
+    pairs = zip(context.saved_tensors, context.constants, strict=True)
+    return [constant if tensor is None else tensor for tensor, constant in pairs]
+
+
+def _primals(context: Any) -> list[Any]:
+    unpack = torch.autograd.forward_ad.unpack_dual
+    return [unpack(x).primal if isinstance(x, torch.Tensor) else x for x in _saved(context)]
+
+
+def _replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:
+    return [*items[:position], item, *items[position + 1 :]]
+
+
+def _sweep(
+    context: Any, keys: Sequence[int | None], cotangent: Any, operands: Sequence[Any]
+) -> Iterator[tuple[int, Any]]:
+    """The gradients of the operands that have keys, summed by key, each with its first position."""
+    places = numbered(keys)
+    if max(places) >= 0:
+        found = _Gradients.apply(context.einsum, context.terms, places, cotangent, *operands)
+        yield from zip(firsts(places), found, strict=True)
+
+
+def _add(sums: list[Any], position: int, term: Any) -> None:
+    sums[position] = term if sums[position] is None else sums[position] + term
 
 
 class _Einsum(torch.autograd.Function):  # type: ignore[misc]
-    """The result has the type and device of `like`, or else einsum's own."""
-
     @staticmethod
-    def forward(
-        einsum: Callable[..., Any], terms: Terms, like: _Layout | None, *operands: Any
-    ) -> Any:
-        plain = [x.detach() if torch.is_tensor(x) else x for x in operands]
-        out = None
-        if like and not all(torch.is_tensor(x) and (x.dtype, x.device) == like[1:] for x in plain):
-            shape = terms.result_shape(map(shape_of, operands))
-            out = torch.empty(shape, dtype=like.dtype, device=like.device)
-        return einsum(str(terms), *plain, out=out, order="C", **terms.keywords())
+    def forward(einsum: Callable[..., Any], terms: Terms, *operands: Any) -> Any:
+        return _value(einsum, terms, _plain(operands))
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        context.einsum, context.terms, context.like, *operands = inputs
-        tensors = [x if torch.is_tensor(x) else None for x in operands]
-        context.constants = [None if torch.is_tensor(x) else x for x in operands]
-        context.layouts = [x is None or _Layout(x.shape, x.dtype, x.device) for x in tensors]
-        context.set_materialize_grads(False)
-        needed = tensors if len(tensors) > 1 else [None]
-        context.save_for_backward(*needed)
-        context.save_for_forward(*needed)
-
-    @staticmethod
-    def _operands(context: Any) -> list[Any]:
-        pairs = zip(context.saved_tensors, context.constants, strict=True)
-        return [constant if tensor is None else tensor for tensor, constant in pairs]
+        context.einsum, context.terms, *operands = inputs
+        _save(context, operands, 0 if len(operands) == 1 else None)
 
     @staticmethod
     def backward(context: Any, incoming: Any) -> tuple[Any, ...]:
-        operands = _Einsum._operands(context)
-        gradients = (
-            _gradient(context, operands, number, incoming)
-            if is_wanted and incoming is not None
-            else None
-            for number, is_wanted in enumerate(context.needs_input_grad[3:])
-        )
-        return None, None, None, *gradients
+        gradients: list[Any] = [None] * len(context.identities)
+        if incoming is not None:
+            pairs = zip(context.identities, context.needs_input_grad[2:], strict=True)
+            keys = [key if is_wanted else None for key, is_wanted in pairs]
+            for position, gradient in _sweep(context, keys, incoming, _saved(context)):
+                gradients[position] = gradient
+        return None, None, *gradients
 
     @staticmethod
-    def jvp(context: Any, _einsum: None, _terms: None, _like: Any, *tangents: Any) -> Any:
+    def jvp(context: Any, _einsum: None, _terms: None, *tangents: Any) -> Any:
         # torch turns forward mode off here, which would lose the tangents of outer transforms.
-        forward_ad = torch.autograd.forward_ad
-        with forward_ad._set_fwd_grad_enabled(True):
-            operands = [
-                forward_ad.unpack_dual(x).primal if torch.is_tensor(x) else x
-                for x in _Einsum._operands(context)
-            ]
-            fixed = context.einsum, context.terms, context.like
+        with torch.autograd.forward_ad._set_fwd_grad_enabled(True):
+            operands = _primals(context)
             parts = (
-                _Einsum.apply(*fixed, *operands[:n], tangent, *operands[n + 1 :])
+                _Einsum.apply(context.einsum, context.terms, *_replaced(operands, n, tangent))
                 for n, tangent in enumerate(tangents)
                 if tangent is not None
             )
             return functools.reduce(operator.add, parts)
 
     @staticmethod
-    def vmap(_info: Any, axes: Any, einsum: Any, terms: Terms, like: Any, *operands: Any) -> Any:
-        return _Einsum.apply(einsum, terms.batched(axes[3:]), like, *operands), 0
+    def vmap(_info: Any, axes: Any, einsum: Any, terms: Terms, *operands: Any) -> Any:
+        return _Einsum.apply(einsum, terms.batched(axes[2:]), *operands), 0
+
+
+class _Gradients(torch.autograd.Function):  # type: ignore[misc]
+    """Its inputs are the cotangent and then the operands."""
+
+    @staticmethod
+    def forward(_einsum: Any, terms: Terms, places: Places, *inputs: Any) -> tuple[Any, ...]:
+        cotangent, *operands = _plain(inputs)
+        return tuple(_gradients(terms, places, cotangent, operands))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        context.einsum, context.terms, context.places, *rest = inputs
+        _save(context, rest)
+
+    @staticmethod
+    def backward(context: Any, *incoming: Any) -> tuple[Any, ...]:
+        """A gradient times `u` is the cotangent times the einsum that has `u` for that operand."""
+        cotangent, *operands = _saved(context)
+        wants_cotangent, *wanted = context.needs_input_grad[3:]
+        keys = [k if w else None for k, w in zip(context.identities[1:], wanted, strict=True)]
+        sums: list[Any] = [None] * (1 + len(operands))
+        for n, place in enumerate(context.places):
+            if place < 0 or incoming[place] is None:
+                continue
+            varied = _replaced(operands, n, incoming[place])
+            if wants_cotangent:
+                _add(sums, 0, _Einsum.apply(context.einsum, context.terms, *varied))
+            for position, part in _sweep(context, _replaced(keys, n, None), cotangent, varied):
+                _add(sums, 1 + position, part)
+        return None, None, None, *sums
+
+    @staticmethod
+    def jvp(context: Any, _einsum: None, _terms: None, _places: Any, *tangents: Any) -> Any:
+        with torch.autograd.forward_ad._set_fwd_grad_enabled(True):
+            inputs = _primals(context)
+            keys = [None, *(None if place < 0 else place for place in context.places)]
+            sums: list[Any] = [None] * (max(context.places) + 1)
+            for n, tangent in enumerate(tangents):
+                if tangent is None:
+                    continue
+                cotangent, *operands = _replaced(inputs, n, tangent)
+                others = _replaced(keys, n, None)[1:]
+                for position, part in _sweep(context, others, cotangent, operands):
+                    _add(sums, context.places[position], part)
+            return tuple(
+                torch.zeros_like(inputs[1 + first]) if total is None else total
+                for total, first in zip(sums, firsts(context.places), strict=True)
+            )
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, einsum: Any, terms: Terms, places: Places, *inputs: Any) -> Any:
+        """Each member has gradients of its own, also of an operand that all members share."""
+        moved, fronts = [], []
+        for x, axis, place in zip(inputs, axes[3:], (0, *places), strict=True):
+            if axis is not None:
+                moved.append(x.movedim(axis, 0))
+            else:
+                moved.append(x if place < 0 else x.expand(info.batch_size, *x.shape))
+            fronts.append(None if axis is None and place < 0 else 0)
+        gradients = _Gradients.apply(einsum, terms.batched(fronts[1:]), places, *moved)
+        return gradients, (0,) * len(gradients)
 
 
 def record(einsum: Callable[..., Any], terms: Terms, operands: Any) -> Any:
     if any(is_sparse(x) and getattr(x, "requires_grad", False) for x in operands):
         raise TypeError("a sparse operand can have no gradient. Detach it, or pass x.to_dense().")
-    result = _Einsum.apply(einsum, terms, None, *operands)
+    result = _Einsum.apply(einsum, terms, *operands)
     if not result.is_complex() and any(torch.is_tensor(x) and x.is_complex() for x in operands):
         raise TypeError("a real dtype for complex operands has no gradient. Pass their real parts.")
     return result

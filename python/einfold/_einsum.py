@@ -1,6 +1,7 @@
 """einsum and plan."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import json
@@ -26,6 +27,7 @@ from einfold._dynamo import (
     uncompiled,
 )
 from einfold._errors import TracedError, in_keywords, shown
+from einfold._gradient import value_and_grad, wanted
 from einfold._options import dtype_name, file_name, may_overwrite, merged, to_core
 from einfold._overrides import TRACING, override_of
 from einfold._paths import (
@@ -155,9 +157,8 @@ def _traceable(operand: Any, library: str) -> Any:
 
 def _traced(
     traced: TracedError,
-    subscripts: _core.Subscripts,
+    terms_for: Callable[[list[tuple[int, ...]]], Terms],
     operands: Sequence[Any],
-    values: Mapping[str, Any],
     out: Any,
     packed: bool,
     update: Update,
@@ -169,8 +170,9 @@ def _traced(
     if packed:
         raise TypeError("a packed result can have no gradient. Leave `packed` out, or detach.")
     operands = [_traceable(operand, traced.library) for operand in operands]
-    terms = Terms.of(subscripts, [example_of(shape_of(x)) for x in operands], values)
+    terms = terms_for([example_of(shape_of(x)) for x in operands])
     if is_operator:
+        terms = dataclasses.replace(terms, plan=None)
         return TRACING["einsum_operator"](terms, operands, out, update)
     if traced.library == "jax":  # each of these two modules imports its library
         from einfold import _jax_einsum
@@ -263,7 +265,8 @@ def einsum(
     try:
         call = CallArrays(operands, out)
     except TracedError as traced:
-        return _traced(traced, subscripts, operands, values, out, packed, update)
+        terms_for = functools.partial(Terms.of, subscripts, values=values)
+        return _traced(traced, terms_for, operands, out, packed, update)
 
     def plan_for(target: object) -> _core.Plan:
         return _core.plan(subscripts, call.operands, core_options, target, *update)
@@ -336,6 +339,7 @@ class Plan:
         self._repeats_into: dict[Hashable, Repeat] = {}  # by the signature with `out`
         self._key = "" if packed or is_beyond_graphs(values) else f"plan {next(_plan_numbers)}"
         PLANS[self._key] = self
+        self._terms: Terms | None = None
 
     @property
     def report(self) -> dict[str, Any]:
@@ -403,8 +407,7 @@ class Plan:
         try:
             call = CallArrays(operands, out)
         except TracedError as traced:
-            followed = self._followed(operands)
-            return _traced(traced, followed, operands, self._values, out, self._packed, update)
+            return _traced(traced, self._terms_for, operands, out, self._packed, update)
         if self._packed:
             result = _run_packed(
                 lambda _: self._plan, call, out, self._subscripts, self._values, update
@@ -420,17 +423,49 @@ class Plan:
             if repeat and repeat.can_fill(out):
                 self._repeats_into = {key: repeat}
         else:
-            kind = self._result
-            if call.operands.types() != self._types or is_collective():
-                kind = _core.describe_result(self._subscripts, call.operands, self._options)
-            result = _run_into_new(self._plan, call, kind, "C", update)
+            result = _run_into_new(self._plan, call, self._kind_for(call.operands), "C", update)
         return _with_exponent(result) if self._values else result
 
-    def _followed(self, operands: Sequence[Any] = ()) -> _core.Subscripts:
-        """The subscripts with this plan's tree, for operands that must have its shapes."""
-        shapes = [shape for shape, _ in self._layouts]
-        if operands and (given := [shape_of(operand) for operand in operands]) != shapes:
+    def value_and_grad(
+        self, *operands: Any, cotangent: Any = None, wrt: Any = None, out: Any = None
+    ) -> tuple[Any, Any]:
+        """The result, and a list with the gradient of each operand whose position `wrt` lists.
+
+        A gradient is the derivative of `sum(cotangent * result)`, with no conjugate taken. The
+        cotangent of a scalar result is 1 unless given, and `wrt` is all operands. One backward
+        sweep gives all gradients, within the plan's budgets. An operand that appears several times
+        gets their sum, at each of its positions. A sparse or Packed operand gets None.
+        `out` lists an array, a path, a store or None for each gradient.
+        """
+        keywords = {"cotangent": cotangent, "wrt": wrt, "out": out}
+        if is_compiling():
+            return tuple(uncompiled(Plan.value_and_grad)(self, *operands, **keywords))
+        if (comm := comm_of(self._values, (*operands, cotangent))) is not None:
+            return collectively(comm, lambda: self.value_and_grad(*operands, **keywords))
+        if self._packed:
+            raise TypeError("a packed result can have no gradient. Leave `packed` out.")
+        return value_and_grad(self._plan, self._kind_for, operands, cotangent, wrt, out)
+
+    def gradient_report(self, wrt: Sequence[int] | None = None) -> dict[str, Any]:
+        """What `value_and_grad` would cost, with the keys of `einfold.last_report()`."""
+        if (comm := comm_of(self._values, ())) is not None:
+            return collectively(comm, lambda: self.gradient_report(wrt))
+        gradient_of, _ = wanted([object() for _ in self._layouts], wrt)
+        return dict(json.loads(_core.estimate_gradients(self._plan, gradient_of).json()))
+
+    def _kind_for(self, operands: _core.Operands) -> tuple[tuple[int, ...], str]:
+        if operands.types() == self._types and not is_collective():
+            return self._result
+        return _core.describe_result(self._subscripts, operands, self._options)
+
+    def _terms_for(self, given: list[tuple[int, ...]]) -> Terms:
+        if given != (shapes := [shape for shape, _ in self._layouts]):
             raise ValueError(f"the shapes are {given}, but the plan is for {shapes}.")
+        self._terms = self._terms or Terms.of(self._followed(), shapes, self._values)
+        return dataclasses.replace(self._terms, plan=None if may_overwrite(self._values) else self)
+
+    def _followed(self) -> _core.Subscripts:
+        """The subscripts with this plan's tree."""
         subscripts = self._subscripts.copy()
         follow(subscripts, self, ())
         return subscripts

@@ -1,8 +1,13 @@
-"""einsum as a primitive of JAX. It is linear in each operand, so its derivatives are einsums."""
+"""einsum as a primitive of JAX, with two more for its derivatives.
 
+The tangent is one primitive for all operands, so that its transpose is one sweep of the core for
+all gradients. einsum is linear in each operand, so higher derivatives are made of the same three.
+"""
+
+import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,54 +16,83 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from einfold import _core, _xla
+from einfold._gradient import firsts, numbered
 from einfold._options import dtype_name, to_core
-from einfold._terms import Terms, spread
+from einfold._terms import Terms
+
+Places = tuple[int, ...]  # of each operand's tangent or gradient among all, or -1
 
 _einsum = Primitive("einfold_einsum")
+_tangent = Primitive("einfold_tangent")  # of the operands, and then their tangents
+_gradients = Primitive("einfold_gradients")  # of the operands, and then the cotangent
+_gradients.multiple_results = True
 
 
-def _describe(*operands: Any, terms: Terms, dtype: Any) -> Any:
-    like = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
+def _unsharded(inputs: Sequence[Any], shape: Sequence[int], dtype: Any) -> Any:
+    like = next((x for x in inputs if not x.sharding.mesh.empty), inputs[0])
     whole = jax.sharding.NamedSharding(like.sharding.mesh, jax.sharding.PartitionSpec())
-    shape = terms.result_shape([x.shape for x in operands])
     return like.update(shape=shape, dtype=dtype, weak_type=False, sharding=whole)
 
 
-def _contract(*operands: Any, terms: Terms, dtype: Any) -> Any:
+def _sharded_as(array: Any, like: Any) -> Any:
+    is_sharded = any(axis is not None for axis in like.sharding.spec)  # and says so in its type
+    return jax.sharding.reshard(array, like.sharding) if is_sharded else array
+
+
+def _replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:
+    return [*items[:position], item, *items[position + 1 :]]
+
+
+def _call(results: Any, inputs: Sequence[Any], terms: Terms, dtype: Any, **attributes: Any) -> Any:
     # The core reads and writes each array in its own type, so XLA need make no converted copy.
-    work = jnp.result_type(dtype, *(x.dtype for x in operands))
+    work = jnp.result_type(dtype, *(x.dtype for x in inputs))
     return _xla.call(
-        jax.ShapeDtypeStruct(terms.result_shape([x.shape for x in operands]), dtype),
-        operands,
+        results,
+        inputs,
         dict(terms.options) | {"dtype": work.name, "casting": "unsafe"},
         subscripts=[terms],
         path=[word for step in terms.path for word in ("step", *step)],
         sliced=terms.sliced,
+        **attributes,
     )
+
+
+def _describe(*inputs: Any, terms: Terms, dtype: Any, places: Places = ()) -> Any:
+    shapes = [x.shape for x in inputs[: len(terms.inputs)]]
+    return _unsharded(inputs, terms.result_shape(shapes), dtype)
+
+
+def _contract(*operands: Any, terms: Terms, dtype: Any) -> Any:
+    result = jax.ShapeDtypeStruct(terms.result_shape([x.shape for x in operands]), dtype)
+    return _call(result, operands, terms, dtype)
 
 
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> tuple[Any, Any]:
-    parts = (
-        _einsum.bind(*operands[:number], tangent, *operands[number + 1 :], **parameters)
-        for number, tangent in enumerate(tangents)
-        if not isinstance(tangent, ad.Zero)
-    )
-    return _einsum.bind(*operands, **parameters), functools.reduce(operator.add, parts)
+    places = numbered(None if isinstance(x, ad.Zero) else id(x) for x in tangents)
+    distinct = [tangents[first] for first in firsts(places)]
+    tangent = _tangent.bind(*operands, *distinct, places=places, **parameters)
+    return _einsum.bind(*operands, **parameters), tangent
 
 
-def _transpose(incoming: Any, *operands: Any, terms: Terms, dtype: Any) -> list[Any]:
+def _sweep(
+    operands: Sequence[Any], cotangent: Any, keys: Sequence[int], **parameters: Any
+) -> Iterator[tuple[int, Any]]:
+    """For each key but -1, the summed gradient of the operands that have it."""
+    places = numbered(None if key < 0 else key for key in keys)
+    if max(places) >= 0:
+        found = _gradients.bind(*operands, cotangent, places=places, **parameters)
+        yield from zip((keys[first] for first in firsts(places)), found, strict=True)
+
+
+def _transpose(incoming: Any, *operands: Any, **parameters: Any) -> list[Any]:
     gradients: list[Any] = [None] * len(operands)
     if not isinstance(incoming, ad.Zero):
-        [number] = [n for n, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
-        like, transposed = operands[number].aval, terms.transposed(number)
-        factors = [*operands[:number], incoming, *operands[number + 1 :]]
-        gradient = _einsum.bind(*factors, terms=transposed, dtype=like.dtype)
-        term = terms.inputs[number]
-        gradient = spread(jnp, jnp.arange, gradient, transposed.output, term, like.shape)
-        is_sharded = any(axis is not None for axis in like.sharding.spec)  # and says so in its type
-        gradients[number] = (
-            jax.sharding.reshard(gradient, like.sharding) if is_sharded else gradient
-        )
+        [n] = [n for n, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
+        like = operands[n].aval
+        [unread] = _xla.varying_like([jnp.zeros(like.shape, like.dtype)], [incoming])
+        keys = _replaced([-1] * len(operands), n, 0)
+        [(_, gradient)] = _sweep(_replaced(operands, n, unread), incoming, keys, **parameters)
+        gradients[n] = _sharded_as(gradient, like)
     return gradients
 
 
@@ -66,12 +100,123 @@ def _batch(operands: Sequence[Any], axes: Any, terms: Terms, dtype: Any) -> tupl
     return _einsum.bind(*operands, terms=terms.batched(axes), dtype=dtype), 0
 
 
-_einsum.def_abstract_eval(_describe)
-_einsum.def_impl(_contract)
-mlir.register_lowering(_einsum, mlir.lower_fun(_contract, multiple_results=False))
-ad.primitive_jvps[_einsum] = _jvp
-ad.primitive_transposes[_einsum] = _transpose
-batching.primitive_batchers[_einsum] = _batch
+def _sum_of_terms(*inputs: Any, places: Places, **parameters: Any) -> Any:
+    """The tangent: an einsum for each operand that has one."""
+    operands, tangents = inputs[: len(places)], inputs[len(places) :]
+    parts = (
+        _einsum.bind(*_replaced(operands, n, tangents[place]), **parameters)
+        for n, place in enumerate(places)
+        if place >= 0
+    )
+    return functools.reduce(operator.add, parts)
+
+
+def _tangent_jvp(inputs: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> Any:
+    varied = [n for n, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def of_varied(*values: Any) -> Any:
+        given = dict(zip(varied, values, strict=True))
+        return _sum_of_terms(*(given.get(n, x) for n, x in enumerate(inputs)), **parameters)
+
+    return jax.jvp(of_varied, [inputs[n] for n in varied], [tangents[n] for n in varied])
+
+
+def _tangent_transpose(incoming: Any, *inputs: Any, places: Places, **parameters: Any) -> list[Any]:
+    operands, tangents = inputs[: len(places)], inputs[len(places) :]
+    gradients: list[Any] = [None] * len(tangents)
+    if not isinstance(incoming, ad.Zero):
+        keys = [p if p >= 0 and ad.is_undefined_primal(tangents[p]) else -1 for p in places]
+        for place, gradient in _sweep(operands, incoming, keys, **parameters):
+            gradients[place] = _sharded_as(gradient, tangents[place].aval)
+    return [*[None] * len(operands), *gradients]
+
+
+def _tangent_batch(inputs: Sequence[Any], axes: Any, **parameters: Any) -> tuple[Any, int]:
+    return jax.vmap(functools.partial(_sum_of_terms, **parameters), tuple(axes))(*inputs), 0
+
+
+def _describe_gradients(*inputs: Any, terms: Terms, dtype: Any, places: Places) -> list[Any]:
+    return [_unsharded(inputs, inputs[n].shape, inputs[n].dtype) for n in firsts(places)]
+
+
+def _differentiate(*inputs: Any, terms: Terms, dtype: Any, places: Places) -> Any:
+    results = [jax.ShapeDtypeStruct(inputs[n].shape, inputs[n].dtype) for n in firsts(places)]
+    return _call(results, inputs, terms, dtype, gradient_of=places)
+
+
+def _gradients_jvp(
+    inputs: Sequence[Any], tangents: Sequence[Any], places: Places, **parameters: Any
+) -> tuple[Any, Any]:
+    gradients = _gradients.bind(*inputs, places=places, **parameters)
+    parts: list[list[Any]] = [[] for _ in gradients]
+    for n, tangent in enumerate(tangents):
+        if isinstance(tangent, ad.Zero):
+            continue
+        *operands, cotangent = _replaced(inputs, n, tangent)
+        others = _replaced([*places, -1], n, -1)[:-1]
+        for place, part in _sweep(operands, cotangent, others, **parameters):
+            parts[place].append(part)
+    return gradients, [
+        functools.reduce(operator.add, terms) if terms else jnp.zeros_like(gradient)
+        for terms, gradient in zip(parts, gradients, strict=True)
+    ]
+
+
+def _gradients_transpose(
+    incoming: Sequence[Any], *inputs: Any, places: Places, **parameters: Any
+) -> list[Any]:
+    """A gradient times `u` is the cotangent times the einsum that has `u` for that operand."""
+    [linear] = [n for n, x in enumerate(inputs) if ad.is_undefined_primal(x)]
+    parts = []
+    for n, place in enumerate(places):
+        if place < 0 or n == linear or isinstance(incoming[place], ad.Zero):
+            continue
+        *operands, cotangent = _replaced(inputs, n, incoming[place])
+        if linear == len(places):
+            parts.append(_sharded_as(_einsum.bind(*operands, **parameters), cotangent.aval))
+        else:
+            parts.append(_transpose(cotangent, *operands, **parameters)[linear])
+    total = functools.reduce(operator.add, parts) if parts else None
+    return _replaced([None] * len(inputs), linear, total)
+
+
+def _gradients_batch(
+    inputs: Sequence[Any], axes: Any, terms: Terms, dtype: Any, places: Places
+) -> tuple[Any, Any]:
+    """Each member has gradients of its own, also of an operand that all members share."""
+    size = next(x.shape[axis] for x, axis in zip(inputs, axes, strict=True) if axis is not None)
+    moved, fronts = [], []
+    for x, axis, place in zip(inputs, axes, (*places, 0), strict=True):
+        if axis is not None:
+            moved.append(jnp.moveaxis(x, axis, 0))
+        else:
+            moved.append(x if place < 0 else jnp.broadcast_to(x, (size, *x.shape)))
+        fronts.append(None if axis is None and place < 0 else 0)
+    found = _gradients.bind(*moved, terms=terms.batched(fronts[:-1]), dtype=dtype, places=places)
+    return found, [0] * len(found)
+
+
+def _define(primitive: Primitive, describe: Any, compute: Any, *rules: Any) -> None:
+    primitive.def_abstract_eval(describe)
+    primitive.def_impl(compute)
+    lowered = mlir.lower_fun(compute, multiple_results=primitive.multiple_results)
+    mlir.register_lowering(primitive, lowered)
+    jvp, transpose, batch = rules
+    ad.primitive_jvps[primitive] = jvp
+    ad.primitive_transposes[primitive] = transpose
+    batching.primitive_batchers[primitive] = batch
+
+
+_define(_einsum, _describe, _contract, _jvp, _transpose, _batch)
+_define(_tangent, _describe, _sum_of_terms, _tangent_jvp, _tangent_transpose, _tangent_batch)
+_define(
+    _gradients,
+    _describe_gradients,
+    _differentiate,
+    _gradients_jvp,
+    _gradients_transpose,
+    _gradients_batch,
+)
 
 
 def record(terms: Terms, operands: Sequence[Any]) -> Any:
@@ -86,8 +231,8 @@ def record(terms: Terms, operands: Sequence[Any]) -> Any:
             raise TypeError(f"{promoted} operands cannot give {dtype}. Convert them beforehand.")
     options = to_core(values | {"dtype": dtype_name(dtype), "casting": "unsafe"})
     shapes = _xla.shapes_of(arrays)
-    subscripts = _core.Subscripts(str(terms))
-    subscripts.path, subscripts.sliced = [list(step) for step in terms.path], list(terms.sliced)
+    terms = dataclasses.replace(terms, plan=None)  # which JAX's caches would keep alive
+    subscripts, _ = terms.in_core()
     _core.describe_result(subscripts, shapes, options)
     if terms.path or _xla.can_foresee(values):
         options.set("search-trials", b"0")

@@ -1,19 +1,17 @@
 """An einsum with one letter for every axis, from which its gradients and batched forms follow."""
 
 import dataclasses
+import functools
 import itertools
 import os
 import string
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from einfold import _core
-from einfold._options import as_text
+from einfold._options import as_text, to_core
 from einfold._paths import described
-
-# Options that hold for one contraction only, and so not for its gradients.
-_FORWARD_ONLY = ("dtype", "casting", "checkpoint", "max_intermediate")
 
 
 def _letters() -> Iterator[str]:
@@ -37,6 +35,15 @@ def _names(subscripts: _core.Subscripts, label: Hashable) -> set[str]:
     return {str(label), chr(label)} if ord("A") <= label < 0x110000 else {str(label)}
 
 
+@functools.lru_cache(maxsize=256)
+def _in_core(
+    text: str, path: tuple[tuple[int, ...], ...], sliced: tuple[str, ...], options: Any
+) -> tuple[_core.Subscripts, _core.Options]:
+    subscripts = _core.Subscripts(text)
+    subscripts.path, subscripts.sliced = [list(step) for step in path], list(sliced)
+    return subscripts, to_core(dict(options))
+
+
 @dataclasses.dataclass(frozen=True)
 class Terms:
     """An axis of extent 1 that broadcasts has a letter of its own, and so is summed."""
@@ -46,6 +53,7 @@ class Terms:
     path: tuple[tuple[int, ...], ...] = ()
     sliced: tuple[str, ...] = ()
     options: tuple[tuple[str, str], ...] = ()
+    plan: Any = dataclasses.field(default=None, compare=False, repr=False)  # a Plan that runs it
 
     @staticmethod
     def of(
@@ -94,6 +102,9 @@ class Terms:
             keywords["optimize"] = {"path": self.path, "slicing": self.sliced}
         return keywords
 
+    def in_core(self) -> tuple[_core.Subscripts, _core.Options]:
+        return _in_core(str(self), self.path, self.sliced, self.options)
+
     def order_after_fortran(self, shapes: Sequence[Sequence[int]]) -> list[int]:
         """NumPy's order "K" for operands in Fortran order: the result's axes, the slowest first.
 
@@ -113,16 +124,6 @@ class Terms:
             fastest_first.insert(place, x)
         return [self.output.index(x) for x in reversed(fastest_first) if x in self.output]
 
-    def transposed(self, number: int) -> "Terms":
-        """The einsum for that operand's gradient, before `spread`. It is given the result's."""
-        inputs = (*self.inputs[:number], self.output, *self.inputs[number + 1 :])
-        present = set("".join(inputs))
-        output = "".join(
-            letter for letter in dict.fromkeys(self.inputs[number]) if letter in present
-        )
-        options = tuple(option for option in self.options if option[0] not in _FORWARD_ONLY)
-        return Terms(inputs, output, options=(*options, ("casting", "unsafe")))
-
     def batched(self, axes: Sequence[int | None]) -> "Terms":
         """With one more axis in some operands, which comes first in the result."""
         used = set("".join(self.inputs))
@@ -131,27 +132,4 @@ class Terms:
             term if axis is None else term[:axis] + new + term[axis:]
             for term, axis in zip(self.inputs, axes, strict=True)
         )
-        return dataclasses.replace(self, inputs=inputs, output=new + self.output)
-
-
-def spread(
-    library: Any,
-    arange: Callable[[int], Any],
-    array: Any,
-    own: str,
-    term: str,
-    shape: Sequence[int],
-) -> Any:
-    """From the letters `own` to `term`: constant along new ones, and 0 off any diagonal."""
-    if own == term:
-        return array
-
-    def along(axes: Sequence[int], values: Any) -> Any:
-        return values.reshape([n if axis in axes else 1 for axis, n in enumerate(shape)])
-
-    array = along([term.index(letter) for letter in own], array)
-    for axis, letter in enumerate(term):
-        if (first := term.index(letter)) != axis:
-            positions = arange(shape[axis])
-            array = library.where(along([first], positions) == along([axis], positions), array, 0)
-    return library.broadcast_to(array, shape)
+        return dataclasses.replace(self, inputs=inputs, output=new + self.output, plan=None)

@@ -16,6 +16,7 @@
 #include "einfold/einfold.hpp"
 #include "einfold/structure.hpp"
 #include "gil.h"
+#include "gradient.h"
 #include "kernels.h"
 #include "linalg.h"
 #include "ranks.h"
@@ -239,6 +240,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   bind_linalg(module, interrupted);
   bind_arrays(module, interrupted);
   bind_decompose(module, interrupted);
+  bind_gradient(module, interrupted);
   bind_doctor(module);
   bind_kernels(module, interrupted);
   bind_xla(module);

@@ -13,6 +13,7 @@ void einfold::python::bind_xla(nanobind::module_& /*module*/) {}
 #include <cfenv>
 #include <mutex>
 
+#include "einfold/gradient.hpp"
 #include "einfold/linalg.hpp"
 
 namespace einfold::python {
@@ -119,8 +120,15 @@ Report contract(const Frame& frame) {
       subscripts.path.at(subscripts.path.size() - 1).push_back(std::stoll(word));
     }
   }
-  return einsum(subscripts, frame.operands(), frame.results().at(0), frame.options(),
-                frame.control());
+  std::vector<Tensor> operands = frame.operands();
+  const std::vector<std::string> places = frame.words("gradient_of");
+  if (places.empty())
+    return einsum(subscripts, operands, frame.results().at(0), frame.options(), frame.control());
+  // The results are gradients, and the cotangent follows the operands.
+  Derivatives derivatives{.cotangent = operands.at(places.size()), .gradients = frame.results()};
+  operands.pop_back();
+  for (const std::string& place : places) derivatives.gradient_of.push_back(std::stoi(place));
+  return value_and_grad(subscripts, operands, derivatives, frame.options(), frame.control());
 }
 
 // The words are the operation, upper, full, transpose and unit_diagonal, and perhaps the two ends

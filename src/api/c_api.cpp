@@ -4,6 +4,8 @@
 #include "contract/contraction.h"
 #include "einfold/doctor.h"
 #include "einfold/doctor.hpp"
+#include "einfold/gradient.h"
+#include "einfold/gradient.hpp"
 #include "einfold/network.h"
 #include "einfold/structure.h"
 #include "einfold/structure.hpp"
@@ -31,6 +33,21 @@ einfold_status make_plan(const einfold_context* context, const einfold_tensor* o
     const Plan made = make(out == nullptr ? nullptr : &output);
     *plan = new einfold_plan{made, operand_count, {options_of(context)}};
   });
+}
+
+std::vector<int> places_from_c(const int32_t* gradient_of, size_t operand_count) {
+  if (gradient_of == nullptr) return {};
+  return {gradient_of, gradient_of + operand_count};
+}
+
+Derivatives derivatives_from_c(const einfold_derivatives* caller, size_t operand_count) {
+  constexpr size_t least_size = offsetof(einfold_derivatives, gradient_of) + sizeof(int32_t*);
+  const auto given = read_sized(required(caller, "derivatives"), least_size, "einfold_derivatives");
+  Derivatives derivatives{.gradients = from_c(given.gradients, given.gradient_count, true),
+                          .gradient_of = places_from_c(given.gradient_of, operand_count)};
+  if (given.cotangent != nullptr) derivatives.cotangent = from_c(*given.cotangent, false);
+  if (given.value != nullptr) derivatives.value = from_c(*given.value, true);
+  return derivatives;
 }
 
 }  // namespace
@@ -155,6 +172,38 @@ einfold_status einfold_plan_run_with(const einfold_plan* plan, size_t operand_co
     last_report() = required(plan, "plan")
                         ->plan.run(from_c(operands, operand_count),
                                    from_c(*required(out, "out"), true), from_c(control));
+  });
+}
+
+einfold_status einfold_value_and_grad(const einfold_context* context, const char* subscripts,
+                                      size_t operand_count, const einfold_tensor* operands,
+                                      const einfold_derivatives* derivatives,
+                                      const einfold_control* control) {
+  return guard(context, [&] {
+    last_report() =
+        einfold::value_and_grad(required(subscripts, "subscripts"), from_c(operands, operand_count),
+                                einfold::derivatives_from_c(derivatives, operand_count),
+                                einfold::options_of(context), from_c(control));
+  });
+}
+
+einfold_status einfold_plan_value_and_grad(const einfold_plan* plan, size_t operand_count,
+                                           const einfold_tensor* operands,
+                                           const einfold_derivatives* derivatives,
+                                           const einfold_control* control) {
+  return guard(plan == nullptr ? nullptr : &plan->context, [&] {
+    last_report() = einfold::value_and_grad(
+        required(plan, "plan")->plan, from_c(operands, operand_count),
+        einfold::derivatives_from_c(derivatives, operand_count), from_c(control));
+  });
+}
+
+einfold_status einfold_plan_estimate_gradients(const einfold_plan* plan,
+                                               const int32_t* gradient_of) {
+  return guard(plan == nullptr ? nullptr : &plan->context, [&] {
+    const size_t count = required(plan, "plan")->operand_count;
+    last_report() =
+        einfold::estimate_gradients(plan->plan, einfold::places_from_c(gradient_of, count));
   });
 }
 

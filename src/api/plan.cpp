@@ -2,6 +2,7 @@
 #include "array/context.h"
 #include "base/errors.h"
 #include "contract/contraction.h"
+#include "contract/gradient/gradient.h"
 #include "contract/small_plan.h"
 #include "einfold/einfold.hpp"
 #include "linalg/call/factorize.h"
@@ -44,6 +45,8 @@ void Plan::save(const std::string& path) const { write_text_file(path, json()); 
 
 void Plan::save_html(const std::string& path) const { write_text_file(path, state_->page()); }
 
+const Contraction& PlanAccess::contraction(const Plan& plan) { return *plan.state_; }
+
 const Compiled* PlanAccess::compiled(const Plan& plan) { return plan.state_->compiled(); }
 
 const Tensor& Plan::result() const { return state_->result(); }
@@ -74,7 +77,26 @@ Report einsum(const Subscripts& subscripts, const std::vector<Tensor>& operands,
   return contract({options, control}, subscripts, operands, out);
 }
 
+Report value_and_grad(const Plan& plan, const std::vector<Tensor>& operands,
+                      const Derivatives& derivatives, const RunControl& control) {
+  const Contraction& planned = PlanAccess::contraction(plan);
+  return gradient::differentiate({planned.settings(), control}, planned, operands, derivatives);
+}
+
+Report value_and_grad(const Subscripts& subscripts, const std::vector<Tensor>& operands,
+                      const Derivatives& derivatives, const Options& options,
+                      const RunControl& control) {
+  return gradient::differentiate({options, control}, subscripts, operands, derivatives);
+}
+
+Report estimate_gradients(const Plan& plan, const std::vector<int>& gradient_of,
+                          const RunControl& control) {
+  const Contraction& planned = PlanAccess::contraction(plan);
+  return gradient::estimate({planned.settings(), control}, planned, gradient_of);
+}
+
 void release_memory() {
+  gradient::forget_plans();
   PlanCache<Compiled>::instance().clear();
   forget_patterns();
   forget_recent_machines();

@@ -20,6 +20,11 @@ class Contraction {
   const Tensor& result() const { return spread_ ? spread_->result() : compiled_->result(); }
   const Report& report() const { return spread_ ? spread_->report() : compiled_->report(); }
   const Compiled* compiled() const { return compiled_.get(); }  // null on ranks
+  const Subscripts& subscripts() const { return subscripts_; }
+  const std::shared_ptr<const Settings>& settings() const { return settings_; }
+  const std::vector<Tensor>& layouts() const {
+    return spread_ ? spread_->layouts() : compiled_->layouts();
+  }
   std::string saved_plan() const;
   std::string page() const;
 
@@ -31,10 +36,10 @@ class Contraction {
   // On new data with the planned types, strides and places.
   Report run(std::span<const void* const> operands, void* out, const RunControl& control) const;
 
+  // A large arena stays cached for as long as the plan that used it lives.
+  void note_large_arena() const { took_large_arena_ = true; }
+
  private:
-  const std::vector<Tensor>& layouts() const {
-    return spread_ ? spread_->layouts() : compiled_->layouts();
-  }
   std::shared_ptr<const Compiled> compile_for(const Call& call, const std::vector<Tensor>& operands,
                                               const Tensor& out) const;
   void note_arena(const Compiled& compiled) const;
@@ -58,8 +63,10 @@ Report contract(const Call& call, const Subscripts& subscripts, const std::vecto
 Tensor describe_contraction(Call call, const Subscripts& subscripts,
                             const std::vector<Tensor>& operands);
 
-// Lets the C ABI run the smallest plans without the cost of making a Call.
+// Lets the C ABI run the smallest plans without the cost of making a Call, and gradients start from
+// a plan's tree.
 struct PlanAccess {
+  static const Contraction& contraction(const Plan& plan);
   static const Compiled* compiled(const Plan& plan);
 };
 

@@ -17,6 +17,10 @@ TEST(CApi, DecomposesIntoTheCallersMemory) { EXPECT_EQ(c_decomposes_into_its_own
 TEST(CApi, StreamsTheCallersStores) { EXPECT_EQ(c_streams_its_own_stores(), 0); }
 TEST(CApi, ReportsAStoreThatFails) { EXPECT_EQ(c_hears_of_a_store_that_fails(), 0); }
 
+TEST(CApi, SumsTheGradientsOfAnOperandAndItsConjugate) {
+  EXPECT_EQ(c_sums_the_gradients_of_an_operand_and_its_conjugate(), 0);
+}
+
 TEST(CApi, SavesAndLoadsAPlan) {
   const einfold::TemporaryFolder folder;
   EXPECT_EQ(c_saves_and_loads_a_plan(folder.write("plan.json", "").c_str()), 0);

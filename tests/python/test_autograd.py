@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from gradients import CASES, normal
+from networks import lattice
 from support import TINY, TRANSFORM, KiB, assert_within_budgets, require_gpu
 
 import einfold
@@ -199,3 +200,31 @@ def test_autograd_notices_a_write_to_a_tensor_that_it_saved(leaf):
         write(saved)
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
+
+
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_the_backward_pass_of_a_network_is_one_sweep(is_planned, leaf):
+    subscripts, shapes = lattice(3, 4, 3)
+    operands = [leaf(shape, True) for shape in shapes]
+    plan = einfold.plan(subscripts, *operands)
+    value = plan(*operands) if is_planned else einfold.einsum(subscripts, *operands)
+    flops = einfold.last_report()["flops"]
+    with torch.autograd.set_multithreading_enabled(False):  # for the report
+        found = torch.autograd.grad(value.abs(), operands)
+    assert 2 * flops < einfold.last_report()["flops"] <= 3 * flops
+    expected = torch.autograd.grad(torch.einsum(subscripts, *operands).abs(), operands)
+    torch.testing.assert_close(found, expected)
+    detached = [x.detach() for x in operands]
+    torch.testing.assert_close(
+        plan.value_and_grad(*operands, cotangent=value.detach().sgn().conj()),
+        (plan(*detached), [x.conj().resolve_conj() for x in expected]),
+    )
+
+
+def test_an_operand_that_repeats_has_derivatives_of_any_order(leaf):
+    def function(x, w):
+        return einfold.einsum("ij,jk,kl,l,li->i", x, x.conj(), x, w, x)
+
+    operands = [leaf((2, 2), True), leaf((2,))]
+    assert torch.autograd.gradcheck(function, operands, check_batched_grad=False)
+    assert torch.autograd.gradgradcheck(function, operands, check_fwd_over_rev=True, fast_mode=True)

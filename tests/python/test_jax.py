@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 from gradients import CASES, normal
+from networks import lattice
 from support import (
     TINY,
     TRANSFORM,
@@ -69,6 +70,34 @@ def test_derivatives_are_jaxs_own(subscripts, rng):
         jax.jit(derivatives, static_argnums=0)(f, *operands) for f in (ours.einsum, plain)
     )
     assert_close(found, expected)
+
+
+def test_the_gradient_of_a_network_is_one_call(rng):
+    subscripts, shapes = lattice(3, 3, 2)
+    operands = [jnp.asarray(normal(rng, shape)) for shape in shapes]
+    found, expected = (
+        jax.jit(jax.grad(lambda x, f=f: f(subscripts, *x))) for f in (ours.einsum, jnp.einsum)
+    )
+    assert_close(found(operands), expected(operands))
+    assert found.lower(operands).as_text().count("custom_call") == 1
+
+
+def test_an_operand_that_repeats_has_derivatives_of_any_order(rng):
+    x, w = jnp.asarray(normal(rng, (2, 2))), jnp.asarray(normal(rng, (3, 2)))
+
+    def derivatives(einsum):
+        def loss(x, w):
+            return jnp.sum(jnp.sin(einsum("ij,jk,k,ki->i", x, x, w, x)))
+
+        return (
+            jax.vmap(jax.grad(loss, (0, 1)), (None, 0))(x, w),
+            jax.jacrev(jax.jacrev(loss))(x, w[0]),
+            jax.jacrev(jax.jacfwd(loss), 1)(x, w[0]),
+            jax.jacfwd(jax.jacfwd(loss))(x, w[0]),
+            jax.linear_transpose(lambda w: einsum("ij,j,ii->", x, w, x), w[0])(1.0),
+        )
+
+    assert_close(*(jax.jit(derivatives, static_argnums=0)(f) for f in (ours.einsum, jnp.einsum)))
 
 
 def test_vmap_scan_and_eager_calls(rng):

@@ -20,6 +20,16 @@ constexpr double least_interval_seconds = 0.02;
 constexpr double most_interval_seconds = 60;
 constexpr double pause_factor = 10;
 
+File open_data_file(Group& group, const StateFile& file) {
+  const std::string path = file.path("data");
+  std::optional<File> own;
+  if (group.rank() == 0) own = lock_data_file(file.folder, path);
+  group.roll_call();
+  return own ? std::move(*own) : open_shared(path, path);
+}
+
+}  // namespace
+
 File lock_data_file(const std::string& folder, const std::string& path) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
@@ -34,16 +44,6 @@ File lock_data_file(const std::string& folder, const std::string& path) {
   }
   return file;
 }
-
-File open_data_file(Group& group, const StateFile& file) {
-  const std::string path = file.path("data");
-  std::optional<File> own;
-  if (group.rank() == 0) own = lock_data_file(file.folder, path);
-  group.roll_call();
-  return own ? std::move(*own) : open_shared(path, path);
-}
-
-}  // namespace
 
 std::optional<CheckpointState> read_checkpoint(const StateFile& file, const Job& job,
                                                Group* group) {

@@ -8,6 +8,9 @@
 
 namespace einfold {
 
+// Makes the folder and opens the file in it. Throws if another run has that file locked.
+File lock_data_file(const std::string& folder, const std::string& path);
+
 // The state in `file`, as StateFile::parse() gives it. With a group, rank 0 reads it for all.
 std::optional<CheckpointState> read_checkpoint(const StateFile& file, const Job& job,
                                                Group* group = nullptr);

@@ -7,6 +7,9 @@ namespace {
 
 constexpr size_t capacity = 8;
 
+// Launching a graph costs about as much as this many kernels.
+constexpr size_t least_graph_launches = 3;
+
 Handle make_graph(const Device& device, const Queue& queue, const GraphCache::Steps& steps) {
   const einfold_graph_table& graphs = *device.table().graphs;
   void* graph = nullptr;
@@ -16,6 +19,10 @@ Handle make_graph(const Device& device, const Queue& queue, const GraphCache::St
 }
 
 }  // namespace
+
+bool GraphCache::pays(const Device& device, size_t launches) {
+  return launches > least_graph_launches && device.table().graphs != nullptr;
+}
 
 bool GraphCache::try_run(const Device& device, const Queue& queue,
                          std::span<const void* const> operands, const void* arena,

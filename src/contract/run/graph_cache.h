@@ -13,6 +13,9 @@ class GraphCache {
  public:
   using Steps = std::vector<einfold_graph_step>;
 
+  // Whether the device has graphs, and one would be quicker than this many launches.
+  static bool pays(const Device& device, size_t launches);
+
   // Runs the steps that `list_steps` gives, or returns false. Recording costs more than one run
   // saves, so a graph is made only when the same addresses come a second time. The caller must have
   // exclusive use of the arena.

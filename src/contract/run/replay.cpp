@@ -13,9 +13,6 @@ namespace {
 // Longer work must show progress and heed Ctrl-C.
 constexpr double brief_seconds = 0.25;
 
-// Launching a graph costs about as much as this many kernels.
-constexpr size_t least_graph_launches = 3;
-
 constexpr Index stack_arena_bytes = 16 * KiB;
 
 }  // namespace
@@ -68,9 +65,7 @@ Replay::Replay(const DirectProgram& program, const Machine& machine)
   for (size_t i = 0; i < launches_.size(); ++i) launches_[i].after = std::move(predecessors[i]);
 }
 
-bool Replay::uses_graphs() const {
-  return launches_.size() > least_graph_launches && device_.table().graphs != nullptr;
-}
+bool Replay::uses_graphs() const { return GraphCache::pays(device_, launches_.size()); }
 
 einfold_kernel_args Replay::arguments_of(const Launch& launch, const Bases& bases) const {
   const int operands = count_of(bases.operands);

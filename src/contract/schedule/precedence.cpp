@@ -8,21 +8,33 @@ namespace einfold {
 
 std::vector<std::vector<int>> predecessors_in(std::span<const ArenaUse> operations) {
   constexpr int nobody = -1;
-  std::map<Index, int> last_user{{0, nobody}};  // from each offset up to the next
+  constexpr size_t reads = 2;
+  struct Users {
+    int writer = nobody;
+    std::vector<int> readers{};  // since the writer
+  };
+  std::map<Index, Users> users{{0, {}}};  // from each offset up to the next
   const auto cut_at = [&](Index offset) {
-    return last_user.emplace(offset, std::prev(last_user.upper_bound(offset))->second).first;
+    return users.emplace(offset, std::prev(users.upper_bound(offset))->second).first;
   };
   std::vector<std::vector<int>> result;
   for (const ArenaUse& use : operations) {
     const int index = count_of(result);
     std::vector<int>& earlier = result.emplace_back();
-    for (const auto& [begin, end] : use) {
-      const auto last = cut_at(end);
-      for (auto part = cut_at(begin); part != last; ++part) {
-        const int user = std::exchange(part->second, index);
-        if (user != nobody && user != index) earlier.push_back(user);
+    for (size_t role = 0; role < use.size(); ++role) {
+      const auto last = cut_at(use[role].end);
+      for (auto part = cut_at(use[role].begin); part != last; ++part) {
+        auto& [writer, readers] = part->second;
+        if (role < reads || readers.empty()) earlier.push_back(writer);
+        if (role < reads) {
+          readers.push_back(index);
+          continue;
+        }
+        earlier.insert(earlier.end(), readers.begin(), readers.end());
+        part->second = {index};
       }
     }
+    std::erase_if(earlier, [&](int user) { return user == nobody || user == index; });
     std::ranges::sort(earlier);
     earlier.erase(std::ranges::unique(earlier).begin(), earlier.end());
   }

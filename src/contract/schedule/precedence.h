@@ -6,11 +6,13 @@
 
 namespace einfold {
 
-// The bytes of the arena that one operation uses: its three tensors, and its workspace.
+// The bytes of the arena that one operation uses: the two tensors that it reads, the one that it
+// writes, and its workspace.
 using ArenaUse = std::array<Span, 4>;
 
-// For each operation, the earlier operations to wait for. Transitively, all uses of the same arena
-// bytes are ordered. Storages are not tracked, since only the last operation writes a storage.
+// For each operation, the earlier operations to wait for. Transitively, each write is ordered with
+// all other uses of its bytes. In a stage only the last operation writes a storage, so those are
+// not tracked.
 std::vector<std::vector<int>> predecessors_in(std::span<const ArenaUse> operations);
 std::vector<std::vector<int>> predecessors_in(const Stage& stage);
 
