@@ -57,6 +57,14 @@ def can_foresee(values: Mapping[str, Any]) -> bool:
     return jax.default_backend() == "cpu" and bool({"device_memory", "host_memory"} & {*values})
 
 
+def free_bytes(ordinal: int) -> int:
+    """In XLA's pool on that GPU, which native/xla.cpp then borrows from."""
+    devices = jax.local_devices(backend="gpu")
+    stats = next(x for x in devices if x.local_hardware_id == ordinal).memory_stats() or {}
+    free = stats.get("pool_bytes", 0) - stats.get("bytes_in_use", 0)
+    return int(max(stats.get("largest_free_block_bytes") or free, 0))
+
+
 def follow_reports() -> None:
     latest.report = _LatestReport()
 

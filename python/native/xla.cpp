@@ -15,6 +15,8 @@ void einfold::python::bind_xla(nanobind::module_& /*module*/) {}
 
 #include "einfold/gradient.hpp"
 #include "einfold/linalg.hpp"
+#include "einfold/memory_pool.hpp"
+#include "gil.h"
 
 namespace einfold::python {
 namespace {
@@ -39,6 +41,16 @@ DType dtype_from_xla(XLA_FFI_DataType type) {
     case XLA_FFI_DataType_C64: return DType::complex64;
     case XLA_FFI_DataType_C128: return DType::complex128;
     default: throw Error(EINFOLD_ERROR_TYPE, "XLA passed an element type that is not supported.");
+  }
+}
+
+// XLA's C API does not say, so this asks JAX.
+std::int64_t free_in_xla_pool(int ordinal) {
+  const WithGil gil;
+  try {
+    return nb::cast<std::int64_t>(nb::module_::import_("einfold._xla").attr("free_bytes")(ordinal));
+  } catch (const std::exception&) {
+    return 0;
   }
 }
 
@@ -81,13 +93,47 @@ class Frame {
     return options;
   }
 
+  // XLA's allocator. `was_refused` is set if that has no block as large as its free memory
+  // promised.
+  MemoryPool pool(bool& was_refused) const {
+    constexpr size_t alignment = 256;
+    return {.place = place_,
+            .device = device_,
+            .stream = control_.stream,
+            .free_bytes = [this] { return free_in_xla_pool(device_); },
+            .allocate = [this, &was_refused](std::int64_t bytes) -> void* {
+              XLA_FFI_DeviceMemory_Allocate_Args args{
+                  XLA_FFI_DeviceMemory_Allocate_Args_STRUCT_SIZE,
+                  nullptr,
+                  frame_.ctx,
+                  static_cast<size_t>(bytes),
+                  alignment,
+                  nullptr};
+              if (succeeds(frame_.api->XLA_FFI_DeviceMemory_Allocate(&args))) return args.data;
+              was_refused = true;
+              return nullptr;
+            },
+            .release =
+                [this](void* memory, std::int64_t bytes) {
+                  XLA_FFI_DeviceMemory_Free_Args args{XLA_FFI_DeviceMemory_Free_Args_STRUCT_SIZE,
+                                                      nullptr, frame_.ctx,
+                                                      static_cast<size_t>(bytes), memory};
+                  succeeds(frame_.api->XLA_FFI_DeviceMemory_Free(&args));
+                }};
+  }
+
  private:
   static std::string_view view(const XLA_FFI_ByteSpan* span) { return {span->ptr, span->len}; }
 
-  void check(XLA_FFI_Error* error) const {
-    if (error == nullptr) return;
+  bool succeeds(XLA_FFI_Error* error) const {
+    if (error == nullptr) return true;
     XLA_FFI_Error_Destroy_Args args{XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, nullptr, error};
     frame_.api->XLA_FFI_Error_Destroy(&args);
+    return false;
+  }
+
+  void check(XLA_FFI_Error* error) const {
+    if (succeeds(error)) return;
     throw Error(EINFOLD_ERROR_SETUP, "XLA did not give the stream and the ordinal of its GPU.");
   }
 
@@ -157,6 +203,22 @@ nb::list words_of(const linalg::Problem& problem) {
   return words;
 }
 
+Report run(const Frame& frame) {
+  return frame.words("problem").empty() ? contract(frame) : factorize(frame);
+}
+
+// If XLA's free memory turns out to be in pieces, the call is planned anew without it.
+Report run_with_pool(const Frame& frame) {
+  bool was_refused = false;
+  try {
+    const MemoryPoolScope scope(frame.pool(was_refused));
+    return run(frame);
+  } catch (const BudgetError&) {
+    if (!was_refused) throw;
+  }
+  return run(frame);
+}
+
 // XLA's threads flush subnormal numbers to zero, which threads that einfold starts would inherit.
 class DefaultArithmetic {
  public:
@@ -208,7 +270,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* call) {
   try {
     const DefaultArithmetic arithmetic;
     const Frame frame(*call, place);
-    Report report = frame.words("problem").empty() ? contract(frame) : factorize(frame);
+    Report report = place == Place::host ? run(frame) : run_with_pool(frame);
     const std::scoped_lock lock(latest().mutex);
     latest().report = std::move(report);
     return nullptr;

@@ -13,6 +13,7 @@
 #include "contract/small_plan.h"
 #include "contract/sparse_operands.h"
 #include "runtime/aliasing.h"
+#include "runtime/borrowing.h"
 
 namespace einfold {
 namespace {
@@ -149,7 +150,7 @@ bool Compiled::still_fits() const {
   const Program& program = schedule().program;
   const auto has_room = [](DeviceId device, Index bytes) {
     return bytes <= unchecked_bytes || bytes <= cached_bytes(device) ||
-           bytes <= free_bytes(device, {.cached_bytes = cached_bytes});
+           bytes <= free_bytes(device, {.cached_bytes = obtainable_bytes});
   };
   const Index result = result_.place == Place::host ? unallocated_result_ : 0;
   return has_room(DeviceId{}, program.host_bytes() + result) &&

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "machine/node_share.h"
 #include "ranks/join.h"
+#include "runtime/borrowing.h"
 #include "runtime/call_trace.h"
 #include "runtime/packed.h"
 #include "runtime/sparse_tensors.h"
@@ -100,7 +101,7 @@ Report Call::run(std::string_view name, std::span<const Tensor> operands,
 }
 
 Demand demand_of(std::span<const Tensor> operands, std::span<const Tensor> results) {
-  Demand demand{.operand_gpu = first_gpu(operands, results), .cached_bytes = cached_bytes};
+  Demand demand{.operand_gpu = first_gpu(operands, results), .cached_bytes = obtainable_bytes};
   demand.sparse_bytes = bytes_of_sparse(operands);
   for (const auto& tensors : {operands, results}) {
     for (const Tensor& tensor : tensors) {

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "einfold/error.hpp"
+#include "runtime/borrowing.h"
 
 namespace einfold {
 namespace {
@@ -82,6 +83,9 @@ bool is_large(const Block::Cache::value_type& block) {
 }
 
 Memory allocate(MemoryManager& manager, const BlockRequest& request) {
+  if (request.keep != Keep::for_arrays) {  // which may outlive the pool
+    if (Memory borrowed = try_borrow(manager.device, request.bytes)) return borrowed;
+  }
   // The cache gives up as much as is allocated, so that it never adds much to the process's peak.
   const Index kept =
       std::max(cached_bytes(manager.device) - request.bytes, modest_bytes(manager.device));
@@ -138,6 +142,14 @@ Block& Block::operator=(Block&& other) noexcept {
 Block::~Block() {
   if (!node_) return;
   MemoryManager& manager = manager_of(node_.mapped().device);
+  if (is_borrowed(node_.mapped().memory)) {
+    try {
+      await_work(manager, node_.mapped(), nullptr);
+    } catch (const std::exception&) {
+      return;  // The device has failed, which its next use will report.
+    }
+    return;
+  }
   const Index limit = node_.mapped().cache_limit;
   const bool goes =
       node_.mapped().keep == Keep::never && node_.key() > modest_bytes(manager.device);
