@@ -1,5 +1,6 @@
 """Factorizations as primitives of JAX, with their derivatives, batching and sharding."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 
 from einfold import _core, _xla
 from einfold._factorize import _check_matrices, _problem
@@ -91,21 +92,31 @@ def _compute(*operands: Any, step: Step) -> list[Any]:
     return list(_xla.call(results, operands, values, problem=words, function=function))
 
 
-def _labelling(*operands: Any, step: Step) -> jax_sharding.Labelling:
+def _labels(step: Step, operands: Sequence[Any], results: Sequence[Any]) -> tuple[Any, Any]:
     """A batch may be sharded, and the columns of a right-hand side."""
     rank = operands[0].ndim - 2
     inputs, outputs = (
         [[*range(rank), *[None] * (x.ndim - rank)] for x in arrays]
-        for arrays in (operands, _results(*operands, step=step))
+        for arrays in (operands, results)
     )
     if step.name in batches.SOLVES:
         inputs[1][-1] = outputs[0][-1] = rank
-    return jax_sharding.Labelling(inputs, outputs)
+    return inputs, outputs
+
+
+def _compute_sharded(*operands: Any, step: Step) -> list[Any]:
+    if step.name == "truncate":
+        return _compute(*operands, step=step)
+    labels = _labels(step, operands, _results(*operands, step=step))
+    return list(
+        jax_sharding.partitioned(functools.partial(_compute, step=step), *labels)(*operands)
+    )
 
 
 def _describe(*operands: Any, step: Step) -> list[Any]:
     results = _results(*operands, step=step)
-    return jax_sharding.typed(_labelling(*operands, step=step), operands, results)
+    inputs, outputs = _labels(step, operands, results)
+    return jax_sharding.typed(operands, inputs, results, outputs)
 
 
 def _batch(operands: Sequence[Any], axes: Any, step: Step) -> tuple[list[Any], list[int]]:
@@ -179,15 +190,13 @@ def _batch_tangents(arguments: Any, axes: Any, **parameters: Any) -> tuple[Any, 
 
 
 _factorization.def_abstract_eval(_describe)
-jax_sharding.define(_factorization, _compute, _labelling)
+jax_sharding.define(_factorization, _compute, _compute_sharded)
 ad.primitive_jvps[_factorization] = _jvp
 ad.primitive_transposes[_factorization] = _transpose_solve
 batching.primitive_batchers[_factorization] = _batch
 
 _tangents.def_abstract_eval(lambda *_, results, **__: list(results))
-_tangents.def_impl(_push_forward)
-mlir.register_lowering(_tangents, mlir.lower_fun(_push_forward, multiple_results=True))
-jax_sharding.needs_devices(_tangents)
+jax_sharding.define(_tangents, _push_forward)
 ad.primitive_jvps[_tangents] = _jvp_of_tangents
 ad.primitive_transposes[_tangents] = _transpose_tangents
 batching.primitive_batchers[_tangents] = _batch_tangents

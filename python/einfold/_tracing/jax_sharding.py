@@ -1,10 +1,9 @@
 """Runs a call on each device's shards, as far as its labels allow, through XLA's partitioner."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax._src import dispatch
@@ -12,128 +11,131 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
-Axes = tuple[Any, ...]  # of a mesh
 Term = Sequence[Hashable]  # an array's labels, with None for an axis that must stay whole
+Cuts = dict[Any, tuple[Any, ...]]  # the axes of the mesh over which each label is sharded
 
 
-@dataclasses.dataclass(frozen=True)
-class Labelling:
-    """A call gives the right shards of its results when all axes of a label are cut alike."""
+class Placed(NamedTuple):
+    """An array as XLA would have it. Of a label that it has twice, only one axis can be sharded."""
 
-    inputs: Sequence[Term]
-    outputs: Sequence[Term]
-    sums: bool = False  # over the labels that a result lacks
-
-    def rule(self) -> str:
-        """In Shardy's notation, where no array has a label twice."""
-        numbers: dict[Hashable, int] = {}
-
-        def text(term: Term) -> str:
-            keys = (object() if x is None or x in term[:n] else x for n, x in enumerate(term))
-            return " ".join(f"f{numbers.setdefault(key, len(numbers))}" for key in keys)
-
-        return " -> ".join(", ".join(map(text, terms)) for terms in (self.inputs, self.outputs))
+    term: Term
+    size: int
+    cuts: Cuts
 
 
-def _axes_of(array: Any) -> list[Axes]:
-    """For each of its own axes."""
-    spec = [*getattr(array.sharding, "spec", ()), *[None] * array.ndim][: array.ndim]
-    return [each if isinstance(each, tuple) else () if each is None else (each,) for each in spec]
+def placed(array: Any, term: Term) -> Placed:
+    """Uneven shards are padded, so they count as none."""
+    cuts = {}
+    for label, entry, extent in zip(term, array.sharding.spec, array.shape, strict=False):
+        axes = entry if isinstance(entry, tuple) else () if entry is None else (entry,)
+        count = math.prod(array.sharding.mesh.shape[axis] for axis in axes)
+        if label is not None and count > 1 and extent % count == 0:
+            cuts[label] = axes
+    return Placed(term, math.prod(array.shape), cuts)
 
 
-def _cuts(labelling: Labelling, operands: Sequence[Any], results: Sequence[Any]) -> dict[Any, Axes]:
-    """The mesh axes of each label. The largest operands keep theirs, so the least data moves."""
-    pairs = sorted(zip(operands, labelling.inputs, strict=True), key=lambda pair: -pair[0].size)
-    on_diagonals = {x for term in labelling.outputs for x in term if list(term).count(x) > 1}
-    cuts: dict[Any, Axes] = {}
-    for array, term in [*pairs, *zip(results, labelling.outputs, strict=False)]:
-        for label, axes, extent in zip(term, _axes_of(array), array.shape, strict=True):
+def common_cuts(operands: Sequence[Placed], results: Sequence[Placed] = ()) -> Cuts:
+    """One label for each axis of the mesh. The largest operands keep theirs, and so stay put."""
+    cuts: Cuts = {}
+    for array in [*sorted(operands, key=lambda operand: -operand.size), *results]:
+        for label, axes in array.cuts.items():
             own = cuts.get(label, ())
             taken = {axis for other in cuts if other != label for axis in cuts[other]}
-            if label is None or label in on_diagonals or taken & {*axes} or axes[: len(own)] != own:
-                continue
-            if axes and extent % math.prod(array.sharding.mesh.shape[x] for x in axes) == 0:
+            if axes[: len(own)] == own and taken.isdisjoint(axes):
                 cuts[label] = axes
     return cuts
 
 
-def _spec(term: Term, cuts: dict[Any, Axes]) -> Any:
+def spec_of(term: Term, cuts: Cuts) -> Any:
+    """A label's first axis is the one that is sharded."""
     return PartitionSpec(*(None if x in term[:n] else cuts.get(x) for n, x in enumerate(term)))
 
 
-def _own_diagonals(shard: Any, term: Term, cuts: dict[Any, Axes]) -> Any:
-    """Only the first axis of a label can be sharded. This cuts its others alike."""
-    for axis, label in enumerate(term):
-        if label in cuts and (first := term.index(label)) != axis:
-            start = jax.lax.axis_index(cuts[label]) * shard.shape[first]
-            shard = jax.lax.dynamic_slice_in_dim(shard, start, shard.shape[first], axis)
-    return shard
+class OnShards(NamedTuple):
+    """A function of one device's shards, and how each of its operands and results is cut."""
+
+    compute: Callable[..., list[Any]]
+    inputs: Sequence[Cuts]
+    outputs: Sequence[Cuts]
 
 
-def _partition(
-    compute: Callable[..., list[Any]], labelling: Labelling, mesh: Any, operands: Any, results: Any
-) -> tuple[Any, ...]:
-    if mesh.empty:  # the devices have no names, so each gets everything
-        whole = NamedSharding(
-            jax.sharding.Mesh(operands[0].sharding._device_assignment, "all"), PartitionSpec()
+def _rule(inputs: Sequence[Term], outputs: Sequence[Term]) -> str:
+    """In Shardy's notation, where no array has a label twice."""
+    numbers: dict[Hashable, int] = {}
+
+    def text(term: Term) -> str:
+        keys = (object() if x is None or x in term[:n] else x for n, x in enumerate(term))
+        return " ".join(f"f{numbers.setdefault(key, len(numbers))}" for key in keys)
+
+    return " -> ".join(", ".join(map(text, terms)) for terms in (inputs, outputs))
+
+
+def partitioned(
+    compute: Callable[..., list[Any]],
+    inputs: Sequence[Term],
+    outputs: Sequence[Term],
+    plan: Callable[[list[Placed], list[Placed]], OnShards] | None = None,
+) -> Any:
+    """`compute` for sharded arrays. With no `plan`, it is called on each device's own shards."""
+
+    def independently(operands: list[Placed], results: list[Placed]) -> OnShards:
+        cuts = common_cuts(operands, results)
+        return OnShards(compute, [cuts] * len(operands), [cuts] * len(results))
+
+    def partition(mesh: Any, operands: Any, results: Any) -> tuple[Any, ...]:
+        if mesh.empty:  # the devices have no names, so each gets everything
+            mesh = jax.sharding.Mesh(operands[0].sharding._device_assignment, "all")
+            found = OnShards(compute, [{}] * len(operands), [{}] * len(results))
+        else:
+            given = list(map(placed, operands, inputs)), list(map(placed, results, outputs))
+            found = (plan or independently)(*given)
+        before, after = (
+            [NamedSharding(mesh, spec) for spec in map(spec_of, terms, cuts)]
+            for terms, cuts in ((inputs, found.inputs), (outputs, found.outputs))
         )
-        return whole.mesh, compute, [whole] * len(results), (whole,) * len(operands)
-    cuts = _cuts(labelling, operands, results)
+        return mesh, found.compute, after, tuple(before)
 
-    def summed(result: Any, term: Term) -> Any:
-        axes = tuple(axis for label in cuts if label not in term for axis in cuts[label])
-        return (
-            jax.lax.psum(result, axes).astype(result.dtype) if axes and labelling.sums else result
-        )
-
-    def on_shards(*shards: Any) -> list[Any]:
-        found = compute(
-            *map(functools.partial(_own_diagonals, cuts=cuts), shards, labelling.inputs)
-        )
-        return list(map(summed, found, labelling.outputs))
-
-    inputs, outputs = (
-        [NamedSharding(mesh, _spec(term, cuts)) for term in terms]
-        for terms in (labelling.inputs, labelling.outputs)
-    )
-    return mesh, on_shards, outputs, tuple(inputs)
+    call = custom_partitioning(lambda *arrays: compute(*arrays))
+    call.def_partition(partition, sharding_rule=_rule(inputs, outputs))
+    return call
 
 
-def typed(labelling: Labelling, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+def typed(
+    operands: Sequence[Any], inputs: Sequence[Term], results: Sequence[Any], outputs: Sequence[Term]
+) -> list[Any]:
     """The results' types, which on an explicit mesh include their shardings."""
+    kept = {label for term in outputs for label in term}
+    terms = [[label if label in kept else None for label in term] for term in inputs]
+    cuts = common_cuts(list(map(placed, operands, terms)))
     like = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
-    cuts = _cuts(labelling, operands, ())
-    shardings = (NamedSharding(like.sharding.mesh, _spec(x, cuts)) for x in labelling.outputs)
+    shardings = (NamedSharding(like.sharding.mesh, spec_of(term, cuts)) for term in outputs)
     return [
         like.update(shape=result.shape, dtype=result.dtype, weak_type=False, sharding=sharding)
         for result, sharding in zip(results, shardings, strict=True)
     ]
 
 
-def needs_devices(primitive: Any) -> None:
-    """For one whose lowering has a partitioned call. JAX has no public way to say so."""
-    dispatch.prim_requires_devices_during_lowering.add(primitive)
+def _is_partitioned(context: Any) -> bool:
+    """Whether the program is for several devices, other than by a shard_map over all of them."""
+    axes = context.module_context.axis_context
+    if hasattr(axes, "num_devices"):
+        return bool(axes.num_devices > 1)
+    return hasattr(axes, "mesh") and set(axes.manual_axes) != set(axes.mesh.axis_names)
 
 
-def define(
-    primitive: Any,
-    compute: Callable[..., list[Any]],
-    labelling_of: Callable[..., Labelling],
-) -> None:
-    """Implements a primitive. Both functions take its arguments, and `compute` also its shards."""
+def define(primitive: Any, compute: Callable[..., Any], sharded: Any = None) -> None:
+    """Implements a primitive. On several devices, `sharded` takes the place of `compute`."""
 
     def lower(context: Any, *values: Any, **parameters: Any) -> Any:
-        labelling = labelling_of(*context.avals_in, **parameters)
-        on_arrays = functools.partial(compute, **parameters)
-        call = custom_partitioning(lambda *arrays: on_arrays(*arrays))
-        partition = functools.partial(_partition, on_arrays, labelling)
-        call.def_partition(partition, sharding_rule=labelling.rule())
-        if any(x.sharding.mesh.explicit_axes for x in context.avals_out):
-            call = jax.sharding.auto_axes(
-                call, out_sharding=[x.sharding for x in context.avals_out]
-            )
-        return mlir.lower_fun(call, multiple_results=True)(context, *values)
+        is_sharded = sharded is not None and _is_partitioned(context)
+        call = functools.partial(sharded if is_sharded else compute, **parameters)
+        if is_sharded and any(x.sharding.mesh.explicit_axes for x in context.avals_out):
+            shardings = [x.sharding for x in context.avals_out]
+            wanted = shardings if primitive.multiple_results else shardings[0]
+            call = jax.sharding.auto_axes(call, out_sharding=wanted)
+        return mlir.lower_fun(call, multiple_results=primitive.multiple_results)(context, *values)
 
     mlir.register_lowering(primitive, lower)
-    needs_devices(primitive)
+    # JAX has no public way to say that a lowering may have a partitioned call.
+    dispatch.prim_requires_devices_during_lowering.add(primitive)
     dispatch.simple_impl(primitive)
