@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, SHARDED, SPARSE, STORE, Adapter
+from einfold._adapters import ADAPTER_OF_TYPE, FILE, JAX, NUMPY, SHARDED, SPARSE, STORE, Adapter
 from einfold._options import dtype_name
 from einfold._sparse import is_sparse
 from einfold._stores import Store, apart_from
@@ -46,6 +46,10 @@ class CallArrays:
         if operands and out is None and not outs and self._take_plain(operands):
             return
         self.adapters = [ADAPTER_OF_TYPE[type(operand)] for operand in operands]
+        if JAX in self.adapters and (
+            out is not None or outs or {FILE, SPARSE, STORE} & {*self.adapters}
+        ):
+            operands = _once_each(JAX.store_if_sharded, operands)
         self.arrays = _once_each(_prepared, operands)
         self.adapter = NUMPY
         self.prototype = None

@@ -13,12 +13,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 
 from einfold import _core, _xla
 from einfold._gradient import firsts, numbered
 from einfold._options import dtype_name, to_core
 from einfold._terms import Terms
+from einfold._tracing import jax_sharding, jax_stages
 
 Places = tuple[int, ...]  # of each operand's tangent or gradient among all, or -1
 
@@ -26,17 +27,6 @@ _einsum = Primitive("einfold_einsum")
 _tangent = Primitive("einfold_tangent")  # of the operands, and then their tangents
 _gradients = Primitive("einfold_gradients")  # of the operands, and then the cotangent
 _gradients.multiple_results = True
-
-
-def _unsharded(inputs: Sequence[Any], shape: Sequence[int], dtype: Any) -> Any:
-    like = next((x for x in inputs if not x.sharding.mesh.empty), inputs[0])
-    whole = jax.sharding.NamedSharding(like.sharding.mesh, jax.sharding.PartitionSpec())
-    return like.update(shape=shape, dtype=dtype, weak_type=False, sharding=whole)
-
-
-def _sharded_as(array: Any, like: Any) -> Any:
-    is_sharded = any(axis is not None for axis in like.sharding.spec)  # and says so in its type
-    return jax.sharding.reshard(array, like.sharding) if is_sharded else array
 
 
 def _replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:
@@ -58,8 +48,9 @@ def _call(results: Any, inputs: Sequence[Any], terms: Terms, dtype: Any, **attri
 
 
 def _describe(*inputs: Any, terms: Terms, dtype: Any, places: Places = ()) -> Any:
-    shapes = [x.shape for x in inputs[: len(terms.inputs)]]
-    return _unsharded(inputs, terms.result_shape(shapes), dtype)
+    operands = inputs[: len(terms.inputs)]
+    result = jax.ShapeDtypeStruct(terms.result_shape([x.shape for x in operands]), dtype)
+    return jax_sharding.typed(operands, terms.inputs, [result], [terms.output])[0]
 
 
 def _contract(*operands: Any, terms: Terms, dtype: Any) -> Any:
@@ -89,10 +80,10 @@ def _transpose(incoming: Any, *operands: Any, **parameters: Any) -> list[Any]:
     if not isinstance(incoming, ad.Zero):
         [n] = [n for n, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
         like = operands[n].aval
-        [unread] = _xla.varying_like([jnp.zeros(like.shape, like.dtype)], [incoming])
+        [unread] = _xla.varying_like([ad.zeros_like_aval(like)], [incoming])
         keys = _replaced([-1] * len(operands), n, 0)
         [(_, gradient)] = _sweep(_replaced(operands, n, unread), incoming, keys, **parameters)
-        gradients[n] = _sharded_as(gradient, like)
+        gradients[n] = _xla.sharded_like(gradient, like)
     return gradients
 
 
@@ -127,7 +118,7 @@ def _tangent_transpose(incoming: Any, *inputs: Any, places: Places, **parameters
     if not isinstance(incoming, ad.Zero):
         keys = [p if p >= 0 and ad.is_undefined_primal(tangents[p]) else -1 for p in places]
         for place, gradient in _sweep(operands, incoming, keys, **parameters):
-            gradients[place] = _sharded_as(gradient, tangents[place].aval)
+            gradients[place] = _xla.sharded_like(gradient, tangents[place].aval)
     return [*[None] * len(operands), *gradients]
 
 
@@ -136,7 +127,7 @@ def _tangent_batch(inputs: Sequence[Any], axes: Any, **parameters: Any) -> tuple
 
 
 def _describe_gradients(*inputs: Any, terms: Terms, dtype: Any, places: Places) -> list[Any]:
-    return [_unsharded(inputs, inputs[n].shape, inputs[n].dtype) for n in firsts(places)]
+    return [jax_sharding.typed_like(inputs[n], inputs) for n in firsts(places)]
 
 
 def _differentiate(*inputs: Any, terms: Terms, dtype: Any, places: Places) -> Any:
@@ -173,7 +164,7 @@ def _gradients_transpose(
             continue
         *operands, cotangent = _replaced(inputs, n, incoming[place])
         if linear == len(places):
-            parts.append(_sharded_as(_einsum.bind(*operands, **parameters), cotangent.aval))
+            parts.append(_xla.sharded_like(_einsum.bind(*operands, **parameters), cotangent.aval))
         else:
             parts.append(_transpose(cotangent, *operands, **parameters)[linear])
     total = functools.reduce(operator.add, parts) if parts else None
@@ -196,18 +187,19 @@ def _gradients_batch(
     return found, [0] * len(found)
 
 
-def _define(primitive: Primitive, describe: Any, compute: Any, *rules: Any) -> None:
+def _define(
+    primitive: Primitive, describe: Any, compute: Any, *rules: Any, sharded: Any = None
+) -> None:
     primitive.def_abstract_eval(describe)
-    primitive.def_impl(compute)
-    lowered = mlir.lower_fun(compute, multiple_results=primitive.multiple_results)
-    mlir.register_lowering(primitive, lowered)
+    jax_sharding.define(primitive, compute, sharded)
     jvp, transpose, batch = rules
     ad.primitive_jvps[primitive] = jvp
     ad.primitive_transposes[primitive] = transpose
     batching.primitive_batchers[primitive] = batch
 
 
-_define(_einsum, _describe, _contract, _jvp, _transpose, _batch)
+_on_shards = jax_stages.Sharded(_contract, _differentiate)
+_define(_einsum, _describe, _contract, _jvp, _transpose, _batch, sharded=_on_shards.value)
 _define(_tangent, _describe, _sum_of_terms, _tangent_jvp, _tangent_transpose, _tangent_batch)
 _define(
     _gradients,
@@ -216,6 +208,7 @@ _define(
     _gradients_jvp,
     _gradients_transpose,
     _gradients_batch,
+    sharded=_on_shards.gradients,
 )
 
 

@@ -1,20 +1,17 @@
 """einfold.jax.pinv_smooth: the regularized linear solver of variational Monte Carlo."""
 
 import functools
-import importlib
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-
-def _operations() -> Any:
-    return importlib.import_module("einfold.jax")  # which imports this module
+from einfold._tracing.jax_linalg import results_of
 
 
 def _by_eigenvectors(a: Any, b: Any, cut: Any, smooth: Any, **options: Any) -> tuple[Any, Any]:
-    w, v = _operations().eigh(a, **options)
+    w, v = results_of("eigh", [a], **options)
     ratio = jnp.abs(w / w[-1])
     weights = jnp.where(ratio > cut, 1 / w / (1 + (smooth / ratio) ** 6), 0)
     return v @ (weights[:, None] * (v.conj().T @ b)), w
@@ -52,7 +49,7 @@ def pinv_smooth(
     else:
         name = f"pinv:{float(rtol)!r},{float(rtol_smooth)!r}"
         operands = [matrix, vector[:, None]]
-        x, w = _operations()._factorize("eigh_apply", operands, function=name, **options)
+        x, w = results_of("eigh_apply", operands, function=name, **options)
     info = {
         "eval_min": w[0],
         "eval_max": w[-1],

@@ -5,7 +5,6 @@ einfold's options as further keywords. Options are read when a function is trace
 that fails gives NaN. All have derivatives, and keep the sharding of their operands.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,8 +16,7 @@ from einfold._paths import follow, shape_of
 from einfold._pinv_smooth import pinv_smooth
 from einfold._subscripts import split_arguments
 from einfold._terms import Terms
-from einfold._tracing import jax_linalg
-from einfold._tracing.step import Step
+from einfold._tracing.jax_linalg import results_of
 from einfold.linalg import EighResult, QRResult, SVDResult
 
 __all__ = ["cholesky", "eigh", "einsum", "pinv_smooth", "qr", "solve", "svd"]
@@ -48,11 +46,6 @@ def einsum(
     return record(Terms.of(subscripts, shapes, values), operands)
 
 
-def _factorize(name: str, operands: Sequence[Any], **keywords: Any) -> Any:
-    step = Step.of(name, keywords | {"on_failure": "nan"})
-    return jax_linalg.factorize(step, operands)[:-1]
-
-
 def _symmetrized(a: Any, is_wanted: bool) -> Any:
     (a,) = _xla.arrays_of([a])
     return (a + jnp.conj(jnp.matrix_transpose(a))) / 2 if is_wanted else a
@@ -61,7 +54,7 @@ def _symmetrized(a: Any, is_wanted: bool) -> Any:
 def eigh(a: Any, UPLO: str | None = None, symmetrize_input: bool = False, **options: Any) -> Any:
     """Ascending eigenvalues and the eigenvectors. It also takes `subset_by_index=(first, last)`."""
     a = _symmetrized(a, symmetrize_input)
-    return EighResult(*_factorize("eigh", [a], UPLO="L" if UPLO is None else UPLO, **options))
+    return EighResult(*results_of("eigh", [a], UPLO="L" if UPLO is None else UPLO, **options))
 
 
 def svd(
@@ -72,21 +65,21 @@ def svd(
     **options: Any,
 ) -> Any:
     """U, S and Vh with a = U diag(S) Vh, or S alone. `hermitian` changes nothing."""
-    results = _factorize("svd", [a], full_matrices=full_matrices, compute_uv=compute_uv, **options)
+    results = results_of("svd", [a], full_matrices=full_matrices, compute_uv=compute_uv, **options)
     return SVDResult(*results) if compute_uv else results[0]
 
 
 def qr(a: Any, mode: str = "reduced", **options: Any) -> Any:
     """Q and R, "reduced" or "complete", or with "r" only R."""
-    results = _factorize("qr", [a], mode=mode, **options)
+    results = results_of("qr", [a], mode=mode, **options)
     return results[0] if mode == "r" else QRResult(*results)
 
 
 def cholesky(a: Any, *, upper: bool = False, symmetrize_input: bool = False, **options: Any) -> Any:
     """L with a = L L^H from the lower triangle, or U with a = U^H U from the upper."""
-    return _factorize("cholesky", [_symmetrized(a, symmetrize_input)], upper=upper, **options)[0]
+    return results_of("cholesky", [_symmetrized(a, symmetrize_input)], upper=upper, **options)[0]
 
 
 def solve(a: Any, b: Any, **options: Any) -> Any:
     """x with a x = b. Only a `b` of one dimension is a vector. The two batches broadcast."""
-    return _factorize("solve", [a, b], **options)[0]
+    return results_of("solve", [a, b], **options)[0]

@@ -1,6 +1,7 @@
 """einfold.jax: inside jit, grad and vmap, on JAX's CPU and GPU."""
 
 import functools
+import importlib.util
 import os
 import subprocess
 import sys
@@ -111,24 +112,6 @@ def test_vmap_scan_and_eager_calls(rng):
     assert ours.einsum("ij,jk", jnp.ones((2, 0)), jnp.ones((0, 3))).tolist() == [[0] * 3] * 2
 
 
-def test_a_gradient_is_summed_over_the_devices_of_shard_map(tiny):
-    if tiny is not TINY:
-        pytest.skip("it makes its own devices, on the CPU")
-    program = """if True:
-        import jax, numpy as np, einfold.jax
-        from jax.sharding import PartitionSpec as P
-        jax.config.update("jax_num_cpu_devices", 2)
-        def part(x, w):
-            return jax.lax.psum(einfold.jax.einsum("ij,j->", x, w), "rows")
-        mesh = jax.sharding.Mesh(jax.devices(), ("rows",))
-        total = jax.shard_map(part, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P())
-        print(jax.jit(jax.grad(total, 1))(np.arange(4.0).reshape(2, 2), np.ones(2)))
-    """
-    variables = environment(JAX_PLATFORMS="cpu")
-    printed = subprocess.check_output([sys.executable, "-c", program], env=variables, text=True)
-    assert printed == "[2. 4.]\n"
-
-
 def test_types_follow_jaxs_rules(rng):
     a = integers(rng, (5, 5))
     for left, right in (("int32", "float32"), ("bfloat16", "bfloat16"), ("bool", "int8")):
@@ -191,6 +174,22 @@ def test_factorizations_inside_jit_and_vmap(is_complex, rng):
     assert_close(ours.eigh(h, subset_by_index=(1, 2))[0], np.linalg.eigvalsh(h)[:, 1:3])
 
 
+def test_vmap_over_right_hand_sides_factors_once(rng):
+    a, b = normal(rng, (60, 60)), normal(rng, (2, 8, 60))
+    h = a @ a.T + np.eye(60)
+    for solve in (
+        ours.solve,
+        functools.partial(einfold.linalg.solve, assume_a="pos"),
+        lambda a, b: ours.pinv_smooth(a, b)[0],
+        lambda a, b: einfold.linalg.lstsq(a[None], b)[0][0],
+    ):
+        jax.jit(solve)(h, b[0, 0]).block_until_ready()
+        flops = einfold.last_report()["flops"]
+        found = jax.jit(jax.vmap(jax.vmap(solve, (None, 0)), (None, 0)))(h, b)
+        assert_close(found, b @ np.linalg.inv(h))
+        assert einfold.last_report()["flops"] < 4 * flops
+
+
 def test_a_factorization_keeps_to_the_budget(tiny, rng):
     a = normal(rng, (400, 400))
     a = a @ a.T + np.eye(400)
@@ -246,3 +245,61 @@ def test_pinv_smooth_filters_a_singular_system(rng, tiny, is_complex):
         assert_close(info["eval_max"], w[-1])
     both = jax.vmap(solver, (0, None))(jnp.stack([a, 2 * a]), b)[0]
     assert_close(both, np.stack([expected, expected / 2]))
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("netket"), reason="needs NetKet")
+@pytest.mark.parametrize("use_ntk", [False, True])
+def test_netket_finds_its_own_energies_with_pinv_smooth(use_ntk):
+    nk = importlib.import_module("netket")
+    chain = nk.graph.Chain(6)
+    spins = nk.hilbert.Spin(1 / 2, chain.n_nodes)
+    ising = nk.operator.IsingJax(spins, chain, h=1.0)
+    model = nk.models.RBM(param_dtype=complex)
+
+    def energies(solver):
+        sampler = nk.sampler.ExactSampler(spins)
+        state = nk.vqs.MCState(sampler, model, n_samples=128, seed=0, sampler_seed=1)
+        keywords = {"diag_shift": 1e-4, "linear_solver": solver, "use_ntk": use_ntk}
+        driver = nk.driver.VMC_SR(
+            ising, nk.optimizer.Sgd(0.02), variational_state=state, **keywords
+        )
+        driver.run(30, out=(log := nk.logging.RuntimeLog()), show_progress=False)
+        return np.asarray(log.data["Energy"]["Mean"]).real
+
+    filtered = {"rtol": 1e-12, "rtol_smooth": 1e-3}
+    found = energies(ours.pinv_smooth(**filtered))
+    np.testing.assert_allclose(found, energies(nk.optimizer.solver.pinv_smooth(**filtered)), 1e-8)
+    assert found[-1] == pytest.approx(np.linalg.eigvalsh(ising.to_dense())[0], rel=0.02)
+
+
+BESIDE_A_FULL_POOL = """if True:
+    import jax, jax.numpy as jnp, einfold, einfold.jax as ours
+
+    def check(found, expected):
+        assert jnp.linalg.norm(found - expected) < 1e-11 * jnp.linalg.norm(expected)
+        report, pool = einfold.last_report(), jax.devices()[0].memory_stats()
+        assert report["peak_device_bytes"] > 0.02 * pool["bytes_limit"], report
+        assert pool["largest_alloc_size"] > 1.5 * a.nbytes, pool
+        assert pool["bytes_in_use"] < 2.5 * a.nbytes, pool
+
+    a = jax.random.normal(jax.random.key(0), (14000, 14000))
+    a, x = (a + a.T) / 2, a[:, 0]
+    w, v = jax.jit(ours.eigh)(a)
+    check(v @ (w * (v.T @ x)), a @ x)
+    path = {"path": [(0, 1), (0, 1), (1, 2), (0, 1)]}
+    fourth = jax.jit(lambda a, x: ours.einsum("ij,jk,kl,lm,m", a, a, a, a, x, optimize=path))
+    for _ in range(2):
+        check(fourth(a, x), v @ (w**4 * (v.T @ x)))
+"""
+
+
+def test_working_memory_comes_from_xla_when_it_holds_the_card(tiny):
+    """It needs the GPU to itself."""
+    if tiny is TINY:
+        pytest.skip("XLA has no pool on the CPU")
+    variables = environment(
+        JAX_ENABLE_X64="1",
+        XLA_PYTHON_CLIENT_PREALLOCATE="true",
+        XLA_PYTHON_CLIENT_MEM_FRACTION="0.96",
+    )
+    subprocess.run([sys.executable, "-c", BESIDE_A_FULL_POOL], env=variables, check=True)

@@ -6,7 +6,13 @@ from typing import Any
 
 from einfold._tracing.step import Framework, Step
 
-SOLVES = ("solve", "solve_triangular")
+# Their second operand is a right-hand side, whose columns are those of the first result.
+SOLVES = ("solve", "solve_triangular", "eigh_apply", "lstsq")
+
+
+def has_columns(step: Step, result: int) -> bool:
+    """Whether the last axis of the result with that number is that of the right-hand side."""
+    return step.name in SOLVES and result <= (step.name == "lstsq")
 
 
 def _with_rank(array: Any, rank: int) -> Any:
@@ -23,10 +29,17 @@ def _solve(framework: Framework, step: Step, a: Any, b: Any) -> list[Any]:
     places = tuple(range(rank + 1 - len(shared), rank + 1))
     moved = xp.moveaxis(b, shared, places)
     columns = moved.reshape(*moved.shape[: places[0]], math.prod(moved.shape[places[0] :]))
-    x, *status = framework.factorize(step, [xp.squeeze(a, shared), columns])
-    extents = a.shape[:-2]
-    status = [xp.broadcast_to(each.reshape(extents), b.shape[:-2]) for each in status]
-    return [xp.moveaxis(x.reshape(moved.shape), places, shared), *status]
+    own_rank = rank - len(shared)
+
+    def restored(number: int, result: Any) -> Any:
+        if not has_columns(step, number):
+            core = result.shape[own_rank:]
+            return xp.broadcast_to(result.reshape((*a.shape[:-2], *core)), (*b.shape[:-2], *core))
+        apart = result.reshape(*result.shape[:-1], *moved.shape[places[0] :])
+        return xp.moveaxis(apart, tuple(range(-1 - len(shared), -1)), shared)
+
+    results = framework.factorize(step, [xp.squeeze(a, shared), columns])
+    return [restored(number, result) for number, result in enumerate(results)]
 
 
 def factorize(framework: Framework, step: Step, operands: Sequence[Any]) -> list[Any]:
@@ -34,7 +47,7 @@ def factorize(framework: Framework, step: Step, operands: Sequence[Any]) -> list
     if len(operands) == 1:
         return framework.factorize(step, operands)
     xp, (a, b) = framework.xp, operands
-    if b.ndim == 1 and step.name not in ("eigh", "eigvalsh"):
+    if b.ndim == 1 and step.name in SOLVES:
         x, *others = factorize(framework, step, [a, b[:, None]])
         return [x[..., 0], *others]
     a, b = _with_rank(a, b.ndim), _with_rank(b, a.ndim)

@@ -100,7 +100,10 @@ def _labels(step: Step, operands: Sequence[Any], results: Sequence[Any]) -> tupl
         for arrays in (operands, results)
     )
     if step.name in batches.SOLVES:
-        inputs[1][-1] = outputs[0][-1] = rank
+        inputs[1][-1] = rank
+    for number, labels in enumerate(outputs):
+        if batches.has_columns(step, number):
+            labels[-1] = rank
     return inputs, outputs
 
 
@@ -213,6 +216,11 @@ def factorize(step: Step, operands: Sequence[Any]) -> list[Any]:
         problem.dry_run(shapes, options)
     _xla.follow_reports()
     return batches.factorize(JAX, step, arrays)
+
+
+def results_of(name: str, operands: Sequence[Any], **keywords: Any) -> list[Any]:
+    """As jax.numpy: a failure gives NaN, and there is no status."""
+    return factorize(Step.of(name, keywords | {"on_failure": "nan"}), operands)[:-1]
 
 
 def checked_factorize(step: Step, operands: Sequence[Any]) -> list[Any]:

@@ -8,11 +8,19 @@ from typing import Any, NamedTuple
 import jax
 from jax._src import dispatch
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
 Term = Sequence[Hashable]  # an array's labels, with None for an axis that must stay whole
 Cuts = dict[Any, tuple[Any, ...]]  # the axes of the mesh over which each label is sharded
+
+# JAX types a shard as an array on the caller's mesh. On an explicit mesh it would then annotate the
+# code that is already partitioned, which XLA refuses. So each shard is first taken off the mesh.
+_NO_MESH = jax.sharding.AbstractMesh((), ())
+_off_mesh = Primitive("einfold_off_mesh")
+_off_mesh.def_abstract_eval(lambda x: x.update(sharding=NamedSharding(_NO_MESH, PartitionSpec())))
+mlir.register_lowering(_off_mesh, lambda _context, x: [x])
 
 
 class Placed(NamedTuple):
@@ -24,12 +32,10 @@ class Placed(NamedTuple):
 
 
 def placed(array: Any, term: Term) -> Placed:
-    """Uneven shards are padded, so they count as none."""
     cuts = {}
-    for label, entry, extent in zip(term, array.sharding.spec, array.shape, strict=False):
+    for label, entry in zip(term, array.sharding.spec, strict=False):
         axes = entry if isinstance(entry, tuple) else () if entry is None else (entry,)
-        count = math.prod(array.sharding.mesh.shape[axis] for axis in axes)
-        if label is not None and count > 1 and extent % count == 0:
+        if label is not None and math.prod(array.sharding.mesh.shape[axis] for axis in axes) > 1:
             cuts[label] = axes
     return Placed(term, math.prod(array.shape), cuts)
 
@@ -57,6 +63,16 @@ class OnShards(NamedTuple):
     compute: Callable[..., list[Any]]
     inputs: Sequence[Cuts]
     outputs: Sequence[Cuts]
+
+
+def _with_zeros_for_padding(shard: Any, shape: Sequence[int], spec: Any) -> Any:
+    """XLA pads uneven shards with anything, which would spoil a sum or fail a solve."""
+    for axis, (extent, axes) in enumerate(zip(shape, spec, strict=False)):
+        if axes and extent % jax.lax.psum(1, axes):
+            start = jax.lax.axis_index(axes) * shard.shape[axis]
+            is_inside = start + jax.lax.broadcasted_iota(start.dtype, shard.shape, axis) < extent
+            shard = jax.lax.select(is_inside, shard, jax.numpy.zeros_like(shard))
+    return shard
 
 
 def _rule(inputs: Sequence[Term], outputs: Sequence[Term]) -> str:
@@ -93,11 +109,29 @@ def partitioned(
             [NamedSharding(mesh, spec) for spec in map(spec_of, terms, cuts)]
             for terms, cuts in ((inputs, found.inputs), (outputs, found.outputs))
         )
-        return mesh, found.compute, after, tuple(before)
+        shapes, specs = [x.shape for x in operands], [x.spec for x in before]
+
+        def on_shards(*shards: Any) -> list[Any]:
+            with jax.sharding.use_abstract_mesh(_NO_MESH):
+                plain = map(_off_mesh.bind, shards)
+                return found.compute(*map(_with_zeros_for_padding, plain, shapes, specs))
+
+        return mesh, on_shards, after, tuple(before)
 
     call = custom_partitioning(lambda *arrays: compute(*arrays))
     call.def_partition(partition, sharding_rule=_rule(inputs, outputs))
     return call
+
+
+def _first_on_a_mesh(operands: Sequence[Any]) -> Any:
+    return next((x for x in operands if not x.sharding.mesh.empty), operands[0])
+
+
+def typed_like(array: Any, operands: Sequence[Any]) -> Any:
+    """The type of a result with the shape, elements and sharding of one of the operands."""
+    like = _first_on_a_mesh([array, *operands])
+    sharding = NamedSharding(like.sharding.mesh, array.sharding.spec)
+    return like.update(shape=array.shape, dtype=array.dtype, weak_type=False, sharding=sharding)
 
 
 def typed(
@@ -107,7 +141,7 @@ def typed(
     kept = {label for term in outputs for label in term}
     terms = [[label if label in kept else None for label in term] for term in inputs]
     cuts = common_cuts(list(map(placed, operands, terms)))
-    like = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
+    like = _first_on_a_mesh(operands)
     shardings = (NamedSharding(like.sharding.mesh, spec_of(term, cuts)) for term in outputs)
     return [
         like.update(shape=result.shape, dtype=result.dtype, weak_type=False, sharding=sharding)
@@ -117,6 +151,8 @@ def typed(
 
 def _is_partitioned(context: Any) -> bool:
     """Whether the program is for several devices, other than by a shard_map over all of them."""
+    if not getattr(jax.config, "jax_use_shardy_partitioner", True):
+        return False  # the older partitioner knows no labels, and gathers the operands
     axes = context.module_context.axis_context
     if hasattr(axes, "num_devices"):
         return bool(axes.num_devices > 1)

@@ -1,23 +1,22 @@
 """An einsum and its gradients on shards: each device contracts its own, and the devices add up.
 
 That needs one label for each axis of the mesh. If operands have an axis on different labels, some
-of them are first contracted in a stage of their own, where its result is smaller than gathering.
+of them are first contracted in a stage of their own, unless that takes more memory than gathering.
 """
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
+from einfold._gradient import numbered
 from einfold._terms import Terms
 from einfold._tracing.jax_sharding import Cuts, OnShards, Placed, common_cuts, partitioned
-
-Contract = Callable[[Terms, Sequence[Any]], Any]
-# Of the operands and the cotangent, for those operands that are marked.
-Differentiate = Callable[[Terms, Sequence[Any], Sequence[bool]], Sequence[Any]]
 
 
 class _Stage(NamedTuple):
@@ -48,7 +47,7 @@ def _stages(
         return dataclasses.replace(terms, inputs=inputs, output=output, path=(), sliced=sliced)
 
     def summing(label: str) -> tuple[int, _Stage, Placed]:
-        """The stage that sums over it, after its cost in elements and that of what is left."""
+        """The stage that sums over it, after the elements that it adds or leaves to gather."""
         members = [n for n in live if label in live[n].term]
         inside, others = [live[n] for n in members], [live[n] for n in live if n not in members]
         needed = {*terms.output, *(x for other in others for x in other.term)}
@@ -56,11 +55,14 @@ def _stages(
         cuts = common_cuts(inside)
         size = math.prod(extents[x] for x in output)
         result = Placed(output, size, {x: cuts[x] for x in output if x in cuts})
-        cost = size + _gathered(inside) + _gathered([*others, result])
+        growth = max(size - max(member.size for member in inside), 0)
+        cost = growth + _gathered(inside) + _gathered([*others, result])
         return cost, _Stage(members, part(members, output), cuts), result
 
     while cost := _gathered(list(live.values())):
-        summed = dict.fromkeys(x for y in live.values() for x in y.cuts if x not in terms.output)
+        summed = dict.fromkeys(
+            str(x) for y in live.values() for x in y.term if str(x) not in terms.output
+        )
         best = min(map(summing, summed), key=lambda found: found[0], default=None)
         if best is None or best[0] >= cost:
             break
@@ -73,18 +75,21 @@ def _stages(
 
 
 def _own_part(array: Any, axis: int, axes: Any) -> Any:
-    extent = array.shape[axis] // jax.lax.psum(1, axes)
-    return jax.lax.dynamic_slice_in_dim(array, jax.lax.axis_index(axes) * extent, extent, axis)
+    """The last devices' parts are padded with zeros."""
+    count, widths = jax.lax.psum(1, axes), [(0, 0)] * array.ndim
+    widths[axis] = 0, -array.shape[axis] % count
+    padded = jnp.pad(array, widths)
+    extent = padded.shape[axis] // count
+    return jax.lax.dynamic_slice_in_dim(padded, jax.lax.axis_index(axes) * extent, extent, axis)
 
 
-def _recut(array: Any, term: str, before: Cuts, after: Cuts) -> Any:
-    changed = [(axis, x) for axis, x in enumerate(term) if before.get(x) != after.get(x)]
-    for axis, label in changed:
-        if label in before:
-            array = jax.lax.all_gather(array, before[label], axis=axis, tiled=True)
-    for axis, label in changed:
-        array = _own_part(array, axis, after[label]) if label in after else array
-    return array
+def _in_place(part: Any, axis: int, axes: Any, extent: int) -> Any:
+    """The transpose of _own_part."""
+    shape = list(part.shape)
+    shape[axis] *= jax.lax.psum(1, axes)
+    start = jax.lax.axis_index(axes) * part.shape[axis]
+    whole = jax.lax.dynamic_update_slice_in_dim(jnp.zeros(shape, part.dtype), part, start, axis)
+    return jax.lax.slice_in_dim(whole, 0, extent, axis=axis)
 
 
 def _repeats(term: str, cuts: Cuts) -> list[tuple[int, Any]]:
@@ -98,113 +103,119 @@ def _added_up(array: Any, term: str, cuts: Cuts) -> Any:
 
 
 class _Sweep:
-    """The stages on one device. Each tensor is cut as the stage that reads it needs."""
+    """The stages of one einsum. Each tensor is cut as the stage that reads it needs."""
 
-    def __init__(self, contract: Contract, stages: Sequence[_Stage], shards: Sequence[Any]) -> None:
-        self.contract, self.stages, self.count = contract, stages, len(shards)
-        self.cuts = _cuts_by_tensor(stages)
-        self.tensors = list(shards)
-        for stage in stages[:-1]:
-            cuts = self.cuts[len(self.tensors)]
-            self.tensors.append(_recut(self.value(stage), stage.terms.output, stage.cuts, cuts))
+    def __init__(
+        self, calls: "Sharded", dtype: Any, extents: Mapping[str, int], stages: Sequence[_Stage]
+    ) -> None:
+        self.calls, self.dtype, self.extents, self.stages = calls, dtype, extents, stages
+        self.cuts = {member: stage.cuts for stage in stages for member in stage.members}
 
-    def inputs(self, stage: _Stage) -> list[Any]:
+    def value(self, *shards: Any) -> list[Any]:
+        return [self._result(self.stages[-1], self._tensors(shards))]
+
+    def gradients(self, wanted: Sequence[bool], *shards: Any) -> list[Any]:
+        """The cotangent's shard comes last."""
+        tensors, needed = self._tensors(shards[:-1]), list(wanted)
+        for stage in self.stages:
+            needed.append(any(needed[member] for member in stage.members))
+        found = {len(needed) - 1: shards[-1]}
+        for number, stage in reversed(list(enumerate(self.stages, len(wanted)))):
+            if not needed[number]:
+                continue
+            cuts = self.cuts.get(number, stage.cuts)
+            incoming = self._recut(found[number], stage.terms.output, cuts, stage.cuts)
+            places = numbered(member if needed[member] else None for member in stage.members)
+            inputs = *self._inputs(stage, tensors), incoming
+            parts = self.calls.differentiate(
+                *inputs, terms=stage.terms, dtype=self.dtype, places=places
+            )
+            for member, term, place in zip(stage.members, stage.terms.inputs, places, strict=True):
+                if place >= 0:
+                    found[member] = _added_up(parts[place], term, stage.cuts)
+                    for axis, axes in _repeats(term, stage.cuts):
+                        extent = self.extents[term[axis]]
+                        found[member] = _in_place(found[member], axis, axes, extent)
+        return [found[member] for member, is_wanted in enumerate(wanted) if is_wanted]
+
+    def _tensors(self, shards: Sequence[Any]) -> list[Any]:
+        """The operands, and the results of all stages but the last."""
+        tensors = list(shards)
+        for stage in self.stages[:-1]:
+            result, cuts = self._result(stage, tensors), self.cuts[len(tensors)]
+            tensors.append(self._recut(result, stage.terms.output, stage.cuts, cuts))
+        return tensors
+
+    def _inputs(self, stage: _Stage, tensors: Sequence[Any]) -> list[Any]:
         found = []
         for member, term in zip(stage.members, stage.terms.inputs, strict=True):
-            array = self.tensors[member]
+            array = tensors[member]
             for axis, axes in _repeats(term, stage.cuts):
                 array = _own_part(array, axis, axes)
             found.append(array)
         return found
 
-    def value(self, stage: _Stage) -> Any:
-        part = self.contract(stage.terms, self.inputs(stage))
+    def _result(self, stage: _Stage, tensors: Sequence[Any]) -> Any:
+        inputs = self._inputs(stage, tensors)
+        part = self.calls.contract(*inputs, terms=stage.terms, dtype=self.dtype)
         return _added_up(part, stage.terms.output, stage.cuts)
 
-    def gradients(
-        self, differentiate: Differentiate, cotangent: Any, wanted: Sequence[bool]
-    ) -> list[Any]:
-        needed = list(wanted)
-        for stage in self.stages:
-            needed.append(any(needed[member] for member in stage.members))
-        found = {len(needed) - 1: cotangent}
-        for number, stage in reversed(list(enumerate(self.stages, self.count))):
-            if not needed[number]:
-                continue
-            cuts = self.cuts.get(number, stage.cuts)
-            incoming = _recut(found[number], stage.terms.output, cuts, stage.cuts)
-            marks = [needed[member] for member in stage.members]
-            parts = iter(differentiate(stage.terms, [*self.inputs(stage), incoming], marks))
-            for member, term in zip(stage.members, stage.terms.inputs, strict=True):
-                if needed[member]:
-                    found[member] = self._widened(next(parts), member, term, stage.cuts)
-        return [found[member] for member in range(self.count) if wanted[member]]
-
-    def _widened(self, part: Any, member: int, term: str, cuts: Cuts) -> Any:
-        """A tensor's gradient, with the shape of its shard."""
-        part = _added_up(part, term, cuts)
-        if not (repeats := dict(_repeats(term, cuts))):
-            return part
-        zero = 0 * jax.lax.axis_index(next(iter(repeats.values())))
-        starts = [
-            jax.lax.axis_index(repeats[axis]) * extent if axis in repeats else zero
-            for axis, extent in enumerate(part.shape)
-        ]
-        zeros = jax.numpy.zeros(self.tensors[member].shape, part.dtype)
-        return jax.lax.dynamic_update_slice(zeros, part, starts)
+    def _recut(self, array: Any, term: str, before: Cuts, after: Cuts) -> Any:
+        changed = [(axis, x) for axis, x in enumerate(term) if before.get(x) != after.get(x)]
+        for axis, label in changed:
+            if label in before:
+                array = jax.lax.all_gather(array, before[label], axis=axis, tiled=True)
+                array = jax.lax.slice_in_dim(array, 0, self.extents[label], axis=axis)
+        for axis, label in changed:
+            array = _own_part(array, axis, after[label]) if label in after else array
+        return array
 
 
-def _cuts_by_tensor(stages: Sequence[_Stage]) -> dict[int, Cuts]:
-    return {member: stage.cuts for stage in stages for member in stage.members}
+class Sharded(NamedTuple):
+    """The two lowerings of _jax_einsum.py for one device, and from them those for several."""
 
+    contract: Callable[..., Any]
+    differentiate: Callable[..., Sequence[Any]]
 
-def _extents(terms: Terms, operands: Sequence[Any]) -> dict[str, int]:
-    pairs = zip(terms.inputs, operands, strict=True)
-    return {x: n for term, array in pairs for x, n in zip(term, array.shape, strict=True)}
+    def _sweep(self, terms: Terms, dtype: Any, operands: Sequence[Any], *placed: Any) -> _Sweep:
+        pairs = zip(terms.inputs, operands, strict=True)
+        extents = {x: n for term, array in pairs for x, n in zip(term, array.shape, strict=True)}
+        return _Sweep(self, dtype, extents, _stages(terms, extents, *placed))
 
+    def value(self, *operands: Any, terms: Terms, dtype: Any) -> Any:
+        types = list(map(jax.typeof, operands))
 
-def value(contract: Contract, terms: Terms, operands: Sequence[Any]) -> Any:
-    stages_for = functools.partial(_stages, terms, _extents(terms, operands))
+        def whole(*arrays: Any) -> list[Any]:
+            return [self.contract(*arrays, terms=terms, dtype=dtype)]
 
-    def plan(given: list[Placed], results: list[Placed]) -> OnShards:
-        stages = stages_for(given, results)
-        cuts = _cuts_by_tensor(stages)
-        return OnShards(
-            lambda *shards: [_Sweep(contract, stages, shards).value(stages[-1])],
-            [cuts[member] for member in range(len(given))],
-            [stages[-1].cuts],
-        )
+        def plan(given: list[Placed], results: list[Placed]) -> OnShards:
+            sweep = self._sweep(terms, dtype, types, given, results)
+            cuts = [sweep.cuts[member] for member in range(len(given))]
+            return OnShards(sweep.value, cuts, [sweep.stages[-1].cuts])
 
-    call = partitioned(
-        lambda *arrays: [contract(terms, arrays)], terms.inputs, [terms.output], plan
-    )
-    return call(*operands)[0]
+        return partitioned(whole, terms.inputs, [terms.output], plan)(*operands)[0]
 
+    def gradients(self, *inputs: Any, terms: Terms, dtype: Any, places: Sequence[int]) -> list[Any]:
+        """Operands that share a gradient may be cut differently, so XLA adds theirs up."""
+        types = list(map(jax.typeof, inputs[:-1]))
+        wanted = [place >= 0 for place in places]
 
-def gradients(
-    contract: Contract,
-    differentiate: Differentiate,
-    terms: Terms,
-    inputs: Sequence[Any],
-    wanted: Sequence[bool],
-) -> list[Any]:
-    """The inputs are the operands and the cotangent. Each operand that is wanted gets its own."""
-    stages_for = functools.partial(_stages, terms, _extents(terms, inputs[:-1]))
+        def whole(*arrays: Any) -> list[Any]:
+            apart = numbered(n if is_wanted else None for n, is_wanted in enumerate(wanted))
+            return list(self.differentiate(*arrays, terms=terms, dtype=dtype, places=apart))
 
-    def plan(given: list[Placed], _results: list[Placed]) -> OnShards:
-        stages = stages_for(given[:-1], given[-1:])
-        cuts = [_cuts_by_tensor(stages)[member] for member in range(len(wanted))]
-
-        def compute(*shards: Any) -> list[Any]:
-            return _Sweep(contract, stages, shards[:-1]).gradients(
-                differentiate, shards[-1], wanted
+        def plan(given: list[Placed], _results: list[Placed]) -> OnShards:
+            sweep = self._sweep(terms, dtype, types, given[:-1], given[-1:])
+            cuts = [sweep.cuts[member] for member in range(len(wanted))]
+            return OnShards(
+                functools.partial(sweep.gradients, wanted),
+                [*cuts, sweep.stages[-1].cuts],
+                list(itertools.compress(cuts, wanted)),
             )
 
-        outputs = [own for own, is_wanted in zip(cuts, wanted, strict=True) if is_wanted]
-        return OnShards(compute, [*cuts, stages[-1].cuts], outputs)
-
-    def whole(*arrays: Any) -> list[Any]:
-        return list(differentiate(terms, arrays, wanted))
-
-    outputs = [term for term, is_wanted in zip(terms.inputs, wanted, strict=True) if is_wanted]
-    return list(partitioned(whole, [*terms.inputs, terms.output], outputs, plan)(*inputs))
+        outputs = list(itertools.compress(terms.inputs, wanted))
+        parts = partitioned(whole, [*terms.inputs, terms.output], outputs, plan)(*inputs)
+        sums: dict[int, Any] = {}
+        for place, part in zip(itertools.compress(places, wanted), parts, strict=True):
+            sums[place] = sums[place] + part if place in sums else part
+        return [sums[place] for place in range(len(sums))]

@@ -40,7 +40,10 @@ class Step:
     def of(name: str, keywords: Mapping[str, Any]) -> "Step":
         options = dict(keywords)
         if "f" in options:
-            raise TypeError(f"{name} calls a function on values, so torch and JAX cannot trace it.")
+            raise TypeError(
+                f"{name} calls a function on values, so its operands cannot be traced, need a "
+                "gradient or be sharded by JAX. Use eigh, or einfold.jax.pinv_smooth."
+            )
         options.pop("function", None)  # the name of one that the core has
         _problem(name, options)
         own = tuple((key, _plain(keywords[key])) for key in keywords if key not in options)

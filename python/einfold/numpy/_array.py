@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from einfold import _core
-from einfold._adapters import ADAPTER_OF_TYPE, FILE, NUMPY, STORE, exported
+from einfold._adapters import ADAPTER_OF_TYPE, FILE, JAX, NUMPY, STORE, exported
 from einfold._conjugated import Conjugated
 from einfold._foreign import check_plain
 from einfold._options import _in_force, to_core
@@ -400,6 +400,11 @@ def as_array(source: Any, dtype: Any = None, takes_sparse: bool = False) -> ndar
             f"a sparse {type(source).__name__} is not supported with einfold.numpy's arrays, which "
             "are dense. For a dense copy within the budgets, use einfold.numpy.asarray(x)."
         )
+    elif (
+        ADAPTER_OF_TYPE[type(source)] is JAX
+        and (store := JAX.store_if_sharded(source)) is not source
+    ):
+        return as_array(store, dtype)
     else:
         handle = native.copy_of(export(source))
         array = ndarray(handle if handle.dtype in DTYPES else handle.astype(number_of("f4")))
