@@ -16,7 +16,23 @@ constexpr Index filling_results = Index{1} << 22;
 constexpr Index least_depth = 2048;
 constexpr Index gram_block = 256;
 
-// The upper part of a^H a. On a GPU the rows of a tall matrix are summed in groups, side by side.
+// Each member's Frobenius norm of gram - I, from the upper part.
+std::vector<double> distances_from_identity(Worker& worker, const Matrix& gram) {
+  const Scope scope(worker);
+  const Matrix sizes = worker.allocate(DType::float64, 2, 1, gram.members());
+  const Matrix excess = copy_of(worker, gram.diagonal(), gram.dtype);
+  add(worker, -1, {}, 1, excess);
+  fill(worker, sizes, 0);
+  measure(worker, excess, sizes);
+  measure(worker, gram, sizes, Part::above, std::numbers::sqrt2);
+  std::vector<double> losses = worker.fetch<double>(sizes.row_range(1), DType::float64);
+  for (double& loss : losses) loss = std::sqrt(loss);
+  return losses;
+}
+
+}  // namespace
+
+// On a GPU the rows of a tall matrix are summed in groups, side by side.
 void form_gram(Worker& worker, const Matrix& a, const Matrix& gram) {
   const Index n = a.columns();
   const Index width = std::min(n, gram_block);
@@ -43,22 +59,6 @@ void form_gram(Worker& worker, const Matrix& a, const Matrix& gram) {
     gemm(worker, 1, rest.column_range(0, block.rows()).h(), rest.column_range(j, width), 1, block);
   }
 }
-
-// Each member's Frobenius norm of gram - I, from the upper part.
-std::vector<double> distances_from_identity(Worker& worker, const Matrix& gram) {
-  const Scope scope(worker);
-  const Matrix sizes = worker.allocate(DType::float64, 2, 1, gram.members());
-  const Matrix excess = copy_of(worker, gram.diagonal(), gram.dtype);
-  add(worker, -1, {}, 1, excess);
-  fill(worker, sizes, 0);
-  measure(worker, excess, sizes);
-  measure(worker, gram, sizes, Part::above, std::numbers::sqrt2);
-  std::vector<double> losses = worker.fetch<double>(sizes.row_range(1), DType::float64);
-  for (double& loss : losses) loss = std::sqrt(loss);
-  return losses;
-}
-
-}  // namespace
 
 std::vector<double> loss_of_orthogonality(Worker& worker, const Matrix& q, const Matrix& gram) {
   form_gram(worker, q, gram);

@@ -52,6 +52,9 @@ void reduce_over_ranks(const Input& a, DType dtype, const Matrix& q, const Matri
 void on_first_rank(const Input& a, std::span<const Matrix> results,
                    const std::function<void(const Input&, std::span<const Matrix>)>& driver);
 
+// The upper part of a^H a.
+void form_gram(Worker& worker, const Matrix& a, const Matrix& gram);
+
 // Each member's Frobenius norm of q^H q - I. The upper part of `gram` is left holding q^H q.
 std::vector<double> loss_of_orthogonality(Worker& worker, const Matrix& q, const Matrix& gram);
 

@@ -30,6 +30,20 @@ Matrix room_for_triangle(Team& team, DType dtype, Index order, Index panel) {
 
 }  // namespace
 
+// Not every home has a view of its diagonal, so squares on it come to the host.
+std::vector<Scalar> diagonal_of(Session& session, const Matrix& home) {
+  constexpr Index side = 32;
+  std::vector<Scalar> diagonal(home.rows());
+  const auto fetch = [&](Index number) {
+    const Index first = number * side;
+    const Matrix block = home.block(first, first, side, side);
+    const auto square = worker_near(session, home).fetch<Scalar>(block, DType::complex128);
+    for (Index i = 0; i < block.rows(); ++i) diagonal[first + i] = square[i * (block.rows() + 1)];
+  };
+  session.repeat(ceil_div(home.rows(), side), fetch, true);
+  return diagonal;
+}
+
 Substitution::Substitution(Team& team, DType dtype, Index order)
     : team_(team),
       dtype_(dtype),

@@ -2,10 +2,15 @@
 // and L's panels of columns stream past them. Ranks own the panels in turn.
 #pragma once
 
+#include <complex>
+
 #include "linalg/input.h"
 #include "linalg/slabs.h"
 
 namespace einfold::linalg {
+
+// Collective. The diagonal of one square matrix at any home, on every rank.
+std::vector<std::complex<double>> diagonal_of(Session& session, const Matrix& home);
 
 class Substitution {
  public:

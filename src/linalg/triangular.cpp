@@ -30,18 +30,8 @@ std::vector<Index> zero_pivots(Worker& worker, const Matrix& t) {
   return pivots;
 }
 
-// Collective. Not every home has a view of its diagonal, so squares on it come to the host.
 Index zero_pivot_at_home(Session& session, const Matrix& t) {
-  constexpr Index side = 32;
-  std::vector<Scalar> diagonal;
-  session.repeat(
-      ceil_div(t.rows(), side),
-      [&](Index number) {
-        const Matrix home = t.block(number * side, number * side, side, side);
-        const auto square = worker_near(session, t).fetch<Scalar>(home, DType::complex128);
-        for (Index i = 0; i < home.rows(); ++i) diagonal.push_back(square[i * (home.rows() + 1)]);
-      },
-      true);
+  const std::vector<Scalar> diagonal = diagonal_of(session, t);
   return session.dry() ? 0 : first_zero(diagonal);
 }
 

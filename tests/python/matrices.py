@@ -122,6 +122,24 @@ def check_least_squares_at_any_scale(rng, shape, dtype, **keywords):
     np.testing.assert_allclose(wide(inverse) * tiny, np.linalg.pinv(wide(a)), **close)
 
 
+def check_least_squares(a, b, **keywords):
+    """The error of a fit grows as the square of the condition number, and that of a x does not."""
+    x, residuals, rank, s = call("lstsq", a, b, **keywords)
+    rcond = 8 * np.finfo(a.dtype).eps if a.real.dtype == np.float32 else None
+    fit, squares, expected_rank, values = np.linalg.lstsq(wide(a), wide(b), rcond)
+    assert (x.dtype, s.dtype, rank) == (a.dtype, a.real.dtype, expected_rank)
+    condition = values[0] / values[rank - 1]
+    assert_small((s - values)[None], values[0], a)
+    assert_small(wide(a) @ (x - fit), condition * _norm(b), a)
+    assert_small((x - fit) / condition, _norm(fit), a)
+    assert_small((residuals - squares)[None], condition * _norm(b) ** 2, a)
+
+
+def with_condition(rng, shape, condition, dtype):
+    left, right = (_orthonormal(rng, rows, shape[1], dtype) for rows in shape)
+    return (left * np.geomspace(1, 1 / condition, shape[1]) @ right).astype(dtype)
+
+
 def check_inv(a, **keywords):
     x = call("inv", a, **keywords)
     assert_small(wide(a) @ x - np.eye(a.shape[-1]), _norm(a) * _norm(x), a)

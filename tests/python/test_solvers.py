@@ -1,4 +1,4 @@
-"""Triangular and positive-definite systems, determinants, the generalized eigh, and eigh_apply."""
+"""Systems that need no LU, least squares by QR, determinants, generalized eigh, and eigh_apply."""
 
 import itertools
 
@@ -54,6 +54,31 @@ def test_triangular_systems_in_every_form(rng, route, dtype):
     ):
         b = normal(rng, (n, *sides), dtype)
         matrices.check_solve_triangular(np.array(a, order=order), b, *form, **options(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_least_squares_takes_the_cheapest_method_that_is_safe(rng, route, dtype):
+    n, options, is_tight = route
+    shape, on = (max(1100, 4 * n), n // 2), options(dtype)
+    on |= {name: 8 * size for name, size in on.items() if name != "devices"}
+    b = normal(rng, (shape[0], 2), dtype)
+    for condition in (50, 1e4):
+        matrices.check_least_squares(matrices.with_condition(rng, shape, condition, dtype), b, **on)
+        is_normal = condition < 64 and not is_tight
+        assert ("refined normal equations" if is_normal else "least squares by QR") in methods()
+    a = normal(rng, shape, dtype)
+    a[:, 7] = a[:, 3]
+    matrices.check_least_squares(a, b, **on)
+    assert not {"refined normal equations", "least squares by QR"} & {*methods()}
+
+
+def test_least_squares_trusts_no_diagonal_for_the_rank(rng):
+    """This R has ones on its diagonal, and a singular value of about 2^-70."""
+    r = np.eye(70) - np.tri(70, k=-1).T
+    for rows in (70, 1100):
+        a = np.linalg.qr(normal(rng, (rows, 70)))[0] @ r
+        matrices.check_least_squares(a, normal(rng, (rows, 1)))
+        assert linalg.lstsq(a, a[:, 0])[2] == 69
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
