@@ -3,8 +3,9 @@
     python bench/solvers.py [--no-peer] [CASE ...]
 
 A case is a function and its sizes, as in eigh_apply,32768 and lstsq,200000,2000. A further size of
-lstsq is its condition number. eigh_apply_from_host keeps the lower triangle in host memory, and
-has no peer. Every result is checked. Errors are in units of n epsilon, where 30 is the limit.
+lstsq is its condition number. eigh_apply_from_host keeps the lower triangle in host memory, has the
+budget of an 80 GB card, and no peer.
+Every result is checked. Errors are in units of n epsilon, where 30 is the limit.
 """
 
 import argparse
@@ -125,7 +126,9 @@ def eigh_apply_from_host(n: int) -> tuple[Any, ...]:
     with ThreadPoolExecutor() as threads:
         list(threads.map(fill, range(0, n, height)))
         seconds, (x, _) = wall_seconds(
-            lambda: linalg.eigh_apply(a, b, lambda w: 1 / (w + shift), devices="cuda:0")
+            lambda: linalg.eigh_apply(
+                a, b, lambda w: 1 / (w + shift), devices="cuda:0", device_memory="70GiB"
+            )
         )
         residual = sum(threads.map(times_x, range(0, n, height))) + shift * x - b
     return seconds, "", "", float(np.linalg.norm(residual) / np.linalg.norm(b)), a

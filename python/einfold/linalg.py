@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from einfold._errors import shown
 from einfold._factorize import DryRun, estimate, factorize
 from einfold._like_numpy import check_hermitian, reflectors
+from einfold._options import merged
 from einfold._paths import shape_of
 from einfold._spectral import ComplexValuesError, SpectralFunction
 
@@ -142,7 +143,7 @@ def eigh_apply(
             raise
     if not isinstance(function.failure, ComplexValuesError):
         raise function.failure
-    if out is not None or "dtype" in options:
+    if out is not None or "dtype" in options or "checkpoint" in merged(options):
         raise TypeError("f has complex values, but the result is real. Give a complex b or dtype.")
     return eigh_apply(a, b, f, UPLO=UPLO, dtype=function.failure.args[0], **options)
 

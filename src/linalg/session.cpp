@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/parallel.h"
+#include "linalg/checkpoint/step_checkpoint.h"
 #include "runtime/allowance.h"
 
 namespace einfold::linalg {
@@ -194,7 +195,7 @@ void Session::acquire(DeviceId stream_device) {
   // Its GPU may get no work.
   if (stream != nullptr) await_stream(std::array{Storage{.device = stream_device}}, stream);
   is_busy_ = !machine_.is_cpu();  // the caller's work may be pending
-  if (worker_count() > 1 || was_short_) dispatcher();
+  if (worker_count() > 1 || was_short_ || checkpoint_ != nullptr) dispatcher();
   if (scratch_.peak > 0) {
     scratch_file_ = Allocation({Place::file}, scratch_.peak, machine_.scratch);
     scratch_.storage = scratch_file_.storage();
@@ -206,6 +207,11 @@ void Session::acquire(DeviceId stream_device) {
   const auto homes = static_cast<double>(host().stack_.peak);
   const double traffic = usage_.bytes_to_device + usage_.bytes_from_device;
   if (homes > 0 && traffic > passes_worth_pinning * homes) pin_homes();
+  if (checkpoint_ == nullptr) return;
+  std::vector<TensorView> memories;
+  for (const Stack* stack : stacks())
+    memories.push_back(TensorView::dense(Box::whole({stack->peak}), stack->storage, DType::uint8));
+  checkpoint_->begin(*this, memories);
 }
 
 Usage Session::run(const Driver& driver, DeviceId stream_device) {
@@ -214,6 +220,7 @@ Usage Session::run(const Driver& driver, DeviceId stream_device) {
   try {
     driver();
     wait();
+    if (checkpoint_ != nullptr) checkpoint_->end();
   } catch (...) {
     abandon();
     throw;
@@ -302,9 +309,19 @@ void Session::with_fallback(const std::function<bool()>& fast, const Driver& saf
   if (!succeeded) safe();
 }
 
-void Session::wait(const Matrix& matrix) {
+void Session::wait(const Footprint& footprint) {
   if (dry_ || !dispatcher_) return wait();
-  dispatcher_->wait_for(std::array{matrix.footprint(true)});
+  dispatcher_->wait_for({&footprint, 1});
+}
+
+void Session::wait(const Matrix& matrix) {
+  wait(matrix.footprint(true));
+  if (checkpoint() != nullptr) checkpoint_->expose(matrix);
+}
+
+void Session::discount_work() {
+  issued_flops_ += std::exchange<Figures>(usage_, {}).flops;
+  tick();
 }
 
 void Session::wait() {

@@ -25,6 +25,8 @@
 
 namespace einfold::linalg {
 
+class StepCheckpoint;
+
 // What a dry run found. A later session on the same Machine can run the same driver from it.
 struct DryRun {
   struct Needs {
@@ -113,9 +115,20 @@ class Session {
     with_fallback([&] { return !is_needed; }, route);
   }
 
-  // Waits for the work that reads or writes `matrix`, or for all work.
-  void wait(const Matrix& matrix);
+  // Waits for the work that conflicts with the footprint, or for all work.
+  void wait(const Footprint& footprint);
   void wait();
+
+  // Lets the driver fill host memory itself, before its next copy or routine. To read any memory
+  // it must fetch(), since a resumed run has skipped the work that wrote it.
+  void wait(const Matrix& matrix);
+
+  // Makes run() save its progress there, or resume. checkpoint() is null in a dry run.
+  void keep_in(StepCheckpoint* checkpoint) { checkpoint_ = checkpoint; }
+  StepCheckpoint* checkpoint() const { return dry_ ? nullptr : checkpoint_; }
+
+  // Takes the work so far out of the report, since an earlier run has done it.
+  void discount_work();
 
   // Drops the work that has not started and waits for the rest. Call it on an exception, before
   // freeing memory that the work uses.
@@ -156,6 +169,7 @@ class Session {
   Team alone_;
   VendorLimits own_limits_;
   std::atomic<VendorLimits*> limits_ = &own_limits_;
+  StepCheckpoint* checkpoint_ = nullptr;
   bool dry_ = true;
   bool sizes_buffers_ = true;  // false in a dry run that is to leave no trace
   bool was_short_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "linalg/checkpoint/step_checkpoint.h"
 #include "linalg/tiles.h"
 
 namespace einfold::linalg {
@@ -36,7 +37,7 @@ Index volume_of_all(std::span<const TensorView> parts) {
 
 // Waits for all pending work on the matrix, and returns it as the Redistributor's view.
 TensorView settled(Session& session, const Matrix& matrix) {
-  session.wait(matrix);
+  session.wait(matrix.footprint(true));
   return {{{matrix.row(), matrix.column()}, {matrix.rows(), matrix.columns()}},
           matrix.storage,
           matrix.dtype,
@@ -47,6 +48,16 @@ std::vector<TensorView> settled_patches(Session& session, const Matrix& matrix) 
   std::vector<TensorView> parts;
   for (const Matrix& patch : patches_of(matrix)) parts.push_back(settled(session, patch));
   return parts;
+}
+
+// Messages, as one step of a checkpoint.
+void communicate(Session& session, std::span<const TensorView> read,
+                 std::span<const TensorView> written, const std::function<void()>& work,
+                 bool is_collective = true) {
+  if (session.checkpoint() == nullptr) return work();
+  session.checkpoint()->take(
+      {"message", {read.begin(), read.end()}, {written.begin(), written.end()}, is_collective},
+      work);
 }
 
 Span rows_kept(BlockRows kept, Index left, Index width, Index rows) {
@@ -230,17 +241,24 @@ void Team::move(std::span<const TensorView> held, std::span<const TensorView> wa
     const Index elements = std::min(volume_of_all(wanted) / size_, volume_of_all(held));
     return plan_to_send(elements * size_of(dtype), is_local ? 0 : 1);
   }
-  if (!is_local) return redistributor_->redistribute(held, wanted, dimensions, dtype);
-  for (const TensorView& to : wanted) {
-    for (const TensorView& from : held) {
-      const Box common = from.box.intersect(to.box);
-      redistributor_->move(from.window(common), to.window(common));
+  const auto work = [&] {
+    if (!is_local) return redistributor_->redistribute(held, wanted, dimensions, dtype);
+    for (const TensorView& to : wanted) {
+      for (const TensorView& from : held) {
+        const Box common = from.box.intersect(to.box);
+        redistributor_->move(from.window(common), to.window(common));
+      }
     }
-  }
+  };
+  communicate(session_, held, wanted, work, !is_local);
 }
 
 Storage Team::claim(const TensorView& part, const Storage& storage) {
-  return session_.dry() ? storage : claims_.emplace_back(*redistributor_, part).diverted(storage);
+  if (session_.dry()) return storage;
+  const SharedPart& claimed = claims_.emplace_back(*redistributor_, part);
+  if (StepCheckpoint* checkpoint = session_.checkpoint())
+    checkpoint->keep({part.box, claimed.diverted(part.storage), part.dtype, part.strides});
+  return claimed.diverted(storage);
 }
 
 void Team::deliver_claims() {
@@ -291,7 +309,14 @@ void Team::exchange(std::span<const Shipment> sends, std::span<const Shipment> r
     };
     const std::vector<Parcel> sent = parcels_of(outgoing);
     const std::vector<Parcel> received = parcels_of(incoming);
-    redistributor_->exchange(sent, received, dtype);
+    const auto parts_in = [&](const std::vector<Parcel>& parcels) {
+      std::vector<TensorView> parts;
+      if (session_.checkpoint() != nullptr)
+        std::ranges::transform(parcels, std::back_inserter(parts), &Parcel::part);
+      return parts;
+    };
+    communicate(session_, parts_in(sent), parts_in(received),
+                [&] { redistributor_->exchange(sent, received, dtype); });
   }
   for (size_t i = 0; i < targets.size(); ++i)
     worker_near(session_, targets[i]).copy(incoming[i].matrix, targets[i]);
@@ -317,7 +342,10 @@ void Team::broadcast(std::span<const Matrix> matrices, std::span<const int> rank
   } else {
     for (const auto& [root, relay] : relays) {
       plan_to_send(relay.bytes(), root == rank_ ? 1 : 0);
-      if (!session_.dry()) redistributor_->broadcast(settled(session_, relay.t()), root);
+      if (session_.dry()) continue;
+      const TensorView part = settled(session_, relay.t());
+      communicate(session_, {}, {&part, root == rank_ ? 0U : 1U},
+                  [&, from = root] { redistributor_->broadcast(part, from); });
     }
   }
   for (size_t i = 0; i < relays.size(); ++i) {
@@ -361,7 +389,10 @@ void Team::sum(const Matrix& matrix) {
   const Scope scope(session_);
   const Matrix home = relay_for(matrix, true, true);
   plan_to_send(home.bytes(), 2.0 / size_);
-  if (!session_.dry()) redistributor_->sum(settled(session_, home.t()));
+  if (!session_.dry()) {
+    const TensorView part = settled(session_, home.t());
+    communicate(session_, {}, {&part, 1}, [&] { redistributor_->sum(part); });
+  }
   worker_near(session_, matrix).copy(home, matrix);
 }
 

@@ -1,11 +1,16 @@
 #include "linalg/worker.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "base/errors.h"
 #include "device/gpu/dense_workspace.h"
 #include "device/plugins.h"
+#include "linalg/checkpoint/step_checkpoint.h"
+#include "linalg/lapack_watch.h"
+#include "linalg/pieces.h"
 #include "linalg/routine_model.h"
 #include "linalg/routines.h"
 #include "linalg/tile_copy.h"
@@ -17,6 +22,26 @@ namespace {
 constexpr Index most_transit_bytes = 64 * MiB;
 // A copy of up to this size takes less time than starting a thread for it.
 constexpr Index brief_copy_bytes = 2 * MiB;
+
+// These keep Ctrl-C prompt, and are in the model's seconds. A CPU's may be several times too few.
+constexpr double most_cpu_routine_seconds = 0.4;
+constexpr double most_gpu_routine_seconds = 1.5;
+constexpr double most_unpaced_seconds = 0.25;
+constexpr double most_unwatched_seconds = 0.02;
+
+// A copy has no routine.
+Step step_of(const DenseCall* routine, std::span<const Argument> arguments) {
+  Step step{"copy"};
+  if (routine != nullptr) {
+    step.what = concat(describe(*routine), static_cast<int>(routine->part), routine->right,
+                       routine->unit_diagonal, routine->vectors, join(routine->integers, ","));
+    for (const auto& [real, imaginary] : {routine->alpha, routine->beta})
+      step.what += concat(" ", std::bit_cast<Index>(real), " ", std::bit_cast<Index>(imaginary));
+  }
+  for (const auto& [matrix, is_written] : arguments)
+    (is_written ? step.written : step.read).push_back(view_of(matrix));
+  return step;
+}
 
 bool may_need_workspace(Dense routine, Index members) {
   return routine > Dense::swap_rows || routine == Dense::admit || members > 1;
@@ -82,8 +107,19 @@ void Worker::join(Dispatcher& dispatcher) {
   }
 }
 
-void Worker::submit(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work) {
-  if (session_.can_skip_dispatcher() && (is_cpu() || queue == QueueKind::compute)) {
+void Worker::submit(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work,
+                    const DenseCall* routine) {
+  StepCheckpoint* checkpoint = session_.checkpoint();
+  if (checkpoint == nullptr) return dispatch(queue, arguments, blocks, std::move(work));
+  checkpoint->take(step_of(routine, arguments),
+                   [&] { dispatch(queue, arguments, blocks, std::move(work)); });
+}
+
+void Worker::dispatch(QueueKind queue, std::span<const Argument> arguments, bool blocks,
+                      Work work) {
+  const bool paces =
+      !is_cpu() && queue == QueueKind::compute && unpaced_seconds_ > most_unpaced_seconds;
+  if (!paces && session_.can_skip_dispatcher() && (is_cpu() || queue == QueueKind::compute)) {
     if (is_cpu()) session_.wait();
     session_.is_busy_ = !is_cpu();
     return work(queues_->queue(queue));
@@ -91,6 +127,12 @@ void Worker::submit(QueueKind queue, std::span<const Argument> arguments, bool b
   std::vector<Footprint> accesses;
   for (const auto& [matrix, is_written] : arguments)
     accesses.push_back(matrix.footprint(is_written));
+  // Work in a GPU's queue cannot be taken back. So now and then a task claims this byte of the
+  // host's, and is thus held until the last such task has ended.
+  if (paces) {
+    unpaced_seconds_ = 0;
+    accesses.push_back(host_matrix(&unpaced_seconds_, DType::uint8, 1).footprint(true));
+  }
   Dispatcher& dispatcher = session_.dispatcher();
   if (is_cpu()) {
     dispatcher.wait_for(accesses);
@@ -103,6 +145,7 @@ void Worker::submit(QueueKind queue, std::span<const Argument> arguments, bool b
 
 void Worker::add_time(double seconds) {
   if (session_.dry()) session_.count_dry_task();
+  if (!session_.dry()) unpaced_seconds_ += seconds;
   session_.usage_.estimated_seconds += seconds / (is_cpu() ? 1 : session_.worker_count());
 }
 
@@ -115,6 +158,7 @@ void Worker::copy(const Matrix& from, const Matrix& to) {
   if (to.empty() || from.is_same_view(to)) return;
   if (from.is_sharded()) return from.shards->team->move(from, to);
   if (to.is_sharded()) return to.shards->team->move(from, to);
+  if (copy_in_pieces(*this, from, to)) return;
   if (holds(from) && holds(to)) return copy_within(from, to);
   if (holds(from) || holds(to)) return transfer(from, to, true);
   if (!is_cpu()) return session_.host().copy(from, to);
@@ -201,7 +245,7 @@ void Worker::fetch(const Matrix& from, const Matrix& to) {
   if (to.empty()) return;
   try {
     finish(from, to);
-    session_.wait(to);
+    session_.wait(to.footprint(true));
   } catch (...) {
     session_.abandon();
     throw;
@@ -213,6 +257,8 @@ void Worker::send(const void* values, DType as, const Matrix& to) {
   const auto* begin = static_cast<const std::byte*>(values);
   const Index bytes = session_.dry() ? 0 : to.elements() * size_of(as);
   const auto kept = std::make_shared<std::vector<std::byte>>(begin, begin + bytes);
+  if (StepCheckpoint* checkpoint = session_.checkpoint())
+    checkpoint->add_to_trace({static_cast<const char*>(values), kept->size()});
   Matrix from = host_matrix(kept->data(), as, to.rows(), to.columns(), to.members());
   if (session_.dry()) from.storage = placeholder(0);
   if (holds(to) && !is_cpu()) return transfer(from, to, true, kept);
@@ -247,20 +293,37 @@ Index Worker::workspace_bytes(const DenseCall& call) const {
   return round_up(workspace_for({call}).device_bytes, Stack::alignment);
 }
 
-void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, double flops) {
-  const Matrix& first = arguments.begin()->matrix;
+void Worker::launch(const Queue& queue, const einfold_dense_call& call, double seconds) {
+  const bool iterates = call.routine == Dense::eigh || call.routine == Dense::svd_fast ||
+                        call.routine == Dense::svd_safe;
+  try {
+    if (!is_cpu() || !iterates || seconds <= most_unwatched_seconds) return queue.run(call);
+    run_watched([&] { queue.run(call); }, [&] { session_.tick(); }, call.threads);
+  } catch (const SizeRefusal& refusal) {
+    session_.limits_.load()->learn_from_launch(call, refusal);
+    throw;
+  }
+}
+
+void Worker::run(DenseCall routine, std::span<const Argument> arguments, double flops) {
+  const Matrix& first = arguments.front().matrix;
   if (first.empty()) return;
+  const double all_flops =
+      flops * static_cast<double>(first.members()) * (first.is_complex() ? 4 : 1);
+  const double seconds = routine_seconds(routine, first, all_flops, rates_, is_cpu());
+  const bool is_long = std::isfinite(seconds) &&
+                       seconds > (is_cpu() ? most_cpu_routine_seconds : most_gpu_routine_seconds);
+  if (is_long && run_in_pieces(*this, routine, arguments, flops)) return;
   for (const Argument& each : arguments) {
     if (!is_cpu()) session_.limits_.load()->check(routine.routine, each.matrix.elements());
   }
-  flops *= static_cast<double>(first.members()) * (first.is_complex() ? 4 : 1);
-  session_.usage_.flops += flops;
-  add_time(routine_seconds(routine, first, flops, rates_, is_cpu()));
+  session_.usage_.flops += all_flops;
+  add_time(seconds);
   if (session_.dry() && !may_need_workspace(routine.routine, first.members())) return;
   einfold_dense_call call{routine};
   call.members = first.members();
   call.threads = session_.machine().threads;
-  std::vector<Argument> touched(arguments);
+  std::vector<Argument> touched(arguments.begin(), arguments.end());
   for (size_t i = 0; i < touched.size(); ++i) {
     const Matrix& matrix = touched[i].matrix;
     if (!matrix.empty() && (!holds(matrix) || matrix.members() != first.members())) {
@@ -278,15 +341,11 @@ void Worker::run(DenseCall routine, std::initializer_list<Argument> arguments, d
       written(session_.host().allocate(DType::uint8, call.workspace_size.host_bytes)));
   call.host_workspace = touched.back().matrix.storage.memory;
   if (session_.dry()) return;
-  submit(QueueKind::compute, touched, false, [this, call, flops](const Queue& queue) {
-    try {
-      queue.run(call);
-    } catch (const SizeRefusal& refusal) {
-      session_.limits_.load()->learn_from_launch(call, refusal);
-      throw;
-    }
-    session_.issued_flops_ += flops;
-  });
+  const auto work = [this, call, seconds, all_flops](const Queue& queue) {
+    launch(queue, call, seconds);
+    session_.issued_flops_ += all_flops;
+  };
+  submit(QueueKind::compute, touched, false, work, &call);
 }
 
 }  // namespace einfold::linalg

@@ -70,7 +70,11 @@ class Worker {
 
   // Runs a routine on matrices that this worker holds, and allocates its workspace. See
   // linalg/routines.h for the common routines. Does nothing if the first argument is empty.
-  void run(DenseCall routine, std::initializer_list<Argument> arguments, double flops = 0);
+  // A long routine runs in pieces.
+  void run(DenseCall routine, std::span<const Argument> arguments, double flops = 0);
+  void run(DenseCall routine, std::initializer_list<Argument> arguments, double flops = 0) {
+    run(routine, std::span(arguments.begin(), arguments.size()), flops);
+  }
 
   // The workspace that a routine needs on this worker, for a dense first operand of this shape.
   Index workspace_bytes(Dense routine, DType dtype, Index rows, Index columns) const;
@@ -90,7 +94,10 @@ class Worker {
   void copy_between_homes(const Matrix& from, const Matrix& to);
   void transfer(const Matrix& from, const Matrix& to, bool blocks,
                 std::shared_ptr<void> source = {});
-  void submit(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work);
+  void submit(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work,
+              const DenseCall* routine = nullptr);
+  void dispatch(QueueKind queue, std::span<const Argument> arguments, bool blocks, Work work);
+  void launch(const Queue& queue, const einfold_dense_call& call, double seconds);
   void add_time(double seconds);
   Index arena_bytes() const;
   void acquire(void* stream);
@@ -109,6 +116,7 @@ class Worker {
   QueueLease queues_;
   Block arena_;
   int first_feed_ = 0;
+  double unpaced_seconds_ = 0;  // of the work since the last task that waited on the host
 };
 
 }  // namespace einfold::linalg

@@ -28,7 +28,7 @@ constexpr auto option_rules = std::to_array<OptionRule>({
     {"dtype", [](S s) { return s.dtype.has_value(); }, "..w."},
     {"casting", [](S s) { return s.casting != Casting::safe; }, "..w."},
     {"slices", [](S s) { return s.slices.has_value(); }, "rrww"},
-    {"checkpoint", [](S s) { return !s.checkpoint.empty(); }, "rrww"},
+    {"checkpoint", [](S s) { return !s.checkpoint.empty(); }, ".rww"},
     {"strip-exponent", [](S s) { return s.strip_exponent; }, "rrww"},
     {"ranks", [](S s) { return s.forecast_ranks > 0; }, "..ww"},
     {"trace", [](S s) { return !s.trace_path.empty(); }, "..ww"},
@@ -43,7 +43,9 @@ void check_options(const Settings& settings, Engine engine) {
   for (const auto& [name, is_set, treatment] : option_rules) {
     if (treatment[column] == '.' || !is_set(settings)) continue;
     if (treatment[column] == 'r') {
-      fail_value("--", name, " is for contractions. Leave it out of ", names.at(column), ".");
+      fail_value("--", name, " is for contractions",
+                 treatment[0] == '.' ? " and factorizations" : "", ". Leave it out of ",
+                 names.at(column), ".");
     }
     warn(concat("--", name, " has no effect on ", names.at(column),
                 ".\n  Give it only to the calls that it is for, such as einsum."));

@@ -19,6 +19,7 @@ set(parsers
   src/machine/option_values src/machine/settings cli/arguments
   src/contract/checkpoint/digest src/contract/spread/grid
   src/contract/checkpoint/state_file src/contract/schedule/piece src/path/tree
+  src/linalg/checkpoint/saved_steps
   src/store/array src/store/byte_stream src/store/file src/store/formats src/store/inflater
   src/store/matrix_market src/store/npy src/store/npz src/store/scatter src/store/text_cells
   src/store/text_dialect src/store/text_matrix src/store/text_number src/store/text_reader

@@ -1,9 +1,11 @@
 // A checkpoint's state. Input that starts with "c" for one process or "r" for ranks, and then a
 // version, goes on with the JSON but for its job, and is given a first line with the right digest.
+// So is input that starts with "s", which goes on with the lines of a factorization's ranks.
 #include "base/text.h"
 #include "contract/checkpoint/digest.h"
 #include "contract/checkpoint/state_file.h"
 #include "harness.h"
+#include "linalg/checkpoint/saved_steps.h"
 
 namespace einfold::fuzz {
 namespace {
@@ -41,6 +43,13 @@ void parse_state(const std::string& content, bool of_ranks) {
   require(file.format(file.parse(written, chain()).value(), chain()) == written);
 }
 
+void parse_factorization(const std::string& content) {
+  for (const linalg::SavedSteps& saved : linalg::parse_steps(content).ranks) {
+    const std::string line = linalg::line_of(saved);
+    require(linalg::line_of(linalg::parse_steps(linalg::format_steps({line})).ranks.at(0)) == line);
+  }
+}
+
 }  // namespace
 }  // namespace einfold::fuzz
 
@@ -51,5 +60,6 @@ void einfold::fuzz::parse(std::string_view input) {
     content = concat(input[0] == 'c' ? "einfold checkpoint " : "einfold ranks ", input.substr(1, 1),
                      " ", digest_of_text(rest.substr(0, rest.find('\n'))), "\n", rest);
   }
+  parse_factorization(input.starts_with('s') ? linalg::format_steps({content.substr(1)}) : content);
   for (const bool of_ranks : {false, true}) parse_state(content, of_ranks);
 }

@@ -35,6 +35,8 @@ def checkpoint_seeds():
         _, kind, version, _ = first.split()
         yield first + b"\n" + members + b"\n"
         yield kind[:1] + version + members.partition(b",")[2] + b"\n"
+    steps = (FIXTURES / "steps_v1/einfold.steps.state").read_bytes()
+    yield from (steps, b"s" + steps.splitlines()[1])
 
 
 def sparse_members(**arrays):

@@ -206,11 +206,15 @@ def check_solve_triangular(a, b, lower, trans, unit_diagonal, **keywords):
 def check_determinants(rng, n, dtype, **keywords):
     close = {"rtol": 0, "atol": 300 * n * np.finfo(dtype).eps}
     a = general(rng, "random", (n, n), dtype)
-    for each in (a, a[[1, 0, *range(2, n)]] * 1e20):
-        sign, logarithm = np.linalg.slogdet(wide(each))
+    sign, logarithm = np.linalg.slogdet(wide(a))
+    # NumPy's own sum of n large logarithms would be the larger error.
+    for each, expected in (
+        (a, (sign, logarithm)),
+        (a[[1, 0, *range(2, n)]] * 1e20, (-sign, logarithm + n * np.log(1e20))),
+    ):
         found = call("slogdet", each, **keywords)
         assert (found[0].dtype, found[1].dtype) == (a.dtype, a.real.dtype)
-        np.testing.assert_allclose(found, (sign, logarithm), **close)
+        np.testing.assert_allclose(found, expected, **close)
     # The product of the first pivots overflows, and the determinant does not.
     sizes = np.repeat([2.0**40, 1, 2.0**-40], [n // 2, n % 2, n // 2])
     exchange = np.eye(n)[rng.permutation(n)]

@@ -265,6 +265,6 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
             child.kill()
 
 
-def test_a_factorization_does_not_pretend_to_keep_one(tmp_path):
-    with pytest.raises(ValueError, match="is for contractions"):
-        einfold.linalg.cholesky(np.eye(2), checkpoint=tmp_path)
+def test_decompose_does_not_pretend_to_keep_one(tmp_path):
+    with pytest.raises(ValueError, match="is for contractions and factorizations"):
+        einfold.decompose("ab->ax,xb", np.eye(2), checkpoint=tmp_path)

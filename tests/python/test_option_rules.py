@@ -29,7 +29,7 @@ RULES = {
     "seed": "hwhwhw",
     "max_intermediate": "hwhwhw",
     "slices": "hrrwhr",
-    "checkpoint": "hrrwhr",
+    "checkpoint": "hhrwhh",
     "strip_exponent": "hrrwrr",
     "comm": "hhhhhh",
     "ranks": "rrrwrr",

@@ -112,7 +112,7 @@ def test_functions_of_a_matrix(rng, route, kind, dtype):
 def test_a_device_with_room_for_one_triangle_chases_twice(rng, device, kind, dtype):
     if device == "cuda":
         require_gpu()
-    a = hermitian(rng, kind, 2000 if device == "cuda" else 420, dtype)
+    a = hermitian(rng, kind, 2600 if device == "cuda" else 420, dtype)
     b = normal(rng, (len(a), 3), np.result_type(dtype, np.complex64))
     matrices.check_eigh_apply(a, b, np.cos, devices=device, device_memory=a.nbytes * 5 // 4)
     assert "bulges chased twice" in methods()

@@ -234,8 +234,10 @@ void deal_task(Team& team, const SharedTask& task, std::span<const Storage> stor
       matrices.push_back(member_of(team, tensor, index, matrices.size() >= whole.operands.size()));
     }
     drive_member(team.session(), whole, std::move(matrices), position);
-    team.deliver_claims();
+    // A later save would still need to read what is claimed.
+    if (team.session().checkpoint() == nullptr) team.deliver_claims();
   }
+  team.deliver_claims();
 }
 
 }  // namespace einfold::linalg

@@ -63,7 +63,14 @@ Demand demand_of(const Task& task, const Settings& settings, bool forecast) {
   return demand;
 }
 
+Settings without_checkpoint(Settings settings) {
+  settings.checkpoint.clear();
+  return settings;
+}
+
 Machine machine_for(const Task& task, const Settings& settings, bool forecast) {
+  if (!settings.checkpoint.empty())
+    return machine_for(task, without_checkpoint(settings), forecast);
   const Demand demand = demand_of(task, settings, forecast);
   double bytes = 0;
   for (const auto* roles : {&task.operands, &task.results}) {

@@ -7,6 +7,10 @@
 namespace einfold::linalg {
 
 Demand demand_of(const Task& task, const Settings& settings, bool forecast);
+
+// Working copies go to --scratch also with a --checkpoint, which has copies of its own.
+Settings without_checkpoint(Settings settings);
+
 Machine machine_for(const Task& task, const Settings& settings, bool forecast);
 
 }  // namespace einfold::linalg

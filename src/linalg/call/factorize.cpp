@@ -8,6 +8,7 @@
 #include "linalg/call/on_ranks.h"
 #include "linalg/call/refusal.h"
 #include "linalg/call/spared_operands.h"
+#include "linalg/checkpoint/step_checkpoint.h"
 #include "runtime/option_rules.h"
 #include "runtime/plan_cache.h"
 
@@ -80,11 +81,14 @@ DryRun run_dry_in_any_precision(Task& task, Machine& machine, const RunControl& 
 
 // A task that is known to fit, and can run on any addresses.
 struct Factorization {
-  Factorization(Task checked, const Call& call, bool forecast, bool is_for_run)
+  Factorization(Task checked, const Call& call, bool forecast, bool is_for_run,
+                StepCheckpoint* checkpoint = nullptr)
       : task(std::move(checked)),
         machine(machine_for(task, call.settings(), forecast)),
         budgets(Budgets::of(machine)) {
+    if (checkpoint != nullptr) checkpoint->adopt(task, machine);
     plan(call, forecast, is_for_run);
+    if (checkpoint != nullptr) checkpoint->check_fits(dry_run.usage);
   }
 
   void plan(const Call& call, bool forecast, bool is_for_run) {
@@ -107,12 +111,14 @@ struct Factorization {
 // than factoring a small matrix.
 std::shared_ptr<const Factorization> find_or_plan(const Call& call, const Problem& problem,
                                                   const std::vector<Tensor>& operands,
-                                                  const std::vector<Tensor>& results) {
+                                                  const std::vector<Tensor>& results,
+                                                  StepCheckpoint* checkpoint) {
   const Settings& settings = call.settings();
   const auto has_no_address = [](const Tensor& tensor) {
     return tensor.place == Place::file || is_striped(tensor);
   };
-  const bool is_cached = !operands.empty() && std::ranges::none_of(operands, has_no_address) &&
+  const bool is_cached = checkpoint == nullptr && !operands.empty() &&
+                         std::ranges::none_of(operands, has_no_address) &&
                          std::ranges::none_of(results, has_no_address);
   const auto [first, last] = problem.subset.value_or(std::pair<Index, Index>{});
   PlanKey key(settings.key);
@@ -133,20 +139,22 @@ std::shared_ptr<const Factorization> find_or_plan(const Call& call, const Proble
   Task task = make_task(problem, operands, results, settings);
   check_addresses(task, operands, results, settings);
   task.problem.function = nullptr;  // the plan outlives it, and serves any other
-  planned = std::make_shared<const Factorization>(std::move(task), call, false, true);
+  planned = std::make_shared<const Factorization>(std::move(task), call, false, true, checkpoint);
   if (is_cached) cache.insert(key, planned);
   return planned;
 }
 
 // If the vendor refuses a routine at its launch, the task is planned anew and starts over.
 Report run_planned(const Factorization& planned, const Call& call, const SpectralFunction& function,
-                   std::span<const Storage> storages, std::optional<DeviceId> gpu, bool in_place) {
+                   std::span<const Storage> storages, std::optional<DeviceId> gpu, bool in_place,
+                   StepCheckpoint* checkpoint) {
   std::optional<Task> with_function;
   if (function) with_function.emplace(planned.task).problem.function = function;
   const Task& task = with_function ? *with_function : planned.task;
   try {
     Session session(planned.machine, call.control());
     session.adopt(planned.dry_run);
+    session.keep_in(checkpoint);
     Usage usage = session.run([&] { drive(session, task, storages); }, gpu.value_or(DeviceId{}));
     usage.estimated_seconds = planned.dry_run.usage.estimated_seconds;
     return usage == planned.dry_run.usage
@@ -161,9 +169,14 @@ Report run_planned(const Factorization& planned, const Call& call, const Spectra
                  "einfold would start again in smaller blocks.");
     }
   }
+  if (checkpoint != nullptr) {
+    warn(
+        "the GPU's library refused a size, so the work starts again in smaller blocks, and is not "
+        "saved.\n  For --checkpoint to hold, give a smaller --device-memory.");
+  }
   Factorization again = planned;
   again.plan(call, false, true);
-  return run_planned(again, call, function, storages, gpu, in_place);
+  return run_planned(again, call, function, storages, gpu, in_place, nullptr);
 }
 
 void check_options_of(const Call& call) {
@@ -215,16 +228,18 @@ Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& o
     return factorize_on_ranks(std::move(call), problem, operands, results);
   }
   check();
+  std::unique_ptr<StepCheckpoint> checkpoint = checkpoint_for(call.settings(), nullptr);
   const std::shared_ptr<const Factorization> planned =
-      find_or_plan(call, problem, operands, results);
+      find_or_plan(call, problem, operands, results, checkpoint.get());
   if (const SparedOperands spared = spare_operands(operands, results, call.settings());
       !spared.operands.empty()) {
+    checkpoint.reset();
     return factorize(std::move(call), problem, spared.operands, results);
   }
   const Task& task = planned->task;
   if (is_logged(EINFOLD_LOG_INFO)) log_info("planned ", trim(planned->report.text()));
 
-  return call.run(task.name(), operands, results, [&](OpenTensors& tensors) {
+  const auto work = [&](OpenTensors& tensors) {
     const bool to_file = std::ranges::any_of(results, is_named_file);
     const std::vector<Tensor> files = to_file ? completed(task, results) : std::vector<Tensor>{};
     const std::vector<Storage> storages =
@@ -233,10 +248,13 @@ Report factorize(Call call, const Problem& problem, const std::vector<Tensor>& o
       return storage.where().is_gpu() && !planned->machine.addresses(storage.where());
     };
     if (std::ranges::any_of(storages, is_foreign)) await_stream(storages, call.control().stream);
+    if (checkpoint) checkpoint->open(task, storages, call.control());
     const bool in_place = operands[0].data != nullptr && operands[0].data == results[0].data;
     return run_planned(*planned, call, problem.function, storages, first_gpu(operands, results),
-                       in_place);
-  });
+                       in_place, checkpoint.get());
+  };
+  const auto whole_call = [&] { return call.run(task.name(), operands, results, work); };
+  return checkpoint ? checkpoint->remove_after(whole_call) : whole_call();
 }
 
 void forget_plans() { PlanCache<Factorization>::instance().clear(); }

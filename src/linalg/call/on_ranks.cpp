@@ -7,6 +7,7 @@
 #include "linalg/call/deal.h"
 #include "linalg/call/demand.h"
 #include "linalg/call/refusal.h"
+#include "linalg/checkpoint/step_checkpoint.h"
 #include "machine/node_share.h"
 #include "runtime/aliasing.h"
 
@@ -31,17 +32,20 @@ constexpr int most_forecast_ranks = 8;
 class RankFactorization {
  public:
   RankFactorization(Group& group, const SharedTask& task, const Settings& settings, bool forecast,
-                    RunControl control = {})
+                    RunControl control = {}, StepCheckpoint* checkpoint = nullptr)
       : group_(group),
         task_(task),
         size_(settings.forecast_ranks > 0 ? settings.forecast_ranks : group.size()),
-        control_(std::move(control)) {
+        control_(std::move(control)),
+        checkpoint_(checkpoint) {
     Demand demand = demand_of(task.own, settings, settings.forecast_ranks > 0);
     gpu_ = demand.operand_gpu;
-    settings_ = demand.forecast ? settings : with_node_share(settings, group, demand);
+    settings_ =
+        without_checkpoint(demand.forecast ? settings : with_node_share(settings, group, demand));
     demand.forecast = demand.forecast || forecast;
     machine_ = discover_machine(settings_, demand);
     if (settings_.node_share) machine_.scratch_budget /= settings_.node_share->host_sharers;
+    if (checkpoint != nullptr) checkpoint->adopt(task.own, machine_);
     const DeviceId first = machine_.devices.front();
     if (gpu_ && gpu_->ordinal == DeviceId::several) gpu_ = first;
     const bool reaches_all = machine_.device_count() == 1 || machine_.peer_bandwidth > 0;
@@ -52,6 +56,7 @@ class RankFactorization {
     if (const std::optional<Shortage> lacking = run_dry(machine_, demand.forecast)) {
       explain_shares(settings_, [&] { refuse_together(*lacking); });
     }
+    if (checkpoint != nullptr) checkpoint->check_fits(planned_);
     if (settings_.forecast_ranks > 1) planned_ = forecast_for_ranks();
   }
 
@@ -64,6 +69,8 @@ class RankFactorization {
     Redistributor redistributor(group_, settings_, message_bytes_, gpu_, machine_.threads);
     Team team(*session, terms_, group_.rank(), size_, &group_, &redistributor);
     await_stream(storages, control_.stream);
+    if (checkpoint_ != nullptr) checkpoint_->open(task_.own, storages, control_);
+    session->keep_in(checkpoint_);
     Usage used = session->run([&] { deal_task(team, task_, storages); });
     used.bytes_sent = redistributor.bytes_sent();
     used.estimated_seconds = planned_.estimated_seconds;
@@ -166,6 +173,7 @@ class RankFactorization {
   const SharedTask& task_;
   int size_;
   RunControl control_;
+  StepCheckpoint* checkpoint_;
   std::optional<DeviceId> gpu_;  // the GPU that holds the caller's operands, or that panels leave
   bool is_gpu_aware_ = false;
   Settings settings_;
@@ -200,15 +208,19 @@ Report factorize_on_ranks(Call call, const Problem& problem, const std::vector<T
       if (std::ranges::any_of(operands, [&](const Tensor& in) { return maps_file_of(result, in); }))
         fail_value("with ranks, no result may map an operand's file. Give it memory of its own.");
     }
-    report = call.run(task.whole.name(), operands, results, [&](OpenTensors& tensors) {
-      RankFactorization planned(group, task, call.settings(), false, call.control());
+    const std::unique_ptr<StepCheckpoint> checkpoint = checkpoint_for(call.settings(), &group);
+    const auto work = [&](OpenTensors& tensors) {
+      RankFactorization planned(group, task, call.settings(), false, call.control(),
+                                checkpoint.get());
       if (group.largest(is_logged(EINFOLD_LOG_INFO) ? 1 : 0) == 1) {
         const Report forecast = planned.planned();
         if (group.rank() == 0) log_info("planned ", trim(forecast.text()));
       }
       return planned.run(
           tensors.open(operands, completed(task.own, results), planned.machine(), {}));
-    });
+    };
+    const auto whole_call = [&] { return call.run(task.whole.name(), operands, results, work); };
+    report = checkpoint ? checkpoint->remove_after(whole_call) : whole_call();
   });
   return report;
 }

@@ -29,7 +29,8 @@ std::string text_of(const Task& own, const Settings& settings) {
       problem.subset ? concat("the subset ", problem.subset->first, ",", problem.subset->second)
                      : "no subset",
       problem.rcond ? concat("rcond ", format_number(*problem.rcond, 17)) : "no rcond",
-      settings.trace_path.empty() ? "no --trace" : "--trace"};
+      settings.trace_path.empty() ? "no --trace" : "--trace",
+      settings.checkpoint.empty() ? "no --checkpoint" : "--checkpoint " + settings.checkpoint};
   for (const auto* roles : {&own.operands, &own.results}) {
     for (const auto& [name, core_ndim, tensor] : *roles) {
       const std::string file = roles == &own.results ? " in the file " + tensor.path : " in a file";
