@@ -77,7 +77,9 @@ def main() -> None:
         energy, gradients = plan.value_and_grad(*operands(), wrt=wrt)
         if step % 10 == 0:
             print(f"step {step:3}: energy {energy:.5f}, {1 - energy / exact:.2%} above the exact")
-        turn = np.reshape(gradients, gates.shape) @ gates.mT  # whose skew part keeps them orthogonal
+        turn = (
+            np.reshape(gradients, gates.shape) @ gates.mT
+        )  # whose skew part keeps them orthogonal
         velocity = 0.8 * velocity - 0.02 * (turn - turn.mT)
         gates = nearest_orthogonal(gates + velocity @ gates)
 

@@ -16,8 +16,11 @@ namespace einfold {
 namespace {
 
 // With more dense columns than this, sorting the entries costs little beside the product. A GPU may
-// then repay the transfers, and dense tiles may be faster for a matrix that is this full.
+// then repay the transfers.
 constexpr Index many_columns = 512;
+
+// On the CPU, dense tiles are faster with more columns than this, for a matrix that is this full.
+constexpr Index dense_columns = 128;
 constexpr double dense_share = 0.25;
 
 // The CPU heeds a request to stop after about this many multiplications.
@@ -81,7 +84,7 @@ std::unique_ptr<const CompressedProduct> CompressedProduct::plan(const Call& cal
 
   const Index columns = checked_volume(result.shape, 1, "the result") / matrix->shape[*kept];
   const double volume = job.expression.volume(job.expression.inputs[sparse].labels);
-  if (device.is_cpu() && columns > many_columns &&
+  if (device.is_cpu() && columns > dense_columns &&
       static_cast<double>(matrix->values.shape[0]) > dense_share * volume) {
     return nullptr;
   }

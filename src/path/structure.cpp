@@ -96,7 +96,7 @@ class Ways {
     keep_cheaper(node.dense,
                  {first.dense.seconds + second.dense.seconds +
                       (positions * distinct_share(node, {}) * model.per_multiplication) +
-                      (elements * model.per_element) + model.per_step,
+                      (elements * model.per_element * (1 + lateness(node))) + model.per_step,
                   left, right});
     for (const auto& [child, factor] : {std::pair(left, right), {right, left}}) {
       for (Way way : nodes_[child].chained) {
@@ -137,6 +137,16 @@ class Ways {
       if (!has(others, label)) volume *= static_cast<double>(expression_.extents[label]);
     }
     return volume;
+  }
+
+  // A small number, which is larger if the node has later labels of the result.
+  double lateness(const Node& node) const {
+    constexpr double tie_share = 1e-5;
+    const Labels& result = expression_.output.labels;
+    double places = 0;
+    for (int place = 0; structure_.favours_leading_labels && place < count_of(result); ++place)
+      places += has(node.labels, result[place]) ? place : 0;
+    return tie_share * places;
   }
 
   // Fibres are kept whole, so the symmetry of `sparse` labels saves nothing.

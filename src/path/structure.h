@@ -35,6 +35,10 @@ struct Structure {
   std::span<const OperandSymmetry> symmetries;  // as in a Subnetwork, or empty
   CostModel model;                              // in seconds
   double dense_element_seconds;                 // to make a sparse operand dense
+
+  // Among trees of one price, that which makes the result's leading labels first is cheapest. Its
+  // last stage can then loop over them, and write long runs.
+  bool favours_leading_labels = false;
 };
 
 struct Price {

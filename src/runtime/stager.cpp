@@ -9,6 +9,16 @@ namespace einfold {
 
 namespace {
 
+// Smaller pieces would cost more in calls of the driver than their threads gain.
+constexpr Index least_piece_bytes = 256 * KiB;
+
+// In elements. A small tile is cut finer than the chunks, so that all workers share it.
+Index piece_length(const StagingShape& shape, Index elements, Index size) {
+  const Index shared =
+      std::max(ceil_div(elements, Index{2} * shape.workers), least_piece_bytes / size);
+  return std::min(shared, shape.chunk_bytes / size);
+}
+
 // Copies the elements [begin, end) of a buffer on the device from or to a chunk.
 void copy_range(const Stager::Buffer& buffer, Index begin, Index end, std::byte* chunk,
                 const Queue& queue, Direction direction) {
@@ -69,7 +79,7 @@ Stager::Chunk& Stager::next_chunk(int worker) {
 void Stager::load(const StoredTile& tile, const Buffer& target, const Queue& queue) {
   const std::scoped_lock lock(mutex_);
   prepare();
-  const Index length = shape_.chunk_bytes / target.element_bytes;
+  const Index length = piece_length(shape_, tile.elements(), target.element_bytes);
   parallel_for(ceil_div(tile.elements(), length), shape_.workers, [&](Index piece, int worker) {
     const Chunk& chunk = next_chunk(worker);
     const Index begin = piece * length;
@@ -97,7 +107,7 @@ void Stager::store(const StoredTile& tile, const Buffer& source, const Queue& qu
     tile.write(chunk.begin, chunk.end, chunk.memory);
     chunk.end = chunk.begin;
   };
-  const Index length = shape_.chunk_bytes / source.element_bytes;
+  const Index length = piece_length(shape_, tile.elements(), source.element_bytes);
   const Index pieces = ceil_div(tile.elements(), length);
   // Workers write far apart. Two that touch one new huge page would each clear a copy of it.
   const auto workers = static_cast<int>(std::clamp<Index>(pieces, 1, shape_.workers));

@@ -39,6 +39,17 @@ bool copy_directly(const Transfer& transfer, const Device& device, const Queue& 
   return true;
 }
 
+// A tile may be a block of its buffer.
+Stager::Buffer buffer_at(std::byte* data, Index element_bytes, Axes axes) {
+  Index dense = 1;
+  const auto follows = [&](const Axis& axis) {
+    return axis.c == std::exchange(dense, dense * axis.extent);
+  };
+  if (std::ranges::all_of(axes, follows)) return {data, element_bytes};
+  if (axes.front().c != 1) axes.insert(axes.begin(), {1, 0, 0, 1});
+  return {data, element_bytes, std::move(axes)};
+}
+
 void stage(const StoredTile& tile, const Stager::Buffer& buffer, Direction direction,
            QueueSet& queues, const Queue& queue) {
   Stager& stager = queues.stager(direction);
@@ -112,12 +123,11 @@ Index move_packed(const Transfer& transfer, QueueSet& queues, const Queue& queue
   }
   Index moved = 0;
   packed.for_each_part(tile, writes, [&](const PackedArray::Tile& part) {
-    Axes axes = simplify(part.axes);
+    const Axes axes = simplify(part.axes);
     const StoredTile stored(transfer.storage, (part.first.a * stored_size) - start,
                             transfer.stored_type, transfer.buffer_type, axes);
-    if (axes.empty() || axes.front().c != 1) axes.insert(axes.begin(), {1, 0, 0, 1});
-    stage(stored, {transfer.buffer + (part.first.c * size), size, axes}, transfer.direction, queues,
-          queue);
+    stage(stored, buffer_at(transfer.buffer + (part.first.c * size), size, axes),
+          transfer.direction, queues, queue);
     moved += stored.elements() * size;
   });
   return moved;
@@ -149,7 +159,7 @@ void move_tile(const Transfer& transfer, QueueSet& queues, const Queue& queue, i
       return loads ? tile.read(begin, end, dense) : tile.write(begin, end, dense);
     });
   } else {
-    stage(tile, {transfer.buffer, size}, transfer.direction, queues, queue);
+    stage(tile, buffer_at(transfer.buffer, size, transfer.axes), transfer.direction, queues, queue);
   }
 }
 

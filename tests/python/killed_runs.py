@@ -1,4 +1,4 @@
-"""The runs whose checkpoints are in fixtures/killed_v1 and fixtures/killed_v2.
+"""The runs whose checkpoints are in fixtures/killed_v1 and so on.
 
 `killed_runs.py FOLDER` makes such a set, with the einfold that is on the path.
 """
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import opt_einsum
+import scipy.sparse
 from networks import lattice
 from support import TRANSFORM, KiB, MiB
 
@@ -40,12 +41,18 @@ class Run:
     is_due: Callable  # whether to kill it in this state
     ranks: int = 1
     dtype: str = "int8"  # of the operands
+    structure: Callable = lambda *arrays: (arrays, arrays)  # gives operands, and their dense forms
+    versions: tuple = (1, 2)  # of which it has fixtures
 
     @functools.cached_property
+    def forms(self):
+        return self.structure(
+            *(scrambled(shape, 1000 * i).astype(self.dtype) for i, shape in enumerate(self.shapes))
+        )
+
+    @property
     def operands(self):
-        return [
-            scrambled(shape, 1000 * i).astype(self.dtype) for i, shape in enumerate(self.shapes)
-        ]
+        return self.forms[0]
 
     def contract(self, folder, **options):
         options = {"dtype": "float64", "threads": 1, "checkpoint": folder} | self.options | options
@@ -53,12 +60,21 @@ class Run:
 
     @functools.cached_property
     def expected(self):
-        return opt_einsum.contract(self.subscripts, *(x.astype(float) for x in self.operands))
+        return opt_einsum.contract(self.subscripts, *(x.astype(float) for x in self.forms[1]))
 
 
 def chain(outer, inner):
     """Two long sums with small results, and their product."""
     return "ia,aj,jb,bk->ik", [(outer, inner), (inner, outer)] * 2
+
+
+def each_twice(a, b):
+    return (a, a, b, b), (a, a, b, b)
+
+
+def sparse(tensor, *others):
+    tensor = tensor * (np.arange(tensor.size).reshape(tensor.shape) % 997 == 0)
+    return (scipy.sparse.coo_array(tensor), *others), (tensor, *others)
 
 
 def on_sim(count):
@@ -97,6 +113,22 @@ RUNS = {
         {"optimize": [(0, 1), (0, 4), (0, 1), (0, 2), (0, 1)]} | RANKS,
         inside(0, 1),
         ranks=2,
+    ),
+    "packed_cpu": Run(
+        "ia,ja,jb,kb->ik",
+        [(96, 40_000)] * 2,
+        PAIRS | CPU,
+        inside(1, 1),
+        structure=each_twice,
+        versions=(3,),
+    ),
+    "chain_sim2": Run(
+        "ijk,jr,kr->ir",
+        [(60, 700, 600), (700, 48), (600, 48)],
+        on_sim(2) | {"optimize": [(0, 2), (0, 1)]},
+        inside(0, 2),
+        structure=sparse,
+        versions=(3,),
     ),
 }
 

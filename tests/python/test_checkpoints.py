@@ -28,6 +28,8 @@ from support import (
     transform_operands,
     transformed,
 )
+from test_ordered_loops import random_job as symmetric_job
+from test_ordered_loops import skips_tiles
 
 import einfold
 
@@ -164,6 +166,34 @@ def test_random_jobs_resume_after_faults_with_no_warning(count, rng, tmp_path, m
         assert_same(np.asarray(found), job.expected)
         failures += more
     assert failures > 25
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", [1, 3])
+def test_symmetric_jobs_resume_after_faults_with_no_warning(count, rng, tmp_path, monkeypatch):
+    monkeypatch.setenv("EINFOLD_SIM_SPEED", "1e-4")  # so that small jobs are bound by their flops
+    failures = skipping = 0
+    for turn in range(16):
+        subscripts, operands, plain = symmetric_job(rng)
+        options = budget(f"sim:{count}", 64 * KiB) | {
+            "packed": turn % 4 > 0,
+            "checkpoint": tmp_path,
+        }
+        call = functools.partial(einfold.einsum, subscripts, *operands, **options)
+        skipping += skips_tiles(einfold.plan(subscripts, *operands, **options).report)
+        found, more = resumed_after_faults(call, rng, monkeypatch)
+        expected = np.einsum(subscripts, *plain, optimize=True)
+        assert_same(found.dense() if options["packed"] else found, expected)
+        failures += more
+    assert failures > 16
+    assert skipping > 2
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_checkpoint_keeps_the_saving_of_symmetry(packed, tmp_path):
+    a = np.zeros((6000, 3000))  # which takes no memory until it is written
+    options = budget("cpu", 64 * MiB) | {"checkpoint": tmp_path, "packed": packed}
+    assert einfold.plan("ip,jp->ij", a, a, **options).report["flops"] < 0.6 * 2 * len(a) * a.size
 
 
 @pytest.mark.slow

@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 from random_jobs import pick
-from support import TRANSFORM, KiB, assert_same, assert_within_budgets, budget, integers
+from support import (
+    TRANSFORM,
+    KiB,
+    assert_same,
+    assert_within_budgets,
+    budget,
+    integers,
+    require_gpu,
+)
 from test_structure import ALL_THREE, FOUR_INDEX, PAIRS, pack, symmetric
 
 import einfold
@@ -67,6 +75,27 @@ def test_random_symmetric_jobs_are_exact(devices, monkeypatch, nothing_kept, tmp
         assert_within_budgets(options)
         skipping += skips_tiles(einfold.last_report())
     assert skipping >= (2 if devices.startswith("cuda") else 8)
+
+
+@pytest.mark.parametrize("devices", ["sim:1", "cuda"])
+@pytest.mark.parametrize("form", ["symmetric", "fortran", "narrower", "packed", "conjugated"])
+def test_only_the_distinct_blocks_cross_the_link(devices, form, rng):
+    if devices == "cuda":
+        require_gpu()
+    n, dtype = 1500, "c16" if form == "conjugated" else "f8"
+    dense, v = symmetric(rng, (3, n, n), [(1, 2)], dtype), integers(rng, (3, n), dtype)
+    given = {"fortran": np.asfortranarray(dense.transpose(1, 2, 0)).transpose(2, 0, 1)}
+    given["narrower"] = dense.real.astype("f4")
+    operand = Symmetric(given.get(form, dense), [(1, 2)])
+    if form == "packed":
+        operand = Packed(pack(dense, [(1, 2)]), dense.shape, [(1, 2)])
+    if form == "conjugated":
+        operand, dense = einfold.conjugated(operand), dense.conj()
+    plan = einfold.plan("pij,pj->pi", operand, v, devices=devices)
+    assert_same(plan(operand, v), np.einsum("pij,pj->pi", dense, v))
+    moved = einfold.last_report()["bytes_to_device"]
+    assert moved < 0.8 * dense.nbytes
+    assert moved == pytest.approx(plan.report["bytes_to_device"], rel=0.01)
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -13,7 +13,7 @@ from ranks import run_on_ranks
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error")]
 
 FIXTURES = Path(__file__).parent / "fixtures"
-VERSIONS = [1, 2]
+SAVED = [(name, version) for name, run in RUNS.items() for version in run.versions]
 
 
 def copy_of(version, name, tmp_path):
@@ -33,8 +33,7 @@ def planned_flops(name, folder):
     return einfold.plan(run.subscripts, *run.operands, **options).report["flops"]
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("name", "version"), SAVED)
 def test_a_saved_run_resumes_with_its_progress(name, version, tmp_path, nothing_kept):
     folder = copy_of(version, name, tmp_path)
     assert progress_in(state_in(folder)) > (0, 0)
@@ -47,8 +46,7 @@ def each_resumption(name, folder, whole):
     assert flops_of(name, folder, comm="world") < 0.97 * whole
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", [name for name in RUNS if RUNS[name].ranks > 1])
+@pytest.mark.parametrize(("name", "version"), [each for each in SAVED if RUNS[each[0]].ranks > 1])
 def test_ranks_resume_a_saved_run_with_its_progress(name, version, tmp_path):
     folder = copy_of(version, name, tmp_path)
     done = run_on_ranks(2, each_resumption, name, folder, planned_flops(name, folder))
@@ -122,7 +120,7 @@ def test_ranks_redo_damaged_work_with_one_warning(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["stages_sim2", "ranks_sums"])
-def test_version_1_goes_on_as_version_2_with_its_progress(name, tmp_path, monkeypatch):
+def test_version_1_goes_on_in_the_latest_with_its_progress(name, tmp_path, monkeypatch):
     folder = copy_of(1, name, tmp_path)
     monkeypatch.setattr(RUNS[name], "is_due", lambda state: "checksums" in state)
     assert kill_when_due(name, folder)
@@ -147,7 +145,7 @@ def test_version_2_keeps_its_loops_where_the_planner_would_choose_others(tmp_pat
     assert loops_of(einfold.last_report()) == saved
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_plan_that_no_longer_fits_is_redone(version, tmp_path, nothing_kept):
     """Operands in memory are used in place, but the same loops over files need large buffers."""
     run, folder = RUNS["in_place_cpu"], copy_of(version, "in_place_cpu", tmp_path)

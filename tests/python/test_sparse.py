@@ -238,7 +238,7 @@ def test_a_diagonal_of_a_matrix_that_no_disk_holds():
 @pytest.mark.parametrize("more", ["checkpoint", "strip_exponent", "threads"])
 def test_no_route_copies_them_and_the_entries_are_reported(more, rng, tmp_path):
     a = thinned(rng, integers(rng, (600, 600)), 0.1)
-    x, b = sp.csr_array(a), integers(rng, 600)
+    x, b = sp.csc_array(a), integers(rng, 600)  # whose entries must be sorted
     options = budget("cpu", 2 * MiB) | {more: tmp_path if more == "checkpoint" else 1}
     # Without that folder, a copy in scratch would fail.
     with pytest.MonkeyPatch.context() as patch:

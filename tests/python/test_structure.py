@@ -445,6 +445,27 @@ def test_ranks_share_a_packed_job(tmp_path):
     run_on_ranks(2, _packed_on_ranks, tmp_path)
 
 
+def _symmetric_on_ranks():
+    from test_ordered_loops import random_job
+
+    rng = np.random.default_rng(0)
+    with einfold.options(comm="world", devices="cpu"):
+        for turn in range(12):
+            subscripts, operands, plain = random_job(rng)
+            found = einfold.einsum(subscripts, *operands, host_memory=(2, 64)[turn % 2] * MiB)
+            assert_same(found, np.einsum(subscripts, *plain, optimize=True))
+        a = integers(rng, (700, 3000))
+        assert_same(einfold.einsum("ip,jp->ij", a, a), a @ a.T)
+        assert einfold.last_report()["flops"] < 0.7 * 2 * len(a) * a.size
+        b = a if einfold.Ranks().rank == 0 else a.copy()
+        assert_same(einfold.einsum("ip,jp->ij", a, b), a @ a.T)
+
+
+@pytest.mark.slow
+def test_ranks_use_the_symmetry_that_all_of_them_see():
+    run_on_ranks(2, _symmetric_on_ranks, timeout=120)
+
+
 def test_the_command_takes_symmetric_and_packed_files(rng, tmp_path):
     dense, c = symmetric(rng, (6,) * 4, "s8"), integers(rng, (6, 5))
     expected = np.einsum(FOUR_INDEX, dense, c, c, c, c, optimize=True)

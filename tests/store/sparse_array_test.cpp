@@ -77,8 +77,9 @@ TEST(SparseTensor, ComesFromCInCompressedRows) {
   std::array<std::int16_t, 3> columns{3, 2, 1};
   const std::array values{1.0F, 2.0F, 4.0F};
   const std::array<const void*, 2> indices{nullptr, columns.data()};
-  const einfold_sparse sparse{sizeof sparse, 3, values.data(), indices.data(),
-                              EINFOLD_INT16, 1, starts.data(), EINFOLD_HOST, 0};
+  const einfold_sparse sparse{
+      sizeof sparse, 3, values.data(), indices.data(), EINFOLD_INT16, 1, starts.data(),
+      EINFOLD_HOST,  0};
   std::array<float, 6> dense{};
   einfold_tensor out{};
   out.size = sizeof out;
@@ -115,9 +116,17 @@ TEST(SparseTensor, MayBeOnAGpu) {
     queue.copy({there, pinned.get(), sizeof data, 1, 0, 0, 1});
     queue.synchronize();
     const std::array<std::int64_t, 4> extents{2, 3, summed, 5 - summed};
-    const std::array<const void*, 2> indices{is_compressed ? nullptr : &there->rows, &there->columns};
-    const einfold_sparse sparse{sizeof sparse, 3, &there->values, indices.data(), EINFOLD_INT32, 1,
-                                is_compressed ? &there->starts : nullptr, EINFOLD_SIM, 1};
+    const std::array<const void*, 2> indices{is_compressed ? nullptr : &there->rows,
+                                             &there->columns};
+    const einfold_sparse sparse{sizeof sparse,
+                                3,
+                                &there->values,
+                                indices.data(),
+                                EINFOLD_INT32,
+                                1,
+                                is_compressed ? &there->starts : nullptr,
+                                EINFOLD_SIM,
+                                1};
     std::array<einfold_tensor, 3> tensors{};
     for (int i = 0; i < 3; ++i) {
       tensors[i].size = sizeof(einfold_tensor);

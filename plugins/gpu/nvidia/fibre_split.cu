@@ -177,7 +177,8 @@ __global__ void __launch_bounds__(block_threads, 1)
     };
     const auto step = [&](unsigned term, RowPieces& pieces, RowPieces& next) {
       start_gathered_step(sums, pieces, stage_of(term));
-      if (term + split_step < count) gatherer.advance(table, term + split_step, count, next, stage_of(term + split_step));
+      if (term + split_step < count)
+        gatherer.advance(table, term + split_step, count, next, stage_of(term + split_step));
       __syncthreads();
       await_products(sums);
       pin(pieces.at);

@@ -135,7 +135,8 @@ struct TileTask : TaskPlace {
     return line(params.columns, number, params.rows.volume);
   }
 
-  // All of a block's threads call it. Returns the number of terms listed. The last one fills the table.
+  // All of a block's threads call it. Returns the number of terms listed. The last one fills the
+  // table.
   __device__ unsigned list_terms(Index first, TermTable& table) const {
     const auto count = static_cast<unsigned>(min(terms - first, Index{TermTable::size}));
     Index child = first + min(threadIdx.x, count - 1);

@@ -11,6 +11,11 @@ namespace {
 // How far the host may run ahead of the device. More would only delay progress and Ctrl-C.
 constexpr Index iterations_in_flight = 4;
 
+KernelSpec mirror_spec(const Axes& axes, bool conjugates, DType dtype, int threads) {
+  return {
+      conjugates ? EINFOLD_CONJUGATE : EINFOLD_CONVERT, dtype, dtype, simplify(axes), 0, threads};
+}
+
 }  // namespace
 
 Lane::Lane(StageContext& context, int device, Span iterations, QueueSet& queues, std::byte* arena,
@@ -77,12 +82,7 @@ Lane::Variant Lane::prepare() const {
        split_kernels(split, axes_of(op, extents_), op.c.dimensions)) {
     const DType dtype = op.c.dtype;
     const KernelSpec spec = is_copy
-                                ? KernelSpec{conjugates ? EINFOLD_CONJUGATE : EINFOLD_CONVERT,
-                                             dtype,
-                                             dtype,
-                                             simplify(axes),
-                                             0,
-                                             program.threads}
+                                ? mirror_spec(axes, conjugates, dtype, program.threads)
                                 : kernel_spec_over(op, axes, program.threads, program.allow_tf32);
     variant.launches.push_back({Kernel(queues_.device(), spec),
                                 {first.a * size_of(is_copy ? dtype : op.a.dtype),
@@ -143,10 +143,25 @@ void Lane::transfer(const Queue& queue) {
   if (!loads) {
     for (Axis& axis : axes) std::swap(axis.a, axis.c);
   }
-  figures_.add(perform(
-      {loads ? Direction::load : Direction::store, context_.storages[home.storage],
-       walker_.byte_offset(home), home.dtype, buffer.dtype, std::move(axes), address(buffer)},
-      queues_, queue, context_.program.threads));
+  const Index size = size_of(buffer.dtype);
+  std::byte* tile = address(buffer);
+  const auto move = [&](Axes part, Offsets first) {
+    figures_.add(
+        perform({loads ? Direction::load : Direction::store, context_.storages[home.storage],
+                 walker_.byte_offset(home) + (first.a * size_of(home.dtype)), home.dtype,
+                 buffer.dtype, std::move(part), tile + (first.c * size)},
+                queues_, queue, context_.program.threads));
+  };
+  if (op.splits.empty()) return move(std::move(axes), {});
+  for (auto& [part, first, is_copy, conjugates] :
+       split_kernels(op.splits[walker_.diagonal()], axes, buffer.dimensions)) {
+    if (is_copy) {
+      queue.launch(Kernel(queues_.device(), mirror_spec(part, conjugates, buffer.dtype, 1)),
+                   {tile + (first.a * size), nullptr, tile + (first.c * size), nullptr, 0});
+    } else {
+      move(std::move(part), first);
+    }
+  }
 }
 
 }  // namespace einfold

@@ -212,20 +212,49 @@ void Body::size_value(int index, const Tiling& tiling) {
 
 // A tile may hold only a part of a sum, which need not be symmetric. That does no harm: copying
 // blocks is linear, so it comes out right once the parts are added.
-SymmetricSplit Body::split_of(int value, const Diagonal& diagonal) const {
-  const Value& step = problem_.piece[value];
-  SymmetricSplit split;
-  if (step.operation != EINFOLD_PRODUCT || is_level(problem_.piece, step))
-    return split;  // the sum of a product's parts
-  const auto is_looped = [&](Label label) { return loop_of_[label] >= 0; };
-  // The rest of a saved sum may run on another machine, which would split it otherwise.
+// A resumed run must give the same bits, though the rest of a saved sum may run on another machine,
+// and a checkpoint does not record an input's symmetry.
+bool Body::may_split(int index) const {
+  const Value& value = problem_.piece[index];
+  const Machine& machine = problem_.machine;
+  if (value.is_input()) {
+    const Placement& placement = placements_[index];
+    return !machine.is_cpu() && !machine.durable && placement.route == Route::copied &&
+           !placement.whole && value.home && (value.home->where.is_cpu() || value.home->packing);
+  }
   const auto is_summed = [&](Label label) { return !has(problem_.piece.back().labels, label); };
-  if (problem_.machine.durable && std::ranges::any_of(looped_, is_summed)) return split;
+  return value.operation == EINFOLD_PRODUCT && !is_level(problem_.piece, value) &&
+         !(machine.durable && std::ranges::any_of(looped_, is_summed));
+}
+
+double Body::seconds_with(int index, const SymmetricSplit& split) const {
+  const Value& step = problem_.piece[index];
+  const Rates& rates = problem_.machine.rates;
+  const auto size = static_cast<double>(size_of(placements_[index].dtype));
+  const double written = placements_[index].elements * size;
+  if (step.is_input()) return split_load_seconds(split, tile_extents_, step.labels, size, rates);
+  double positions = placements_[index].elements;
+  for (const Label label : problem_.piece[step.left].labels) {
+    if (!has(step.labels, label)) positions *= static_cast<double>(tile_extents_[label]);
+  }
+  const double flops = positions * (kind_of(problem_.work_type) == Kind::complex ? 8 : 2);
+  const auto operand = [&](int child) {
+    return ProductWork::Operand{&problem_.piece[child].labels, placements_[child].elements * size};
+  };
+  const ProductWork work{
+      flops, types_[step.left], {operand(step.left), operand(step.right)}, written};
+  return split_seconds(split, tile_extents_, work, rates);
+}
+
+SymmetricSplit Body::split_of(int value, const Diagonal& diagonal) const {
+  SymmetricSplit split;
+  if (!may_split(value)) return split;
+  const auto is_looped = [&](Label label) { return loop_of_[label] >= 0; };
   const auto add_part = [&](LabelGroup group, const auto& is_left_out) {
     std::erase_if(group.labels, is_left_out);
     if (group.labels.size() > 1) split.groups.push_back(std::move(group));
   };
-  for (const LabelGroup& group : step.symmetry) {
+  for (const LabelGroup& group : problem_.piece[value].symmetry) {
     const bool moves = std::ranges::any_of(
         group.companions, [&](const auto& pair) { return std::ranges::any_of(pair, is_looped); });
     if (moves) continue;
@@ -235,26 +264,13 @@ SymmetricSplit Body::split_of(int value, const Diagonal& diagonal) const {
   }
   if (split.empty()) return split;
 
-  const Rates& rates = problem_.machine.rates;
-  const auto size = static_cast<double>(size_of(placements_[value].dtype));
-  const double written = placements_[value].elements * size;
-  double positions = placements_[value].elements;
-  for (const Label label : problem_.piece[step.left].labels) {
-    if (!has(step.labels, label)) positions *= static_cast<double>(tile_extents_[label]);
-  }
-  const double flops = positions * (kind_of(problem_.work_type) == Kind::complex ? 8 : 2);
-  const auto operand = [&](int index) {
-    return ProductWork::Operand{&problem_.piece[index].labels, placements_[index].elements * size};
-  };
-  const ProductWork work{
-      flops, types_[step.left], {operand(step.left), operand(step.right)}, written};
   Index narrowest = size_limit;
   for (const LabelGroup& group : split.groups)
     narrowest = std::min(narrowest, tile_extents_[group.labels[0]]);
-  const auto seconds = [&] { return split_seconds(split, tile_extents_, work, rates); };
-  for (double least = seconds(); narrowest >> (split.halvings + 1) >= least_split_extent;) {
+  double least = seconds_with(value, split);
+  while (narrowest >> (split.halvings + 1) >= least_split_extent) {
     ++split.halvings;
-    const double now = seconds();
+    const double now = seconds_with(value, split);
     if (now >= least_halving_gain * least) {
       --split.halvings;
       break;

@@ -79,8 +79,10 @@ class Body {
   const OrderedLoops& ordered() const { return ordered_; }
   bool stores_images() const;  // of the result's tiles, in place of those that are not visited
 
-  // How a step computes only the distinct blocks of its tile. It has no groups if that cannot pay.
+  // How a step computes, or a load fetches, only the distinct blocks of its tile. It has no groups
+  // if that cannot pay.
   SymmetricSplit split_of(int value, const Diagonal& diagonal = {}) const;
+  double seconds_with(int index, const SymmetricSplit& split) const;
   std::span<const Index> tile_extents() const { return tile_extents_; }  // of each label
 
   const std::vector<Chain>& chains() const { return chains_; }
@@ -89,6 +91,7 @@ class Body {
   double live_bytes(int value) const { return live_[placements_[value].position]; }
 
  private:
+  bool may_split(int index) const;
   DType operand_type(const Value& step, int operand) const;
   bool rounds_at_once(const Tiling& tiling) const;
   double volume_outside(int value, const Labels& labels) const;

@@ -31,6 +31,10 @@ constexpr double interference = 0.05;
 constexpr double patient_seconds = 0.5;
 constexpr double impatience = 0.02;
 
+// A GPU's kernels on the blocks of a symmetric tile take about this much longer than is modelled.
+// So fewer flops are worth having even where the link seems to hide them.
+constexpr double symmetric_slowdown = 0.5;
+
 // For less, equal shares are kept, since the rates are only nominal.
 constexpr double least_pace_gain = 1.05;
 
@@ -71,7 +75,7 @@ double strided_traffic(double bytes, double run_bytes) {
 
 TilingModel::TilingModel(const Problem& problem) : problem_(problem), body_(problem) {
   for (const Value& value : problem.piece) {
-    step_labels_.push_back(value.is_input() ? Labels{} : labels_in_step(problem.piece, value));
+    step_labels_.push_back(value.is_input() ? value.labels : labels_in_step(problem.piece, value));
   }
 }
 
@@ -316,6 +320,20 @@ double TilingModel::add_gpu_transfer(int index, double bytes, double times, Cost
          (copies / machine.rates.launches);
 }
 
+// The bytes and the seconds of an input's loads, over those of whole mean tiles.
+std::pair<double, double> TilingModel::loaded_shares(int index, int depth) const {
+  const Value& value = problem_.piece[index];
+  if (!value.is_input() || value.symmetry.empty()) return {1, 1};
+  std::pair<double, double> shares;
+  for (const Diagonal& diagonal : body_.ordered().diagonals(*tiling_, depth)) {
+    const SymmetricSplit split = body_.split_of(index, diagonal);
+    shares.first += diagonal.share * computed_share(index, diagonal, split);
+    shares.second +=
+        diagonal.share * body_.seconds_with(index, split) / body_.seconds_with(index, {});
+  }
+  return shares;
+}
+
 void TilingModel::add_transfer(int index, Totals& totals) const {
   const Value& value = problem_.piece[index];
   const Placement& placement = body_[index];
@@ -351,13 +369,16 @@ void TilingModel::add_transfer(int index, Totals& totals) const {
     } else if (is_file && value.home->store_chunks) {
       seconds = store_seconds(index, bytes, run_cost);
     }
-    if (value.is_input() || reads_too) totals.cost.bytes_in += bytes * on_all_[depth];
+    const auto [byte_share, time_share] = loaded_shares(index, depth);
+    seconds *= time_share;
+    if (value.is_input() || reads_too) totals.cost.bytes_in += byte_share * bytes * on_all_[depth];
     if (!value.is_input()) totals.cost.bytes_out += bytes * on_all_[depth] * copies;
   }
   seconds *= copies;
   if (reads_too) (placement.slots == 1 ? totals.serial : totals.in) += seconds * on_one_[depth];
   if (value.is_input() && depth + 1 < count_of(on_one_)) totals.cost.hoisted_seconds += seconds;
-  if (placement.slots == 1) {
+  // On the CPU, packing takes the cores that the kernels need.
+  if (placement.slots == 1 || (problem_.machine.is_cpu() && is_file && value.home->packing)) {
     totals.serial += seconds * on_one_[depth];
     return;
   }
@@ -446,6 +467,9 @@ Cost TilingModel::evaluate(const Tiling& tiling) {
   cost.score =
       cost.seconds * std::sqrt(problem_.machine.device_count() / devices) *
       (1 + (impatience * std::log2(std::max(1.0, totals.longest_kernel / patient_seconds))));
+  const auto is_symmetric = [](const Value& value) { return !value.symmetry.empty(); };
+  if (!problem_.machine.is_cpu() && std::ranges::any_of(problem_.piece, is_symmetric))
+    cost.score += symmetric_slowdown * totals.compute;
   // Each GPU has a link of its own, but one host stages pageable memory for all, at about the rate
   // of one link. Peers have a way around it.
   if (problem_.machine.device_count() > 1 && problem_.machine.peer_bandwidth > 0)

@@ -59,6 +59,7 @@ class TilingModel {
   double traffic_of(int value) const;
   double store_seconds(int index, double bytes, double run_cost) const;
   double computed_share(int index, const Diagonal& diagonal, const SymmetricSplit& split) const;
+  std::pair<double, double> loaded_shares(int index, int depth) const;
   void add_step(int index, Totals& totals) const;
   void add_level(int index, Totals& totals) const;
   void add_trees(const Chain& chain, Totals& totals) const;

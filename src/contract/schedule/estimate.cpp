@@ -95,7 +95,10 @@ class Estimator {
       if (pages == Pages::elsewhere) link_gain = 1;
       if (pages <= Pages::pinned) continue;
       const double tiles = tiles_of(op, stage);
-      const double bytes = tiles * positions_of(op) * static_cast<double>(size_of(home.dtype));
+      const double share =
+          op.splits.empty() ? 1 : count_blocks(op.splits.front(), full_extents(op)).share;
+      const double bytes =
+          share * tiles * positions_of(op) * static_cast<double>(size_of(home.dtype));
       staged += bytes / host_.staging;
       if (op.kind == OpKind::load) continue;
       stores += (bytes / store_rate) + (tiles * store_drain_seconds / stage.cost.devices);

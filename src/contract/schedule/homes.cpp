@@ -87,6 +87,17 @@ class HomeChooser {
     return labels;
   }
 
+  // A read can pass over gaps, but a write cannot. So the producer's longest runs go innermost.
+  Labels packed_layout_of(const Intermediate& intermediate, std::span<const LabelGroup> groups) {
+    Labels labels = layout_of(intermediate);
+    const std::vector<Loop>& loops = groups_[intermediate.producer].tiling.loops;
+    std::ranges::stable_sort(labels, std::greater{}, [&](Label label) {
+      const auto loop = std::ranges::find(loops, label, &Loop::label);
+      return loop == loops.end() ? 1 : loop->count();
+    });
+    return with_groups_adjacent(labels, groups);
+  }
+
   void assign(const Intermediate& intermediate, const Labels& labels, const Home& home) {
     const Value placed = value_at(labels, home);
     for (Value* value : {&value_of(intermediate), &homes_.pieces[intermediate.producer].back()}) {
@@ -134,7 +145,7 @@ class HomeChooser {
           intermediate.consumer, allowance_.of(place));
       if (!offset) continue;
       if (!groups.empty()) {
-        const Labels labels = with_groups_adjacent(layout_of(intermediate), groups);
+        const Labels labels = packed_layout_of(intermediate, groups);
         assign(intermediate, labels,
                packed_home(job_, labels, {groups, place == Tier::scratch, false, *offset}, -1));
         packed_.push_back(intermediate);

@@ -210,6 +210,8 @@ class Lowering {
     Op op = op_on(index, EINFOLD_CONVERT, from, to);
     if (body_[index].route == Route::copied) op.kind = inward ? OpKind::load : OpKind::store;
     if (body_[index].slots > 1) op.queue = inward ? QueueKind::in : QueueKind::out;
+    const Value& value = piece_[index];
+    if (value.is_input() && !value.symmetry.empty()) op.splits = splits_of(index, value.labels);
     stage_.ops.push_back(std::move(op));
   }
 

@@ -8,14 +8,13 @@
 namespace einfold {
 namespace {
 
-// For one core of Zen 4: bytes a second in long runs, the start of a run, and a system call with
-// the gaps that it reads.
+// For one core of Zen 4: bytes a second in long runs, the start of a run, and a system call.
 constexpr double packing_bandwidth = 6e9;
 constexpr double run_seconds = 2e-8;
-constexpr double call_seconds = 2e-6;
+constexpr double call_seconds = 1.5e-6;
 
 // A GPU's copies drain after each tile, while the host packs the last chunks. Measured on an H200.
-constexpr double drain_seconds = 1.2e-3;
+constexpr double drain_seconds = 4e-4;
 
 // Of a mirrored tile, with the blocks on its diagonal.
 constexpr double visited_share = 0.6;
@@ -86,6 +85,7 @@ double packing_seconds(const Value& value, std::span<const double> blocks, doubl
                        std::span<const Index> extents, const Machine& machine) {
   const Home& home = value.home.value();
   const PackedLayout& packing = home.packing.value();
+  const auto element_bytes = static_cast<double>(size_of(home.dtype));
   const auto is_whole = [&](int axis) {
     return blocks[axis] == static_cast<double>(extents[value.labels[axis]]);
   };
@@ -96,14 +96,22 @@ double packing_seconds(const Value& value, std::span<const double> blocks, doubl
       return has(each.labels, value.labels[last]);
     });
     const int size = group == packing.groups.end() ? 1 : count_of(group->labels);
-    const double run = is_whole(last) ? std::max(1.0, blocks[last] / size) : blocks[last];
     // A read takes in the gaps between the runs of one group.
     double call = 1;
     for (int axis = last; axis >= 0; --axis) {
       call *= blocks[axis];
       if (!is_whole(axis) && (!value.is_input() || axis <= last + 1 - size)) break;
     }
-    return (run_seconds / run) + (packing.in_file ? call_seconds / call : 0);
+    // A mirrored element's run lies along another of the group's labels.
+    const int ways = value.is_input() ? size : 1;
+    double seconds = packing.in_file ? call_seconds / call : 0;
+    for (int axis = last + 1 - ways; axis <= last; ++axis) {
+      const double row = std::max(1.0, static_cast<double>(extents[value.labels[axis]]) / size);
+      const double run = std::min(row, blocks[axis]);
+      const double gap = packing.in_file && ways > 1 ? (row - run) * element_bytes : 0;
+      seconds += (run_seconds + std::min(gap / packing_bandwidth, call_seconds)) / run / ways;
+    }
+    return seconds;
   };
   const int last = count_of(value.labels) - 1;
   double each = home.strides.empty() || last < 0 ? 0 : overhead(last);
@@ -118,12 +126,11 @@ double packing_seconds(const Value& value, std::span<const double> blocks, doubl
     });
     if (whole > 1 && value.is_input() && machine.is_cpu()) elements *= visited_share;
   }
-  const auto size = static_cast<double>(size_of(home.dtype));
   // Beside GPUs the host is taken to be ample, as it is for dense tiles. A file takes one writer.
   int threads = std::min(machine.is_cpu() ? machine.threads : INT_MAX, most_packing_threads);
   if (packing.in_file && !value.is_input()) threads = 1;
-  const double in_file = packing.in_file ? size / machine.rates.file_bandwidth : 0;
-  return (elements * (((each + (size / packing_bandwidth)) / threads) + in_file)) +
+  const double in_file = packing.in_file ? element_bytes / machine.rates.file_bandwidth : 0;
+  return (elements * (((each + (element_bytes / packing_bandwidth)) / threads) + in_file)) +
          (machine.is_cpu() ? 0 : drain_seconds);
 }
 

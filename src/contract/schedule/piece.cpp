@@ -18,6 +18,10 @@ Piece values_of(const Job& job, const Tree& tree) {
   for (int i = 0; i < count_of(job.operands); ++i) {
     values.push_back(value_at(job.expression.inputs[i].labels, job.operands[i]));
     const int input = count_of(values) - 1;
+    if (!job.symmetries.empty() && !job.symmetries[i].declared.groups.empty()) {
+      values[input].symmetry =
+          Subnetwork(job.expression, job.symmetries, {i}, values[input].labels).groups();
+    }
     if (tracker.labels(i).size() < values[input].labels.size()) {
       values.push_back({.labels = tracker.labels(i), .operation = EINFOLD_SUM, .left = input});
     }

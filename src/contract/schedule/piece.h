@@ -20,7 +20,7 @@ struct Value {
   int right = no_value;
   std::optional<Home> home{};          // of an input, and of the last value
   int number = no_value;               // the value's index in the whole tree
-  std::vector<LabelGroup> symmetry{};  // of a product
+  std::vector<LabelGroup> symmetry{};  // of a product or an input
 
   // A chain's operand and semi-sparse values exist only at `fibres` positions of their first
   // `sparse_labels`. The chain's top is dense, and counts the fibres that it is given.

@@ -160,7 +160,8 @@ class Planner {
     }
     const Structure structure = structure_of(job_, machine_.rates);
     Tree tree = structured_tree(structure, first_);
-    if (price_of(structure, tree).seconds * least_speedup > price_of(structure, first_).seconds)
+    const double gain = structure.favours_leading_labels ? 1 : least_speedup;
+    if (price_of(structure, tree).seconds * gain >= price_of(structure, first_).seconds)
       return std::nullopt;
     return tree;
   }

@@ -49,8 +49,12 @@ CostModel cost_model(const Rates& rates, DType work_type) {
 }
 
 Structure structure_of(const Job& job, const Rates& rates) {
-  return {job.expression, job.sparse, job.symmetries, cost_model(rates, job.work_type),
-          static_cast<double>(size_of(job.work_type)) / densifying_bandwidth};
+  return {job.expression,
+          job.sparse,
+          job.symmetries,
+          cost_model(rates, job.work_type),
+          static_cast<double>(size_of(job.work_type)) / densifying_bandwidth,
+          job.output.packing && job.output.packing->in_file};
 }
 
 Tree first_tree(const Job& job) {

@@ -14,6 +14,10 @@ constexpr Index aligned_extent = 16;
 // A block's kernel has to be prepared too, and takes a while to fill the device.
 constexpr double launches_for_a_block = 4;
 
+// A strided transfer starts each row, at the cost of this many bytes, and wakes the host's threads.
+constexpr double row_bytes = 512;
+constexpr double launches_for_a_load = 8;
+
 // All blocks but the last get one extent in the end, so that one kernel can serve many.
 Index lower_half(Index extent, int halvings) {
   Index least = ceil_div(extent, Index{1} << halvings);
@@ -153,6 +157,24 @@ double split_seconds(const SymmetricSplit& split, std::span<const Index> extents
   }
   return rates.step_seconds(share * work.flops, bytes, work.dtype) +
          (launches_for_a_block * (products - 1 + copies) / rates.launches);
+}
+
+double split_load_seconds(const SymmetricSplit& split, std::span<const Index> extents,
+                          const Labels& labels, double element_bytes, const Rates& rates) {
+  const auto [share, loads, copies] = count_blocks(split, extents);
+  double bytes = element_bytes;
+  double row = element_bytes;
+  for (const Label label : labels) {
+    const auto extent = static_cast<double>(extents[label]);
+    const bool is_split = std::ranges::any_of(
+        split.groups, [&](const LabelGroup& group) { return has(group.labels, label); });
+    bytes *= extent;
+    row = is_split && split.halvings > 0 ? std::ldexp(extent, -split.halvings) * element_bytes
+                                         : row * extent;
+  }
+  return (share * bytes * (1 + (row_bytes / row)) / rates.link_bandwidth) +
+         (2 * (1 - share) * bytes / rates.memory_bandwidth) +
+         (((launches_for_a_load * loads) + (launches_for_a_block * copies)) / rates.launches);
 }
 
 std::vector<SplitKernel> split_kernels(const SymmetricSplit& split, const Axes& whole,

@@ -1,4 +1,5 @@
-// How a product computes only the distinct blocks of a symmetric tile, and copies them to the rest.
+// How a product computes, or a load fetches, only the distinct blocks of a symmetric tile, and
+// copies them to the rest.
 //
 // The range of a group's labels is halved. The block with k labels in the upper half is computed,
 // and copied to the other blocks with k there. The labels within each half are a group again.
@@ -41,7 +42,11 @@ struct ProductWork {
 double split_seconds(const SymmetricSplit& split, std::span<const Index> extents,
                      const ProductWork& work, const Rates& rates);
 
-// A product of some blocks, or a copy of some within the result.
+// To bring a tile over the host link. `labels` are in the order of its layout.
+double split_load_seconds(const SymmetricSplit& split, std::span<const Index> extents,
+                          const Labels& labels, double element_bytes, const Rates& rates);
+
+// A product or load of some blocks, or a copy of some within the result.
 struct SplitKernel {
   Axes axes;
   Offsets first;  // in elements; a copy reads at `a`

@@ -40,21 +40,26 @@ CellSymmetry symmetry_in_cell(const SpreadJob& job, std::span<const Distribution
   const std::vector<OperandSymmetry>& given = job.job.symmetries;
   CellSymmetry found;
   if (given.empty()) return found;
+  const std::vector<Term>& terms = job.job.expression.inputs;
+  // A cell has a diagonal as one axis, so that operand counts as an ordinary tensor.
+  const auto keeps_its_axes = [&](int tensor) {
+    if (tensor >= count_of(given)) return false;
+    const Term& term = terms[tensor];
+    return std::ssize(term.axes) - std::ranges::count(term.axes, no_label) ==
+           std::ssize(term.labels);
+  };
   const auto show_one_box = [&](int first, int second) {
-    const std::vector<Term>& terms = job.job.expression.inputs;
-    return first < count_of(given) && given[first].twin == given[second].twin &&
-           std::ranges::equal(
-               terms[first].axes, terms[second].axes,
-               [&](Label x, Label y) {
-                 return x == y || (!is_cut(job, cell, x) && !is_cut(job, cell, y));
-               });
+    return keeps_its_axes(first) && given[first].twin == given[second].twin &&
+           std::ranges::equal(terms[first].axes, terms[second].axes, [&](Label x, Label y) {
+             return x == y || (!is_cut(job, cell, x) && !is_cut(job, cell, y));
+           });
   };
   for (const int tensor : inputs) {
-    if (tensor < count_of(given)) {
+    if (keeps_its_axes(tensor)) {
       OperandSymmetry own = given[tensor];
       own.twin = 0;
       while (!show_one_box(inputs[own.twin], tensor)) ++own.twin;
-      found.axes.push_back(job.job.expression.inputs[tensor].axes);
+      found.axes.push_back(terms[tensor].axes);
       own.declared = uncut_part(job, own.declared, found.axes.back(), cell);
       found.inputs.push_back(std::move(own));
       continue;
