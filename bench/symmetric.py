@@ -3,6 +3,7 @@
 python bench/symmetric.py [ORDER]
 """
 
+import importlib
 import statistics
 import sys
 import time
@@ -61,12 +62,36 @@ def transform_on_gpu(n: int, dtype: str) -> list[object]:
     return [f"our plain transform, {dtype}", n, share, ours, plain / ours]
 
 
+def transform_from_host(n: int, device_memory: str) -> list[object]:
+    """Of NumPy arrays in float32, into a new packed array."""
+    rng = np.random.default_rng()
+    terms, u = rng.standard_normal((n, 32), "f4"), rng.standard_normal((n, n), "f4")
+    tensor = einfold.einsum("ip,jp,kp->ijk", terms, terms, terms)
+    symmetric = einfold.Symmetric(tensor, [(0, 1, 2)])
+    with einfold.options(devices="cuda", device_memory=device_memory):
+        plain, dense = wall_seconds(
+            lambda: einfold.einsum(TRANSFORM, tensor, u, u.copy(), u.copy())
+        )
+        ours, found = wall_seconds(
+            lambda: einfold.einsum(TRANSFORM, symmetric, u, u, u, packed=True)
+        )
+    k, j, i = np.sort(rng.integers(0, n, (3, 10**5)), axis=0)
+    expected = dense[i, j, k]
+    difference = found.data[i * (i + 1) * (i + 2) // 6 + j * (j + 1) // 2 + k] - expected
+    error = np.linalg.norm(difference) / np.linalg.norm(expected)
+    require_close(TRANSFORM, float(error), 100 * float(np.finfo("f4").eps))
+    share = einfold.last_report()["flops"] / (6 * n**4)
+    return [f"the same from the host, under {device_memory}", n, share, ours, plain / ours]
+
+
 def main() -> None:
     order = int(sys.argv[1]) if len(sys.argv) > 1 else None
     rows = [on_cpu(order or 3000)]
     if has_gpu():
         rows.append(on_gpu(order or 16384))
         rows += [transform_on_gpu(order or 1500, dtype) for dtype in ("float64", "float32")]
+        importlib.import_module("torch").cuda.empty_cache()
+        rows += [transform_from_host(order or 1500, memory) for memory in ("60GiB", "7500MiB")]
     print(table(["beside", "n", "share of the flops", "seconds", "speed-up"], rows))
 
 
