@@ -4,26 +4,34 @@ Nothing is kept but the operands. The backward pass is one sweep of the core for
 since that is linear in each of its inputs, its own derivatives are sweeps too.
 """
 
+import dataclasses
 import functools
+import inspect
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+from torch.utils.dlpack import to_dlpack
 
 from einfold import _core
 from einfold._adapters import TORCH
 from einfold._call_arrays import CallArrays
 from einfold._collective import collectively, comm_of
+from einfold._errors import TracedError
 from einfold._gradient import firsts, numbered
 from einfold._report import latest
 from einfold._sparse import is_sparse
 from einfold._terms import Terms
+from einfold._tracing import torch_operators
 
 Places = tuple[int, ...]  # of each operand's gradient among all, or -1
 
 
-def _plain(operands: Sequence[Any]) -> list[Any]:
+def _plain(operands: Sequence[Any]) -> Sequence[Any]:
+    """For a forward method, in which autograd is off."""
+    if TORCH.are_ordinary(operands):
+        return operands
     return [x.detach() if isinstance(x, torch.Tensor) else x for x in operands]
 
 
@@ -33,21 +41,33 @@ def _value(einsum: Callable[..., Any], terms: Terms, operands: Sequence[Any]) ->
     return einsum(str(terms), *operands, order="C", **terms.keywords())
 
 
+def _empty_gradients(places: Places, operands: Sequence[Any]) -> list[Any]:
+    in_c_order = torch.contiguous_format
+    return [torch.empty_like(operands[n], memory_format=in_c_order) for n in firsts(places)]
+
+
 def _gradients(terms: Terms, places: Places, cotangent: Any, operands: Sequence[Any]) -> list[Any]:
     """By torch's convention, which conjugates the cotangent and the gradients."""
     if (comm := comm_of(dict(terms.options), ())) is not None:
         return collectively(comm, lambda: _gradients(terms, places, cotangent, operands))
-    call = CallArrays(operands)
-    likes = [operands[first] for first in firsts(places)]
-    gradients = [torch.empty(x.shape, dtype=x.dtype, device=x.device) for x in likes]
+    try:
+        call = CallArrays(operands)
+        incoming = TORCH.export(TORCH.prepare_operand(cotangent.conj()))
+    except TracedError:
+        if not torch_operators.are_symbolic([cotangent, *operands]):
+            raise
+        words = dataclasses.astuple(dataclasses.replace(terms, plan=None))
+        return _gradients_operator([words, places], [cotangent, *operands])
+    gradients = _empty_gradients(places, operands)
     handles = [
-        handle if x.is_conj() else [handle]
-        for handle, x in zip(map(torch.utils.dlpack.to_dlpack, gradients), likes, strict=True)
+        handle if operands[first].is_conj() else [handle]
+        for handle, first in zip(map(to_dlpack, gradients), firsts(places), strict=True)
     ]
-    incoming = TORCH.export(TORCH.prepare_operand(cotangent.conj()))
     derivatives = _core.Derivatives(incoming, None, handles, places)
-    if cotangent.is_cuda and not call.stream:
-        TORCH.make_ready(cotangent)
+    if not call.stream:
+        # The cotangent may be unfinished, and new memory may still serve earlier work.
+        for x in {x.device: x for x in (cotangent, *gradients) if x.is_cuda}.values():
+            TORCH.make_ready(x)
     if terms.plan is not None:
         latest.report = _core.value_and_grad(
             terms.plan._plan, call.operands, derivatives, call.stream
@@ -59,11 +79,18 @@ def _gradients(terms: Terms, places: Places, cotangent: Any, operands: Sequence[
     return gradients
 
 
+_gradients_operator = torch_operators.define(
+    "einsum_gradients",
+    lambda call, inputs: _gradients(Terms(*call[0]), call[1], inputs[0], inputs[1:]),
+    lambda call, inputs: _empty_gradients(call[1], inputs[1:]),
+)
+
+
 def _save(context: Any, inputs: Sequence[Any], unread: int | None = None) -> None:
     """The input that is `unread` is not kept alive."""
     tensors = [x if isinstance(x, torch.Tensor) else None for x in inputs]
     context.constants = [None if isinstance(x, torch.Tensor) else x for x in inputs]
-    context.identities = numbered(map(id, inputs))
+    context.identities = list(map(id, inputs))
     if unread is not None:
         like, tensors[unread] = inputs[unread], None
         context.constants[unread] = torch.zeros((), dtype=like.dtype, device=like.device).expand(
@@ -90,12 +117,16 @@ def _replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:
 
 def _sweep(
     context: Any, keys: Sequence[int | None], cotangent: Any, operands: Sequence[Any]
-) -> Iterator[tuple[int, Any]]:
+) -> Iterable[tuple[int, Any]]:
     """The gradients of the operands that have keys, summed by key, each with its first position."""
     places = numbered(keys)
-    if max(places) >= 0:
+    if max(places) < 0:
+        return ()
+    if not torch.is_grad_enabled() and TORCH.are_ordinary([cotangent, *operands]):
+        found = _gradients(context.terms, places, cotangent, operands)
+    else:
         found = _Gradients.apply(context.einsum, context.terms, places, cotangent, *operands)
-        yield from zip(firsts(places), found, strict=True)
+    return zip(firsts(places), found, strict=True)
 
 
 def _add(sums: list[Any], position: int, term: Any) -> None:
@@ -201,8 +232,15 @@ class _Gradients(torch.autograd.Function):  # type: ignore[misc]
         return gradients, (0,) * len(gradients)
 
 
+# torch asks for the signature in each call, which takes as long as a small contraction.
+for _forward in (_Einsum.forward, _Gradients.forward):
+    vars(_forward)["__signature__"] = inspect.signature(_forward)
+
+
 def record(einsum: Callable[..., Any], terms: Terms, operands: Any) -> Any:
-    if any(is_sparse(x) and getattr(x, "requires_grad", False) for x in operands):
+    if not TORCH.are_ordinary(operands) and any(
+        is_sparse(x) and getattr(x, "requires_grad", False) for x in operands
+    ):
         raise TypeError("a sparse operand can have no gradient. Detach it, or pass x.to_dense().")
     result = _Einsum.apply(einsum, terms, *operands)
     if not result.is_complex() and any(torch.is_tensor(x) and x.is_complex() for x in operands):

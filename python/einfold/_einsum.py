@@ -164,13 +164,19 @@ def _traced(
     update: Update,
 ) -> Any:
     """The contraction as an operation of torch or JAX."""
-    is_operator = traced.library == "torch" and TORCH.need_only_operator([*operands, out])
+    is_ordinary = traced.library == "torch" and out is None and TORCH.are_ordinary(operands)
+    is_operator = (
+        traced.library == "torch" and not is_ordinary and TORCH.need_only_operator([*operands, out])
+    )
     if out is not None and not is_operator:
         raise TypeError("`out` can have no gradient. Leave it out, or detach the operands.")
     if packed:
         raise TypeError("a packed result can have no gradient. Leave `packed` out, or detach.")
-    operands = [_traceable(operand, traced.library) for operand in operands]
-    terms = terms_for([example_of(shape_of(x)) for x in operands])
+    if is_ordinary:  # the usual case, for which a network's many operands are passed over quickly
+        terms = terms_for([tuple(x.shape) for x in operands])
+    else:
+        operands = [_traceable(operand, traced.library) for operand in operands]
+        terms = terms_for([example_of(shape_of(x)) for x in operands])
     if is_operator:
         terms = dataclasses.replace(terms, plan=None)
         return TRACING["einsum_operator"](terms, operands, out, update)

@@ -1,5 +1,6 @@
 """The arrays of value_and_grad: which gradients are wanted, and where they go."""
 
+import functools
 import numbers
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -21,13 +22,14 @@ Kind = tuple[tuple[int, ...], str]  # a shape, and the name of a type
 def numbered(keys: Iterable[Hashable | None]) -> tuple[int, ...]:
     """Each operand's place among the gradients, where equal keys share one and None has -1."""
     places: dict[Hashable, int] = {}
-    return tuple(-1 if key is None else places.setdefault(key, len(places)) for key in keys)
+    return tuple([-1 if key is None else places.setdefault(key, len(places)) for key in keys])
 
 
-def firsts(gradient_of: Sequence[int]) -> list[int]:
+@functools.lru_cache(maxsize=256)
+def firsts(gradient_of: tuple[int, ...]) -> tuple[int, ...]:
     """For each gradient, the first operand that has it."""
     found = {place: i for i, place in reversed(list(enumerate(gradient_of))) if place >= 0}
-    return [found[place] for place in range(len(found))]
+    return tuple(found[place] for place in range(len(found)))
 
 
 def is_conjugated(operand: Any) -> bool:

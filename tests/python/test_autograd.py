@@ -228,3 +228,64 @@ def test_an_operand_that_repeats_has_derivatives_of_any_order(leaf):
     operands = [leaf((2, 2), True), leaf((2,))]
     assert torch.autograd.gradcheck(function, operands, check_batched_grad=False)
     assert torch.autograd.gradgradcheck(function, operands, check_fwd_over_rev=True, fast_mode=True)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_a_compiled_backward_pass_is_one_operator(is_planned, leaf):
+    from torch._dynamo.backends.common import aot_autograd
+
+    subscripts, x, w = "ij,jk,kl,l,li->i", leaf((3, 3), True), leaf((3,))
+    plan = einfold.plan(subscripts, x, x, x, w, x)
+    ours = plan if is_planned else functools.partial(einfold.einsum, subscripts)
+    operators = []
+
+    def note(graph, _inputs):
+        operators.extend(name for n in graph.graph.nodes if "einfold" in (name := str(n.target)))
+        return graph
+
+    def loss(x, w):
+        return ours(x, x.conj(), x, w, x).abs().sum()
+
+    torch._dynamo.reset()
+    compiled = torch.compile(loss, backend=aot_autograd(fw_compiler=note), fullgraph=True)
+    expected = torch.einsum(subscripts, x, x.conj(), x, w + 0j, x).abs().sum()
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, (x, w)) for y in (compiled(x, w), expected))
+    )
+    assert operators == ["einfold.einsum.default", "einfold.einsum_gradients.default"]
+
+
+@pytest.mark.parametrize("bond", [2, 6])
+def test_a_repeated_backward_pass_gives_the_bits_of_the_first(bond, leaf):
+    """On a GPU the later ones are a graph, with small steps merged and branches side by side."""
+    subscripts, shapes = lattice(5, 6, bond)
+    operands = [leaf(shape, True) for shape in shapes]
+    operands[8] = operands[7]
+    plan = einfold.plan(subscripts, *operands)
+    value, incoming = plan(*operands), leaf((), True).detach()
+
+    def gradients():
+        found = torch.autograd.grad(value, operands, incoming, retain_graph=True)
+        return [x.cpu().numpy().tobytes() for x in found]
+
+    first = gradients()
+    assert all(gradients() == first for _ in range(4))
+
+
+def test_a_pullback_works_after_its_transform_has_ended(leaf):
+    x, y = leaf((3, 3)).detach(), leaf((3, 3)).detach()
+    _, pull = torch.func.vjp(lambda x: einfold.einsum("ij,jk,kl", x, y, y), x)
+    with torch.no_grad():
+        torch.testing.assert_close(pull(x)[0], x @ (y @ y).T)
+
+
+def test_dense_operands_get_gradients_beside_structured_ones(leaf):
+    u, k = leaf((6, 2)), leaf((6, 6)).detach().cpu().relu()
+    k = k + k.T
+    expected = torch.autograd.grad((u.T @ k.to(u.device) @ u).square().sum(), u)
+    packed = einfold.Packed(k.numpy()[np.tril_indices(6)], k.shape, [(0, 1)])
+    for given in (k.to_sparse(), packed, einfold.Symmetric(k, [(0, 1)])):
+        loss = einfold.einsum("ij,ia,jb->ab", given, u, u).square().sum()
+        torch.testing.assert_close(torch.autograd.grad(loss, u), expected)

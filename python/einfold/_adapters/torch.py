@@ -10,6 +10,7 @@ from einfold._adapters.base import LEGACY_DEFAULT_STREAM, Adapter
 from einfold._errors import TracedError
 from einfold._sparse import is_sparse
 
+_layout = operator.attrgetter("layout")
 _requires_grad = operator.attrgetter("requires_grad")
 
 
@@ -108,13 +109,22 @@ class _Torch(Adapter):
             )
         )
 
+    def are_ordinary(self, operands: Sequence[Any]) -> bool:
+        """Whether all are dense tensors that nothing follows, unless it is plain autograd."""
+        torch = sys.modules["torch"]
+        return (
+            set(map(type, operands)).issubset(_plain_tensor_types(torch))
+            and set(map(_layout, operands)) == {torch.strided}
+            and not any(map(torch._C._functorch.is_functorch_wrapped_tensor, operands))
+        )
+
     def need_only_operator(self, operands: Sequence[Any]) -> bool:
         """Whether a call on them is to be recorded, with nothing for autograd or vmap to do."""
         torch = sys.modules["torch"]
         tensors = list(filter(torch.is_tensor, operands))
         return (
-            any(map(self.is_symbolic, tensors))
-            and not (torch.is_grad_enabled() and any(map(_requires_grad, tensors)))
+            not (torch.is_grad_enabled() and any(map(_requires_grad, tensors)))
+            and any(map(self.is_symbolic, tensors))
             and not any(_is_transformed(torch, x) for x in tensors)
         )
 
