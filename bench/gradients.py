@@ -38,7 +38,9 @@ def run_network(path: Path) -> tuple[list[Any], list[Any]]:
     operands = network.random_operands()
     leaves = [x.clone().requires_grad_() for x in operands]
     plan = einfold.plan(*network.arguments(operands), search_seconds=1)
-    program = equations(network.steps(plan.report["ssa_path"]))
+    steps = network.steps(plan.report["ssa_path"])
+    program = equations(steps)
+    kept = operands[0].itemsize * sum(network.volume(labels) for *_, labels in steps[:-1])
     cotangent = torch.randn_like(plan(*operands))
 
     def ours() -> Any:
@@ -55,15 +57,16 @@ def run_network(path: Path) -> tuple[list[Any], list[Any]]:
     times = [gpu_seconds(work, 0.1) for work in (lambda: plan(*operands), direct, ours)]
     found, expected = ours(), [x.conj() for x in direct()]
     check(f"{path.stem} through torch", found, expected, 1e-4)
-    flops, kept = [report()["flops"] / plan.report["flops"]], report()["peak_device_bytes"]
+    flops = [report()["flops"] / plan.report["flops"]]
     check(f"torch's {path.stem}", found, theirs(), 1e-3)
     times.append(gpu_seconds(theirs, 0.1))
 
     tree, largest = {"path": plan.path}, plan.report["largest_intermediate"]
-    for options in ({"device_memory": int(kept) // 4}, {"max_intermediate": largest // 8}):
+    for options in ({"device_memory": kept // 4}, {"max_intermediate": largest // 8}):
         tight = einfold.plan(*network.arguments(operands), optimize=tree, **options)
         check(f"{path.stem} with {options}", [x.conj() for x in direct(tight)], expected, 1e-3)
-        flops.append(report()["flops"] / tight.report["flops"])
+        alone = tight if "max_intermediate" in options else plan
+        flops.append(report()["flops"] / alone.report["flops"])
     value, *others = times
     return (
         [path.stem, 1e3 * value, *(t / value for t in others), times[3] / times[2]],
@@ -98,15 +101,16 @@ def run_sliced(path: Path, fixed: int, **options: Any) -> str:
             for x, term in zip(operands, network.inputs, strict=True)
         ]
         plan = einfold.plan(*network.arguments(operands), optimize=plan.path, **options)
-    seconds, value = wall_seconds(lambda: plan(*operands).cpu())
-    print(f"the value takes {seconds:.1f} s", flush=True)
     with card_memory():
+        seconds, value = wall_seconds(lambda: plan(*operands).cpu())
+        print(f"the value takes {seconds:.1f} s", flush=True)
         both, (again, gradients) = wall_seconds(lambda: plan.value_and_grad(*operands))
     products = [(x * g).sum().cpu() for x, g in zip(operands, gradients, strict=True)]
     check("the gradients", [again.cpu(), *products], [value] * (1 + len(operands)), 1e-3)
     row = [seconds, both, both / seconds, report()["flops"] / plan.report["flops"]]
     header = ["value, s", "with all gradients, s", "time / value's", "flops / value's"]
-    return table([*header, "recomputed steps"], [[*row, report()["recomputed_steps"]]])
+    more = {"recomputed steps": report()["recomputed_steps"], "loops": len(report()["loops"])}
+    return table([*header, *more], [[*row, *more.values()]])
 
 
 def run_jax(side: int = 7, bond: int = 4) -> str:

@@ -9,8 +9,10 @@ struct CDerivatives
     gradient_of::Ptr{Int32}
 end
 
-is_dense(tensor::Tensor) =
-    !(tensor.owner isa Sparse) && !(tensor.owner isa Structure && tensor.owner.is_packed)
+function is_dense(tensor::Tensor)
+    owner = tensor.owner
+    owner isa Structure ? !owner.is_packed && is_dense(owner.data) : !(owner isa Sparse)
+end
 
 # Equal numbers are identical in Julia, and yet are different operands.
 is_repeat(first, second) = first === second && !(first isa Number)

@@ -132,6 +132,8 @@ function operand_tensor(@nospecialize(array::AbstractArray))
 end
 
 operand_tensor(number::Number) = operand_tensor(fill(number))
+# Such as `im`. The library has no complex integers.
+operand_tensor(number::Complex{<:Integer}) = operand_tensor(float(number))
 operand_tensor(wrapper::Conjugated) = flipped(operand_tensor(wrapper.operand))
 operand_tensor(other) = throw(ArgumentError(
     "an operand is a $(typeof(other)), but must be an array, a number, a path or an Einfold.Store."))

@@ -15,6 +15,11 @@
     @test gradients[2] == 4 * x * x'
     @test gradients[4] == gradients[5] == value / 2
     @test value_and_grad(plan, x, A', x, 2, 2; wrt = 2, cotangent = im)[2] == 4im * x * x'
+
+    S, y = Einfold.Sparse(([1, 2], [2, 1]), [3.0, 3.0], (2, 2)), [1.0, 2.0]
+    for operand in (S, Einfold.symmetric(S, [(1, 2)]))
+        @test value_and_grad("ij,i,j->", operand, y, y) == (12, [nothing, [12, 6], [12, 6]])
+    end
     @test_throws "there are 5 operands" value_and_grad(plan, x, A', x, 2, 2; wrt = [6])
     @test_throws "need a cotangent" value_and_grad("ij,jk", A, B)
 end

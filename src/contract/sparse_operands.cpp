@@ -19,23 +19,30 @@ bool has_diagonal(const Term& term) {
 
 }  // namespace
 
-void describe_sparse(Job& job, std::span<const Tensor> operands, const Settings& settings) {
+std::vector<Sparsity> list_sparse(const Job& job, std::span<const Tensor> operands) {
   const Expression& expression = job.expression;
-  if (settings.strip_exponent || std::ranges::count(expression.extents, 0) > 0) return;
+  std::vector<Sparsity> sparse;
+  if (std::ranges::count(expression.extents, 0) > 0) return sparse;
   for (int i = 0; i < count_of(operands); ++i) {
     const Term& term = expression.inputs[i];
     if (!is_whole_sparse(operands[i]) || term.labels.empty()) continue;
-    job.sparse.push_back({i, value_at(term.labels, job.operands[i]).labels,
-                          static_cast<double>(sparse_of(operands[i])->entries)});
+    sparse.push_back({i, value_at(term.labels, job.operands[i]).labels,
+                      static_cast<double>(sparse_of(operands[i])->entries)});
   }
   const auto is_cheap = [&](const Sparsity& sparsity) {
     return expression.volume(sparsity.labels) <=
            std::max(few_elements, few_elements_of_an_entry * sparsity.entries);
   };
-  if (count_of(operands) > most_weighed_operands && std::ranges::all_of(job.sparse, is_cheap))
-    job.sparse.clear();
+  if (count_of(operands) > most_weighed_operands && std::ranges::all_of(sparse, is_cheap))
+    sparse.clear();
+  return sparse;
+}
+
+void describe_sparse(Job& job, std::span<const Tensor> operands, const Settings& settings) {
+  if (settings.strip_exponent) return;
+  job.sparse = list_sparse(job, operands);
   for (Sparsity& sparsity : job.sparse) {
-    const Term& term = expression.inputs[sparsity.operand];
+    const Term& term = job.expression.inputs[sparsity.operand];
     if (has_diagonal(term)) continue;
     const int threads = settings.threads > 0 ? settings.threads : available_threads();
     for (const auto& [axes, count] :

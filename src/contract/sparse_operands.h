@@ -6,7 +6,10 @@
 
 namespace einfold {
 
-// Sets job.sparse. Any sparse operand that is left out is made dense a tile at a time.
+// Those whose entries are worth following, with no fibres counted. Any other is made dense.
+std::vector<Sparsity> list_sparse(const Job& job, std::span<const Tensor> operands);
+
+// Sets job.sparse to those, with their counts.
 void describe_sparse(Job& job, std::span<const Tensor> operands, const Settings& settings);
 
 // The operands, with each sparse one's entries to be sorted as the planned job expects.

@@ -16,7 +16,11 @@ static einfold_tensor complex_vector(double* data, const int64_t* shape, int32_t
 /* sum of conj(x) * w * x. Its gradient by x is w * conj(x) + conj(w * x), and by w it is |x|^2. */
 int c_sums_the_gradients_of_an_operand_and_its_conjugate(void) {
   const int64_t shape[] = {2};
-  double x[] = {1, 2, 3, -1}, w[] = {2, 1, -1, 0}, dx[4], dw[4], total[2];
+  double x[] = {1, 2, 3, -1};
+  double w[] = {2, 1, -1, 0};
+  double dx[4];
+  double dw[4];
+  double total[2];
   einfold_tensor operands[] = {complex_vector(x, shape, 1), complex_vector(w, shape, 1),
                                complex_vector(x, shape, 1)};
   const einfold_tensor gradients[] = {complex_vector(dx, shape, 1), complex_vector(dw, shape, 1)};

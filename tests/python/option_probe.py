@@ -40,6 +40,10 @@ def product_of_arrays():
     return np.asarray(enp.einsum(NETWORK + "->OP", *map(enp.asarray, SITES)))
 
 
+def gradients():
+    return einfold.plan(NETWORK + "->", *SITES).value_and_grad(*SITES)
+
+
 def formula():
     x = enp.asarray(MATRIX)
     return np.asarray(enp.exp(x[:, :, None] * x[0, :8]).sum(axis=2))
@@ -52,6 +56,7 @@ OPERATIONS = {
     "formula": formula,
     "product of arrays": product_of_arrays,
     "factorization of arrays": lambda: np.asarray(enp.linalg.qr(enp.asarray(MATRIX))[1]),
+    "gradients": gradients,
 }
 
 SEARCH = {"search_trials": 1}

@@ -1,6 +1,8 @@
 """Reverse mode in the core. Functions whose names start with `each_` run on every rank."""
 
+import importlib.util
 import itertools
+import re
 import shutil
 import signal
 import subprocess
@@ -23,6 +25,7 @@ from support import (
     assert_same,
     assert_within_budgets,
     budget,
+    environment,
     integers,
     save_all,
     transform_operands,
@@ -106,11 +109,9 @@ def random_case(rng, devices):
 def check_random_case(rng, devices, place=lambda x: x, **more):
     subscripts, operands, cotangent, options = random_case(rng, devices)
     is_conjugated = {id(x): rng.random() < 0.2 for x in operands}
-    stored = {id(x): place(x.conj() if is_conjugated[id(x)] else x) for x in operands}
-    given = [
-        einfold.conjugated(stored[id(x)]) if is_conjugated[id(x)] else stored[id(x)]
-        for x in operands
-    ]
+    stored = {id(x): place(np.asarray(x.conj()) if is_conjugated[id(x)] else x) for x in operands}
+    stored = {key: einfold.conjugated(x) if is_conjugated[key] else x for key, x in stored.items()}
+    given = [stored[id(x)] for x in operands]
     wrt = [n for n in range(len(operands)) if rng.random() < 0.7]
     for name in ("device_memory", "host_memory"):
         options |= (
@@ -126,7 +127,7 @@ def check_random_case(rng, devices, place=lambda x: x, **more):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_expressions(seed, devices):
-    for case in range(6):
+    for case in range(10):
         check_random_case(
             np.random.default_rng([seed, case, len(devices), ord(devices[-1])]), devices
         )
@@ -141,6 +142,15 @@ def test_diagonals_broadcasts_and_lone_labels_in_both_ways(subscripts, rng, tmp_
         plan = einfold.plan(terms, *more, *operands, **options)
         found = plan.value_and_grad(*more, *operands, cotangent=cotangent)
         assert_gradients(terms, more + operands, cotangent, found, np.einsum)
+
+
+def test_a_conjugated_operand_may_have_a_narrower_type(rng, devices):
+    a, b, c = (integers(rng, (4, 4), dtype) for dtype in ("c8", "c16", "f4"))
+    given = einfold.conjugated(a.conj()), b, c
+    plan = einfold.plan("ij,jk,kl", *given, devices=devices)
+    found = plan.value_and_grad(*given, cotangent=einfold.conjugated(a))
+    assert einfold.last_report()["methods"] == SWEEP
+    assert_gradients("ij,jk,kl", [a, b, c], a.conj(), found)
 
 
 def test_a_sum_over_nothing_has_zero_gradients():
@@ -259,6 +269,42 @@ def test_dense_operands_beside_structured_ones(options, rng):
                 plan.value_and_grad(given, u, u, cotangent=cotangent, wrt=[0])
 
 
+@pytest.mark.parametrize("subscripts", ["ijk,ir,jr,kr->", "ijk,ia,jb,kc->abc", "ijk,jr,kr,is->rs"])
+def test_gradients_follow_the_fibres_of_a_sparse_operand(subscripts, rng, devices):
+    pytest.importorskip("scipy", minversion="1.15")
+    from scipy import sparse
+
+    side, entries = 3000, 500
+    values, where = integers(rng, entries), rng.integers(0, side, (3, entries))
+    operands = [sparse.coo_array((values, where), shape=(side,) * 3)]
+    operands += [integers(rng, (side, 4)) for _ in range(3)]
+
+    def by_entries(_, *wide):
+        terms, output = subscripts.split("->")
+        terms = terms.split(",")[1:]
+        rows = [x[where["ijk".index(term[0])]] for x, term in zip(wide, terms, strict=True)]
+        return np.einsum(f"e,{','.join('e' + term[1] for term in terms)}->{output}", values, *rows)
+
+    cotangent = integers(rng, np.shape(by_entries(None, *operands[1:])))
+    plan = einfold.plan(subscripts, *operands, devices=devices)
+    value, gradients = plan.value_and_grad(*operands, cotangent=cotangent)
+    assert_gradients(subscripts, operands[1:], cotangent, (value, gradients[1:]), by_entries)
+    report = einfold.last_report()
+    assert report["flops"] < 6 * plan.report["flops"]
+    assert report["peak_host_bytes"] + report["peak_device_bytes"] < side**2
+    assert report["scratch_bytes"] == 0
+
+
+def test_a_small_sparse_operand_leaves_a_network_its_sweep(rng, devices):
+    sparse = pytest.importorskip("scipy.sparse")
+    subscripts, shapes = lattice(4, 4, 3)
+    operands = signs(rng, shapes)
+    given = [sparse.csr_array(operands[0]), *operands[1:]]
+    found = einfold.plan(subscripts, *given, devices=devices).value_and_grad(*given)
+    assert einfold.last_report()["methods"] == SWEEP
+    assert_gradients(subscripts, operands, None, found)
+
+
 def test_wrt_and_the_types_of_gradients(rng):
     a, b, c = integers(rng, (3, 3), "f2"), integers(rng, (3, 3), "c8"), integers(rng, 3, "i1")
     plan = einfold.plan("ij,jk,k,i->", a.shape, b.shape, c.shape, c.shape)
@@ -309,6 +355,17 @@ def test_bad_requests_say_what_is_wrong(rng):
         einfold.plan("ij,ij", a, b, strip_exponent=True).value_and_grad(a, b)
     with pytest.raises(TypeError, match="not bool"):
         einfold.plan("ij,ij", a > 0, b > 0).value_and_grad(a > 0, b > 0)
+
+
+@pytest.mark.slow
+def test_the_example_lowers_the_energy_within_its_budget():
+    example = Path(__file__).parents[2] / "examples" / "variational_circuit.py"
+    words = [sys.executable, example, "--steps=20"]
+    output = subprocess.check_output(words, env=environment(), text=True)
+    errors = [float(x) for x in re.findall(r"(\S+)% above", output)]
+    assert 0 < errors[2] < errors[1] < errors[0] / 3
+    used, kept = map(float, re.findall(r"(\S+) MiB", output))
+    assert used <= 1 < kept / 2
 
 
 def test_threads_share_a_plan(rng):
@@ -426,6 +483,16 @@ def each_gradient_on_ranks(folder):
         )
         assert report["methods"] == STEPS
         assert report["scratch_bytes"] > 0
+
+    if importlib.util.find_spec("scipy"):
+        from scipy.sparse import csr_array
+
+        k, u = integers(rng, (60, 60)) * (rng.random((60, 60)) < 0.02), integers(rng, (60, 5))
+        given, cotangent = (csr_array(k), u, u), integers(rng, (5, 5))
+        for more in ({}, {"checkpoint": folder + "/sparse"}):
+            plan = einfold.plan("ij,ia,jb->ab", *given, comm="world", **more)
+            found = plan.value_and_grad(*given, cotangent=cotangent)
+            assert_gradients("ij,ia,jb->ab", [k, u, u], cotangent, found)
 
     whole = each_saved_run("sweep", folder + "/fresh", comm="world")["flops"]
     assert each_saved_run("sweep", folder + "/sweep", comm="world")["flops"] < 0.97 * whole

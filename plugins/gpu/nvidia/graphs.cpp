@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -43,38 +44,77 @@ class Recorder {
   Recorder(Queue& queue, std::span<const einfold_graph_step> steps)
       : queue_(queue), steps_(steps), ends_(steps.size()) {}
 
+  // Small sums stand at the leaves of a tree, and so at both ends of a gradient's sweep.
   void record() {
-    for (const auto& [key, members] : small_sums_by_level()) record_together(members, key.second);
+    const std::vector<int> first = levels_from_start();
+    const std::vector<int> last = levels_from_end(first);
+    record_levels(first);
     for (int step = 0; step < count_of(steps_); ++step) {
-      if (!ends_[step].empty()) continue;
-      follow({&step, 1});
-      launcher_of(step)(queue_, steps_[step].args);
-      ends_[step] = latest_nodes(queue_.stream);
+      if (first[step] == 0 && last[step] == 0) record_alone(step);
     }
+    record_levels(last);
   }
 
  private:
   const Launcher& launcher_of(int step) const {
     return *static_cast<const Launcher*>(steps_[step].kernel);
   }
+  const SmallSum* small_sum(int step) const { return launcher_of(step).target<SmallSum>(); }
   std::span<const int> earlier_than(int step) const {
     return {steps_[step].earlier, static_cast<size_t>(steps_[step].earlier_count)};
   }
 
-  // The small sums that follow nothing but small sums. Those of one level are independent.
-  std::map<std::pair<int, DType>, std::vector<int>> small_sums_by_level() const {
-    std::map<std::pair<int, DType>, std::vector<int>> groups;
-    std::vector<int> levels(steps_.size());  // from 1, and 0 for any other step
+  // From 1 up for the small sums that follow nothing but small sums, and 0 for any other step.
+  std::vector<int> levels_from_start() const {
+    std::vector<int> levels(steps_.size());
     for (int step = 0; step < count_of(steps_); ++step) {
-      const auto* sum = launcher_of(step).target<SmallSum>();
       const auto is_other = [&](int earlier) { return levels[earlier] == 0; };
-      if (sum == nullptr || std::ranges::any_of(earlier_than(step), is_other)) continue;
+      if (small_sum(step) == nullptr || std::ranges::any_of(earlier_than(step), is_other)) continue;
       levels[step] = 1;
       for (const int earlier : earlier_than(step))
         levels[step] = std::max(levels[step], levels[earlier] + 1);
-      groups[{levels[step], sum->dtype}].push_back(step);
     }
-    return groups;
+    return levels;
+  }
+
+  // -1 for the steps that nothing follows, and down from there for the small sums that lead only to
+  // such steps and to each other. 0 for any other step, and for those that are `taken`.
+  std::vector<int> levels_from_end(const std::vector<int>& taken) const {
+    std::vector<int> levels(steps_.size(), -1);
+    for (int step = count_of(steps_) - 1; step >= 0; --step) {
+      if (taken[step] != 0 || (levels[step] < -1 && small_sum(step) == nullptr)) levels[step] = 0;
+      for (const int earlier : earlier_than(step)) {
+        const bool is_other = levels[step] == 0 || levels[earlier] == 0;
+        levels[earlier] = is_other ? 0 : std::min(levels[earlier], levels[step] - 1);
+      }
+    }
+    // A value's graph has two ends at most, and so nothing to merge there.
+    if (std::ranges::count(levels, -1) <= 2) std::ranges::fill(levels, 0);
+    return levels;
+  }
+
+  // The steps of one level are independent.
+  void record_levels(const std::vector<int>& levels) {
+    std::map<std::pair<int, std::optional<DType>>, std::vector<int>> groups;
+    for (int step = 0; step < count_of(steps_); ++step) {
+      const SmallSum* sum = small_sum(step);
+      if (levels[step] == 0) continue;
+      groups[{levels[step], sum != nullptr ? std::optional(sum->dtype) : std::nullopt}].push_back(
+          step);
+    }
+    for (const auto& [key, members] : groups) {
+      if (const std::optional<DType> dtype = key.second) {
+        record_together(members, *dtype);
+      } else {
+        for (const int step : members) record_alone(step);
+      }
+    }
+  }
+
+  void record_alone(int step) {
+    follow({&step, 1});
+    launcher_of(step)(queue_, steps_[step].args);
+    ends_[step] = latest_nodes(queue_.stream);
   }
 
   // The next launch waits for all that these steps wait for.
@@ -91,8 +131,7 @@ class Recorder {
 
   void record_together(std::span<const int> members, DType dtype) {
     std::vector<DotCall> calls;
-    for (const int step : members)
-      calls.push_back({&launcher_of(step).target<SmallSum>()->params, steps_[step].args});
+    for (const int step : members) calls.push_back({&small_sum(step)->params, steps_[step].args});
     for (size_t done = 0; done < members.size();) {
       follow(members.subspan(done));
       size_t count = 1;

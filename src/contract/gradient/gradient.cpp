@@ -59,8 +59,10 @@ class GradientPlan {
       choose(call, planned, setting, tree);
     } else if (!state->steps.empty()) {
       steps_ = plan_steps(setting, state->nest.tree, local_.search);
-    } else if (!may_sweep() || !(sweep_ = compile_sweep(setting, state->nest))) {
-      saved->refuse("was begun with larger budgets, or with its tensors in other places");
+    } else {
+      if (may_sweep()) sweep_ = compile_sweep(setting, state->nest);
+      if (!sweep_)
+        saved->refuse("was begun with larger budgets, or with its tensors in other places");
     }
     describe(common);
     if (group.size() > 1) group.require_same("their plans for gradients", signature());
@@ -119,12 +121,9 @@ class GradientPlan {
   // With two operands there is nothing to keep. A sweep would make a sparse operand dense, and has
   // no way to a rank's block.
   bool may_sweep() const {
-    const auto needs_steps = [](const Tensor& tensor) {
-      return tensor.is_block() || sparse_of(data_of(tensor)) != nullptr;
-    };
-    return task_.job.operands.size() > 2 && !task_.is_empty() &&
-           std::ranges::none_of(task_.layouts.inputs, needs_steps) &&
-           std::ranges::none_of(task_.layouts.results, needs_steps);
+    return task_.job.operands.size() > 2 && !task_.is_empty() && task_.sparse.empty() &&
+           std::ranges::none_of(task_.layouts.inputs, &Tensor::is_block) &&
+           std::ranges::none_of(task_.layouts.results, &Tensor::is_block);
   }
 
   void choose(const Call& call, const Contraction& planned, const Setting& setting,

@@ -7,7 +7,7 @@
 
 namespace einfold::gradient {
 
-Report differentiate(Call call, const Contraction& planned, const std::vector<Tensor>& operands,
+Report differentiate(Call call, const Contraction& planned, const std::vector<Tensor>& given,
                      const Derivatives& derivatives);
 Report differentiate(const Call& call, const Subscripts& subscripts,
                      const std::vector<Tensor>& operands, const Derivatives& derivatives);

@@ -57,9 +57,11 @@ class Reverser {
   }
 
   int add_input(int input, const Labels& labels, int depth) {
-    const int node = add({.labels = labels, .input = input}, 0);
-    if (form_.conversions.empty() || !form_.conversions[input]) return node;
-    return add({labels, form_.conversions[input], {node, none}}, depth);
+    int node = add({.labels = labels, .input = input}, 0);
+    if (form_.conversions.empty()) return node;
+    for (const einfold_operation operation : form_.conversions[input])
+      node = add({labels, operation, {node, none}}, depth);
+    return node;
   }
 
   void add_part(Node step, int input, int depth) {
@@ -87,6 +89,7 @@ class Reverser {
                 value.right == no_value ? EINFOLD_SUM : EINFOLD_PRODUCT,
                 {values_[value.left], value.right == no_value ? none : values_[value.right]}};
       if (i + 1 < count_of(whole_)) {
+        step.value = i;
         values_[i] = add(std::move(step), depths_[i]);
       } else {
         add_part(std::move(step), task_.layouts.cotangent(), depths_[i]);
@@ -114,6 +117,7 @@ class Reverser {
         if (whole_[child].is_input()) {
           add_part(std::move(step), whole_[child].home.value().storage, depths_[i]);
         } else {
+          step.value = child;
           adjoints[child] = add(std::move(step), depths_[i], depths_[child]);
         }
       }

@@ -18,6 +18,7 @@ struct Node {
   int input = none;  // the tensor's number, if it is an input
   int part = none;   // if it goes to a result
   bool is_backward = false;
+  int value = no_value;  // that of the tree which an intermediate is, or is the adjoint of
 
   // The step runs inside this many loops. An adjoint with a smaller `sum_depth` is summed over the
   // loops in between, before any step reads it.
@@ -31,12 +32,12 @@ struct Node {
 // has only the nodes that some result needs.
 using Graph = std::vector<Node>;
 
+// Each vector may be empty.
 struct GraphForm {
-  std::vector<int>
-      label_depths{};              // for each label, 1 + the place of its loop, or 0. May be empty.
-  std::vector<bool> is_hoisted{};  // for each value, whether it may be outside its reader's loops
-  std::vector<std::optional<einfold_operation>> conversions{};  // for each input. May be empty.
-  std::vector<bool> conjugates{};  // for each part, whether a step is to do that. May be empty.
+  std::vector<int> label_depths{};  // for each label, 1 + the place of its loop, or 0
+  std::vector<bool> is_hoisted{};   // for each value, whether it may be outside its reader's loops
+  std::vector<std::vector<einfold_operation>> conversions{};  // for each input, its first steps
+  std::vector<bool> conjugates{};  // for each part, whether a step is to do that
 };
 
 Graph reverse_of(const Task& task, const Piece& whole, const GraphForm& form = {});

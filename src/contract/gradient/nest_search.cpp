@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "contract/schedule/cost.h"
+#include "contract/schedule/sparse_job.h"
 #include "path/search.h"
 #include "runtime/allowance.h"
 
@@ -29,12 +29,8 @@ class NestSearch {
         goal_(goal),
         job_(setting.task.job),
         working_(Allowance(setting.machine).working),
-        seconds_(goal.seconds_to_beat) {
-    const Rates& rates = setting.machine.rates;
-    model_ = {flops_per_position(EINFOLD_PRODUCT, job_.work_type) / rates.flops(job_.work_type),
-              static_cast<double>(size_of(job_.work_type)) / rates.memory_bandwidth,
-              1 / rates.launches};
-  }
+        model_(cost_model(setting.machine.rates, job_.work_type)),
+        seconds_(goal.seconds_to_beat) {}
 
   std::optional<Sweep> run() {
     const double unlimited = add_loops(goal_.tree);

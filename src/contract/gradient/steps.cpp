@@ -20,6 +20,9 @@ constexpr Index least_block_elements = 256;
 
 constexpr Index rest_alignment = 256;
 
+// A value above a sparse operand stays inside the chains of its readers unless it is this full.
+constexpr double least_resting_fill = 0.25;
+
 // The contractions keep the other half for their tiles.
 Index resting_half_of(Index budget) {
   return std::clamp<Index>(budget - least_tiled_bytes, 0, budget / 2);
@@ -49,10 +52,13 @@ class StepPlanner {
     is_forced_.resize(graph_.size());
     if (machine_.durable) add_final_copies();
     is_refused_.resize(graph_.size());
+    find_fills(whole);
     for (int node = 0; node < count_of(graph_); ++node) {
       if (is_forced_[node] || !graph_[node].is_intermediate()) continue;
-      if (job_.expression.volume(graph_[node].labels) > max_elements_ ||
-          bytes_of(node) > static_cast<double>(std::ranges::max(rooms_)) * ranks_) {
+      if (fills_[node] < 1) {
+        is_refused_[node] = true;
+      } else if (job_.expression.volume(graph_[node].labels) > max_elements_ ||
+                 bytes_of(node) > static_cast<double>(std::ranges::max(rooms_)) * ranks_) {
         is_refused_[node] = plan_.lacks_room = true;
       }
     }
@@ -66,9 +72,36 @@ class StepPlanner {
   }
 
  private:
-  double bytes_of(int node) const { return job_.bytes_of(graph_[node].labels); }
+  double bytes_of(int node) const { return fills_[node] * job_.bytes_of(graph_[node].labels); }
   bool is_step(int node) const { return graph_[node].part != none || plan_.rests[node]; }
   bool is_leaf(int node) const { return !graph_[node].operation || plan_.rests[node]; }
+
+  bool is_sparse(int node) const {
+    return std::ranges::count(task_.sparse, graph_[node].input, &Sparsity::operand) > 0;
+  }
+
+  // An adjoint is needed only where its value has entries, so the two have the same fill.
+  void find_fills(const Piece& whole) {
+    const Expression& expression = job_.expression;
+    fills_.assign(graph_.size(), 1);
+    for (const Sparsity& sparsity : task_.sparse) {
+      std::vector<bool> holds_it;
+      for (const Value& value : whole) {
+        holds_it.push_back(value.is_input() ? value.home.value().storage == sparsity.operand
+                                            : holds_it[value.left] || (value.right != no_value &&
+                                                                       holds_it[value.right]));
+      }
+      for (int node = 0; node < count_of(graph_); ++node) {
+        const Node& each = graph_[node];
+        const bool is_operand = each.input == sparsity.operand;
+        if (!is_operand && (each.value == no_value || !holds_it[each.value])) continue;
+        const Labels labels = sparsity.among(each.labels);
+        if (labels.empty()) continue;
+        const double fill = sparsity.fibres(labels, expression.extents) / expression.volume(labels);
+        if (is_operand || fill < least_resting_fill) fills_[node] = std::min(fills_[node], fill);
+      }
+    }
+  }
 
   // Adding to a result cannot be done twice, so a checkpoint keeps each part until all are there.
   void add_final_copies() {
@@ -149,7 +182,10 @@ class StepPlanner {
   }
 
   double flops_of(int node) const {
-    return job_.expression.volume(labels_in_step(graph_, graph_[node])) *
+    double fill = fills_[node];
+    for (const int read : graph_[node].reads)
+      fill = std::min(fill, read == none ? 1 : fills_[read]);
+    return fill * job_.expression.volume(labels_in_step(graph_, graph_[node])) *
            flops_per_position(graph_[node].operation.value_or(EINFOLD_ZERO), job_.work_type);
   }
 
@@ -268,7 +304,11 @@ class StepPlanner {
     // The constants come last, one at a time.
     if (products.empty() && live.size() > 1) multiply(0, 1, none);
     while (live.size() > 1) multiply(0, std::ssize(live) - 1, none);
-    if (step.subscripts.inputs.size() <= 2) step.subscripts.path.clear();
+    // The reversed tree would multiply the dense tensors first, and meet the sparse one last.
+    if (step.subscripts.inputs.size() <= 2 ||
+        std::ranges::any_of(step.leaves, [&](int leaf) { return is_sparse(leaf); })) {
+      step.subscripts.path.clear();
+    }
 
     step.seconds += traffic_seconds(node) + (ranks_ > 1 ? collective_seconds : call_seconds);
     plan_.figures.estimated_seconds += step.seconds;
@@ -307,6 +347,7 @@ class StepPlanner {
   std::vector<bool> is_forced_;   // it rests, although only one step reads it
   std::vector<bool> is_refused_;  // it may not rest
   std::vector<double> uses_;      // by how many steps
+  std::vector<double> fills_;     // the share of its elements that a chain visits
   std::vector<int> is_made_;
 };
 

@@ -21,6 +21,11 @@ constexpr double wave_seconds = 1e-3;
 // The tape leaves one part in this many for the kernels' workspaces and for gaps.
 constexpr Index spare_share = 8;
 
+// Steps on larger buffers fill a GPU by themselves. Smaller buffers are kept apart while that takes
+// no more than the cache keeps between calls.
+constexpr Index most_apart_bytes = 64 * MiB;
+constexpr Index most_apart_total = 512 * MiB;
+
 Index aligned(double bytes) {
   const auto alignment = buffer_alignment(bytes);
   return round_up(static_cast<Index>(std::min<double>(bytes, size_limit)), alignment);
@@ -68,6 +73,9 @@ class SweepCompiler {
     for (Index room = tape_room();; room -= ceil_div(room, 2 * spare_share)) {
       const std::optional<Tape> tape = record_tape(graph_, costs_, count_of(loops_), room);
       if (!tape) return std::nullopt;
+      sweep_.seconds = fixed_seconds_ + tape->seconds;
+      offsets_.resize(tape->buffers.size());
+      choose_apart(*tape);
       if (!place_buffers(*tape)) continue;
       lower(*tape);
       return std::move(sweep_);
@@ -98,9 +106,9 @@ class SweepCompiler {
       const bool is_copied = !is_addressable(given[i]);
       const double elements = task_.job.expression.volume(task_.term_of(i).labels);
       sweep_.copies.push_back(is_copied ? reserve(elements, dtype_) : std::nullopt);
-      auto& conversion = form_.conversions.emplace_back();
-      if (!is_copied && given[i].dtype != dtype_) conversion = EINFOLD_CONVERT;
-      if (task_.conjugates(given[i], given[i].conjugated)) conversion = EINFOLD_CONJUGATE;
+      auto& steps = form_.conversions.emplace_back();
+      if (!is_copied && given[i].dtype != dtype_) steps.push_back(EINFOLD_CONVERT);
+      if (task_.conjugates(given[i], given[i].conjugated)) steps.push_back(EINFOLD_CONJUGATE);
     }
     const double iterations = sweep_.nest.tiling.iterations();
     const bool loses_digits = widened(dtype_) != dtype_ && iterations > most_narrow_terms;
@@ -154,13 +162,32 @@ class SweepCompiler {
     }
   }
 
-  // Small buffers that share no memory let the branches of a graph run at once.
-  bool lives_throughout(Index bytes) const {
-    return spares_small_ && static_cast<double>(bytes) <= small_buffer_bytes;
+  bool may_be_graph() const {
+    return !machine_.is_cpu() && loops_.empty() && sweep_.seconds < brief_sweep_seconds;
+  }
+
+  // Buffers and workspaces that share no memory let the branches of a graph run at once. The
+  // smallest get that, as far as the room that the tape leaves goes.
+  void choose_apart(const Tape& tape) {
+    apart_bytes_ = 0;
+    if (!may_be_graph() || tape.recomputed > 0) return;
+    std::vector<Index> sizes;
+    std::ranges::transform(tape.buffers, std::back_inserter(sizes), &Tape::Buffer::bytes);
+    for (const Tape::Entry& entry : tape.entries)
+      sizes.push_back(workspace_for(launch_for(tape, entry).spec));
+    std::ranges::sort(sizes);
+    const Index spare =
+        working_ - fixed_bytes_ - tape.peak_bytes - (sizes.empty() ? 0 : sizes.back());
+    Index left = std::min(spare / 2, most_apart_total);
+    apart_bytes_ = most_apart_bytes;
+    for (const Index bytes : sizes) {
+      left -= bytes;
+      if (left < 0) apart_bytes_ = std::min(apart_bytes_, bytes - 1);
+    }
   }
 
   std::optional<Index> place(Index bytes, Index alignment, int first, int last) {
-    const bool throughout = lives_throughout(bytes);
+    const bool throughout = bytes <= apart_bytes_;
     const std::optional<Index> offset =
         arena_->place(bytes, alignment, throughout ? 0 : first, throughout ? times_ - 1 : last,
                       working_ - fixed_bytes_);
@@ -169,13 +196,10 @@ class SweepCompiler {
 
   bool place_buffers(const Tape& tape) {
     times_ = std::max(count_of(tape.entries), 1);
-    spares_small_ = !machine_.is_cpu() && loops_.empty() && tape.recomputed == 0 &&
-                    4 * small_buffer_bytes * times_ < static_cast<double>(working_ - fixed_bytes_);
     arena_.emplace(times_);
     std::vector<int> order(tape.buffers.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](int i) { return -tape.buffers[i].bytes; });
-    offsets_.resize(order.size());
     return std::ranges::all_of(order, [&](int i) {
       const auto [bytes, first, last] = tape.buffers[i];
       const auto offset = place(bytes, buffer_alignment(static_cast<double>(bytes)), first, last);
@@ -195,7 +219,7 @@ class SweepCompiler {
   }
 
   // Tensors outside the buffers get one pseudo-byte each, which is enough to order their uses.
-  Span use_of(int tensor) const { return {size_limit + tensor, size_limit + tensor + 1}; }
+  static Span use_of(int tensor) { return {size_limit + tensor, size_limit + tensor + 1}; }
 
   // A moving window on an input or a result.
   void lay_out_whole(const Node& node, const Labels& labels, size_t role, Launch& launch) const {
@@ -279,12 +303,14 @@ class SweepCompiler {
     sweep_.launches.push_back(std::move(launch));
   }
 
-  void add_workspace(int time, Launch& launch) {
-    KernelSpec spec = launch.spec;
+  Index workspace_for(KernelSpec spec) const {
     spec.axes = simplify(spec.axes);
-    Index bytes =
-        std::max(wanted_workspace(machine_.devices.front().place, spec),
-                 may_emulate(machine_, dtype_) ? gpu::wanted_emulation_workspace(spec) : 0);
+    return std::max(wanted_workspace(machine_.devices.front().place, spec),
+                    may_emulate(machine_, dtype_) ? gpu::wanted_emulation_workspace(spec) : 0);
+  }
+
+  void add_workspace(int time, Launch& launch) {
+    Index bytes = workspace_for(launch.spec);
     for (; bytes > 0; bytes = round_down(bytes - ceil_div(bytes, 4), workspace_alignment)) {
       const std::optional<Index> offset = place(bytes, workspace_alignment, time, time);
       if (!offset) continue;
@@ -336,7 +362,6 @@ class SweepCompiler {
     sweep_.ranges.front() = {0, std::ssize(sweep_.launches)};
     sweep_.recomputed = tape.recomputed;
     sweep_.arena_bytes = fixed_bytes_ + arena_->size();
-    sweep_.seconds = fixed_seconds_ + tape.seconds;
   }
 
   static constexpr std::array<StrideOf, 3> roles{&Axis::a, &Axis::b, &Axis::c};
@@ -358,7 +383,7 @@ class SweepCompiler {
   std::vector<NodeCost> costs_;
 
   int times_ = 0;
-  bool spares_small_ = false;
+  Index apart_bytes_ = 0;  // a buffer of up to this size shares its memory with no other
   std::optional<ArenaLayout> arena_;
   std::vector<Index> offsets_;  // of the tape's buffers
 };

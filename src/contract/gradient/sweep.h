@@ -8,6 +8,9 @@
 
 namespace einfold::gradient {
 
+// Longer work must show progress and heed Ctrl-C, and so is never one graph.
+inline constexpr double brief_sweep_seconds = 0.25;
+
 // The loops around a tree, and what it keeps while they run.
 struct Nest {
   Tree tree{};  // without slices

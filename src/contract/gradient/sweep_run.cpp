@@ -14,8 +14,7 @@
 namespace einfold::gradient {
 namespace {
 
-// Longer work must show progress and heed Ctrl-C, so the host waits for it this often.
-constexpr double brief_sweep_seconds = 0.25;
+// The host waits this often for a sweep that is not brief.
 constexpr double pause_interval_seconds = 0.05;
 
 // A save flushes two files, whatever their size.
@@ -287,7 +286,7 @@ class SweepKernels::Waves {
   // By the model, and not by a clock, so that a resumed run rounds as an unbroken one does.
   Index wave_length(Index done) const {
     const double workers = group_.size() * sweep_.devices;
-    double each = static_cast<double>(sweep_.longest_wave);
+    auto each = static_cast<double>(sweep_.longest_wave);
     if (context_.saved != nullptr) {
       const double seconds = sweep_.seconds / static_cast<double>(sweep_.iterations());
       const double pause = least_save_seconds +

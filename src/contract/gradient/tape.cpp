@@ -71,6 +71,7 @@ class TapeRecorder {
     const Index bytes = costs_[node].bytes;
     if (held_ + bytes > room_ && !drop(held_ + bytes - room_)) return false;
     held_ += bytes;
+    tape_.peak_bytes = std::max(tape_.peak_bytes, held_);
     states_[node].buffer = count_of(tape_.buffers);
     tape_.buffers.push_back({bytes, count_of(tape_.entries), count_of(tape_.entries)});
     return true;

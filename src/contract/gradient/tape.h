@@ -28,6 +28,7 @@ struct Tape {
   std::vector<Buffer> buffers{};
   std::vector<Span> ranges{};  // for each depth, from the start of its F to the end of its B
   int recomputed = 0;          // entries that make a dropped value again
+  Index peak_bytes = 0;
   double seconds = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "contract/sparse_operands.h"
 #include "runtime/packed.h"
 #include "store/formats.h"
 
@@ -175,6 +176,7 @@ Task make_task(const Subscripts& subscripts, const CallTensors& tensors, const S
   Request request = make_request(subscripts, operands, value ? &*value : nullptr, settings);
   Task task{std::move(request.job), request.result.dtype, {{}, {}, tensors.parts}};
   Job& job = task.job;
+  task.sparse = list_sparse(job, operands);
   job.symmetries.clear();  // a gradient lacks the symmetry of the value
   if (accumulator_of(task.result_type) != job.work_type) task.result_type = job.work_type;
   if (job.work_type == DType::boolean) fail_type("gradients need numbers, not bool.");

@@ -34,7 +34,8 @@ void check_addresses(const CallTensors& tensors);
 struct Task {
   Job job;
   DType result_type;
-  CallTensors layouts;  // without data
+  CallTensors layouts;             // without data
+  std::vector<Sparsity> sparse{};  // the operands that must not be made dense
 
   // The cotangent has the output's.
   const Term& term_of(int input) const {
