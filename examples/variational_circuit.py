@@ -77,9 +77,8 @@ def main() -> None:
         energy, gradients = plan.value_and_grad(*operands(), wrt=wrt)
         if step % 10 == 0:
             print(f"step {step:3}: energy {energy:.5f}, {1 - energy / exact:.2%} above the exact")
-        turn = (
-            np.reshape(gradients, gates.shape) @ gates.mT
-        )  # whose skew part keeps them orthogonal
+        # A step along the skew part of this keeps the gates orthogonal.
+        turn = np.reshape(gradients, gates.shape) @ gates.mT
         velocity = 0.8 * velocity - 0.02 * (turn - turn.mT)
         gates = nearest_orthogonal(gates + velocity @ gates)
 

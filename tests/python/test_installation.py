@@ -44,17 +44,20 @@ def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
-def write_program(folder, language):
+def write_program(folder, language, page="c.md"):
     """Returns its file, and what its comment says that it prints."""
-    [text] = examples("c.md", language)
+    [text] = examples(page, language)
     source = folder / f"main.{language}"
     source.write_text(text)
     return source, re.search(r"/\* (.*) \*/", text)[1] + "\n"
 
 
-@pytest.mark.parametrize(("language", "name"), [("c", "C"), ("cpp", "CXX")])
-def test_a_cmake_project_finds_the_package(prefix, tmp_path, language, name):
-    source, expected = write_program(tmp_path, language)
+@pytest.mark.parametrize(
+    ("language", "name", "page"),
+    [("c", "C", "c.md"), ("cpp", "CXX", "c.md"), ("cpp", "CXX", "gradients.md")],
+)
+def test_a_cmake_project_finds_the_package(prefix, tmp_path, language, name, page):
+    source, expected = write_program(tmp_path, language, page)
     settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DLANGUAGE={name}", f"-DSOURCE={source}"]
     run("cmake", "-S", ROOT / "tests" / "installed", "-B", tmp_path / "build", "-GNinja", *settings)
     run("cmake", "--build", tmp_path / "build")
