@@ -96,7 +96,8 @@ class Frame {
   // XLA's allocator. `was_refused` is set if that has no block as large as its free memory
   // promised.
   MemoryPool pool(bool& was_refused) const {
-    constexpr size_t alignment = 256;
+    // XLA refuses a request for more, though its allocators for GPUs all align to 256 bytes.
+    constexpr size_t alignment = 16;
     return {.place = place_,
             .device = device_,
             .stream = control_.stream,
