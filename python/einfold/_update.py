@@ -1,5 +1,6 @@
 """The factors of `out = alpha * result + beta * out`."""
 
+import contextlib
 import numbers
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ PLAIN = Update()
 def _factor(name: str, value: Any) -> complex:
     """A real one stays real, so that it leaves the type of an array that it multiplies."""
     if getattr(value, "ndim", None) == 0 and not getattr(value, "requires_grad", False):
-        value = value.item()
+        with contextlib.suppress(TypeError):  # of a tracer
+            value = value.item()
     if isinstance(value, numbers.Integral):
         if abs(whole := int(value)) > 2**53:
             raise ValueError(f"{name} is {whole}, but as an integer it must be at most 2^53.")
@@ -25,7 +27,7 @@ def _factor(name: str, value: Any) -> complex:
     if not isinstance(value, numbers.Complex):
         raise TypeError(
             f"{name} is {shown(value)}, but must be a number. "
-            "To differentiate by a factor, pass it as an operand with no axes."
+            "To trace a factor or differentiate by it, pass it as an operand with no axes."
         )
     number = complex(value)
     return number if number.imag else number.real

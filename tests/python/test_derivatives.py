@@ -244,6 +244,16 @@ def test_equal_values_leave_the_gradient_right(library, case, rng):
 
 
 @pytest.mark.parametrize("library", runs([()], []), indirect=True)
+def test_a_plain_sum_at_a_diagonal_matrix_has_its_gradient(library, rng):
+    def loss(_library, a):
+        w, v = linalg.eigh(a + a.mT)
+        projected = gram(v[:, 1:]).sum() + (w**2).sum()
+        return product_of(a, max_extent=2)[0].sum() + function_of(a, abs)[0].sum() + projected
+
+    check_gradient(library, loss, [np.diag([2.0, 2, 1])], rng)
+
+
+@pytest.mark.parametrize("library", runs([()], []), indirect=True)
 def test_zeros_have_a_finite_gradient(library):
     def loss(library, a):
         u, s, v = einfold.decompose("ij->ix,xj", a, max_extent=2, normalization="L2")
@@ -264,3 +274,50 @@ def test_a_gradient_keeps_to_the_budget(library, rng):
     check_gradient(library, loss, [normal(rng, (400, 400)) + 100 * np.eye(400)], rng)
     assert einfold.last_report()["peak_device_bytes"] > 0
     assert_within_budgets(options)
+
+
+@pytest.mark.parametrize(
+    ("library", "case"), runs([[case] for case in CASES | TIES], []), indirect=["library"]
+)
+def test_a_budget_leaves_a_gradient_as_it_is(library, case, rng):
+    results, shapes = (CASES | TIES)[case]
+    if case in TIES:
+        operands = [with_values(rng, np.array([3.0, 1, 1, 1, 0, 0]), shapes)]
+    else:
+        operands = [normal(rng, shape, True) for shape in shapes]
+
+    def loss(library, *operands):
+        return weighed(library, *results(*operands))
+
+    expected = library.gradients(loss, operands)
+    with einfold.options(host_memory="8MiB"):
+        for x, y in zip(library.gradients(loss, operands), expected, strict=True):
+            np.testing.assert_allclose(x, y, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("library", "name"),
+    runs([[x] for x in ("eigh", "svd", "qr", "cholesky")], []),
+    indirect=["library"],
+)
+def test_under_a_budget_torch_holds_only_the_gradient(library, name, rng):
+    torch, n = library.torch, 300
+    budget = {"devices": "sim:1", "device_memory": 700 * KiB}
+    if library.device == "cuda":  # where a routine's workspace takes 6 MiB
+        budget = {"devices": "cuda", "device_memory": "7MiB"}
+    a = library.array(normal(rng, (n, n)) + 60 * np.eye(n)).requires_grad_()
+    cotangent = library.array(normal(rng, (n, n)))
+
+    def gradient(**options):
+        results = getattr(linalg, name)(a, **options)
+        matrix = results if name == "cholesky" else results[name == "eigh"]
+        cotangents = cotangent * matrix[:1].detach().sign()  # whatever the vectors' signs
+        with torch.profiler.profile(profile_memory=True) as profile:
+            [found] = torch.autograd.grad(matrix, a, cotangents)
+        events = profile.events()
+        sizes = [max(x.self_cpu_memory_usage, x.self_device_memory_usage, 0) for x in events]
+        return found, sum(sizes)
+
+    found, allocated = gradient(**budget, host_memory="4MiB")
+    assert allocated == pytest.approx(a.nbytes, rel=0.01)
+    torch.testing.assert_close(found, gradient()[0], rtol=1e-6, atol=1e-7)

@@ -190,6 +190,20 @@ def test_vmap_over_right_hand_sides_factors_once(rng):
         assert einfold.last_report()["flops"] < 4 * flops
 
 
+def test_right_hand_sides_that_share_a_matrix_fail_alone_and_stay_linear(rng):
+    a, b = normal(rng, (3, 3)), normal(rng, (2, 3))
+    spoilt = b * [[1], [np.nan]]
+    solve = functools.partial(einfold.linalg.solve, a, on_failure="nan")
+    x, status = jax.jit(jax.vmap(solve))(spoilt)
+    assert_close(x, np.stack([np.linalg.solve(a, b[0]), spoilt[1]]))
+    assert status.tolist() == [0, -1]
+
+    implicit = jax.custom_jvp(lambda b: ours.solve(a, b))
+    implicit.defjvps(lambda tangent, *_: ours.solve(a, tangent))
+    gradient = jax.jit(jax.grad(lambda b: (jax.vmap(implicit)(b) * spoilt).sum()))(b)
+    assert_close(gradient, np.stack([np.linalg.solve(a.T, b[0]), spoilt[1]]))
+
+
 def test_a_factorization_keeps_to_the_budget(tiny, rng):
     a = normal(rng, (400, 400))
     a = a @ a.T + np.eye(400)
@@ -273,33 +287,40 @@ def test_netket_finds_its_own_energies_with_pinv_smooth(use_ntk):
 
 
 BESIDE_A_FULL_POOL = """if True:
-    import jax, jax.numpy as jnp, einfold, einfold.jax as ours
+    import sys, jax, jax.numpy as jnp, einfold, einfold.jax as ours
 
     def check(found, expected):
         assert jnp.linalg.norm(found - expected) < 1e-11 * jnp.linalg.norm(expected)
         report, pool = einfold.last_report(), jax.devices()[0].memory_stats()
-        assert report["peak_device_bytes"] > 0.02 * pool["bytes_limit"], report
-        assert pool["largest_alloc_size"] > 1.5 * a.nbytes, pool
+        assert report["bytes_from_device"] < a.nbytes / 4, report  # so nothing was streamed
         assert pool["bytes_in_use"] < 2.5 * a.nbytes, pool
+        print("checked", report["seconds"], report["peak_device_bytes"], file=sys.stderr)
 
     a = jax.random.normal(jax.random.key(0), (14000, 14000))
     a, x = (a + a.T) / 2, a[:, 0]
     w, v = jax.jit(ours.eigh)(a)
-    check(v @ (w * (v.T @ x)), a @ x)
-    path = {"path": [(0, 1), (0, 1), (1, 2), (0, 1)]}
-    fourth = jax.jit(lambda a, x: ours.einsum("ij,jk,kl,lm,m", a, a, a, a, x, optimize=path))
-    for _ in range(2):
-        check(fourth(a, x), v @ (w**4 * (v.T @ x)))
+    check(v @ (w * (x @ v)), a @ x)
+
+    def moment(a):  # by way of the matrix's powers
+        path = {"path": [(0, 1), (0, 1), (2, 3), (0, 2), (0, 1)]}
+        return ours.einsum("ij,jk,kl,lm,i,m", a, a, a, a, x, x, optimize=path)
+
+    expected = (w**4 * (x @ v) ** 2).sum()
+    for function in 2 * [jax.jit(moment), jax.jit(lambda a: (jax.grad(moment)(a) * a).sum() / 4)]:
+        check(function(a), expected)
 """
 
 
 def test_working_memory_comes_from_xla_when_it_holds_the_card(tiny):
-    """It needs the GPU to itself."""
-    if tiny is TINY:
-        pytest.skip("XLA has no pool on the CPU")
+    if tiny is TINY or "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("it needs a GPU to itself")
     variables = environment(
+        EINFOLD_LOG="debug",
         JAX_ENABLE_X64="1",
         XLA_PYTHON_CLIENT_PREALLOCATE="true",
-        XLA_PYTHON_CLIENT_MEM_FRACTION="0.96",
+        XLA_PYTHON_CLIENT_MEM_FRACTION="0.97",
     )
-    subprocess.run([sys.executable, "-c", BESIDE_A_FULL_POOL], env=variables, check=True)
+    command = [sys.executable, "-c", BESIDE_A_FULL_POOL]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert ["borrows" in log for log in done.stderr.split("checked")[:-1]] == [True] * 5

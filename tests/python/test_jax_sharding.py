@@ -18,7 +18,10 @@ jnp, P = jax.numpy, jax.sharding.PartitionSpec
 
 jax.config.update("jax_num_cpu_devices", 4)  # before any test starts JAX's back end
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(jax.__version_info__ < (0, 7, 1), reason="needs JAX's partitioner Shardy"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -144,18 +147,19 @@ def test_a_gradient_is_summed_over_the_devices_of_shard_map():
         assert found.tolist() == [2, 4]
 
 
-def test_a_batch_of_factorizations_and_its_gradient_stay_sharded(rng):
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_a_batch_of_factorizations_and_its_gradient_stay_sharded(kind, rng):
     a, b = normal(rng, (4, 3, 3), True), normal(rng, (4, 3, 1))
 
     def loss(library, a, b):
-        h = a @ a.mT.conj()
+        h = a + a.mT.conj() + 20 * jnp.eye(3)
         results = (*library.eigh(h), *library.svd(a, False), *library.qr(a), library.cholesky(h))
         results = [abs(x) ** 2 for x in (*results, library.solve(a, b))]
         return sum(jnp.sin(x).sum() for x in results), results
 
-    found, program = run(
-        jax.grad(functools.partial(loss, ours), (0, 1), True), sharded(a, "b"), sharded(b, "b")
-    )
+    with jax.set_mesh(mesh_of(kind)):
+        gradient = jax.grad(functools.partial(loss, ours), (0, 1), True)
+        found, program = run(gradient, sharded(a, "b", kind), sharded(b, "b", kind))
     assert_close(found, jax.jit(jax.grad(functools.partial(loss, jnp.linalg), (0, 1), True))(a, b))
     assert gathered(program) == 0
     assert {x.addressable_shards[0].data.shape[0] for x in jax.tree.leaves(found)} == {1}

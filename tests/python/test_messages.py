@@ -14,8 +14,7 @@ A = np.eye(30)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: linalg.eigh(A, A), "eigh takes one matrix"),
-        (lambda: enp.linalg.eigvalsh(A, enp.asarray(A)), "eigh takes one matrix"),
+        (lambda: enp.linalg.eigvalsh(A, enp.asarray(A[0])), "UPLO is an array"),
         (lambda: linalg.eigh(A, subset_by_index=3), r"subset_by_index is 3, but must be \(first"),
         (lambda: linalg.qr(A, A), r"mode is an array of shape \(30, 30\)"),
         (lambda: linalg.svd(A, A), "full_matrices is an array"),

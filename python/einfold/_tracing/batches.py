@@ -1,18 +1,37 @@
 """Gives a factorization's operands one batch shape, with no matrix factored twice."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from einfold._tracing.step import Framework, Step
 
 # Their second operand is a right-hand side, whose columns are those of the first result.
 SOLVES = ("solve", "solve_triangular", "eigh_apply", "lstsq")
+_NOT_FINITE = -1  # a status
 
 
 def has_columns(step: Step, result: int) -> bool:
     """Whether the last axis of the result with that number is that of the right-hand side."""
     return step.name in SOLVES and result <= (step.name == "lstsq")
+
+
+def failing_by_column(
+    xp: Any, step: Step, run: Callable[[Sequence[Any]], list[Any]], operands: Sequence[Any]
+) -> list[Any]:
+    """The results of `run`. The core would fail all merged columns if one were not finite."""
+    if not step.has_merged_columns:
+        return run(operands)
+    a, b = operands
+    is_finite = xp.isfinite(b).all(-2)
+    results = run([a, xp.where(is_finite[..., None, :], b, 0)])
+    for number, result in enumerate(results):
+        if has_columns(step, number):
+            results[number] = xp.where(
+                is_finite[..., None, :] if number == 0 else is_finite, result, math.nan
+            )
+    return results
 
 
 def _with_rank(array: Any, rank: int) -> Any:
@@ -38,8 +57,13 @@ def _solve(framework: Framework, step: Step, a: Any, b: Any) -> list[Any]:
         apart = result.reshape(*result.shape[:-1], *moved.shape[places[0] :])
         return xp.moveaxis(apart, tuple(range(-1 - len(shared), -1)), shared)
 
-    results = framework.factorize(step, [xp.squeeze(a, shared), columns])
-    return [restored(number, result) for number, result in enumerate(results)]
+    has_status = step.get("on_failure") == "nan"
+    merged = dataclasses.replace(step, has_merged_columns=has_status)
+    results = framework.factorize(merged, [xp.squeeze(a, shared), columns])
+    results = [restored(number, result) for number, result in enumerate(results)]
+    if has_status:
+        results[-1] = xp.where(xp.isfinite(b).all((-2, -1)), results[-1], _NOT_FINITE)
+    return results
 
 
 def factorize(framework: Framework, step: Step, operands: Sequence[Any]) -> list[Any]:

@@ -82,6 +82,8 @@ def _resolutions(back: Pullback, values: Any, turns: Sequence[Any]) -> Any:
     in U S V^H, so does its rounding, and then even the values that stand for zeros are told apart.
     """
     xp, sizes = back.xp, abs(back.framework.detached(values))
+    if values.shape[-1] == 0:
+        return sizes[..., None, :]
     epsilon = float(xp.finfo(values.dtype).eps)
     own, largest = sizes[..., : turns[0].shape[-1]], xp.amax(sizes, -1)[..., None]
     resolution = xp.broadcast_to(largest * epsilon**_TIE_EXPONENT, own.shape)
@@ -94,24 +96,31 @@ def _resolutions(back: Pullback, values: Any, turns: Sequence[Any]) -> Any:
     return xp.where(are_zeros, resolution * (share + epsilon**2), resolution)[..., None, :]
 
 
-def _of_values(back: Pullback, ties: Any, turning: Callable[[], Any], values: Any) -> Any:
+def _of_values(
+    back: Pullback, ties: Any, turning: Callable[[], Any], values: Any, of_values: Any
+) -> Any:
     """The gradient by diag(values) as a Hermitian matrix, whose blocks of equal values are full.
 
     The values' own gradient is only its diagonal. But if the loss sees a block through one matrix
     function, such as U S V^H, then the rest is in proportion to `turning`, the Hermitian part of
-    the vectors' gradient in their own basis. The two diagonals give the factor.
+    the vectors' gradient in their own basis. The slope of one diagonal by the other is the factor.
+    Constant diagonals have no slope, and then only U S V^H itself is recognized.
     """
     xp, count = back.xp, values.shape[-1]
     is_diagonal = back.is_diagonal(count, count, values)
-    diagonal = xp.where(is_diagonal, values[..., None, :], 0)
+    diagonal = xp.where(is_diagonal, of_values[..., None, :], 0)
     if back.is_linear or not back.framework.may_hold(ties & ~is_diagonal):
         return diagonal
     block = xp.where(ties, turning(), 0)
     own = block.diagonal(0, -2, -1).real
+    epsilon = float(xp.finfo(own.dtype).eps)
     steps = xp.where(ties, own[..., :, None] - own[..., None, :], 0)
     spread, size = (steps * steps).sum(-1), (block * block.conj()).real.sum(-1)
-    factor = (steps * (values[..., :, None] - values[..., None, :])).sum(-1)
-    factor = factor * back.inverse(spread, spread <= size * float(xp.finfo(own.dtype).eps))
+    is_flat = spread <= size * epsilon
+    slope = (steps * (of_values[..., :, None] - of_values[..., None, :])).sum(-1)
+    is_product = abs(2 * values * of_values - own) < abs(own) * epsilon**0.5
+    factor = slope * back.inverse(spread, is_flat)
+    factor = factor + back.inverse(2 * values, ~(is_flat & is_product))
     return xp.where(
         is_diagonal, diagonal, block * (factor[..., :, None] + factor[..., None, :]) / 2
     )
@@ -130,7 +139,7 @@ def _eigh(back: Pullback, w: Any, v: Any, of_w: Any, of_v: Any) -> list[Any]:
     inner = _hermitian_part(overlap * back.inverse(gaps, ties))
     del gaps
     if of_w is not None:
-        inner = inner + _of_values(back, ties, lambda: _hermitian_part(overlap), of_w)
+        inner = inner + _of_values(back, ties, lambda: _hermitian_part(overlap), w, of_w)
     inners = [inner]
     if wants_b:
         inners.append(-(inner * (w[..., None, :] + w[..., :, None]) + _hermitian_part(overlap)) / 2)
@@ -178,7 +187,7 @@ def _truncate(
     if of_s is not None:
         among = back.is_diagonal(count, count, s) if p or q else ties
         inner = inner + _of_values(
-            back, among, lambda: _hermitian_part(left[top] + right[top]), of_s
+            back, among, lambda: _hermitian_part(left[top] + right[top]), s[..., :count], of_s
         )
     columns = xp.concatenate([inner, columns[..., count:, :]], -2)
     rows = xp.concatenate([xp.zeros_like(inner), rows[..., count:, :]], -2)

@@ -88,8 +88,10 @@ def _compute(*operands: Any, step: Step) -> list[Any]:
     problem, values = _for_core(step, operands)
     results = _results(*operands, step=step)
     function = [name] if (name := step.get("function")) else []
-    words = _core.xla_words(problem)
-    return list(_xla.call(results, operands, values, problem=words, function=function))
+    attributes = {"problem": _core.xla_words(problem), "function": function}
+    return batches.failing_by_column(
+        jnp, step, lambda given: list(_xla.call(results, given, values, **attributes)), operands
+    )
 
 
 def _labels(step: Step, operands: Sequence[Any], results: Sequence[Any]) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from einfold._factorize import _problem
+from einfold._factorize import _problem, factorize
 from einfold._options import as_text, merged
 
 # Options that hold for one call only, and so not for the work that its derivatives do.
@@ -35,6 +35,7 @@ class Step:
     name: str
     keywords: Pairs = ()  # the function's own
     options: Pairs = ()
+    has_merged_columns: bool = False  # those of right-hand sides that must fail one by one
 
     @staticmethod
     def of(name: str, keywords: Mapping[str, Any]) -> "Step":
@@ -55,13 +56,20 @@ class Step:
     def changed(self, name: str | None = None, **keywords: Any) -> "Step":
         """With other keywords, of which None removes one."""
         pairs = (dict(self.keywords) | keywords).items()
-        return Step(name or self.name, tuple(x for x in pairs if x[1] is not None), self.options)
+        kept = tuple(pair for pair in pairs if pair[1] is not None)
+        return dataclasses.replace(self, name=name or self.name, keywords=kept)
 
     def nested(self, name: str, **keywords: Any) -> "Step":
         """Another factorization, within the same budgets."""
         keywords["on_failure"] = self.get("on_failure", "raise")
         options = tuple(option for option in self.options if option[0] not in _FORWARD_ONLY)
-        return Step(name, tuple(keywords.items()), options)
+        return Step(name, tuple(keywords.items()), options, self.has_merged_columns)
+
+    def run(self, operands: Sequence[Any], out: Any = None) -> list[Any]:
+        """On operands that have values."""
+        keywords = dict(self.options + self.keywords)
+        found = factorize(self.name, operands, out, lambda *results: results, **keywords)
+        return [*found[0], found[1]] if self.get("on_failure") == "nan" else list(found)
 
 
 class Framework(Protocol):

@@ -1,6 +1,7 @@
 """Factorizations and `decompose` as operations of torch's autograd, vmap and graphs."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,18 +12,11 @@ from einfold._adapters import TORCH
 from einfold._decompose import split
 from einfold._einsum import einsum
 from einfold._factorize import _check_matrices, _problem
-from einfold._factorize import factorize as factorize_values
 from einfold._options import to_core
-from einfold._tracing import batches, splitting, torch_operators
+from einfold._tracing import batches, splitting, torch_budgeted, torch_operators
 from einfold._tracing.derivatives import Pullback, check_rule, saved_for, widened, without_status
 from einfold._tracing.step import Pairs, Step
 from einfold._tracing.torch_operators import are_symbolic, device_of, examples_of
-
-
-def _run(step: Step, operands: Sequence[Any], out: Any = None) -> list[Any]:
-    keywords = dict(step.options + step.keywords)
-    found = factorize_values(step.name, operands, out, lambda *results: results, **keywords)
-    return [*found[0], found[1]] if step.get("on_failure") == "nan" else list(found)
 
 
 def _empty_results(call: Any, operands: Sequence[Any]) -> list[Any]:
@@ -44,7 +38,7 @@ def _empty_results(call: Any, operands: Sequence[Any]) -> list[Any]:
 
 def _run_operator(call: Any, operands: Sequence[Any]) -> list[Any]:
     step = Step(*call)
-    return _run(step, operands, without_status(step, _empty_results(call, operands)))
+    return step.run(operands, without_status(step, _empty_results(call, operands)))
 
 
 _factorize = torch_operators.define("factorize", _run_operator, _empty_results)
@@ -54,7 +48,10 @@ def _pulled_back(
     context: Any, saved: Sequence[Any], gradients: Sequence[Any], wanted: Any, is_linear: bool
 ) -> list[Any]:
     back = Pullback(FRAMEWORK, context.step, wanted, is_linear)
-    found = back(saved, without_status(context.step, gradients))
+    gradients = without_status(context.step, gradients)
+    if not is_linear and torch_budgeted.suits(context.step, [*saved, *gradients]):
+        return torch_budgeted.pulled_back(back, saved, gradients, context.kinds)
+    found = back(saved, gradients)
     return [
         None if x is None else FRAMEWORK.cast(x, dtype).to(device)
         for x, (dtype, device) in zip(found, context.kinds, strict=True)
@@ -67,9 +64,9 @@ class _Factorization(torch.autograd.Function):  # type: ignore[misc]
         plain = [x.detach() for x in operands]
         if step.name == "truncate":
             return tuple(splitting.truncated(step, plain))
-        if are_symbolic(plain):
-            return tuple(_factorize(dataclasses.astuple(step), plain))
-        return tuple(_run(step, plain))
+        as_operator = functools.partial(_factorize, dataclasses.astuple(step))
+        run = as_operator if are_symbolic(plain) else step.run
+        return tuple(batches.failing_by_column(torch, step, run, plain))
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], results: Any) -> None:

@@ -95,7 +95,7 @@ def may_share_memory(a: Any, b: Any) -> Any:
 def _counterpart(module: str, name: str) -> Any:
     found = getattr(_sys.modules.get(module), name, None)
     if found is None:
-        raise not_covered(f"{module.removeprefix('einfold.')}.{name}")
+        raise not_covered(f"{module.partition('.')[2]}.{name}")
     return found
 
 
