@@ -22,7 +22,7 @@ constexpr std::string_view usage =
   einfold contract PLAN.json A.npy B.npy ... -o OUT.npy
   einfold eigh A.npy [B.npy] -o DIR [--values-only] [--subset FIRST,LAST]
   einfold eigh-apply A.npy B.npy -o DIR --function power:P|exp:T[,U]|pinv:CUT,SMOOTH
-  einfold svd A.npy -o DIR [--values-only]
+  einfold svd A.npy -o DIR [--values-only] [--subset FIRST,LAST]
   einfold qr A.npy -o DIR
   einfold cholesky A.npy -o L.npy
   einfold solve A.npy B.npy -o X.npy [--assume pos|lower|upper] [--trans T|C] [--unit-diagonal]

@@ -10,12 +10,12 @@ extern "C" {
 #endif
 
 /* Operands, then results, with the shapes of their last dimensions. `a` is m x n, and k is
- * min(m, n). Any dimensions before those are a batch. */
+ * min(m, n). `count` is k, or the size of the subset. Any dimensions before those are a batch. */
 typedef enum einfold_linalg_operation {
   EINFOLD_EIGH = 0,     /* a, and perhaps b (n, n) -> w (count), v (n, count) */
   EINFOLD_EIGVALSH = 1, /* a, and perhaps b (n, n) -> w (count) */
-  EINFOLD_SVD = 2,      /* a -> u (m, k), s (k), vh (k, n) */
-  EINFOLD_SVDVALS = 3,  /* a -> s (k) */
+  EINFOLD_SVD = 2,      /* a -> u (m, count), s (count), vh (count, n) */
+  EINFOLD_SVDVALS = 3,  /* a -> s (count) */
   EINFOLD_QR = 4,       /* a -> q (m, k), r (k, n) */
   EINFOLD_QR_R = 5,     /* a -> r (k, n) */
   EINFOLD_CHOLESKY = 6, /* a -> l (n, n) */
@@ -47,7 +47,7 @@ typedef struct einfold_linalg_problem {
   int32_t upper;
   int32_t full;
   int32_t with_status;
-  const int64_t* subset; /* NULL, or the first and the last eigenvalue wanted */
+  const int64_t* subset; /* NULL, or the first and the last eigenvalue or singular value wanted */
   const double* rcond;   /* NULL for the default */
   int32_t transpose;     /* 0, 1 for the transpose, or 2 for the adjoint */
   int32_t unit_diagonal;

@@ -60,7 +60,7 @@ struct Problem {
   // status as an int32.
   bool with_status = false;
 
-  // For eigh and eigvalsh: the first and the last eigenvalue wanted, ascending and counted from 0.
+  // The first and the last eigenvalue or singular value wanted, in their order and counted from 0.
   std::optional<std::pair<std::int64_t, std::int64_t>> subset{};
 
   // lstsq and pinv drop singular values up to this times the largest. By default they drop those

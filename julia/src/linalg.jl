@@ -148,9 +148,10 @@ The logarithm of the determinant's size, and its sign.
 logabsdet(A; keywords...) = Tuple(map(unwrapped, reverse(factorize(:slogdet, (A,), nothing; keywords...))))
 
 """
-    Einfold.svd(A; full = false, options...)
+    Einfold.svd(A; full = false, subset = nothing, options...)
 
-A `LinearAlgebra.SVD`, or for a batch the named tuple `(U, S, Vt)`.
+A `LinearAlgebra.SVD`, or for a batch the named tuple `(U, S, Vt)`. `subset` is a range of the
+descending values, such as `1:10`.
 """
 function svd(A; keywords...)
     U, S, Vt = factorize(:svd, (A,), nothing; keywords...)
@@ -178,7 +179,7 @@ end
 for (name, operands, keywords, meaning) in [
     (:eigvalsh, [:A], "uplo = :L, subset = nothing, ", "The values of [`eigh`](@ref) alone."),
     (:eigvalsh, [:A, :B], "uplo = :L, subset = nothing, ", "The same for the generalized problem."),
-    (:svdvals, [:A], "", "The singular values, descending."),
+    (:svdvals, [:A], "subset = nothing, ", "The singular values, descending."),
     (:cholesky, [:A], "uplo = :L, ", "`L` with `A = L * L'`, or for `:U` its adjoint, from that triangle."),
     (:solve, [:A, :B], "posdef = false, uplo = :L, ",
      "`X` with `A * X = B`, for a square `A`. With `posdef` it is by Cholesky, from one triangle."),

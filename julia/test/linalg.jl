@@ -9,6 +9,8 @@
         U, s, V = Einfold.svd(A)
         @test U * Diagonal(s) * V' ≈ A
         @test Einfold.svdvals(A) ≈ svdvals(Matrix(A))
+        part = Einfold.svd(A; subset = 2:4)
+        @test part.S ≈ s[2:4] && A * part.V ≈ part.U * Diagonal(part.S)
         Q, R = Einfold.qr(A)
         @test Q * R ≈ A && Q'Q ≈ I && istriu(R)
         @test Einfold.cholesky(H) ≈ cholesky(Hermitian(Matrix(H))).L

@@ -61,9 +61,10 @@ void solve_table(const SecularTable& table, double rho, cudaStream_t stream) {
 
 // In these three, a block has one column.
 template <class Real>
-__global__ void write_vectors(SecularTable table, Index first_row, const double* numbers,
-                              Operand<Real> out) {
-  const Index vector = numbers == nullptr ? blockIdx.x : static_cast<Index>(numbers[blockIdx.x]);
+__global__ void write_vectors(SecularTable table, Index first_row, Index first_column,
+                              const double* numbers, Operand<Real> out) {
+  const Index vector =
+      numbers == nullptr ? first_column + blockIdx.x : static_cast<Index>(numbers[blockIdx.x]);
   for (int row = threadIdx.x; row < out.rows; row += threads) {
     out(row, blockIdx.x) = static_cast<Real>(table.element(first_row + row, vector));
   }
@@ -99,7 +100,8 @@ void make_columns(const DenseCall& call, cudaStream_t stream) {
   const Index number = call.integers[0];
   if (call.routine == Dense::secular_vectors) {
     const double* numbers = third.rows == 0 ? nullptr : third.member<double>(0);
-    write_vectors<<<out.columns, threads, 0, stream>>>(table, number, numbers, out);
+    write_vectors<<<out.columns, threads, 0, stream>>>(table, number, call.integers[1], numbers,
+                                                       out);
     return;
   }
   const Operand<Real> in(third);

@@ -72,12 +72,13 @@ def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
     if on_failure not in ("raise", "nan"):
         raise ValueError(f"on_failure is {shown(on_failure)}, but must be 'raise' or 'nan'.")
     fields: dict[str, Any] = {"with_status": on_failure == "nan"}
+    has_range = name in ("eigh", "eigvalsh", "svd", "svdvals")
+    if has_range and (subset := keywords.pop("subset_by_index", None)) is not None:
+        if not hasattr(subset, "__len__") or len(subset) != 2:
+            raise ValueError(f"subset_by_index is {shown(subset)}, but must be (first, last).")
+        fields["subset"] = tuple(extents_of(subset))
     if name in ("eigh", "eigvalsh"):
         fields["upper"] = _by_triangle(keywords.pop("UPLO", "L"))
-        if (subset := keywords.pop("subset_by_index", None)) is not None:
-            if not hasattr(subset, "__len__") or len(subset) != 2:
-                raise ValueError(f"subset_by_index is {shown(subset)}, but must be (first, last).")
-            fields["subset"] = tuple(extents_of(subset))
     elif name == "eigh_apply":
         fields["upper"] = _by_triangle(keywords.pop("UPLO", "L"))
         fields["function"] = keywords.pop("f", None)
@@ -101,7 +102,7 @@ def _problem(name: str, keywords: dict[str, Any]) -> _core.Problem:
     elif name == "svd":
         full = bool(take("full_matrices", True))
         name = "svd" if take("compute_uv", True) else "svdvals"
-        fields["full"] = full and name == "svd"
+        fields["full"] = full and name == "svd" and "subset" not in fields
     elif name == "qr":
         mode = take("mode", "reduced")
         if mode not in ("reduced", "complete", "r"):

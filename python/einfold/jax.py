@@ -64,7 +64,10 @@ def svd(
     hermitian: bool = False,
     **options: Any,
 ) -> Any:
-    """U, S and Vh with a = U diag(S) Vh, or S alone. `hermitian` changes nothing."""
+    """U, S and Vh with a = U diag(S) Vh, or S alone. It takes `subset_by_index` as `eigh` does.
+
+    `hermitian` changes nothing.
+    """
     results = results_of("svd", [a], full_matrices=full_matrices, compute_uv=compute_uv, **options)
     return SVDResult(*results) if compute_uv else results[0]
 

@@ -154,21 +154,27 @@ def svd(
     compute_uv: bool = True,
     hermitian: bool = False,
     *,
+    subset_by_index: Sequence[int] | None = None,
     out: Any = None,
     **options: Any,
 ) -> Any:
-    """U, S and Vh with a = U diag(S) Vh, and S descending. `hermitian` changes nothing."""
+    """U, S and Vh with a = U diag(S) Vh, and S descending. `hermitian` changes nothing.
+
+    `subset_by_index=(first, last)` gives only those values, both included and counted from 0, and
+    only their vectors, whatever `full_matrices` is.
+    """
     if hermitian:
         check_hermitian(a)
     finish = SVDResult if compute_uv else _only
-    return factorize(
-        "svd", [a], out, finish, full_matrices=full_matrices, compute_uv=compute_uv, **options
-    )
+    options.update(full_matrices=full_matrices, compute_uv=compute_uv)
+    return factorize("svd", [a], out, finish, subset_by_index=subset_by_index, **options)
 
 
-def svdvals(a: Any, *, out: Any = None, **options: Any) -> Any:
-    """The singular values, descending."""
-    return factorize("svdvals", [a], out, _only, **options)
+def svdvals(
+    a: Any, *, subset_by_index: Sequence[int] | None = None, out: Any = None, **options: Any
+) -> Any:
+    """The singular values, descending. `subset_by_index` is as in `svd`."""
+    return factorize("svdvals", [a], out, _only, subset_by_index=subset_by_index, **options)
 
 
 def qr(a: Any, mode: str = "reduced", *, out: Any = None, **options: Any) -> Any:

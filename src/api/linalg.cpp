@@ -1,13 +1,23 @@
 // The public C++ functions of factorizations and of decompose.
+#include "base/errors.h"
 #include "decompose/decompose.h"
 #include "linalg/call/factorize.h"
 
 namespace einfold {
+namespace {
+
+const linalg::Problem& without_truncation(const linalg::Problem& problem) {
+  if (problem.operation == linalg::Operation::svd && problem.function)
+    fail_value("svd takes no 'function'.");
+  return problem;
+}
+
+}  // namespace
 
 std::vector<Tensor> linalg::describe_results(const Problem& problem,
                                              const std::vector<Tensor>& operands,
                                              const Options& options) {
-  return describe({options, {}}, problem, operands);
+  return describe({options, {}}, without_truncation(problem), operands);
 }
 
 Report linalg::dry_run(const Problem& problem, const std::vector<Tensor>& operands,
@@ -18,13 +28,13 @@ Report linalg::dry_run(const Problem& problem, const std::vector<Tensor>& operan
 Report linalg::dry_run(const Problem& problem, const std::vector<Tensor>& operands,
                        const std::vector<Tensor>& results, const Options& options,
                        const RunControl& control) {
-  return estimate({options, control}, problem, operands, results);
+  return estimate({options, control}, without_truncation(problem), operands, results);
 }
 
 Report linalg::run(const Problem& problem, const std::vector<Tensor>& operands,
                    const std::vector<Tensor>& results, const Options& options,
                    const RunControl& control) {
-  return factorize({options, control}, problem, operands, results);
+  return factorize({options, control}, without_truncation(problem), operands, results);
 }
 
 Decomposed decompose(std::string_view subscripts, const std::vector<Tensor>& operands,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/dense.h"
 #include "base/sizes.h"
 
 namespace einfold {
@@ -19,6 +20,11 @@ constexpr Index panel_shares(Index rows) { return std::clamp<Index>(ceil_div(row
 constexpr Index panel_workspace(Index rows, Index band, bool complex) {
   return ((2 * (panel_shares(rows) + 1)) + band) * band * wide_bytes(complex);
 }
+
+// Two more operands, `right` and `above`, make Dense::chase take a lower band to a bidiagonal.
+// `right` is as `v`, for the reflectors from the right. `above` is the w rows just above the band's
+// own, which begin as zeros and take the bulges above the diagonal.
+inline bool is_bidiagonal_chase(const DenseCall& call) { return call.operands[4].rows > 0; }
 
 constexpr Index chase_workspace(Index sweeps) { return (sweeps + 1) * 4; }
 

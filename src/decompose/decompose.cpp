@@ -17,6 +17,9 @@ namespace {
 
 using linalg::Operation;
 
+// Up to this order an SVD makes all its vectors anyway, and has shortcuts if it is asked for all.
+constexpr Index most_order_for_all_vectors = 256;
+
 DType floating_type(const std::vector<Tensor>& operands, const Settings& settings) {
   std::vector<DType> dtypes;
   dtypes.reserve(operands.size());
@@ -82,9 +85,9 @@ class Splitter {
     const Owned matrix =
         view_ ? Owned{steps_.describe(shape_)} : steps_.allocate(steps_.describe(shape_));
     if (truncates(how_)) {
-      steps_.factor(operation(), matrix.tensor);
+      steps_.factor(truncated_svd(), matrix.tensor);
     } else {
-      steps_.factor(operation(), matrix.tensor, {});
+      steps_.factor({operation()}, matrix.tensor, {});
     }
     return outcome(0);
   }
@@ -104,6 +107,20 @@ class Splitter {
 
   Operation operation() const { return method_ == Method::qr ? Operation::qr : Operation::svd; }
   Index width() const { return sketch_width(how_.max_extent.value_or(1), full_extent_); }
+
+  // It gives all the values, since the discarded weight needs them, but only the kept vectors.
+  linalg::Problem truncated_svd() {
+    if (full_extent_ <= most_order_for_all_vectors) return {Operation::svd};
+    const auto mark_kept = [this](std::span<const double> s,
+                                  std::span<std::complex<double>> marks) {
+      how_.max_extent = std::ssize(truncate({s.begin(), s.end()}, how_).values);
+      std::fill_n(marks.begin(), *how_.max_extent, 1);
+    };
+    const Index most = std::min(how_.max_extent.value_or(size_limit), full_extent_);
+    return {.operation = Operation::svd,
+            .subset = std::pair<Index, Index>(0, most - 1),
+            .function = mark_kept};
+  }
 
   Extents checked_extents(const std::vector<Tensor>& operands) const {
     if (!how_.contracts) require_rearrangement(*split_);
@@ -177,7 +194,7 @@ class Splitter {
     const std::optional<Tensor> view = operand.as_matrix(basis.own, basis.rest);
     const Owned tall =
         view ? Owned{*view} : copy_to_matrix({operand}, basis.own, basis.rest, extents);
-    std::vector<Owned> factors = steps_.factor(Operation::qr, tall.tensor);
+    std::vector<Owned> factors = steps_.factor({Operation::qr}, tall.tensor);
     basis.q = std::move(factors[0]);
     basis.r = std::move(factors[1]);
     operand = unfolded(basis.r.tensor, {basis.link}, basis.rest, extents);
@@ -257,7 +274,7 @@ class Splitter {
 
   // The extents are known beforehand, so where their strides allow it the results are the factors.
   double factor_whole() {
-    std::vector<Tensor> factors = steps_.describe_factors(operation(), shape_);
+    std::vector<Tensor> factors = steps_.describe_factors({operation()}, shape_);
     const std::array outer{&factors.front(), &factors.back()};
     std::array<Labelled, 2> results;
     std::array<bool, 2> direct{};
@@ -279,7 +296,7 @@ class Splitter {
     }
     const auto overwrites_a_file = [&](const Tensor& factor) { return maps_an_operand(factor); };
     if (std::ranges::any_of(factors, overwrites_a_file)) inputs_->finish_reading();
-    steps_.factor(operation(), make_matrix().tensor, factors);
+    steps_.factor({operation()}, make_matrix().tensor, factors);
     inputs_->finish_reading();
     for (const int side : {0, 1}) {
       if (!direct[side]) expand(side, *outer[side], {}, results[side]);
@@ -295,7 +312,7 @@ class Splitter {
     const std::vector<Owned> factors =
         sketches ? leading_svd(matrix.tensor, width(), how_.iterations.value_or(default_iterations),
                                steps_)
-                 : steps_.factor(Operation::svd, matrix.tensor);
+                 : steps_.factor(truncated_svd(), matrix.tensor);
     const std::vector<double> found = read_values(factors[1]);
     if (!found.empty() && std::isinf(found.front())) {
       throw Error(EINFOLD_ERROR_NUMERICAL,
@@ -321,7 +338,7 @@ class Splitter {
   }
 
   std::shared_ptr<const Split> split_;
-  const Decomposition& how_;
+  Decomposition how_;  // max_extent falls to the number of vectors that an SVD has made
   Method method_;
   Extents extents_;
   Steps steps_;

@@ -41,7 +41,7 @@ std::vector<Owned> leading_svd(const Tensor& matrix, Index width, Index iteratio
     return result;
   };
   const auto basis = [&](const Owned& samples) {
-    return std::move(steps.factor(linalg::Operation::qr, samples.tensor).front());
+    return std::move(steps.factor({linalg::Operation::qr}, samples.tensor).front());
   };
   const Labelled plain{matrix, {row, column}};
   const auto range_of = [&](const Owned& right) {
@@ -60,7 +60,7 @@ std::vector<Owned> leading_svd(const Tensor& matrix, Index width, Index iteratio
     left = range_of(right);
   }
   std::vector<Owned> factors =
-      steps.factor(linalg::Operation::svd, projected(left, {sample, column}).tensor);
+      steps.factor({linalg::Operation::svd}, projected(left, {sample, column}).tensor);
   factors[0] =
       product({left.tensor, {row, sample}}, {factors[0].tensor, {sample, triplet}}, {row, triplet});
   return factors;

@@ -295,40 +295,42 @@ void Steps::copy(std::vector<Labelled> operands, const Labelled& out) {
 }
 
 // As LAPACK leaves them. A wide matrix's SVD is that of its transpose.
-std::vector<Tensor> Steps::describe_factors(linalg::Operation operation, const Shape& shape) const {
-  const bool is_svd = operation == linalg::Operation::svd;
+std::vector<Tensor> Steps::describe_factors(const linalg::Problem& problem,
+                                            const Shape& shape) const {
+  const bool is_svd = problem.operation == linalg::Operation::svd;
   const bool by_columns = !is_svd || shape[0] >= shape[1];
   const Index extent = std::min(shape[0], shape[1]);
+  const Index vectors = problem.subset ? problem.subset->second + 1 : extent;
   std::vector<Tensor> factors;
   factors.reserve(3);
-  factors.push_back(describe({shape[0], extent}, by_columns));
+  factors.push_back(describe({shape[0], vectors}, by_columns));
   if (is_svd) factors.emplace_back(describe({extent})).dtype = real_type_of(dtype_);
-  factors.push_back(describe({extent, shape[1]}, by_columns));
+  factors.push_back(describe({vectors, shape[1]}, by_columns));
   return factors;
 }
 
-void Steps::factor(linalg::Operation operation, const Tensor& matrix,
+void Steps::factor(const linalg::Problem& problem, const Tensor& matrix,
                    const std::vector<Tensor>& results) {
-  if (takes_shortcuts() && home_.is_cpu()) {
-    if (auto usage = linalg::factor_at_once(operation, matrix, results, small_machine()))
+  if (takes_shortcuts() && home_.is_cpu() && !problem.subset) {
+    if (auto usage = linalg::factor_at_once(problem.operation, matrix, results, small_machine()))
       return count(std::move(*usage));
   }
   run(step_call({&matrix, 1}, results, dtype_, false), false, [&](const Call& call) {
-    return is_forecast_ ? linalg::estimate(call, {operation}, {matrix}, {})
-                        : linalg::factorize(call, {operation}, {matrix}, results);
+    return is_forecast_ ? linalg::estimate(call, problem, {matrix}, {})
+                        : linalg::factorize(call, problem, {matrix}, results);
   });
   is_running_ = false;  // a factorization waits for its results
 }
 
-std::vector<Owned> Steps::factor(linalg::Operation operation, const Tensor& matrix) {
-  std::vector<Tensor> results = describe_factors(operation, matrix.shape);
+std::vector<Owned> Steps::factor(const linalg::Problem& problem, const Tensor& matrix) {
+  std::vector<Tensor> results = describe_factors(problem, matrix.shape);
   // The host decides what to do with singular values.
-  if (operation == linalg::Operation::svd)
+  if (problem.operation == linalg::Operation::svd)
     std::tie(results[1].place, results[1].device) = std::pair(Place::host, 0);
   std::vector<Owned> owned;
   owned.reserve(results.size());
   for (Tensor& result : results) result = owned.emplace_back(allocate(std::move(result))).tensor;
-  factor(operation, matrix, results);
+  factor(problem, matrix, results);
   return owned;
 }
 

@@ -56,10 +56,11 @@ class Steps {
   void copy(std::vector<Labelled> operands, const Labelled& out);
   void contract(std::vector<Labelled> operands, const Labelled& out,
                 std::vector<std::vector<Index>> path = {});
-  std::vector<Tensor> describe_factors(linalg::Operation operation, const Shape& shape) const;
-  void factor(linalg::Operation operation, const Tensor& matrix,
+  // The only subset that these take is that of a truncation, as in linalg/call/factorize.h.
+  std::vector<Tensor> describe_factors(const linalg::Problem& problem, const Shape& shape) const;
+  void factor(const linalg::Problem& problem, const Tensor& matrix,
               const std::vector<Tensor>& results);
-  std::vector<Owned> factor(linalg::Operation operation, const Tensor& matrix);
+  std::vector<Owned> factor(const linalg::Problem& problem, const Tensor& matrix);
   void wait();
 
   // The report is to show the tree of the latest step.

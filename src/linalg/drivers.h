@@ -56,7 +56,7 @@ using Spectral = std::function<std::vector<Scalar>(Index member, std::span<const
 void eigh_apply(Session& session, const Input& a, const Input& b, const Spectral& f,
                 const Matrix& x, const Matrix& w, const Matrix& status);
 
-// `u` and `vh` are reduced, or square, or both empty.
+// `u` and `vh` are reduced, or square, or a range of the reduced ones, or both empty.
 struct SvdResults {
   DType dtype;
   Matrix u, s, vh, status;
@@ -65,8 +65,19 @@ struct SvdResults {
     return {dtype, chunk(u), chunk(s), chunk(vh), chunk(status)};
   }
 };
-void svd(Session& session, const Input& a, const SvdResults& results);
-void svd_in_core(Worker& worker, const Input& a, const SvdResults& results);
+
+// The results get the singular values and the vectors from number `first` on, as many as each
+// holds.
+struct SvdRange {
+  Index first = 0;
+
+  // For one matrix. A method may call it with all the singular values, and make only as many of the
+  // vectors as it returns. The other ones are then left with anything.
+  std::function<Index(std::span<const double>)> needed{};
+};
+void svd(Session& session, const Input& a, const SvdResults& results, const SvdRange& range = {});
+void svd_in_core(Worker& worker, const Input& a, const SvdResults& results,
+                 const SvdRange& range = {});
 
 // lstsq() and pinv() compute in the work_type() of their tolerance.
 struct LstsqResults {

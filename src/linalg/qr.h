@@ -27,12 +27,10 @@ void qr_of_product(Worker& worker, const Matrix& a, const Matrix& b, const Matri
 bool tall_skinny_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);
 void streamed_qr(Session& session, const Input& a, const Matrix& q, const Matrix& r);
 
-// Two forms of streamed_qr() for a sharded `a`, which send less than it and a further step would.
-// The first calls mixing() once R is there, and multiplies Q's leading columns by that square. The
-// second returns only the diagonal of R.
+// streamed_qr() for a sharded `a`, which sends less than it and a product would. It calls mixing()
+// once R is there, and multiplies Q's leading columns by that matrix.
 void mixed_qr_over_ranks(const Input& a, const Matrix& q, const Matrix& r,
                          const std::function<Matrix()>& mixing);
-std::vector<double> orthonormalize_over_ranks(const Matrix& a, const Matrix& q);
 
 // Whether `a` is sharded, each rank can have rows that are twice as tall as wide, and Q is reduced.
 bool suits_tsqr_over_ranks(const Matrix& a, const Matrix& q);

@@ -238,10 +238,10 @@ Index Session::room_beside_homes() {
   return std::min(worker().available(), machine_.is_cpu() ? spare_host_bytes() : size_limit);
 }
 
-Matrix Session::allocate_home(DType dtype, Index rows, Index columns) {
+Matrix Session::allocate_home(DType dtype, Index rows, Index columns, Index spared) {
   Stack& stack = host().stack_;
   const Index bytes = checked_volume(std::array{rows, columns}, size_of(dtype), "a matrix");
-  return (bytes <= stack.available() - spare_host_bytes() ? stack : scratch_)
+  return (bytes <= stack.available() - std::max(spare_host_bytes(), spared) ? stack : scratch_)
       .allocate(dtype, rows, columns, 1);
 }
 

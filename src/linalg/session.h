@@ -96,7 +96,8 @@ class Session {
   Team& alone() { return alone_; }
 
   // Room for a column-major matrix off the GPUs: in host memory, or else in the scratch file.
-  Matrix allocate_home(DType dtype, Index rows, Index columns);
+  // Host memory is taken only if at least `spared` bytes of it stay free.
+  Matrix allocate_home(DType dtype, Index rows, Index columns, Index spared = 0);
 
   // The bytes that a worker will have free, whatever homes are allocated from now on.
   Index room_beside_homes();

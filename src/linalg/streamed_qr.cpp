@@ -10,7 +10,7 @@ namespace {
 
 class BlockedQr : public Elimination {
  public:
-  // A single process stores R as it goes. Ranks keep it, for store_r() or diagonal_of_r().
+  // A single process stores R as it goes. Ranks keep it, for store_r().
   BlockedQr(Session& session, const Input& a, DType dtype, const Matrix& q, const Matrix& r,
             Blocks blocks)
       : Elimination(session, a, dtype, Dense::geqrf, blocks),
@@ -42,18 +42,7 @@ class BlockedQr : public Elimination {
     fill_home(session_, r.column_range(0, count_), 0, Part::below);
   }
 
-  // It is real.
-  std::vector<double> diagonal_of_r() {
-    std::vector<double> values(count_);
-    for (const Matrix& square : patches_of(r_)) {
-      std::ranges::transform(session_.host().fetch<Scalar>(square.diagonal(), DType::complex128),
-                             &values[square.row()], [](Scalar x) { return x.real(); });
-    }
-    team_.sum(values);
-    return values;
-  }
-
-  // q = Q times the identity, in whose corner ranks may put a square `mixing`.
+  // q = Q times the identity, in whose corner ranks may put `mixing`.
   void form(const Matrix& q, const Matrix& mixing = {}) {
     if (q.empty()) return;
     SlabPlan plan = slabs_for(q);
@@ -143,14 +132,6 @@ void mixed_qr_over_ranks(const Input& a, const Matrix& q, const Matrix& r,
   BlockedQr blocked(a.matrix.shards->team->session(), a, r.dtype, q, r, Blocks::on_ranks);
   blocked.store_r(r);
   blocked.form(q, mixing());
-}
-
-std::vector<double> orthonormalize_over_ranks(const Matrix& a, const Matrix& q) {
-  Session& session = a.shards->team->session();
-  const Scope scope(session);
-  BlockedQr blocked(session, a, a.dtype, q, {}, Blocks::on_ranks);
-  blocked.form(q);
-  return blocked.diagonal_of_r();
 }
 
 }  // namespace einfold::linalg

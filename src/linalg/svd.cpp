@@ -3,9 +3,11 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "device/gpu/card.h"
 #include "linalg/deflated_svd.h"
 #include "linalg/drivers.h"
-#include "linalg/eigh/svd_by_eigh.h"
+#include "linalg/eigh/two_stage.h"
+#include "linalg/eigh/two_stage_svd.h"
 #include "linalg/jacobi_svd.h"
 #include "linalg/no_solver.h"
 #include "linalg/qdwh_svd.h"
@@ -29,6 +31,20 @@ constexpr Index least_deflated_order = 320;
 
 // From this order on, an LU factorization costs under 5% of the vendor's polar SVD on an H100.
 constexpr Index least_probed_order = 2048;
+
+// From this order on, the two stages are as fast as the polar SVD on an H200, for any spectrum. On
+// the CPU they beat gesdd for all the vectors, and from half this order for half of them.
+constexpr Index least_two_stage_order = 2048;
+
+// Whether the two stages come before all other methods.
+bool prefers_two_stages(const Worker& worker, const Input& a, const SvdResults& results,
+                        const SvdRange& range) {
+  const Index n = a.matrix.columns();
+  if (two_stage_wins(worker.session().machine(), results.dtype, n)) return true;
+  if (!worker.is_cpu() || results.u.empty()) return false;
+  return 2 * results.u.columns() <= n ? 2 * n >= least_two_stage_order
+                                      : range.needed && n >= least_two_stage_order;
+}
 
 // Whether LU's pivots show the matrix to be so near to singular that the vendor's SVD would fail.
 bool looks_singular(Worker& worker, const Input& a, DType dtype) {
@@ -78,23 +94,21 @@ bool is_accurate(Worker& worker, const Input& a, const SvdResults& found) {
   return true;
 }
 
+bool may_deflate(const Worker& worker, const Input& a) {
+  return !worker.is_cpu() && !a.keeps_noise && a.matrix.columns() >= least_deflated_order;
+}
+
 // The SVD of a matrix with rows >= columns, into reduced results that the worker holds.
-void decompose(Worker& worker, const Input& a, const SvdResults& results) {
+void decompose_whole(Worker& worker, const Input& a, const SvdResults& results) {
   Session& session = worker.session();
   const Scope scope(session);
   const Index m = a.matrix.rows();
   const Index n = a.matrix.columns();
-  if (svd_by_eigh_wins(worker, a, results.dtype)) return svd_by_eigh(worker, a, results);
   if (lacks_solver(worker)) return svd_on_host(worker, a, results);
   SmallProblem small{Dense::small_svd, results.dtype, a.matrix, results.s, results.u, results.vh};
   if (!a.keeps_noise && small_wins(worker, small)) {
     small.a = a.loaded(worker, results.dtype);
     return run_small(worker, small, results.status);
-  }
-  const bool may_deflate = !worker.is_cpu() && !a.keeps_noise && n >= least_deflated_order;
-  if (may_deflate && a.matrix.members() > 1) {
-    const auto one = [&](Index i) { decompose(worker, a.of({i, 1}), results.of({i, 1})); };
-    return session.repeat(a.matrix.members(), one, true);
   }
   const auto vendor = [&](Dense driver, const SvdResults& found) {
     const Scope workspace(session);
@@ -132,12 +146,16 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
   };
   const auto for_any_spectrum = [&] {
     if (jacobi_svd_wins(worker, a, results.dtype)) return jacobi_svd(worker, a, results);
+    if (n >= least_two_stage_order && !gpu::has_slow_float64(session.machine().rates) &&
+        holds_two_stage_svd(worker, a, results)) {
+      return two_stage_svd(worker, a, results, {});
+    }
     session.with_fallback(polar, [&] {
       if (n < least_qdwh_order) return safe();
       session.with_fallback(checked("QDWH SVD", own), safe);
     });
   };
-  if (!may_deflate) return for_any_spectrum();
+  if (!may_deflate(worker, a)) return for_any_spectrum();
   const auto deflated = [&](const SvdResults& found) { deflated_svd(worker, a, found); };
   session.with_fallback(
       [&] {
@@ -146,16 +164,32 @@ void decompose(Worker& worker, const Input& a, const SvdResults& results) {
       for_any_spectrum);
 }
 
+// The same for a range.
+void decompose(Worker& worker, const Input& a, const SvdResults& results, const SvdRange& range) {
+  Session& session = worker.session();
+  if (may_deflate(worker, a) && a.matrix.members() > 1) {
+    const auto one = [&](Index i) { decompose(worker, a.of({i, 1}), results.of({i, 1}), range); };
+    return session.repeat(a.matrix.members(), one, true);
+  }
+  if (prefers_two_stages(worker, a, results, range) && holds_two_stage_svd(worker, a, results))
+    return two_stage_svd(worker, a, results, range);
+  cut_from_whole_svd({session.alone(), &worker}, a.matrix, results, range.first,
+                     [&](const SvdResults& whole) { decompose_whole(worker, a, whole); });
+}
+
 // A = Q R and R = U_R S V^H give U = Q U_R. A square U ends with Q's other columns.
-void decompose_by_qr(Worker& worker, const Input& a, const SvdResults& results) {
+void decompose_by_qr(Worker& worker, const Input& a, const SvdResults& results,
+                     const SvdRange& range) {
   const Scope scope(worker);
   const auto& [dtype, u, s, vh, status] = results;
   const Index n = a.matrix.columns();
-  const Matrix q = worker.allocate(dtype, a.matrix.rows(), u.columns(), s.members());
-  const Matrix r = worker.allocate(dtype, std::max(u.columns(), n), n, s.members());
+  const Index inner = std::max(u.columns(), n);
+  const Matrix q = worker.allocate(dtype, a.matrix.rows(), u.empty() ? 0 : inner, s.members());
+  const Matrix r = worker.allocate(dtype, inner, n, s.members());
   qr_in_core(worker, a, q, r);
-  const Matrix mixing = worker.allocate(dtype, n, u.empty() ? 0 : n, s.members());
-  if (n > 0) decompose(worker, a.with_result(r.row_range(0, n)), {dtype, mixing, s, vh, status});
+  const Matrix mixing = worker.allocate(dtype, n, u.empty() ? 0 : vh.rows(), s.members());
+  if (n > 0)
+    decompose(worker, a.with_result(r.row_range(0, n)), {dtype, mixing, s, vh, status}, range);
   if (u.empty()) return;
   gemm(worker, 1, q.column_range(0, n), mixing, 0, u.column_range(0, n));
   worker.copy(q.column_range(n), u.column_range(n));
@@ -163,22 +197,24 @@ void decompose_by_qr(Worker& worker, const Input& a, const SvdResults& results) 
 
 }  // namespace
 
-void svd_in_core(Worker& worker, const Input& a, const SvdResults& results) {
+void svd_in_core(Worker& worker, const Input& a, const SvdResults& results, const SvdRange& range) {
   const auto& [dtype, u, s, vh, status] = results;
   const Index m = a.matrix.rows();
   const Index n = a.matrix.columns();
-  if (m < n) return svd_in_core(worker, a.with(a.matrix.t()), {dtype, vh.t(), s, u.t(), status});
+  if (m < n)
+    return svd_in_core(worker, a.with(a.matrix.t()), {dtype, vh.t(), s, u.t(), status}, range);
   if (s.empty() && u.empty()) return;
   const Scope scope(worker);
-  const SvdResults held{dtype, room_for(worker, u), worker.allocate(s.dtype, n, 1, s.members()),
-                        room_for(worker, vh), worker.allocate(DType::int32, 1, 1, s.members())};
+  const SvdResults held{dtype, room_for(worker, u),
+                        worker.allocate(s.dtype, s.rows(), 1, s.members()), room_for(worker, vh),
+                        worker.allocate(DType::int32, 1, 1, s.members())};
   const auto is_small = [&](Index rows) {
     return small_wins(worker, {Dense::small_svd, dtype, a.matrix.row_range(0, rows), held.s});
   };
   const bool is_tall = a.keeps_noise
                            ? m > n && m >= n * 8 / 5
                            : m >= 2 * n && (m >= least_tall_rows || (!is_small(m) && is_small(n)));
-  (is_tall || u.columns() > n ? decompose_by_qr : decompose)(worker, a, held);
+  (is_tall || u.columns() > n ? decompose_by_qr : decompose)(worker, a, held, range);
   a.restore(worker, held.s);
   worker.copy(held.u, u);
   worker.copy(held.s, s);
@@ -186,12 +222,21 @@ void svd_in_core(Worker& worker, const Input& a, const SvdResults& results) {
   if (n > 0) worker.finish(held.status, status);
 }
 
-void svd(Session& session, const Input& a, const SvdResults& results) {
+void svd(Session& session, const Input& a, const SvdResults& results, const SvdRange& range) {
+  SvdRange scaled{range.first};
+  if (range.needed) {
+    scaled.needed = [&](std::span<const double> found) {
+      std::vector values(found.begin(), found.end());
+      for (double& value : values) value /= a.factor();
+      return range.needed(values);
+    };
+  }
   const auto in_core = [&](Worker& worker, const Chunk& chunk) {
-    svd_in_core(worker, a.of(chunk), results.of(chunk));
+    svd_in_core(worker, a.of(chunk), results.of(chunk), scaled);
   };
-  in_core_or_streamed(session, a, in_core,
-                      [&](const Chunk& one) { streamed_svd(session, a.of(one), results.of(one)); });
+  in_core_or_streamed(session, a, in_core, [&](const Chunk& one) {
+    streamed_svd(session, a.of(one), results.of(one), scaled);
+  });
 }
 
 }  // namespace einfold::linalg

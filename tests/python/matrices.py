@@ -176,6 +176,19 @@ def check_svd(a, full_matrices=False, **keywords):
     assert_small(wide(u[..., :k]) * s[..., None, :] @ vh[..., :k, :] - a, _norm(a), a)
 
 
+def check_svd_range(a, first, last, **keywords):
+    keywords["subset_by_index"] = (first, last)
+    u, s, vh = call("svd", a, **keywords)
+    expected = np.linalg.svdvals(wide(a))[..., first : last + 1]
+    assert (u.shape[-1], s.shape, vh.shape[-2]) == (last - first + 1, expected.shape, u.shape[-1])
+    assert_orthonormal(u)
+    assert_orthonormal(adjoint(vh))
+    assert_small(wide(a) @ adjoint(vh) - wide(u) * s[..., None, :], _norm(a), a)
+    assert_small(adjoint(wide(a)) @ u - adjoint(wide(vh)) * s[..., None, :], _norm(a), a)
+    for found in (s, call("svdvals", a, **keywords)):
+        assert_small((found - expected)[..., None, :], _norm(a), a)
+
+
 def one_triangle(a, lower, diagonal=True):
     """With NaN in what is not to be read."""
     kept = np.tri(a.shape[-1], k=0 if diagonal else -1, dtype=bool)

@@ -27,7 +27,7 @@ def check_size(rng, n, kind, dtype, **on):
     matrices.check_eigh(hermitian(rng, kind, n, dtype), **on)
     assert methods() == ["two-stage eigh" if n > 256 else "divide and conquer"]
     matrices.check_svd(general(rng, kind, (n + 3, n), dtype), **on)
-    assert methods()[0] == ("SVD by eigh" if n > 256 else "divide and conquer SVD")
+    assert methods()[0] == ("two-stage SVD" if n > 256 else "divide and conquer SVD")
 
 
 if __name__ == "__main__":

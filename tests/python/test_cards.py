@@ -51,7 +51,7 @@ def test_a_refused_eigh_takes_the_streamed_route(rng, refuse, moment, devices):
         ("cholesky", ["potrf"], "streamed Cholesky"),
         ("inv", ["getrf"], "streamed LU"),
         ("qr", ["geqrf"], "streamed Householder QR"),
-        ("svdvals", ["fast svd", "safe svd"], "SVD by eigh"),
+        ("svdvals", ["fast svd", "safe svd"], "two-stage SVD"),
     ],
 )
 def test_any_refused_routine_works_in_smaller_blocks(rng, refuse, moment, name, routines, streamed):

@@ -107,7 +107,7 @@ def test_every_front_end_computes_tiny_single_precision_in_double(rng, options, 
 @pytest.mark.slow
 def test_a_budget_for_only_single_precision_drops_nothing_without_a_word(rng):
     a = normal(rng, (90, 69), np.float32)
-    options = {"devices": "sim:1", "device_memory": 20 * KiB}
+    options = {"devices": "sim:1", "device_memory": 16 * KiB}
     with pytest.warns(RuntimeWarning, match="only single precision"):
         assert linalg.lstsq(np.c_[a, a[:, 0]], a[:, 1], **options)[2] == 69
     assert "single precision" in einfold.last_report()["methods"]

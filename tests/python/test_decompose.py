@@ -171,13 +171,15 @@ def test_a_real_run_keeps_the_bounds_of_its_dry_run(rng, subscripts, keywords):
     assert report["peak_host_bytes"] <= bound["peak_host_bytes"] <= 4 * MiB
 
 
-def test_a_dry_run_of_a_large_split_counts_the_untruncated_factors():
-    whole, truncated = (
-        einfold.decompose("lpqr->lpx,xqr", (4096, 2, 2, 4096), dtype=complex, **keywords)
-        for keywords in ({"method": "svd"}, {"max_extent": 64})
+def test_a_dry_run_of_a_large_split_counts_the_factors_that_it_may_cut():
+    on = {"dtype": complex, "devices": "cuda", "device_memory": "8GiB", "host_memory": "64GiB"}
+    whole, by_value, by_count = (
+        einfold.decompose("lpqr->lpx,xqr", (4096, 2, 2, 4096), **on, **keywords).report
+        for keywords in ({"method": "svd"}, {"rel_cutoff": 0.1}, {"max_extent": 64})
     )
-    more = truncated.report["peak_host_bytes"] - whole.report["peak_host_bytes"]
-    assert 2 * GiB <= more < 2.01 * GiB
+    assert 2 * GiB <= by_value["peak_host_bytes"] - whole["peak_host_bytes"] < 2.01 * GiB
+    assert by_count["peak_host_bytes"] - whole["peak_host_bytes"] < 0.02 * GiB
+    assert by_count["flops"] < whole["flops"] / 3
 
 
 def test_arrays_between_the_steps_count_against_the_budget(rng):

@@ -115,6 +115,11 @@ def of_svd(a, full):
     return s, pairs, gram(u[..., k:]), gram(adjoint(vh)[..., k:])
 
 
+def of_svd_subset(a):
+    u, s, vh = linalg.svd(a, subset_by_index=(1, 2))
+    return s, u[:, :, None] * vh, linalg.svdvals(a, subset_by_index=(0, 1))
+
+
 def of_qr(a, mode):
     q, r = linalg.qr(a, mode)
     k = min(a.shape[-2:])
@@ -157,6 +162,7 @@ CASES = {
     ),
     "svd tall": (lambda a: [*of_svd(a, True), *of_svd(a, False)], [(2, 5, 3)]),
     "svd wide": (lambda a: [*of_svd(a, True), *of_svd(a, False)], [(3, 5)]),
+    "svd subset": (of_svd_subset, [(5, 4)]),
     "qr tall": (lambda a: [*of_qr(a, "complete"), *of_qr(a, "reduced")], [(2, 5, 3)]),
     "qr wide": (lambda a: of_qr(a, "reduced"), [(3, 5)]),
     "truncated tall": (functools.partial(of_decompose, max_extent=2), [(2, 4, 3)]),

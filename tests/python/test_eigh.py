@@ -1,9 +1,9 @@
-"""einfold's own eigensolver and the SVD that rests on it."""
+"""einfold's own eigensolver."""
 
 import matrices
 import numpy as np
 import pytest
-from matrices import FLOATS, KINDS, general, half_of, hermitian, methods
+from matrices import FLOATS, KINDS, half_of, hermitian, methods
 from support import budget, require_gpu
 
 import einfold
@@ -66,47 +66,6 @@ def test_one_triangle_a_subset_and_values_alone(rng, devices):
     matrices.assert_orthonormal(v)
 
 
-@pytest.mark.parametrize(
-    ("kind", "dtype", "shape", "full"),
-    [
-        ("deficient", np.complex128, (70, 70), False),
-        ("graded", np.float64, (100, 60), True),
-        ("clustered", np.float32, (70, 90), False),
-    ],
-)
-@pytest.mark.parametrize("devices", ["cpu", pytest.param("sim:2", marks=pytest.mark.slow)])
-def test_svd_that_does_not_fit(rng, devices, kind, dtype, shape, full):
-    a = general(rng, kind, shape, dtype)
-    matrices.check_svd(a, full, **budget(devices, 3 * a.nbytes))
-    assert methods()[0] == "SVD by eigh"
-
-
-@pytest.mark.slow
-def test_svd_under_half_the_matrix(rng):
-    a = general(rng, "deficient", (200, 180))
-    matrices.check_svd(a, **half_of(a, "sim:2"))
-    assert methods()[0] == "SVD by eigh"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("devices", "dtype"), [("cuda", np.float64), ("cuda:0,0", np.complex64)])
-def test_svd_under_half_the_matrix_on_a_gpu(rng, devices, dtype):
-    """Larger, since cuSOLVER's QR wants megabytes of workspace for any panel."""
-    require_gpu()
-    a = general(rng, "deficient", (1700, 1500), dtype)
-    matrices.check_svd(a, **half_of(a, devices))
-    assert methods()[0] == "SVD by eigh"
-
-
-def test_small_singular_values_survive(rng):
-    """Through a^H a, those below 1e-8 would be lost."""
-    a = general(rng, "graded", (70, 50)) * 1e200
-    values = matrices.call("svdvals", a, **budget("sim:1", 2 * a.nbytes))
-    assert methods()[0] == "SVD by eigh"
-    np.testing.assert_allclose(values / 1e200, np.geomspace(1, 2.0**-52, 50), rtol=0, atol=2e-14)
-    matrices.check_svd(np.zeros((50, 50)), **budget("sim:1", 2 * a.nbytes))
-
-
 def test_a_failed_member_spares_the_others(rng):
     a = np.stack([hermitian(rng, "random", 90)] * 2)
     a[0, 50, 3] = np.inf
@@ -147,7 +106,7 @@ def test_the_gpu_kernels_for_a_full_band(rng, kind, dtype):
     assert methods() == ["two-stage eigh"]
 
 
-@pytest.mark.parametrize(("name", "method"), [("eigh", "two-stage eigh"), ("svd", "SVD by eigh")])
+@pytest.mark.parametrize(("name", "method"), [("eigh", "two-stage eigh"), ("svd", "two-stage SVD")])
 def test_a_gpu_prefers_it_for_large_matrices_only(name, method):
     for n, devices, is_chosen in (
         (8192, "sim:1", True),
@@ -156,3 +115,30 @@ def test_a_gpu_prefers_it_for_large_matrices_only(name, method):
     ):
         report = linalg.dry_run(name, (n, n), devices=devices, host_memory="64GiB").report
         assert (method in report["methods"]) == is_chosen
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "dtype", "spread"), [("eigh", "f4", 1), ("eigh", "f8", 1e-9), ("svd", "f8", 1)]
+)
+def test_large_merges_interpolate_their_far_roots(rng, name, dtype, spread):
+    """The matrix is near to a Toeplitz one, and so hardly deflates."""
+    n, count = 2100, 400
+    noise = rng.standard_normal((2, n)) / n**0.5
+    beside = np.diag(np.linspace(1.4, 1, n - 1) + noise[1, 1:], -1)
+    band = np.diag(noise[0]) + beside + (beside.T if name == "eigh" else 0)
+    a = (3 * np.eye(n) + spread * band).astype(dtype)
+    options = {
+        "subset_by_index": (n - count, n - 1),
+        "threads": 1,
+        **budget("cpu", 3 * a.nbytes // 2),
+    }
+    results = getattr(linalg, name)(a, **options)
+    flops = einfold.last_report()["flops"]
+    u, s, v = (results[1], *results) if name == "eigh" else (*results[:2], results[2].T)
+    limit = n * np.finfo(dtype).eps / 8
+    assert np.abs(matrices.wide(a) @ v - u * s).max() < limit * s.max()
+    for q in (u, v):
+        assert np.abs(matrices.wide(q).T @ q - np.eye(count)).max() < limit
+    saved = linalg.dry_run(name, a, **options).report["flops"] - flops
+    assert saved > 0.4 * n**2 * count

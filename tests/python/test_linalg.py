@@ -191,7 +191,7 @@ def test_larger_matrices_on_a_gpu(rng, kind, dtype):
 def test_a_gpu_spares_large_singular_matrices_the_vendors_svd(rng, kind):
     require_gpu()
     matrices.check_svd(general(rng, kind, (2048, 2048)), devices="cuda")
-    assert methods() == ["QDWH SVD"]
+    assert methods() in (["two-stage SVD"], ["QDWH SVD"])  # the second where float64 is slow
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, complex(0, -np.inf)])

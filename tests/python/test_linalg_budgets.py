@@ -77,7 +77,7 @@ def test_a_line_is_fitted_in_any_budget(size):
     ("name", "order", "flops"),
     [
         ("eigh", 10**6, 22 / 3),
-        ("svd", 10**5, 42),
+        ("svd", 10**5, 44 / 3),
         ("cholesky", 10**6, 1 / 3),
         ("inv", 10**6, 8 / 3),
     ],

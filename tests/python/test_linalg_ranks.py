@@ -106,6 +106,9 @@ def check_every_operation(call, rng, n, dtype, **on):
     matrices.check_qr(square[:, :k], "complete", **on)
     matrices.check_svd(square[: k // 2 + 1], True, **on)
     matrices.check_svd(general(rng, "deficient", (k, k), dtype), **on)
+    for shape in ((k, k + 2), (8 * n, n // 5 + 1)):
+        count = min(shape)
+        matrices.check_svd_range(general(rng, "random", shape, dtype), count // 3, count // 2, **on)
 
     close = {"atol": 300 * n * np.finfo(dtype).eps, "rtol": 0, "strict": True}
     a = hermitian(rng, "random", n, dtype)
@@ -417,14 +420,11 @@ def test_the_traffic_of_a_rank_falls_as_ranks_are_added(columns):
     assert max(many) <= few / 2
 
 
-def test_an_svd_sends_less_than_its_eigenvectors_and_its_qrs():
+def test_an_svd_sends_about_twice_what_eigh_does():
     n, on = 20000, {"ranks": 2, "devices": "cuda", "device_memory": "70GiB", "host_memory": "1000g"}
 
-    def sent(name, order, **keywords):
-        return linalg.dry_run(name, (order, order), **on, **keywords).report["bytes_sent"]
-
-    parts = sent("eigh", 2 * n, subset_by_index=(0, n - 1)) + 2 * sent("qr", n)
-    assert sent("svd", n) < parts - n * n * 8
+    svd, eigh = (linalg.dry_run(name, (n, n), **on).report for name in ("svd", "eigh"))
+    assert svd["bytes_sent"] < 2.2 * eigh["bytes_sent"]
 
 
 def link_traffic_of_panels():

@@ -236,6 +236,10 @@ def test_the_commands(rng, tmp_path):
     run_command("eigh", source, "-o", tmp_path / "few", "--values-only", "--subset", "2,4")
     assert os.listdir(tmp_path / "few") == ["w.npy"]
     np.testing.assert_allclose(np.load(tmp_path / "few" / "w.npy"), w[2:5])
+    run_command("svd", source, "-o", tmp_path / "top", "--subset", "0,1")
+    u, s, vh = (np.load(tmp_path / "top" / f"{name}.npy") for name in ("u", "s", "vh"))
+    np.testing.assert_allclose(s, w[:-3:-1])
+    np.testing.assert_allclose(a @ vh.conj().T, u * s, atol=1e-13)
     words = "cholesky --dry-run --shapes 60000x60000 --device-memory 8g --json"
     assert json.loads(run_command(*words.split()).stdout)["methods"] == ["streamed Cholesky"]
 

@@ -26,6 +26,19 @@ std::vector<Index> shapes_of(int ordinal, const DenseCall& call) {
   return key;
 }
 
+// A product with a workspace takes whichever kernel a contraction would.
+void multiply_as_contraction(Queue& queue, const DenseCall& call) {
+  const DenseOperand& c = call.operands[0];
+  const DenseOperand& a = call.operands[1];
+  const DenseOperand& b = call.operands[2];
+  const DenseOperand& work = call.operands[3];
+  const std::array<Axis, 3> axes{{{c.rows, a.row_stride, 0, c.row_stride},
+                                  {c.columns, 0, b.column_stride, c.column_stride},
+                                  {a.columns, a.column_stride, b.row_stride, 0}}};
+  make_launcher({EINFOLD_PRODUCT, c.dtype, c.dtype, simplify(axes), work.rows})(
+      queue, {a.data, b.data, c.data, work.data, call.beta[0] != 0 ? 1 : 0});
+}
+
 }  // namespace
 
 DenseWorkspace dense_workspace(int ordinal, const DenseCall& call) {
@@ -52,6 +65,8 @@ void run_dense(Queue& queue, const DenseCall& call) {
   if (call.routine == Dense::unchase && call.integers[1] != 0)
     return portable::undo_chase(queue, call, run_blas);
   if (call.routine >= Dense::band_panel) return eigh::run_stage(call, queue.stream);
+  if (call.routine == Dense::gemm && call.operands[3].rows > 0)
+    return multiply_as_contraction(queue, call);
   if (call.routine <= Dense::trmm || is_batched_by_blas(call)) return run_blas(queue, call);
   if (call.routine <= Dense::swap_rows) return run_elementwise(call, queue.stream);
   queue.solver.run(call, queue.stream);

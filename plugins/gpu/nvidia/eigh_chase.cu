@@ -13,10 +13,18 @@ constexpr int per_warp = full_band / warps;
 
 // Sweeps are taken in order by running blocks, so the one awaited is always under way. The limit,
 // of about a minute, only turns a fault into an error.
-__device__ void await_steps(const volatile int* finished, int steps) {
-  for (int polls = 0; *finished < steps; ++polls) {
-    if (polls == 1 << 27) __trap();
+__device__ bool await_steps(const int* finished, int steps) {
+#pragma unroll 1
+  for (int polls = 0; polls < 1 << 27; ++polls) {
+    int seen;
+    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(finished) : "memory");
+    if (seen >= steps) return true;
   }
+  return false;
+}
+
+__device__ void announce_steps(int* finished, int steps) {
+  asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(finished), "r"(steps) : "memory");
 }
 
 // The elements of a vector by rows that belong to this warp's columns.
@@ -46,6 +54,22 @@ struct Householder {
   W columns[per_warp] = {};
 };
 
+// B = H^H B
+template <class W>
+__device__ __forceinline__ void reflect_columns(W (&b)[per_warp][2], const Householder<W>& h) {
+  W parts[per_warp];
+#pragma unroll
+  for (int i = 0; i < per_warp; ++i) {
+    parts[i] = fused(conj(h.rows[0]), b[i][0], conj(h.rows[1]) * b[i][1]);
+  }
+  const W changes = -conj(h.tau) * warp_sums(parts);
+#pragma unroll
+  for (int i = 0; i < per_warp; ++i) {
+    const W change = from_lane(changes, 32 / per_warp * i);
+    for (int r = 0; r < 2; ++r) b[i][r] = fused(h.rows[r], change, b[i][r]);
+  }
+}
+
 // B = H^H B G, where G is given in `h`, and H, which replaces it, clears the first column.
 template <class W>
 __device__ __forceinline__ void move_bulge(W (&b)[per_warp][2], Householder<W>& h,
@@ -74,19 +98,9 @@ __device__ __forceinline__ void move_bulge(W (&b)[per_warp][2], Householder<W>& 
   h.tau = next.tau;
   h.rows[0] = lane == 0 ? W{1} : first[0] * next.scale;
   h.rows[1] = first[1] * next.scale;
-
-  W parts[per_warp];
 #pragma unroll
-  for (int i = 0; i < per_warp; ++i) {
-    h.columns[i] = at_column(h.rows, i);
-    parts[i] = fused(conj(h.rows[0]), b[i][0], conj(h.rows[1]) * b[i][1]);
-  }
-  const W changes = -conj(h.tau) * warp_sums(parts);
-#pragma unroll
-  for (int i = 0; i < per_warp; ++i) {
-    const W change = from_lane(changes, 32 / per_warp * i);
-    for (int r = 0; r < 2; ++r) b[i][r] = fused(h.rows[r], change, b[i][r]);
-  }
+  for (int i = 0; i < per_warp; ++i) h.columns[i] = at_column(h.rows, i);
+  reflect_columns(b, h);
   if (warp == 0) {
     b[0][0] = W{lane == 0 ? next.beta : 0};
     b[0][1] = W{};
@@ -130,12 +144,50 @@ __device__ __forceinline__ void reflect_diagonal(W (&d)[per_warp][2], const Hous
   }
 }
 
+// D = H^H D G, where H is given in `h`, and G, which replaces its tau and columns, clears the first
+// row. The rows' sums against that row's tail come before its scale is known, and give its norm.
+template <class W>
+__device__ __forceinline__ void reflect_square(W (&d)[per_warp][2], Householder<W>& h,
+                                               Exchange<W>& exchange) {
+  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / 32;
+  reflect_columns(d, h);
+#pragma unroll
+  for (int i = 0; i < per_warp; ++i) h.columns[i] = conj(from_lane(d[i][0], 0));
+  if (warp == 0) h.columns[0] = W{};
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    W sum{};
+#pragma unroll
+    for (int i = 0; i < per_warp; ++i) sum = fused(d[i][r], h.columns[i], sum);
+    exchange.row_sums[1][warp][lane + 32 * r] = sum;
+    if (warp == 0) exchange.extra[1][lane + 32 * r] = d[0][r];
+  }
+  __syncthreads();
+  const W sums[2] = {exchange.total(1, lane), exchange.total(1, lane + 32)};
+  const Reflector<W> next(conj(exchange.extra[1][0]), from_lane(real(sums[0]), 0));
+  h.tau = next.tau;
+#pragma unroll
+  for (int i = 0; i < per_warp; ++i) h.columns[i] = h.columns[i] * next.scale;
+  if (warp == 0) h.columns[0] = W{1};
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const W change = -h.tau * fused(sums[r], next.scale, exchange.extra[1][lane + 32 * r]);
+#pragma unroll
+    for (int i = 0; i < per_warp; ++i) d[i][r] = fused(change, conj(h.columns[i]), d[i][r]);
+  }
+  if (lane != 0) return;
+#pragma unroll
+  for (int i = 0; i < per_warp; ++i) d[i][0] = W{warp == 0 && i == 0 ? next.beta : 0};
+}
+
 // progress[0] deals the sweeps, and progress[1 + s] counts the finished steps of sweep s.
-template <class T>
-__global__ __launch_bounds__(32 * warps, is_complex<T> ? 1 : 2) void sweep(Operand<T> band,
-                                                                           Operand<T> reflectors,
-                                                                           int sweeps,
-                                                                           int* progress) {
+template <class T, bool Hermitian>
+__global__ __launch_bounds__(32 * warps,
+                             is_complex<T> ? 1 : 2) void sweep(Operand<T> band,
+                                                               Operand<T> reflectors,
+                                                               Operand<T> right_reflectors,
+                                                               int sweeps, int* progress) {
   using W = Wide<T>;
   __shared__ Exchange<W> exchange;
   __shared__ int dealt;
@@ -143,7 +195,7 @@ __global__ __launch_bounds__(32 * warps, is_complex<T> ? 1 : 2) void sweep(Opera
   const int own = threadIdx.x / 32 * per_warp;
   const int width = band.rows / 2;
   const int stride = static_cast<int>(band.leading) - 1;  // along a row of the matrix
-  volatile int* finished = progress + 1;
+  int* finished = progress + 1;
   for (;;) {
     if (threadIdx.x == 0) dealt = atomicAdd(progress, 1);
     __syncthreads();
@@ -151,11 +203,8 @@ __global__ __launch_bounds__(32 * warps, is_complex<T> ? 1 : 2) void sweep(Opera
     if (s >= sweeps) return;
     Householder<W> h;
     for (int step = 0, first = s + 1; first < band.columns; ++step, first += width) {
-      if (threadIdx.x == 0 && s > 0) {
-        await_steps(finished + s - 1, step + 2);
-        __threadfence();
-      }
-      __syncthreads();
+      const bool waits = threadIdx.x == 0 && s > 0;
+      const bool is_stuck = __syncthreads_or(waits && !await_steps(finished + s - 1, step + 2));
       const int rows = min(width, band.columns - first);
       const int left_columns = step == 0 ? 1 : width;
       T* left = &band(left_columns, first - left_columns) + lane + own * stride;
@@ -164,20 +213,25 @@ __global__ __launch_bounds__(32 * warps, is_complex<T> ? 1 : 2) void sweep(Opera
         return lane + 32 * r < rows && own + i < left_columns;
       };
       const auto in_diagonal = [&](int i, int r) {
-        return lane + 32 * r < rows && own + i <= lane + 32 * r;
+        return lane + 32 * r < rows && own + i <= (Hermitian ? lane + 32 * r : rows - 1);
       };
       const auto for_each = [](const auto& body) {
 #pragma unroll
         for (int e = 0; e < 2 * per_warp; ++e) body(e / 2, e % 2);
       };
+      // Every thread loads something, and widens only then, so that all its loads overlap.
+      T stored[2][per_warp][2];
+      for_each([&](int i, int r) {
+        stored[0][i][r] = load_fresh(in_left(i, r) ? left + i * stride + 32 * r : band.data);
+      });
+      for_each([&](int i, int r) {
+        stored[1][i][r] =
+            load_fresh(in_diagonal(i, r) ? diagonal + i * stride + 32 * r : band.data);
+      });
+      if (is_stuck) __trap();
       W b[per_warp][2];
       W d[per_warp][2];
-      for_each([&](int i, int r) {
-        b[i][r] = in_left(i, r) ? load_fresh(left + i * stride + 32 * r) : W{};
-      });
-      for_each([&](int i, int r) {
-        d[i][r] = in_diagonal(i, r) ? load_fresh(diagonal + i * stride + 32 * r) : W{};
-      });
+      for_each([&](int i, int r) { b[i][r] = widen(in_left(i, r) ? stored[0][i][r] : T{}); });
       move_bulge(b, h, exchange);
       for_each([&](int i, int r) {
         if (in_left(i, r)) left[i * stride + 32 * r] = narrow<T>(b[i][r]);
@@ -186,15 +240,25 @@ __global__ __launch_bounds__(32 * warps, is_complex<T> ? 1 : 2) void sweep(Opera
         if (lane < rows) reflectors(first + lane, s) = narrow<T>(lane == 0 ? h.tau : h.rows[0]);
         if (lane + 32 < rows) reflectors(first + lane + 32, s) = narrow<T>(h.rows[1]);
       }
-      reflect_diagonal(d, h, exchange);
+      for_each([&](int i, int r) { d[i][r] = widen(in_diagonal(i, r) ? stored[1][i][r] : T{}); });
+      if constexpr (Hermitian) {
+        reflect_diagonal(d, h, exchange);
+      } else {
+        reflect_square(d, h, exchange);
+        W element = own == 0 ? h.tau : h.columns[0];
+#pragma unroll
+        for (int i = 1; i < per_warp; ++i) element = lane == i ? h.columns[i] : element;
+        if (right_reflectors.rows > 0 && lane < per_warp && own + lane < rows) {
+          right_reflectors(first + own + lane, s) = narrow<T>(element);
+        }
+      }
       for_each([&](int i, int r) {
         if (in_diagonal(i, r)) diagonal[i * stride + 32 * r] = narrow<T>(d[i][r]);
       });
       __syncthreads();
       // By another warp than the one that waits, so that the two overlap.
       if (threadIdx.x == 32) {
-        __threadfence();
-        finished[s] = first + width < band.columns ? step + 1 : INT_MAX;
+        announce_steps(finished + s, first + width < band.columns ? step + 1 : INT_MAX);
       }
     }
     __syncthreads();
@@ -210,8 +274,9 @@ cudaError_t chase(const DenseCall& call, cudaStream_t stream) {
     const Index in_flight = call.operands[0].columns / call.operands[0].rows + 2;
     const Index resident = attribute(cudaDevAttrMultiProcessorCount) * (is_complex<T> ? 1 : 2);
     const auto blocks = static_cast<unsigned>(std::min({call.integers[0], in_flight, resident}));
-    sweep<<<blocks, 32 * warps, 0, stream>>>(
-        Operand<T>(call.operands[0]), Operand<T>(call.operands[1]),
+    const auto kernel = is_bidiagonal_chase(call) ? sweep<T, false> : sweep<T, true>;
+    kernel<<<blocks, 32 * warps, 0, stream>>>(
+        Operand<T>(call.operands[0]), Operand<T>(call.operands[1]), Operand<T>(call.operands[3]),
         static_cast<int>(call.integers[0]), static_cast<int*>(call.operands[2].data));
     return cudaGetLastError();
   });

@@ -11,7 +11,7 @@ using namespace wide;
 
 // Past this multiprocessor's cache, for what another block wrote.
 template <class T>
-__device__ Wide<T> load_fresh(const T* where) {
+__device__ T load_fresh(const T* where) {
   if constexpr (is_complex<T>) {
     using Both = std::conditional_t<sizeof(T) == 8, float2, double2>;
     const Both both = __ldcg(reinterpret_cast<const Both*>(where));

@@ -19,6 +19,7 @@ constexpr int span = chunk_tiles + 1;       // tiles under one block
 constexpr int depth = sweeps_per_pass / 8;  // blocks at one position
 constexpr int window_tiles = depth + chunk_tiles;
 constexpr int stages = 3;
+constexpr int most_group = 4;  // so that a window's rows have come before its last stage begins
 constexpr int most_warps = 8;
 
 template <class T>
@@ -184,38 +185,48 @@ __device__ __forceinline__ void reflect(const Fragments<T>& block, Tile* tiles) 
   }
 }
 
+// A stage has `group` blocks of reflectors, and the warps meet once for each. Two warps share a
+// tensor core, so one starts its copies half a stage after the other.
 template <class T>
 __global__ __launch_bounds__(32 * most_warps) void slide(const Fragments<T>* prepared, int blocks,
-                                                         int top, Operand<T> x) {
+                                                         int group, int top, Operand<T> x) {
   extern __shared__ Pair staging[];
   auto* staged = reinterpret_cast<Fragments<T>*>(staging);
-  const auto stage = [&](int block) {
-    constexpr int count = sizeof(Fragments<T>) / sizeof(double2);
-    auto* target = reinterpret_cast<double2*>(staged + block % stages);
-    const auto* source = reinterpret_cast<const double2*>(prepared + block);
+  const auto stage = [&](int number) {
+    const int count = number * group < blocks ? group * sizeof(Fragments<T>) / sizeof(double2) : 0;
+    auto* target = reinterpret_cast<double2*>(staged + number % stages * group);
+    const auto* source = reinterpret_cast<const double2*>(prepared + number * group);
 #pragma unroll 1
-    for (int e = threadIdx.x; block < blocks && e < count; e += blockDim.x) {
+    for (int e = threadIdx.x; e < count; e += blockDim.x) {
       start_copy(target + e, source + e, true);
     }
     end_copy_group();
   };
-  for (int block = 0; block < stages - 1; ++block) stage(block);
+  for (int number = 0; number < stages - 1; ++number) stage(number);
 
-  auto& buffer = reinterpret_cast<Buffer<T>*>(staged + stages)[threadIdx.x / 32];
+  auto& buffer = reinterpret_cast<Buffer<T>*>(staged + stages * group)[threadIdx.x / 32];
   const int first_column = (blockIdx.x * blockDim.x + threadIdx.x) / 32 * Buffer<T>::columns;
   Tile window[window_tiles] = {};
   constexpr int each = Buffer<T>::columns / chunk_tiles;
-  int block = 0;
+  const int delay = threadIdx.x / 128 * (group / 2);
+  int begun = 0;  // stages
+  const Fragments<T>* block = staged;
   // The window starts above the matrix to fill, and ends below it to drain.
   for (int row = top - 8 * window_tiles; row < x.rows + full_band; row += full_band) {
     if (row >= top && row < x.rows) {
 #pragma unroll
       for (int j = 0; j < depth; ++j, ++block) {
-        await_copy_groups(stages - 2);
-        __syncthreads();
-        if (j < chunk_tiles) buffer.transfer(x, first_column + j * each, each, row, row > top);
-        stage(block + stages - 1);
-        reflect(staged[block % stages], window + depth - 1 - j);
+        if ((j & (group - 1)) == 0) {
+          await_copy_groups(stages - 2);
+          __syncthreads();
+          block = staged + begun++ % stages * group;
+        }
+        if ((j & (group - 1)) == delay) {
+          const int first = first_column + (j - delay) * each;
+          if (j < chunk_tiles) buffer.transfer(x, first, group * each, row, row > top);
+          stage(begun + stages - 2);
+        }
+        reflect(*block, window + depth - 1 - j);
       }
     } else {
       buffer.transfer(x, first_column, Buffer<T>::columns, row, row > top);
@@ -238,9 +249,13 @@ cudaError_t unchase(const DenseCall& call, cudaStream_t stream) {
   return visit_floating(call.dtype(), [&]<class T>(T) {
     const Operand<T> reflectors(call.operands[1]);
     const Operand<T> x(call.operands[0]);
-    constexpr int staged_bytes = stages * sizeof(Fragments<T>);
-    static_assert(staged_bytes + sizeof(Buffer<T>) <= turing_shared_bytes);
+    constexpr int least_staged_bytes = stages * sizeof(Fragments<T>);
+    static_assert(least_staged_bytes + sizeof(Buffer<T>) <= turing_shared_bytes);
     const int room = most_shared_bytes();
+    int group = most_group;
+    constexpr int buffer_bytes = most_warps * sizeof(Buffer<T>);
+    while (group > 1 && group * least_staged_bytes + buffer_bytes > room) group /= 2;
+    const int staged_bytes = group * least_staged_bytes;
     check(cudaFuncSetAttribute(slide<T>, cudaFuncAttributeMaxDynamicSharedMemorySize, room),
           "cudaFuncSetAttribute");
     // A narrow matrix is spread over more multiprocessors, with one warp for each tensor core.
@@ -255,7 +270,7 @@ cudaError_t unchase(const DenseCall& call, cudaStream_t stream) {
       const int top = pass * sweeps_per_pass;
       const auto blocks = static_cast<int>(ceil_div(x.rows - top, full_band) * depth);
       prepare<<<blocks, 8 * span, 0, stream>>>(reflectors, top, prepared);
-      slide<<<grid, 32 * warps, bytes, stream>>>(prepared, blocks, top, x);
+      slide<<<grid, 32 * warps, bytes, stream>>>(prepared, blocks, group, top, x);
     }
     return cudaGetLastError();
   });

@@ -13,8 +13,8 @@ constexpr int lanes = block_threads / full_band;
 // one clears that block's first column. `carried` has each sweep's last one, with tau for its 1.
 template <class T>
 __global__ void __launch_bounds__(block_threads)
-    advance(Operand<T> band, Operand<T> reflectors, int first_sweep, int time, Wide<T>* carried,
-            int slots) {
+    advance(Operand<T> band, Operand<T> reflectors, Operand<T> right_reflectors, bool is_bidiagonal,
+            int first_sweep, int time, Wide<T>* carried, int slots) {
   using W = Wide<T>;
   __shared__ W room[block_threads];
   __shared__ W v[full_band];
@@ -45,31 +45,50 @@ __global__ void __launch_bounds__(block_threads)
   };
   const auto add_to = [](T& element, W change) { element = narrow<T>(widen(element) + change); };
 
-  if (step > 0) {  // B = B (I - tau v v^H)
+  // Each of these works on a block's rows or columns from `begin` to `end`.
+  const auto reflect_rows = [&](const auto& block, int begin, int end, int length) {
     const auto old = [&](int j) { return j == 0 ? W(1.0) : kept[j]; };
-    const int count = line < rows ? width : 0;
+    const int count = line >= begin && line < end ? length : 0;
     const W change =
-        -kept[0] * line_sum(count, [&](int j) { return widen(left(line, j)) * old(j); });
-    for (int j = lane; j < count; j += lanes) add_to(left(line, j), change * conj(old(j)));
+        -kept[0] * line_sum(count, [&](int j) { return widen(block(line, j)) * old(j); });
+    for (int j = lane; j < count; j += lanes) add_to(block(line, j), change * conj(old(j)));
     __syncthreads();
-  }
+  };
+  const auto reflect_columns = [&](const auto& block, int begin, int end, W tau) {
+    const int count = line >= begin && line < end ? rows : 0;
+    const W change =
+        -conj(tau) * line_sum(count, [&](int i) { return conj(v[i]) * widen(block(i, line)); });
+    for (int i = lane; i < count; i += lanes) add_to(block(i, line), v[i] * change);
+  };
 
-  const W head = widen(left(0, 0));
-  const W own = thread > 0 && thread < rows ? widen(left(thread, 0)) : W{};
-  const Reflector<W> h(head, real(summed(W(squared(own)), block_threads)));
-  if (thread < rows) {
-    v[thread] = thread == 0 ? W(1.0) : own * h.scale;
-    kept[thread] = thread == 0 ? h.tau : v[thread];
-    left(thread, 0) = narrow<T>(W(thread == 0 ? h.beta : 0));
-    if (reflectors.rows > 0) reflectors(first + thread, sweep) = narrow<T>(kept[thread]);
-  }
-  __syncthreads();
+  // Clears a line past its head by a new reflector, and returns that one's tau.
+  const auto clear = [&](const auto& element, bool conjugates, Operand<T> stored) {
+    const auto value = [&](int i) {
+      return conjugates ? conj(widen(element(i))) : widen(element(i));
+    };
+    const W head = value(0);
+    const W own = thread > 0 && thread < rows ? value(thread) : W{};
+    const Reflector<W> h(head, real(summed(W(squared(own)), block_threads)));
+    if (thread < rows) {
+      v[thread] = thread == 0 ? W(1.0) : own * h.scale;
+      kept[thread] = thread == 0 ? h.tau : v[thread];
+      element(thread) = narrow<T>(W(thread == 0 ? h.beta : 0));
+      if (stored.rows > 0) stored(first + thread, sweep) = narrow<T>(kept[thread]);
+    }
+    __syncthreads();
+    return h.tau;
+  };
 
-  // B = H^H B
-  const int height = line > 0 && line < columns ? rows : 0;
-  const W change =
-      -conj(h.tau) * line_sum(height, [&](int i) { return conj(v[i]) * widen(left(i, line)); });
-  for (int i = lane; i < height; i += lanes) add_to(left(i, line), v[i] * change);
+  if (step > 0) reflect_rows(left, 0, rows, width);
+  const W tau = clear([&](int i) -> T& { return left(i, 0); }, false, reflectors);
+  reflect_columns(left, 1, columns, tau);
+  if (is_bidiagonal) {  // D = H^H D G, where G clears the first row
+    reflect_columns(square, 0, rows, tau);
+    __syncthreads();
+    clear([&](int j) -> T& { return square(0, j); }, true, right_reflectors);
+    reflect_rows(square, 1, rows, rows);
+    return;
+  }
 
   // D = H^H D H = D - v w^H - w v^H, on the lower triangle
   const W product = line_sum(line < rows ? rows : 0, [&](int j) {
@@ -78,7 +97,7 @@ __global__ void __launch_bounds__(block_threads)
   });
   const bool speaks = lane == 0 && line < rows;
   const double form = real(summed(speaks ? conj(v[line]) * product : W{}, block_threads));
-  if (speaks) w[line] = h.tau * product - (form * squared(h.tau) / 2) * v[line];
+  if (speaks) w[line] = tau * product - (form * squared(tau) / 2) * v[line];
   __syncthreads();
   for (int j = lane; j <= line && line < rows; j += lanes) {
     add_to(square(line, j), -fused(v[line], conj(w[j]), w[line] * conj(v[j])));
@@ -129,7 +148,9 @@ __global__ void gather(Operand<T> reflectors, int first_sweep, int first_step, c
 
 }  // namespace
 
-void chase_band(const Batch& batch, const Matrix& band, const Matrix& reflectors, Index sweeps) {
+void chase_band(const Batch& batch, const DenseCall& call) {
+  const Matrix& band = call.operands[0];
+  const Index sweeps = call.integers[0];
   const Index width = band.rows / 2;
   const Index slots = std::min(sweeps, band.columns / (2 * width - 1) + 2);
   if (slots * width * wide_bytes(true) > Scratch::part_bytes) {
@@ -143,8 +164,9 @@ void chase_band(const Batch& batch, const Matrix& band, const Matrix& reflectors
       while (oldest < end && oldest + 1 + (time - 2 * oldest) * width >= band.columns) ++oldest;
       if (oldest == end) continue;
       advance<T><<<grid_for(end - oldest), block_threads, 0, batch.stream>>>(
-          Operand<T>(band), Operand<T>(reflectors), static_cast<int>(oldest),
-          static_cast<int>(time), carried, static_cast<int>(slots));
+          Operand<T>(band), Operand<T>(call.operands[1]), Operand<T>(call.operands[3]),
+          is_bidiagonal_chase(call), static_cast<int>(oldest), static_cast<int>(time), carried,
+          static_cast<int>(slots));
     }
   });
 }

@@ -130,7 +130,7 @@ void run_dense(Queue& queue, const DenseCall& call) {
       return solve_triangle(batch, a, Part::upper, c);
     case Dense::geqrf: return factor_qr(batch, c, b, call.workspace);
     case Dense::band_panel: return factor_band_panel(batch, call);
-    case Dense::chase: return chase_band(batch, c, a, call.integers[0]);
+    case Dense::chase: return chase_band(batch, call);
     case Dense::unchase: return undo_chase(queue, call, run_dense);
     case Dense::secular:
     case Dense::secular_vectors:

@@ -47,7 +47,7 @@ void panel_lu(const Batch& batch, const Matrix& a, const Matrix& status, const M
 void panel_qr(const Batch& batch, const Matrix& a, const Matrix& tau);
 
 // As Dense::chase and Dense::unchase. The second is slow, and takes any width.
-void chase_band(const Batch& batch, const Matrix& band, const Matrix& reflectors, Index sweeps);
+void chase_band(const Batch& batch, const DenseCall& call);
 void unchase_singly(cudaStream_t stream, const DenseCall& call);
 
 // The reflectors of the sweeps from `sweep` on, one member for each step from `step` on: whole in

@@ -342,5 +342,13 @@ def widened(step: Step) -> tuple[Step, Callable[..., list[Any]]] | None:
     if subset := step.get("subset_by_index"):
         part = slice(subset[0], subset[1] + 1)
         whole = step.changed(subset_by_index=None)
+        if step.name == "svd":
+            thin = whole.changed(full_matrices=False)
+            return thin, lambda u, s, vh, *rest: [
+                u[..., part],
+                s[..., part],
+                vh[..., part, :],
+                *rest,
+            ]
         return whole, lambda w, v, *status: [w[..., part], v[..., part], *status]
     return None

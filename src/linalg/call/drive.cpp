@@ -134,9 +134,19 @@ class MemberRun {
     return {a, second_operand(), [this, a, part] { return screen(a, part, safe_factor_for); }};
   }
 
+  Index first_value() const { return task_.problem.subset ? task_.problem.subset->first : 0; }
+
+  // The function of an svd is 1 for the values whose vectors are needed: see factorize.h.
+  SvdRange svd_range() {
+    if (!task_.problem.function) return {first_value()};
+    return {0, [this](std::span<const double> s) -> Index {
+              return std::ranges::count(call_function(0, s), Scalar{1});
+            }};
+  }
+
   void factor_eigh(const Matrix& v, const Matrix& status) {
     const auto [a, b] = screen(as_lower(0), Part::lower, factor_for);
-    const Index first = task_.problem.subset ? task_.problem.subset->first : 0;
+    const Index first = first_value();
     if (task_.is_generalized())
       return generalized_eigh(session_, a, b, first, result(0), v, status);
     eigh(session_, a, first, result(0), v, status);
@@ -186,13 +196,13 @@ class MemberRun {
     const auto of = [&](Dense routine, const auto&... operands) {
       return SmallProblem{routine, dtype_, operands...};
     };
+    if (problem.subset && operation() > Operation::eigvalsh) return std::nullopt;
     switch (operation()) {
       case Operation::eigh:
       case Operation::eigvalsh:
         if (task_.is_generalized()) return std::nullopt;
         return of(Dense::small_eigh, as_lower(0), result(0),
-                  operation() == Operation::eigh ? result(1) : Matrix{}, Matrix{},
-                  problem.subset ? problem.subset->first : 0);
+                  operation() == Operation::eigh ? result(1) : Matrix{}, Matrix{}, first_value());
       case Operation::svd: return of(Dense::small_svd, a, result(1), result(0), result(2));
       case Operation::svdvals: return of(Dense::small_svd, a, result(0));
       case Operation::qr: return of(Dense::small_qr, a, result(1), result(0));
@@ -243,9 +253,10 @@ class MemberRun {
                           result(0), result(1), status);
       }
       case Operation::svd:
-        return svd(session_, whole(), {dtype_, result(0), result(1), result(2), status});
+        return svd(session_, whole(), {dtype_, result(0), result(1), result(2), status},
+                   svd_range());
       case Operation::svdvals:
-        return svd(session_, whole(), {dtype_, none, result(0), none, status});
+        return svd(session_, whole(), {dtype_, none, result(0), none, status}, svd_range());
       case Operation::qr: return factor_qr(result(0), result(1));
       case Operation::qr_r: return factor_qr(none, result(0));
       case Operation::cholesky:

@@ -7,6 +7,10 @@
 namespace einfold::linalg {
 
 // As describe_results(), dry_run() and run() in einfold/linalg.hpp.
+//
+// Here an svd of one matrix may have a function too, for a truncation. `s` then gets all the
+// singular values, whatever the subset, which starts at 0. The function may be called with them, to
+// mark the leading ones with 1. The other ones' vectors may then be left with anything.
 std::vector<Tensor> describe(Call call, const Problem& problem,
                              const std::vector<Tensor>& operands);
 Report estimate(Call call, const Problem& problem, const std::vector<Tensor>& operands,

@@ -29,10 +29,11 @@ void check_problem(const Task& task) {
           {eigh, eigvalsh, cholesky, solve_positive, solve_triangular, eigh_apply});
   require(problem.transpose != Transpose::none, "transpose", {solve_triangular});
   require(problem.unit_diagonal, "unit_diagonal", {solve_triangular});
-  require(problem.function != nullptr, "function", {eigh_apply});
+  require(problem.function != nullptr, "function", {eigh_apply, svd});
   if (problem.transpose > Transpose::adjoint) fail_value("there is no such transpose.");
   require(problem.full, "full", {svd, qr});
-  require(problem.subset.has_value(), "subset", {eigh, eigvalsh});
+  require(problem.subset.has_value(), "subset", {eigh, eigvalsh, svd, svdvals});
+  if (problem.subset && problem.full) fail_value("a subset of an svd has no full matrices.");
   require(problem.rcond.has_value(), "rcond", {lstsq, pinv});
   if (problem.rcond && std::isnan(*problem.rcond)) fail_value("rcond is not a number.");
   if (task.m != task.n && !is_one_of(problem.operation, {svd, svdvals, qr, qr_r, lstsq, pinv})) {
@@ -40,9 +41,10 @@ void check_problem(const Task& task) {
                format_shape(task.operands[0].tensor.shape), ".");
   }
   const auto [first, last] = problem.subset.value_or(std::pair<Index, Index>{});
-  if (problem.subset && (first < 0 || last < first || last >= task.n)) {
-    fail_value("the eigenvalues ", first, " to ", last,
-               " were asked for, but they count from 0 to ", task.n - 1,
+  const Index count = std::min(task.m, task.n);
+  if (problem.subset && (first < 0 || last < first || last >= count)) {
+    fail_value(problem.operation <= eigvalsh ? "the eigenvalues " : "the singular values ", first,
+               " to ", last, " were asked for, but they count from 0 to ", count - 1,
                ", and the first comes first.");
   }
 }
@@ -125,13 +127,13 @@ std::vector<Role> described_results(const Task& task) {
   const DType real = real_type_of(dtype);
   const Index k = std::min(m, n);
   const Operation operation = problem.operation;
-  const Index count = problem.subset ? problem.subset->second - problem.subset->first + 1 : n;
+  const Index count = problem.subset ? problem.subset->second - problem.subset->first + 1 : k;
   if (operation == eigh || operation == eigvalsh) add("w", real, {count});
   if (operation == eigh) add("v", dtype, {n, count});
   // A wide matrix's SVD is that of its transpose.
-  if (operation == svd) add("u", dtype, {m, problem.full ? m : k}, m < n);
-  if (operation == svd || operation == svdvals) add("s", real, {k});
-  if (operation == svd) add("vh", dtype, {problem.full ? n : k, n}, m < n);
+  if (operation == svd) add("u", dtype, {m, problem.full ? m : count}, m < n);
+  if (operation == svd || operation == svdvals) add("s", real, {problem.function ? k : count});
+  if (operation == svd) add("vh", dtype, {problem.full ? n : count, n}, m < n);
   if (operation == qr) add("q", dtype, {m, problem.full ? m : k});
   if (operation == qr || operation == qr_r) add("r", dtype, {problem.full ? m : k, n});
   // On the CPU the factor takes the operand's memory order, since only a GPU transposes cheaply.

@@ -51,8 +51,8 @@ class Filter {
 
 void apply_stored(const Plan& plan, const Hermitian& a, const Input& b, const Matrix& x,
                   const Weigh& weigh) {
-  const Reflectors reflectors = make_room_for_reflectors(plan, a, 2);
-  const Filter filter(plan, tridiagonalize(plan, a, reflectors), weigh);
+  const Reflectors reflectors = make_room_for_reflectors(plan, a.load, 2);
+  const Filter filter(plan, condense(plan, {&reflectors, 1}), weigh);
   by_slabs(plan.team, b.matrix, x, plan.slabs_to_apply(x), [&](std::span<const Slab> slabs, Index) {
     for (const auto& [worker, c] : slabs) b.apply_factors(*worker, c);
     in_type(slabs, plan.dtype, [&](std::span<const Slab> own) {
@@ -74,9 +74,9 @@ void apply_chasing_twice(Plan plan, const Hermitian& a, const Input& b, const Ma
   Worker& worker = plan.lead();
   plan.workers = {&worker};
   plan.keeps_reflectors = true;
-  const Reflectors reflectors = make_room_for_reflectors(plan, a, 1);
+  const Reflectors reflectors = make_room_for_reflectors(plan, a.load, 1);
   const Matrix band = worker.allocate(plan.dtype, 2 * plan.band, plan.order);
-  reduce_to_band(plan, a, band, reflectors);
+  reduce_to_band(plan, {&reflectors, 1}, band);
   const RepeatedChase chase(plan, band);
   const std::array slabs{Slab{&worker, b.loaded(worker, x.dtype)}};
   Tridiagonal matrix;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/eigh_sizes.h"
+#include "linalg/eigh/large_product.h"
 #include "linalg/routines.h"
 #include "linalg/tiles.h"
 
@@ -19,14 +20,23 @@ double swept_area(Index rows, Index sweeps) {
   return static_cast<double>(sweeps) * static_cast<double>((2 * rows) - sweeps) / 2;
 }
 
-// Runs the sweeps from `first` on. `made` may be empty.
-void chase(const Plan& plan, const Matrix& band, Index first, Index sweeps, const Matrix& made) {
+// With two sides, the rows above these take the bulges above the diagonal.
+Matrix from_diagonal(const Plan& plan, const Matrix& band) {
+  return band.row_range(band.rows() - (2 * plan.band));
+}
+
+// Runs the sweeps from `first` on. `made` gets each side's reflectors, and may be empty.
+void chase(const Plan& plan, const Matrix& band, Index first, Index sweeps,
+           const std::array<Matrix, 2>& made) {
   Worker& worker = plan.lead();
   const Scope scope(worker);
   const Matrix workspace = worker.allocate(DType::uint8, chase_workspace(plan.order));
+  const Matrix rest = band.column_range(first);
+  const double each = (plan.sides == 1 ? 12 : 16) * static_cast<double>(plan.band);
   worker.run({.routine = Dense::chase, .integers = {sweeps}},
-             {written(band.column_range(first)), written(made), written(workspace)},
-             12 * static_cast<double>(plan.band) * swept_area(plan.order - first, sweeps));
+             {written(from_diagonal(plan, rest)), written(made[0]), written(workspace),
+              written(made[1]), written(rest.row_range(0, rest.rows() - (2 * plan.band)))},
+             each * swept_area(plan.order - first, sweeps));
 }
 
 // Applies the reflectors of some sweeps to the last rows of a slab.
@@ -57,26 +67,39 @@ Tridiagonal tridiagonal_of(const Plan& plan, const Matrix& band) {
 }
 
 // The band passes from the owner of one block of sweeps to the next.
-void chase_bulges(const Plan& plan, const Matrix& band, const Reflectors& reflectors) {
+void chase_bulges(const Plan& plan, const Matrix& band, std::span<const Reflectors> sides) {
   Worker& worker = plan.lead();
   Team& team = plan.team;
   const Scope scope(worker);
-  if (reflectors.to_tridiagonal.empty()) {
+  if (sides[0].to_tridiagonal.empty()) {
     if (team.owns(0)) chase(plan, band, 0, plan.order, {});
     return;
   }
-  Slots slots(worker, plan.dtype, buffer_elements(plan, plan.block_columns(0)));
+  Slots slots(worker, plan.dtype, buffer_elements(plan, plan.block_columns(0)), 2 * plan.sides);
   for (Index number = 0; number < plan.block_count(); ++number) {
-    const Matrix& home = reflectors.to_tridiagonal[number];
     const Matrix rest = band.column_range(number * plan.block);
     if (number > 0 && !team.is_alone())
       team.broadcast({&rest, 1}, std::array{team.owner(number - 1), team.owner(number)});
     if (!team.owns(number)) continue;
-    const Matrix made = worker.holds(home) ? home : slots.next(home.rows(), home.columns());
-    chase(plan, band, number * plan.block, home.columns(), made);
-    worker.copy(made, home);
+    std::array<Matrix, 2> made;
+    for (int side = 0; side < plan.sides; ++side) {
+      const Matrix& home = sides[side].to_tridiagonal[number];
+      made[side] = worker.holds(home) ? home : slots.next(home.rows(), home.columns());
+    }
+    chase(plan, band, number * plan.block, plan.block_columns(number), made);
+    for (int side = 0; side < plan.sides; ++side)
+      worker.copy(made[side], sides[side].to_tridiagonal[number]);
   }
-  gather_on_first_rank(plan, band.row_range(0, 2));
+  gather_on_first_rank(plan, from_diagonal(plan, band).row_range(0, 2));
+}
+
+// As larfb().
+void reflect_slab(Worker& worker, const Matrix& v, const Matrix& t, const Matrix& x) {
+  const Matrix projected = worker.allocate(x.dtype, v.columns(), x.columns());
+  const Matrix weighted = worker.allocate(x.dtype, v.columns(), x.columns());
+  large_product(worker, 1, v.h(), x, false, projected);
+  large_product(worker, -1, t, projected, false, weighted);
+  large_product(worker, 1, v, weighted, true, x);
 }
 
 Index in_order(Way way, Index step, Index count) {
@@ -86,13 +109,14 @@ Index in_order(Way way, Index step, Index count) {
 }  // namespace
 
 // Ranks load the matrix here, into the blocks that will hold the first stage's reflectors.
-Reflectors make_room_for_reflectors(const Plan& plan, const Hermitian& a, int stages) {
+Reflectors make_room_for_reflectors(const Plan& plan, const Load& load, int stages, int side) {
   Team& team = plan.team;
-  if (team.is_alone() && stages == 0) return {};
+  Reflectors reflectors{load, side == 0 ? plan.band : 0, {}, {}, {}};
+  if (team.is_alone() && stages == 0) return reflectors;
   const Index n = plan.order;
   const auto allocate = [&](Index rows, Index columns) {
     return plan.keeps_reflectors ? plan.allocate(plan.lead(), rows, columns)
-                                 : team.session().allocate_home(plan.dtype, rows, columns);
+                                 : plan.allocate_home(plan.dtype, rows, columns);
   };
   const auto add_triangle = [&](std::vector<Matrix>& blocks) {
     const Matrix dealt = team.is_alone() ? Matrix{}
@@ -105,9 +129,9 @@ Reflectors make_room_for_reflectors(const Plan& plan, const Hermitian& a, int st
     }
     return dealt;
   };
-  Reflectors reflectors{{}, allocate(plan.panel, round_up(n, plan.panel)), {}};
+  reflectors.factors = allocate(plan.panel, round_up(n, plan.panel));
   const Matrix lower = add_triangle(reflectors.to_band);
-  if (!team.is_alone()) a.load(plan.lead(), 0, lower);
+  if (!team.is_alone()) load(plan.lead(), 0, lower);
   if (stages == 2) add_triangle(reflectors.to_tridiagonal);
   return reflectors;
 }
@@ -125,12 +149,13 @@ void gather_on_first_rank(const Plan& plan, const Matrix& columns) {
   team.exchange(sends, receives);
 }
 
-Tridiagonal tridiagonalize(const Plan& plan, const Hermitian& a, const Reflectors& reflectors) {
+Tridiagonal condense(const Plan& plan, std::span<const Reflectors> sides) {
   const Scope scope(plan.lead());
-  const Matrix band = plan.lead().allocate(plan.dtype, 2 * plan.band, plan.order);
-  reduce_to_band(plan, a, band, reflectors);
-  chase_bulges(plan, band, reflectors);
-  return tridiagonal_of(plan, band);
+  const Matrix band = plan.lead().allocate(plan.dtype, (plan.sides + 1) * plan.band, plan.order);
+  fill(plan.lead(), band.row_range(0, (plan.sides - 1) * plan.band), 0);
+  reduce_to_band(plan, sides, from_diagonal(plan, band));
+  chase_bulges(plan, band, sides);
+  return tridiagonal_of(plan, from_diagonal(plan, band));
 }
 
 // Both of these give every slab its work at each step, so that no device is left idle.
@@ -152,17 +177,18 @@ void apply_reduction(const Plan& plan, const Reflectors& reflectors, std::span<c
   const Index panels = ceil_div(plan.order, plan.panel);
   plan.lead().session().repeat(panels, [&](Index step) {
     const Index first = in_order(way, step, panels) * plan.panel;
-    if (first + plan.band >= plan.order) return;
+    if (first + reflectors.offset >= plan.order) return;
     const Index at = first % plan.block;
     const Index number = first / plan.block;
-    const Matrix v = reflectors.to_band[number].block(at + plan.band, at, plan.order, plan.panel);
+    const Matrix v =
+        reflectors.to_band[number].block(at + reflectors.offset, at, plan.order, plan.panel);
     feed.deliver(v, number);
     const Matrix home = reflectors.factors.block(0, first, v.columns(), v.columns());
     for (const auto& [worker, x] : slabs) {
       const Scope for_slab(*worker);
       const Matrix t = bring(*worker, home, plan.dtype);
-      larfb(*worker, feed.at(*worker), way == Way::there ? t.h() : t,
-            x.row_range(first + plan.band));
+      reflect_slab(*worker, feed.at(*worker), way == Way::there ? t.h() : t,
+                   x.row_range(first + reflectors.offset));
     }
   });
 }
@@ -193,7 +219,7 @@ void RepeatedChase::run(const Matrix& x, Way way) const {
     const Matrix rest = band_.column_range(first);
     way == Way::there ? worker.copy(rest, saved_[number]) : worker.copy(saved_[number], rest);
     const Matrix made = room.block(0, 0, rest.columns(), rest.columns());
-    chase(plan_, band_, first, made.columns(), made);
+    chase(plan_, band_, first, made.columns(), {made, Matrix{}});
     apply_sweeps(plan_, made, {&worker, x}, way);
   }
 }

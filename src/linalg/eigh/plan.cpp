@@ -22,7 +22,7 @@ constexpr Index most_strips = 256;
 constexpr Index most_slabs = 64;
 
 // On each worker, the reduction needs about this many times plan.band whole columns.
-constexpr Index bands_in_room = 18;
+Index bands_in_room(const Plan& plan) { return plan.sides == 1 ? 18 : 22; }
 
 // Covers the alignment padding of a few allocations.
 constexpr Index slack = 8 * Stack::alignment;
@@ -66,7 +66,7 @@ void size_for_ranks(Plan& plan) {
   const Index columns = plan.team.terms().room / plan.column_bytes();
   const Index share = plan.order / plan.team.worker_count();
   const Index least = power_of_two(plan.order / most_strips, 2, full_band);
-  plan.band = power_of_two(std::min(columns / bands_in_room, share / 4), least, full_band);
+  plan.band = power_of_two(std::min(columns / bands_in_room(plan), share / 4), least, full_band);
   plan.panel = 2 * plan.band;
   if (plan.band == full_band) {
     plan.panel = power_of_two(std::min(columns / 16, share / 8), sweeps_per_pass, 1024);
@@ -77,6 +77,11 @@ void size_for_ranks(Plan& plan) {
 }
 
 }  // namespace
+
+Matrix Plan::allocate_home(DType type, Index rows, Index columns) const {
+  const Index buffers = std::max(bands_in_room(*this) * band, order / 14) * column_bytes();
+  return team.session().allocate_home(type, rows, columns, lead().is_cpu() ? buffers : 0);
+}
 
 Index Plan::block_bytes(Index number) const {
   const Index elements = round_up(block_rows(number), padding) * block_columns(number);
@@ -117,8 +122,10 @@ SlabPlan Plan::slabs_to_apply(const Matrix& x) const {
   return {width, false, only, false, padding};
 }
 
-Plan make_plan(Team& team, Index order, DType dtype, DeviceId device, const Matrix& vectors) {
-  Plan plan{team, order, dtype, workers_for(team.session(), device, vectors), 0, 0, 0, 0, 1, false};
+Plan make_plan(Team& team, Index order, DType dtype, DeviceId device, const Matrix& vectors,
+               int sides) {
+  Plan plan{team, order, dtype, workers_for(team.session(), device, vectors), sides, 0, 0, 0,
+            0,    1,     false};
   if (!team.is_alone()) {
     size_for_ranks(plan);
     return plan;
@@ -138,17 +145,22 @@ Plan make_plan(Team& team, Index order, DType dtype, DeviceId device, const Matr
     plan.padding = 4;  // BLAS is faster on aligned columns
   } else {
     plan.band =
-        power_of_two(std::min(columns / bands_in_room, order / 2), least / 2, full_band / 2);
+        power_of_two(std::min(columns / bands_in_room(plan), order / 2), least / 2, full_band / 2);
     plan.panel = plan.block = 2 * plan.band;
   }
   plan.leaf = leaf_for(order, columns, least);
+  // An SVD's leaf takes five squares on the host, of whose memory the homes leave an eighth.
+  const Index on_host = team.session().host().available() / 8 / size_of(DType::float64);
+  while (sides == 2 && plan.leaf > least && 6 * plan.leaf * plan.leaf > on_host) plan.leaf /= 2;
 
-  const Index rest = room - (2 * plan.triangle_bytes()) - (plan.panel * plan.column_bytes());
-  const bool in_place = is_ready(plan.lead(), vectors, dtype);
+  const Index rest =
+      room - (sides * ((2 * plan.triangle_bytes()) + (plan.panel * plan.column_bytes())));
+  const bool in_place = sides == 1 && is_ready(plan.lead(), vectors, dtype);
+  const Index panels = ((2 * sides) + 1) * plan.panel;
   const Index slab = in_place ? 0 : std::min({vectors.columns(), order / 4, widest_slab});
   plan.keeps_reflectors =
       plan.workers.size() == 1 &&
-      rest >= scratch_bytes(plan, rest) + ((slab + (3 * plan.panel)) * plan.column_bytes());
+      rest >= scratch_bytes(plan, rest) + ((slab + panels) * plan.column_bytes());
   return plan;
 }
 

@@ -1,4 +1,4 @@
-// The eigensolver's block sizes and the places of its data, from shapes and budgets alone.
+// The two stages' block sizes and the places of their data, from shapes and budgets alone.
 #pragma once
 
 #include "linalg/slabs.h"
@@ -10,6 +10,7 @@ struct Plan {
   Index order;
   DType dtype;
   std::vector<Worker*> workers;  // lead() holds the panels, the band and the secular roots
+  int sides;                     // 1 for eigh; 2 for the SVD, whose left and right factors differ
 
   Index band;             // the half-width
   Index panel;            // the width of a trailing update; a multiple of `band`
@@ -26,6 +27,9 @@ struct Plan {
     return worker.allocate(dtype, round_up(rows, padding), columns).row_range(0, rows);
   }
 
+  // As Session::allocate_home(). On the CPU it leaves room for the least working buffers.
+  Matrix allocate_home(DType type, Index rows, Index columns) const;
+
   // The blocks of a lower triangle each reach from the diagonal to the last row.
   Index block_count() const { return ceil_div(order, block); }
   Index block_rows(Index number) const { return order - (number * block); }
@@ -39,7 +43,8 @@ struct Plan {
 };
 
 // `device` is where the matrix is, and `vectors` may be empty.
-Plan make_plan(Team& team, Index order, DType dtype, DeviceId device, const Matrix& vectors);
+Plan make_plan(Team& team, Index order, DType dtype, DeviceId device, const Matrix& vectors,
+               int sides = 1);
 
 // At this many columns the products of a merge run near their peak rate.
 inline constexpr Index merge_columns = 4096;

@@ -16,14 +16,18 @@
 
 namespace einfold::linalg {
 
+// Fills `block` from a matrix's element (first, first) on. The entries must already be scaled to a
+// safe range, as by Input::factors.
+using Load = std::function<void(Worker&, Index first, const Matrix& block)>;
+
+// Of one matrix, whose factors must outlive the result.
+Load load_of(const Input& a);
+
 struct Hermitian {
   Index order;
   DType dtype;
   DeviceId device;  // where `load` reads
-
-  // Fills `block` from element (first, first) on. What is above the diagonal may be left out. The
-  // entries must already be scaled to a safe range, as by Input::factors.
-  std::function<void(Worker&, Index first, const Matrix& block)> load;
+  Load load;        // which may leave out what is above the diagonal
 
   // The ranks that share the work, if any. They load one sharded block, of the whole matrix.
   Team* team = nullptr;
