@@ -68,9 +68,9 @@ def check_plain(source: Any, depth: int = 0) -> None:
         )
     elif hasattr(kind, "todense"):
         raise NotPlainError(
-            f"a sparse {kind.__name__} is not supported here. Those of SciPy, CuPy, pydata and torch are "
-            "operands of einfold.einsum, linalg and decompose, beside arrays of other libraries. "
-            "For a dense copy within the budgets, use einfold.numpy.asarray(x)."
+            f"a sparse {kind.__name__} is not supported here. Those of SciPy, CuPy, pydata and "
+            "torch are operands of einfold.einsum, linalg and decompose, beside arrays of other "
+            "libraries. For a dense copy within the budgets, use einfold.numpy.asarray(x)."
         )
     elif unit := _unit_of(source):
         raise NotPlainError(

@@ -28,7 +28,7 @@ bool spin_until(const Done& done) {
   return true;
 }
 
-struct Loop {
+struct TaskLoop {
   Index tasks;
   int workers;
   TaskFunction function;
@@ -51,7 +51,7 @@ struct Loop {
 
 class ThreadPool {
  public:
-  void run(Loop& loop) {
+  void run(TaskLoop& loop) {
     {
       const std::scoped_lock lock(mutex_);
       grow(loop.workers - 1);
@@ -71,7 +71,7 @@ class ThreadPool {
   }
 
  private:
-  void close(Loop& loop) {
+  void close(TaskLoop& loop) {
     std::erase(open_, &loop);
     open_count_ = count_of(open_);
   }
@@ -89,7 +89,7 @@ class ThreadPool {
       spin_until([&] { return open_count_ > 0; });
       std::unique_lock lock(mutex_);
       wake_.wait(lock, [&] { return !open_.empty(); });
-      Loop& loop = **std::ranges::min_element(open_, {}, &Loop::workers_joined);
+      TaskLoop& loop = **std::ranges::min_element(open_, {}, &TaskLoop::workers_joined);
       const int worker = loop.workers_joined++;
       if (loop.workers_joined == loop.workers) close(loop);
       ++loop.helpers;
@@ -105,7 +105,7 @@ class ThreadPool {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::condition_variable left_;
-  std::vector<Loop*> open_;
+  std::vector<TaskLoop*> open_;
   std::atomic<int> open_count_{0};
   int threads_ = 0;
 };
@@ -128,7 +128,7 @@ int available_threads() {
 }
 
 void run_tasks(Index tasks, int threads, TaskFunction function, const void* context) {
-  Loop loop{tasks, static_cast<int>(std::min<Index>(tasks, threads)), function, context};
+  TaskLoop loop{tasks, static_cast<int>(std::min<Index>(tasks, threads)), function, context};
   pool().run(loop);
   if (loop.error) std::rethrow_exception(loop.error);
 }

@@ -14,11 +14,12 @@ add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--gc-sections LINKER
 
 include(${root}/cmake/dependencies.cmake)
 set(parsers
-  src/base/dtype src/base/json src/base/sizes src/base/text
+  src/base/axes src/base/dtype src/base/json src/base/parallel src/base/sizes src/base/text
   src/expr/expression src/expr/network src/expr/subscripts src/expr/symmetry
   src/machine/option_values src/machine/settings cli/arguments
   src/contract/checkpoint/digest src/contract/spread/grid
   src/contract/checkpoint/state_file src/contract/schedule/piece src/path/tree
+  src/contract/schedule/packing src/contract/schedule/sparse_job src/expr/sparsity
   src/linalg/checkpoint/saved_steps
   src/store/array src/store/byte_stream src/store/file src/store/formats src/store/inflater
   src/store/matrix_market src/store/npy src/store/npz src/store/scatter src/store/text_cells

@@ -1,4 +1,4 @@
-"""A sparse matrix times a dense tensor, which reads the caller's CSR, CSC or sorted COO in place."""
+"""A sparse matrix times a dense tensor, which reads a CSR, CSC or sorted COO in place."""
 
 import json
 
@@ -191,7 +191,7 @@ FAULTS = [
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("place", ["host", "gpu"])
 @pytest.mark.parametrize(("form", "vector", "position", "value", "message"), FAULTS)
-def test_a_bad_index_is_named(rng, place, form, vector, position, value, message):  # noqa: PLR0917
+def test_a_bad_index_is_named(rng, place, form, vector, position, value, message):
     matrix = random_matrix(rng, (200, 300)).asformat(form)
     getattr(matrix, vector)[position] = value
     given = matrix, integers(rng, (300, 8)), np.full((200, 8), 7.0)
