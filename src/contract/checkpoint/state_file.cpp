@@ -181,7 +181,7 @@ class ChoicesReader {
     }
     const Shape& extents = job_.expression.extents;
     require_sound(!grouped.empty() && std::ranges::max(labels) < count_of(extents) &&
-                  volume_in(extents, labels) <= static_cast<double>(size_limit / 16));
+                  volume_in(extents, labels) <= static_cast<double>(size_limit) / 16);
     require_sound(std::llround(distinct_elements(labels, layout.groups, extents)) <=
                   (choices_.data_bytes - layout.tier_offset) / size_of(job_.work_type));
     int storage = job_.striped_storage(0);

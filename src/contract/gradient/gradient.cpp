@@ -10,6 +10,7 @@
 #include "contract/schedule/compile.h"
 #include "machine/node_share.h"
 #include "machine/recent_machine.h"
+#include "runtime/borrowing.h"
 #include "runtime/packed.h"
 
 namespace einfold::gradient {
@@ -79,7 +80,7 @@ class GradientPlan {
   bool still_fits() const {
     const auto has_room = [](DeviceId device, Index bytes) {
       return bytes <= negligible_bytes || bytes <= cached_bytes(device) ||
-             bytes <= free_bytes(device, {.cached_bytes = cached_bytes});
+             bytes <= free_bytes(device, {.cached_bytes = obtainable_bytes});
     };
     if (steps_) {
       const auto [on_device, on_host, in_scratch] = steps_->tier_bytes;

@@ -69,6 +69,13 @@ bool cells_can_add(const SpreadJob& job, DType sum) {
   return !job.durable && !job.strips_exponent && sum == job.job.work_type && sum != DType::boolean;
 }
 
+double streaming_seconds(const Machine& machine, const Distribution& distribution, double bytes,
+                         bool in_file) {
+  const bool crosses_link = !machine.is_cpu() && !distribution.on_gpu;
+  return (in_file ? bytes / machine.rates.file_bandwidth : 0) +
+         (crosses_link ? bytes / machine.rates.link_bandwidth / machine.device_count() : 0);
+}
+
 }  // namespace
 
 PhaseModel::PhaseModel(const SpreadJob& job, std::span<const Distribution> tensors,
@@ -219,18 +226,14 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
   double traffic = 0;  // these three are of one wave
   double copied = 0;
   double streaming = 0;
-  const auto stream = [&](const Distribution& distribution, double bytes, bool in_file) {
-    if (in_file) streaming += bytes / machine.rates.file_bandwidth;
-    if (machine.is_cpu() || distribution.on_gpu) return;
-    streaming += bytes / machine.rates.link_bandwidth / machine.device_count();
-  };
   for (int i = 0; i < count_of(inputs_); ++i) {
     if (std::ranges::count(sparse_, i, &Sparsity::operand) > 0) {
       if (phase != nullptr) phase->input_slots.push_back(0);
       continue;  // each rank has it, and the cell's seconds count its entries
     }
     const double bytes = inputs_[i]->bytes_in(cell);
-    stream(*inputs_[i], bytes, inputs_[i]->layout == Layout::shared);
+    streaming +=
+        streaming_seconds(machine, *inputs_[i], bytes, inputs_[i]->layout == Layout::shared);
     const bool changes = locality.remote[i] > 0 && std::ranges::any_of(inputs_[i]->labels, moves);
     const int slots = locality.remote[i] > 0 ? 1 + static_cast<int>(changes) : 0;
     if (phase != nullptr) phase->input_slots.push_back(slots);
@@ -253,7 +256,7 @@ PhaseModel::Estimate PhaseModel::evaluate(const Grid& grid, const Locality& loca
   const double bytes = volume_in(cell, labels_) *
                        static_cast<double>(std::max(size_of(target.dtype), size_of(total)));
   const bool cells_add = summed && (writes_target || keeps_sum);
-  stream(target, cells_add ? 2 * bytes : bytes, in_file);
+  streaming += streaming_seconds(machine, target, cells_add ? 2 * bytes : bytes, in_file);
   const double held = in_file ? held_back(job_, target, cell, extents_) : 0;
   streaming += held / machine.rates.file_bandwidth;
   traffic += held;

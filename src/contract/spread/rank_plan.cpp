@@ -58,6 +58,15 @@ Index message_bytes_for(const SpreadJob& job, const Spread& spread, const RankSe
   return round_up(std::max<Index>(bytes, 1), 16);
 }
 
+// `numbers` has the cell's own number for each label of the whole job.
+void give_symmetry(Job& cell, CellSymmetry symmetry, const Labels& numbers) {
+  cell.symmetries = std::move(symmetry.inputs);
+  for (size_t i = 0; i < symmetry.axes.size(); ++i) {
+    for (Label& label : symmetry.axes[i]) label = label == no_label ? no_label : numbers[label];
+    cell.expression.inputs[i].axes = std::move(symmetry.axes[i]);
+  }
+}
+
 }  // namespace
 
 RankPlan::RankPlan(const SpreadJob& job, const Spread& spread, RankSetup setup)
@@ -195,13 +204,9 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
     if (!part.labels.empty()) local.sparse.push_back(std::move(part));
   }
   if (is_cell) {
-    CellSymmetry symmetry =
-        symmetry_in_cell(job_, spread_.tensors, spread_.phases[phase].inputs, extents);
-    local.symmetries = std::move(symmetry.inputs);
-    for (size_t i = 0; i < symmetry.axes.size(); ++i) {
-      for (Label& label : symmetry.axes[i]) label = label == no_label ? no_label : numbers[label];
-      local.expression.inputs[i].axes = std::move(symmetry.axes[i]);
-    }
+    give_symmetry(local,
+                  symmetry_in_cell(job_, spread_.tensors, spread_.phases[phase].inputs, extents),
+                  numbers);
   }
   tree.sliced = renumber(tree.sliced);
   local.keeps_slices = is_cell && job_.job.keeps_slices;

@@ -46,12 +46,12 @@ FibreAddressing flattened(const Addressing& given) {
 
 // Whether every offset in a tensor, but along the axis `row`, is a multiple of `count` elements.
 bool is_aligned(const FibreProduct& product, StrideOf tensor, const Axis& row, Index count) {
-  const bool is_a = tensor == &Axis::a;
-  const bool is_b = tensor == &Axis::b;
-  const Addressing items = is_a ? Addressing{product.a_stride} : is_b ? product.in_b : product.in_c;
-  const auto address = reinterpret_cast<std::uintptr_t>(is_a   ? product.a
-                                                        : is_b ? product.b
-                                                               : product.c);
+  const auto [items, data] = [&]() -> std::pair<Addressing, const void*> {
+    if (tensor == &Axis::a) return {Addressing{product.a_stride}, product.a};
+    if (tensor == &Axis::b) return {product.in_b, product.b};
+    return {product.in_c, product.c};
+  }();
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
   Index strides = items.stride;
   for (int i = 0; i < items.count; ++i) strides |= items.coordinates.at(i).stride;
   for (const Axis& axis : product.axes) strides |= axis.c == row.c ? 0 : axis.*tensor;
@@ -133,9 +133,8 @@ bool plan_tiles(const FibreProduct& product, const FibreCard& card, FibreParams&
                       padded(fibre_split_side) <= 3 * padded(64);
   const bool is_large =
       !card.is_portable && product.dtype <= DType::float64 && 4 * padded(128) <= 5 * padded(64);
-  params.kernel = splits     ? FibreKernel::split_tiles
-                  : is_large ? FibreKernel::large_tiles
-                             : FibreKernel::small_tiles;
+  params.kernel = is_large ? FibreKernel::large_tiles : FibreKernel::small_tiles;
+  if (splits) params.kernel = FibreKernel::split_tiles;
 
   // Adjacent threads write adjacent rows, but in the split product adjacent columns.
   params.swapped = (std::abs(groups.n[0].c) < std::abs(groups.m[0].c)) != splits;

@@ -20,7 +20,8 @@ class DistinctCounter {
     key = (key ^ (key >> 32)) * 0x9E3779B97F4A7C15;
     key = (key ^ (key >> 29)) * 0xBF58476D1CE4E5B9;
     const auto run = static_cast<std::uint8_t>(std::countl_zero((key << bits) | 1U) + 1);
-    if (std::uint8_t& longest = runs_[key >> (64 - bits)]; run > longest) longest = run;
+    std::uint8_t& longest = runs_[key >> (64 - bits)];
+    longest = std::max(longest, run);
   }
 
   void merge(const DistinctCounter& other) {

@@ -277,6 +277,7 @@ class SparseArray::Sorter {
       if (2 * std::ssize(entries) > held_) {
         std::ranges::stable_sort(entries, {}, offset_of);
       } else {
+        // NOLINTNEXTLINE(*-avoid-c-arrays): a vector would clear it first.
         const auto spare = std::make_unique_for_overwrite<Entry[]>(entries.size());
         radix_sort(entries, std::span(spare.get(), entries.size()));
       }
