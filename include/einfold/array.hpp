@@ -92,6 +92,9 @@ class EINFOLD_API Array {
   Array transpose(const std::vector<int>& axes) const;
   Array broadcast_to(const Extents& shape) const;
   Array diagonal(std::int64_t offset = 0, int first_axis = 0, int second_axis = 1) const;
+  // Read-only. `axis` counts the windows of that length along it, and a new last axis is within
+  // one.
+  Array windows(std::int64_t length, int axis) const;
   Array real() const;
   Array imag() const;
 

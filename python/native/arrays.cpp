@@ -140,6 +140,7 @@ void bind_handle(nb::module_& module) {
       .def("transpose", &Array::transpose)
       .def("broadcast_to", &Array::broadcast_to)
       .def("diagonal", &Array::diagonal)
+      .def("windows", &Array::windows)
       .def("real", &Array::real)
       .def("imag", &Array::imag)
       .def(

@@ -162,6 +162,17 @@ Array Array::diagonal(Index offset, int first_axis, int second_axis) const {
   return ArrayAccess::wrap(std::move(view));
 }
 
+Array Array::windows(Index length, int axis) const {
+  const int along = checked_axis(axis, rank());
+  if (length < 0 || length > shape()[along])
+    fail_value("a window of ", length, " does not fit an axis of ", shape()[along], ".");
+  View view = *view_;
+  view.shape[along] -= length - 1;
+  view.shape.push_back(length);
+  view.strides.push_back(strides()[along]);
+  return ArrayAccess::wrap(view).broadcast_to(view.shape);
+}
+
 Array Array::real() const {
   return kind_of(dtype()) == Kind::complex ? ArrayAccess::wrap(part_of_complex(*view_, 0)) : *this;
 }

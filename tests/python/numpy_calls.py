@@ -124,6 +124,65 @@ m.fill_diagonal(a, n); m.fill_diagonal(a.T, u); m.fill_diagonal(t, 1); m.fill_di
 m.fill_diagonal(t[:, :2, :2], w); a.__setitem__(0, n); a.__setitem__((0, 1), s); a.__setitem__(k, n)
 b.__setitem__(..., r); a.__setitem__(j[:3], u); a.__setitem__(k, s)
 """,
+    "joining": """
+m.atleast_3d(r, v, a, t); m.dstack([a, b]); m.hsplit(a, 2); m.hsplit(v, [1]); m.vsplit(a, 3)
+m.vsplit(v, 2); m.dsplit(t, j[:1]); m.block([[a, b], [v, u]]); m.block([r, u]); m.block(a)
+m.block([[a], a]); m.block([]); m.block([(a, a)]); m.r_[v, 0, 1:4, u]; m.r_[0:1:3j, s]; m.r_[a, b]
+m.r_['1', a, b]; m.r_['0,2', v, u]; m.r_['0,3,1', v, u]; m.r_['x', v]; m.c_[v, u]; m.c_[a, w]
+m.c_[1, r]; m.delete(a, 1, 0); m.delete(a, -1); m.delete(t, j, 2); m.delete(a, k[0], 1)
+m.delete(a, k[0], 0); m.delete(v, m.s_[::2]); m.delete(v, m.s_[2:0:-1]); m.delete(v, [])
+m.delete(v, 4); m.delete(v, [0, 9]); m.delete(v, 0.5); m.insert(a, 1, v, 0); m.insert(a, -1, 1, 1)
+m.insert(a, 4, a[:, 0], 1); m.insert(a, [1], q, 1); m.insert(v, [4, 0, -3, 1], v); m.insert(v, 5, 1)
+m.insert(a, [0, 3], 1, 0); m.insert(v, [], 1); m.insert(v, [[1]], 1); m.resize(a, (5, 4))
+m.resize(v, 3); m.resize(e, 2); m.resize(v, -1); m.rollaxis(t, 2); m.rollaxis(t, 0, 3)
+m.rollaxis(t, 0, -1); m.rot90(a); m.rot90(t, 2, (2, 0)); m.rot90(t, -1, (1, 2)); m.rot90(a, 4)
+m.rot90(v); m.trim_zeros(m.pad(v, 2)); m.trim_zeros(m.pad(a, 1), 'b'); m.trim_zeros(j * 0, 'b')
+m.pad(a, (2, 9), 'reflect'); m.pad(a, (7, 1), 'symmetric'); m.pad(v, (9, 5), 'wrap'); m.pad(a, 0)
+m.pad(a[:1], 2, 'reflect'); m.pad(a, {1: (1, 2)}); m.pad(a, 1, 'maximum', stat_length=2)
+m.pad(a, 1, 'minimum'); m.pad(g, 1, 'mean'); m.pad(j, 2, 'mean', stat_length=3); m.pad(e, 1, 'edge')
+m.pad(g, (2, 3), 'linear_ramp', end_values=(1, 7)); m.pad(v, 1, 'empty')[1:-1]
+m.repeat(v, [0, 2, 0, 3]); m.repeat(v, j * 0); m.repeat(v, [1, -1, 1, 1]); m.repeat(v, [1, 2])
+m.lib.stride_tricks.sliding_window_view(t, (2, 3), (2, 2)); a.compress(k[0], 1)
+m.lib.stride_tricks.sliding_window_view(a.T, (3, 2)).max(-1); a.setflags(write=False)
+m.lib.stride_tricks.sliding_window_view(v, 5); m.asfortranarray(a).strides; m.diagflat(a[:2], 1)
+m.tri(3, 4, -1, T); m.geomspace(1, 1000, 4); m.geomspace(-g[1], -8, 3, False, axis=1)
+m.geomspace(0, 1); m.fromiter(range(5), T); m.fromiter(v, v.dtype, 3); m.fromiter([1], T, 2)
+m.frombuffer(a.tobytes(), a.dtype, 3); m.vectorize(lambda p, by: p if by else 0 * p)(j, k)
+""",
+    "index helpers": """
+m.ix_(j, k[0], []); m.ix_(a); m.diag_indices(3, 3); m.diag_indices_from(q); m.diag_indices_from(a)
+m.tril_indices(3, -1, 4); m.triu_indices(4, 1); m.tril_indices_from(a, 1); m.triu_indices_from(a)
+m.triu_indices_from(t); m.mask_indices(3, m.triu, 1); m.ravel_multi_index((j, j[:, None]), (3, 5))
+m.ravel_multi_index((j, j), (2, 2), ('wrap', 'clip'), 'F'); m.ravel_multi_index((j, j), (2, 3))
+m.ravel_multi_index((1, 2), (3, 4)); m.choose(j, a); m.choose(j, [a, u], mode='wrap'); j.choose(q)
+m.choose(k, [v, s]); m.choose(j, [v, u]); m.choose(j, [1, 2.5], mode='clip'); m.choose(1, v)
+m.place(a, k, v[:3]); m.place(a, b, v); m.place(a, k, []); m.piecewise(a, [k], [m.square, 1])
+m.piecewise(v, k[0], [1]); m.piecewise(a, [k], [1, 1, 1]); m.apply_along_axis(m.max, 1, t)
+m.apply_along_axis(m.diag, 1, t); m.broadcast(a, u).shape; list(m.broadcast(k, j))[5]
+""",
+    "numerics": """
+m.gcd(a, b); m.gcd(a, 12); m.lcm(a, u); m.frexp(a); m.frexp(r); m.ldexp(a, j); m.ldexp(a, -1040)
+m.ldexp(a, 2**30); m.ldexp(a, 0.5); m.modf(a); m.logaddexp2(a, u); m.logaddexp2(a, a)
+m.iscomplex(a); m.isreal(a); m.real_if_close(a); m.real_if_close(g + 1e-20j); m.array_equiv(a, u)
+m.array_equiv(k[0], k[:1]); m.array_equiv(a, w); m.bitwise_count(a); m.packbits(a)
+m.packbits(t, 1, 'little'); m.unpackbits(a); m.unpackbits(m.packbits(k, 0), 0, -5)
+m.unpackbits(m.packbits(k), count=19, bitorder='little'); m.bartlett(6); m.blackman(7); m.hamming(1)
+m.hanning(0); m.hanning(j[0] + 3); m.kaiser(9, 14); m.kaiser(1, 2); m.i0(g); m.i0(m.array([19.5]))
+m.i0(m.array([-20.0])); m.i0(m.array([700.0])); m.nancumsum(a, 1); m.nancumprod(v)
+m.nanargmin(a, 0); m.nanargmax(a, keepdims=True); m.nanvar(g, 0, float); m.nansum(a, 0, None, v * 1)
+m.cumulative_sum(a, axis=1, include_initial=True); m.cumulative_prod(v, include_initial=True)
+m.gradient(g, 0.5, edge_order=2); m.gradient(g, [0, 1, 3], axis=1); m.gradient(g, [0, 1], axis=1)
+m.gradient(g, [0, 2, 3], 2, edge_order=2); m.gradient(g[:2], edge_order=2); m.ediff1d(a)
+m.ediff1d(g, [1, 2], 3); m.unwrap(g.real); m.unwrap(g.real, axis=0, period=4); m.vander(j, 3, True)
+m.vander(g[0]); m.polyfit([0, 1, 2], g, 1).round(4); m.polyfit(g[0], g[1], 1, w=[1, 2, 3]).round(4)
+m.polyfit(g, g, 1); m.roots([0, 1, -3, 2, 0]).real; m.roots([1, 0, 4]).imag; m.roots([0, 0])
+m.matvec(t, u); m.matvec(v, v); m.vecmat(w, t); m.einsum_path('ij,kj,k', a, b, w)[0]
+m.linalg.diagonal(t, offset=1); m.linalg.trace(t, offset=-1, dtype=T); m.linalg.multi_dot([g, g])
+m.linalg.multi_dot([g[0], g, g, g[:, :2]]); m.linalg.multi_dot([g, g[0], g])
+m.linalg.eigvals(m.stack([g, g.T * 2])) + 0j; m.linalg.eigvals(a); m.linalg.tensorinv(g[:, None])
+m.linalg.det(g); m.linalg.slogdet(g); m.linalg.eig(g)[1] + 0j
+m.linalg.tensorsolve(g[None], g[0], (0,)); m.linalg.pinv(m.stack([g, g]), rtol=[0, 0.5])
+""",
     "products": """
 m.dot(a, u); m.dot(t, b.T); m.dot(a, n); m.dot(q, q, q.copy()); m.inner(a, b); m.inner(r, u)
 m.matmul(t, b.T); m.matmul(w, t); m.matmul(q, q, m.empty((3, 3), complex)); m.vdot(a, b)

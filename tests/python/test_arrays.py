@@ -286,8 +286,8 @@ def test_what_is_not_covered_is_named():
     for name, call in {
         "numpy.median": lambda: np.median(x),
         "numpy.fft": lambda: enp.fft,
-        "numpy.linalg.eig": lambda: enp.linalg.eig,
-        "numpy.gcd": lambda: np.gcd(x, x),
+        "stride_tricks.as_strided": lambda: enp.lib.stride_tricks.as_strided,
+        "numpy.isnat": lambda: np.isnat(x),
         "ndarray.sort": lambda: x.sort(),
         "ufunc.at": lambda: np.add.at(x, [0], 1),
         "<U1": lambda: enp.asarray(["a"]),

@@ -6,6 +6,7 @@ names it.
 """
 
 import math as _math
+import pickle as _pickle
 import sys as _sys
 from collections.abc import Callable
 from types import FunctionType
@@ -16,13 +17,23 @@ import numpy as _numpy
 from einfold._overrides import OVERRIDES
 from einfold.numpy import (
     _autoray,
+    _calculus,
     _creation,
     _elementwise,
     _errstate,
+    _files,
+    _index_helpers,
     _indexing,
+    _joining,
+    _numerics,
+    _padding,
+    _pieces,
     _products,
     _reductions,
     _shapes,
+    _standard,
+    _windows,
+    lib,
     linalg,
     random,
 )
@@ -33,7 +44,10 @@ from einfold.numpy._labels import gated
 
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(module, name)
-    for module in (_creation, _elementwise, _indexing, _products, _reductions, _shapes)
+    for module in (
+        *(_creation, _elementwise, _indexing, _products, _reductions, _shapes),
+        *(_calculus, _files, _index_helpers, _joining, _numerics, _padding, _pieces, _windows),
+    )
     for name in module.__all__
 } | _elementwise.UFUNCS
 _FUNCTIONS |= {
@@ -50,12 +64,21 @@ _SHARED = """
     generic number integer signedinteger unsignedinteger inexact floating complexfloating
     dtype finfo iinfo isdtype issubdtype promote_types broadcast_shapes ndindex
     geterr get_printoptions printoptions set_printoptions exceptions
+    byte ubyte short ushort uintc long ulong longlong ulonglong True_ False_ dtypes typecodes
+    base_repr binary_repr format_float_positional format_float_scientific iterable
 """.split()  # noqa: SIM905
 
 
+__array_api_version__ = _standard.VERSIONS[-1]
+__array_namespace_info__ = _standard.NamespaceInfo
+
+
 def _on_types(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's own function, which looks only at the types and shapes of arrays."""
+
     def stand_in(x: Any) -> Any:
-        return _numpy.empty(1, x.dtype) if isinstance(x, ndarray) else x
+        is_own = isinstance(x, ndarray)
+        return _numpy.broadcast_to(_numpy.empty((), x.dtype), x.shape) if is_own else x
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         named = {name: stand_in(x) for name, x in keywords.items()}
@@ -115,6 +138,10 @@ def _add_methods() -> None:
     def multiply_in_place(a: ndarray, b: Any) -> Any:
         return _products.matmul(a, b, a)
 
+    def set_flags(a: ndarray, write: bool | None = None) -> None:
+        if write is not None:
+            a.flags.writeable = write
+
     names = """
         all any argmax argmin clip cumprod cumsum diagonal dot max mean min nonzero prod ravel
         repeat round squeeze std sum swapaxes take trace var
@@ -123,7 +150,15 @@ def _add_methods() -> None:
         "reshape": lambda a, *shape, **more: _shapes.reshape(a, one_or_many(shape), **more),
         "transpose": lambda a, *axes: _shapes.transpose(a, one_or_many(axes) if axes else None),
         "flatten": lambda a, order="C": _shapes.ravel(a, order).copy(),
-        "__array_namespace__": lambda _, *, api_version=None: _sys.modules[__name__],
+        "choose": _FUNCTIONS["choose"],
+        "compress": lambda a, condition, axis=None: _FUNCTIONS["compress"](condition, a, axis),
+        "flip": _shapes.flip,
+        "setflags": set_flags,
+        "dump": _files.dump,
+        "dumps": lambda a: _pickle.dumps(a),
+        "tofile": _files.tofile,
+        "to_device": _standard.to_device,
+        "__array_namespace__": _standard.namespace_of,
         "__array_ufunc__": _ufunc,
         "__array_function__": _function,
         "__matmul__": _products.matmul,
@@ -145,10 +180,10 @@ _FUNCTIONS |= {name: getattr(_numpy, name) for name in _SHARED if hasattr(_numpy
 _FUNCTIONS |= {"errstate": _errstate.errstate, "seterr": _errstate.seterr}
 _FUNCTIONS |= {
     name: _on_types(getattr(_numpy, name))
-    for name in ("can_cast", "iscomplexobj", "isrealobj", "result_type")
+    for name in ("can_cast", "einsum_path", "iscomplexobj", "isrealobj", "result_type")
 }
 
-__all__ = ["NotCoveredError", "linalg", "ndarray", "random"]
+__all__ = ["NotCoveredError", "lib", "linalg", "ndarray", "random"]
 __all__ += ["isscalar", "may_share_memory", "ndim", "shape", "size", *_FUNCTIONS]
 
 

@@ -23,7 +23,7 @@ from einfold.numpy._arguments import (
     number_of,
     shape_of,
 )
-from einfold.numpy._coverage import NotCoveredError, missing, not_covered
+from einfold.numpy._coverage import missing, not_covered
 
 native: Any = _core.arrays
 native.follow_options(_in_force, to_core)
@@ -35,6 +35,21 @@ _HOMES = (("cpu", 1), ("file", 1), ("cuda", 2), ("sim", 1), ("hip", 10))
 def note_report() -> None:
     if report := native.take_report():
         latest.report = report
+
+
+def _allocated(
+    shape: Any,
+    dtype: Any = None,
+    buffer: Any = None,
+    offset: int = 0,
+    strides: Any = None,
+    order: Any = None,
+) -> Any:
+    if buffer is not None or strides is not None:
+        raise not_covered("ndarray with a buffer or strides")
+    if checked_order(order) == "F":
+        return ndarray(shape_of(shape)[::-1], dtype).T._handle
+    return native.empty(shape_of(shape), number_of(dtype))
 
 
 class _Flags(SimpleNamespace):
@@ -59,15 +74,12 @@ class ndarray:
     __module__ = "einfold.numpy"
     __array_priority__ = 100
 
-    def __init__(
-        self, handle: Any = None, is_result: bool = False, *more: Any, **named: Any
-    ) -> None:
-        if type(handle) is not native.Array:
-            raise NotCoveredError(
-                "einfold.numpy.ndarray cannot be called. Use empty(shape, dtype), or asarray()."
-            )
-        self._handle = handle
-        self._is_result = is_result
+    def __init__(self, shape: Any, dtype: Any = None, *more: Any, **named: Any) -> None:
+        """NumPy's arguments. This package passes the core's array, and whether it is a result."""
+        if type(shape) is not native.Array:
+            shape, dtype = _allocated(shape, dtype, *more, **named), False
+        self._handle = shape
+        self._is_result = dtype is True
 
     @property
     def _is_scalar(self) -> bool:

@@ -3,7 +3,6 @@
 import math
 import operator
 import os
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from einfold._log import warn
 from einfold._options import file_name, merged
 from einfold._ranks import Ranks, Shard
 from einfold._sparse import is_sparse
-from einfold.numpy._arguments import checked_order, number_of, shape_of
+from einfold.numpy._arguments import checked_order
 from einfold.numpy._array import as_array, export, native, ndarray, note_report
 from einfold.numpy._coverage import not_covered
 from einfold.numpy._elementwise import call, where
@@ -34,12 +33,13 @@ from einfold.numpy._shapes import (
 __all__ = [
     *("arange", "array", "asanyarray", "asarray", "ascontiguousarray", "asnumpy", "astype", "copy"),
     *("diag", "empty", "empty_like", "eye", "from_dlpack", "fromfunction", "full", "full_like"),
-    *("identity", "indices", "linspace", "load", "logspace", "meshgrid", "mgrid", "ogrid", "ones"),
-    *("ones_like", "save", "synchronize", "to_shard", "tril", "triu", "zeros", "zeros_like"),
+    *("identity", "indices", "linspace", "logspace", "meshgrid", "mgrid", "ogrid", "ones"),
+    *("ones_like", "synchronize", "to_shard", "tril", "triu", "zeros", "zeros_like"),
+    *("asfortranarray", "diagflat", "geomspace", "tri"),
 ]
 
 
-def _note_device(device: Any) -> None:
+def note_device(device: Any) -> None:
     """The options decide where arrays rest, so `device` can only agree with them."""
     if device is None or device == "file":
         return
@@ -57,7 +57,7 @@ def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, device: Any = None
 ) -> ndarray:
     """Another library's array is copied, unless `copy` is False."""
-    _note_device(device)
+    note_device(device)
     result = from_dlpack(a) if copy is False else as_array(a, dtype, takes_sparse=True)
     if copy is False and dtype is not None and result.dtype != dtype:
         raise ValueError(f"a change from {result.dtype} to {np.dtype(dtype)} takes a copy.")
@@ -84,11 +84,16 @@ def ascontiguousarray(a: Any, dtype: Any = None) -> ndarray:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
+def asfortranarray(a: Any, dtype: Any = None) -> ndarray:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
 def copy(a: Any, order: str = "K") -> ndarray:
     return array(a, order=order)
 
 
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> ndarray:
+def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> ndarray:
+    note_device(device)
     return as_array(x).astype(dtype, copy=copy)
 
 
@@ -109,7 +114,7 @@ def to_shard(a: Any) -> Shard:
 
 def from_dlpack(x: Any, *, copy: bool | None = None, device: Any = None) -> ndarray:
     """An array in the other library's memory. Operations on it are never deferred."""
-    _note_device(device)
+    note_device(device)
     if copy or isinstance(x, ndarray):
         return asarray(x, copy=copy)
     adapter = ADAPTER_OF_TYPE[type(x)]
@@ -120,10 +125,8 @@ def from_dlpack(x: Any, *, copy: bool | None = None, device: Any = None) -> ndar
 
 
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> ndarray:
-    _note_device(device)
-    if checked_order(order) == "F":
-        return empty(shape_of(shape)[::-1], dtype).T
-    return ndarray(native.empty(shape_of(shape), number_of(dtype)))
+    note_device(device)
+    return ndarray(shape, dtype, order=order)
 
 
 def full(
@@ -227,7 +230,7 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    _note_device(device)
+    note_device(device)
     num = operator.index(num)
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
@@ -272,6 +275,23 @@ def logspace(
     return as_array(call("power", base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> ndarray:
+    ends = [as_array(x) for x in (start, stop)]
+    kind = np.result_type(*(x.dtype for x in ends), 1.0, *[dtype][: dtype is not None])
+    first, last = broadcast_arrays(*(x.astype(kind) for x in ends))
+    if not call("logical_and", first, last).all():
+        raise ValueError("a geometric sequence cannot include zero.")
+    direction = call("sign", first)  # so that it starts on the positive axis
+    low, high = (call("log10", x / direction) for x in (first, last))
+    result = logspace(low, high, num, endpoint) * direction
+    result[:1] = first
+    if endpoint and num > 1:
+        result[-1] = last
+    return moveaxis(as_array(result, kind if dtype is None else dtype), 0, axis)
+
+
 def _above_diagonal(rows: int, columns: int) -> Any:
     return _counting(columns) - _counting(rows, 1)
 
@@ -285,6 +305,11 @@ def eye(
 
 def identity(n: int, dtype: Any = None) -> ndarray:
     return eye(n, dtype=dtype)
+
+
+def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> ndarray:
+    shape = (N, N if M is None else M)
+    return full(shape, _above_diagonal(*shape) <= k, np.dtype(dtype))
 
 
 def _triangle(m: Any, test: str, k: int) -> Any:
@@ -310,6 +335,10 @@ def diag(v: Any, k: int = 0) -> ndarray:
     result = zeros((values.size + abs(k),) * 2, values.dtype)
     result._handle.diagonal(k, 0, 1).assign(values._handle)
     return result
+
+
+def diagflat(v: Any, k: int = 0) -> ndarray:
+    return diag(as_array(v).ravel(), k)
 
 
 def meshgrid(
@@ -364,28 +393,7 @@ def fromfunction(
     return function(*_grids(shape, dtype), **kwargs)
 
 
-_FILE_MODES = {None: 0, "c": 0, "r": 1, "r+": 2}  # the numbers of einfold::arrays::FileMode
-
-
-def _path(function: str, file: Any) -> bytes:
-    if not isinstance(file, str | bytes | os.PathLike):
-        raise not_covered(f"{function} with an open file")
-    return file_name(os.fsdecode(file))
-
-
-def load(file: Any, mmap_mode: str | None = None, allow_pickle: bool = False) -> ndarray:
-    """An array from a file of any format that einsum reads.
-
-    It stays in a .npy file with `mmap_mode`, or if it does not fit in memory.
-    """
-    if mmap_mode not in _FILE_MODES:
-        raise not_covered(f"load with mmap_mode={mmap_mode!r}")
-    path = _path("load", file)
-    if path.endswith(b".npz"):
-        raise not_covered("load of a whole .npz file (name one array, as 'a.npz:x')")
-    if b":" not in path:
-        os.stat(file)  # for Python's own errors, such as FileNotFoundError
-    return ndarray(native.load(path, _FILE_MODES[mmap_mode]))
+FILE_MODES = {None: 0, "c": 0, "r": 1, "r+": 2}  # the numbers of einfold::arrays::FileMode
 
 
 def as_operand(source: Any) -> ndarray:
@@ -394,15 +402,7 @@ def as_operand(source: Any) -> ndarray:
         return as_operand(source.data).conj()  # type: ignore[no-any-return]
     if not isinstance(source, str | os.PathLike):
         return as_array(source)
-    return ndarray(native.load(file_name(source), _FILE_MODES[None]))
-
-
-def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:
-    """Write a .npy file, or a dataset such as "a.h5:/x". It appears whole or not at all."""
-    path = _path("save", file)
-    is_complete = re.search(rb"\.npy$|(?i:\.(h5|hdf5?):)", path)
-    native.save(path if is_complete else path + b".npy", as_array(arr)._handle)
-    note_report()
+    return ndarray(native.load(file_name(source), FILE_MODES[None]))
 
 
 def synchronize() -> None:

@@ -27,10 +27,12 @@ __all__ = [
     "inner",
     "kron",
     "matmul",
+    "matvec",
     "outer",
     "tensordot",
     "vdot",
     "vecdot",
+    "vecmat",
 ]
 
 
@@ -108,6 +110,22 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
         return dot(a, b, out)
     _check_match("matmul", a, b, -2)
     return deliver(einsum("...ik,...kj->...ij", a, b), out)
+
+
+def _vectors(x: Any) -> ndarray:
+    if not (array := as_array(x)).ndim:
+        raise ValueError("a vector needs at least one axis. For a number, use *.")
+    return array
+
+
+def matvec(x1: Any, x2: Any, out: Any = None) -> Any:
+    if (matrices := as_array(x1)).ndim < 2:
+        raise ValueError(f"matvec needs a matrix, not an array of shape {matrices.shape}.")
+    return deliver(matmul(matrices, _vectors(x2)[..., None])[..., 0], out)
+
+
+def vecmat(x1: Any, x2: Any, out: Any = None) -> Any:
+    return matvec(as_array(x2).mT, _vectors(x1).conj(), out)
 
 
 def vdot(a: Any, b: Any) -> Any:

@@ -9,7 +9,6 @@ import numpy as np
 
 from einfold.numpy._arguments import checked_axes, checked_axis, note_lost_parts, number_of
 from einfold.numpy._array import as_array, element, native, ndarray
-from einfold.numpy._coverage import not_covered
 from einfold.numpy._elementwise import UFUNCS, call
 from einfold.numpy._operands import common_type, inexact, number_or_array, widened
 from einfold.numpy._outputs import deliver, dtype_beside
@@ -23,7 +22,8 @@ from einfold.numpy._shapes import (
 )
 
 __all__ = [
-    *("corrcoef", "cov", "cumulative_prod", "cumulative_sum", "gradient"),
+    *("corrcoef", "cov", "cumulative_prod", "cumulative_sum", "nanargmax", "nanargmin"),
+    *("nancumprod", "nancumsum"),
     *("all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "cumprod"),
     *("cumsum", "diff", "max", "mean", "min", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd"),
     *("nansum", "nanvar", "prod", "ptp", "std", "sum", "trace", "trapezoid", "var"),
@@ -249,30 +249,81 @@ def _numbers(a: Any) -> Any:
     return ~call("isnan", a)
 
 
-def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return sum(a, axis, dtype, None, keepdims, where=_numbers(a))
+def nansum(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    return sum(a, axis, dtype, out, keepdims, where=_numbers(a))
 
 
-def nanprod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return prod(a, axis, dtype, None, keepdims, where=_numbers(a))
+def nanprod(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    return prod(a, axis, dtype, out, keepdims, where=_numbers(a))
 
 
-def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return mean(a, axis, dtype, None, keepdims, where=_numbers(a))
+def nanmean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    return mean(a, axis, dtype, out, keepdims, where=_numbers(a))
 
 
-def nanvar(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+def nanvar(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Any:
     array = as_array(a)
     if array.dtype.kind in "biu":
-        return var(array, axis, ddof=ddof, keepdims=keepdims)
-    squares = abs(widened(array) - nanmean(widened(array), axis, keepdims=True)) ** 2
+        return var(array, axis, dtype, out, ddof, keepdims)
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise TypeError(f"the variance of {array.dtype} cannot be taken in {np.dtype(dtype)}.")
+    squares = abs(widened(array) - nanmean(widened(array), axis, dtype, keepdims=True)) ** 2
     freedom = sum(_numbers(array), axis, keepdims=keepdims) - ddof
     total = sum(squares, axis, None, None, keepdims, where=_numbers(array))
-    return call("where", freedom > 0, total / freedom, math.nan).astype(array.real.dtype)
+    result = call("where", freedom > 0, total / freedom, math.nan)
+    return deliver(result.astype(array.real.dtype if dtype is None else dtype), out, "unsafe")
 
 
-def nanstd(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    return call("sqrt", nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+def nanstd(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Any:
+    return deliver(call("sqrt", nanvar(a, axis, dtype, None, ddof, keepdims)), out, "unsafe")
+
+
+def _without_nan(a: Any, filler: float) -> Any:
+    array = as_array(a)
+    return call("where", _numbers(array), array, filler) if array.dtype.kind in "fc" else array
+
+
+def nancumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    return cumsum(_without_nan(a, 0), axis, dtype, out)
+
+
+def nancumprod(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    return cumprod(_without_nan(a, 1), axis, dtype, out)
+
+
+def _place_of_number(kind: str, filler: float, a: Any, axis: Any, out: Any, keepdims: bool) -> Any:
+    array = as_array(a)
+    if array.dtype.kind in "fc" and array.size and not all(any(_numbers(array), axis)):
+        raise ValueError(f"nan{kind} found a slice that is all NaN.")
+    return _reduce(kind, _without_nan(array, filler), axis, out, keepdims)
+
+
+def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _place_of_number("argmin", math.inf, a, axis, out, keepdims)
+
+
+def nanargmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _place_of_number("argmax", -math.inf, a, axis, out, keepdims)
 
 
 def _extreme_number(kind: str, filler: float, a: Any, axis: Any, keepdims: bool) -> Any:
@@ -284,12 +335,12 @@ def _extreme_number(kind: str, filler: float, a: Any, axis: Any, keepdims: bool)
     return call("where", any(_numbers(array), axis, None, keepdims), found, math.nan)
 
 
-def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _extreme_number("min", math.inf, a, axis, keepdims)
+def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    return deliver(_extreme_number("min", math.inf, a, axis, keepdims), out, "unsafe")
 
 
-def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _extreme_number("max", -math.inf, a, axis, keepdims)
+def nanmax(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    return deliver(_extreme_number("max", -math.inf, a, axis, keepdims), out, "unsafe")
 
 
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
@@ -340,37 +391,24 @@ def trapezoid(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
     return sum(widths * sides / 2.0, axis)
 
 
-def cumulative_sum(x: Any, *, axis: int | None = None, dtype: Any = None) -> Any:
-    return cumsum(x, axis, dtype)
+def _from_initial(running: Any, initial: int, axis: int | None) -> Any:
+    axis = checked_axis(axis or 0, running.ndim)
+    edge = (*running.shape[:axis], 1, *running.shape[axis + 1 :])
+    return concatenate([broadcast_to(running.dtype.type(initial), edge), running], axis)
 
 
-def cumulative_prod(x: Any, *, axis: int | None = None, dtype: Any = None) -> Any:
-    return cumprod(x, axis, dtype)
+def cumulative_sum(
+    x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    running = cumsum(x, axis, dtype)
+    return _from_initial(running, 0, axis) if include_initial else running
 
 
-def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
-    array = inexact(f)
-    axes = range(array.ndim) if axis is None else checked_axes(axis, array.ndim)
-    if {np.ndim(spacing) for spacing in spacings} - {0}:
-        raise not_covered("gradient with coordinates")
-    if len(spacings) not in (0, 1, len(axes)):
-        raise TypeError(f"gradient takes 1 spacing or one for each axis, not {len(spacings)}.")
-    slopes = []
-    for each, step in zip(
-        axes,
-        spacings * len(axes) if len(spacings) == 1 else spacings or [1] * len(axes),
-        strict=True,
-    ):
-        y = moveaxis(array, each, 0)
-        if len(y) < 2:
-            raise ValueError("a gradient needs at least 2 elements along each axis.")
-        parts = [
-            (y[1:2] - y[:1]) / step,
-            (y[2:] - y[:-2]) / (2.0 * step),
-            (y[-1:] - y[-2:-1]) / step,
-        ]
-        slopes.append(concatenate([moveaxis(as_array(x, y.dtype), 0, each) for x in parts], each))
-    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+def cumulative_prod(
+    x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    running = cumprod(x, axis, dtype)
+    return _from_initial(running, 1, axis) if include_initial else running
 
 
 def cov(

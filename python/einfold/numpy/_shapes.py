@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from einfold.numpy._arguments import checked_axes, checked_axis, checked_order, shape_of
-from einfold.numpy._array import as_array, element, native, ndarray
+from einfold.numpy._array import as_array, native, ndarray
 from einfold.numpy._coverage import not_covered
 from einfold.numpy._outputs import deliver
 
 __all__ = [
     *("append", "array_split", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to"),
     *("column_stack", "concat", "concatenate", "diagonal", "expand_dims", "flip", "fliplr"),
-    *("flipud", "hstack", "matrix_transpose", "moveaxis", "pad", "permute_dims", "ravel", "repeat"),
+    *("flipud", "hstack", "matrix_transpose", "moveaxis", "permute_dims", "ravel", "repeat"),
     *("reshape", "roll", "split", "squeeze", "stack", "swapaxes", "tile", "transpose", "unstack"),
     "vstack",
 ]
@@ -218,46 +218,28 @@ def tile(A: Any, reps: Any) -> ndarray:
     return reshape(spread.copy(), [math.prod(pair) for pair in pairs])
 
 
+def _repeated_places(repeats: Any, extent: int) -> Any:
+    """Each place as often as `repeats` says: the running sum of a step where each run begins."""
+    counts: Any = as_array(repeats, None if hasattr(repeats, "dtype") else np.intp)
+    counts = counts.astype(np.intp, casting="same_kind", copy=False)
+    if counts.size != extent or (counts < 0).any():
+        raise ValueError(f"an axis of size {extent} needs as many repeats, none of them negative.")
+    (used,) = counts.nonzero()
+    steps = ndarray(int(counts.sum()), np.intp)
+    steps.fill(0)
+    steps[:1] = used[:1]
+    steps[counts.cumsum()[used[:-1]]] = used[1:] - used[:-1]
+    return steps.cumsum()
+
+
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     array = ravel(a) if axis is None else as_array(a)
     axis = checked_axis(axis or 0, array.ndim)
-    if np.ndim(repeats):
-        return array.take(np.repeat(np.arange(array.shape[axis]), np.asarray(repeats)), axis)
-    repeats = operator.index(repeats)
+    if np.ndim(repeats) > 1:
+        raise ValueError("repeats must be one number, or a vector.")
+    if np.ndim(repeats) and len(repeats) != 1:
+        return array.take(_repeated_places(repeats, array.shape[axis]), axis)
+    repeats = operator.index(repeats[0] if np.ndim(repeats) else repeats)
     before, extent, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
     spread = broadcast_to(expand_dims(array, axis + 1), (*before, extent, repeats, *after))
     return reshape(spread.copy(), (*before, extent * repeats, *after))
-
-
-def pad(
-    array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None
-) -> ndarray:
-    if mode not in ("constant", "edge", "wrap"):
-        raise not_covered(f"pad with the mode {mode!r}")
-    if isinstance(pad_width, dict):
-        raise not_covered("pad with a dict of widths")
-    if mode != "constant" and np.any(constant_values):
-        raise ValueError(f"the mode {mode!r} takes no constant_values.")
-    result = as_array(array)
-    widths, values = (
-        np.broadcast_to(np.asarray(0 if x is None else x), (result.ndim, 2))
-        for x in (pad_width, constant_values)
-    )
-    if np.size(constant_values) > 2:  # NumPy checks the range only of these
-        values = values.tolist()
-    for axis, extent in enumerate(result.shape):
-        margins = []
-        for side, width in enumerate(widths[axis].tolist()):
-            if mode == "constant":
-                source = as_array(element(values[axis][side], result.dtype))
-            elif mode == "edge":
-                source = _along(result, axis, *((0, 1), (-1, None))[side])
-            elif width <= extent:
-                source = _along(result, axis, *((extent - width, None), (0, width))[side])
-            else:
-                raise not_covered("pad that wraps more than once")
-            margins.append(
-                broadcast_to(source, (*result.shape[:axis], width, *result.shape[axis + 1 :]))
-            )
-        result = concatenate([margins[0], result, margins[1]], axis)
-    return result

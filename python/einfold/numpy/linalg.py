@@ -1,6 +1,7 @@
 """numpy.linalg. The factorizations are einfold.linalg's, and take its keywords."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -17,15 +18,18 @@ from einfold.numpy._array import as_array, native, ndarray, note_report
 from einfold.numpy._coverage import missing
 from einfold.numpy._creation import as_operand, eye, tril
 from einfold.numpy._elementwise import call, nan_to_num
+from einfold.numpy._matrix_functions import eig, eigvals, expm
 from einfold.numpy._operands import inexact, widened
 from einfold.numpy._outputs import deliver
-from einfold.numpy._products import cross, matmul, outer, tensordot, vecdot
+from einfold.numpy._products import cross, einsum, matmul, outer, tensordot, vecdot
 from einfold.numpy._shapes import broadcast_to, expand_dims, matrix_transpose, moveaxis
 
 __all__ = ["cross", "matmul", "matrix_transpose", "outer", "tensordot", "vecdot"]
 __all__ += ["LinAlgError", "cholesky", "cond", "eigh", "eigvalsh", "inv", "lstsq", "matrix_norm"]
 __all__ += ["matrix_power", "matrix_rank", "norm", "pinv", "qr", "solve", "svd", "svdvals"]
-__all__ += ["det", "slogdet", "vector_norm"]
+__all__ += ["det", "diagonal", "eig", "eigvals", "multi_dot", "slogdet", "trace", "vector_norm"]
+__all__ += ["tensorinv", "tensorsolve"]
+__all__ += ["cho_factor", "cho_solve", "expm", "solve_triangular", "tssvd"]  # cuPyNumeric's
 
 LinAlgError = np.linalg.LinAlgError
 
@@ -102,9 +106,18 @@ def svd(
     return einfold.linalg.svd(_matrix(a, hermitian), full_matrices, compute_uv, **options)
 
 
-def pinv(a: Any, rcond: float | None = None, hermitian: bool = False, **options: Any) -> Any:
+def pinv(
+    a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None, **options: Any
+) -> Any:
     """As einfold.linalg.pinv."""
-    return einfold.linalg.pinv(_matrix(a, hermitian), rcond, **options)
+    matrix = _matrix(a, hermitian)
+    cutoffs = rtol if rcond is None else rcond
+    if not np.ndim(cutoffs) or (rcond is not None and rtol is not None):
+        return einfold.linalg.pinv(matrix, rcond, rtol=rtol, **options)
+    out = options.pop("out", None)  # each matrix has a cutoff of its own
+    u, s, vh = svd(matrix, False, **options)
+    inverses = call("where", s > s[..., :1] * as_array(cutoffs)[..., None], 1 / s, 0)
+    return deliver(matmul(u * inverses[..., None, :], vh).mT.conj(), out)
 
 
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
@@ -185,3 +198,81 @@ def matrix_power(a: Any, n: int) -> Any:
         return matrix
     even = matrix_power(matmul(matrix, matrix), n // 2)
     return matmul(even, matrix) if n % 2 else even
+
+
+def diagonal(x: Any, *, offset: int = 0) -> Any:
+    return as_array(x).diagonal(offset, -2, -1)
+
+
+def trace(x: Any, *, offset: int = 0, dtype: Any = None) -> Any:
+    return as_array(x).trace(offset, -2, -1, dtype)
+
+
+def multi_dot(arrays: Any, *, out: Any = None) -> Any:
+    """The product, in the order that einsum finds. The first and the last may be vectors."""
+    factors = [as_array(x) for x in arrays]
+    if len(factors) < 2:
+        raise ValueError("multi_dot needs at least two arrays.")
+    if len(factors) == 2:
+        return factors[0].dot(factors[1], out)
+    terms = [[number, number + 1] for number in range(len(factors))]
+    for end, kept in ((0, slice(1, None)), (-1, slice(1))):
+        terms[end] = terms[end][kept] if factors[end].ndim == 1 else terms[end]
+    if any(x.ndim != len(term) for x, term in zip(factors, terms, strict=True)):
+        raise LinAlgError("multi_dot takes matrices, and vectors only at the two ends.")
+    if any(x.shape[-1] != y.shape[0] for x, y in itertools.pairwise(factors)):
+        raise ValueError(f"the shapes {[x.shape for x in factors]} are not aligned for multi_dot.")
+    operands = itertools.chain(*zip(factors, terms, strict=True))
+    return deliver(einsum(*operands, terms[0][:-1] + terms[-1][1:]), out)
+
+
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    tensor = as_array(a)
+    if ind < 1:
+        raise ValueError(f"ind is {ind}, but must be positive.")
+    rows, columns = tensor.shape[:ind], tensor.shape[ind:]
+    return inv(tensor.reshape(math.prod(rows), math.prod(columns))).reshape(columns + rows)
+
+
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    tensor, right = as_array(a), as_array(b)
+    if axes is not None:
+        tensor = moveaxis(tensor, axes, range(-len(axes), 0))
+    shape = tensor.shape[right.ndim :]
+    matrix = tensor.reshape(math.prod(tensor.shape[: right.ndim]), math.prod(shape))
+    return solve(matrix, right.ravel()).reshape(shape)
+
+
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    **options: Any,
+) -> Any:
+    """In SciPy's order of arguments. Operands are always kept, and always checked."""
+    return einfold.linalg.solve_triangular(as_array(a), b, lower, trans, unit_diagonal, **options)
+
+
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Any, bool]:
+    """As SciPy's: the argument of `cho_solve`."""
+    return cholesky(a, upper=not lower), lower
+
+
+def cho_solve(
+    c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Any:
+    """x with a x = b, from the result of `cho_factor(a)`."""
+    factor, lower = c_and_lower
+    first, second = (0, 2) if lower else (2, 0)
+    return solve_triangular(factor, solve_triangular(factor, b, first, lower), second, lower)
+
+
+def tssvd(a: Any) -> Any:
+    """The thin SVD, by cuPyNumeric's name for that of a tall matrix."""
+    return svd(a, full_matrices=False)

@@ -219,6 +219,8 @@ def _global_state() -> RandomState:
 def __getattr__(name: str) -> Any:
     if not name.startswith("_") and hasattr(np.random.RandomState, name):
         return lambda *arguments, **keywords: getattr(_global_state(), name)(*arguments, **keywords)
-    if name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64", "SeedSequence"):
+    if name in ("ranf", "sample"):
+        return __getattr__("random_sample")
+    if name in ("BitGenerator", "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64", "SeedSequence"):
         return getattr(np.random, name)
     raise missing("numpy.random", name, hasattr(np.random, name))
