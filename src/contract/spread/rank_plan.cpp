@@ -67,6 +67,15 @@ void give_symmetry(Job& cell, CellSymmetry symmetry, const Labels& numbers) {
   }
 }
 
+void keep_uncut_groups(PackedLayout& layout, const SpreadJob& job, const Shape& cell,
+                       const Labels& numbers) {
+  layout.groups = uncut_groups(job, std::move(layout.groups), cell);
+  for (LabelGroup& group : layout.groups) {
+    for (Label& label : group.labels) label = numbers[label];
+  }
+  layout.exchanges_groups = layout.exchanges_groups && layout.groups.size() == 2;
+}
+
 }  // namespace
 
 RankPlan::RankPlan(const SpreadJob& job, const Spread& spread, RankSetup setup)
@@ -175,13 +184,7 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
       home.strides.push_back(side.home.strides[axis]);
     }
     term.axes = term.labels;
-    if (!home.packing) return home;
-    std::vector<LabelGroup>& groups = home.packing->groups;
-    groups = uncut_groups(job_, std::move(groups), extents);
-    for (LabelGroup& group : groups) {
-      for (Label& label : group.labels) label = numbers[label];
-    }
-    home.packing->exchanges_groups = home.packing->exchanges_groups && groups.size() == 2;
+    if (home.packing) keep_uncut_groups(*home.packing, job_, extents, numbers);
     return home;
   };
   for (const Side& input : inputs) {
