@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc)
 TEST_JOBS ?= 0
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 1
+EXAMPLES ?= 20
 PREFIX ?= $(HOME)/.local
 
 BUILD_PACKAGES = g++ cmake ninja-build python3-dev python3-venv nlohmann-json3-dev zlib1g-dev
@@ -22,6 +23,7 @@ PYTEST_WITH = PATH="$$PATH:$(CURDIR)/build/julia/bin" PYTHONPATH=$(CURDIR)/build
 PYTEST = $(call PYTEST_WITH,$(VENV)/bin/python)
 
 .PHONY: demo install install-julia test quick test-gpu-plugins test-cuda12 cuda12 test-frameworks test-slurm test-network \
+  test-array-api test-cupynumeric \
   sanitize tsan fuzz lint style tidy format release dev julia-for-tests check-downloads clean
 
 # It compiles no code for GPUs that this machine lacks.
@@ -67,6 +69,18 @@ test-frameworks: dev build/frameworks/ready build/cuquantum/ready
 	$(call PYTEST_WITH,build/frameworks/bin/python) -q -n $(TEST_JOBS) --dist loadfile \
 	  -k "(torch or autograd or jax or quimb or pydata or frameworks or backends) and not cuda and not gpu"
 	PYTHONPATH=build/dev/python:build/cuquantum $(VENV)/bin/python -m pytest -q tests/python/test_cuquantum.py
+
+# These two take SUITE, the folder of a clone: data-apis/array-api-tests, or nv-legate/cupynumeric.
+test-array-api: dev
+	$(VENV)/bin/python -m pip install --quiet --upgrade --target build/array-api \
+	  -r $(or $(SUITE),$(error Name the suite's folder, as SUITE=...))/requirements.txt
+	cd $(SUITE) && ARRAY_API_TESTS_MODULE=einfold.numpy \
+	  PYTHONPATH=$(CURDIR)/build/dev/python:$(CURDIR)/build/array-api \
+	  $(VENV)/bin/python -m pytest -q --tb=line --max-examples $(EXAMPLES) --derandomize --disable-deadline array_api_tests
+
+test-cupynumeric: dev
+	PYTHONPATH=build/dev/python $(VENV)/bin/python scripts/cupynumeric_coverage.py \
+	  $(or $(SUITE),$(error Name the suite's folder, as SUITE=...))
 
 # These two need root: a Slurm of one node on loopback, and two network namespaces.
 test-slurm: dev

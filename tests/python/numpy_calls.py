@@ -177,7 +177,7 @@ m.ediff1d(g, [1, 2], 3); m.unwrap(g.real); m.unwrap(g.real, axis=0, period=4); m
 m.vander(g[0]); m.polyfit([0, 1, 2], g, 1).round(4); m.polyfit(g[0], g[1], 1, w=[1, 2, 3]).round(4)
 m.polyfit(g, g, 1); m.roots([0, 1, -3, 2, 0]).real; m.roots([1, 0, 4]).imag; m.roots([0, 0])
 m.matvec(t, u); m.matvec(v, v); m.vecmat(w, t); m.einsum_path('ij,kj,k', a, b, w)[0]
-m.linalg.diagonal(t, offset=1); m.linalg.trace(t, offset=-1, dtype=T); m.linalg.multi_dot([g, g])
+m.linalg.diagonal(t, offset=1); m.linalg.trace(t, offset=-1, dtype='D'); m.linalg.multi_dot([g, g])
 m.linalg.multi_dot([g[0], g, g, g[:, :2]]); m.linalg.multi_dot([g, g[0], g])
 m.linalg.eigvals(m.stack([g, g.T * 2])) + 0j; m.linalg.eigvals(a); m.linalg.tensorinv(g[:, None])
 m.linalg.det(g); m.linalg.slogdet(g); m.linalg.eig(g)[1] + 0j

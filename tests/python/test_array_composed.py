@@ -108,3 +108,9 @@ def test_cupynumerics_solvers(lower, rng):
     u, s, vh = enp.linalg.tssvd(tall)
     assert enp.allclose(u * s @ vh, tall)
     assert enp.row_stack([b, b]).flip(1).tolist() == [list(b[::-1])] * 2
+
+
+def test_a_stencil_hint_is_checked():
+    enp.ones((3, 3)).stencil_hint((1, 1), (1, 1))
+    with pytest.raises(ValueError, match="2 offsets"):
+        enp.ones((3, 3)).stencil_hint((1,), (1,))

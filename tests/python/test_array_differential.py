@@ -19,7 +19,7 @@ MACHINES = {"cpu": {"devices": "cpu"}, "sim": TINY, "cuda": {"devices": "cuda"}}
 ERRORS = (TypeError, ValueError, OverflowError, IndexError, ZeroDivisionError)
 
 # Whether their overflow gives an infinity or NaN depends on the BLAS, also in NumPy.
-SUMS_OF_PRODUCTS = re.compile("dot|inner|matmul|einsum|cov|matrix_power|@")
+SUMS_OF_PRODUCTS = re.compile("dot|inner|matmul|matvec|vecmat|einsum|cov|matrix_power|@")
 
 
 @pytest.fixture(params=MACHINES)
@@ -270,7 +270,7 @@ def test_every_public_function_is_compared():
         compared = {*re.findall(rf"\b{re.escape(prefix)}(\w+)", calls), *UFUNCS}
         assert not own - compared - exempt
     members = {name for name in vars(enp.ndarray) if not name.startswith("_")}
-    members -= {"dump", "dumps", "flip", "to_device", "tofile"}
+    members -= {"dump", "dumps", "flip", "stencil_hint", "to_device", "tofile"}
     assert not members - {*re.findall(r"\b[a-w]\.(\w+)", calls)} - {"device", "flags", "strides"}
 
 

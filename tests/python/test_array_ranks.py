@@ -130,3 +130,26 @@ def selection_under_unequal_budgets():
 @pytest.mark.slow
 def test_ranks_with_unequal_budgets_select_alike():
     run_on_ranks(2, selection_under_unequal_budgets, EINFOLD_CONFIG="--devices cpu")
+
+
+def composed_functions(folder):
+    a = np.random.default_rng(0).integers(-9, 9, (200, 150)).astype(float)
+    x = enp.asarray(a)
+    for function in (
+        lambda m, z: m.lib.stride_tricks.sliding_window_view(z, 9, 0).sum(-1),
+        lambda m, z: m.lib.stride_tricks.sliding_window_view(z.ravel(), 4).T + 1,
+        lambda m, z: m.insert(m.pad(z, 3, "reflect"), [150, 2], 7, 0),
+    ):
+        assert_same(np.asarray(function(enp, x)), function(np, a))
+    enp.savez(f"{folder}/a", x=x)
+    assert_same(np.asarray(enp.load(f"{folder}/a.npz")["x"]), a)
+    enp.savetxt(f"{folder}/a.txt", x, "%d")
+    assert_same(np.asarray(enp.loadtxt(f"{folder}/a.txt", skiprows=1)), a[1:])
+    with pytest.raises((FileNotFoundError, RuntimeError), match="absent"):
+        enp.savez(f"{folder}/absent/a", x)
+    assert float(x.sum()) == a.sum()
+
+
+def test_composed_functions_and_one_writer(tmp_path):
+    run_on_ranks(2, composed_functions, str(tmp_path), EINFOLD_CONFIG="--devices cpu")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npz", "a.txt"]

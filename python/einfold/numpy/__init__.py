@@ -142,6 +142,11 @@ def _add_methods() -> None:
         if write is not None:
             a.flags.writeable = write
 
+    def stencil_hint(a: ndarray, low_offsets: Any, high_offsets: Any) -> None:
+        """cuPyNumeric's advice on halos. Each pass finds its own, so this is only checked."""
+        if not len(low_offsets) == len(high_offsets) == a.ndim:
+            raise ValueError(f"stencil_hint needs {a.ndim} offsets on each side.")
+
     names = """
         all any argmax argmin clip cumprod cumsum diagonal dot max mean min nonzero prod ravel
         repeat round squeeze std sum swapaxes take trace var
@@ -154,6 +159,7 @@ def _add_methods() -> None:
         "compress": lambda a, condition, axis=None: _FUNCTIONS["compress"](condition, a, axis),
         "flip": _shapes.flip,
         "setflags": set_flags,
+        "stencil_hint": stencil_hint,
         "dump": _files.dump,
         "dumps": lambda a: _pickle.dumps(a),
         "tofile": _files.tofile,
