@@ -3,9 +3,9 @@
     python bench/svd.py [--gesvd] [--no-peer] [CASE ...]
 
 A case is an order, then any of: complex, single, graded, deficient, host, and `keepK` for a
-`decompose` that keeps K values; and last a budget in GiB, as in 8192,keep256 and 8192,host,0.25. The
-peers make the whole SVD, with the whole card and their data on it. gesvd runs only with --gesvd,
-since it takes ten times as long. Errors are in units of n epsilon, where 30 is the limit.
+`decompose` that keeps K values; and last a budget in GiB, as in 8192,keep256 and 8192,host,0.25.
+The peers make the whole SVD, with the whole card and their data on it. gesvd runs only with
+--gesvd, since it takes ten times as long. Errors are in units of n epsilon, where 30 is the limit.
 """
 
 import argparse

@@ -6,10 +6,10 @@
 namespace einfold {
 namespace {
 
-const linalg::Problem& without_truncation(const linalg::Problem& problem) {
+// Only decompose may give an svd a function.
+void refuse_truncation(const linalg::Problem& problem) {
   if (problem.operation == linalg::Operation::svd && problem.function)
     fail_value("svd takes no 'function'.");
-  return problem;
 }
 
 }  // namespace
@@ -17,7 +17,8 @@ const linalg::Problem& without_truncation(const linalg::Problem& problem) {
 std::vector<Tensor> linalg::describe_results(const Problem& problem,
                                              const std::vector<Tensor>& operands,
                                              const Options& options) {
-  return describe({options, {}}, without_truncation(problem), operands);
+  refuse_truncation(problem);
+  return describe({options, {}}, problem, operands);
 }
 
 Report linalg::dry_run(const Problem& problem, const std::vector<Tensor>& operands,
@@ -28,13 +29,15 @@ Report linalg::dry_run(const Problem& problem, const std::vector<Tensor>& operan
 Report linalg::dry_run(const Problem& problem, const std::vector<Tensor>& operands,
                        const std::vector<Tensor>& results, const Options& options,
                        const RunControl& control) {
-  return estimate({options, control}, without_truncation(problem), operands, results);
+  refuse_truncation(problem);
+  return estimate({options, control}, problem, operands, results);
 }
 
 Report linalg::run(const Problem& problem, const std::vector<Tensor>& operands,
                    const std::vector<Tensor>& results, const Options& options,
                    const RunControl& control) {
-  return factorize({options, control}, without_truncation(problem), operands, results);
+  refuse_truncation(problem);
+  return factorize({options, control}, problem, operands, results);
 }
 
 Decomposed decompose(std::string_view subscripts, const std::vector<Tensor>& operands,

@@ -243,6 +243,13 @@ def splits_together():
         budget = {"host_memory": 8 * MiB} if rank == 1 else {}
         q, r = einfold.decompose("ijk->jx,xik", tensor, **budget)
         assert_close(np.einsum("jx,xik->ijk", q, r), tensor)
+        values = np.geomspace(1, 1e-9, 260)
+        matrix = with_values(np.random.default_rng(0), 260, 275, values)
+        u, s, v = einfold.decompose("ij->ix,xj", matrix, rel_cutoff=0.1, threads=1)
+        assert einfold.last_report()["methods"][0] == "two-stage SVD"
+        assert_close(s, values[values >= 0.1])
+        assert_close(u.conj().T @ matrix, s[:, None] * v)
+        assert_close(matrix @ v.conj().T, u * s)
 
 
 @pytest.mark.slow
