@@ -1,4 +1,7 @@
 // The sizes on which the eigensolver's driver and its device routines must agree.
+//
+// Its Dense::secular_vectors start from column integers[1]. Its Dense::gemm may have a workspace as
+// a fourth operand, and then has alpha 1, beta 0 or 1, and no conjugates.
 #pragma once
 
 #include <algorithm>
