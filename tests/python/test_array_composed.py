@@ -114,3 +114,15 @@ def test_a_stencil_hint_is_checked():
     enp.ones((3, 3)).stencil_hint((1, 1), (1, 1))
     with pytest.raises(ValueError, match="2 offsets"):
         enp.ones((3, 3)).stencil_hint((1,), (1,))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_frexp_and_ldexp_are_exact_around_every_power_of_two(dtype, rng, devices):
+    powers = np.ldexp(np.ones(1, dtype), np.arange(-1080, 1030))
+    x = np.r_[powers, np.nextafter(powers, 0), -np.nextafter(powers, np.inf), np.nan]
+    shifts = rng.integers(-2200, 2200, x.size) // rng.integers(1, 99, x.size)
+    with einfold.options(devices=devices):
+        found = [*enp.frexp(x), enp.ldexp(x, shifts)]
+    for own, expected in zip(found, [*np.frexp(x), np.ldexp(x, shifts)], strict=True):
+        np.testing.assert_array_equal(np.asarray(own), expected, strict=True)

@@ -50,29 +50,28 @@ def lcm(x1: Any, x2: Any, out: Any = None) -> Any:
 
 
 def _power_of_two(exponent: Any) -> Any:
-    """Exact for exponents within 1023 of 0, which a library's exp2 need not be."""
-    size = abs(exponent)
-    power = (1 << (size & 31)).astype(float)
-    for bit in (32, 64, 128, 256, 512):
-        power = call("where", size & bit, power * 2.0**bit, power)
-    return call("where", exponent < 0, 1 / power, power)
+    """A library's exp2 may be off in its last bits. Rounding to 26 bits makes it exact."""
+    near = call("exp2", exponent)
+    spread = near * (2.0**27 + 1)
+    return spread - (spread - near)
 
 
 def _scaled(x: Any, exponent: Any) -> Any:
     """In two steps, since 2**exponent may not be a float though the result is."""
-    half = exponent >> 1
+    half = call("floor", exponent * 0.5)
     return x * _power_of_two(half) * _power_of_two(exponent - half)
 
 
 def _split_float(x: Any) -> tuple[Any, Any]:
-    """frexp, in float64 and int64."""
+    """frexp, with both results in float64."""
     wide = x.astype(float)
-    is_ordinary = call("isfinite", wide) & (wide != 0)
-    guess = call("where", is_ordinary, call("floor", call("log2", abs(wide))) + 1, 0).astype("i8")
+    logarithm = call("log2", abs(wide))
+    is_ordinary = call("isfinite", logarithm)
+    guess = call("where", is_ordinary, call("floor", logarithm) + 1, 0)
     fraction = _scaled(wide, -guess)
     # The logarithm may have been rounded across a power of two.
-    error = call("where", is_ordinary, (abs(fraction) >= 1) * 1 - (abs(fraction) < 0.5), 0)
-    return fraction * (1 << (1 - error)) / 2, guess + error
+    factor = call("where", abs(fraction) >= 1, 0.5, call("where", abs(fraction) < 0.5, 2.0, 1.0))
+    return fraction * factor, call("where", is_ordinary, guess + call("sign", 1 - factor), 0)
 
 
 def _floats(x: Any) -> Any:

@@ -28,7 +28,7 @@ def i0(x: Any) -> Any:
     values = inexact(x)
     if values.dtype.kind == "c":
         raise TypeError("i0 is not defined for complex numbers.")
-    size = abs(values.astype(float))
+    size = abs(values.astype(float)).clip(max=1000)  # I0 is infinite long before
     root = call("exp", size / 2)  # e**x overflows before I0 does
     far = root / call("sqrt", 2 * math.pi * size) * _series(_FAR, 0.125 / size) * root
     result = call("where", size < _SWITCH, _series(_NEAR, size * size / 4), far)
