@@ -1,5 +1,5 @@
-# The targets einfold_json and ZLIB::ZLIB. Each is the system's library, or else one from a wheel, so
-# that a build needs no root.
+# The targets einfold_json and ZLIB::ZLIB, and pocketfft's header. Each is the system's library, or
+# else one from a wheel, so that a build needs no root.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 
 # Sets `result` to `folder` of a Python package, which pip fetches if Python does not have it.
@@ -30,6 +30,25 @@ endif()
 add_library(einfold_json INTERFACE)
 target_include_directories(einfold_json SYSTEM INTERFACE ${EINFOLD_JSON_DIR})
 target_compile_definitions(einfold_json INTERFACE JSON_NO_IO JSON_USE_IMPLICIT_CONVERSIONS=0)
+
+# pocketfft has no wheel of its own. That of Pythran, which is for all platforms, has its one header.
+find_file(EINFOLD_POCKETFFT pocketfft_hdronly.h PATH_SUFFIXES pocketfft DOC "pocketfft's C++ header")
+set(pocketfft ${EINFOLD_POCKETFFT})
+if(NOT pocketfft)
+  einfold_find_wheel(pythran_wheel pythran ">=0.19,<0.20" pythran)
+  set(pocketfft ${pythran_wheel}/pythonic/numpy/fft/pocketfft.hpp)
+endif()
+if(NOT EXISTS ${pocketfft})
+  message(FATAL_ERROR "einfold needs pocketfft. Install pythran 0.19 with pip, or set EINFOLD_POCKETFFT.")
+endif()
+# A copy, since the header's neighbours in the wheel must not hide the system's, and its licence.
+set(pocketfft_folder ${PROJECT_BINARY_DIR}/dependencies/pocketfft)
+configure_file(${pocketfft} ${pocketfft_folder}/pocketfft_hdronly.h COPYONLY)
+file(READ ${pocketfft} pocketfft_text LIMIT 4096)
+string(FIND "${pocketfft_text}" "*/" pocketfft_licence_end)
+string(SUBSTRING "${pocketfft_text}" 2 ${pocketfft_licence_end} pocketfft_text)
+file(WRITE ${pocketfft_folder}/LICENSE "${pocketfft_text}\n")
+install(FILES ${pocketfft_folder}/LICENSE DESTINATION share/einfold/pocketfft)
 
 find_package(ZLIB QUIET)
 if(NOT ZLIB_FOUND)

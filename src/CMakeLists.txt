@@ -22,6 +22,9 @@ file(GLOB core_sources CONFIGURE_DEPENDS
 add_library(einfold_core OBJECT ${core_sources})
 target_link_libraries(einfold_core PUBLIC einfold_kernels einfold_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
 set_property(SOURCE api/c_api.cpp PROPERTY COMPILE_DEFINITIONS EINFOLD_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE array/primitives/fft_kernel.cpp PROPERTY COMPILE_OPTIONS -isystem${pocketfft_folder})
+set_property(SOURCE array/primitives/keys.cpp array/primitives/sort_avx2.cpp array/primitives/sort_avx512.cpp
+  PROPERTY COMPILE_OPTIONS -ftree-vectorize $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
 einfold_compile_in_units(einfold_kernels)
 einfold_compile_in_units(einfold_core)
 einfold_precompile_headers(einfold_core)

@@ -264,6 +264,8 @@ void bind_operations(nb::module_& module) {
 
 }  // namespace
 
+arrays::Scope scope_in_force() { return arrays::Scope(current_options(), in_force().interrupted); }
+
 void bind_arrays(nb::module_& core, bool (*interrupted)()) {
   nb::module_ module = core.def_submodule("arrays");
   nb::register_exception_translator(translate_range);
@@ -275,6 +277,7 @@ void bind_arrays(nb::module_& core, bool (*interrupted)()) {
   bind_handle(module);
   bind_sources(module);
   bind_operations(module);
+  bind_array_algorithms(module);
 }
 
 }  // namespace einfold::python

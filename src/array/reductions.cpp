@@ -2,6 +2,8 @@
 #include <numbers>
 
 #include "array/backlog.h"
+#include "array/primitives/joins.h"
+#include "array/primitives/scan.h"
 #include "base/errors.h"
 
 namespace einfold::arrays {
@@ -178,13 +180,12 @@ Array variance(const Array& array, const Over& over, double correction) {
 }
 
 Array accumulate(std::string_view function, const Array& array, int axis) {
-  if (function != "add" && function != "multiply" && function != "minimum" &&
-      function != "maximum") {
-    fail_value("accumulate is not covered for ", function, ".");
-  }
+  const Function& join = find_join(function, "accumulate");
   axis = checked_axis(axis, array.rank());
+  if (const auto context = current_context(); context->machine.is_cpu() && !context->group)
+    return scan_on_host(join, array, axis);
   const DType dtype = array.dtype();
-  if (Array plain = scan(find_function(function), array, axis, dtype);
+  if (Array plain = scan(join, array, axis, dtype);
       function != "multiply" || is_integral(dtype) || is_moderate(plain)) {
     return plain;
   }

@@ -261,7 +261,7 @@ def test_every_public_function_is_compared():
     calls = " ".join(itertools.chain(*CALLS.values()))
     # These move data and compute nothing, or are types. test_arrays.py has their tests.
     exempt = {"asnumpy", "load", "save", "synchronize", "to_shard", "ndarray", "ufunc"}
-    exempt |= {"NotCoveredError", "linalg", "random", "errstate", "seterr", "lib"}
+    exempt |= {"NotCoveredError", "linalg", "random", "errstate", "seterr", "lib", "fft"}
     # test_array_files.py and test_array_composed.py have these. NumPy lacks the second row.
     exempt |= {"fromfile", "loadtxt", "savetxt", "savez", "savez_compressed", "interp"}
     exempt |= {"cho_factor", "cho_solve", "expm", "row_stack", "solve_triangular", "tssvd"}

@@ -284,12 +284,11 @@ def test_rarer_keywords_mean_what_they_do_in_numpy():
 def test_what_is_not_covered_is_named():
     x = enp.ones(3)
     for name, call in {
-        "numpy.median": lambda: np.median(x),
-        "numpy.fft": lambda: enp.fft,
+        "numpy.busday_count": lambda: np.busday_count(x, x),
+        "numpy.ma": lambda: enp.ma,
         "stride_tricks.as_strided": lambda: enp.lib.stride_tricks.as_strided,
         "numpy.isnat": lambda: np.isnat(x),
-        "ndarray.sort": lambda: x.sort(),
-        "ufunc.at": lambda: np.add.at(x, [0], 1),
+        "ndarray.getfield": lambda: x.getfield(float),
         "<U1": lambda: enp.asarray(["a"]),
     }.items():
         with pytest.raises(NotImplementedError, match=name):

@@ -29,10 +29,15 @@ from einfold.numpy import (
     _padding,
     _pieces,
     _products,
+    _quantiles,
     _reductions,
+    _sets,
     _shapes,
+    _sorting,
     _standard,
+    _statistics,
     _windows,
+    fft,
     lib,
     linalg,
     random,
@@ -47,6 +52,7 @@ _FUNCTIONS: dict[str, Any] = {
     for module in (
         *(_creation, _elementwise, _indexing, _products, _reductions, _shapes),
         *(_calculus, _files, _index_helpers, _joining, _numerics, _padding, _pieces, _windows),
+        *(_quantiles, _sets, _sorting, _statistics),
     )
     for name in module.__all__
 } | _elementwise.UFUNCS
@@ -189,7 +195,7 @@ _FUNCTIONS |= {
     for name in ("can_cast", "einsum_path", "iscomplexobj", "isrealobj", "result_type")
 }
 
-__all__ = ["NotCoveredError", "lib", "linalg", "ndarray", "random"]
+__all__ = ["NotCoveredError", "fft", "lib", "linalg", "ndarray", "random"]
 __all__ += ["isscalar", "may_share_memory", "ndim", "shape", "size", *_FUNCTIONS]
 
 

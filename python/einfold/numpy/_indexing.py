@@ -8,13 +8,13 @@ import numpy as np
 
 from einfold.numpy._arguments import checked_axis, note_lost_parts, shape_of
 from einfold.numpy._array import as_array, element, native, ndarray, operand
-from einfold.numpy._elementwise import call, where
+from einfold.numpy._elementwise import UFUNCS, call, ufunc, where
 from einfold.numpy._outputs import check_target, deliver, is_store
 from einfold.numpy._shapes import broadcast_to, moveaxis
 
 __all__ = [
     *("argwhere", "compress", "copyto", "extract", "fill_diagonal", "flatnonzero", "nonzero"),
-    *("putmask", "take", "take_along_axis", "unravel_index"),
+    *("put", "put_along_axis", "putmask", "take", "take_along_axis", "unravel_index"),
 ]
 
 
@@ -120,7 +120,9 @@ class _Selection:
         return self.view._handle.reshape((math.prod(self.extents), *self.rest))
 
     def positions(self) -> Any:
-        indices = [flatnonzero(x) if _is_mask(x) else as_array(x, np.intp) for x in self.entries]
+        indices: list[Any] = [
+            flatnonzero(x) if _is_mask(x) else as_array(x, np.intp) for x in self.entries
+        ]
         if len(indices) == 1:
             return indices[0]
         try:
@@ -129,10 +131,25 @@ class _Selection:
             raise IndexError(f"the arrays in an index must broadcast together: {error}") from None
         total: Any = 0
         for index, extent in zip(indices, self.extents, strict=True):
-            if index.size and not -extent <= int(index.min()) <= int(index.max()) < extent:
-                raise IndexError(f"an index is out of bounds for an axis of size {extent}.")
-            total = total * extent + operator.mod(index, max(extent, 1))
+            low, high = map(int, (index.min(), index.max())) if index.size else (0, -1)
+            if low < -extent or high >= extent:
+                shown = high if high >= extent else low
+                raise IndexError(f"index {shown} is out of bounds for an axis of size {extent}.")
+            total = total * extent + (where(index < 0, index + extent, index) if low < 0 else index)
         return total
+
+    def listed(self, value: ndarray, positions: ndarray) -> Any:
+        """The value that is given for array[key], as a row for each position."""
+        shape = (*self.rest[: self.first], *positions.shape, *self.rest[self.first :])
+        while value.ndim > len(shape) and value.shape[0] == 1:
+            value = value[0, ...]
+        count = positions.ndim
+        return moveaxis(broadcast_to(value, shape), self.new_axes(count), range(count))
+
+    def store(self, rows: Any) -> None:
+        """Takes over what was written to rows(), which may have been a copy."""
+        if not rows.may_overlap(self.view._handle):
+            self.view._handle.assign(rows.reshape(self.view.shape))
 
     def new_axes(self, count: int) -> range:
         return range(self.first, self.first + count)
@@ -153,6 +170,11 @@ def _resolve(array: ndarray, key: Any) -> tuple[Any, bool]:
 
 
 def _get(self: ndarray, key: Any) -> Any:
+    if type(key) is ndarray and key.ndim and self.ndim:
+        if key.dtype.kind in "iu":
+            return ndarray(native.take(self._handle, key._handle))
+        if key.dtype.kind == "b" and key.shape == self.shape:
+            return ndarray(native.extract(key._handle, self._handle))
     found, is_element = _resolve(self, key)
     if not isinstance(found, _Selection):
         if is_element:
@@ -186,31 +208,93 @@ def _set(self: ndarray, key: Any, value: Any) -> None:
         )
         return
     positions = found.positions()
-    shape = (*found.rest[: found.first], *positions.shape, *found.rest[found.first :])
-    while value.ndim > len(shape) and value.shape[0] == 1:
-        value = value[0, ...]
-    value = moveaxis(
-        broadcast_to(value, shape), found.new_axes(positions.ndim), range(positions.ndim)
-    )
     rows = found.rows()
-    native.put(rows, positions._handle, value._handle)
-    if not rows.may_overlap(self._handle):
-        found.view._handle.assign(rows.reshape(found.view.shape))
+    native.put(rows, positions._handle, found.listed(value, positions)._handle)
+    found.store(rows)
+
+
+def _scatter_in_rounds(function: ufunc, rows: ndarray, positions: Any, values: list[Any]) -> None:
+    """For any function. Round k takes the k-th occurrence of each position."""
+    positions = where(positions < 0, positions + len(rows), positions)
+    order = ndarray(native.argsort(positions._handle, 0, ()))
+    ordered = positions[order]
+    while order.size:
+        is_first = ordered == ordered
+        is_first[1:] = ordered[1:] != ordered[:-1]
+        places, chosen = ordered[is_first], order[is_first]
+        rows[places] = function(rows[places], *(x[chosen] for x in values))
+        order, ordered = order[~is_first], ordered[~is_first]
+
+
+def _at(self: ufunc, a: Any, indices: Any, *values: Any) -> None:
+    check_target(a, "a")
+    if len(values) != self.nin - 1:
+        raise ValueError(f"{self.__name__}.at takes {self.nin + 1} arguments.")
+    if not isinstance(a, ndarray):
+        _at(self, copy := as_array(a), indices, *values)
+        a[...] = np.asarray(copy)
+        return
+    found, _ = _resolve(a, indices)
+    given = [as_array(x) for x in values]
+    if not isinstance(found, _Selection):
+        self(ndarray(found), *given, out=ndarray(found), casting="unsafe")
+        return
+    name, dtype = self.__name__, np.result_type(a.dtype, *(x.dtype for x in given))
+    if name == "subtract" and dtype.kind != "b":
+        name, given = "add", [call("negative", given[0].astype(dtype))]
+    # A cast of the values beforehand must change no more than a float's last digit.
+    wraps_alike = name in ("add", "multiply") and {dtype.kind, a.dtype.kind} <= {"i", "u"}
+    may_cast = dtype == a.dtype or wraps_alike or dtype.kind == a.dtype.kind == "f"
+    positions, rows = found.positions(), found.rows()
+    listed = [found.listed(x, positions) for x in given]
+    if name in ("add", "multiply", "minimum", "maximum") and may_cast:
+        native.apply_at(name, rows, positions._handle, listed[0]._handle)
+    else:
+        native.take(ndarray(rows)[:, None][:, :0]._handle, positions._handle)  # checks the bounds
+        listed = [x.reshape(positions.size, *found.rest) for x in listed]
+        _scatter_in_rounds(UFUNCS[name], ndarray(rows), positions.ravel(), listed)
+    found.store(rows)
 
 
 ndarray.__getitem__ = _get
 ndarray.__setitem__ = _set
+ufunc.at = _at  # type: ignore[attr-defined]
 
 
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+def _within(indices: Any, extent: int, mode: str) -> Any:
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode is {mode!r}, but must be 'raise', 'wrap' or 'clip'.")
+    given = _as_indices(indices)
+    if mode == "raise" or not extent:
+        return given
+    return call("remainder", given, extent) if mode == "wrap" else given.clip(0, extent - 1)
+
+
+def take(
+    a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
+) -> Any:
     array = as_array(a).ravel() if axis is None else as_array(a)
-    before = (slice(None),) * checked_axis(axis or 0, array.ndim)
-    taken = array[(*before, _as_indices(indices))]
-    return deliver(taken.copy(), out)
+    axis = checked_axis(axis or 0, array.ndim)
+    chosen = _within(indices, array.shape[axis], mode)
+    taken = array[(*[slice(None)] * axis, chosen) if axis else chosen]
+    return deliver(taken.copy() if axis or not chosen.ndim else taken, out)
 
 
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
-    array = as_array(arr).ravel() if axis is None else as_array(arr)
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    check_target(a, "a")
+    chosen, given = _within(ind, a.size, mode).ravel(), as_array(v, a.dtype)
+    if not given.size:
+        return
+    flat = as_array(a).reshape(a.size)
+    native.put(flat._handle, chosen._handle, _repeated(given, chosen.shape)._handle)
+    if not (isinstance(a, ndarray) and flat._handle.may_overlap(a._handle)):
+        deliver(flat.reshape(a.shape), a)
+
+
+ndarray.put = put  # type: ignore[attr-defined]
+
+
+def _key_along(array: ndarray, indices: Any, axis: int | None) -> tuple[ndarray, ...]:
     key = [
         ndarray(native.positions((extent,) + (1,) * (array.ndim - 1 - number)))
         for number, extent in enumerate(array.shape)
@@ -220,7 +304,20 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
         raise IndexError(f"`indices` must be integers, not {chosen.dtype}.")
     if chosen.ndim != array.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    return array[tuple(key)]
+    return tuple(key)
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    array = as_array(arr).ravel() if axis is None else as_array(arr)
+    return array[_key_along(array, indices, axis)]
+
+
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    check_target(arr, "arr")
+    array = as_array(arr).ravel() if axis is None else as_array(arr)
+    array[_key_along(array, indices, axis)] = values
+    if not (isinstance(arr, ndarray) and array._handle.may_overlap(arr._handle)):
+        deliver(array.reshape(arr.shape), arr)
 
 
 def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
