@@ -14,6 +14,10 @@ EINFOLD_API Array extract(const Array& mask, const Array& array);
 EINFOLD_API void apply_at(std::string_view function, const Array& array, const Array& indices,
                           const Array& values);
 
+// How often each integer occurs, or the sum of its weights, in their type.
+EINFOLD_API Array bincount(const Array& bins, const std::optional<Array>& weights = {},
+                           std::int64_t least_length = 0);
+
 // NaN comes last. If `kth` lists positions, only those need hold their sorted element, with nothing
 // larger before them and nothing smaller after. Without it, argsort() is stable.
 EINFOLD_API Array sort(const Array& array, int axis = -1, const Extents& kth = {});

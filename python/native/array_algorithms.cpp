@@ -1,5 +1,6 @@
 #include "einfold/array_algorithms.hpp"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
@@ -20,6 +21,8 @@ void bind_array_algorithms(nanobind::module_& module) {
   const nanobind::call_guard<AlgorithmCall> call;
   module.def("extract", arrays::extract, call);
   module.def("apply_at", arrays::apply_at, call);
+  module.def("bincount", arrays::bincount, nanobind::arg(), nanobind::arg().none(), nanobind::arg(),
+             call);
   module.def("sort", arrays::sort, call);
   module.def("argsort", arrays::argsort, call);
   module.def("lexsort", arrays::lexsort, call);

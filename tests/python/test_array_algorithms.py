@@ -1,7 +1,9 @@
 """Sorts, gathers, scatters, scans and transforms: in memory, past the budget and on ranks."""
 
+import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -96,6 +98,17 @@ def test_a_stable_sort_keeps_the_order_of_zeros():
     assert enp.sort(np.uint8([1, 255, 0]), descending=True).tolist() == [255, 1, 0]
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_search_among_almost_even_edges(side):
+    edges = np.linspace(-1, 3, 81)
+    edges[2:8] = edges[3]
+    values = [*edges, *np.nextafter(edges, 9), *np.nextafter(edges, -9), np.nan, np.inf, -np.inf]
+    for dtype in ("f4", "f8"):
+        compare(
+            lambda m, *x: m.searchsorted(*x, side), edges.astype(dtype), np.array(values, dtype)
+        )
+
+
 def test_long_lines_in_any_order(machine):
     n = 150_000
     rising = np.arange(n)
@@ -160,6 +173,36 @@ def test_a_bad_index_changes_nothing(machine):
         with pytest.raises(IndexError, match="index 50000 is out of bounds"):
             function(x, indices, 1)
     assert not x.any()
+
+
+def test_an_interrupted_sort_leaves_its_input():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with einfold.options(devices="cpu", host_memory=64 * KiB):
+        x = enp.arange(3_000_000)[::-1]
+        enp.synchronize()
+        before = signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                x.sort()
+        finally:
+            signal.signal(signal.SIGALRM, before)
+        assert x[:2].tolist() == [2_999_999, 2_999_998]
+
+
+def test_threads_scatter_into_each_others_sources():
+    x, y, indices = enp.ones(5000), enp.ones(5000), enp.arange(5000)
+
+    def work(pair):
+        for _ in range(50):
+            enp.maximum.at(pair[0], indices, pair[1])
+
+    y[::2] = 7
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, [(x, y), (y, x)]))
+    assert float(x.sum()) == float(y.sum()) == 20_000
 
 
 def test_a_scatter_may_read_what_it_writes(machine):

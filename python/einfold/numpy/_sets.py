@@ -112,11 +112,13 @@ def _is_among(values: Any, members: Any) -> Any:
             return _is_among(values, members.astype(values.dtype))
         low, high = members.min(), members.max()
         low, high = int(low), int(high)
-        if high - low <= min(_MOST_TABLE_ENTRIES * (values.size + members.size), limits.max):
-            table = zeros(high - low + 2, bool)
-            table[members.astype(values.dtype) - low] = True
-            is_within = (values >= low) & (values <= high)
-            return table[call("where", is_within, (values - low).astype(np.intp), high - low + 1)]
+        is_dense = high - low <= _MOST_TABLE_ENTRIES * (values.size + members.size)
+        if is_dense and high < 2**62 and low > -(2**62):
+            table = zeros(high - low + 3, bool)  # its ends stand for all beyond them
+            table[members.astype(np.intp) - (low - 1)] = True
+            if values.dtype == np.uint64:
+                values = call("minimum", values, high + 1)
+            return table[values.astype(np.intp, copy=False).clip(low - 1, high + 1) - (low - 1)]
     ordered = sort(members.astype(common_type(values, members), copy=False))
     return ordered[searchsorted(ordered[:-1], values)] == values
 

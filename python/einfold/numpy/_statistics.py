@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from einfold.numpy._array import as_array, native, ndarray, operand
+from einfold.numpy._array import as_array, native, ndarray
 from einfold.numpy._coverage import not_covered
-from einfold.numpy._creation import linspace, zeros
+from einfold.numpy._creation import linspace
 from einfold.numpy._quantiles import percentile
 from einfold.numpy._shapes import atleast_1d, atleast_2d
 from einfold.numpy._sorting import searchsorted
@@ -19,33 +19,16 @@ __all__ = [
 ]
 
 
-def _totals(bins: Any, length: int, weights: Any, dtype: Any) -> Any:
-    totals = zeros(length, dtype)
-    terms = operand(totals.dtype.type(1) if weights is None else weights)
-    native.apply_at("add", totals._handle, bins._handle, terms)
-    return totals
+def _totals(bins: ndarray, weights: Any, length: int) -> Any:
+    terms = None if weights is None else weights._handle
+    return ndarray(native.bincount(bins._handle, terms, length))
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     bins = as_array(x, np.intp if isinstance(x, list | tuple) and not x else None)
-    if bins.ndim != 1:
-        raise ValueError(f"bincount takes a vector, not an array of shape {bins.shape}.")
-    if bins.dtype.kind not in "biu":
-        raise TypeError(f"bincount takes integers, not {bins.dtype}.")
-    length = operator.index(minlength)
-    if length < 0:
-        raise ValueError(f"minlength must not be negative, but is {length}.")
     if weights is not None:
         weights = as_array(weights).astype(float, casting="safe", copy=False)
-        if weights.shape != bins.shape:
-            raise ValueError(f"there are {bins.size} numbers, but weights of {weights.shape}.")
-    if not bins.size:
-        return zeros(length, np.intp)
-    # As unsigned, a negative number is larger than any other.
-    largest = int(bins.astype(np.uint64).max())
-    if largest >= 2**63:
-        raise ValueError("bincount takes no negative numbers.")
-    return _totals(bins, max(length, largest + 1), weights, np.intp if weights is None else float)
+    return _totals(bins, weights, operator.index(minlength))
 
 
 def _limits(values: Any, given: Any) -> tuple[Any, Any]:
@@ -130,8 +113,9 @@ def histogram(
 ) -> tuple[Any, Any]:
     values, edges, weights = _histogram_inputs(a, bins, range, weights)
     dtype = np.dtype(np.intp) if weights is None else weights.dtype
-    wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
-    counts = _totals(_bins_of(values, edges), edges.size + 1, weights, wide)[1:-1].astype(dtype)
+    if dtype.kind in "fc":
+        weights = weights.astype(np.result_type(dtype, np.float64), copy=False)
+    counts = _totals(_bins_of(values, edges), weights, edges.size + 1)[1:-1].astype(dtype)
     if density:
         counts = counts / (edges[1:] - edges[:-1]).astype(float) / counts.sum()
     return counts, edges

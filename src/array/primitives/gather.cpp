@@ -4,6 +4,7 @@
 #include "array/evaluate.h"
 #include "array/primitives/buckets.h"
 #include "array/primitives/joins.h"
+#include "array/primitives/keys.h"
 #include "base/parallel.h"
 #include "einfold/array_algorithms.hpp"
 
@@ -89,6 +90,36 @@ void scatter_rows(const RowMoves& moves, DType dtype, const Function& function) 
 
 View row_of(const View& view, Index row) { return rows_of(view, {row, row + 1}); }
 
+template <class Visit>
+void for_each_indices(HostWork& work, const View& indices, Index row_bytes, const Visit& visit) {
+  Rows numbers(work, indices, DType::int64);
+  for_each_piece({0, numbers.count()}, work.piece_rows(row_bytes), [&](Span piece) {
+    visit(piece, std::span(reinterpret_cast<const Index*>(numbers.read(piece)), piece.size()));
+  });
+}
+
+Reach reach_of_indices(HostWork& work, const View& indices) {
+  Reach reach{INT64_MAX, INT64_MIN};
+  work.run([&] {
+    for_each_indices(work, indices, 0, [&](Span, std::span<const Index> piece) {
+      const Reach own = extremes_of(piece);
+      reach = {std::min(reach.low, own.low), std::max(reach.high, own.high)};
+    });
+  });
+  return reach;
+}
+
+// A range of rows that has all which the indices name. Throws if one is out of bounds.
+Span checked_rows(HostWork& work, const View& indices, Index extent) {
+  const auto [least, largest] = reach_of_indices(work, indices);
+  if (least < -extent || largest >= extent) {
+    throw RangeError(RangeError::Of::index,
+                     concat("index ", least < -extent ? least : largest,
+                            " is out of bounds for an axis of size ", extent, "."));
+  }
+  return least < 0 ? Span{0, extent} : Span{least, largest + 1};
+}
+
 class RowMover {
  public:
   // With no function, it gathers.
@@ -100,29 +131,7 @@ class RowMover {
         width_(volume({table_.shape.begin() + 1, table_.shape.end()})),
         row_bytes_(width_ * size_of(table_.dtype)) {}
 
-  // A range of rows that has all which the indices name. Throws if one is out of bounds.
-  Span checked_rows(const View& indices) {
-    Index least = INT64_MAX;
-    Index largest = INT64_MIN;
-    work_.run([&] {
-      for_each_indices(indices, 0, [&](Span, std::span<const Index> piece) {
-        Index low = least;
-        Index high = largest;
-        for (const Index index : piece) {
-          low = std::min(low, index);
-          high = std::max(high, index);
-        }
-        least = low;
-        largest = high;
-      });
-    });
-    if (least < -extent_ || largest >= extent_) {
-      throw RangeError(RangeError::Of::index,
-                       concat("index ", least < -extent_ ? least : largest,
-                              " is out of bounds for an axis of size ", extent_, "."));
-    }
-    return least < 0 ? Span{0, extent_} : Span{least, largest + 1};
-  }
+  bool has_begun() const { return has_begun_; }
 
   void move(const View& indices, const View& list, Span rows) {
     if (list.size() == 0) return;
@@ -145,20 +154,13 @@ class RowMover {
   }
 
  private:
-  template <class Visit>
-  void for_each_indices(const View& indices, Index row_bytes, const Visit& visit) {
-    Rows numbers(work_, indices, DType::int64);
-    for_each_piece({0, numbers.count()}, work_.piece_rows(row_bytes), [&](Span piece) {
-      visit(piece, std::span(reinterpret_cast<const Index*>(numbers.read(piece)), piece.size()));
-    });
-  }
-
   void move_in_memory(RowMoves moves, const View& indices, const View& list) {
     const bool repeats = function_ != nullptr && list.strides[0] == 0;
     Rows listed(work_, repeats ? row_of(list, 0) : list);
     moves.list_stride = repeats ? 0 : width_;
-    for_each_indices(indices, row_bytes_, [&](Span piece, std::span<const Index> numbers) {
+    for_each_indices(work_, indices, row_bytes_, [&](Span piece, std::span<const Index> numbers) {
       moves.indices = numbers;
+      has_begun_ = true;
       if (function_ != nullptr) {
         moves.list = listed.read(repeats ? Span{0, 1} : piece);
         return scatter_rows(moves, table_.dtype, *function_);
@@ -171,9 +173,10 @@ class RowMover {
 
   // A row may be larger than any memory.
   void move_each_row(const View& indices, const View& list) {
-    for_each_indices(indices, 0, [&](Span piece, std::span<const Index> numbers) {
+    for_each_indices(work_, indices, 0, [&](Span piece, std::span<const Index> numbers) {
       for (Index i = 0; i < piece.size(); ++i) {
         work_.poll();
+        has_begun_ = true;
         const View row = row_of(table_, numbers[i] + (numbers[i] < 0 ? extent_ : 0));
         const View listed = row_of(list, piece.begin + i);
         if (function_ == nullptr || function_ == &copy_function) {
@@ -189,7 +192,9 @@ class RowMover {
   }
 
   void move_by_buckets(const View& indices, const View& list, Span rows) {
-    const auto fitting = static_cast<size_t>(std::max<Index>(work_.least_room() / row_bytes_, 1));
+    const Index room =
+        work_.room({indices.size() * size_of(indices.dtype), indices.size() * row_bytes_});
+    const auto fitting = static_cast<size_t>(std::max<Index>(room / row_bytes_, 1));
     const auto needed =
         static_cast<size_t>(ceil_div(rows.size(), Buckets::most(work_, row_bytes_)));
     const int shift = std::countr_zero(std::max(std::bit_floor(fitting), std::bit_ceil(needed)));
@@ -221,6 +226,7 @@ class RowMover {
   Index extent_;
   Index width_;
   Index row_bytes_;
+  bool has_begun_ = false;  // to move rows
 };
 
 Array flat_indices(const Array& array, const Array& indices) {
@@ -249,10 +255,11 @@ void scatter(const Function& function, const Array& array, const Array& indices,
   if (flat.size() == 0) return;
   HostWork work({{view_of(array), true, true}, {view_of(flat)}, {view_of(list)}});
   RowMover mover(work, view_of(array), &function);
-  const Span rows = mover.checked_rows(view_of(flat));
+  const Span rows = checked_rows(work, view_of(flat), array.shape()[0]);
   try {
     work.run([&] { mover.move(view_of(flat), view_of(list), rows); });
   } catch (const Error& error) {
+    if (!mover.has_begun() && !work.context().group) throw;  // ranks might not agree on that
     view_of(array).base->failure = std::make_exception_ptr(
         Error(EINFOLD_ERROR_VALUE,
               concat("this array is partly old and partly new, since an assignment to it failed. ",
@@ -268,7 +275,7 @@ Array take(const Array& array, const Array& indices) {
   if (flat.size() == 0) return empty(taken_shape(array, indices.shape()), array.dtype());
   HostWork work({{view_of(array)}, {view_of(flat)}});
   RowMover mover(work, view_of(array), nullptr);
-  const Span rows = mover.checked_rows(view_of(flat));
+  const Span rows = checked_rows(work, view_of(flat), array.shape()[0]);
   const View result = work.result(taken_shape(array, indices.shape()), array.dtype());
   const View list = result.size() > 0 ? *result.reshaped(taken_shape(array, flat.shape())) : result;
   work.run([&] { mover.move(view_of(flat), list, rows); });
@@ -277,6 +284,29 @@ Array take(const Array& array, const Array& indices) {
 
 void put(const Array& array, const Array& indices, const Array& values) {
   scatter(copy_function, array, indices, values);
+}
+
+Array bincount(const Array& bins, const std::optional<Array>& weights, Index least_length) {
+  if (bins.rank() != 1)
+    fail_value("bincount takes a vector, not an array of shape ", format_shape(bins.shape()), ".");
+  if (!is_integral(bins.dtype()))
+    fail_type("bincount takes integers, not ", name_of(bins.dtype()), ".");
+  if (least_length < 0) fail_value("minlength must not be negative, but is ", least_length, ".");
+  if (weights && weights->shape() != bins.shape()) {
+    fail_value("there are ", bins.size(), " numbers to count, but weights of shape ",
+               format_shape(weights->shape()), ".");
+  }
+  const Array terms = weights.value_or(Array(1).broadcast_to(bins.shape()));
+  HostWork work({{view_of(bins)}, {view_of(terms)}});
+  const auto [least, largest] = reach_of_indices(work, view_of(bins));
+  if (least < 0) fail_value("bincount takes no negative numbers, but got ", least, ".");
+  const Index length = std::max(std::min(largest, size_limit) + 1, least_length);
+  const View totals = work.result({length}, terms.dtype());
+  work.run([&] {
+    copy_now(View(Constant{}, totals.dtype).broadcast_to({length}), totals, work.context());
+    RowMover(work, totals, &find_function("add")).move(view_of(bins), view_of(terms), {0, length});
+  });
+  return ArrayAccess::wrap(totals);
 }
 
 void apply_at(std::string_view function, const Array& array, const Array& indices,

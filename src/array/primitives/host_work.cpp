@@ -31,8 +31,10 @@ HostWork::HostWork(std::initializer_list<Window> windows)
   await_default_queues();
 }
 
-Index HostWork::room() const {
-  return least_room() + (context_->group ? 0 : std::max<Index>(context_->host.unreserved() / 2, 0));
+Index HostWork::room(std::initializer_list<Index> temporaries) const {
+  Index free = context_->group ? 0 : std::max<Index>(context_->host.unreserved(), 0);
+  for (const Index bytes : temporaries) free -= bytes <= free ? bytes : 0;
+  return least_room() + (free / 4 * 3);
 }
 
 View HostWork::result(const Extents& shape, DType dtype) const {

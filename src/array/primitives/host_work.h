@@ -47,7 +47,8 @@ class HostWork {
     return std::max<Index>(piece_bytes() / std::max<Index>(row_bytes, sizeof(Index)), 1);
   }
   Index least_room() const { return std::max<Index>(allowance_ / 4 * 3, 256); }
-  Index room() const;  // with some of what arrays leave free now
+  // With most of what arrays leave free, once temporaries of these sizes have their homes.
+  Index room(std::initializer_list<Index> temporaries = {}) const;
 
   // A result may rest on the GPUs, and a temporary never does.
   View result(const Extents& shape, DType dtype) const;

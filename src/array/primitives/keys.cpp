@@ -258,6 +258,29 @@ void sort_keys(std::span<Key> keys, std::span<const Index> kth, int threads) {
   Quicksort(keys.data(), kth).sort({0, std::ssize(keys), splits}, threads);
 }
 
+// Many lanes, since each comparison waits for the one before it in its lane.
+Reach extremes_of(std::span<const Index> keys) {
+  constexpr size_t lanes = 16;
+  Reach reach{INT64_MAX, INT64_MIN};
+  const size_t whole = keys.size() / lanes * lanes;
+  run_wide([&] {
+    std::array<Index, lanes> lows{};
+    std::array<Index, lanes> highs{};
+    lows.fill(reach.low);
+    highs.fill(reach.high);
+    for (size_t i = 0; i < whole; i += lanes) {
+      for (size_t j = 0; j < lanes; ++j) {
+        lows[j] = std::min(lows[j], keys[i + j]);
+        highs[j] = std::max(highs[j], keys[i + j]);
+      }
+    }
+    reach = {std::ranges::min(lows), std::ranges::max(highs)};
+  });
+  for (const Index key : keys.subspan(whole))
+    reach = {std::min(reach.low, key), std::max(reach.high, key)};
+  return reach;
+}
+
 void order_keys(std::span<const Index> keys, Index* order, std::span<const Index> kth,
                 int threads) {
   order_by_leading_bits(keys.data(), {order, keys.size()},

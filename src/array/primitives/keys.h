@@ -15,6 +15,9 @@ void to_keys(DType dtype, const std::byte* values, Index stride, std::span<Key> 
 template <class Key>
 void from_keys(DType dtype, std::span<const Key> keys, std::byte* values, Index stride);
 
+// The least and the largest key.
+Reach extremes_of(std::span<const Index> keys);
+
 // If `kth` has positions, which must ascend, the keys are only partitioned at those.
 template <class Key>
 void sort_keys(std::span<Key> keys, std::span<const Index> kth, int threads);

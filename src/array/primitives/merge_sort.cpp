@@ -38,7 +38,7 @@ class MergeSort {
     SortedRuns runs = new_runs();
     Index length = std::min(work_.room() / entry_bytes, count_);
     sort_runs(length, runs);
-    const Index fan = std::max<Index>(work_.least_room() / merged_bytes() / least_merge_block, 2);
+    const Index fan = std::max<Index>(work_.room() / merged_bytes() / least_merge_block, 2);
     while (true) {
       const bool is_last = ceil_div(count_, length) <= fan;
       const SortedRuns merged = is_last ? last : new_runs();

@@ -42,6 +42,37 @@ void bisect_together(const T* sorted, Index length, const T* values, Index count
   std::copy_n(places.begin(), count, found);
 }
 
+// For the edges of equal bins and the like, the places of a unit of value. Else 0.
+template <class T>
+T places_per_unit(const T* sorted, Index length) {
+  constexpr Index samples = 8;
+  if (length <= samples) return 0;
+  const T density = static_cast<T>(length - 1) / (sorted[length - 1] - sorted[0]);
+  for (Index i = 1; i < samples; ++i) {
+    const Index place = share_begin(length, samples, i);
+    if (!(std::abs(((sorted[place] - sorted[0]) * density) - static_cast<T>(place)) < T(0.01)))
+      return 0;
+  }
+  return density;
+}
+
+// Guesses each place by proportion, and bisects only if its neighbours refute the guess.
+template <class T, class Passes>
+void interpolate(const T* sorted, Index length, T density, std::span<const T> values, Index* found,
+                 const Passes& passes) {
+  const auto last = static_cast<double>(length - 1);
+  for (const T& value : values) {
+    const double guess = (value - sorted[0]) * density;
+    Index place = guess > 0 ? static_cast<Index>(std::min(guess, last)) : 0;
+    const bool is_passed = passes(sorted[place], value);
+    const Index other = place + (is_passed ? 1 : -1);
+    place += is_passed ? 1 : 0;
+    if (other >= 0 && other < length && passes(sorted[other], value) == is_passed)
+      bisect_together(sorted, length, &value, 1, &place, passes);
+    *found++ = place;
+  }
+}
+
 class Searcher {
  public:
   Searcher(HostWork& work, View sorted, DType dtype, bool is_right)
@@ -72,14 +103,20 @@ class Searcher {
  private:
   template <class T>
   void bisect_as(const T* sorted, Index length, const T* values, Span range, Index* found) const {
-    for_each_piece(range, searches_at_once, [&](Span some) {
-      const auto run = [&](const auto& passes) {
+    const auto run = [&](const auto& passes) {
+      if constexpr (std::is_floating_point_v<T>) {
+        if (const T density = places_per_unit(sorted, length); density > 0) {
+          return interpolate(sorted, length, density, std::span(values + range.begin, range.size()),
+                             found + range.begin, passes);
+        }
+      }
+      for_each_piece(range, searches_at_once, [&](Span some) {
         bisect_together(sorted, length, values + some.begin, some.size(), found + some.begin,
                         passes);
-      };
-      if (is_right_) return run([](T element, T value) { return !sorts_before(value, element); });
-      run([](T element, T value) { return sorts_before(element, value); });
-    });
+      });
+    };
+    if (is_right_) return run([](T element, T value) { return !sorts_before(value, element); });
+    run([](T element, T value) { return sorts_before(element, value); });
   }
 
   void bisect(const std::byte* sorted, Index length, const std::byte* values, Index count,

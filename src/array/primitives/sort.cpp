@@ -24,17 +24,45 @@ void for_each_line(const Lines& lines, DType input, DType output, const Visit& v
   walk(walk, 0, lines.in.data, lines.out.data);
 }
 
+// Strided lines are copied side by side, a stretch at a time, since neighbours share cache lines.
+constexpr Index neighbouring_lines = 16;
+constexpr Index neighbouring_stretch = 32;
+
 template <class Key>
-void sort_lines(const Lines& lines, DType dtype, Index length, const Extents& kth) {
-  const Index stride = lines.out.strides.back();
-  const bool is_in_place = stride == 1 && size_of(dtype) == sizeof(Key);
+void sort_lines(const Lines& lines, DType dtype, Index length, const Extents& kth, Index together) {
+  const Index size = size_of(dtype);
+  const Index from = lines.in.strides.back();
+  const Index to = lines.out.strides.back();
+  const bool is_in_place = to == 1 && size == sizeof(Key);
+  std::vector<std::pair<const std::byte*, std::byte*>> group;
+  const auto keys_of = [&](Index i) {
+    Key* own = reinterpret_cast<Key*>(lines.workspace) + (i * length);
+    return std::span(is_in_place ? reinterpret_cast<Key*>(group[i].second) : own, length);
+  };
+  const auto copy_group = [&](Index stride, const auto& copy) {
+    for_each_piece(
+        {0, length}, together > 1 && stride != 1 ? neighbouring_stretch : length, [&](Span part) {
+          for (Index i = 0; i < std::ssize(group); ++i)
+            copy(i, part.begin * stride * size, keys_of(i).subspan(part.begin, part.size()));
+        });
+  };
+  const auto sort_group = [&] {
+    copy_group(from, [&](Index i, Index offset, std::span<Key> keys) {
+      to_keys(dtype, group[i].first + offset, from, keys, false);
+    });
+    for (Index i = 0; i < std::ssize(group); ++i) sort_keys(keys_of(i), kth, lines.threads);
+    if (!is_in_place || kind_of(dtype) != Kind::signed_integer) {
+      copy_group(to, [&](Index i, Index offset, std::span<Key> keys) {
+        from_keys<Key>(dtype, keys, group[i].second + offset, to);
+      });
+    }
+    group.clear();
+  };
   for_each_line(lines, dtype, dtype, [&](const std::byte* in, std::byte* out) {
-    const std::span keys(reinterpret_cast<Key*>(is_in_place ? out : lines.workspace), length);
-    to_keys(dtype, in, lines.in.strides.back(), keys, false);
-    sort_keys(keys, kth, lines.threads);
-    if (!is_in_place || kind_of(dtype) != Kind::signed_integer)
-      from_keys<Key>(dtype, keys, out, stride);
+    group.emplace_back(in, out);
+    if (std::ssize(group) == together) sort_group();
   });
+  sort_group();
 }
 
 void order_lines(const Lines& lines, DType dtype, Index length, const Extents& kth) {
@@ -82,13 +110,17 @@ Array sort_reals(const Array& array, int axis, const Extents& places, bool finds
   if (array.size() == 0) return empty(array.shape(), result);
   const Index length = array.shape()[axis];
   const Extents kth = checked_kth(places, length);
+  const Index line_bytes = length * (finds_order ? 16 : std::max<Index>(size_of(dtype), 4));
+  const Index cached_bytes = std::min(buffer_allowance(*current_context()), 512 * KiB);
+  const Index together = finds_order || axis == array.rank() - 1
+                             ? 1
+                             : std::clamp<Index>(cached_bytes / line_bytes, 1, neighbouring_lines);
   const auto kernel = [&](const Lines& lines) {
     if (finds_order) return order_lines(lines, dtype, length, kth);
-    if (size_of(dtype) == 8) return sort_lines<std::int64_t>(lines, dtype, length, kth);
-    sort_lines<std::int32_t>(lines, dtype, length, kth);
+    if (size_of(dtype) == 8) return sort_lines<std::int64_t>(lines, dtype, length, kth, together);
+    sort_lines<std::int32_t>(lines, dtype, length, kth, together);
   };
-  const Index entry_bytes = finds_order ? 16 : std::max<Index>(size_of(dtype), 4);
-  const LineJob job{length, result, length * entry_bytes, false, kernel};
+  const LineJob job{length, result, together * line_bytes, false, kernel};
   return lines_fit(array, axis, job) ? along_axis(array, axis, job)
                                      : sort_long_lines(array, axis, finds_order);
 }
