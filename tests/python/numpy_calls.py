@@ -168,7 +168,7 @@ m.array_equiv(k[0], k[:1]); m.array_equiv(a, w); m.bitwise_count(a); m.packbits(
 m.packbits(t, 1, 'little'); m.unpackbits(a); m.unpackbits(m.packbits(k, 0), 0, -5)
 m.unpackbits(m.packbits(k), count=19, bitorder='little'); m.bartlett(6); m.blackman(7); m.hamming(1)
 m.hanning(0); m.hanning(j[0] + 3); m.kaiser(9, 14); m.kaiser(1, 2); m.i0(g); m.i0(m.array([19.5]))
-m.i0(m.array([-20.0])); m.i0(m.array([700.0, m.inf])); m.nancumsum(a, 1);
+m.i0(m.array([-20.0])); m.i0(m.array([700.0, m.inf])); m.nancumsum(a, 1)
 m.nancumprod(v)
 m.nanargmin(a, 0); m.nanargmax(a, keepdims=True); m.nanvar(g, 0, float); m.nansum(a, 0, None, v * 1)
 m.cumulative_sum(a, axis=1, include_initial=True); m.cumulative_prod(v, include_initial=True)
@@ -181,6 +181,8 @@ m.matvec(t, u); m.matvec(v, v); m.vecmat(w, t); m.einsum_path('ij,kj,k', a, b, w
 m.linalg.diagonal(t, offset=1); m.linalg.trace(t, offset=-1, dtype='D'); m.linalg.multi_dot([g, g])
 m.linalg.multi_dot([g[0], g, g, g[:, :2]]); m.linalg.multi_dot([g, g[0], g])
 m.linalg.eigvals(m.stack([g, g.T * 2])) + 0j; m.linalg.eigvals(a); m.linalg.tensorinv(g[:, None])
+m.interp(g.real, [1, 2, 6], g[0], -1); m.interp([m.nan, 0, 7, 2], [0, 2], [m.inf, 1], right=3)
+m.interp(2.5, [1, 3], [0, 8]); m.interp([0, 1, 2], [1], [5]); m.interp(j, [1, 2], [1])
 m.linalg.det(g); m.linalg.slogdet(g); m.linalg.eig(g)[1] + 0j
 m.linalg.tensorsolve(g[None], g[0], (0,)); m.linalg.pinv(m.stack([g, g]), rtol=[0, 0.5])
 """,

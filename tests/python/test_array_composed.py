@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 
 import einfold
 import einfold.numpy as enp
@@ -25,7 +26,7 @@ m.lib.stride_tricks.sliding_window_view(v, 7).mean(1)
 m.lib.stride_tricks.sliding_window_view(x, (3, 4)).max((2, 3))
 m.lib.stride_tricks.sliding_window_view(x[::-1], 3, 0)[::2].copy()
 m.lib.stride_tricks.sliding_window_view(v, 5) @ x[:5, :2]
-m.linalg.eigvals(x.reshape(-1, 4, 4)).sum(1).real
+m.linalg.eigvals(x.reshape(-1, 4, 4)).sum(1).real; m.interp(v, m.sort(v[::2]), v[1::2])
 """.strip().replace("\n", "; ").split("; ")  # fmt: skip
 
 
@@ -107,7 +108,24 @@ def test_cupynumerics_solvers(lower, rng):
     np.testing.assert_allclose(np.asarray(found), scipy.linalg.solve_triangular(a, b, "T", lower))
     u, s, vh = enp.linalg.tssvd(tall)
     assert enp.allclose(u * s @ vh, tall)
-    assert enp.row_stack([b, b]).flip(1).tolist() == [list(b[::-1])] * 2
+
+
+def test_cupynumerics_other_names():
+    assert enp.row_stack([[1, 2], [3, 4]]).flip(1).tolist() == [[2, 1], [4, 3]]
+    assert enp.in1d([[1, 2], [3, 1]], [1], invert=True).tolist() == [False, True, True, False]
+    assert enp.array([3, 1, 3]).unique().tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("method", ["direct", "fft"])
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_a_convolution_of_several_axes(mode, method, rng, machine):
+    for shape, lengths, scale in (((150, 140), (4, 3), 1.0), ((5, 6, 7), (2, 5, 1), 1j)):
+        x, kernel = rng.normal(size=shape), rng.normal(size=lengths) * scale
+        found = np.asarray(enp.convolve(x, kernel, mode, method))
+        np.testing.assert_allclose(found, scipy.signal.convolve(x, kernel, mode), 0, 1e-12)
+    assert enp.convolve([[2**60 + 1]], [[3]], mode, method).item() == 3 * 2**60 + 3
+    with pytest.raises(ValueError, match="equally many axes"):
+        enp.convolve(x, [1], mode, method)
 
 
 def test_a_stencil_hint_is_checked():

@@ -263,14 +263,14 @@ def test_every_public_function_is_compared():
     exempt = {"asnumpy", "load", "save", "synchronize", "to_shard", "ndarray", "ufunc"}
     exempt |= {"NotCoveredError", "linalg", "random", "errstate", "seterr", "lib", "fft"}
     # test_array_files.py and test_array_composed.py have these. NumPy lacks the second row.
-    exempt |= {"fromfile", "loadtxt", "savetxt", "savez", "savez_compressed", "interp"}
-    exempt |= {"cho_factor", "cho_solve", "expm", "row_stack", "solve_triangular", "tssvd"}
+    exempt |= {"fromfile", "loadtxt", "savetxt", "savez", "savez_compressed"}
+    exempt |= {"cho_factor", "cho_solve", "expm", "in1d", "row_stack", "solve_triangular", "tssvd"}
     for module, numpys, prefix in ((enp, np, "m."), (enp.linalg, np.linalg, "m.linalg.")):
         own = {x for x in module.__all__ if getattr(module, x) is not getattr(numpys, x, 0)}
         compared = {*re.findall(rf"\b{re.escape(prefix)}(\w+)", calls), *UFUNCS}
         assert not own - compared - exempt
     members = {name for name in vars(enp.ndarray) if not name.startswith("_")}
-    members -= {"dump", "dumps", "flip", "stencil_hint", "to_device", "tofile"}
+    members -= {"dump", "dumps", "flip", "stencil_hint", "to_device", "tofile", "unique"}
     assert not members - {*re.findall(r"\b[a-w]\.(\w+)", calls)} - {"device", "flags", "strides"}
 
 

@@ -21,6 +21,7 @@ from einfold.numpy import (
     _creation,
     _elementwise,
     _errstate,
+    _extensions,
     _files,
     _index_helpers,
     _indexing,
@@ -53,6 +54,7 @@ _FUNCTIONS: dict[str, Any] = {
         *(_creation, _elementwise, _indexing, _products, _reductions, _shapes),
         *(_calculus, _files, _index_helpers, _joining, _numerics, _padding, _pieces, _windows),
         *(_quantiles, _sets, _sorting, _statistics),
+        _extensions,  # the last, since it widens a function of the others
     )
     for name in module.__all__
 } | _elementwise.UFUNCS
@@ -164,6 +166,7 @@ def _add_methods() -> None:
         "choose": _FUNCTIONS["choose"],
         "compress": lambda a, condition, axis=None: _FUNCTIONS["compress"](condition, a, axis),
         "flip": _shapes.flip,
+        "unique": _sets.unique,
         "setflags": set_flags,
         "stencil_hint": stencil_hint,
         "dump": _files.dump,
