@@ -183,9 +183,9 @@ def test_an_interrupted_sort_leaves_its_input():
         x = enp.arange(3_000_000)[::-1]
         enp.synchronize()
         before = signal.signal(signal.SIGALRM, interrupt)
-        signal.setitimer(signal.ITIMER_REAL, 0.02)
         try:
             with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.02)
                 x.sort()
         finally:
             signal.signal(signal.SIGALRM, before)
@@ -287,6 +287,30 @@ def test_sets_and_histograms(machine):
     compare(lambda m, x: (m.isin(x, x[::3]), m.histogram(x, 50)[0]), x)
     for rule in ("auto", "doane", "fd", "rice", "scott", "sqrt", "sturges"):
         compare(lambda m, x, rule=rule: m.histogram(x, rule, (-2, 3)), x[:2000], tolerance=1e-15)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_views_under_random_budgets(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(6):
+        shape = rng.permutation([*rng.integers(1, 9, rng.integers(3)), rng.integers(1, 900)])
+        a = rng.integers(-9, 99, shape).astype(rng.choice(["i1", "f4", "i8", "c16"]))
+        key = tuple(slice(None, None, rng.choice([1, -1, 2])) for _ in shape)
+        axis = int(rng.integers(a.ndim))
+        indices = rng.integers(-(n := a[key].shape[axis]), n, rng.integers(2000))
+        chosen = (*[slice(None)] * axis, indices)
+        devices = (
+            {"devices": "sim:2", "device_memory": 64 * KiB} if seed % 2 else {"devices": "cpu"}
+        )
+        with einfold.options(**devices, host_memory=int(rng.integers(64, 400)) * KiB):
+            check_view(a, key, axis, chosen)
+
+
+def check_view(a, key, axis, chosen):
+    compare(lambda m, x: (m.sort(x[key], axis), m.argsort(x[key], axis, stable=True)), a)
+    compare(lambda m, x: (x[key][chosen], x[key][x[key].real > 50], x[key].cumsum(axis)), a)
+    compare(lambda m, x: m.add.at(x[key], chosen, x[key][chosen]), a)
+    compare(lambda m, x: m.fft.ifft(x[key], axis=axis), a, tolerance=1e-5)
 
 
 def on_each_rank():

@@ -24,7 +24,7 @@ T joined(T a, T b) {
     const bool is_less = a.real() == b.real() ? a.imag() < b.imag() : a.real() < b.real();
     return is_less == is_least ? a : b;
   } else if constexpr (is_extreme) {
-    const T chosen = (is_least ? b < a : a < b) ? b : a;
+    const T chosen = is_least ? std::min(a, b) : std::max(a, b);
     if constexpr (std::is_floating_point_v<T>) return std::isnan(b) ? b : chosen;
     return chosen;
   } else if constexpr (std::is_integral_v<T>) {

@@ -61,7 +61,7 @@ void convert_all(const void* from, Index from_stride, void* to, Index to_stride,
       From value;
       std::memcpy(&value, static_cast<const std::byte*>(source) + (i * source_stride),
                   sizeof value);
-      const To converted = convert(value);
+      const To converted = convert(value);  // NOLINT(bugprone-signed-char-misuse): keys are signed
       std::memcpy(static_cast<std::byte*>(target) + (i * target_stride), &converted, sizeof(To));
     }
   };

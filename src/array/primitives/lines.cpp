@@ -106,7 +106,7 @@ Array along_axis(const Array& array, int axis, const LineJob& job) {
   Array input = with_axis_last(array, axis);
   const auto is_usable = [&](Place home) {
     return home == Place::host ||
-           (home == Place::file && !(is_narrow && std::abs(input.strides().back()) > 1));
+           (home == Place::file && (!is_narrow || std::abs(input.strides().back()) <= 1));
   };
   if (has_ranks || !view_of(input).base || !is_usable(input.home().first)) {
     const Array copy = off_the_gpus(input.shape(), input.dtype(), *context);
