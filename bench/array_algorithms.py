@@ -76,7 +76,7 @@ def past_the_budget(budget: int) -> str:
             theirs = {"x": x} | ({"p": rng.permutation(x.size)} if "[p]" in call else {})
             with einfold.options(host_memory=budget):
                 ours = {"m": enp} | {name: enp.array(array) for name, array in theirs.items()}
-                seconds, found = least_seconds(lambda: eval(call, ours), 3 if multiple == 4 else 1)  # noqa: B023
+                seconds, found = least_seconds(lambda: eval(call, ours), 3)  # noqa: B023
                 check(call, found, eval(call, {"m": np, **theirs}))
             times.append(seconds)
         figures = (f"{times[0]:.3f}", f"{times[1]:.2f}", f"{times[1] / times[0]:.1f}")

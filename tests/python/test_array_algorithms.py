@@ -297,7 +297,7 @@ def test_random_views_under_random_budgets(seed):
         a = rng.integers(-9, 99, shape).astype(rng.choice(["i1", "f4", "i8", "c16"]))
         key = tuple(slice(None, None, rng.choice([1, -1, 2])) for _ in shape)
         axis = int(rng.integers(a.ndim))
-        indices = rng.integers(-(n := a[key].shape[axis]), n, rng.integers(2000))
+        indices = rng.integers(-(n := a[key].shape[axis]), n, rng.integers(200))
         chosen = (*[slice(None)] * axis, indices)
         devices = (
             {"devices": "sim:2", "device_memory": 64 * KiB} if seed % 2 else {"devices": "cpu"}

@@ -9,6 +9,7 @@ namespace {
 
 constexpr Index least_bucket_block = KiB;
 constexpr Index most_bucket_block = MiB;
+constexpr std::ptrdiff_t prefetched_bytes = 128;
 
 // The part of a bucket that is in its block.
 struct BucketCursor {
@@ -76,6 +77,8 @@ void Buckets::exchange(const View& list, const View& dealt) {
         BucketCursor& cursor = cursors[bucket];
         if (cursor.next == cursor.end) advance(bucket);
         std::byte* slot = std::exchange(cursor.next, cursor.next + size);
+        // The processor follows only a few streams by itself.
+        __builtin_prefetch(slot + std::min(prefetched_bytes, cursor.end - slot), Deals ? 1 : 0);
         std::memcpy(Deals ? slot : row, Deals ? row : slot, size);
         row += size;
       }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "array/primitives/host_work.h"
+#include "array/primitives/wide_loops.h"
 #include "base/errors.h"
 #include "base/parallel.h"
 #include "einfold/array_algorithms.hpp"
@@ -58,6 +59,44 @@ void compact(const std::byte* flags, Span range, T* found, Element element) {
   }
 }
 
+// For each four flags, the places of those that are set, and then their count.
+constexpr auto places_by_flags = [] {
+  std::array<std::array<Index, 8>, 16> table{};
+  for (unsigned flags = 0; flags < table.size(); ++flags) {
+    for (unsigned place = 0; place < 4; ++place) {
+      if (((flags >> place) & 1U) != 0) table[flags][table[flags][4]++] = place;
+    }
+  }
+  return table;
+}();
+
+// Where many flags are set, positions are stored four at a time, with no branch on the flags. That
+// writes past the last one found, so it stops short of `end`, and narrows the range to what is
+// left.
+Index* list_dense_positions(const std::byte* flags, Span& range, Index first, Index* found,
+                            const Index* end) {
+  using Four [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = Index;
+  if (8 * (end - found) < range.size()) return found;
+  run_wide([&range, &found, flags, first, end] {
+    Index* next = found;
+    Index i = range.begin;
+    Four positions = Four{} + (first + i);
+    for (const Index last = range.end - 8; i <= last && end - next >= 8; i += 8) {
+      const std::uint64_t bits = (ones_at(flags + i) * packing_factor) >> 56U;
+#pragma GCC unroll 2
+      for (const unsigned shift : {0U, 4U}) {
+        const auto& places = places_by_flags[(bits >> shift) & 15U];
+        *reinterpret_cast<Four*>(next) = positions + *reinterpret_cast<const Four*>(places.data());
+        next += places[4];
+        positions += 4;
+      }
+    }
+    range.begin = i;
+    found = next;
+  });
+  return found;
+}
+
 Span task_range(Index task, Index length) {
   return {task * task_elements, std::min((task + 1) * task_elements, length)};
 }
@@ -95,11 +134,13 @@ Array compacted(const Array& mask, const Array* source) {
     const std::byte* from = source != nullptr ? given.read(piece) : nullptr;
     std::byte* to = found.open(kept);
     parallel_for(tasks, work.threads(), [&](Index task, int) {
-      const Span range = task_range(task, piece.size());
+      Span range = task_range(task, piece.size());
       const Index at = own[task] - kept.begin;
       if (from == nullptr) {
-        return compact(bytes, range, reinterpret_cast<Index*>(to) + at,
-                       [first = piece.begin](Index i) { return first + i; });
+        Index* begin = reinterpret_cast<Index*>(to) + at;
+        Index* next = list_dense_positions(bytes, range, piece.begin, begin,
+                                           begin + (own[task + 1] - own[task]));
+        return compact(bytes, range, next, [first = piece.begin](Index i) { return first + i; });
       }
       visit_cell(size_of(elements.dtype), [&]<class T>(T) {
         compact(bytes, range, reinterpret_cast<T*>(to) + at,

@@ -17,6 +17,8 @@ constexpr Index block_row_bytes = 16 * KiB;
 // Of rows that are not dense, this many columns are moved together, so that they stay in the cache.
 constexpr Index strided_columns = 16;
 
+constexpr Index least_task_rows = 64;
+
 // One call of a kernel. Strides are in elements.
 struct RowMoves {
   std::byte* table;  // at the row `first`
@@ -28,11 +30,13 @@ struct RowMoves {
   std::span<const Index> indices{};
   std::byte* list = nullptr;
   Index list_stride = 0;
+  bool has_negatives = true;
 };
 
 // Calls move(element of the table, element of the list, count) for runs that are dense in both.
 template <class T, class Move>
-void for_each_run(const RowMoves moves, const Move& move) {
+[[gnu::flatten]] void for_each_run(const RowMoves& given, const Move& move) {
+  const RowMoves moves = given;  // a copy, which no store can change
   const auto row_at = [&](Index index) {
     const Index row = index + (index < 0 ? moves.extent : 0) - moves.first;
     return reinterpret_cast<T*>(moves.table) + (row * moves.row_stride);
@@ -44,6 +48,15 @@ void for_each_run(const RowMoves moves, const Move& move) {
       listed += moves.list_stride;
     }
   };
+  if (moves.width == 1 && moves.row_stride == 1 && !moves.has_negatives) {
+    T* listed = reinterpret_cast<T*>(moves.list);
+#pragma GCC unroll 4
+    for (const Index index : moves.indices) {
+      move(reinterpret_cast<T*>(moves.table) + (index - moves.first), listed, 1);
+      listed += moves.list_stride;
+    }
+    return;
+  }
   if (moves.width == 1) return for_each_row([&](T* row, T* listed) { move(row, listed, 1); });
   if (moves.column_stride == 1)
     return for_each_row([&](T* row, T* listed) { move(row, listed, moves.width); });
@@ -55,12 +68,23 @@ void for_each_run(const RowMoves moves, const Move& move) {
   });
 }
 
+void check_reach(Reach indices, Index extent) {
+  if (indices.low >= -extent && indices.high < extent) return;
+  throw RangeError(RangeError::Of::index,
+                   concat("index ", indices.low < -extent ? indices.low : indices.high,
+                          " is out of bounds for an axis of size ", extent, "."));
+}
+
+// Checks each task's indices while they are in the cache.
 void gather_rows(const RowMoves& moves, DType dtype, int threads) {
   const Index count = std::ssize(moves.indices);
-  const Index height = threads > 1 ? ceil_div(task_elements, moves.width) : count;
+  const Index height = std::max(ceil_div(task_elements, moves.width), least_task_rows);
   parallel_for(ceil_div(count, height), threads, [&](Index task, int) {
     RowMoves part = moves;
     part.indices = moves.indices.subspan(task * height, std::min(height, count - (task * height)));
+    const Reach reach = extremes_of(part.indices);
+    check_reach(reach, moves.extent);
+    part.has_negatives = reach.low < 0;
     part.list += task * height * moves.list_stride * size_of(dtype);
     visit_cell(size_of(dtype), [&]<class T>(T) {
       for_each_run<T>(part, [](const T* row, T* listed, Index length) {
@@ -109,17 +133,6 @@ Reach reach_of_indices(HostWork& work, const View& indices) {
   return reach;
 }
 
-// A range of rows that has all which the indices name. Throws if one is out of bounds.
-Span checked_rows(HostWork& work, const View& indices, Index extent) {
-  const auto [least, largest] = reach_of_indices(work, indices);
-  if (least < -extent || largest >= extent) {
-    throw RangeError(RangeError::Of::index,
-                     concat("index ", least < -extent ? least : largest,
-                            " is out of bounds for an axis of size ", extent, "."));
-  }
-  return least < 0 ? Span{0, extent} : Span{least, largest + 1};
-}
-
 class RowMover {
  public:
   // With no function, it gathers.
@@ -131,16 +144,28 @@ class RowMover {
         width_(volume({table_.shape.begin() + 1, table_.shape.end()})),
         row_bytes_(width_ * size_of(table_.dtype)) {}
 
+  // Returns a range of rows that has all which the indices name. Throws if one is out of bounds.
+  Span check(Reach indices) {
+    check_reach(indices, extent_);
+    has_negatives_ = indices.low < 0;
+    return has_negatives_ ? Span{0, extent_} : Span{indices.low, indices.high + 1};
+  }
+
+  // The table, if a kernel can use it where it is.
+  std::optional<RowMoves> in_place() const {
+    if (row_bytes_ == 0 || row_bytes_ > work_.piece_bytes()) return std::nullopt;
+    const std::optional<View> matrix = table_.reshaped({extent_, width_});
+    std::byte* memory = matrix ? host_address(*matrix, work_.context()) : nullptr;
+    if (memory == nullptr) return std::nullopt;
+    return RowMoves{memory, 0, extent_, width_, matrix->strides[0], matrix->strides[1]};
+  }
+
   bool has_begun() const { return has_begun_; }
 
   void move(const View& indices, const View& list, Span rows) {
     if (list.size() == 0) return;
     if (row_bytes_ > work_.piece_bytes()) return move_each_row(indices, list);
-    const std::optional<View> matrix = table_.reshaped({extent_, width_});
-    if (std::byte* memory = matrix ? host_address(*matrix, work_.context()) : nullptr) {
-      return move_in_memory({memory, 0, extent_, width_, matrix->strides[0], matrix->strides[1]},
-                            indices, list);
-    }
+    if (const auto moves = in_place()) return move_in_memory(*moves, indices, list);
     const Index bytes = rows.size() * row_bytes_;
     if (indices.size() < bytes / lookup_bytes) return move_each_row(indices, list);
     if (bytes <= work_.room()) {
@@ -157,6 +182,7 @@ class RowMover {
   void move_in_memory(RowMoves moves, const View& indices, const View& list) {
     const bool repeats = function_ != nullptr && list.strides[0] == 0;
     Rows listed(work_, repeats ? row_of(list, 0) : list);
+    moves.has_negatives = has_negatives_;
     moves.list_stride = repeats ? 0 : width_;
     for_each_indices(work_, indices, row_bytes_, [&](Span piece, std::span<const Index> numbers) {
       moves.indices = numbers;
@@ -226,6 +252,7 @@ class RowMover {
   Index extent_;
   Index width_;
   Index row_bytes_;
+  bool has_negatives_ = true;
   bool has_begun_ = false;  // to move rows
 };
 
@@ -255,7 +282,7 @@ void scatter(const Function& function, const Array& array, const Array& indices,
   if (flat.size() == 0) return;
   HostWork work({{view_of(array), true, true}, {view_of(flat)}, {view_of(list)}});
   RowMover mover(work, view_of(array), &function);
-  const Span rows = checked_rows(work, view_of(flat), array.shape()[0]);
+  const Span rows = mover.check(reach_of_indices(work, view_of(flat)));
   try {
     work.run([&] { mover.move(view_of(flat), view_of(list), rows); });
   } catch (const Error& error) {
@@ -275,7 +302,7 @@ Array take(const Array& array, const Array& indices) {
   if (flat.size() == 0) return empty(taken_shape(array, indices.shape()), array.dtype());
   HostWork work({{view_of(array)}, {view_of(flat)}});
   RowMover mover(work, view_of(array), nullptr);
-  const Span rows = checked_rows(work, view_of(flat), array.shape()[0]);
+  const Span rows = mover.in_place() ? Span{} : mover.check(reach_of_indices(work, view_of(flat)));
   const View result = work.result(taken_shape(array, indices.shape()), array.dtype());
   const View list = result.size() > 0 ? *result.reshaped(taken_shape(array, flat.shape())) : result;
   work.run([&] { mover.move(view_of(flat), list, rows); });
@@ -298,13 +325,14 @@ Array bincount(const Array& bins, const std::optional<Array>& weights, Index lea
   }
   const Array terms = weights.value_or(Array(1).broadcast_to(bins.shape()));
   HostWork work({{view_of(bins)}, {view_of(terms)}});
-  const auto [least, largest] = reach_of_indices(work, view_of(bins));
-  if (least < 0) fail_value("bincount takes no negative numbers, but got ", least, ".");
-  const Index length = std::max(std::min(largest, size_limit) + 1, least_length);
+  const Reach reach = reach_of_indices(work, view_of(bins));
+  if (reach.low < 0) fail_value("bincount takes no negative numbers, but got ", reach.low, ".");
+  const Index length = std::max(std::min(reach.high, size_limit) + 1, least_length);
   const View totals = work.result({length}, terms.dtype());
   work.run([&] {
     copy_now(View(Constant{}, totals.dtype).broadcast_to({length}), totals, work.context());
-    RowMover(work, totals, &find_function("add")).move(view_of(bins), view_of(terms), {0, length});
+    RowMover mover(work, totals, &find_function("add"));
+    if (bins.size() > 0) mover.move(view_of(bins), view_of(terms), mover.check(reach));
   });
   return ArrayAccess::wrap(totals);
 }
