@@ -1,5 +1,6 @@
 # What the plug-ins may use too: base, the CPU's kernels and the GPU's pure choices.
-file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp device/cpu/*.cpp device/gpu/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp device/cpu/*.cpp device/cpu/*/*.cpp
+  device/gpu/*.cpp)
 add_library(einfold_kernels STATIC ${kernel_sources})
 target_include_directories(einfold_kernels PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(einfold_kernels PUBLIC Threads::Threads
@@ -10,8 +11,9 @@ target_include_directories(einfold_kernels SYSTEM PRIVATE
 # Strict ISO mode may otherwise keep a product and its sum as two instructions.
 file(GLOB isa_sources device/cpu/isa_*.cpp)
 set_property(SOURCE ${isa_sources} PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
-# These let its loops become vectors, and change no result.
-set_property(SOURCE device/cpu/formula_lanes.cpp PROPERTY COMPILE_OPTIONS
+# These let their loops become vectors, and change no result.
+file(GLOB lane_sources device/cpu/lanes/*.cpp)
+set_property(SOURCE ${lane_sources} PROPERTY COMPILE_OPTIONS
   -fno-math-errno -fno-trapping-math -fno-strict-aliasing -ffp-contract=off -ftree-vectorize
   $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=cheap>)
 

@@ -29,7 +29,7 @@ int describe(int /*ordinal*/, einfold_device_info* info) {
 }
 
 int allocate(int /*ordinal*/, Index bytes, void** memory) {
-  const Index alignment = bytes >= 4 * huge_page_bytes ? huge_page_bytes : page_bytes;
+  const Index alignment = bytes >= 2 * huge_page_bytes ? huge_page_bytes : page_bytes;
   if (posix_memalign(memory, alignment, bytes) != 0) return EINFOLD_DEVICE_OUT_OF_MEMORY;
   // The first touch of small pages can cost more than the arithmetic done in them.
   if (alignment == huge_page_bytes) madvise(*memory, round_down(bytes, alignment), MADV_HUGEPAGE);
