@@ -18,7 +18,8 @@ include(${PROJECT_SOURCE_DIR}/cmake/xla.cmake)
 einfold_use_xla(native/xla.cpp)
 target_sources(_core PRIVATE native/arrays.cpp native/array_dlpack.cpp native/kernels.cpp
   native/gradient.cpp)
-target_sources(_core PRIVATE native/array_algorithms.cpp)
+target_sources(_core PRIVATE native/array_object.cpp native/array_shortcuts.cpp
+  native/array_algorithms.cpp)
 target_compile_options(${nanobind_library} PRIVATE -w)
 target_link_libraries(_core PRIVATE einfold::einfold)
 if(SKBUILD)

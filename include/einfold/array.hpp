@@ -34,17 +34,26 @@ class EINFOLD_API RangeError : public Error {
 // Sets the options of this thread's array operations, until the Scope is destroyed.
 class EINFOLD_API Scope {
  public:
+  struct State {
+    Options options{};
+    std::function<bool()> should_stop{};
+    // Called before apply(), assign(), a reduction, a product or the access to one element turns
+    // from brief work to work that may be long or wait for another thread.
+    std::function<void()> before_waiting{};
+  };
+
   explicit Scope(Options options, std::function<bool()> should_stop = {});
+  explicit Scope(std::shared_ptr<const State> state);  // for a caller that enters it often
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
   ~Scope();
 
-  const Options& options() const { return options_; }
-  const std::function<bool()>& should_stop() const { return should_stop_; }
+  const Options& options() const { return state_->options; }
+  const std::function<bool()>& should_stop() const { return state_->should_stop; }
+  const std::shared_ptr<const State>& state() const { return state_; }
 
  private:
-  Options options_;
-  std::function<bool()> should_stop_;
+  std::shared_ptr<const State> state_;
   const Scope* outer_;
 };
 
@@ -105,6 +114,10 @@ class EINFOLD_API Array {
 
   // Copies the elements to memory of the same shape and of any type, or to this rank's block of it.
   void read(const Tensor& target) const;
+
+  // One element of dtype(), by a number for each axis.
+  void read_element(std::span<const std::int64_t> index, void* element) const;
+  void write_element(std::span<const std::int64_t> index, const void* element) const;
 
   // Throws unless the host has enough free memory for a copy of the whole array.
   void check_gather() const;

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "array_object.h"
 #include "gil.h"
 #include "tensors.h"
 
@@ -21,7 +22,7 @@ struct InForce {
   PyObject* get = nullptr;  // of the context variable
   PyObject* convert = nullptr;
   PyObject* values = nullptr;
-  Options options;
+  std::array<std::shared_ptr<const arrays::Scope::State>, 2> states;
   bool (*interrupted)() = nullptr;
 };
 
@@ -30,19 +31,9 @@ InForce& in_force() {
   return *instance;
 }
 
-const Options& current_options() {
-  InForce& state = in_force();
-  nb::object values = nb::handle(state.get)(nb::none());
-  if (values.ptr() != state.values) {
-    state.options = nb::cast<Options>(nb::handle(state.convert)(values));
-    Py_XDECREF(std::exchange(state.values, values.release().ptr()));
-  }
-  return state.options;
-}
-
 // The GIL is released first, since the thread that has the arrays' lock may be waiting for it.
 struct Call {
-  arrays::Scope scope{current_options(), in_force().interrupted};
+  arrays::Scope scope{state_in_force(false)};
   WithoutGil unlocked;
 };
 
@@ -72,30 +63,6 @@ Slice range_of(nb::handle slice) {
   Py_ssize_t step = 0;
   if (PySlice_Unpack(slice.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
   return {start, stop, step};
-}
-
-// Nothing unless the key has only integers, slices, None and at most one ellipsis.
-std::optional<Array> basic_view(const Array& array, const nb::tuple& key) {
-  std::vector<Slice> index;
-  std::optional<std::ptrdiff_t> ellipsis;
-  int unnamed = array.rank();
-  for (const nb::handle entry : key) {
-    if (PySlice_Check(entry.ptr())) {
-      index.push_back(range_of(entry));
-      --unnamed;
-    } else if (PyLong_CheckExact(entry.ptr())) {
-      index.push_back(Slice::at(PyNumber_AsSsize_t(entry.ptr(), nullptr)));
-      --unnamed;
-    } else if (entry.is_none()) {
-      index.push_back(Slice::new_axis());
-    } else if (entry.ptr() == Py_Ellipsis && !ellipsis) {
-      ellipsis = std::ssize(index);
-    } else {
-      return std::nullopt;
-    }
-  }
-  if (ellipsis && unnamed > 0) index.insert(index.begin() + *ellipsis, unnamed, Slice{});
-  return array[index];
 }
 
 nb::tuple as_tuple(const Extents& extents) { return nb::tuple(nb::cast(extents)); }
@@ -264,7 +231,48 @@ void bind_operations(nb::module_& module) {
 
 }  // namespace
 
-arrays::Scope scope_in_force() { return arrays::Scope(current_options(), in_force().interrupted); }
+const std::shared_ptr<const arrays::Scope::State>& state_in_force(bool is_for_brief_call) {
+  using State = arrays::Scope::State;
+  InForce& known = in_force();
+  nb::object values = nb::handle(known.get)(nb::none());
+  if (values.ptr() != known.values) {
+    const auto options = nb::cast<Options>(nb::handle(known.convert)(values));
+    known.states = {std::make_shared<const State>(State{options, known.interrupted}),
+                    std::make_shared<const State>(
+                        State{options, known.interrupted, BriefCall::release_innermost})};
+    Py_XDECREF(std::exchange(known.values, values.release().ptr()));
+  }
+  return known.states.at(is_for_brief_call ? 1 : 0);
+}
+
+std::optional<Array> basic_view(const Array& array, nb::handle key) {
+  const bool is_tuple = PyTuple_CheckExact(key.ptr());
+  const Py_ssize_t count = is_tuple ? PyTuple_Size(key.ptr()) : 1;
+  std::vector<Slice> index;
+  index.reserve(count);
+  std::optional<std::ptrdiff_t> ellipsis;
+  int unnamed = array.rank();
+  for (Py_ssize_t place = 0; place < count; ++place) {
+    const nb::handle entry = is_tuple ? PyTuple_GetItem(key.ptr(), place) : key;
+    if (PySlice_Check(entry.ptr())) {
+      index.push_back(range_of(entry));
+      --unnamed;
+    } else if (entry.is_none()) {
+      index.push_back(Slice::new_axis());
+    } else if (is_integer_index(entry)) {
+      index.push_back(Slice::at(PyNumber_AsSsize_t(entry.ptr(), nullptr)));
+      --unnamed;
+    } else if (entry.ptr() == Py_Ellipsis && !ellipsis) {
+      ellipsis = std::ssize(index);
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (ellipsis && unnamed > 0) index.insert(index.begin() + *ellipsis, unnamed, Slice{});
+  return array[index];
+}
+
+arrays::Scope scope_in_force() { return arrays::Scope(state_in_force(false)); }
 
 void bind_arrays(nb::module_& core, bool (*interrupted)()) {
   nb::module_ module = core.def_submodule("arrays");
@@ -275,6 +283,8 @@ void bind_arrays(nb::module_& core, bool (*interrupted)()) {
     in_force().convert = convert.release().ptr();
   });
   bind_handle(module);
+  bind_array_object(module);
+  bind_array_shortcuts(module);
   bind_sources(module);
   bind_operations(module);
   bind_array_algorithms(module);

@@ -9,6 +9,15 @@ namespace einfold::python {
 
 void bind_arrays(nanobind::module_& core, bool (*interrupted)());
 
+// The options in force. For a BriefCall, the state releases the GIL before work that may be long.
+const std::shared_ptr<const arrays::Scope::State>& state_in_force(bool is_for_brief_call);
+
+// Whether it is an integer of Python or of NumPy, but no bool.
+bool is_integer_index(nanobind::handle object);
+
+// Nothing unless the key has only integers, slices, None and at most one ellipsis.
+std::optional<Array> basic_view(const Array& array, nanobind::handle key);
+
 // The options in force, for a call that holds the GIL.
 arrays::Scope scope_in_force();
 void bind_array_algorithms(nanobind::module_& module);

@@ -7,6 +7,7 @@
 #include "array/backlog.h"
 #include "array/placement.h"
 #include "array/shards.h"
+#include "array/tiled_products.h"
 #include "array/usage.h"
 #include "base/errors.h"
 #include "contract/contraction.h"
@@ -119,6 +120,22 @@ Report copy_tensor(const Call& call, const Tensor& source, const Tensor& target)
   return contract({options, call.control()}, "...->...", {source}, target);
 }
 
+Array deferred_product(const Subscripts& subscripts, std::vector<Array> operands,
+                       const Tensor& kind, const std::shared_ptr<const Context>& context) {
+  Array result = ArrayAccess::wrap(new_view(kind.shape, kind.dtype));
+  Step step{context, &copy_function, kind.dtype, {}, view_of(result)};
+  std::vector<Shape> shapes;
+  for (Array& operand : operands) {
+    if (!view_of(operand).base) operand = operand.astype(operand.dtype());
+    step.inputs.push_back(view_of(operand));
+    shapes.push_back(operand.shape());
+  }
+  step.product =
+      std::make_shared<const Product>(Product{subscripts, make_expression(subscripts, shapes)});
+  submit(std::move(step));
+  return result;
+}
+
 }  // namespace
 
 Array copy_of_stored(const Tensor& source) {
@@ -135,6 +152,21 @@ void copy_to_store(const Array& array, const Tensor& target) {
   });
 }
 
+void contract_claimed(const Subscripts& subscripts, std::span<const View> operands,
+                      const View& result, const Context& context) {
+  const auto whole = [](const View& view) { return tensor_of(view, Box::whole(view.shape)); };
+  std::vector<Tensor> tensors;
+  for (const View& operand : operands) tensors.push_back(whole(operand));
+  await_default_queues();
+  try {
+    const Report report = contract({context.nested, {.should_stop = current_should_stop()}},
+                                   subscripts, tensors, whole(result));
+    record_pass(context, report.outline->usage, 0);
+  } catch (const Shortage& shortage) {
+    refuse_beside_arrays(shortage, context);
+  }
+}
+
 Array einsum(const Subscripts& subscripts, const std::vector<Array>& operands) {
   const std::shared_ptr<const Context> context = current_context();
   if (context->settings.strip_exponent) {
@@ -142,6 +174,8 @@ Array einsum(const Subscripts& subscripts, const std::vector<Array>& operands) {
   }
   const Tensor kind =
       describe_contraction({context->local, {}}, subscripts, descriptions_of(operands));
+  if (subscripts.sliced.empty() && is_worth_deferring(kind, operands, *context))
+    return deferred_product(subscripts, operands, kind, context);
   Array result = empty(kind.shape, kind.dtype);
   run_algebra(operands, {result}, [&](const Call& call, const auto& tensors, const auto& results) {
     return contract(call, subscripts, tensors, results[0]);

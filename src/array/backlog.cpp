@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <ranges>
 #include <thread>
 
+#include "array/at_once.h"
 #include "array/evaluate.h"
 #include "array/placement.h"
 #include "array/runner.h"
@@ -169,6 +171,15 @@ bool touches_shared(const Step& step) {
   return is_shared;
 }
 
+bool ran_at_once(const Step& step) {
+  std::array<const View*, most_arity> inputs{};
+  if (step.reduces() || step.product) return false;
+  std::ranges::transform(step.inputs, inputs.begin(), [](const View& view) { return &view; });
+  return try_at_once({step.function, step.dtype, std::span(inputs).first(step.inputs.size()),
+                      step.out.shape, step.out},
+                     *step.context);
+}
+
 // A base that no Array holds may be one that another thread is filling, with no claim on it.
 bool evict_a_borrower(const Context& context) {
   for (const std::shared_ptr<ArrayData>& base : borrowers()) {
@@ -185,6 +196,7 @@ bool evict_a_borrower(const Context& context) {
 
 // Delegating to Claim() makes the destructor run even if this constructor throws.
 Claim::Claim(std::vector<Use> uses, Steps steps, int left_waiting) : Claim() {
+  announce_waiting();
   Backlog& list = backlog();
   std::unique_lock lock = lock_backlog();
   std::optional<std::vector<bool>> selected;
@@ -233,6 +245,27 @@ Claim::~Claim() {
   backlog().released->notify_all();
 }
 
+std::unique_lock<std::mutex> lock_if_settled(std::span<const View* const> read,
+                                             const ArrayData* written) {
+  std::unique_lock lock = lock_backlog();
+  const auto conflicts = [&](const ArrayData* base, bool is_written) {
+    const auto is_it = [&](const View* view) { return view->base.get() == base; };
+    return base != nullptr && (base == written || (is_written && std::ranges::any_of(read, is_it)));
+  };
+  for (const Step& step : std::views::reverse(backlog().steps)) {
+    if (conflicts(step.out.base.get(), true)) return {};
+    for (const View& input : step.inputs) {
+      if (conflicts(input.base.get(), false)) return {};
+    }
+  }
+  for (const Backlog::Held& held : backlog().claims) {
+    for (const Use& use : held.uses) {
+      if (conflicts(use.address, use.is_written)) return {};
+    }
+  }
+  return lock;
+}
+
 void submit(Step step) {
   if (step.out.size() == 0) return;
   const std::shared_ptr<const Context> context = step.context;
@@ -256,15 +289,24 @@ void submit(Step step) {
     copy->thread = thread_token;
   }
 
+  if (ran_at_once(step)) {
+    if (copy) submit(std::move(*copy));
+    return;
+  }
+
   std::unique_lock lock = lock_backlog();
   std::vector<Step>& steps = backlog().steps;
   steps.push_back(std::move(step));
   if (copy) steps.push_back(std::move(*copy));
   const bool is_full = count_of(steps) >= most_waiting_steps &&
                        std::ranges::count_if(steps, is_own) >= most_waiting_steps;
+  // Small steps wait only for earlier ones. If some were left, all that follow would wait too.
+  const auto is_small = [&](const Step& each) { return each.out.size() <= context->most_at_once; };
+  const bool runs_all = is_urgent || (is_full && std::all_of(steps.end() - steps_left_waiting,
+                                                             steps.end(), is_small));
   lock.unlock();
   if (!is_urgent && !is_full) return;
-  const Claim claim({}, Claim::Steps::own, is_urgent ? 0 : steps_left_waiting);
+  const Claim claim({}, Claim::Steps::own, runs_all ? 0 : steps_left_waiting);
   if (!is_urgent) return;
   await_default_queues();
   if (written->failure) std::rethrow_exception(written->failure);

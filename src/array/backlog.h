@@ -6,6 +6,8 @@
 // one writes a base that the other uses.
 #pragma once
 
+#include <mutex>
+
 #include "array/pass.h"
 #include "array/step.h"
 
@@ -36,7 +38,13 @@ class Claim {
   Claim() = default;
 };
 
-// Defers the step, unless it touches a shared base. Its inputs may overlap its output in any way.
+// Locks the backlog, unless a waiting step or a claim conflicts with reading these views and
+// writing that base, which may be null. The holder may then use them, but must be brief.
+std::unique_lock<std::mutex> lock_if_settled(std::span<const View* const> read,
+                                             const ArrayData* written);
+
+// Defers the step, unless it can run at once or touches a shared base. Its inputs may overlap its
+// output in any way.
 void submit(Step step);
 
 // Runs this thread's steps if they keep many dropped arrays alive. Call before copying data into a

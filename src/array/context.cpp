@@ -1,6 +1,7 @@
 #include "array/context.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 
 #include "base/fork_safe_mutex.h"
@@ -16,7 +17,24 @@ namespace {
 constexpr size_t most_contexts = 64;
 constexpr Index ample_working_bytes = 32 * MiB;
 
+// One operation on this many takes about as long as to set up a pass. Measured on Ice Lake.
+constexpr Index most_positions_at_once = Index{1} << 15;
+
+// Work at once stores its temporaries, so each must be a small part of the budget.
+constexpr Index working_bytes_per_position = 256;
+
 thread_local const Scope* current_scope = nullptr;
+
+std::atomic<Index> forgotten_contexts{0};
+
+// A thread's latest context without ranks, and all that it depends on.
+struct RecentContext {
+  std::weak_ptr<const Scope::State> keeps_address;
+  const Scope::State* state = nullptr;
+  std::string config;
+  Index forgotten = -1;
+  std::shared_ptr<const Context> context;
+};
 
 struct Contexts {
   ForkSafeMutex mutex;
@@ -92,6 +110,13 @@ Context local_context(const Settings& settings, const Demand& demand, Group* gro
         staging_for(size_limit, staging_allowance(context.host.working, machine.device_count()),
                     machine.threads, machine.device_count());
   }
+  context.is_plain = group == nullptr && settings.report_path.empty() &&
+                     settings.trace_path.empty() && settings.checkpoint.empty() &&
+                     !settings.slices && !settings.strip_exponent && settings.forecast_ranks == 0;
+  if (context.is_plain && machine.is_cpu()) {
+    context.most_at_once =
+        std::min(most_positions_at_once, context.host.working / working_bytes_per_position);
+  }
   context.nested = narrowed(settings.options, settings, left, group);
   context.local = resolve_settings(Options(settings.options).set("comm", "none"));
   return context;
@@ -134,22 +159,7 @@ Context make_context(const Options& given) {
   return std::move(*context);
 }
 
-}  // namespace
-
-void Context::together(const std::function<void()>& work) const {
-  group ? group->together(work) : work();
-}
-
-Scope::Scope(Options options, std::function<bool()> should_stop)
-    : options_(std::move(options)),
-      should_stop_(std::move(should_stop)),
-      outer_(std::exchange(current_scope, this)) {}
-
-Scope::~Scope() { current_scope = outer_; }
-
-std::shared_ptr<const Context> current_context() {
-  static const Options defaults;
-  const Options& options = current_scope != nullptr ? current_scope->options() : defaults;
+std::shared_ptr<const Context> context_for(const Options& options) {
   const std::shared_ptr<const Settings> settings = resolve_settings(options);
   const std::string& key = settings->key;
   auto& [mutex, by_key, accounts] = contexts();
@@ -157,10 +167,46 @@ std::shared_ptr<const Context> current_context() {
     const std::scoped_lock lock(mutex);
     if (const auto found = by_key.find(key); found != by_key.end()) return found->second;
   }
+  announce_waiting();
   auto context = std::make_shared<const Context>(make_context(options));
   const std::scoped_lock lock(mutex);
-  if (by_key.size() >= most_contexts) std::erase_if(by_key, is_local);
+  if (by_key.size() >= most_contexts)
+    forgotten_contexts += static_cast<Index>(std::erase_if(by_key, is_local));
   return by_key.try_emplace(key, std::move(context)).first->second;
+}
+
+}  // namespace
+
+void Context::together(const std::function<void()>& work) const {
+  group ? group->together(work) : work();
+}
+
+Scope::Scope(Options options, std::function<bool()> should_stop)
+    : Scope(std::make_shared<const State>(State{std::move(options), std::move(should_stop)})) {}
+
+Scope::Scope(std::shared_ptr<const State> state)
+    : state_(std::move(state)), outer_(std::exchange(current_scope, this)) {}
+
+Scope::~Scope() { current_scope = outer_; }
+
+std::shared_ptr<const Context> current_context() {
+  static const auto defaults = std::make_shared<const Scope::State>();
+  thread_local RecentContext recent;
+  const auto& state = current_scope != nullptr ? current_scope->state() : defaults;
+  const char* variable = std::getenv("EINFOLD_CONFIG");
+  const std::string_view config = variable == nullptr ? "" : variable;
+  const Index forgotten = forgotten_contexts;
+  if (recent.state == state.get() && recent.forgotten == forgotten && recent.config == config)
+    return recent.context;
+  std::string kept_config(config);
+  std::shared_ptr<const Context> context = context_for(state->options);
+  if (!context->group) recent = {state, state.get(), std::move(kept_config), forgotten, context};
+  return context;
+}
+
+void announce_waiting() {
+  if (current_scope != nullptr && current_scope->state()->before_waiting)
+    current_scope->state()->before_waiting();
 }
 
 const std::function<bool()>& current_should_stop() {
@@ -176,6 +222,7 @@ Index budget_for_working(Index bytes) {
 void forget_contexts() {
   const std::scoped_lock lock(contexts().mutex);
   std::erase_if(contexts().by_key, is_local);
+  ++forgotten_contexts;
 }
 
 }  // namespace einfold::arrays

@@ -28,6 +28,10 @@ struct Context {
   std::shared_ptr<const Settings> nested{};
   std::shared_ptr<const Settings> local{};
 
+  // One process, and no option that asks for more of a call than its result.
+  bool is_plain = false;
+  Index most_at_once = 0;  // the positions of the largest step that is not put off
+
   int rank = 0;
   int ranks = 1;
 
@@ -47,6 +51,7 @@ struct Context {
 // options with ranks is collective.
 std::shared_ptr<const Context> current_context();
 const std::function<bool()>& current_should_stop();
+void announce_waiting();  // to the innermost Scope
 
 // The least budget whose working share has this many bytes.
 Index budget_for_working(Index bytes);

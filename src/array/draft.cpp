@@ -130,4 +130,9 @@ bool Draft::assemble(formula::Sweep& sweep) const {
   return true;
 }
 
+Index operation_count(const formula::Sweep& sweep) {
+  return std::count_if(sweep.code + sweep.body, sweep.code + sweep.results,
+                       [](const formula::Instruction& each) { return each.op > Op::copy; });
+}
+
 }  // namespace einfold::arrays

@@ -49,4 +49,7 @@ class Draft {
   int words_ = 0;
 };
 
+// The instructions at each position that compute, and do not just move a word.
+Index operation_count(const formula::Sweep& sweep);
+
 }  // namespace einfold::arrays

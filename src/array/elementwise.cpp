@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "array/at_once.h"
 #include "array/backlog.h"
 #include "base/errors.h"
 
@@ -19,47 +20,63 @@ void check_writable(const Array& array) {
   if (!array.is_writable()) fail_value("the array to be written is read-only. Copy it first.");
 }
 
-void submit_function(const Function& function, DType dtype, std::vector<View> inputs,
+// The inputs must broadcast to the shape of `out`.
+void submit_function(const Function& function, DType dtype, std::span<const View* const> given,
                      const View& out) {
-  for (View& input : inputs) {
+  std::shared_ptr<const Context> context = current_context();
+  if (try_at_once({&function, dtype, given, out.shape, out}, *context)) return;
+  std::vector<View> inputs;
+  inputs.reserve(given.size());
+  for (const View* each : given) {
+    View& input = inputs.emplace_back(*each);
     if (input.constant && input.dtype != dtype && function.arity == 1)
       input = cast_constant(input, dtype);
     if (input.shape != out.shape && (!input.constant || input.ndim() > 0))
       input = input.broadcast_to(out.shape);
   }
-  submit({current_context(), &function, dtype, std::move(inputs), out});
+  submit({std::move(context), &function, dtype, std::move(inputs), out});
 }
 
 // NumPy's own short cuts, which are also what makes x ** 2 exact and quick.
-const Function& simplify_power(DType dtype, std::vector<View>& inputs) {
-  const View& exponent = inputs[1];
+const Function& simplify_power(DType dtype, const View& base, const View& exponent) {
   if (is_integral(dtype) && kind_of(exponent.dtype) == Kind::signed_integer &&
       exponent.size() > 0) {
     const Index least = exponent.constant
                             ? constant_as<Index>(exponent, DType::int64)
                             : reduce(Reduction::min, ArrayAccess::wrap(exponent)).item<Index>();
-    if (least < 0 && inputs[0].size() > 0)
+    if (least < 0 && base.size() > 0)
       fail_value("integers to negative integer powers are not allowed.");
   }
   if (!exponent.constant) return find_function("power");
   const auto number = constant_as<std::complex<double>>(exponent, DType::complex128);
   for (const auto& [value, name] :
        {std::pair(2.0, "square"), {0.5, "sqrt"}, {-1.0, "reciprocal"}, {1.0, "positive"}}) {
-    if (number != value) continue;
-    inputs.pop_back();
-    return find_function(name);
+    if (number == value) return find_function(name);
   }
   return find_function("power");
 }
 
 Array apply_function(std::string_view name, const std::vector<Array>& operands, const Array* out) {
   const Function* function = &find_function(name);
-  std::vector<View> inputs = views_of(operands);
-  const auto [dtype, result_dtype] = resolve(*function, inputs);
-  Extents shape = inputs[0].shape;
-  for (const View& input : inputs) {
-    if (input.ndim() > 0 && input.shape != shape) shape = broadcast_shapes(shape, input.shape);
+  check_arity(*function, count_of(operands));
+  // resolve() casts constants, and needs only the types of arrays, which are dear to copy.
+  std::array<View, most_arity> resolved;
+  std::array<const View*, most_arity> inputs{};
+  const Extents* widest = &operands[0].shape();
+  Extents broadcast;
+  for (int i = 0; i < function->arity; ++i) {
+    const View& view = view_of(operands[i]);
+    resolved[i].dtype = view.dtype;
+    if (view.constant) resolved[i] = view;
+    inputs[i] = view.constant ? &resolved[i] : &view;
   }
+  const auto [dtype, result_dtype] = resolve(*function, std::span(resolved).first(operands.size()));
+  for (const Array& operand : operands) {
+    if (widest->empty()) widest = &operand.shape();
+    if (operand.rank() > 0 && operand.shape() != *widest)
+      widest = &(broadcast = broadcast_shapes(*widest, operand.shape()));
+  }
+  const Extents& shape = *widest;
   if (out != nullptr) {
     check_writable(*out);
     if (!can_cast(result_dtype, out->dtype(), Casting::same_kind)) {
@@ -67,14 +84,14 @@ Array apply_function(std::string_view name, const std::vector<Array>& operands, 
                 name_of(out->dtype()),
                 " under the casting rule 'same_kind'. Convert it with astype().");
     }
-    if (broadcast_shapes(shape, out->shape()) != out->shape()) {
+    if (shape != out->shape() && broadcast_shapes(shape, out->shape()) != out->shape()) {
       fail_value("an output of shape ", format_shape(out->shape()),
                  " cannot hold a result of shape ", format_shape(shape), ".");
     }
   }
-  if (function->op == formula::Op::power) function = &simplify_power(dtype, inputs);
+  if (function->op == formula::Op::power) function = &simplify_power(dtype, *inputs[0], *inputs[1]);
   Array result = out != nullptr ? *out : ArrayAccess::wrap(new_view(shape, result_dtype));
-  submit_function(*function, dtype, std::move(inputs), view_of(result));
+  submit_function(*function, dtype, std::span(inputs).first(function->arity), view_of(result));
   return result;
 }
 
@@ -104,16 +121,20 @@ Array Array::astype(DType dtype) const {
 
 void Array::assign(const Array& value) const {
   check_writable(*this);
-  View source = view_of(value);
-  check_range(source, dtype());
-  while (source.ndim() > rank() && source.shape[0] == 1) {
-    source.shape.erase(source.shape.begin());
-    source.strides.erase(source.strides.begin());
+  const View* source = &view_of(value);
+  check_range(*source, dtype());
+  View fitted;
+  if (source->ndim() > 0 && source->shape != shape()) {
+    fitted = *source;
+    while (fitted.ndim() > rank() && fitted.shape[0] == 1) {
+      fitted.shape.erase(fitted.shape.begin());
+      fitted.strides.erase(fitted.strides.begin());
+    }
+    source = &(fitted = fitted.broadcast_to(shape()));
   }
-  source = source.broadcast_to(shape());
   // `a[i] += b` ends by assigning a[i] to itself.
-  if (!source.is_aligned_with(*view_))
-    submit_function(copy_function, dtype(), {std::move(source)}, *view_);
+  if (!source->is_aligned_with(*view_))
+    submit_function(copy_function, dtype(), {&source, 1}, *view_);
 }
 
 Array concatenate(const std::vector<Array>& arrays, int axis) {
@@ -145,7 +166,8 @@ Array concatenate(const std::vector<Array>& arrays, int axis) {
 
 Array Random::bits(const Extents& shape) {
   Array result = ArrayAccess::wrap(new_view(shape, DType::uint64));
-  submit_function(random_function, DType::uint64, views_of({positions(shape), seed_, draws_++}),
+  const std::vector<View> inputs = views_of({positions(shape), seed_, draws_++});
+  submit_function(random_function, DType::uint64, std::array{inputs.data(), &inputs[1], &inputs[2]},
                   view_of(result));
   return result;
 }

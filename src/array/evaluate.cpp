@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "array/at_once.h"
 #include "array/shards.h"
 #include "base/errors.h"
 #include "ranks/group.h"
@@ -149,22 +150,10 @@ bool evaluate_here(Fusion fusion, const Context& context, bool on_host) {
     launch_tile(pass, sweep, device, queue, tile);
   };
 
-  const auto computes = [](const formula::Instruction& each) {
-    return each.op > formula::Op::copy;
-  };
-  pass.flops_per_position = static_cast<double>(
-      std::count_if(sweep.code + sweep.body, sweep.code + sweep.results, computes));
+  pass.flops_per_position = static_cast<double>(operation_count(sweep));
   stream(pass, *tiling, context);
   for (Fusion& join : joins) evaluate_here(std::move(join), context, on_host);
   return true;
-}
-
-// Storing final results takes the most instructions, so a formula that passes fits on every rank.
-bool fits_a_kernel(const Fusion& fusion) {
-  Draft draft = fusion.draft;
-  for (const Accumulator& each : fusion.accumulators) store_accumulator(draft, each, false);
-  formula::Sweep sweep;
-  return draft.assemble(sweep);
 }
 
 // A sharded array for partial results, whose added last axis has one entry for each rank.
@@ -221,6 +210,14 @@ void evaluate_on_ranks(Fusion fusion, const Context& context, bool on_host, Axis
 
 }  // namespace
 
+// Storing final results takes the most instructions, so a formula that passes fits on every rank.
+bool fits_a_kernel(const Fusion& fusion) {
+  Draft draft = fusion.draft;
+  for (const Accumulator& each : fusion.accumulators) store_accumulator(draft, each, false);
+  formula::Sweep sweep;
+  return count_of(fusion.windows) <= formula::most_operands && draft.assemble(sweep);
+}
+
 bool evaluate(Fusion fusion, const Context& context, bool on_host) {
   if (count_of(fusion.windows) > formula::most_operands) return false;
   for (const Window& window : fusion.windows) check_ranks(window.view, context);
@@ -239,7 +236,7 @@ bool evaluate(Fusion fusion, const Context& context, bool on_host) {
 }
 
 void copy_now(const View& from, const View& to, const Context& context) {
-  if (to.size() == 0) return;
+  if (to.size() == 0 || try_small_copy(from, to, context)) return;
   const auto needs_gpu = [](const View& view) {
     if (!view.base || view.base->home().place < Place::cuda) return false;
     const Index bytes = view.size() * size_of(view.dtype);

@@ -9,6 +9,9 @@ namespace einfold::arrays {
 // no room. The windows must have homes. With ranks, all of this is collective.
 bool evaluate(Fusion fusion, const Context& context, bool on_host = false);
 
+// Whether evaluate() is sure to take it, whatever its shape.
+bool fits_a_kernel(const Fusion& fusion);
+
 // Copies and casts now, with a GPU kernel only if a view is on a GPU. The views must not overlap.
 void copy_now(const View& from, const View& to, const Context& context);
 

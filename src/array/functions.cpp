@@ -86,6 +86,9 @@ constexpr auto function_table = std::to_array<Function>({
 });
 static_assert(std::ranges::is_sorted(function_table, {}, &Function::name));
 
+constexpr auto reduction_names = std::to_array<std::string_view>(
+    {"sum", "prod", "min", "max", "all", "any", "argmin", "argmax", "mean"});
+
 bool is_weak(const View& view) { return view.constant && view.constant->is_weak; }
 
 // Signed and unsigned integers are one kind to a weak number.
@@ -95,7 +98,7 @@ Kind broad_kind(DType dtype) {
 
 bool is_in_range(const View& operand, DType dtype) {
   if (!is_weak(operand) || broad_kind(operand.dtype) != Kind::signed_integer) return true;
-  if (broad_kind(dtype) != Kind::signed_integer) return true;
+  if (broad_kind(dtype) != Kind::signed_integer || dtype == operand.dtype) return true;
   const View cast = cast_constant(operand, dtype);
   return constant_as<Index>(cast, DType::int64) == constant_as<Index>(operand, DType::int64) &&
          (constant_as<double>(cast, DType::float64) < 0) ==
@@ -152,6 +155,18 @@ const Function& find_function(std::string_view name) {
              guess.empty() ? "" : concat(" Did you mean '", guess, "'?"));
 }
 
+std::string_view reduction_name(Reduction reduction) {
+  return reduction_names.at(static_cast<size_t>(reduction));
+}
+
+Reduction find_reduction(std::string_view name) {
+  const auto* found = std::ranges::find(reduction_names, name);
+  if (found == reduction_names.end())
+    fail_value("arrays have no reduction '", name, "'. Use one of: ", join(reduction_names, ", "),
+               ".");
+  return static_cast<Reduction>(found - reduction_names.begin());
+}
+
 DType common_type(std::span<const View> operands) {
   std::optional<DType> strong;
   std::optional<DType> weak;
@@ -179,15 +194,16 @@ void check_range(const View& operand, DType dtype) {
              " is out of bounds for ", name_of(dtype), "."));
 }
 
+void check_arity(const Function& function, int operands) {
+  if (operands == function.arity) return;
+  fail_type(function.name, " takes ", counted(function.arity, "operand"), ", not ", operands, ".");
+}
+
 Signature resolve(const Function& function, std::span<View> operands) {
-  if (count_of(operands) != function.arity) {
-    fail_type(function.name, " takes ", counted(function.arity, "operand"), ", not ",
-              operands.size(), ".");
-  }
   if (function.rule == Rule::choice) operands = operands.subspan(1);
   const DType computed = computed_type(function, operands);
   for (View& operand : operands) {
-    if (!is_weak(operand)) continue;
+    if (!is_weak(operand) || operand.dtype == computed) continue;
     if (function.rule == Rule::comparison && !is_in_range(operand, computed)) continue;
     check_range(operand, computed);
     operand = cast_constant(operand, computed).broadcast_to(operand.shape);

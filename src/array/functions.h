@@ -46,12 +46,19 @@ struct Function {
   Form form = Form::plain;
 };
 
+inline constexpr int most_arity = 3;
+
 std::span<const Function> all_functions();
 const Function& find_function(std::string_view name);
+
+std::string_view reduction_name(Reduction reduction);
+Reduction find_reduction(std::string_view name);
 
 inline constexpr Function copy_function{"copy",        1, Rule::same, formula::Op::copy, true,
                                         Form::identity};
 inline constexpr Function random_function{"random", 3, Rule::shift, formula::Op::random, false};
+
+void check_arity(const Function& function, int operands);
 
 DType common_type(std::span<const View> operands);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "array/tiled_products.h"
 #include "base/errors.h"
 #include "ranks/group.h"
 
@@ -45,8 +46,8 @@ bool has_room_for(const Batch& group, const Step& step) {
   const auto reduces_otherwise = [&](const Step* member) {
     return member->reduces() && member->reduced != step.reduced;
   };
-  return group.size() < most_group_steps && group[0]->context == step.context &&
-         group[0]->out.shape == step.out.shape &&
+  return !step.product && !group[0]->product && group.size() < most_group_steps &&
+         group[0]->context == step.context && group[0]->out.shape == step.out.shape &&
          (!step.reduces() || std::ranges::none_of(group, reduces_otherwise));
 }
 
@@ -77,6 +78,42 @@ void add_earlier_step(std::vector<Batch>& groups, Step& step) {
     if (has_room_for(*--group, step)) return group->push_back(&step);
   }
   groups.insert(limit, {&step});
+}
+
+// The one group that reads the product's result, if the product can be put off until then and be
+// computed a tile at a time.
+Batch* only_reader(const Step& product, std::span<Batch> later) {
+  const ArrayData* result = product.out.base.get();
+  Batch* reader = nullptr;
+  bool is_outdated = false;  // an operand has been written
+  for (Batch& group : later) {
+    for (const Step* step : group) {
+      if (step->out.base.get() == result) return nullptr;
+      for (const View& operand : product.inputs)
+        is_outdated = is_outdated || step->out.may_overlap(operand);
+      for (const View& input : step->inputs) {
+        if (input.base.get() != result) continue;
+        if ((reader != nullptr && reader != &group) || step->product ||
+            step->context != product.context || !reads_whole_product(input, product))
+          return nullptr;
+        reader = &group;
+      }
+    }
+    if (reader == &group && is_outdated) return nullptr;
+  }
+  return reader;
+}
+
+// Moves each product that nothing keeps to the front of the group that reads it.
+void join_products(std::vector<Batch>& groups) {
+  for (size_t i = groups.size(); i-- > 0;) {
+    Step& step = *groups[i].front();
+    if (!step.product || step.out.base->is_held || step.out.base->is_shared) continue;
+    Batch* reader = only_reader(step, std::span(groups).subspan(i + 1));
+    if (reader == nullptr) continue;
+    reader->push_back(&step);
+    groups.erase(groups.begin() + static_cast<Index>(i));
+  }
 }
 
 void note_reads(const Step& step, int number) {
@@ -147,6 +184,7 @@ std::vector<int> group_steps(std::vector<Step>& steps) {
     note_reads(step, 0);
     add_earlier_step(groups, step);
   }
+  join_products(groups);
   std::vector<Step> ordered;
   ordered.reserve(steps.size());
   std::vector<int> ends;

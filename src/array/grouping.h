@@ -6,7 +6,8 @@
 namespace einfold::arrays {
 
 // Drops the steps whose results are never read, reorders the rest, and returns where each group
-// ends. Reads the bases' is_held and sets their last_reader. Collective if a step has ranks.
+// ends. A group may begin with products. Reads the bases' is_held and sets their last_reader.
+// Collective if a step has ranks.
 std::vector<int> group_steps(std::vector<Step>& steps);
 
 // Whether two neighbouring groups are apart only because the second overwrites elements of a

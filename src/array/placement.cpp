@@ -54,13 +54,6 @@ Index room_for(Index bytes, const Share& share) {
   return round_down(std::max<Index>(room, 0), block_alignment);
 }
 
-std::optional<Allocation> allocate_for(const ArrayData& base, const Share& share, Index bytes) {
-  const BlockRequest request{.bytes = round_up(std::max<Index>(bytes, 1), block_alignment),
-                             .room = share.unreserved(),
-                             .keep = BlockRequest::Keep::for_arrays};
-  return Allocation::within(share, request, spared_by(base.bytes, share));
-}
-
 // Each memory's stripe is in proportion to its weight.
 bool stripe_by(ArrayData& base, std::span<const Share> shares, std::span<const Index> weights,
                Index unit) {
@@ -125,6 +118,13 @@ bool place_whole(ArrayData& base, std::span<const Share> gpus) {
 }
 
 }  // namespace
+
+std::optional<Allocation> allocate_for(const ArrayData& base, const Share& share, Index bytes) {
+  const BlockRequest request{.bytes = round_up(std::max<Index>(bytes, 1), block_alignment),
+                             .room = share.unreserved(),
+                             .keep = BlockRequest::Keep::for_arrays};
+  return Allocation::within(share, request, spared_by(base.bytes, share));
+}
 
 bool place_in(ArrayData& base, const Share& share) {
   std::optional<Allocation> made = allocate_for(base, share, base.bytes);

@@ -7,6 +7,9 @@
 
 namespace einfold::arrays {
 
+// Room for this many bytes of the base, if the share has it.
+std::optional<Allocation> allocate_for(const ArrayData& base, const Share& share, Index bytes);
+
 // Both return false if there is no room. `tile_bytes` are not lent.
 bool place_in(ArrayData& base, const Share& share);
 bool place_on_gpus(ArrayData& base, const Context& context, Index tile_bytes);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "array/at_once.h"
 #include "array/context.h"
 #include "array/view.h"
 #include "base/errors.h"
@@ -33,6 +34,26 @@ bool suits_contraction(const Array& a, const Array& b, int summed) {
          elements * size_of(a.dtype()) <= context->first_share().resting;
 }
 
+// The product of two small matrices, or of a small array and a vector, if it can run at once. The
+// last axis of `a` and the first of `b` are summed.
+std::optional<Array> small_product(const View& a, const View& b) {
+  static const Function& multiply = find_function("multiply");
+  const std::shared_ptr<const Context> context = current_context();
+  const bool has_matrices = a.ndim() == 2 && b.ndim() == 2 && !context->settings.dtype;
+  if (context->most_at_once == 0 || a.dtype != b.dtype || !is_blas_type(a.dtype) ||
+      (!has_matrices && b.ndim() != 1))
+    return {};
+  Extents shape(a.shape.begin(), a.shape.end() - 1);
+  if (has_matrices) shape.push_back(b.shape[1]);
+  View out = new_view(shape, a.dtype);
+  const std::array inputs{&a, &b};
+  const SmallStep step{
+      &multiply, a.dtype, inputs, a.shape, out, Reduction::sum, AxisSet{1} << (a.ndim() - 1)};
+  if (!(has_matrices ? try_small_product(a, b, out, *context) : try_at_once(step, *context)))
+    return {};
+  return ArrayAccess::wrap(std::move(out));
+}
+
 }  // namespace
 
 Array tensordot(const Array& a, const Array& b, std::vector<int> a_axes, std::vector<int> b_axes) {
@@ -46,6 +67,9 @@ Array tensordot(const Array& a, const Array& b, std::vector<int> a_axes, std::ve
   if (!are_aligned) {
     fail_value("the shapes ", format_shape(a.shape()), " and ", format_shape(b.shape()),
                " are not aligned for a product.");
+  }
+  if (summed == 1 && a_axes[0] == a.rank() - 1 && b_axes[0] == 0) {
+    if (std::optional<Array> small = small_product(view_of(a), view_of(b))) return *small;
   }
   // `a` takes the first labels and `b` the last. The two ranges overlap in the summed labels.
   Array left = a.transpose(with_other_axes(a_axes, a.rank(), false));

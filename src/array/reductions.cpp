@@ -1,6 +1,7 @@
 // The public functions that reduce or accumulate.
 #include <numbers>
 
+#include "array/at_once.h"
 #include "array/backlog.h"
 #include "array/primitives/joins.h"
 #include "array/primitives/scan.h"
@@ -8,9 +9,6 @@
 
 namespace einfold::arrays {
 namespace {
-
-constexpr std::array reduction_names{"sum", "prod",   "min",    "max", "all",
-                                     "any", "argmin", "argmax", "mean"};
 
 AxisSet axes_of(const Over& over, int rank) {
   if (!over.axes) return rank == 0 ? 0 : ~AxisSet{0} >> (64 - rank);
@@ -118,35 +116,34 @@ Array scan(const Function& function, const Array& array, int axis, DType dtype) 
 
 // One reduction step. A product of floats comes out scaled.
 Array folded(Reduction reduction, const Array& array, const Over& over) {
-  const char* name = reduction_names.at(static_cast<size_t>(reduction));
   const AxisSet reduced = axes_of(over, array.rank());
   const bool finds_position = reduction >= Reduction::argmin;
   const DType dtype = reduced_type(reduction, array.dtype(), over);
-  const Array result = ArrayAccess::wrap(
-      new_view(only(array.shape(), ~reduced), finds_position ? DType::int64 : dtype));
+  Extents shape;
+  for (int axis = 0; axis < array.rank(); ++axis) {
+    if (!has_axis(reduced, axis)) shape.push_back(array.shape()[axis]);
+    if (has_axis(reduced, axis) && over.keep_axes) shape.push_back(1);
+  }
+  Array result = ArrayAccess::wrap(new_view(shape, finds_position ? DType::int64 : dtype));
+  const std::shared_ptr<const Context> context = current_context();
+  const View* input = &view_of(array);
+  if (try_at_once({nullptr, dtype, {&input, 1}, input->shape, view_of(result), reduction, reduced},
+                  *context))
+    return result;
   const Extents reduced_shape = only(array.shape(), reduced);
   if (volume(reduced_shape) == 0) {
     if (finds_position || reduction == Reduction::min || reduction == Reduction::max) {
-      fail_value("the ", name, " of a zero-size array has no value.");
+      fail_value("the ", reduction_name(reduction), " of a zero-size array has no value.");
     }
     result.assign(reduction == Reduction::prod || reduction == Reduction::all);
-  } else {
-    Step step{current_context(),
-              nullptr,
-              dtype,
-              {view_of(array)},
-              view_of(result).broadcast_to(array.shape()),
-              reduction,
-              reduced};
-    if (finds_position)
-      step.inputs.push_back(view_of(positions(reduced_shape)).broadcast_to(array.shape()));
-    submit(std::move(step));
+    return result;
   }
-  Extents shape;
-  for (int axis = 0; axis < array.rank(); ++axis) {
-    if (over.keep_axes || !has_axis(reduced, axis)) shape.push_back(result.shape()[axis]);
-  }
-  return result.reshape(shape);
+  const View out(result.dtype(), only(array.shape(), ~reduced), view_of(result).base);
+  Step step{context, nullptr, dtype, {*input}, out.broadcast_to(array.shape()), reduction, reduced};
+  if (finds_position)
+    step.inputs.push_back(view_of(positions(reduced_shape)).broadcast_to(array.shape()));
+  submit(std::move(step));
+  return result;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "array/evaluate.h"
 #include "array/grouping.h"
 #include "array/placement.h"
+#include "array/tiled_products.h"
 #include "base/errors.h"
 
 namespace einfold::arrays {
@@ -78,7 +79,7 @@ class Runner {
     const std::span<Step> steps = steps_until(end);
     if (!attempt(steps, end)) {
       if (steps.size() == 1) fail_internal("one operation does not fit a kernel");
-      run_until(done_ + (count_of(steps) / 2));
+      run_until(done_ + (steps[0].product ? 1 : count_of(steps) / 2));
       return run_until(end);
     }
     finish(end);
@@ -90,19 +91,30 @@ class Runner {
     const auto has_no_values = [](const Step& step) { return step.out.base->failure != nullptr; };
     std::vector<Step> sound;
     for (const Step& step : steps) find_homes(step, is_wanted(*step.out.base), *context);
+    const std::span<const Step> products(steps.begin(),
+                                         std::ranges::find(steps, nullptr, &Step::product));
+    const bool is_one_product = steps.size() == 1 && !products.empty();
     if (std::ranges::any_of(steps, has_no_values)) {
+      if (!products.empty()) return is_one_product;
       for (size_t i = 0; i < steps.size(); ++i) {
         for (const Step& step : steps) find_homes(step, false, *context);
       }
       std::ranges::remove_copy_if(steps, std::back_inserter(sound), has_no_values);
       if (sound.empty()) return true;
     }
-    Fusion fusion = fuse(sound.empty() ? steps : sound, is_wanted);
+    Fusion fusion;
+    if (!is_one_product)
+      fusion = fuse(sound.empty() ? steps.subspan(products.size()) : sound, is_wanted);
     if (delays) delay_overwrites(fusion.windows);
     const bool may_repeat = std::ranges::none_of(fusion.windows, [](const Window& window) {
       return window.is_written && (window.is_read || window.is_delayed);
     });
     try {
+      if (is_one_product) {
+        run_product(steps[0], *context);
+        return true;
+      }
+      if (!products.empty()) return evaluate_with_products(fusion, products, *context);
       for (const Window& window : fusion.windows) {
         if (window.view.base) place(*window.view.base, *context);
       }

@@ -6,7 +6,10 @@
 
 namespace einfold::arrays {
 
-// All of its views have one shape. A reduction's result has the stride 0 along the reduced axes.
+struct Product;
+
+// All of its views have one shape, unless it is a product. A reduction's result has the stride 0
+// along the reduced axes.
 struct Step {
   std::shared_ptr<const Context> context;
   const Function* function;  // null for a reduction
@@ -16,7 +19,8 @@ struct Step {
   Reduction reduction = Reduction::sum;
   AxisSet reduced = 0;
   bool has_failed = false;
-  std::weak_ptr<const void> thread{};  // identifies the thread that submitted the step
+  std::weak_ptr<const void> thread{};        // identifies the thread that submitted the step
+  std::shared_ptr<const Product> product{};  // of the inputs, in place of the function
 
   bool reduces() const { return function == nullptr; }
 };

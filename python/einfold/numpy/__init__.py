@@ -34,6 +34,7 @@ from einfold.numpy import (
     _reductions,
     _sets,
     _shapes,
+    _shortcuts,
     _sorting,
     _standard,
     _statistics,
@@ -130,7 +131,15 @@ def _counterpart(module: str, name: str) -> Any:
     return found
 
 
+_ON_PLAIN = {own._numpys: own._on_plain for own in _elementwise.UFUNCS.values()}
+
+
 def _ufunc(_: ndarray, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+    # An operator comes here if a scalar of NumPy's is on its left.
+    if method == "__call__" and not keywords and ufunc in _ON_PLAIN:
+        result = _ON_PLAIN[ufunc](inputs, None)
+        if result is not None:
+            return result
     own = _counterpart(__name__, ufunc.__name__)
     return (own if method == "__call__" else getattr(own, method))(*inputs, **keywords)
 
@@ -185,6 +194,7 @@ def _add_methods() -> None:
 
 
 _add_methods()
+_shortcuts.add_shortcuts(_FUNCTIONS)
 _autoray.register()
 OVERRIDES[ndarray] = {
     "einsum": _products.einsum,

@@ -1,8 +1,9 @@
 """The array type, and the ways into and out of it."""
 
+import functools
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,9 +33,20 @@ native.follow_options(_in_force, to_core)
 _HOMES = (("cpu", 1), ("file", 1), ("cuda", 2), ("sim", 1), ("hip", 10))
 
 
+class _LatestCost:
+    """Stands for the report of brief work, which is made only if it is asked for."""
+
+    report: Any = None
+
+    @classmethod
+    def json(cls) -> str:
+        note_report()
+        return cls.report.json() if cls.report else "{}"
+
+
 def note_report() -> None:
     if report := native.take_report():
-        latest.report = report
+        latest.report = _LatestCost.report = report
 
 
 def _allocated(
@@ -64,13 +76,37 @@ class _Flags(SimpleNamespace):
         super().__setattr__(name, bool(value))
 
 
-class ndarray:
+if TYPE_CHECKING:
+
+    class _Object:
+        _handle: Any
+        _is_result: bool
+        _is_scalar: bool
+        _value: Callable[[], Any]
+        shape: Shape
+        dtype: np.dtype[Any]
+        ndim: int
+        size: int
+        T: "ndarray"
+        __getitem__: Callable[..., Any]
+        __setitem__: Callable[..., None]
+        __mul__: Callable[..., Any]
+
+        def __len__(self) -> int: ...
+
+else:
+    # It has the operators and indexing. For operands that are not plain, those call the methods
+    # _binary and _in_place of _elementwise, and _get and _set of _indexing.
+    _Object = native.Object
+
+
+class ndarray(_Object):
     """An array within einfold's budgets. Its operators and methods are numpy.ndarray's.
 
     A result with no axes stands for a NumPy scalar: it can be hashed, and `+=` makes a new one.
     """
 
-    __slots__ = ("__weakref__", "_handle", "_is_result")
+    __slots__ = ("__weakref__",)
     __module__ = "einfold.numpy"
     __array_priority__ = 100
 
@@ -81,38 +117,17 @@ class ndarray:
         self._handle = shape
         self._is_result = dtype is True
 
-    @property
-    def _is_scalar(self) -> bool:
-        return self._is_result and not self._handle.rank
-
     def _viewed(self, handle: Any) -> "ndarray":
         """The array for a view of this one. A scalar never changes, so its views are copies."""
         if self._is_scalar:
             return ndarray(handle.astype(handle.dtype), True)
         return ndarray(handle)
 
-    @property
-    def shape(self) -> Shape:
-        return self._handle.shape  # type: ignore[no-any-return]
-
-    @shape.setter
-    def shape(self, shape: Any) -> None:
+    def _set_shape(self, shape: Any) -> None:
         handle = self._handle.reshape(shape_of(shape))
         if self.size and not handle.may_overlap(self._handle):
             raise AttributeError("this shape takes a copy. Use reshape().")
         self._handle = handle
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return DTYPES[self._handle.dtype]
-
-    @property
-    def ndim(self) -> int:
-        return int(self._handle.rank)
-
-    @property
-    def size(self) -> int:
-        return int(self._handle.size)
 
     @property
     def itemsize(self) -> int:
@@ -154,10 +169,6 @@ class ndarray:
         if given.size not in (1, self.size):
             raise not_covered("repeating values through flat")
         self[...] = given.reshape(self.shape if given.size > 1 else ())
-
-    @property
-    def T(self) -> "ndarray":
-        return self._viewed(self._handle.transpose(range(self.ndim - 1, -1, -1)))
 
     @property
     def mT(self) -> "ndarray":
@@ -211,7 +222,7 @@ class ndarray:
         if not index:
             if self.size != 1:
                 raise ValueError("can only convert an array of size 1 to a Python scalar")
-            return self.__array__().item()
+            return self._value().item()
         key = index[0] if len(index) == 1 else index
         if not isinstance(key, tuple):
             if not -self.size <= key < self.size:
@@ -263,21 +274,11 @@ class ndarray:
     def __getattr__(self, name: str) -> Any:
         raise missing("ndarray", name, hasattr(np.ndarray, name))
 
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("len() of unsized object")
-        return self.shape[0]
-
     def __iter__(self) -> Iterator[Any]:
         return (self[number] for number in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
         return bool(self.__eq__(value).any())  # type: ignore[attr-defined]
-
-    def _value(self) -> Any:
-        if self.size != 1:
-            raise TypeError("only an array of size 1 can be converted to a Python scalar")
-        return self.__array__().reshape(())[()]
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -349,10 +350,20 @@ class ndarray:
         with np.printoptions(threshold=0):
             return show(shown).replace(f"shape={shown.shape}", f"shape={self.shape}")
 
-    # _indexing gives these their bodies, and _elementwise adds the other operators.
-    __getitem__: Callable[..., Any]
-    __setitem__: Callable[..., None]
-    __mul__: Callable[..., Any]
+    _get: Callable[..., Any]
+    _set: Callable[..., None]
+    _binary: Callable[..., Any]
+    _in_place: Callable[..., Any]
+
+
+native.adopt(
+    ndarray,
+    {number: np.empty(1, dtype) for number, dtype in DTYPES.items()},
+    {name: NUMBERS[np.dtype(name)] for name in (bool, int, float, complex)}
+    | {name: number for dtype, number in NUMBERS.items() for name in (dtype, dtype.type)},
+    note_report,
+    functools.partial(setattr, latest, "report", _LatestCost),
+)
 
 
 class _Flat(ndarray):

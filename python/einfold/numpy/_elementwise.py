@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,8 @@ _REDUCTIONS |= {"logical_and": "all", "logical_or": "any"}
 
 
 def call(name: str, *operands: Any) -> Any:
+    if (result := native.apply_plain(name, operands, None)) is not None:
+        return result
     return ndarray(native.apply(name, [operand(x) for x in operands]), True)
 
 
@@ -53,9 +54,13 @@ class ufunc:
         self.__name__ = name
         self.nin = arity
         self._numpys = getattr(np, name, None)  # for plain numbers
+        self._on_plain = native.plain_function(name, arity)  # None for other operands
 
     def __repr__(self) -> str:
         return f"<ufunc {self.__name__!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ufunc, (self.__name__, self.nin)
 
     def __getattr__(self, name: str) -> Any:
         raise missing("ufunc", name, hasattr(np.add, name))
@@ -69,6 +74,10 @@ class ufunc:
         casting: Any = "same_kind",
         order: str = "K",
     ) -> Any:
+        if where is True and dtype is None and casting == "same_kind" and order == "K":
+            result = self._on_plain(operands, out)
+            if result is not None:
+                return result
         if not ORDINARY_TYPES.issuperset(map(type, (*operands, out))):
             check_arguments(self.__name__, (*operands, out))
         if len(operands) == self.nin + 1 and out is None:
@@ -127,51 +136,26 @@ def _yields_to(other: Any) -> bool:
     return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
 
 
-def _binary(name: str, is_reflected: bool) -> Callable[[ndarray, Any], Any]:
-    def method(self: ndarray, other: Any) -> Any:
-        if type(other) is not ndarray:
-            if isinstance(other, np.matrix) and name in ("multiply", "power"):
-                refuse_matrix("its * and ** are matrix products")
-            if other is None and name in ("equal", "not_equal"):
-                return call("where", False, self.astype(bool), name == "not_equal")
-            is_count = name == "multiply" and self._is_scalar
-            if _yields_to(other) or (is_count and isinstance(other, list | tuple)):
-                return NotImplemented
-        pair = (operand(other), self._handle) if is_reflected else (self._handle, operand(other))
-        return ndarray(native.apply(name, pair), True)
-
-    return method
-
-
-def _in_place(name: str) -> Callable[[ndarray, Any], Any]:
-    def method(self: ndarray, other: Any) -> Any:
-        if self._is_scalar:
+def _binary(self: ndarray, name: str, other: Any, is_reflected: bool) -> Any:
+    if type(other) is not ndarray:
+        if isinstance(other, np.matrix) and name in ("multiply", "power"):
+            refuse_matrix("its * and ** are matrix products")
+        if other is None and name in ("equal", "not_equal"):
+            return call("where", False, self.astype(bool), name == "not_equal")
+        is_count = name == "multiply" and self._is_scalar
+        if _yields_to(other) or (is_count and isinstance(other, list | tuple)):
             return NotImplemented
-        native.apply_into(name, (self._handle, operand(other)), self._handle)
-        return self
-
-    return method
+    pair = (operand(other), self._handle) if is_reflected else (self._handle, operand(other))
+    return ndarray(native.apply(name, pair), True)
 
 
-def _unary(name: str) -> Callable[[ndarray], Any]:
-    return lambda self: ndarray(native.apply(name, (self._handle,)), True)
+def _in_place(self: ndarray, name: str, other: Any) -> Any:
+    native.apply_into(name, (self._handle, operand(other)), self._handle)
+    return self
 
 
 def _add_operators() -> None:
-    arithmetic = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"}
-    arithmetic |= {"floordiv": "floor_divide", "mod": "remainder", "pow": "power"}
-    arithmetic |= {name: f"bitwise_{name}" for name in ("and", "or", "xor")}
-    arithmetic |= {"lshift": "left_shift", "rshift": "right_shift"}
-    comparisons = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
-    comparisons |= {"eq": "equal", "ne": "not_equal"}
-    unary = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
-    for short, name in (arithmetic | comparisons).items():
-        setattr(ndarray, f"__{short}__", _binary(name, False))
-    for short, name in arithmetic.items():
-        setattr(ndarray, f"__r{short}__", _binary(name, True))
-        setattr(ndarray, f"__i{short}__", _in_place(name))
-    for short, name in unary.items():
-        setattr(ndarray, f"__{short}__", _unary(name))
+    ndarray._binary, ndarray._in_place = _binary, _in_place
     for name, method in (("__divmod__", divmod), ("__rdivmod__", lambda a, b: divmod(b, a))):
         setattr(ndarray, name, method)
     for name in ("conj", "conjugate"):

@@ -170,11 +170,8 @@ def _resolve(array: ndarray, key: Any) -> tuple[Any, bool]:
 
 
 def _get(self: ndarray, key: Any) -> Any:
-    if type(key) is ndarray and key.ndim and self.ndim:
-        if key.dtype.kind in "iu":
-            return ndarray(native.take(self._handle, key._handle))
-        if key.dtype.kind == "b" and key.shape == self.shape:
-            return ndarray(native.extract(key._handle, self._handle))
+    if type(key) is ndarray and key.ndim and key.dtype.kind == "b" and key.shape == self.shape:
+        return ndarray(native.extract(key._handle, self._handle))
     found, is_element = _resolve(self, key)
     if not isinstance(found, _Selection):
         if is_element:
@@ -256,8 +253,8 @@ def _at(self: ufunc, a: Any, indices: Any, *values: Any) -> None:
     found.store(rows)
 
 
-ndarray.__getitem__ = _get
-ndarray.__setitem__ = _set
+ndarray._get = _get
+ndarray._set = _set
 ufunc.at = _at  # type: ignore[attr-defined]
 
 

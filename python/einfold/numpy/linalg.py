@@ -151,7 +151,9 @@ def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    array = as_array(x)
+    array: Any = as_array(x)
+    if ord is None and axis is None and not keepdims and array.dtype.char in "fd":
+        return (array * array).sum() ** 0.5
     given = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     axes = tuple(checked_axis(each, array.ndim) for each in given)
     if ord is None or len(axes) == 1:

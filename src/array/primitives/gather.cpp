@@ -1,6 +1,7 @@
 // Gathers and scatters: moves rows between a table and a list, as a vector of indices says.
 #include <bit>
 
+#include "array/at_once.h"
 #include "array/evaluate.h"
 #include "array/primitives/buckets.h"
 #include "array/primitives/joins.h"
@@ -298,6 +299,9 @@ void scatter(const Function& function, const Array& array, const Array& indices,
 }  // namespace
 
 Array take(const Array& array, const Array& indices) {
+  if (auto small = try_small_take(view_of(array), view_of(indices), *current_context()))
+    return *small;
+  announce_waiting();
   const Array flat = flat_indices(array, indices);
   if (flat.size() == 0) return empty(taken_shape(array, indices.shape()), array.dtype());
   HostWork work({{view_of(array)}, {view_of(flat)}});
