@@ -7,6 +7,7 @@ are not exported: call them as `Einfold.svd`.
 """
 module Einfold
 
+using Base.Broadcast: Broadcasted
 import Libdl
 import LinearAlgebra
 using LinearAlgebra: Adjoint, Hermitian, LowerTriangular, Symmetric, Transpose, UnitLowerTriangular,
@@ -24,6 +25,7 @@ include("structure.jl")
 include("json.jl")
 include("reports.jl")
 include("einsum.jl")
+include("resident.jl")
 include("gradient.jl")
 include("linalg.jl")
 include("decompose.jl")

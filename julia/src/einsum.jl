@@ -42,8 +42,13 @@ dimensions in turn. It may also be a pair of lists of any labels: `[(1, 2), (2, 
 An operand is an array, a number, a path or an [`Einfold.Store`](@ref). Strided arrays, their views,
 permutations, transposes and adjoints are not copied. The result is an `Array`, or a number.
 With `packed = true` it is an [`Einfold.Packed`](@ref), with all the symmetry that follows.
+If an operand is an [`Einfold.Resident`](@ref), so is the result.
 """
 function einsum(subscripts::Union{AbstractString,Pair}, @nospecialize(operands...); packed = false, options...)
+    if any(x -> x isa Resident, Any[operands...])
+        packed && throw(ArgumentError("a product of Resident arrays cannot be packed."))
+        return resident_einsum(subscripts_text(subscripts), operands, options)
+    end
     text, tensors = subscripts_text(subscripts), operand_tensors(operands)
     with_context(options) do context
         T, shape = describe_result(context, text, tensors)

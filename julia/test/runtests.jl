@@ -11,6 +11,7 @@ run_julia(code) =
 
 @testset "Einfold" begin
     include("einsum.jl")
+    include("resident.jl")
     include("gradient.jl")
     include("linalg.jl")
     include("decompose.jl")
