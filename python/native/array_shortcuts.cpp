@@ -136,7 +136,7 @@ nb::object converted(const nb::tuple& given, const nb::dict& keywords) {
 
 // The method also takes the extents one by one.
 nb::object reshaped(bool is_method, const nb::tuple& given, const nb::dict& keywords) {
-  const bool fits = keywords.size() == 0 && (given.size() == 2 || (is_method && given.size() > 2));
+  const bool fits = keywords.empty() && (given.size() == 2 || (is_method && given.size() > 2));
   const std::optional<Array> array = fits ? with_axes(given[0]) : std::nullopt;
   Extents shape;
   for (size_t i = 1; array && i < given.size(); ++i) {
@@ -170,7 +170,7 @@ nb::object applied(std::string_view name, const nb::tuple& given, nb::handle out
 }
 
 nb::object chosen(const nb::tuple& given, const nb::dict& keywords) {
-  const auto operands = keywords.size() == 0 ? plain_operands(given) : std::nullopt;
+  const auto operands = keywords.empty() ? plain_operands(given) : std::nullopt;
   if (!operands || operands->size() != 3) return nb::none();
   return result_of([&] { return arrays::apply("where", *operands); }, false);
 }

@@ -127,7 +127,10 @@ void bind_handle(nb::module_& module) {
              self.read(tensor);
            })
       .def("to_dlpack", [](const Array& self, bool is_versioned) {
-        const Tensor shared = (Call{}, self.share());
+        const Tensor shared = [&] {
+          const Call unlocked;
+          return self.share();
+        }();
         return to_dlpack(self, shared, is_versioned);
       });
 }

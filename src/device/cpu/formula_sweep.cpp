@@ -199,7 +199,8 @@ class Interpreter {
 
   // The hardware cannot guess the jump to the next row of a reduction.
   void prefetch(const LaneStep& step, std::intptr_t row) const {
-    if (program_.folds_rows || sweep_.kept_axes == sweep_.axes || count_ == sweep_.kept_positions)
+    if (program_.folds_rows || sweep_.kept_axes == sweep_.axes ||
+        std::cmp_equal(count_, sweep_.kept_positions))
       return;
     row += 2 * sweep_.operands[step.operand].strides[sweep_.kept_axes] * step.size;
     for (Index at = 0; at < count_ * step.size; at += line_bytes)

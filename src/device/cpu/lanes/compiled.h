@@ -59,7 +59,10 @@ LaneLoop each_lane(Index vector_bytes, Function /*function*/) {
     for (const Out* end = out + work.count; out < end;
          out += group, a += steps[0], b += steps[1], c += steps[2]) {
       EINFOLD_EACH_LANE
-      for (Index i = 0; i < group; ++i) out[i] = static_cast<Out>(Function{}(a[i], b[i], c[i]));
+      for (Index i = 0; i < group; ++i) {
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number.
+        out[i] = static_cast<Out>(Function{}(a[i], b[i], c[i]));
+      }
     }
   });
 }

@@ -30,6 +30,7 @@ T join_halves(std::array<T, chains>& partial, const Join& join) {
 template <class Partial, class Term, class Join>
 Partial fold_row(Index length, Partial neutral, const Term& term, const Join& join) {
   if (std::is_integral_v<Partial> || length < chains) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number.
     for (Index i = 0; i < length; ++i) neutral = join(neutral, static_cast<Partial>(term(i)));
     return neutral;
   }
@@ -74,7 +75,8 @@ template <bool Least>
 struct Better {
   template <class T>
   T operator()(T best, T x) const {
-    const T ordered = (Least ? x < best : x > best) ? x : best;
+    const bool beats = Least ? x < best : x > best;
+    const T ordered = beats ? x : best;
     return is_nan(x) ? x : ordered;
   }
 };
