@@ -38,7 +38,8 @@ OPERATIONS = {
 }
 ONLY_SMALL = (
     "a[3]; a[3] = 1.5; a[2:50]; a[2:50] = b[2:50]; m[3]; m.T; a.reshape(10, 10); a.shape; "
-    "float(a @ b); m @ m; m @ m[0]; np.zeros(100); np.sum(a); np.outer(m[0], m[1]); np.linalg.norm(a)"
+    "float(a @ b); m @ m; m @ m[0]; np.zeros(100); np.sum(a); np.outer(m[0], m[1]); "
+    "np.linalg.norm(a)"
 )
 
 

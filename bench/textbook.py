@@ -1,4 +1,4 @@
-"""Programs as a user of NumPy writes them, for one_core.py. Each takes the module and its arrays."""
+"""Programs as NumPy's users write them, for one_core.py. Each takes the module and its arrays."""
 
 from typing import Any
 

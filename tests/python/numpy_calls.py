@@ -88,9 +88,9 @@ m.corrcoef(g, j[:3], False); m.corrcoef(g[0])
     "long": """
 m.sum(x); m.mean(x); m.var(x); m.std(x); m.nanmean(x); m.nanstd(x); m.nansum(x)
 m.mean(x, where=y != 0); m.average(x, weights=y); m.cumsum(x)[-1]; m.count_nonzero(x); m.dot(x, y)
-m.vecdot(x, x); m.vdot(x, y); m.trapezoid(x); m.cov(x, y); m.linalg.norm(x); m.linalg.norm(x / 8192)
+m.vecdot(x, x); m.vdot(x, y); m.trapezoid(x); m.cov(x, y.astype(f8)); m.linalg.norm(x)
 m.linalg.norm(x, 3); m.einsum('i,i', x, y); m.repeat(x, j[0]).shape; m.unravel_index(j, (300, 300))
-m.argmax(x)
+m.argmax(x); m.linalg.norm(x / 8192)
 """,
     "shapes": """
 m.reshape(a, (2, -1), 'F'); m.reshape(a.T, 12, copy=False); m.reshape(a, j[0:1] * 6, copy=True)

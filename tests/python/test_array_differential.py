@@ -127,6 +127,7 @@ def check_calls(kind, seed, dtypes=DTYPES):
         rng = np.random.default_rng([seed, number])
         extent = RANGES[(seed + number) % len(RANGES)]
         names = arguments(rng, dtype, extent, kind == "long")
+        names["f8"] = np.dtype("f8")  # a name, so that the exact result widens it
         for text in CALLS[kind]:
             if extent == "huge" and dtype.kind in "fc" and SUMS_OF_PRODUCTS.search(text):
                 continue

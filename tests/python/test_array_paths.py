@@ -135,7 +135,8 @@ def test_integers_wrap_in_their_own_width(dtype, isa, rng, monkeypatch):
     a[:4], b[:4] = [limits.min, limits.max] * 2, np.array([-1, -1, 0, 1]).astype(dtype)
     x, y = enp.asarray(a), enp.asarray(b)
     texts = "a * b + a; a // b; a % b; a << b; a >> b; abs(a) - -b; (a < b) ^ (a == b); a + b & 127"
-    texts += "; a // 7; a % 3; a // b[0]; a // b[9]; a // b[10]; (a + b).astype('i1'); a.astype('u2') * b"
+    texts += "; a // 7; a % 3; a // b[0]; a // b[9]; a // b[10]"
+    texts += "; (a + b).astype('i1'); a.astype('u2') * b"
     for text in texts.split("; "):
         assert_same(np.asarray(eval(text, {"a": x, "b": y})), eval(text, {"a": a, "b": b}))
 
