@@ -26,11 +26,11 @@ T join_halves(std::array<T, chains>& partial, const Join& join) {
   return partial[0];
 }
 
+// NOLINTBEGIN(bugprone-signed-char-misuse): an int8 is a number.
 // Folds term(0) to term(length - 1). The compiler finds chains for integers itself.
 template <class Partial, class Term, class Join>
 Partial fold_row(Index length, Partial neutral, const Term& term, const Join& join) {
   if (std::is_integral_v<Partial> || length < chains) {
-    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number.
     for (Index i = 0; i < length; ++i) neutral = join(neutral, static_cast<Partial>(term(i)));
     return neutral;
   }
@@ -48,6 +48,8 @@ Partial fold_row(Index length, Partial neutral, const Term& term, const Join& jo
     partial[i] = join(partial[i], static_cast<Partial>(term(at + i)));
   return join_halves<chains / 2>(partial, join);
 }
+
+// NOLINTEND(bugprone-signed-char-misuse)
 
 template <class T, class Partial, class Total, int Neutral, bool Multiplies = false, class Join>
 LaneLoop totals_loop(Index bytes, Join /*join*/) {
