@@ -93,6 +93,14 @@ def test_the_error_of_a_long_sum_stays_small(shape):
     np.testing.assert_allclose(mean, value, rtol=1.5e-15)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("rows", "terms"), [(2, 20_000), (2, 65_000), (3, 25_000)])
+def test_a_small_product_with_a_long_sum_keeps_its_digits(rows, terms, threads):
+    a = np.full((rows, terms), 1 / 3, "f4")
+    found = einfold.einsum("ip,jp->ij", a, a.copy(), devices="cpu", threads=threads)
+    np.testing.assert_allclose(found, terms * float(a[0, 0]) ** 2, rtol=20 * np.finfo("f4").eps)
+
+
 def test_nan_and_infinity_propagate(devices, rng):
     a, b = integers(rng, (90, 90)), integers(rng, (90, 90))
     a[3, 4], b[5, 6] = np.nan, np.inf

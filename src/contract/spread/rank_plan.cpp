@@ -215,7 +215,12 @@ std::shared_ptr<const Schedule> RankPlan::plan_local(const std::vector<Side>& in
   local.keeps_slices = is_cell && job_.job.keeps_slices;
   if (is_cell) local.given_slices = renumber(job_.job.given_slices);
   if (is_cell) local.slice_range = job_.job.slice_range;
+  return plan_in_what_is_left(std::move(local), std::move(tree), phase);
+}
 
+std::shared_ptr<const Schedule> RankPlan::plan_in_what_is_left(Job local, Tree tree,
+                                                               int phase) const {
+  const bool is_cell = phase < count_of(spread_.phases);
   const Machine& machine = setup_.machine;
   const auto held = static_cast<Index>(held_[phase].peak_host_bytes);
   Settings settings = setup_.settings;

@@ -62,6 +62,7 @@ class RankPlan {
   void plan_finish();
   std::shared_ptr<const Schedule> plan_local(const std::vector<Side>& inputs, const Side& output,
                                              const Shape& extents, Tree tree, int phase) const;
+  std::shared_ptr<const Schedule> plan_in_what_is_left(Job local, Tree tree, int phase) const;
   void count(const std::shared_ptr<const Schedule>& plan, int phase, double times);
 
   const SpreadJob& job_;

@@ -30,6 +30,9 @@ constexpr Index least_blas_order = 512;
 // BLAS may add a vector's terms one after another, which loses accuracy over a longer one.
 constexpr Index longest_vector = Index{1} << 16;
 
+// Its kernels for small products have a single running sum for each result, so they lose it sooner.
+constexpr Index longest_small_sum = 1024;
+
 // A tile needs some rows, and more than one column, to reuse anything.
 constexpr Index least_tile_rows = 6;
 constexpr Index least_tile_elements = 16;
@@ -60,8 +63,9 @@ std::optional<GemmForm> form_for_blas(const KernelSpec& spec) {
   const auto [batch, m, n, k] = Volumes(spec.axes);
   const Index work = m * n * k;
   const bool by_vector = std::min(m, n) == 1 && k <= longest_vector;
+  const bool is_small = work <= small_product && k <= longest_small_sum;
   if (is_blas_type(spec.input_type) && m * n > 1 && work >= call_overhead &&
-      (work <= small_product || by_vector || std::min({m, n, k}) >= least_blas_order)) {
+      (is_small || by_vector || std::min({m, n, k}) >= least_blas_order)) {
     GemmForm form = find_gemm_form(spec.axes);
     if (form.m * form.n * form.k == work && load_blas_if_ample()) return form;
   }
