@@ -23,7 +23,7 @@ import sys, einfold, numpy as np
 a = np.ones((3000, 3000))
 options = {"devices": sys.argv[2], "host_memory": "8MiB", "device_memory": "8MiB"}
 try:
-    einfold.einsum(sys.argv[1], *[a] * 6, **options)
+    einfold.einsum(sys.argv[1], *[a.copy() for _ in range(6)], **options)
 except KeyboardInterrupt:
     print("interrupted, then", einfold.einsum("ij->", a, **options))
 """
@@ -59,21 +59,22 @@ def showing_progress(command):
 
 
 @pytest.fixture(scope="module")
-def matrix(tmp_path_factory):
-    return save_all(tmp_path_factory.mktemp("long"), [np.ones((3000, 3000), np.int8)])[0]
+def matrices(tmp_path_factory):
+    """With one matrix six times, a packed intermediate would take 34 GiB of scratch."""
+    return save_all(tmp_path_factory.mktemp("long"), [np.ones((3000, 3000), np.int8)] * 6)
 
 
-def contract(matrix, out):
+def contract(matrices, out):
     options = ["--devices", "cpu", "--host-memory", "8MiB", "--dtype", "float64"]
-    return [*COMMAND, "contract", ENDLESS, *[matrix] * 6, "-o", out, *options]
+    return [*COMMAND, "contract", ENDLESS, *matrices, "-o", out, *options]
 
 
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
-def test_a_signal_leaves_the_earlier_output(number, status, matrix, tmp_path):
+def test_a_signal_leaves_the_earlier_output(number, status, matrices, tmp_path):
     (out,) = save_all(tmp_path, [np.arange(3)])
-    with showing_progress(contract(matrix, out)) as child:
+    with showing_progress(contract(matrices, out)) as child:
         child.send_signal(number)
         assert child.wait(PATIENCE) == status
     assert_same(np.load(out), np.arange(3))
@@ -89,8 +90,8 @@ def has_unnamed_files(folder):
     return True
 
 
-def test_no_progress_is_shown_without_a_terminal(matrix, tmp_path):
-    command = contract(matrix, tmp_path / "out.npy")
+def test_no_progress_is_shown_without_a_terminal(matrices, tmp_path):
+    command = contract(matrices, tmp_path / "out.npy")
     with running(command, subprocess.PIPE) as quiet:
         # Two runs in turn reach the point of drawing, so this one is well past it.
         for _ in range(2):
