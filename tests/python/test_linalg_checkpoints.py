@@ -187,7 +187,7 @@ def test_the_command_resumes_after_ctrl_c_with_whatever_memory_is_free(tmp_path)
 
     flops = run("whole", "--host-memory", "1MiB")
     first = [*words, "-o", tmp_path / "resumed", "--host-memory", "1MiB", "--checkpoint", folder]
-    assert kill_after(start([*COMMAND, *first]), folder, 0, number=signal.SIGTERM)
+    assert kill_after(start([*COMMAND, *first], 200), folder, 0, number=signal.SIGTERM)
     assert not (tmp_path / "resumed/v.npy").exists()
     assert run("resumed", "--checkpoint", folder) < flops
     for name in ("w.npy", "v.npy"):

@@ -421,9 +421,7 @@ def cov(
     rows = concatenate(parts, dtype=common_type(*parts, np.float64(1)))
     rows = rows - mean(rows, 1, keepdims=True)
     freedom = builtins.max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    # For a pair of variables a pass is as quick as a product, and keeps long sums more exactly.
-    sums = sum(rows[:, None] * rows.conj(), -1) if len(rows) <= 2 else rows @ rows.T.conj()
-    return squeeze(sums / freedom)
+    return squeeze(rows @ rows.T.conj() / freedom)
 
 
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
