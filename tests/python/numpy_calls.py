@@ -168,7 +168,7 @@ m.array_equiv(k[0], k[:1]); m.array_equiv(a, w); m.bitwise_count(a); m.packbits(
 m.packbits(t, 1, 'little'); m.unpackbits(a); m.unpackbits(m.packbits(k, 0), 0, -5)
 m.unpackbits(m.packbits(k), count=19, bitorder='little'); m.bartlett(6); m.blackman(7); m.hamming(1)
 m.hanning(0); m.hanning(j[0] + 3); m.kaiser(9, 14); m.kaiser(1, 2); m.i0(g); m.i0(m.array([19.5]))
-m.i0(m.array([-20.0])); m.i0(m.array([700.0, m.inf])); m.nancumsum(a, 1)
+m.i0(m.array([-20.0])); m.i0(m.array([700.0])); m.nancumsum(a, 1)
 m.nancumprod(v)
 m.nanargmin(a, 0); m.nanargmax(a, keepdims=True); m.nanvar(g, 0, float); m.nansum(a, 0, None, v * 1)
 m.cumulative_sum(a, axis=1, include_initial=True); m.cumulative_prod(v, include_initial=True)

@@ -359,6 +359,11 @@ def test_numpys_arrays_are_changed_in_place():
         enp.fill_diagonal([[0]], 1)
 
 
+def test_i0_of_infinity_is_infinite():
+    """Before NumPy 2.6, its own is NaN."""
+    assert_same(np.asarray(enp.i0(enp.array([np.inf, -np.inf]))), np.full(2, np.inf))
+
+
 def test_calls_that_only_numpy_refuses_keep_their_released_meaning():
     a = np.arange(6, dtype="f4").reshape(2, 3)
     assert_same(np.asarray(enp.select([a], [a + 1], 9)), np.select([a != 0], [a + 1], 9))
