@@ -20,7 +20,8 @@ Index room_of(Team& team) {
 
 Index panel_for(Team& team, DType dtype, Index order) {
   const Index fitting = std::max(room_of(team) / size_of(dtype) / order / 8, order / most_steps);
-  return std::clamp<Index>(std::min(fitting, ceil_div(order, 4 * team.size())), 1, ample_depth);
+  return std::clamp<Index>(std::min(fitting, ceil_div(order, Index{4} * team.size())), 1,
+                           ample_depth);
 }
 
 Matrix room_for_triangle(Team& team, DType dtype, Index order, Index panel) {

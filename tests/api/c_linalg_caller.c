@@ -34,7 +34,7 @@ static int c_applies_its_own_function(void) {
   problem.function = power_of;
   problem.user_data = &power;
   CHECK(einfold_linalg_run(NULL, &problem, 2, tensors, 2, tensors + 2) == EINFOLD_OK);
-  CHECK((x[0] - 5) * (x[0] - 5) + (x[1] - 4) * (x[1] - 4) < 1e-24);
+  CHECK(((x[0] - 5) * (x[0] - 5)) + ((x[1] - 4) * (x[1] - 4)) < 1e-24);
   power = 3;
   CHECK(einfold_linalg_run(NULL, &problem, 2, tensors, 2, tensors + 2) == EINFOLD_ERROR_VALUE);
   return 0;

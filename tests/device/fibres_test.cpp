@@ -50,7 +50,7 @@ class FibreThreadsTest : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
     const std::string name = GetParam();
-    id_ = {name == "cpu" ? Place::host : name == "sim" ? Place::sim : Place::cuda, 0};
+    if (name != "cpu") id_ = {name == "sim" ? Place::sim : Place::cuda, 0};
     if (id_.place == Place::cuda) {
       const DeviceCensus census = count_devices(Place::cuda);
       if (census.count == 0) GTEST_SKIP() << census.reason;
@@ -161,11 +161,16 @@ class FibreThreadsTest : public testing::TestWithParam<const char*> {
         }
       }
     }
+    compare(product, found, sums, sizes, tolerance);
+  }
+
+  static void compare(const FibreProduct& product, const Numbers& found, const Numbers& sums,
+                      const std::vector<double>& sizes, double tolerance) {
     // Integers wrap.
     const Numbers expected =
-        kind_of(given.dtype) >= Kind::real
+        kind_of(product.dtype) >= Kind::real
             ? sums
-            : numbers_in(converted(integers_of(sums), DType::int64, given.dtype), given.dtype);
+            : numbers_in(converted(integers_of(sums), DType::int64, product.dtype), product.dtype);
     for (size_t i = 0; i < found.size(); ++i) {
       if (found[i] == expected[i]) continue;
       if (std::isnan(expected[i].real()) && std::isnan(found[i].real())) continue;
@@ -276,7 +281,8 @@ class FibreThreadsTest : public testing::TestWithParam<const char*> {
 
 // A real GPU has more kernels, and CI has none.
 int rounds_on(std::string_view device, int rounds) {
-  return device == "cpu" ? rounds : device == "sim" ? rounds / 4 : 3 * rounds;
+  if (device == "cpu") return rounds;
+  return device == "sim" ? rounds / 4 : 3 * rounds;
 }
 
 TEST_P(FibreThreadsTest, MultipliesAnyAxes) {

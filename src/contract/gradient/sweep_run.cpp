@@ -122,7 +122,7 @@ class SweepKernels::Worker {
         pause(std::exchange(seconds, 0));
       }
       if (moving >= 0) ++position_[moving];
-      std::fill(position_.begin() + moving + 1, position_.end(), 0);
+      std::fill(position_.begin() + (moving + 1), position_.end(), 0);
       moved = moving;
     }
   }
