@@ -230,7 +230,10 @@ void correct_exact_results(const LaneWork work) {
   }
 
 EINFOLD_VECTOR_CALL(call_baseline, , 16)
-#ifdef __x86_64__
+// Clang passes wider vectors in memory, whatever the function's target, and the library expects
+// them in registers.
+#if defined(__x86_64__) && !defined(__clang__)
+#define EINFOLD_WIDE_CALLS
 EINFOLD_VECTOR_CALL(call_avx2, EINFOLD_AVX2, 32)
 EINFOLD_VECTOR_CALL(call_avx512, EINFOLD_AVX512, 64)
 #endif
@@ -266,7 +269,7 @@ VectorLibrary load_vector_library(LaneLoop call, char isa_letter, Index bytes) {
 }
 
 const VectorLibrary& vector_library([[maybe_unused]] Index bytes) {
-#ifdef __x86_64__
+#ifdef EINFOLD_WIDE_CALLS
   if (bytes == 64) {
     static const VectorLibrary avx512 = load_vector_library(call_avx512, 'e', 64);
     return avx512;
