@@ -366,4 +366,7 @@ constexpr einfold_device_table table{
 }  // namespace
 }  // namespace einfold::sim
 
-const einfold_device_table* einfold_device_plugin() { return &einfold::sim::table; }
+const einfold_device_table* einfold_device_plugin() {
+  einfold::sim::simulator();  // its mutex must exist before the core orders the handlers of fork()
+  return &einfold::sim::table;
+}

@@ -7,12 +7,25 @@ namespace {
 
 std::mutex registry_mutex;
 ForkSafeMutex* first_mutex = nullptr;
+thread_local int open_handlers = 0;
 
 }  // namespace
 
+void ForkSafeMutex::lock_first_at_fork() {
+  pthread_atfork(
+      [] {
+        if (open_handlers++ == 0) lock_all();
+      },
+      [] {
+        if (--open_handlers == 0) unlock_all(false);
+      },
+      [] {
+        if (--open_handlers == 0) unlock_all(true);
+      });
+}
+
 ForkSafeMutex::ForkSafeMutex(void (*in_child)()) : in_child_(in_child) {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(lock_all, [] { unlock_all(false); }, [] { unlock_all(true); });
+  [[maybe_unused]] static const bool is_registered = (lock_first_at_fork(), true);
   const std::scoped_lock lock(registry_mutex);
   next_ = first_mutex;
   first_mutex = this;

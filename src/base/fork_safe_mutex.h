@@ -12,6 +12,10 @@ class ForkSafeMutex : public std::mutex {
   // The child calls `in_child` with the mutex held, to drop what the lost threads were doing.
   explicit ForkSafeMutex(void (*in_child)() = nullptr);
 
+  // A plug-in has a list of its own. Threads take its mutexes last, so fork() must too. This puts
+  // the caller's list before those that exist already.
+  static void lock_first_at_fork();
+
  private:
   static void lock_all();
   static void unlock_all(bool is_child);

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/errors.h"
+#include "base/fork_safe_mutex.h"
 #include "base/loader.h"
 #include "base/probe_table.h"
 #include "base/trace_log.h"
@@ -59,6 +60,7 @@ Plugin load(Place place) {
   if (table == nullptr || table->size != sizeof(einfold_device_table)) {
     return {.failure = concat(path, " is not from this version of einfold.\n  Install it again.")};
   }
+  ForkSafeMutex::lock_first_at_fork();
   const einfold_probe_table* probe = table->probe;
   if (probe != nullptr && probe->is_profiled != nullptr && probe->is_profiled()) {
     set_range_markers(probe->push_range, probe->pop_range);

@@ -141,14 +141,14 @@ def test_a_child_may_be_forked_at_any_moment(devices):
                 work()
         work()
         threading.Thread(target=loop, daemon=True).start()
-        for _ in range(20):
+        for _ in range(200):
             if (child := os.fork()) == 0:
                 signal.alarm(60)
                 os._exit(0 if work() else 1)
             print(os.waitpid(child, 0)[1], flush=True)
         os._exit(0)
     """
-    assert printed_by(program, devices) == ["0"] * 20
+    assert printed_by(program, devices) == ["0"] * 200
 
 
 @pytest.mark.slow
