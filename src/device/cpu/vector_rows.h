@@ -51,17 +51,17 @@ struct RowVector {
 
   EINFOLD_TARGET [[gnu::always_inline]] static V sum(const T* a, const T* b, T weight, Index& i,
                                                      Index length) {
-    V even{};
-    V odd{};
-    for (; i + (2 * elements) <= length; i += 2 * elements) {
-      even += terms(a, b, weight, i);
-      odd += terms(a, b, weight, i + elements);
+    // Every instruction set has as many running sums, so that none rounds worse than another.
+    constexpr Index count = Bytes == Set::vector_bytes ? 128 / Bytes : 2;
+    std::array<V, count> sums{};
+    for (; i + (count * elements) <= length; i += count * elements) {
+#pragma GCC unroll 8
+      for (Index k = 0; k < count; ++k) sums[k] += terms(a, b, weight, i + (k * elements));
     }
-    if (i + elements <= length) {
-      even += terms(a, b, weight, i);
-      i += elements;
-    }
-    return even + odd;
+    for (; i + elements <= length; i += elements) sums[0] += terms(a, b, weight, i);
+#pragma GCC unroll 8
+    for (Index k = count - 1; k > 0; --k) sums[(k - 1) / 2] += sums[k];
+    return sums[0];
   }
 
   EINFOLD_TARGET [[gnu::always_inline]] static T total(V x) {
